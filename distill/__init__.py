@@ -1,0 +1,54 @@
+"""Distil a reinforcement-learning policy into the smallest one that still does the job."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distill.errors import InputError, RunError
+    from distill.jobs.evaluate import Evaluation, evaluate
+    from distill.jobs.load import load_policy
+    from distill.jobs.resume import resume
+    from distill.jobs.student import train_student
+    from distill.jobs.teacher import train_teacher
+    from distill.policies.policy import Policy
+    from distill.runs.folder import Run
+    from distill.training.loop import Iteration
+
+__all__ = [
+    "Evaluation",
+    "InputError",
+    "Iteration",
+    "Policy",
+    "Run",
+    "RunError",
+    "evaluate",
+    "load_policy",
+    "resume",
+    "train_student",
+    "train_teacher",
+]
+
+# Loaded on first use: torch takes two seconds to import, and `--help` does without it.
+_MODULES = {
+    "Evaluation": "jobs.evaluate",
+    "InputError": "errors",
+    "Iteration": "training.loop",
+    "Policy": "policies.policy",
+    "Run": "runs.folder",
+    "RunError": "errors",
+    "evaluate": "jobs.evaluate",
+    "load_policy": "jobs.load",
+    "resume": "jobs.resume",
+    "train_student": "jobs.student",
+    "train_teacher": "jobs.teacher",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'distill' has no attribute {name!r}")
+    return getattr(import_module(f"distill.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

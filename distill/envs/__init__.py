@@ -1,0 +1,1 @@
+"""One batched interface to environments, and its back ends."""

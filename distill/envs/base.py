@@ -1,0 +1,75 @@
+"""The one interface through which everything steps environments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from gymnasium import Space
+
+from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs.spaces import first_non_finite
+from distill.errors import RunError
+
+
+class Step(NamedTuple):
+    """One step of every environment. One that finishes is reset within the same step."""
+
+    observations: Floats  # flat; where an episode ended, the first of the next
+    rewards: Array
+    terminated: Flags
+    truncated: Flags
+    reached: Floats  # what the action led to, before any reset
+
+
+class Envs(ABC):
+    name: str
+    backend: str  # in words, for the user
+    count: int
+    observation_space: Space  # of one environment
+    action_space: Space
+    time_limit: int | None
+
+    def reset(self, seeds: Sequence[int]) -> Floats:
+        """Start environment i as Gymnasium's `reset(seed=seeds[i])` does."""
+        observations = self._reset(seeds)
+        self._check_finite("observation", observations)
+        return observations
+
+    def step(self, actions: Array) -> Step:
+        step = self._step(actions)
+        self._check_finite("observation", step.reached)
+        if step.observations is not step.reached:
+            self._check_finite("observation", step.observations)
+        self._check_finite("reward", step.rewards)
+        return step
+
+    @abstractmethod
+    def _reset(self, seeds: Sequence[int]) -> Floats: ...
+
+    @abstractmethod
+    def _step(self, actions: Array) -> Step: ...
+
+    @abstractmethod
+    def snapshot(self) -> Tree | None:
+        """All that decides the steps to come, or None where that cannot be saved."""
+
+    @abstractmethod
+    def restore(self, saved: Tree) -> None:
+        """Return to a snapshot. The environments must have been reset once."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_finite(self, what: str, values: Array) -> None:
+        if place := first_non_finite(values):
+            element = f"element {place[1]} of " if len(place) > 1 else ""
+            raise RunError(
+                f"the environment {self.name} gave {values[place]} as {element}its {what} "
+                f"(copy {place[0]}). Mend the environment so that it gives finite numbers."
+            )

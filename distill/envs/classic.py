@@ -1,0 +1,37 @@
+"""Saving and restoring Gymnasium's classic-control environments, so that they resume exactly."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from distill.arrays import Tree
+
+
+def can_save(env: gymnasium.Env) -> bool:
+    """Subclasses and other wrappers may hold state that we do not know of."""
+    layers = []
+    while isinstance(env, gymnasium.Wrapper):
+        layers.append(type(env))
+        env = env.env
+    return (
+        type(env).__module__.startswith("gymnasium.envs.classic_control.")
+        and layers.count(TimeLimit) == 1
+        and set(layers) <= {TimeLimit, OrderEnforcing, PassiveEnvChecker}
+    )
+
+
+def snapshot(env: gymnasium.Env) -> Tree:
+    return {
+        "state": np.array(env.get_wrapper_attr("state")),
+        "elapsed": env.get_wrapper_attr("_elapsed_steps"),
+        "rng": env.unwrapped.np_random.bit_generator.state,
+    }
+
+
+def restore(env: gymnasium.Env, saved: Tree) -> None:
+    core: Any = env.unwrapped
+    core.state = saved["state"]
+    core.np_random.bit_generator.state = saved["rng"]
+    env.set_wrapper_attr("_elapsed_steps", saved["elapsed"])

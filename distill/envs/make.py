@@ -1,0 +1,61 @@
+"""Choosing the fastest back end that reproduces an environment."""
+
+import logging
+import os
+import time
+from contextlib import closing
+
+import gymnasium
+
+from distill.envs.base import Envs
+from distill.envs.mujoco.batched import BatchedMujoco, task_for
+from distill.envs.processes import ProcessEnvs
+from distill.envs.source import EnvSource
+from distill.envs.spaces import flat_size
+from distill.envs.vector import SerialEnvs
+from distill.errors import InputError
+from distill.settings.schema import Backend
+
+log = logging.getLogger(__name__)
+
+# Workers pay once stepping all copies takes several times the round trip to a process.
+_SLOW_SECONDS = 1.5e-3
+_PROBE_STEPS = 9
+
+
+def is_batched(source: EnvSource, backend: Backend) -> bool:
+    return backend == "auto" and source.factory is None and task_for(source.name) is not None
+
+
+def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
+    workers = min(threads, count)
+    with closing(source.make()) as probe:
+        flat_size(probe.observation_space)  # refuses the spaces that cannot be flattened
+        if is_batched(source, backend):
+            return BatchedMujoco(probe, count, threads)
+        may_spread = backend == "auto" and workers > 1 and os.name == "posix"
+        is_slow = may_spread and count * _step_seconds(probe) > _SLOW_SECONDS
+    if is_slow or backend == "processes":
+        try:
+            return ProcessEnvs(source.name, source.maker(), count, workers)
+        except Exception as error:
+            cause = f"{source.name} cannot run in worker processes ({str(error).splitlines()[-1]})"
+            if backend == "processes":
+                raise InputError(f"{cause}. Use --set rollout.backend=serial.") from None
+            log.info("%s, so it runs in this one.", cause)
+    return SerialEnvs(source.name, source.maker(), count)
+
+
+def _step_seconds(env: gymnasium.Env) -> float:
+    """The median time of a few random steps."""
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    times: list[float] = []
+    while len(times) < _PROBE_STEPS and sum(times) < 0.1:
+        action = env.action_space.sample()
+        start = time.perf_counter()
+        _, _, terminated, truncated, _ = env.step(action)
+        times.append(time.perf_counter() - start)
+        if terminated or truncated:
+            env.reset()
+    return sorted(times)[len(times) // 2]

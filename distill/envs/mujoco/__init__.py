@@ -1,0 +1,1 @@
+"""Gymnasium's MuJoCo tasks on MuJoCo's own threaded stepper."""

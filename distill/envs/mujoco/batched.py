@@ -1,0 +1,116 @@
+"""Stepping and resetting a batch of one MuJoCo task, as Gymnasium would each copy."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs.base import Envs, Step
+from distill.envs.mujoco import arms, pendulums, runners
+from distill.envs.mujoco.task import Task
+from distill.envs.vector import time_limit
+
+log = logging.getLogger(__name__)
+
+TASKS: dict[str, type[Task]] = {
+    "Reacher": arms.Reacher,
+    "Pusher": arms.Pusher,
+    "InvertedPendulum": pendulums.InvertedPendulum,
+    "InvertedDoublePendulum": pendulums.InvertedDoublePendulum,
+    "Swimmer": runners.Swimmer,
+    "Hopper": runners.Hopper,
+    "HalfCheetah": runners.HalfCheetah,
+    "Walker2d": runners.Walker2d,
+    "Ant": runners.Ant,
+    "Humanoid": runners.Humanoid,
+}
+_DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC")]
+
+
+def task_for(env_id: str) -> type[Task] | None:
+    """The batched task that reproduces an environment: only Gymnasium's own, as it comes."""
+    spec = gymnasium.registry.get(env_id)
+    if spec is None or spec.kwargs or spec.additional_wrappers or spec.id == "Pusher-v4":
+        return None
+    module = str(spec.entry_point).partition(":")[0]
+    is_stock = module.startswith("gymnasium.envs.mujoco.") and module.endswith(f"_v{spec.version}")
+    return TASKS.get(spec.name) if is_stock and spec.version in (4, 5) else None
+
+
+class BatchedMujoco(Envs):
+    backend = "batched MuJoCo"
+
+    def __init__(self, env: gymnasium.Env, count: int, threads: int) -> None:
+        core: Any = env.unwrapped
+        self.name, self.count = core.spec.id, count
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.time_limit = time_limit(env)
+        self.task = TASKS[core.spec.name](core, count, min(threads, count))
+        self.sim = self.task.sim
+        self.ctrl = self.sim.bind("ctrl")
+        self.substeps = core.frame_skip
+        self.elapsed = np.zeros(count, np.int64)
+        self.landmarks = np.zeros(count)
+        self.rngs: list[np.random.Generator] = []
+        self.has_diverged = False
+
+    def _reset(self, seeds: Sequence[int]) -> Floats:
+        self.rngs = [np.random.default_rng(seed) for seed in seeds]
+        return self._restart(np.arange(self.count))
+
+    def _step(self, actions: Array) -> Step:
+        self.ctrl[:] = actions
+        self.sim.step(nstep=self.substeps)
+        if self.task.reads_contacts:
+            self.task.refresh_contact_forces()
+        rewards, terminated = self.task.outcome(actions, self.landmarks)
+        if self.sim.warning.any():
+            diverged = self._diverged()
+            rewards, terminated = np.where(diverged, 0.0, rewards), terminated | diverged
+        self.landmarks[:] = self.task.landmark()
+        self.elapsed += 1
+        truncated = self.elapsed >= (self.time_limit or np.inf)
+        observations = reached = self.task.observe().astype(np.float32)
+        if (done := terminated | truncated).any():
+            observations = reached.copy()
+            observations[done] = self._restart(np.flatnonzero(done))
+        return Step(observations, rewards, terminated, truncated, reached)
+
+    def snapshot(self) -> Tree:
+        return {
+            "state": self.sim.state.copy(),
+            "elapsed": self.elapsed.copy(),
+            "landmarks": self.landmarks.copy(),
+            "rngs": [rng.bit_generator.state for rng in self.rngs],
+        }
+
+    def restore(self, saved: Tree) -> None:
+        self.sim.state[:] = saved["state"]
+        self.elapsed[:], self.landmarks[:] = saved["elapsed"], saved["landmarks"]
+        for rng, state in zip(self.rngs, saved["rngs"], strict=True):
+            rng.bit_generator.state = state
+
+    def close(self) -> None:
+        """The batch's threads end when it is collected."""
+
+    def _restart(self, ids: Array) -> Floats:
+        self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        for i in ids:
+            self.task.qpos[i], self.task.qvel[i] = self.task.start_state(self.rngs[i])
+        self.sim.forward(ids)
+        self.task.contact_forces[ids] = 0
+        self.elapsed[ids] = 0
+        self.landmarks[ids] = self.task.landmark()[ids]
+        return self.task.observe()[ids].astype(np.float32)
+
+    def _diverged(self) -> Flags:
+        """MuJoCo silently resets a simulation that blows up; its episode must end there."""
+        diverged = self.sim.warning[:, _DIVERGENCE, 1].any(1)
+        if diverged.any() and not self.has_diverged:
+            self.has_diverged = True
+            log.warning("a simulation of %s diverged. Such episodes end there.", self.name)
+        return diverged

@@ -1,0 +1,133 @@
+"""Gymnasium spaces: flattening their values, and describing them in a file."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from distill.arrays import Array, Floats, Tree
+from distill.errors import InputError
+
+MAX_SIZE = 1 << 22  # numbers in one observation or action
+
+
+def parts(space: Dict | Tuple) -> list[tuple[Any, Space]]:
+    """A container's members in the order that they are flattened: a Dict's sorted by key."""
+    if isinstance(space, Dict):
+        return sorted(space.spaces.items(), key=lambda item: str(item[0]))
+    return list(enumerate(space.spaces))
+
+
+def group_sizes(space: Discrete | MultiDiscrete) -> list[int]:
+    return np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
+
+
+def flat_size(space: Space) -> int:
+    match space:
+        case Box() | MultiBinary():
+            return math.prod(space.shape)
+        case Discrete() | MultiDiscrete():
+            return sum(group_sizes(space))
+        case Dict() | Tuple():
+            return sum(flat_size(part) for _, part in parts(space))
+    raise InputError(
+        f"observations of type {type(space).__name__} are not supported. Wrap the environment so "
+        "that it gives a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+    )
+
+
+def flatten(space: Space, batch: Any) -> Floats:
+    """A fresh [batch, flat_size] array. Discrete values become one-hot."""
+    match space:
+        case Dict() | Tuple():
+            return np.concatenate([flatten(part, batch[key]) for key, part in parts(space)], axis=1)
+        case Discrete() | MultiDiscrete():
+            sizes = np.array(group_sizes(space))
+            indices = np.reshape(batch, (-1, len(sizes))).astype(np.int64) - np.ravel(space.start)
+            if ((indices < 0) | (indices >= sizes)).any():
+                raise InputError(f"an observation lies outside its space, {space}.")
+            flat = np.zeros((len(indices), sizes.sum()), np.float32)
+            np.put_along_axis(flat, indices + sizes.cumsum() - sizes, 1.0, axis=1)
+            return flat
+    with np.errstate(over="ignore"):
+        return np.array(batch, np.float32, order="C").reshape(-1, flat_size(space))
+
+
+def batch_shape(space: Space, value: Any) -> tuple[int, ...]:
+    """() for one value of the space, (n,) for a batch of n; anything else is refused."""
+    if isinstance(space, Dict | Tuple):
+        try:
+            shapes = {batch_shape(part, value[key]) for key, part in parts(space)}
+        except (KeyError, IndexError, TypeError):
+            shapes = set()
+        if len(shapes) != 1:
+            raise InputError(f"the observation does not have the parts of {outline(space)}.")
+        return shapes.pop()
+    shape = np.shape(value)
+    if space.shape not in (shape, shape[1:]):
+        raise InputError(
+            f"expected an observation of shape {space.shape}, or a batch of them, not {shape}."
+        )
+    return () if shape == space.shape else shape[:1]
+
+
+def outline(space: Space) -> str:
+    """The structure without the bounds. Spaces with the same outline are laid out alike."""
+    match space:
+        case Dict():
+            return "Dict(" + ", ".join(f"{k}: {outline(part)}" for k, part in parts(space)) + ")"
+        case Tuple():
+            return "Tuple(" + ", ".join(outline(part) for part in space.spaces) + ")"
+        case Box() | MultiBinary():
+            return f"{type(space).__name__}({', '.join(map(str, space.shape))})"
+        case Discrete() | MultiDiscrete():
+            start = f", start={np.asarray(space.start).tolist()}" if np.any(space.start) else ""
+            sizes = space.n if isinstance(space, Discrete) else space.nvec.tolist()
+            return f"{type(space).__name__}({sizes}{start})"
+    return str(space)
+
+
+def describe(space: Space) -> Tree:
+    match space:
+        case Box():
+            return {"type": "Box", "low": space.low, "high": space.high}
+        case Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case MultiDiscrete():
+            return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+        case MultiBinary():
+            return {"type": "MultiBinary", "shape": space.shape}
+        case Dict():
+            return {"type": "Dict", "parts": [[key, describe(p)] for key, p in parts(space)]}
+        case Tuple():
+            return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+    raise TypeError(f"cannot describe {space}")
+
+
+def rebuild(description: Tree) -> Space:
+    space: Space
+    match description:
+        case {"type": "Box", "low": np.ndarray() as low, "high": np.ndarray() as high}:
+            space = Box(low, high, dtype=low.dtype.type)
+        case {"type": "Discrete", "n": int(n), "start": int(start)}:
+            space = Discrete(n, start=start)
+        case {"type": "MultiDiscrete", "nvec": np.ndarray() as nvec, "start": starts}:
+            space = MultiDiscrete(nvec, dtype=nvec.dtype.type, start=starts)
+        case {"type": "MultiBinary", "shape": shape}:
+            space = MultiBinary(shape[0] if len(shape) == 1 else shape)
+        case {"type": "Dict", "parts": members}:
+            space = Dict([(key, rebuild(part)) for key, part in members])
+        case {"type": "Tuple", "parts": members}:
+            space = Tuple([rebuild(part) for part in members])
+        case _:
+            raise ValueError("it describes an unknown space")
+    if flat_size(space) > MAX_SIZE:
+        raise ValueError(f"a space has more than the limit of {MAX_SIZE:,} numbers")
+    return space
+
+
+def first_non_finite(values: Array) -> tuple[int, ...] | None:
+    finite = np.isfinite(values)
+    return None if finite.all() else tuple(np.argwhere(~finite)[0].tolist())

@@ -1,0 +1,19 @@
+"""The errors that users are meant to see. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input: a setting, a file or an environment that cannot be used. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """Work that started but could not go on. Exit status 1."""
+
+
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence that suggests the nearest choice, with a leading space; or nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""

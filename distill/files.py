@@ -1,0 +1,83 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from distill.errors import InputError, RunError
+
+MIB = 1 << 20
+
+
+def check_readable(path: Path, limit: int) -> None:
+    """Refuse anything but a regular, readable file of at most `limit` bytes."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path} cannot be read. Check its permissions.")
+    if path.stat().st_size > limit:
+        raise InputError(
+            f"{path} is larger than the limit of {limit // MIB:,} MiB for this kind of file. "
+            "Check that it is the right one."
+        )
+
+
+def read_text(path: Path, limit: int = MIB) -> str:
+    """The file's text with Unix line ends, from UTF-8, UTF-16 or Windows-1252, without a BOM."""
+    check_readable(path, limit)
+    content = path.read_bytes()
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if is_utf16 else ["utf-8-sig", "cp1252"]:
+        with suppress(UnicodeDecodeError):
+            text = content.decode(encoding)
+            if "\0" not in text:
+                return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"could not write {path}: {error.strerror or error}. "
+            "Check the free space and the permissions there."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary path to write; it replaces `path` only once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with writing(path):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def prepare_output(path: Path, suffixes: tuple[str, ...]) -> None:
+    """Check, before any work, that `path` names a file of a known type that can be written."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None

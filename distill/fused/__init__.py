@@ -1,0 +1,1 @@
+"""Compiled kernels that accelerate MLPs. Torch defines what they compute."""

@@ -1,0 +1,53 @@
+"""Activations over flat arrays, written so that they vectorise."""
+
+from numpy import float32 as f32
+
+from distill.arrays import Floats
+from distill.fused.compiler import kernel
+
+TANH, RELU, ELU = range(3)
+CODES = {"tanh": TANH, "relu": RELU, "elu": ELU}
+
+# tanh(x) ≈ x·P(x²)/Q(x²): a minimax fit on [0, 9] with relative error 2e-8. libm's is scalar.
+P1, P2, P3, P4 = map(f32, (1.338398188e-01, 3.498997983e-03, 2.066129389e-05, 1.341986509e-08))
+Q1, Q2, Q3, Q4 = map(f32, (4.671730336e-01, 2.589021363e-02, 3.291041489e-04, 7.804747102e-07))
+ZERO, HALF, ONE, TWO, NINE = f32(0), f32(0.5), f32(1), f32(2), f32(9)
+
+
+@kernel
+def tanh(x: f32) -> f32:
+    x = NINE if x > NINE else x
+    x = -NINE if x < -NINE else x
+    s = x * x
+    return (
+        x
+        * (ONE + s * (P1 + s * (P2 + s * (P3 + s * P4))))
+        / (ONE + s * (Q1 + s * (Q2 + s * (Q3 + s * Q4))))
+    )
+
+
+@kernel
+def activate(values: Floats, activation: int) -> None:
+    if activation == TANH:
+        for i in range(len(values)):
+            values[i] = tanh(values[i])
+    elif activation == RELU:
+        for i in range(len(values)):
+            values[i] = ZERO if values[i] < ZERO else values[i]
+    else:
+        for i in range(len(values)):
+            t = tanh(HALF * values[i])
+            values[i] = TWO * t / (ONE - t) if values[i] < ZERO else values[i]  # = eˣ − 1
+
+
+@kernel
+def multiply_by_slope(gradient: Floats, activated: Floats, activation: int) -> None:
+    if activation == TANH:
+        for i in range(len(gradient)):
+            gradient[i] *= ONE - activated[i] * activated[i]
+    elif activation == RELU:
+        for i in range(len(gradient)):
+            gradient[i] *= ONE if activated[i] > ZERO else ZERO
+    else:
+        for i in range(len(gradient)):
+            gradient[i] *= ONE if activated[i] > ZERO else activated[i] + ONE

@@ -1,0 +1,49 @@
+"""The forward pass alone, for acting, labelling and values."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from distill.arrays import Floats
+from distill.fused import heads, layers, layout
+from distill.fused.compiler import kernel
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Network
+from distill.policies.policy import Forward, Policy
+
+BLOCK = 128  # rows at a time, so that the tape stays in the cache
+
+
+def inference(network: Network, fused: bool = True) -> Callable[[Floats], Floats]:
+    """The network's fastest forward pass. It follows the weights as they train."""
+    if not (fused and layout.is_supported(network)):
+        return network.infer
+    mlp = layout.view(network)
+
+    def infer(inputs: Floats) -> Floats:
+        if inputs.shape[1] != network.sizes[0]:  # kernels do not check bounds
+            raise ValueError(f"expected {network.sizes[0]} inputs, not {inputs.shape[1]}")
+        return _infer(mlp, np.ascontiguousarray(inputs, np.float32))
+
+    return infer
+
+
+def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
+    if isinstance(policy, NetworkPolicy):
+        return partial(policy.forward_through, inference(policy.network, fused))
+    return policy.forward
+
+
+@kernel
+def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
+    result = np.empty((len(inputs), mlp.width), np.float32)
+    tape = np.empty(min(BLOCK, len(inputs)) * layers.tape_width(mlp), np.float32)
+    picks = np.empty(BLOCK, np.int64)
+    for start in range(0, len(inputs), BLOCK):
+        rows = min(BLOCK, len(inputs) - start)
+        for i in range(rows):
+            picks[i] = start + i
+        layers.forward(mlp, inputs, picks[:rows], tape)
+        heads.forward(mlp, layers.last_layer(mlp, tape, rows), result[start : start + rows])
+    return result

@@ -1,0 +1,118 @@
+"""Gradient, Adam, and a whole epoch of both in one call."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.fused import heads, layers, losses
+from distill.fused.activations import ZERO
+from distill.fused.compiler import kernel
+from distill.fused.layout import Mlp
+
+BETA1, BETA2 = 0.9, 0.999
+_TINY = np.float32(1e-30)  # smaller moments become 0: subnormal numbers are very slow
+
+
+class KernelLoss(NamedTuple):
+    kind: int
+    knobs: Floats
+    weight: float
+    summed: bool  # over the minibatch, rather than averaged
+
+
+class AdamState(NamedTuple):
+    gradient: Floats
+    mean: Floats
+    square: Floats
+    steps: Array  # one element
+    eps: float
+    max_norm: float
+
+
+@kernel
+def scratch_for(mlp: Mlp, targets: Floats, rows: int) -> Floats:
+    width = 2 * (layers.tape_width(mlp) + mlp.width) + targets.shape[1]
+    return np.empty(rows * width, np.float32)
+
+
+@kernel
+def compute_gradient(
+    mlp: Mlp,
+    loss: KernelLoss,
+    inputs: Floats,
+    targets: Floats,
+    picks: Array,
+    scratch: Floats,
+    gradient: Floats,
+    totals: Array,
+) -> None:
+    rows = len(picks)
+    length = rows * layers.tape_width(mlp)
+    tape, slopes = scratch[:length], scratch[length : 2 * length]
+    result = layers.matrix(scratch, 2 * length, rows, mlp.width)
+    d_result = layers.matrix(scratch, 2 * length + result.size, rows, mlp.width)
+    picked = layers.matrix(scratch, 2 * (length + result.size), rows, targets.shape[1])
+    for i in range(rows):
+        for j in range(targets.shape[1]):
+            picked[i, j] = targets[picks[i], j]
+
+    layers.forward(mlp, inputs, picks, tape)
+    outputs = layers.last_layer(mlp, tape, rows)
+    heads.forward(mlp, outputs, result)
+    losses.evaluate(loss.kind, mlp, result, picked, loss.knobs, d_result, totals)
+    weight = np.float32(loss.weight if loss.summed else loss.weight / rows)
+    for i in range(rows):
+        for j in range(mlp.width):
+            d_result[i, j] *= weight
+    heads.backward(mlp, outputs, result, d_result, layers.last_layer(mlp, slopes, rows), gradient)
+    layers.backward(mlp, rows, tape, slopes, gradient)
+
+
+@kernel
+def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
+    """Clip and take Adam's step. Returns the norm; if it is not finite, nothing changes."""
+    gradient, mean, square = adam.gradient, adam.mean, adam.square
+    squares = 0.0
+    for i in range(len(gradient)):
+        squares += np.float64(gradient[i]) * gradient[i]
+    norm = np.sqrt(squares)
+    if not np.isfinite(norm):
+        return norm
+    shrink = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
+    adam.steps[0] += 1
+    steps = np.float64(adam.steps[0])
+    step_size = np.float32(lr / (1 - BETA1**steps))
+    unbias, eps = np.float32((1 - BETA2**steps) ** -0.5), np.float32(adam.eps)
+    for i in range(len(weights)):
+        g = gradient[i] * shrink
+        m = np.float32(BETA1) * mean[i] + np.float32(1 - BETA1) * g
+        v = np.float32(BETA2) * square[i] + np.float32(1 - BETA2) * g * g
+        mean[i] = m if abs(m) > _TINY else ZERO
+        square[i] = v if v > _TINY else ZERO
+        weights[i] -= step_size * m / (np.sqrt(v) * unbias + eps)
+    return norm
+
+
+@kernel
+def run_epoch(
+    mlp: Mlp,
+    loss: KernelLoss,
+    adam: AdamState,
+    inputs: Floats,
+    targets: Floats,
+    order: Array,
+    minibatch: int,
+    lr: float,
+    totals: Array,
+) -> float:
+    """A step for each minibatch of the rows in `order`. Returns the sum of the gradient norms."""
+    scratch = scratch_for(mlp, targets, min(minibatch, len(order)))
+    norms = 0.0
+    for start in range(0, len(order), minibatch):
+        picks = order[start : start + minibatch]
+        compute_gradient(mlp, loss, inputs, targets, picks, scratch, adam.gradient, totals)
+        norms += apply_gradient(mlp.weights, adam, lr)
+        if not np.isfinite(norms):
+            break
+    return norms

@@ -1,0 +1,131 @@
+"""What every training job does around the loop: set-up, the run folder, the summary."""
+
+import logging
+import platform
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from distill.arrays import Array, Tree
+from distill.envs.base import Envs
+from distill.envs.make import make_envs
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.jobs.evaluate import Arena
+from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
+from distill.runs.places import check_unused, new_folder
+from distill.runs.writer import RunWriter, locked
+from distill.settings.schema import Settings
+from distill.training.engine import Engine, open_engine
+from distill.training.loop import Callback, Loop, planned_steps
+from distill.training.method import Method
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("distill", "torch", "numpy", "numba", "gymnasium", "mujoco")
+
+
+class Job(ABC):
+    settings: Settings
+    source: EnvSource
+    parent: Path  # of its folder, without --out
+    name: str
+
+    @abstractmethod
+    def build_method(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Method: ...
+
+    def check(self, engine: Engine) -> None:  # noqa: B027
+        """Work that may still refuse the job, done before anything is written."""
+
+    def write_inputs(self, writer: RunWriter) -> None:  # noqa: B027
+        """Keep in the folder what a later `resume` or `curves` needs."""
+
+    def results(self, returns: Array) -> Tree:
+        """More for the summary, given the final policy's returns."""
+        return {}
+
+    def start(self, out: StrPath | None, callback: Callback | None) -> Run:
+        folder = None if out is None else Path(out).expanduser()
+        if folder is not None:
+            check_unused(folder)
+        with self._set_up() as loop:
+            run = Run(new_folder(folder, self.parent, self.name))
+            with locked(run):
+                return self._train(loop, RunWriter(run, self.settings), callback)
+
+    def resume(self, run: Run, callback: Callback | None) -> Run:
+        """The caller holds the run's lock."""
+        writer = RunWriter(run, self.settings)
+        saved = writer.load_checkpoint()
+        done, planned = saved["counters"][1] if saved else 0, planned_steps(self.settings)
+        if done > planned:
+            raise InputError(
+                f"{run.path} has already taken {done:,} steps. --steps is the new total: give more."
+            )
+        if done == planned and run.has(SUMMARY):
+            log.info("%s is finished. To train it further, give a larger --steps.", run.path)
+            return run
+        with self._set_up() as loop:
+            if saved is not None:
+                loop.restore(saved)
+            del saved
+            log.info("Resuming at step %s.", f"{done:,}")
+            return self._train(loop, writer, callback)
+
+    @contextmanager
+    def _set_up(self) -> Iterator[Loop]:
+        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
+        rollout = settings.rollout
+        with (
+            open_engine(settings.threads, settings.device, settings.optim.fused) as engine,
+            make_envs(self.source, rollout.envs, engine.threads, rollout.backend) as envs,
+        ):
+            method = self.build_method(envs, engine, rng)
+            log.info(
+                "%s: %d × %s, %s step, %d thread%s.",
+                *(envs.name, envs.count, envs.backend, _step_name(engine, method)),
+                *(engine.threads, "s" * (engine.threads > 1)),
+            )
+            self.check(engine)
+            yield Loop(method, envs, engine, rng, settings)
+
+    def _train(self, loop: Loop, writer: RunWriter, callback: Callback | None) -> Run:
+        run = writer.run
+        writer.begin()
+        self.write_inputs(writer)
+        log.info("Run: %s", run.path)
+        try:
+            loop.run(writer, callback)
+            log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
+            with Arena(self.source, loop.engine, self.settings) as arena:
+                returns = arena.play_policy(loop.method.policy).returns
+        except BaseException as error:
+            if run.has(CHECKPOINT):
+                command = f"distill resume {shlex.quote(str(run.path))}"
+                error.add_note(f"The last checkpoint is kept. Continue with: {command}")
+            raise
+        summary = {
+            "run": str(run.path),
+            "env": self.source.name,
+            "steps": loop.steps,
+            "seconds": round(loop.seconds, 3),
+            "parameters": loop.method.policy.parameters,
+            "return_mean": float(returns.mean()),
+            "return_std": float(returns.std()),
+            "episodes": len(returns),
+            **self.results(returns),
+            "backend": loop.collector.envs.backend,
+            "update": _step_name(loop.engine, loop.method),
+            "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
+        }
+        writer.write_json(SUMMARY, summary)
+        return run
+
+
+def _step_name(engine: Engine, method: Method) -> str:
+    return "fused" if engine.fuses(method.policy.network) else f"torch ({engine.device})"

@@ -1,0 +1,1 @@
+"""Pure functions: returns, distributions, schedules and scores."""

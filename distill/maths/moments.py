@@ -1,0 +1,37 @@
+"""Running mean and variance."""
+
+import numpy as np
+
+from distill.arrays import Array, Tree
+
+# Keeps a feature that was constant in training from exploding when it moves later.
+SIGMA_FLOOR = 1e-4
+
+
+class Moments:
+    def __init__(self, size: int) -> None:
+        self.count = 0
+        self.mean = np.zeros(size)
+        self.variance = np.ones(size)
+
+    @property
+    def sigma(self) -> Array:
+        return np.maximum(np.sqrt(self.variance), SIGMA_FLOOR)
+
+    def add(self, rows: Array) -> None:
+        """Merge in a [rows, size] batch (Chan et al. 1979)."""
+        self.count += len(rows)
+        share = len(rows) / self.count
+        shift = rows.mean(0, dtype=np.float64) - self.mean
+        self.mean = self.mean + share * shift
+        self.variance = (
+            (1 - share) * self.variance
+            + share * rows.var(0, dtype=np.float64)
+            + share * (1 - share) * shift**2
+        )
+
+    def snapshot(self) -> Tree:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+
+    def restore(self, saved: Tree) -> None:
+        self.count, self.mean, self.variance = saved["count"], saved["mean"], saved["variance"]

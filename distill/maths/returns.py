@@ -1,0 +1,44 @@
+"""Returns and advantages. Arrays are [time, environment]."""
+
+import numba
+import numpy as np
+
+from distill.arrays import Array, Flags
+
+
+@numba.njit(cache=True)
+def generalised_advantages(
+    rewards: Array,
+    values: Array,
+    next_values: Array,
+    terminated: Flags,
+    done: Flags,
+    gamma: float,
+    gae_lambda: float,
+) -> Array:
+    """GAE. At a time limit, `next_values` holds the value of the true last observation."""
+    advantages = np.empty_like(values)
+    for env in range(rewards.shape[1]):
+        advantage = 0.0
+        for t in range(rewards.shape[0] - 1, -1, -1):
+            future = 0.0 if terminated[t, env] else gamma * next_values[t, env]
+            delta = rewards[t, env] + future - values[t, env]
+            advantage = delta if done[t, env] else delta + gamma * gae_lambda * advantage
+            advantages[t, env] = advantage
+    return advantages
+
+
+def running_returns(
+    rewards: Array, done: Flags, carried: Array, gamma: float
+) -> tuple[Array, Array]:
+    """Each episode's discounted sum of the rewards so far, and what the next rollout carries."""
+    returns = np.empty(rewards.shape)
+    for t in range(len(rewards)):
+        returns[t] = gamma * carried + rewards[t]
+        carried = np.where(done[t], 0.0, returns[t])
+    return returns, carried
+
+
+def explained_variance(predicted: Array, actual: Array) -> float:
+    variance = float(actual.var())
+    return 1 - float((actual - predicted).var()) / variance if variance > 0 else float("nan")

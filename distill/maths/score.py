@@ -1,0 +1,38 @@
+"""The score: how much of the way from random actions to the teacher a student gets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.arrays import Array
+
+_RESAMPLES = 2000
+
+
+class Score(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None  # 95%; a single episode gives none
+
+
+def beats_random(teacher: Array, random: Array) -> bool:
+    """Whether the teacher's lead over random actions is more than noise, at 95%."""
+    return bool(np.percentile(_resampled_means(teacher - random), 2.5) > 0)
+
+
+def score(student: Array, teacher: Array, random: Array) -> Score | None:
+    """From returns on the same seeds, with a paired bootstrap. None if the teacher has no lead."""
+    if not beats_random(teacher, random):
+        return None
+    value = float((student - random).mean() / (teacher - random).mean())
+    if len(student) == 1:
+        return Score(value, None)
+    leads = np.maximum(_resampled_means(teacher - random), np.finfo(np.float32).tiny)
+    low, high = np.percentile(_resampled_means(student - random) / leads, [2.5, 97.5])
+    return Score(value, (float(low), float(high)))
+
+
+def _resampled_means(values: Array) -> Array:
+    # A fixed seed draws the same episodes for every array, which is what pairs them.
+    rng = np.random.default_rng(0)
+    count = len(values)
+    return np.array([values[rng.integers(count, size=count)].mean() for _ in range(_RESAMPLES)])

@@ -1,0 +1,1 @@
+"""One file a method; all run on the loop in distill.training."""

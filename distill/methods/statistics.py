@@ -1,0 +1,16 @@
+"""Observation statistics that follow the data, and that the networks' normalisers follow."""
+
+from distill.arrays import Floats
+from distill.maths.moments import Moments
+from distill.policies.networks import Normaliser
+
+
+class ObservationStatistics(Moments):
+    def __init__(self, normaliser: Normaliser, enabled: bool) -> None:
+        super().__init__(len(normaliser.mean))
+        self.normaliser, self.enabled = normaliser, enabled
+
+    def follow(self, observations: Floats) -> None:
+        if self.enabled:
+            self.add(observations)
+            self.normaliser.set(self.mean, self.sigma)

@@ -1,0 +1,1 @@
+"""Networks, observation statistics and the policy file."""

@@ -1,0 +1,105 @@
+"""From a distribution's draws to actions that the environment accepts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs import spaces
+from distill.errors import InputError
+from distill.maths.distributions import Categorical, Family, Gaussian
+
+# A wider box is taken to mean "unbounded" rather than to give the size of useful actions.
+_WIDEST_SCALED_BOX = 2e4
+_SATURATION = 3.0  # tanh gives 0.995 here
+
+
+@dataclass(frozen=True, eq=False)
+class BoxActions:
+    """action = clip(offset + scale · choice), with tanh(choice) if it squashes."""
+
+    space: Box
+    offset: Floats
+    scale: Floats
+    squash: bool = False
+
+    @classmethod
+    def spanning(cls, space: Box, squash: bool = False) -> "BoxActions":
+        """Choices from −1 to 1 span the box; an unbounded side is not scaled."""
+        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        bounded = (high / 2 - low / 2 <= _WIDEST_SCALED_BOX / 2) & (high > low)
+        offset, scale = np.clip(0.0, low, high), np.ones(len(low))
+        offset[bounded] = (low[bounded] + high[bounded]) / 2
+        scale[bounded] = (high[bounded] - low[bounded]) / 2
+        return cls(space, offset.astype(np.float32), scale.astype(np.float32), squash)
+
+    @cached_property
+    def family(self) -> Family:
+        return Gaussian(len(self.offset))
+
+    @cached_property
+    def limits(self) -> Floats:
+        """[2, size]: the lowest and highest choices that still change the action."""
+        if self.squash:
+            return np.outer([-_SATURATION, _SATURATION], np.ones(len(self.offset))).astype("f4")
+        bounds = np.stack([self.space.low.ravel(), self.space.high.ravel()]).astype(float)
+        return ((bounds - self.offset) / self.scale).clip(-1e30, 1e30).astype(np.float32)
+
+    def __call__(self, choices: Floats) -> Array:
+        actions = self.offset + self.scale * (np.tanh(choices) if self.squash else choices)
+        if self.space.dtype.kind != "f":
+            actions = actions.round()
+        shaped = actions.reshape(len(choices), *self.space.shape)
+        clipped = np.minimum(np.maximum(shaped, self.space.low), self.space.high)
+        return clipped.astype(self.space.dtype, copy=False)
+
+    def describe(self) -> Tree:
+        fields = {"offset": self.offset, "scale": self.scale, "squash": self.squash}
+        return {"space": spaces.describe(self.space), **fields}
+
+
+@dataclass(frozen=True, eq=False)
+class DiscreteActions:
+    """action = start + choice."""
+
+    space: Discrete | MultiDiscrete | MultiBinary
+
+    @cached_property
+    def family(self) -> Family:
+        if isinstance(self.space, MultiBinary):
+            return Categorical((2,) * spaces.flat_size(self.space))
+        return Categorical(tuple(spaces.group_sizes(self.space)))
+
+    def __call__(self, choices: Floats) -> Array:
+        shaped = choices.astype(np.int64).reshape(len(choices), *(self.space.shape or ()))
+        return np.asarray(shaped + getattr(self.space, "start", 0), self.space.dtype)
+
+    def describe(self) -> Tree:
+        return {"space": spaces.describe(self.space)}
+
+
+Actions = BoxActions | DiscreteActions
+
+
+def actions_for(space: Space) -> Actions:
+    if isinstance(space, Box):
+        return BoxActions.spanning(space)
+    if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
+        return DiscreteActions(space)
+    raise InputError(
+        f"actions of type {type(space).__name__} are not supported. Wrap the environment so "
+        "that it takes a Box, Discrete, MultiDiscrete or MultiBinary."
+    )
+
+
+def rebuild_actions(description: Tree) -> Actions:
+    space = spaces.rebuild(description["space"])
+    if not isinstance(space, Box):
+        return actions_for(space)
+    offset, scale = (
+        description[name].astype(np.float32).reshape(space.low.size) for name in ("offset", "scale")
+    )
+    return BoxActions(space, offset, scale, bool(description["squash"]))

@@ -1,0 +1,116 @@
+"""What every policy is: (raw observation, state) → (distribution, state)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs import spaces
+from distill.envs.base import Envs
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.policies.actions import Actions
+
+# Flat observations [batch, n] and state [batch, k] → the distribution's parameters, next state.
+Forward = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+class Policy(ABC):
+    """A whole policy: it takes raw observations and gives actions that the environment accepts.
+
+    Public: `predict`, `parameters`, `env`, `observation_space` and `action_space`.
+    """
+
+    format = "distill"
+    state_size = 0  # the state is all zeros at an episode's start
+
+    def __init__(
+        self, observation_space: Space, actions: Actions, source: EnvSource | None
+    ) -> None:
+        self.observation_space = observation_space
+        self.actions = actions
+        self.source = source
+        self.files: list[str] = []  # what it was read from
+        self._rng = np.random.default_rng()
+
+    @property
+    def action_space(self) -> Space:
+        return self.actions.space
+
+    @property
+    def env(self) -> str | None:
+        """The environment that it was made for, if its file names one."""
+        return self.source.name if self.source else None
+
+    @property
+    @abstractmethod
+    def parameters(self) -> int | None:
+        """The weights and biases that the deterministic action needs."""
+
+    @abstractmethod
+    def forward(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]: ...
+
+    @abstractmethod
+    def details(self) -> Tree:
+        """What `distill inspect` shows of its inner workings."""
+
+    def predict(
+        self,
+        observation: Any,
+        state: Array | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[Array, Array | None]:
+        """The action for one raw observation, or for a batch, and the state to pass next time."""
+        batch = spaces.batch_shape(self.observation_space, observation)
+        flat = spaces.flatten(self.observation_space, observation)
+        if place := spaces.first_non_finite(flat):
+            raise InputError(f"element {place[1]} of the observation is {flat[place]}.")
+        memory = self.initial_state(len(flat))
+        if state is not None and self.state_size:
+            if np.size(state) != memory.size:
+                raise InputError(
+                    f"expected a state of shape {memory.shape}, not {np.shape(state)}."
+                )
+            memory[:] = np.reshape(state, memory.shape)
+            if episode_start is not None:
+                memory[np.broadcast_to(np.asarray(episode_start, bool), len(flat))] = 0
+        parameters, memory = self.forward(flat, memory)
+        actions = self.actions(self.choose(parameters, None if deterministic else self._rng))
+        return (actions if batch else actions[0]), (memory if self.state_size else None)
+
+    def initial_state(self, count: int) -> Floats:
+        return np.zeros((count, self.state_size), np.float32)
+
+    def choose(self, parameters: Floats, rng: np.random.Generator | None) -> Floats:
+        """A draw from the distribution; without a generator, its mode."""
+        family = self.actions.family
+        return family.mode(parameters) if rng is None else family.sample(parameters, rng)
+
+    def check_fits(self, envs: Envs, role: str = "policy") -> None:
+        remedy = f"Pass --env {self.env}" if self.env not in (None, envs.name) else "Check --env"
+        for verb, ours, theirs in (
+            ("observes", self.observation_space, envs.observation_space),
+            ("acts in", self.action_space, envs.action_space),
+        ):
+            if spaces.outline(ours) != spaces.outline(theirs):
+                raise InputError(
+                    f"the {role} {verb} {spaces.outline(ours)}, but {envs.name} has "
+                    f"{spaces.outline(theirs)}. {remedy}, or use a {role} made for {envs.name}."
+                )
+        ours, theirs = self.action_space, envs.action_space
+        if isinstance(ours, Box) and isinstance(theirs, Box) and not _within(ours, theirs):
+            raise InputError(
+                f"the {role} acts in {ours}, but {envs.name} accepts only {theirs}. "
+                f"{remedy}, or use a {role} made for {envs.name}."
+            )
+
+
+def _within(inner: Box, outer: Box) -> bool:
+    above = (inner.low >= outer.low) | np.isclose(inner.low, outer.low)
+    below = (inner.high <= outer.high) | np.isclose(inner.high, outer.high)
+    return bool((above & below).all())

@@ -1,0 +1,75 @@
+"""Reading a run folder."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from distill.arrays import Array, Tree
+from distill.errors import InputError
+from distill.files import MIB, read_text
+from distill.runs.metrics import read_metrics
+from distill.settings.resolve import read_settings
+from distill.settings.schema import Settings
+
+CONFIG = "config.toml"
+POLICY = "policy.safetensors"
+METRICS = "metrics.csv"
+SUMMARY = "summary.json"
+CHECKPOINT = "checkpoint.safetensors"
+BASELINE = "baseline.json"
+TEACHER = "teacher.safetensors"
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder. It serves wherever a path or a policy is taken.
+
+    Public: `path`, `summary` and `metrics`.
+    """
+
+    path: Path
+
+    @classmethod
+    def at(cls, path: StrPath) -> "Run":
+        folder = Path(path).expanduser()
+        if not folder.exists():
+            raise InputError(f"{folder} does not exist. Name a run's folder, such as runs/<name>.")
+        if not (folder / CONFIG).is_file():
+            raise InputError(f"{folder} is not a run: it holds no {CONFIG}. Name a run's folder.")
+        return cls(folder)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def summary(self) -> Tree:
+        """What `--json` prints. Only a finished run has it."""
+        return self.read_json(SUMMARY)
+
+    @property
+    def metrics(self) -> dict[str, Array]:
+        """The columns of metrics.csv."""
+        return read_metrics(self.path / METRICS)
+
+    @property
+    def settings(self) -> Settings:
+        return read_settings(self.path / CONFIG)
+
+    @property
+    def policy_path(self) -> Path:
+        return self.path / POLICY
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def read_json(self, name: str) -> Tree:
+        text = read_text(self.path / name, 256 * MIB)
+        try:
+            return dict(json.loads(text))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise InputError(
+                f"{self.path / name} is damaged ({error}). Restore it, or delete it."
+            ) from None

@@ -1,0 +1,55 @@
+"""metrics.csv: a row per iteration."""
+
+import csv
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from distill.arrays import Array
+from distill.errors import InputError
+from distill.files import MIB, read_text
+
+MAX_BYTES = 1024 * MIB
+
+
+def format_number(value: float) -> str:
+    """An empty cell stands for a value that does not exist, such as a return before any episode."""
+    if isinstance(value, int):
+        return str(value)
+    return "" if math.isnan(value) else f"{value:.8g}"
+
+
+def format_row(row: Mapping[str, float]) -> str:
+    return ",".join(map(format_number, row.values())) + "\n"
+
+
+def read_metrics(path: Path) -> dict[str, Array]:
+    """Columns by name. A last line that is still being written is left out."""
+    text = read_text(path, MAX_BYTES) if path.exists() else ""
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")]
+    if len(lines) < 2:
+        return {}
+    separator = max(",;\t", key=lines[0][1].count)  # a spreadsheet may have saved it again
+    try:
+        header, *rows = csv.reader((line for _, line in lines), delimiter=separator)
+    except csv.Error as error:
+        raise _damaged(path, 1, str(error)) from None
+    names = [name.strip() for name in header]
+    if "steps" not in names or "seconds" not in names:
+        raise _damaged(path, lines[0][0], "it does not name the columns steps and seconds")
+    values = []
+    for (number, _), cells in zip(lines[1:], rows, strict=False):
+        try:
+            if len(cells) != len(names):
+                raise ValueError(f"it has {len(cells)} cells, and the header {len(names)}")
+            values.append([float(cell.strip().replace(",", ".") or "nan") for cell in cells])
+        except ValueError as error:
+            if number != lines[-1][0] or text.endswith("\n"):
+                raise _damaged(path, number, str(error)) from None
+    return dict(zip(names, np.array(values).T, strict=True)) if values else {}
+
+
+def _damaged(path: Path, line: int, cause: str) -> InputError:
+    return InputError(f"{path}, line {line}: {cause}. Mend or delete that line.")

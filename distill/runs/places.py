@@ -1,0 +1,77 @@
+"""Where runs go, and finding the newest."""
+
+import re
+import time
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+from distill.errors import InputError
+from distill.runs.folder import CONFIG, METRICS, POLICY, SUMMARY, Run
+
+TEACHERS, STUDENTS = Path("teachers"), Path("runs")
+PRETRAINED = "pretrained:"
+
+
+def check_unused(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        resume = f", or continue it with `distill resume {out}`" if (out / CONFIG).exists() else ""
+        raise InputError(
+            f"{out} already exists, and is never overwritten. Choose another --out{resume}."
+        )
+
+
+def new_folder(out: Path | None, parent: Path, name: str) -> Path:
+    """`out`, or a folder of its own under `parent`."""
+    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.")[-80:] + time.strftime("-%Y%m%d-%H%M%S")
+    try:
+        if out is not None:
+            check_unused(out)
+            out.mkdir(parents=True, exist_ok=True)
+            return out
+        parent.mkdir(exist_ok=True)
+        return next(path for path in _numbered(parent, stem) if _claim(path))
+    except OSError as error:
+        raise InputError(
+            f"cannot create {out or parent}: {error.strerror}. Choose another place with --out."
+        ) from None
+
+
+def latest_run() -> Run:
+    for run in _newest_first([TEACHERS, STUDENTS], METRICS):
+        return run
+    raise InputError(
+        f"there is no run in ./{STUDENTS} or ./{TEACHERS}. "
+        "Name a run's folder, or make one with `distill student`."
+    )
+
+
+def finished_teachers() -> list[Run]:
+    return [run for run in _newest_first([TEACHERS], SUMMARY) if run.has(POLICY)]
+
+
+def pretrained_teachers() -> dict[str, Run]:
+    """By environment id."""
+    package = Path(__file__).parent.parent
+    in_wheel, in_checkout = package / "pretrained", package.parent / "teachers" / "pretrained"
+    folder = in_wheel if in_wheel.is_dir() else in_checkout
+    return {path.parent.name: Run(path.parent) for path in sorted(folder.glob(f"*/{POLICY}"))}
+
+
+def _newest_first(parents: list[Path], marker: str) -> list[Run]:
+    markers = [path for parent in parents for path in parent.glob(f"*/{marker}")]
+    markers.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
+    return [run for run in (Run(path.parent) for path in markers) if run.has(CONFIG)]
+
+
+def _numbered(parent: Path, stem: str) -> Iterator[Path]:
+    yield parent / stem
+    yield from (parent / f"{stem}-{n}" for n in count(2))
+
+
+def _claim(path: Path) -> bool:
+    try:
+        path.mkdir()
+    except FileExistsError:
+        return False
+    return True

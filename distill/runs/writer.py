@@ -1,0 +1,95 @@
+"""Writing a run folder, so that a kill at any moment leaves one that resumes."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from distill.arrays import Tree
+from distill.errors import InputError
+from distill.files import read_text, write_text, writing
+from distill.runs import metrics
+from distill.runs.folder import CHECKPOINT, CONFIG, METRICS, SUMMARY, Run
+from distill.settings.resolve import flatten, to_toml
+from distill.settings.schema import Settings
+from distill.storage import load_tree, save_tree
+
+# What may differ between the sittings of one run.
+_FREE_TO_CHANGE = ("steps", "threads", "device", "optim.fused", "rollout.backend", "log.", "eval.")
+
+
+@contextmanager
+def locked(run: Run) -> Iterator[None]:
+    """The operating system frees the lock when its process dies, however that happens."""
+    lock = FileLock(run.path / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"{run.path} is in use by another process. Wait for that to end, or stop it."
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot write in {run.path}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class RunWriter:
+    def __init__(self, run: Run, settings: Settings) -> None:
+        self.run, self.settings = run, settings
+        self.rows = 0
+
+    def load_checkpoint(self) -> Tree | None:
+        """The loop's saved state; None if the run was killed before its first iteration."""
+        if not self.run.has(CHECKPOINT):
+            if self.run.has(SUMMARY) or self.run.metrics:
+                raise InputError(
+                    f"{self.run.path} has no {CHECKPOINT}, so it cannot continue. "
+                    f"Repeat it with --config {self.run.path / CONFIG}."
+                )
+            return None
+        checkpoint = load_tree(self.run.path / CHECKPOINT, "checkpoint")
+        now = json.loads(json.dumps(flatten(self.settings)))
+        for key, then in json.loads(checkpoint["settings"]).items():
+            if now.get(key) != then and not key.startswith(_FREE_TO_CHANGE):
+                raise InputError(
+                    f"{key} is {now.get(key)!r} in {self.run.path / CONFIG}, but the run was "
+                    f"trained with {then!r}. Change it back, or start a new run with --config."
+                )
+        self.rows = checkpoint["rows"]
+        return dict(checkpoint["loop"])
+
+    def begin(self) -> None:
+        """Mark the run unfinished, and drop the metrics that came after its checkpoint."""
+        path = self.run.path / METRICS
+        lines = (
+            read_text(path, metrics.MAX_BYTES).split("\n") if self.rows and path.exists() else []
+        )
+        kept = [line + "\n" for line in lines if line.strip()][: 1 + self.rows]
+        self.rows = max(0, len(kept) - 1)
+        with writing(self.run.path):
+            (self.run.path / SUMMARY).unlink(missing_ok=True)
+        write_text(self.run.path / CONFIG, to_toml(self.settings))
+        write_text(path, "".join(kept) if self.rows else "")
+
+    def append_metrics(self, row: Mapping[str, float]) -> None:
+        path = self.run.path / METRICS
+        header = "" if self.rows else ",".join(row) + "\n"
+        with writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
+            file.write(header + metrics.format_row(row))
+        self.rows += 1
+
+    def save_checkpoint(self, loop: Tree) -> None:
+        path = self.run.path / METRICS
+        with writing(path), path.open("ab") as file:
+            os.fsync(file.fileno())  # the checkpoint must not count rows that a crash could lose
+        settings = json.dumps(flatten(self.settings))
+        tree = {"settings": settings, "rows": self.rows, "loop": loop}
+        save_tree(self.run.path / CHECKPOINT, "checkpoint", tree)
+
+    def write_json(self, name: str, content: Tree) -> None:
+        write_text(self.run.path / name, json.dumps(content, indent=2, allow_nan=False) + "\n")

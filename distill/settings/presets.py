@@ -1,0 +1,51 @@
+"""Where a student's defaults differ from a teacher's, and what suits each standard task."""
+
+import re
+
+from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
+
+DEFAULTS: dict[type[Settings], Table] = {
+    StudentSettings: {
+        "steps": 200_000,
+        "policy.hidden": [32, 32],
+        "policy.sigma": "state",
+        "rollout.envs": 16,
+        "rollout.steps": 128,
+        "optim.lr": 5e-3,
+        "optim.epochs": 50,
+        "optim.minibatch": 256,
+        "optim.max_grad_norm": 1.0,
+        "log.window": 16,
+    },
+}
+
+_CLASSIC: Table = {"rollout.envs": 16, "rollout.steps": 128, "ppo.normalize_advantages": True}
+
+PRESETS: dict[type[Settings], dict[str, Table]] = {
+    TeacherSettings: {
+        "Reacher": {"ppo.gamma": 0.9, "ppo.gae_lambda": 1.0},
+        "Pusher": {"ppo.gamma": 0.95},
+        "InvertedPendulum": {"steps": 300_000},
+        "InvertedDoublePendulum": {},
+        "Swimmer": {"ppo.gamma": 0.9999},
+        "Hopper": {},
+        "HalfCheetah": {},
+        "Walker2d": {},
+        "Ant": {},
+        "Humanoid": {},
+        "CartPole": {**_CLASSIC, "steps": 150_000},
+        "Acrobot": {**_CLASSIC, "steps": 200_000},
+        "Pendulum": {**_CLASSIC, "steps": 300_000, "ppo.gamma": 0.9, "optim.lr": 1e-3},
+        "MountainCar": {**_CLASSIC, "steps": 500_000},
+        "MountainCarContinuous": {**_CLASSIC, "steps": 200_000},
+    },
+    StudentSettings: {
+        "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
+        "CartPole": {"steps": 50_000},
+    },
+}
+
+
+def preset(kind: type[Settings], env: str) -> Table:
+    """The preset for any version of the task that `env` names; empty for other tasks."""
+    return PRESETS.get(kind, {}).get(re.sub(r"-v\d+$", "", env), {})

@@ -1,0 +1,136 @@
+"""Layers of settings → one checked record: defaults, preset, config file, --set, flags."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import tomli_w
+from msgspec import inspect
+
+from distill.errors import InputError, did_you_mean
+from distill.files import read_text
+from distill.settings.presets import DEFAULTS, preset
+from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
+from distill.settings.values import coerce
+
+S = TypeVar("S", bound=Settings)
+
+COMMANDS: dict[type[Settings], str] = {TeacherSettings: "train-teacher", StudentSettings: "student"}
+
+
+class Field(NamedTuple):
+    annotation: Any
+    type: inspect.Type
+    description: str
+
+
+@cache
+def fields(kind: type[msgspec.Struct]) -> dict[str, Field]:
+    """Every setting of `kind`, by dotted key."""
+    found = {}
+    for field in msgspec.structs.fields(kind):
+        info = inspect.type_info(field.type)
+        if isinstance(info, inspect.StructType):
+            found |= {f"{field.name}.{key}": inner for key, inner in fields(info.cls).items()}
+        else:
+            assert isinstance(info, inspect.Metadata) and info.extra_json_schema
+            found[field.name] = Field(field.type, info.type, info.extra_json_schema["description"])
+    return found
+
+
+def choices(
+    kind: type[Settings],
+    config: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    flags: Mapping[str, Any] | None = None,
+) -> Table:
+    """What the user chose, checked, by dotted key. A flag that is None was not given."""
+    chosen: Table = {}
+    if config is not None:
+        chosen |= _checked(kind, read_toml(Path(config)), source=f"{config}: ")
+    chosen |= _checked(kind, settings or {})
+    return chosen | _checked(kind, {k: v for k, v in (flags or {}).items() if v is not None})
+
+
+def common_flags(steps: Any, hidden: Any, seed: Any, threads: Any, device: Any) -> Table:
+    """The flags of every training command, by the settings that they stand for."""
+    flags = {"steps": steps, "seed": seed, "threads": threads, "device": device}
+    return flags | {"policy.hidden": hidden}
+
+
+def resolve(kind: type[S], chosen: Table) -> S:
+    """The defaults, then the environment's preset, then what was chosen."""
+    nested: Table = {}
+    for key, value in (
+        DEFAULTS.get(kind, {}) | preset(kind, chosen.get("env", kind().env)) | chosen
+    ).items():
+        part, _, name = key.rpartition(".")
+        (nested.setdefault(part, {}) if part else nested)[name] = value
+    return msgspec.convert(nested, kind)
+
+
+def flatten(settings: Settings) -> Table:
+    return dict(_leaves(type(settings), msgspec.to_builtins(settings)))
+
+
+def read_settings(path: Path) -> Settings:
+    """A run's own config.toml."""
+    kind = StudentSettings if "student" in read_toml(path) else TeacherSettings
+    return resolve(kind, choices(kind, path))
+
+
+def to_toml(settings: Settings) -> str:
+    return tomli_w.dumps(msgspec.to_builtins(settings))
+
+
+def read_toml(path: Path) -> Table:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(
+            f"{path} is not valid TOML: {cause}. Write `key = value`, with text in straight "
+            "quotes and a point in decimals."
+        ) from None
+
+
+def _leaves(kind: type[Settings], table: Mapping[str, Any], part: str = "") -> Iterator[Any]:
+    for name, value in table.items():
+        key = f"{part}{name}"
+        if isinstance(value, Mapping) and not part and key not in fields(kind):
+            yield from _leaves(kind, value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _checked(kind: type[Settings], table: Mapping[str, Any], source: str = "") -> Table:
+    checked = {}
+    for key, given in _leaves(kind, table):
+        if key not in fields(kind):
+            raise InputError(source + _unknown(kind, key))
+        field = fields(kind)[key]
+        try:
+            value = coerce(given, field.type, source + key)
+            checked[key] = msgspec.convert(value, field.annotation)
+        except msgspec.ValidationError as error:
+            if isinstance(field.type, inspect.LiteralType):
+                remedy = f"Choose one of {', '.join(map(str, field.type.values))}"
+            else:
+                remedy = str(error).replace("`", "").partition(" - at ")[0]
+            raise InputError(f"{source}{key} cannot be {given!r}. {remedy}.") from None
+    return checked
+
+
+def _unknown(kind: type[Settings], key: str) -> str:
+    for other, command in COMMANDS.items():
+        if key in fields(other):
+            return f"{key} is a setting of `distill {command}`, and has no meaning here."
+    name = key.rpartition(".")[2]
+    misplaced = [known for known in fields(kind) if known.rpartition(".")[2] == name]
+    hint = did_you_mean(key, misplaced or fields(kind), cutoff=0)
+    return f"unknown setting {key}.{hint} docs/settings.md lists them all."

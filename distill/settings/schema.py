@@ -1,0 +1,151 @@
+"""Every setting, with its type, range, default and meaning. docs/settings.md is made from this."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+MAX_WIDTH = 8192
+MAX_LAYERS = 16
+
+Count = Annotated[int, Meta(ge=1, le=10**12)]
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e12)]
+Widths = Annotated[
+    tuple[Annotated[int, Meta(ge=1, le=MAX_WIDTH)], ...], Meta(max_length=MAX_LAYERS)
+]
+Activation = Literal["tanh", "relu", "elu", "leaky_relu", "selu", "gelu", "silu", "sigmoid"]
+Schedule = Literal["constant", "linear"]
+Backend = Literal["auto", "serial", "processes"]
+
+
+def doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class PolicySettings(Part, frozen=True):
+    hidden: Annotated[Widths, doc("Widths of the hidden layers; `0` or `[]` is linear.")] = (64, 64)
+    activation: Annotated[
+        Activation, doc("Of the hidden layers. The fused kernels serve tanh, relu and elu.")
+    ] = "tanh"
+    sigma: Annotated[
+        Literal["shared", "state"], doc("One σ for all states, or one computed from each state.")
+    ] = "shared"
+    initial_log_sigma: Annotated[
+        float, Meta(ge=-10, le=10), doc("ln σ at the start, where the action box spans −1 to 1.")
+    ] = -0.5
+    normalize: Annotated[bool, doc("Standardise observations by their running statistics.")] = True
+
+
+class RolloutSettings(Part, frozen=True):
+    envs: Annotated[int, Meta(ge=1, le=65536), doc("Environments stepped together.")] = 64
+    steps: Annotated[Count, doc("Steps per environment, per iteration.")] = 32
+    backend: Annotated[
+        Backend,
+        doc(
+            "`auto` takes batched MuJoCo where it applies, else Gymnasium, in worker processes if "
+            "a step is slow. `serial` and `processes` force Gymnasium in that form."
+        ),
+    ] = "auto"
+
+
+class OptimSettings(Part, frozen=True):
+    lr: Annotated[Positive, doc("Adam's step size.")] = 3e-4
+    schedule: Annotated[Schedule, doc("How `lr` changes over the run.")] = "linear"
+    epochs: Annotated[
+        Count,
+        doc(
+            "Passes per iteration. A pass has as many minibatches as cover one rollout; "
+            "a student draws them from its whole buffer."
+        ),
+    ] = 10
+    minibatch: Annotated[Count, doc("Samples per gradient step.")] = 64
+    eps: Annotated[Positive, doc("Adam's ε.")] = 1e-8
+    max_grad_norm: Annotated[
+        NonNegative, doc("Each network's gradient is scaled down to this norm; 0 is no limit.")
+    ] = 0.5
+    fused: Annotated[bool, doc("Use the compiled kernels where they apply.")] = True
+
+
+class PpoSettings(Part, frozen=True):
+    gamma: Annotated[Share, doc("Discount γ.")] = 0.99
+    gae_lambda: Annotated[Share, doc("λ of generalised advantage estimation.")] = 0.95
+    clip: Annotated[Positive, doc("Clip range of the probability ratio.")] = 0.2
+    entropy_weight: Annotated[NonNegative, doc("Weight of the entropy bonus.")] = 0.0
+    value_weight: Annotated[Positive, doc("Weight of the critic's squared error.")] = 0.25
+    critic_hidden: Annotated[Widths, doc("Widths of the critic's hidden layers.")] = (64, 64)
+    scale_rewards: Annotated[bool, doc("Divide rewards by the discounted return's σ.")] = True
+    normalize_advantages: Annotated[bool, doc("Standardise advantages over the rollout.")] = False
+    recompute_advantages: Annotated[bool, doc("Estimate advantages anew each epoch.")] = True
+
+
+class DistillationSettings(Part, frozen=True):
+    teacher: Annotated[
+        str, doc("The teacher policy. Empty: the newest in `./teachers`, else a pretrained one.")
+    ] = ""
+    kl: Annotated[
+        Literal["ts", "st"],
+        doc("`ts` (or `forward`) is KL(teacher ‖ student); `st` (or `reverse`) the other way."),
+    ] = "ts"
+    act: Annotated[
+        Literal["mean", "sample"], doc("Whether the student acts by its mean or by sampling.")
+    ] = "mean"
+    buffer: Annotated[Count, doc("Labelled states kept; the oldest leave first.")] = 200_000
+    clip_mean: Annotated[
+        bool, doc("Ignore differences between the means that lie outside the action box.")
+    ] = True
+    reduction: Annotated[
+        Literal["mean", "sum"], doc("Average the loss over the minibatch, or sum it.")
+    ] = "mean"
+
+
+class EvalSettings(Part, frozen=True):
+    episodes: Annotated[int, Meta(ge=1, le=10**6), doc("Episodes of the final evaluation.")] = 50
+    seed: Annotated[Seed, doc("Episode i starts as `env.reset(seed=seed + i)` does.")] = 0
+    max_steps: Annotated[
+        Count, doc("Where an episode is cut off if the environment states no time limit.")
+    ] = 10_000
+
+
+class LogSettings(Part, frozen=True):
+    window: Annotated[
+        int,
+        Meta(ge=1, le=10**6),
+        doc("Recent episodes that `return_mean` in the metrics averages."),
+    ] = 100
+    checkpoint_seconds: Annotated[NonNegative, doc("Longest time between checkpoints.")] = 15.0
+
+
+class Settings(Part, frozen=True):
+    """What every training run has."""
+
+    env: Annotated[str, doc("The environment. A student's default is its teacher's.")] = (
+        "Reacher-v5"
+    )
+    steps: Annotated[Count, doc("Environment steps, rounded up to whole iterations.")] = 1_000_000
+    seed: Annotated[Seed, doc("Decides the first weights, the episodes and all sampling.")] = 0
+    threads: Annotated[
+        int, Meta(ge=0), doc("Threads or worker processes, at most the CPUs available; 0 is all.")
+    ] = 0
+    device: Annotated[str, doc("Where torch computes: `cpu`, `cuda`, `cuda:1`, `mps`.")] = "cpu"
+    policy: PolicySettings = PolicySettings()
+    rollout: RolloutSettings = RolloutSettings()
+    optim: OptimSettings = OptimSettings()
+    eval: EvalSettings = EvalSettings()
+    log: LogSettings = LogSettings()
+
+
+class TeacherSettings(Settings, frozen=True):
+    ppo: PpoSettings = PpoSettings()
+
+
+class StudentSettings(Settings, frozen=True):
+    student: DistillationSettings = DistillationSettings()
+
+
+Table = dict[str, Any]

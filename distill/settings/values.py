@@ -1,0 +1,69 @@
+"""Values as people type them, turned into what a setting's type asks for."""
+
+import re
+import tomllib
+from decimal import Decimal
+from os import PathLike, fspath
+from typing import Any
+
+from msgspec import inspect
+
+from distill.errors import InputError
+
+_COUNT = re.compile(r"([+-]?\d+(?:_\d+)*(?:\.\d+)?(?:e\+?\d{1,2})?)\s*([km]?)", re.IGNORECASE)
+_MULTIPLIERS = {"": 1, "k": 1_000, "m": 1_000_000}
+_ALIASES = {"forward": "ts", "reverse": "st"}
+
+
+def parse_count(text: str, name: str) -> int:
+    """A whole number written as 1000000, 1_000_000, 1e6, 1M or 500k."""
+    if match := _COUNT.fullmatch(text.strip()):
+        count = Decimal(match[1]) * _MULTIPLIERS[match[2].lower()]
+        if count == int(count):
+            return int(count)
+    raise InputError(f"{name} must be a whole number such as 500000, 500k or 1e6, not {text!r}.")
+
+
+def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
+    """`value` in the expected type where its meaning is clear; else as it is, to be refused."""
+    if isinstance(value, PathLike):
+        value = fspath(value)
+    elif hasattr(value, "tolist"):  # NumPy's scalars and arrays
+        value = value.tolist()
+    match expected, value:
+        case inspect.IntType(), str():
+            return parse_count(value, name)
+        case inspect.IntType(), float() if value.is_integer():
+            return int(value)
+        case inspect.FloatType(), str():
+            try:
+                return float(value)
+            except ValueError:
+                return value
+        case inspect.BoolType(), str():
+            return {"true": True, "false": False}.get(value.strip().lower(), value)
+        case inspect.LiteralType(), str():
+            word = value.strip().lower()
+            return _ALIASES.get(word, word) if word not in expected.values else word
+        case inspect.VarTupleType(item_type=inspect.IntType()), _:
+            return _widths(value, name)
+        case inspect.VarTupleType() | inspect.DictType() | inspect.AnyType(), str():
+            return _toml_value(value)
+    return value
+
+
+def _widths(value: Any, name: str) -> Any:
+    if isinstance(value, str):
+        if not re.fullmatch(r"[\[(]?\s*(\d{1,9}\s*,\s*)*(\d{1,9}\s*)?[\])]?", value.strip()):
+            raise InputError(f"{name} must be widths such as 64,64 (or 0), not {value!r}.")
+        value = [int(width) for width in re.findall(r"\d+", value)]
+    elif isinstance(value, int):
+        value = [value]
+    return [] if value in ([0], (0,)) else value
+
+
+def _toml_value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return {"True": True, "False": False}.get(text, text)

@@ -1,0 +1,92 @@
+"""Trees of arrays and JSON values in one safetensors file: versioned, checksummed, no pickle."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from distill.arrays import Array, Tree
+from distill.errors import InputError
+from distill.files import MIB, check_readable, replacing
+
+FORMAT_VERSION = 1
+MAX_BYTES = 64 * 1024 * MIB
+_ARRAY = "$array"
+
+
+def save_tree(path: Path, kind: str, tree: Tree) -> None:
+    arrays: dict[str, Array] = {}
+    header = json.dumps(_take_arrays(tree, "", arrays))
+    metadata = {
+        "format": f"distill-{kind}",
+        "version": str(FORMAT_VERSION),
+        "tree": header,
+        "crc32": _checksum(header, arrays),
+    }
+    with replacing(path) as partial:
+        partial.write_bytes(save(arrays, metadata))
+
+
+def load_tree(path: Path, kind: str) -> Tree:
+    check_readable(path, MAX_BYTES)
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, kind, metadata)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["crc32"] != _checksum(metadata["tree"], arrays):
+            raise ValueError("its checksum does not match")
+        return dict(_put_arrays(json.loads(metadata["tree"]), arrays))
+    except InputError:
+        raise
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise damaged(path, kind, error) from None
+
+
+def damaged(path: Path, kind: str, cause: object) -> InputError:
+    return InputError(
+        f"{path} is damaged, or is not a distill {kind} ({cause}). "
+        "Check the path, or copy the file again from its source."
+    )
+
+
+def _check_format(path: Path, kind: str, metadata: dict[str, str]) -> None:
+    if metadata.get("format") != f"distill-{kind}":
+        raise damaged(path, kind, f"its format is {metadata.get('format', 'not stated')}")
+    if int(metadata["version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {metadata['version']}, and this distill reads up to "
+            f"version {FORMAT_VERSION}. Upgrade distill."
+        )
+
+
+def _checksum(header: str, arrays: dict[str, Array]) -> str:
+    checksum = zlib.crc32(header.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return f"{checksum:08x}"
+
+
+def _take_arrays(node: Any, name: str, arrays: dict[str, Array]) -> Any:
+    if isinstance(node, np.ndarray):
+        arrays[name[1:]] = np.require(node, requirements="C")
+        return {_ARRAY: name[1:]}
+    if isinstance(node, dict):
+        return {key: _take_arrays(item, f"{name}.{key}", arrays) for key, item in node.items()}
+    if isinstance(node, list | tuple):
+        return [_take_arrays(item, f"{name}.{i}", arrays) for i, item in enumerate(node)]
+    return node
+
+
+def _put_arrays(node: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(node, dict):
+        if _ARRAY in node:
+            return arrays[node[_ARRAY]]
+        return {key: _put_arrays(item, arrays) for key, item in node.items()}
+    if isinstance(node, list):
+        return [_put_arrays(item, arrays) for item in node]
+    return node

@@ -1,0 +1,1 @@
+"""The one loop: collection, optimiser steps and evaluation."""

@@ -1,0 +1,127 @@
+"""Where the arithmetic runs: in the kernels where they apply, otherwise in torch."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads the kernels' BLAS, so that its threads can be limited)
+import torch
+from threadpoolctl import threadpool_limits
+
+from distill.arrays import Array, Floats
+from distill.cpus import thread_count
+from distill.errors import InputError, RunError
+from distill.fused import layout
+from distill.fused.inference import BLOCK, fastest_forward, inference
+from distill.fused.update import run_epoch
+from distill.policies.networks import Network
+from distill.policies.policy import Forward, Policy
+from distill.training.lesson import Lesson
+
+T = TypeVar("T")
+
+_ROWS_PER_THREAD = 4 * BLOCK  # fewer are not worth waking a thread for
+
+
+class Engine:
+    def __init__(self, threads: int, device: torch.device, fused: bool) -> None:
+        self.threads, self.device = threads, device
+        self.fused = fused and device.type == "cpu"
+        self._pool = ThreadPoolExecutor(max(1, threads - 1))
+        self._view = cache(layout.view)
+        self._inference = cache(partial(inference, fused=self.fused))
+        self.fuses = cache(lambda network: self.fused and layout.is_supported(network))
+
+    def forward(self, policy: Policy) -> Forward:
+        return fastest_forward(policy, self.fused)
+
+    def infer(self, network: Network, inputs: Floats) -> Floats:
+        """The network's outputs for many rows."""
+        infer = self._inference(network)
+        shares = min(self.threads, len(inputs) // _ROWS_PER_THREAD)
+        if shares < 2 or not self.fuses(network):
+            return infer(inputs)
+        # Cutting between the kernel's blocks gives the same bits on any number of threads.
+        rows = BLOCK * math.ceil(len(inputs) / shares / BLOCK)
+        calls = [partial(infer, inputs[i : i + rows]) for i in range(0, len(inputs), rows)]
+        return np.concatenate(self._together(calls))
+
+    def teach(self, lessons: Sequence[Lesson], lr: float) -> dict[str, float]:
+        """Run lessons that share no weights. Returns the mean of each reported term."""
+        if all(self.fuses(each.learner.network) and each.loss.kernel() for each in lessons):
+            outcomes = self._together([self._fused_epoch(lesson, lr) for lesson in lessons])
+        else:
+            with _torch_threads(self.threads):
+                outcomes = [self._torch_epoch(lesson, lr) for lesson in lessons]
+        metrics = {}
+        for lesson, (totals, norms) in zip(lessons, outcomes, strict=True):
+            if not math.isfinite(norms):
+                raise RunError(
+                    f"the {lesson.learner.name}'s gradient is {norms}. "
+                    "Lower optim.lr, or check the size of the observations and rewards."
+                )
+            rows = len(lesson.order)
+            metrics |= dict(zip(lesson.loss.terms, (totals / rows).tolist(), strict=True))
+            metrics[f"grad_norm_{lesson.learner.name}"] = norms / math.ceil(rows / lesson.minibatch)
+        return metrics
+
+    def _fused_epoch(self, lesson: Lesson, lr: float) -> Callable[[], tuple[Array, float]]:
+        totals = np.zeros(len(lesson.loss.terms))
+        loss = lesson.loss.kernel()
+        assert loss is not None
+        mlp, adam = self._view(lesson.learner.network), lesson.learner.kernel_state()
+        rows = (lesson.inputs, lesson.targets, lesson.order, lesson.minibatch)
+        return lambda: (totals, run_epoch(mlp, loss, adam, *rows, lr, totals))
+
+    def _torch_epoch(self, lesson: Lesson, lr: float) -> tuple[Array, float]:
+        totals, norms = torch.zeros(len(lesson.loss.terms), device=self.device), 0.0
+        for start in range(0, len(lesson.order), lesson.minibatch):
+            picks = lesson.order[start : start + lesson.minibatch]
+            inputs = torch.as_tensor(lesson.inputs[picks], device=self.device)
+            targets = torch.as_tensor(lesson.targets[picks], device=self.device)
+            loss, terms = lesson.loss(lesson.learner.network(inputs), targets)
+            lesson.learner.compute_gradient(loss)
+            norms += lesson.learner.apply_gradient(lr)
+            totals += torch.stack(terms).detach().sum(1)
+            if not math.isfinite(norms):
+                break
+        return totals.cpu().numpy(), norms
+
+    def _together(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+        if self.threads == 1:
+            return [call() for call in calls]
+        others = [self._pool.submit(call) for call in calls[1:]]
+        return [calls[0](), *(other.result() for other in others)]
+
+
+@contextmanager
+def open_engine(threads: int = 0, device: str = "cpu", fused: bool = True) -> Iterator[Engine]:
+    """Libraries' own thread pools only slow small matrices down, so they rest meanwhile."""
+    engine = Engine(thread_count(threads), _usable_device(device), fused)
+    with _torch_threads(1), threadpool_limits(1, "blas"), engine._pool:
+        yield engine
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _usable_device(name: str) -> torch.device:
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0][:120]
+        raise InputError(
+            f"the device {name!r} cannot be used ({cause}). Try --device cpu."
+        ) from None
+    return torch.device(name)

@@ -1,0 +1,75 @@
+"""Playing whole episodes from fixed seeds."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector.utils import batch_space
+
+from distill.arrays import Array, Floats
+from distill.envs.base import Envs
+from distill.policies.policy import Forward, Policy
+
+log = logging.getLogger(__name__)
+
+# Given the episodes' seeds, a function from their observations to their actions.
+Player = Callable[[Sequence[int]], Callable[[Floats], Array]]
+
+
+@dataclass(frozen=True)
+class Episodes:
+    returns: Array
+    lengths: Array
+    cut_off: int  # how many reached the cap on an environment with no time limit
+
+
+def play(envs: Envs, player: Player, count: int, seed: int, max_steps: int) -> Episodes:
+    """Each episode is played to its end, so that short ones are not favoured."""
+    cap = envs.time_limit or max_steps
+    shape = (math.ceil(count / envs.count), envs.count)
+    numbers = np.arange(math.prod(shape)).reshape(shape)
+    returns, lengths, running = np.zeros(shape), np.zeros(shape, np.int64), numbers < count
+    for wave in range(len(numbers)):
+        seeds = [seed + number for number in numbers[wave].tolist()]
+        observations, act = envs.reset(seeds), player(seeds)
+        for _ in range(cap):
+            step = envs.step(act(observations))
+            observations = step.observations
+            returns[wave] += step.rewards * running[wave]
+            lengths[wave] += running[wave]
+            running[wave] &= ~(step.terminated | step.truncated)
+            if not running[wave].any():
+                break
+    if cut_off := int(running.sum()):
+        log.warning(
+            "%s states no time limit: %d of %d episodes were cut off at %d steps (eval.max_steps).",
+            *(envs.name, cut_off, count, cap),
+        )
+    return Episodes(returns.ravel()[:count], lengths.ravel()[:count], cut_off)
+
+
+def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) -> Player:
+    def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+        state = policy.initial_state(len(seeds))
+        # Two words of seed, or this would repeat the stream that the environment draws from.
+        rng = np.random.default_rng([seeds[0], 1]) if stochastic else None
+
+        def act(observations: Floats) -> Array:
+            parameters, state[:] = forward(observations, state)
+            return policy.actions(policy.choose(parameters, rng))
+
+        return act
+
+    return start
+
+
+def random_player(action_space: Space) -> Player:
+    def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+        batch = batch_space(action_space, len(seeds))
+        batch.seed(seeds[0] + 2**40)
+        return lambda _: batch.sample()
+
+    return start

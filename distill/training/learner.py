@@ -1,0 +1,63 @@
+"""A network with its Adam state, which the torch step and the kernels share."""
+
+import math
+
+import torch
+from torch.optim.adam import adam
+
+from distill.arrays import Tree
+from distill.fused.update import BETA1, BETA2, AdamState
+from distill.policies.file import load_module, module_arrays
+from distill.policies.networks import Network
+from distill.settings.schema import OptimSettings
+
+
+class Learner:
+    def __init__(self, name: str, network: Network, settings: OptimSettings) -> None:
+        self.name, self.network, self.settings = name, network, settings
+        self.weights = network.flat_weights()
+        self.gradient, self.mean, self.square = (torch.zeros_like(self.weights) for _ in range(3))
+        self.steps = torch.zeros(1, dtype=torch.float64)
+
+    def compute_gradient(self, loss: torch.Tensor) -> None:
+        parts = torch.autograd.grad(loss, list(self.network.parameters()), materialize_grads=True)
+        torch.cat([part.reshape(-1) for part in parts], out=self.gradient)
+
+    def apply_gradient(self, lr: float) -> float:
+        """Clip and take Adam's step. Returns the norm; if it is not finite, nothing changes."""
+        norm = float(self.gradient.norm())
+        if not math.isfinite(norm):
+            return norm
+        if self.settings.max_grad_norm:
+            self.gradient *= min(1.0, self.settings.max_grad_norm / (norm + 1e-6))
+        adam(
+            [self.weights],
+            [self.gradient],
+            [self.mean],
+            [self.square],
+            [],
+            [self.steps[0]],
+            amsgrad=False,
+            beta1=BETA1,
+            beta2=BETA2,
+            lr=lr,
+            weight_decay=0,
+            eps=self.settings.eps,
+            maximize=False,
+        )
+        return norm
+
+    def kernel_state(self) -> AdamState:
+        arrays = (tensor.numpy() for tensor in (self.gradient, self.mean, self.square, self.steps))
+        gradient, mean, square, steps = arrays
+        eps, max_norm = float(self.settings.eps), float(self.settings.max_grad_norm)
+        return AdamState(gradient, mean, square, steps, eps, max_norm)
+
+    def snapshot(self) -> Tree:
+        moments = {name: getattr(self, name).cpu().numpy() for name in ("mean", "square", "steps")}
+        return {"network": module_arrays(self.network), "adam": moments}
+
+    def restore(self, saved: Tree) -> None:
+        load_module(self.network, saved["network"])
+        for name, array in saved["adam"].items():
+            getattr(self, name).copy_(torch.tensor(array))

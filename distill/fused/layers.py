@@ -12,7 +12,7 @@ from distill.fused.layout import Mlp
 
 
 @kernel
-def matrix(flat: Floats, start: int, rows: int, columns: int) -> Floats:
+def matrix(flat: Floats, start: int | np.int64, rows: int, columns: int) -> Floats:
     return flat[start : start + rows * columns].reshape((rows, columns))
 
 

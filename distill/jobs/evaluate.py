@@ -33,8 +33,8 @@ def evaluate(
     policy: PolicyLike,
     env: EnvLike | None = None,
     *,
-    episodes: int | None = None,
-    seed: int | None = None,
+    episodes: int | str | None = None,
+    seed: int | str | None = None,
     stochastic: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Evaluation:

@@ -29,7 +29,8 @@ class Gaussian:
 
     def sample(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         noise = rng.standard_normal((len(parameters), self.size), dtype=np.float32)
-        return self.mode(parameters) + np.exp(parameters[:, self.size :]) * noise
+        noise *= np.exp(parameters[:, self.size :])
+        return self.mode(parameters) + noise
 
     def mean_sigma(self, parameters: Floats) -> float:
         return float(np.exp(parameters[:, self.size :]).mean())

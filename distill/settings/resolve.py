@@ -31,7 +31,7 @@ class Field(NamedTuple):
 @cache
 def fields(kind: type[msgspec.Struct]) -> dict[str, Field]:
     """Every setting of `kind`, by dotted key."""
-    found = {}
+    found: dict[str, Field] = {}
     for field in msgspec.structs.fields(kind):
         info = inspect.type_info(field.type)
         if isinstance(info, inspect.StructType):

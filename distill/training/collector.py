@@ -39,6 +39,11 @@ class Rollout:
 
 
 class Collector:
+    observations: Floats
+    state: Floats
+    returns: Array  # of the episodes under way
+    lengths: Array
+
     def __init__(
         self, envs: Envs, policy: Policy, forward: Forward, rng: np.random.Generator, window: int
     ) -> None:
@@ -48,7 +53,8 @@ class Collector:
         self._start_episodes()
 
     def collect(self, steps: int, sample: bool) -> Rollout:
-        observations, starts, records, last_observations = [self.observations], [], [], []
+        observations, starts, records = [self.observations], [], []
+        last_observations: list[Floats] = []
         for _ in range(steps):
             starts.append(self.lengths == 0)
             parameters, self.state = self.forward(self.observations, self.state)

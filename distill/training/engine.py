@@ -57,7 +57,7 @@ class Engine:
         else:
             with _torch_threads(self.threads):
                 outcomes = [self._torch_epoch(lesson, lr) for lesson in lessons]
-        metrics = {}
+        metrics: dict[str, float] = {}
         for lesson, (totals, norms) in zip(lessons, outcomes, strict=True):
             if not math.isfinite(norms):
                 raise RunError(

@@ -1,0 +1,55 @@
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
+
+
+class Process(NamedTuple):
+    output: str
+    seconds: float
+    peak_megabytes: float
+
+    @property
+    def summary(self):
+        return json.loads(self.output)
+
+
+def run(*arguments):
+    """One whole `distill` process."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "distill", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {' '.join(command)}")
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return Process(output, time.perf_counter() - started, megabytes)
+
+
+def job(*arguments):
+    return run(*arguments, "--json", "--quiet")
+
+
+def warm_kernels():
+    job("train-teacher", "--steps", 1, "--set", "eval.episodes=1")
+
+
+def header(*names):
+    row(*names)
+    print("|" + "---|" * len(names))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def spread(values, style):
+    """The median, and the range."""
+    values = list(values)
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"

@@ -1,0 +1,81 @@
+"""Commands that look at runs and policies. Each imports its job late, to keep --help fast."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from rich.text import Text
+from typer import Argument, Option
+
+from distill.cli import options
+from distill.cli.output import command
+from distill.reports import tables
+
+
+def curves(
+    runs: Annotated[
+        list[Path] | None, Argument(metavar="[RUN]...", help="Default: the latest run.")
+    ] = None,
+    metric: Annotated[
+        list[str] | None, options.option("NAME", "A column of metrics.csv; repeatable.")
+    ] = None,
+    x: Annotated[str, Option("--x", metavar="steps|seconds", help="Horizontal axis.")] = "steps",
+    out: Annotated[Path | None, options.option("FILE", "Write a .png, .svg or .csv.")] = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Draw return and KL, also of a run in progress."""
+    with command(as_json, quiet) as output:
+        from distill.reports import curve_files, terminal_plot
+        from distill.reports.curves import gather
+        from distill.runs.folder import Run
+        from distill.runs.places import latest_run
+
+        found = [Run.at(path) for path in runs] if runs else [latest_run()]
+        if not runs and not quiet:
+            output.say(f"The latest run is {found[0].path}")
+        gathered = gather(found, metric or (), x)
+        if out is None:
+            console = output.console
+            drawing = terminal_plot.draw(
+                gathered, min(console.width, 110), bool(console.color_system)
+            )
+            shown = Text.from_ansi(drawing)
+        else:
+            curve_files.save(gathered, out)
+            shown = Text(f"Wrote {out}")
+        output.result(gathered.describe() | {"out": out and str(out)}, shown)
+
+
+def evaluate(
+    policy: options.PolicyName,
+    env: options.Env = None,
+    episodes: Annotated[str | None, options.option("N", "Episodes to play (default: 50).")] = None,
+    seed: Annotated[str | None, options.option("S", "Episode i starts from seed S + i.")] = None,
+    stochastic: Annotated[bool, Option("--stochastic", help="Sample the actions.")] = False,
+    pairs: options.Set = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Play a policy and report its returns."""
+    with command(as_json, quiet) as output:
+        from distill.jobs.evaluate import evaluate
+
+        settings = options.assignments(pairs)
+        result = asdict(
+            evaluate(
+                policy, env, episodes=episodes, seed=seed, stochastic=stochastic, settings=settings
+            )
+        )
+        output.result(result, tables.evaluation_table(result))
+
+
+def inspect(
+    policy: options.PolicyName, as_json: options.Json = False, quiet: options.Quiet = False
+) -> None:
+    """Show a policy's layers, statistics and environment."""
+    with command(as_json, quiet) as output:
+        from distill.jobs.inspect import inspect
+
+        facts = inspect(policy)
+        output.result(facts, tables.facts_table(facts))

@@ -1,0 +1,63 @@
+"""Progress: a live display on a terminal, plain lines in a log."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from distill.cli.output import Output
+from distill.reports.numbers import amount, duration, short
+
+if TYPE_CHECKING:
+    from distill.training.loop import Iteration
+
+_REDRAW_SECONDS, _LOG_SECONDS = 0.1, 5.0
+
+
+class Display:
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        is_live = output.console.is_terminal and not output.console.is_dumb_terminal
+        self.live = Live(console=output.console, auto_refresh=False) if is_live else None
+        self.interval = _REDRAW_SECONDS if is_live else _LOG_SECONDS
+        self.recent: deque[tuple[float, int]] = deque(maxlen=30)  # seconds and steps
+        self.shown_at = -float("inf")
+
+    def __call__(self, now: "Iteration") -> None:
+        self.recent.append((now.seconds, now.steps))
+        is_last = now.steps >= now.total_steps
+        if now.seconds - self.shown_at < self.interval and not is_last:
+            return
+        self.shown_at = now.seconds
+        seconds, steps = self.recent[0] if len(self.recent) > 1 else (0.0, 0)
+        rate = (now.steps - steps) / (now.seconds - seconds)
+        kl = now.metrics.get("kl_ts", now.metrics.get("kl_update", float("nan")))
+        place = (
+            f"{now.steps / now.total_steps:4.0%}  {short(now.steps)}/{short(now.total_steps)} steps"
+            f"  {duration((now.total_steps - now.steps) / rate)} left"
+        )
+        figures = f"return {amount(now.metrics['return_mean'])}  KL {kl:.3g}  {short(rate)} steps/s"
+        if self.live is None:
+            self.output.say(f"{place}  {figures}")
+            return
+        line = Table.grid(padding=(0, 1))
+        line.add_row(ProgressBar(now.total_steps, now.steps, width=30), place)
+        self.live.start()
+        self.live.update(Group(line, figures), refresh=True)
+        if is_last:
+            self.live.stop()
+
+
+@contextmanager
+def progress(output: Output) -> Iterator[Callable[["Iteration"], None] | None]:
+    display = Display(output)
+    try:
+        yield None if output.quiet else display
+    finally:
+        if display.live is not None:
+            display.live.stop()

@@ -1,0 +1,44 @@
+"""Curves as PNG, SVG or CSV."""
+
+import csv
+import io
+from pathlib import Path
+
+from distill.files import prepare_output, replacing, write_text
+from distill.reports.curves import Curves
+from distill.runs.metrics import format_number
+
+
+def save(curves: Curves, path: Path) -> None:
+    prepare_output(path, (".png", ".svg", ".csv"))
+    if path.suffix.lower() == ".csv":
+        write_text(path, _table(curves))
+        return
+    from distill.reports.figure import draw  # matplotlib is slow to import
+
+    with replacing(path) as partial:
+        draw(curves).savefig(partial, format=path.suffix[1:].lower(), dpi=130)
+
+
+def _table(curves: Curves) -> str:
+    parts = {"mean": "", "low": "_min", "high": "_max"}
+    columns = [name + suffix for name in curves.metrics for suffix in parts.values()]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["run", "seeds", curves.axis, *map(as_text, columns), "teacher_return_mean"])
+    for group in curves.groups:
+        teacher = "" if group.teacher_return is None else format_number(group.teacher_return)
+        for i, x in enumerate(group.x.tolist()):
+            cells = [
+                format_number(getattr(group.bands[name], part)[i]) if name in group.bands else ""
+                for name in curves.metrics
+                for part in parts
+            ]
+            place = format_number(int(x) if x.is_integer() else x)
+            writer.writerow([as_text(group.label), len(group.runs), place, *cells, teacher])
+    return text.getvalue()
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

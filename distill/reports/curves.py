@@ -1,0 +1,162 @@
+"""Runs' metrics as curves: runs that differ only in their seed become one band."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from distill.arrays import Array, Tree
+from distill.errors import InputError, did_you_mean
+from distill.runs.folder import BASELINE, Run
+from distill.settings.resolve import flatten
+from distill.settings.schema import Table
+
+log = logging.getLogger(__name__)
+
+RETURN = "return_mean"
+AXES = ("steps", "seconds")
+TITLES = {
+    RETURN: "return",
+    "kl_ts": "KL(teacher ‖ student)",
+    "kl_st": "KL(student ‖ teacher)",
+    "kl_update": "KL(old ‖ new)",
+}
+_NO_EFFECT_ON_LEARNING = ("seed", "threads", "rollout.backend", "eval.", "log.checkpoint_seconds")
+_LONGEST_LABEL = 48
+
+
+@dataclass(frozen=True)
+class Band:
+    """The mean, lowest and highest of a group's runs; NaN where none has a value."""
+
+    mean: Array
+    low: Array
+    high: Array
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    runs: list[Run]
+    x: Array
+    bands: dict[str, Band]
+    teacher_return: float | None
+
+    @property
+    def legend(self) -> str:
+        return self.label + (f" ({len(self.runs)} seeds)" if len(self.runs) > 1 else "")
+
+
+@dataclass(frozen=True)
+class Curves:
+    title: str
+    axis: str
+    metrics: list[str]
+    groups: list[Group]
+
+    @property
+    def teacher_lines(self) -> dict[str, float]:
+        """By label; groups that have the same teacher share a line."""
+        owners = {g.teacher_return: g for g in self.groups if g.teacher_return is not None}
+        return {
+            "teacher" if len(owners) == 1 else f"teacher of {group.label}": value
+            for value, group in owners.items()
+        }
+
+    def describe(self) -> Tree:
+        groups = [
+            {
+                "label": group.label,
+                "runs": [str(run.path) for run in group.runs],
+                "teacher_return_mean": group.teacher_return,
+                self.axis: group.x.tolist(),
+                **{name: band.mean.tolist() for name, band in group.bands.items()},
+            }
+            for group in self.groups
+        ]
+        return {"x": self.axis, "metrics": self.metrics, "curves": groups}
+
+    def is_logarithmic(self, metric: str) -> bool:
+        lows = [group.bands[metric].low for group in self.groups if metric in group.bands]
+        return metric.startswith("kl_") and not any((low <= 0).any() for low in lows)
+
+
+def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps") -> Curves:
+    if axis not in AXES:
+        raise InputError(f"--x must be {' or '.join(AXES)}, not {axis!r}.")
+    tables = _read(runs)
+    known = list(dict.fromkeys(name for table in tables.values() for name in table))
+    for name in metrics:
+        if name not in known:
+            raise InputError(
+                f"there is no metric {name!r}.{did_you_mean(name, known, cutoff=0.5)} "
+                f"There are: {', '.join(known)}."
+            )
+    has_student = "kl_ts" in known
+    usual = [RETURN, "kl_ts", "kl_st"] if has_student else [RETURN, "kl_update"]
+    names = list(dict.fromkeys(metrics)) or [name for name in usual if name in known]
+
+    members: dict[str, list[Run]] = {}
+    for run in tables:
+        settings = flatten(run.settings)
+        key = {k: v for k, v in settings.items() if not k.startswith(_NO_EFFECT_ON_LEARNING)}
+        members.setdefault(json.dumps(key, default=str), []).append(run)
+    settings_of = [json.loads(key) for key in members]
+    groups = [
+        _group(label, {run: tables[run] for run in group}, names, axis)
+        for label, group in zip(_labels(settings_of, members), members.values(), strict=True)
+    ]
+    return Curves(", ".join(dict.fromkeys(s["env"] for s in settings_of)), axis, names, groups)
+
+
+def _read(runs: Sequence[Run]) -> dict[Run, dict[str, Array]]:
+    tables = {run: run.metrics for run in {run.path.resolve(): run for run in runs}.values()}
+    if not any(tables.values()):
+        raise InputError(f"{runs[0].path} has no metrics yet. Wait for its first iteration.")
+    for run in (run for run, table in tables.items() if not table):
+        log.warning("%s has no metrics yet, and is left out.", run.path)
+    return {run: table for run, table in tables.items() if table}
+
+
+def _group(label: str, tables: dict[Run, dict[str, Array]], names: list[str], axis: str) -> Group:
+    # As far as the longest run goes; past the shorter ones, the band narrows to those left.
+    x = max((table[axis] for table in tables.values()), key=lambda values: values[-1])
+    bands = {}
+    for name in names:
+        series = [
+            np.interp(x, table[axis], table[name], left=np.nan, right=np.nan)
+            for table in tables.values()
+            if name in table
+        ]
+        if series:
+            present = np.isfinite(series).sum(0)
+            mean = np.nansum(series, 0) / np.where(present, present, np.nan)
+            bands[name] = Band(mean, reduce(np.fmin, series), reduce(np.fmax, series))
+    baselines = [run.read_json(BASELINE) for run in tables if run.has(BASELINE)]
+    returns = [b["teacher_return_mean"] for b in baselines if "teacher_return_mean" in b]
+    return Group(label, list(tables), x, bands, returns[0] if returns else None)
+
+
+def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str]:
+    """The settings in which a group differs from its kin; where those are many, its folder."""
+    labels = []
+    for settings, runs in zip(settings_of, members.values(), strict=True):
+        kin = [other for other in settings_of if other.keys() == settings.keys()]
+        differing = [key for key in settings if any(other[key] != settings[key] for other in kin)]
+        words = [f"student {settings['student.kl']}" if "student.kl" in settings else "PPO"]
+        words += [_setting_words(key, settings[key]) for key in differing if key != "student.kl"]
+        label = ", ".join(words)
+        labels.append(label if len(label) <= _LONGEST_LABEL else runs[0].path.resolve().name)
+    folders = [str(runs[0].path) for runs in members.values()]
+    return labels if len(set(labels)) == len(labels) else folders
+
+
+def _setting_words(key: str, value: object) -> str:
+    if isinstance(value, list):
+        value = ",".join(map(str, value)) or "0"
+    shown = Path(str(value)).name if key == "student.teacher" else value
+    return f"{key.rpartition('.')[2]}={shown}"

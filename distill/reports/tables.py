@@ -1,0 +1,97 @@
+"""Results as tables for a terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from distill.arrays import Tree
+from distill.reports.numbers import amount
+
+_MOST_NUMBERS = 6
+
+
+def summary_table(summary: Tree) -> RenderableType:
+    def returns(who: str) -> str:
+        return f"{amount(summary[who + 'return_mean'])} ± {amount(summary[who + 'return_std'])}"
+
+    lines = [
+        f"{summary['env']}: {summary['steps']:,} steps in {summary['seconds']:.1f} s. "
+        f"Returns are mean ± σ of {summary['episodes']} episodes.",
+        *([f"No score: {summary['score_note']}."] if "score_note" in summary else []),
+        f"Saved in {summary['run']}",
+    ]
+    size = _count(summary["parameters"])
+    if "score" not in summary:
+        table = grid(["", "return", "parameters"], [["teacher", returns(""), size]])
+    else:
+        one, zero = ("1", "0") if summary["score"] is not None else ("–", "–")
+        table = grid(
+            ["", "return", "score (95% interval)", "parameters"],
+            [
+                ["teacher", returns("teacher_"), one, _count(summary["teacher_parameters"])],
+                ["student", returns(""), score_words(summary), size],
+                ["random", returns("random_"), zero, ""],
+            ],
+        )
+    return Group(table, *map(Text, lines))
+
+
+def score_words(result: Tree) -> str:
+    if result["score"] is None:
+        return "–"
+    interval = result["score_interval"]
+    return f"{result['score']:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def evaluation_table(result: Tree) -> RenderableType:
+    returns, lengths = result["returns"], result["lengths"]
+    row = [
+        f"{amount(result['return_mean'])} ± {amount(result['return_std'])}",
+        *(amount(min(returns)), amount(max(returns)), f"{sum(lengths) / len(lengths):,.0f}"),
+    ]
+    table = grid(["", "return", "worst", "best", "length"], [[result["env"], *row]])
+    return Group(table, Text(f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."))
+
+
+def facts_table(facts: Tree) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for name, value in facts.items():
+        words = " → ".join(map(str, value)) if name == "layers" and value else _words(value)
+        table.add_row(Text(name.replace("_", " ")), Text(words))
+    return table
+
+
+def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD)
+    for i, name in enumerate(header):
+        table.add_column(name, justify="right" if i else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _count(parameters: int | None) -> str:
+    return "unknown" if parameters is None else f"{parameters:,}"
+
+
+def _words(value: Any) -> str:
+    match value:
+        case None | []:
+            return "none"
+        case dict():
+            return "\n".join(f"{name}: {_words(item)}" for name, item in value.items())
+        case [str(), *_]:
+            return "\n".join(value)
+        case list():
+            return ", ".join(map(_words, value[:_MOST_NUMBERS])) + ", …" * (
+                len(value) > _MOST_NUMBERS
+            )
+        case float():
+            return f"{value:.3g}"
+    return f"{value:,}" if type(value) is int else str(value)

@@ -1,0 +1,55 @@
+"""Writes docs/settings.md: `make docs`."""
+
+import json
+
+from msgspec import inspect
+
+from distill.settings.presets import PRESETS
+from distill.settings.resolve import COMMANDS, fields, flatten, resolve
+from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table
+
+_INTRODUCTION = f"""\
+# Settings
+
+<!-- Made by `make docs` from distill/settings. Edit those files, not this one. -->
+
+Settings apply in this order: defaults, the environment's preset, `--config FILE.toml`,
+`--set KEY=VALUE`, flags. From Python, `settings={{"optim.lr": 1e-3}}` stands for `--set`.
+In a file, `optim.lr` is `lr` under `[optim]`. Counts may be written `1000000`, `1_000_000`,
+`1e6`, `1M` or `500k`.
+
+A config file may be up to 1 MiB, and a network up to {MAX_LAYERS} hidden layers of {MAX_WIDTH:,}
+units. **Trust a config file, or a run that you resume, as you would a script**: its settings can
+name code to run.
+"""
+
+
+def render() -> str:
+    defaults = {
+        kind: flatten(resolve(kind, {"env": ""})) | {"env": kind().env} for kind in COMMANDS
+    }
+    every = {key: field for kind in COMMANDS for key, field in fields(kind).items()}
+    lines, section = [_INTRODUCTION.rstrip()], None
+    for key, field in every.items():
+        if (part := key.rpartition(".")[0]) != section:
+            section = part
+            lines += ["", f"## `[{part}]`" if part else "## The run", ""]
+            lines += ["| Key | Teacher | Student | Meaning |", "|---|---|---|---|"]
+        values = [f"`{json.dumps(d[key])}`" if key in d else "" for d in defaults.values()]
+        meaning = field.description
+        if isinstance(field.type, inspect.LiteralType):
+            meaning += " One of " + ", ".join(f"`{value}`" for value in field.type.values) + "."
+        lines.append(f"| `{key}` | {' | '.join(values)} | {meaning} |")
+    for kind, presets in PRESETS.items():
+        lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
+        lines += ["| Task, any version | Differs from the defaults in |", "|---|---|"]
+        lines += [f"| {task} | {_changes(preset)} |" for task, preset in presets.items()]
+    return "\n".join(lines)
+
+
+def _changes(preset: Table) -> str:
+    return ", ".join(f"`{key}={json.dumps(value)}`" for key, value in preset.items()) or "nothing"
+
+
+if __name__ == "__main__":
+    print(render())

@@ -1,0 +1,68 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+import distill
+from distill.cli.main import app
+from tests.helpers import QUICK
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def refused(self, *words):
+        assert self.status == 2, self.out + self.err
+        assert all(word in self.err for word in words), self.err
+        assert "Traceback" not in self.err
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        return Finished(result.exit_code, result.stdout, result.stderr)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def teacher_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("teacher") / "run"
+    return distill.train_teacher("Reacher-v5", steps=1024, out=out, settings=QUICK)
+
+
+@pytest.fixture(scope="session")
+def student_runs(tmp_path_factory):
+    """Two seeds of each KL."""
+    folder = tmp_path_factory.mktemp("students")
+    return {
+        (kl, seed): distill.train_student(
+            "pretrained:Reacher-v5",
+            kl=kl,
+            seed=seed,
+            steps=1024,
+            out=folder / f"{kl}{seed}",
+            settings=QUICK,
+        )
+        for kl in ("ts", "st")
+        for seed in (0, 1)
+    }

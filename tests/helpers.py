@@ -1,0 +1,91 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).parent.parent
+QUICK = {"rollout.envs": 4, "rollout.steps": 64, "optim.epochs": 2, "eval.episodes": 4}
+QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
+
+
+def weights(run):
+    return load_file(Path(run) / "policy.safetensors")
+
+
+def assert_same_weights(one, other):
+    np.testing.assert_equal(weights(one), weights(other))
+
+
+def spawn(*arguments, **options):
+    command = [sys.executable, "-m", "distill", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, **pipes | options)
+
+
+def play_in_gymnasium(policy, env, seeds):
+    returns = []
+    for seed in seeds:
+        observation, _ = env.reset(seed=seed)
+        state, total, done = None, 0.0, False
+        while not done:
+            action, state = policy.predict(observation, state)
+            assert env.action_space.contains(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total, done = total + reward, terminated or truncated
+        returns.append(total)
+    return returns
+
+
+class Counter(gymnasium.Env):
+    """Observes its step count in one reused array, and pays 1 a step."""
+
+    observation_space = Box(-np.inf, np.inf, (1,))
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, length=3, ending="terminated"):
+        self.length, self.ending = length, ending
+        self.count = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count[:] = 0
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1
+        over = bool(self.count[0] >= self.length)
+        ended = (over and self.ending == kind for kind in ("terminated", "truncated"))
+        return self.count, 1.0, *ended, {}
+
+
+class Match(gymnasium.Env):
+    """One step: sees one of two cues, and is paid for being near the action that it calls for."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+        observation_space.seed(1), action_space.seed(1)
+        self.cues, self.answers = (two_samples(s) for s in (observation_space, action_space))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = self.np_random.integers(2)
+        return self.cues[self.cue], {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        right, wrong = np.asarray([self.answers[self.cue], self.answers[1 - self.cue]], float)
+        miss = np.abs(action - right).sum() / np.abs(wrong - right).sum()
+        return self.cues[self.cue], 1 - float(miss), True, False, {}
+
+
+def two_samples(space):
+    first = space.sample()
+    while True:
+        second = space.sample()
+        flat = [gymnasium.spaces.flatten(space, sample) for sample in (first, second)]
+        if np.abs(np.subtract(*flat, dtype=float)).max() > 0.5:
+            return first, second

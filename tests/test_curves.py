@@ -1,0 +1,84 @@
+import csv
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+import distill
+from tests.helpers import QUICK
+
+
+def test_seeds_become_a_band_and_directions_overlay(cli, student_runs):
+    assert cli("curves", *(run.path for run in student_runs.values()), "--out", "c.csv").status == 0
+    rows = list(csv.DictReader(Path("c.csv").read_text().splitlines()))
+    assert {(row["run"], row["seeds"]) for row in rows} == {
+        ("student ts", "2"),
+        ("student st", "2"),
+    }
+    seeds = np.array([student_runs["st", seed].metrics["kl_ts"] for seed in (0, 1)])
+    for column, expected in (("", seeds.mean(0)), ("_min", seeds.min(0)), ("_max", seeds.max(0))):
+        values = [float(row["kl_ts" + column]) for row in rows if row["run"] == "student st"]
+        np.testing.assert_allclose(values, expected, rtol=1e-6)
+    teacher_return = student_runs["ts", 0].summary["teacher_return_mean"]
+    assert float(rows[0]["teacher_return_mean"]) == pytest.approx(teacher_return)
+
+
+def test_terminal_png_and_svg(cli, student_runs, teacher_run):
+    runs = [run.path for run in (*student_runs.values(), teacher_run)]
+    out = cli("curves", *runs, "--x", "seconds").out
+    for words in (
+        "return against seconds",
+        "KL(student ‖ teacher)",
+        "student st (2 seeds)",
+        "teacher:",
+    ):
+        assert words in out
+    assert "\x1b" not in out
+    cli("curves", *runs, "--out", "new/c.png"), cli("curves", *runs, "--out", "c.svg")
+    assert imread("new/c.png").std() > 0.05
+    assert ElementTree.parse("c.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize("out", [[], ["--out", "c.png"]])
+def test_the_latest_run_is_drawn_while_it_runs_and_before_any_episode_ends(cli, out):
+    distill.train_teacher(steps=256, settings=QUICK)
+    seen = []
+
+    def look(_):
+        seen.append(cli("curves", "--json", *out).json["curves"][0])
+
+    distill.train_teacher("Pendulum-v1", steps=512, settings=QUICK, callback=look)
+    assert [curve["steps"] for curve in seen] == [[256], [256, 512]]
+    assert "Pendulum" in seen[0]["runs"][0] and seen[1]["return_mean"] == [None, None]
+
+
+def test_metrics_cut_short_or_saved_by_a_spreadsheet(teacher_run, cli):
+    run = distill.Run(shutil.copytree(teacher_run, Path("run")))
+    path = run.path / "metrics.csv"
+    text = path.read_text()
+    european = "\ufeff" + text.replace(",", ";").replace(".", ",").replace("\n", "\r\n\r\n")
+    for variant in (text + "1280,0.5", european):
+        path.write_text(variant)
+        np.testing.assert_equal(run.metrics, teacher_run.metrics)
+    path.write_text(text.replace("\n512,", "\nabc,"))
+    cli("curves", "run").refused("line 3", "abc")
+
+
+def test_a_name_stays_text(cli):
+    names = ["=1+1", "$_{$"]
+    distill.train_teacher(steps=256, out=names[0], settings=QUICK)
+    others = {"ppo.entropy_weight": 0.123456, "optim.lr": 0.000123456, "ppo.value_weight": 0.123456}
+    distill.train_teacher(steps=256, out=names[1], settings=QUICK | others)
+    assert cli("curves", *names, "--out", "c.png").status == 0
+    cli("curves", *names, "--out", "c.csv")
+    assert Path("c.csv").read_text().splitlines()[1].startswith("'=1+1,")
+
+
+def test_bad_requests(cli, teacher_run):
+    cli("curves").refused("there is no run")
+    cli("curves", "nowhere").refused("nowhere does not exist")
+    cli("curves", teacher_run.path, "--metric", "entropi").refused("Did you mean entropy?")
+    cli("curves", teacher_run.path, "--out", "c.gif").refused(".png or .svg or .csv")

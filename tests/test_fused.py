@@ -1,0 +1,113 @@
+"""The kernels against autograd and torch's Adam."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from distill import RunError
+from distill.fused import activations, layout, update
+from distill.fused.inference import inference
+from distill.maths.distributions import Categorical, Gaussian
+from distill.methods.advantages import ValueLoss
+from distill.methods.distillation import KlLoss
+from distill.methods.ppo import ClippedSurrogate
+from distill.policies import networks
+from distill.settings.schema import OptimSettings
+from distill.training.engine import open_engine
+from distill.training.learner import Learner
+from distill.training.lesson import Lesson
+
+ROWS = 150
+HEADS = {
+    "shared": lambda: networks.SharedSigma(3),
+    "state": lambda: networks.StateSigma(3, max_log_sigma=0.5),
+    "softmax": lambda: networks.Softmax([4]),
+    "groups": lambda: networks.Softmax([2, 3]),
+    "value": lambda: networks.Head(1),
+}
+CASES = [(head, loss) for head in list(HEADS)[:-1] for loss in ("ppo", "ts", "st")]
+CASES.append(("value", "value"))
+
+
+def make_case(head, loss, activation="tanh", hidden=(13, 8)):
+    rng = np.random.default_rng(0)
+    network = networks.Network(networks.Normaliser(5), hidden, activation, HEADS[head]())
+    network.flat_weights()[:] = torch.tensor(rng.normal(0, 0.25, len(network.flat_weights())))
+    network.normaliser.set(rng.normal(size=5), rng.uniform(0.5, 2, 5), limit=2.0)
+    inputs = rng.normal(size=(ROWS, 5)).astype(np.float32)
+    if loss == "value":
+        return network, ValueLoss(0.25), inputs, rng.normal(size=(ROWS, 1)).astype(np.float32)
+    is_gaussian = head in ("shared", "state")
+    family = Gaussian(3) if is_gaussian else Categorical(tuple(network.head.groups))
+    other = network.infer(inputs + rng.normal(0, 0.5, inputs.shape).astype(np.float32))
+    if loss == "ppo":
+        choices = family.sample(other, rng)
+        old = family.log_prob(torch.tensor(other), torch.tensor(choices)).numpy()
+        targets = np.column_stack([choices, old + rng.normal(0, 0.2, ROWS), rng.normal(size=ROWS)])
+        return network, ClippedSurrogate(family, 0.2, 0.03), inputs, targets.astype(np.float32)
+    limits = np.float32([[-0.3] * 3, [0.2] * 3]) if is_gaussian else None
+    if is_gaussian:
+        other[:, :3] = other[:, :3].clip(*limits)
+    return network, KlLoss(family, loss, limits, summed=loss == "st"), inputs, other
+
+
+@pytest.mark.parametrize("hidden", [(), (1,), (13, 8, 5)])
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
+@pytest.mark.parametrize(("head", "loss"), CASES)
+def test_outputs_terms_and_gradient_match_autograd(head, loss, activation, hidden):
+    network, loss, inputs, targets = make_case(head, loss, activation, hidden)
+    np.testing.assert_allclose(inference(network)(inputs), network.infer(inputs), atol=5e-6)
+    mlp = layout.view(network)
+    for picks in (np.random.default_rng(1).permutation(ROWS)[:67], np.array([5])):
+        gradient, totals = np.full_like(mlp.weights, np.nan), np.zeros(len(loss.terms))
+        scratch = update.scratch_for(mlp, targets, len(picks))
+        update.compute_gradient(
+            mlp, loss.kernel(), inputs, targets, picks, scratch, gradient, totals
+        )
+        value, terms = loss(network(torch.tensor(inputs[picks])), torch.tensor(targets[picks]))
+        parts = torch.autograd.grad(value, list(network.parameters()))
+        expected = torch.cat([part.ravel() for part in parts]).numpy()
+        np.testing.assert_allclose(gradient, expected, atol=2e-5 * max(abs(expected).max(), 0.1))
+        np.testing.assert_allclose(totals, [t.sum().item() for t in terms], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("max_grad_norm", [0.0, 0.05])
+@pytest.mark.parametrize(("head", "loss"), CASES)
+def test_an_epoch_matches_torchs_adam(head, loss, max_grad_norm, fused):
+    network, loss, inputs, targets = make_case(head, loss)
+    reference, order = copy.deepcopy(network), np.arange(ROWS - 5)  # ends on a minibatch of one
+    adam = torch.optim.Adam(reference.parameters(), lr=3e-3, eps=1e-5)
+    for picks in torch.tensor(order).split(16):
+        adam.zero_grad()
+        loss(reference(torch.tensor(inputs)[picks]), torch.tensor(targets)[picks])[0].backward()
+        torch.nn.utils.clip_grad_norm_(reference.parameters(), max_grad_norm or np.inf)
+        adam.step()
+    learner = Learner("actor", network, OptimSettings(eps=1e-5, max_grad_norm=max_grad_norm))
+    with open_engine(fused=fused) as engine:
+        assert engine.fuses(network) == fused
+        engine.teach([Lesson(learner, loss, inputs, targets, order, 16)], lr=3e-3)
+    assert learner.steps == 10
+    torch.testing.assert_close(network.state_dict(), reference.state_dict(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_gradient_that_is_not_finite_is_named_and_not_applied(fused):
+    network, loss, inputs, targets = make_case("value", "value")
+    before, targets[0] = network.flat_weights().clone(), np.nan
+    lesson = Lesson(
+        Learner("critic", network, OptimSettings()), loss, inputs, targets, np.arange(9), 4
+    )
+    with open_engine(fused=fused) as engine, pytest.raises(RunError, match="critic's gradient"):
+        engine.teach([lesson], lr=0.1)
+    assert torch.equal(network.flat_weights(), before)
+
+
+@pytest.mark.parametrize("name", ["tanh", "relu", "elu"])
+def test_activations_are_accurate_everywhere_and_pass_nan_on(name):
+    x = np.float32([*np.linspace(-25, 25, 100_001), 1e-20, -1e-20, 1e30, -1e30, np.nan])
+    expected = networks.ACTIVATIONS[name](torch.tensor(x).double()).numpy()
+    activations.activate(x, activations.CODES[name])
+    np.testing.assert_allclose(x, expected, rtol=1e-6)

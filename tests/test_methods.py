@@ -1,0 +1,181 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+import distill
+from distill.envs.make import make_envs
+from distill.envs.source import EnvSource
+from distill.jobs.teacher import TeacherJob
+from distill.maths.distributions import Gaussian
+from distill.methods.advantages import estimate_advantages
+from distill.methods.buffer import Buffer
+from distill.methods.distillation import KlLoss
+from distill.policies.networks import Head, Network
+from distill.settings.resolve import resolve
+from distill.settings.schema import PpoSettings, TeacherSettings
+from distill.storage import load_tree
+from distill.training.collector import Collector
+from distill.training.engine import open_engine
+from tests.helpers import QUICK, ROOT, Counter, Match, assert_same_weights, weights
+
+
+@pytest.fixture
+def ppo_on():
+    with open_engine() as engine:
+
+        def build(env, steps):
+            source, rng = EnvSource.of(env), np.random.default_rng(0)
+            envs = make_envs(source, 4)
+            ppo = TeacherJob(resolve(TeacherSettings, QUICK), source).build_method(
+                envs, engine, rng
+            )
+            collector = Collector(envs, ppo.policy, engine.forward(ppo.policy), rng, 10)
+            return ppo, lambda: collector.collect(steps, sample=True)
+
+        yield build
+
+
+def test_ppo_learns_cart_pole():
+    assert distill.train_teacher("CartPole-v1", steps=50_000).summary["return_mean"] > 400
+
+
+def test_ppo_learns_reacher():
+    assert distill.train_teacher("Reacher-v5", steps=150_000).summary["return_mean"] > -6
+
+
+@pytest.mark.parametrize("kl", ["ts", "st"])
+@pytest.mark.parametrize("env", ["Reacher-v5", "CartPole-v1"])
+def test_a_student_learns(env, kl):
+    run = distill.train_student(env=env, kl=kl, steps=12_000, settings={"eval.episodes": 10})
+    assert run.summary["score"] > 0.97
+    assert run.summary["parameters"] < run.summary["teacher_parameters"]
+    assert run.metrics[f"kl_{kl}"][-1] < run.metrics[f"kl_{kl}"][0] / 5
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (spaces.Box(1000, 1002, (2, 3), np.float64), spaces.Box(100, 300, (2, 2), np.float64)),
+        (spaces.Box(0, 255, (4, 4, 1), np.uint8), spaces.Box(-np.inf, np.inf, (1,))),
+        (spaces.Box(-1, 1, ()), spaces.Box(np.float32([0, -5]), np.float32([np.inf, 1]))),
+        (spaces.Discrete(4, start=2), spaces.Discrete(3, start=-1)),
+        (
+            spaces.Dict(b=spaces.Box(-1, 1), a=spaces.Discrete(2)),
+            spaces.MultiDiscrete([3, 4], start=[1, -2]),
+        ),
+        (spaces.Tuple([spaces.MultiBinary(3), spaces.Box(-1, 1)]), spaces.MultiBinary(3)),
+        (spaces.MultiDiscrete([3, 3]), spaces.Box(0, 6, (2,), np.int32)),
+    ],
+    ids=lambda space: type(space).__name__,
+)
+def test_every_kind_of_space_trains_and_distils(observations, actions):
+    def env():
+        return Match(observations, actions)
+
+    quick = {"rollout.envs": 4, "rollout.steps": 64, "optim.lr": 3e-3, "optim.epochs": 6}
+    teacher = distill.train_teacher(env, steps=5000, hidden=[16], settings=quick)
+    assert teacher.summary["return_mean"] > 0.85
+    student = distill.train_student(
+        teacher, env, steps=3000, hidden=[8], settings=quick | {"optim.lr": 0.03}
+    )
+    assert student.summary["score"] > 0.9
+
+
+def test_the_torch_step_learns_with_an_activation_that_no_kernel_has():
+    settings = {"policy.activation": "gelu", "optim.epochs": 40, "eval.episodes": 10}
+    summary = distill.train_student(steps=6400, settings=settings).summary
+    assert summary["update"] == "torch (cpu)" and summary["score"] > 0.95
+
+
+@pytest.mark.parametrize("train", [distill.train_teacher, distill.train_student])
+def test_fused_and_torch_runs_agree(train):
+    fused, plain = (
+        train(steps=256, out=str(flag), settings=QUICK | {"optim.fused": flag, "optim.eps": 1e-4})
+        for flag in (True, False)
+    )
+    for name, array in weights(fused).items():
+        np.testing.assert_allclose(array, weights(plain)[name], atol=1e-4, err_msg=name)
+    for name in fused.metrics.keys() - {"seconds", "collect_seconds", "update_seconds"}:
+        np.testing.assert_allclose(fused.metrics[name], plain.metrics[name], rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("train", [distill.train_teacher, distill.train_student])
+def test_a_run_on_cuda_resumes_on_the_cpu(train):
+    run = train(steps=512, device="cuda", out="run", settings=QUICK)
+    assert run.summary["update"] == "torch (cuda)"
+    assert distill.resume(run, steps=1024, device="cpu").summary["steps"] == 1024
+
+
+@pytest.mark.parametrize("train", [distill.train_teacher, distill.train_student])
+def test_weights_follow_the_seed_and_not_the_threads_or_the_evaluation(train):
+    one = train(env="Hopper-v5", steps=4096, threads=1, out="a", settings={"eval.episodes": 1})
+    two = train(
+        env="Hopper-v5",
+        steps=4096,
+        threads=2,
+        out="b",
+        settings={"eval.episodes": 3},
+        callback=lambda _: distill.evaluate("b", episodes=1),
+    )
+    assert_same_weights(one, two)
+    other = train(env="Hopper-v5", steps=4096, seed=1, out="c", settings={"eval.episodes": 1})
+    with pytest.raises(AssertionError):
+        assert_same_weights(one, other)
+
+
+def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped(ppo_on):
+    ppo, collect = ppo_on("Hopper-v5", 50)
+    for _ in range(2):
+        ppo.prepare(rollout := collect())
+        lesson = next(ppo.epochs())[0]
+        outputs, targets = torch.tensor(ppo.policy.network.infer(lesson.inputs)), lesson.targets
+        log_prob = ppo.family.log_prob(outputs, torch.tensor(targets[:, :-2]))
+        np.testing.assert_allclose(log_prob, targets[:, -2], atol=1e-5)
+        assert abs(rollout.choices).max() > 1
+        ppo.finish()
+    assert ppo.policy.network.normaliser.is_set
+
+
+@pytest.mark.parametrize(("ending", "last"), [("terminated", -1.0), ("truncated", 0.5)])
+def test_a_time_limit_bootstraps_from_the_true_last_observation(ppo_on, ending, last):
+    ppo, collect = ppo_on(lambda: Counter(3, ending), 4)
+    critic = Network(ppo.policy.network.normaliser, (), "tanh", Head(1))
+    critic.flat_weights()[:] = torch.tensor([1.0, 0.0])  # V(s) = s, the step count
+    rollout, settings = collect(), PpoSettings(gamma=0.5, gae_lambda=0.0)
+    advantages, _ = estimate_advantages(ppo.engine, critic, rollout, rollout.rewards, settings)
+    assert advantages.reshape(4, 4)[:, 0].tolist() == [1.5, 1.0, last, 1.5]
+
+
+def test_constant_advantages_and_a_minibatch_of_one_give_no_nan():
+    settings = QUICK | {"optim.minibatch": 255, "ppo.normalize_advantages": True}
+    run = distill.train_teacher(lambda: Counter(1), steps=512, settings=settings)
+    assert all(np.isfinite(array).all() for name, array in weights(run).items() if "layers" in name)
+    assert abs(distill.load_policy(run).network.normaliser(torch.tensor([[1e6]]))) == 10
+
+
+def test_a_mean_past_the_box_costs_nothing_only_where_the_teacher_is_at_that_edge():
+    loss = KlLoss(Gaussian(1), "ts", np.float32([[-1], [1]]))
+    student = torch.tensor([[3.0, 0], [3.0, 0], [0.0, 0], [-3.0, 0]])
+    teacher = torch.tensor([[1.0, 0], [0.0, 0], [1.0, 0], [1.0, 0]])
+    assert loss(student, teacher)[1][0].tolist() == [0, 4.5, 0.5, 8]
+
+
+@given(st.integers(1, 20), st.lists(st.integers(1, 30), min_size=1, max_size=8))
+def test_the_buffer_keeps_exactly_the_newest_rows(capacity, sizes):
+    buffer, rows = Buffer(capacity, 1, 1), np.arange(sum(sizes), dtype=np.float32)[:, None]
+    for block in np.split(rows, np.cumsum(sizes)[:-1]):
+        buffer.add(block, -block)
+    first, second = buffer.columns
+    assert sorted(first[:, 0]) == list(rows[-capacity:, 0]) and (second == -first).all()
+    assert len(first.base) <= capacity
+
+
+def test_the_classic_experiment_takes_one_step_of_adam_per_environment_step():
+    run = distill.train_student(config=ROOT / "examples/reacher_classic.toml", steps=120)
+    saved = load_tree(run.path / "checkpoint.safetensors", "checkpoint")
+    assert saved["loop"]["parts"]["student"]["adam"]["steps"] == len(run.metrics["kl_st"]) == 120
+    assert run.summary["parameters"] == 10 * 64 + 64 + 64 * 64 + 64 + 64 * 2 + 2

@@ -1,0 +1,74 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from distill.envs.make import make_envs
+from distill.envs.mujoco.batched import TASKS
+from distill.envs.source import EnvSource
+
+IDS = [f"{task}-v{v}" for task in TASKS for v in (4, 5) if (task, v) != ("Pusher", 4)]
+
+
+def random_actions(envs, rng):
+    space = envs.action_space
+    return rng.uniform(space.low, space.high, (envs.count, *space.shape)).astype(np.float32)
+
+
+@pytest.mark.parametrize("env_id", IDS)
+def test_matches_gymnasium_step_for_step_through_resets(env_id):
+    source, rng, seeds = EnvSource(env_id), np.random.default_rng(0), [7, 123]
+    envs, copies = make_envs(source, 2, threads=2), [source.make() for _ in seeds]
+    assert envs.backend == "batched MuJoCo"
+    first = [env.reset(seed=seed)[0] for env, seed in zip(copies, seeds, strict=True)]
+    np.testing.assert_array_equal(envs.reset(seeds), np.float32(first))
+    resets = 0
+    for _ in range(1050):
+        actions = random_actions(envs, rng)
+        step = envs.step(actions)
+        for i, env in enumerate(copies):
+            observation, reward, terminated, truncated, _ = env.step(actions[i])
+            assert (step.terminated[i], step.truncated[i]) == (terminated, truncated)
+            assert step.rewards[i] == pytest.approx(reward, abs=1e-6)
+            assert np.array_equal(step.reached[i], np.float32(observation))
+            if terminated or truncated:
+                observation, resets = env.reset()[0], resets + 1
+            assert np.array_equal(step.observations[i], np.float32(observation))
+    assert resets >= 2
+
+
+CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
+
+
+@pytest.mark.parametrize("env_id", IDS + CLASSIC)
+def test_a_snapshot_continues_with_the_same_bits(env_id):
+    original, copy = (make_envs(EnvSource(env_id), 3, threads) for threads in (1, 2))
+    original.reset([1, 2, 3]), copy.reset([4, 5, 6])
+    batch = gymnasium.vector.utils.batch_space(original.action_space, 3)
+    batch.seed(0)
+    for _ in range(37):
+        original.step(batch.sample())
+    copy.restore(original.snapshot())
+    for _ in range(200):
+        actions = batch.sample()
+        np.testing.assert_equal(tuple(copy.step(actions)), tuple(original.step(actions)))
+
+
+def test_a_diverged_simulation_ends_its_episode(caplog):
+    envs = make_envs(EnvSource("Swimmer-v5"), 2)
+    envs.reset([0, 1])
+    envs.task.qvel[1] = 1e12
+    actions = np.zeros((2, 2), np.float32)
+    step = envs.step(actions)
+    assert step.terminated.tolist() == [False, True] and step.rewards[1] == 0
+    assert "diverged" in caplog.text
+    assert not envs.step(actions).terminated.any()
+
+
+def test_a_task_with_other_arguments_goes_through_gymnasium(monkeypatch):
+    monkeypatch.setattr(gymnasium.spec("Hopper-v5"), "kwargs", {"healthy_reward": 5.0})
+    assert make_envs(EnvSource("Hopper-v5"), 1).backend == "Gymnasium"
+
+
+def test_making_half_cheetah_prints_and_writes_nothing(capfd, tmp_path, recwarn):
+    make_envs(EnvSource("HalfCheetah-v4"), 4).reset(range(4))
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir()) and not recwarn

@@ -1,0 +1,154 @@
+import resource
+import signal
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import distill
+from distill.runs.writer import locked
+from tests.helpers import QUICK, QUICK_FLAGS, Counter, assert_same_weights, spawn, weights
+
+
+def assert_same_run(one, other):
+    assert_same_weights(one, other)
+    for name, column in one.metrics.items():
+        if "seconds" not in name:
+            np.testing.assert_array_equal(column, other.metrics[name], name)
+    assert one.summary["return_mean"] == other.summary["return_mean"]
+
+
+def crash_at(number):
+    def callback(iteration):
+        if iteration.number == number:
+            raise ZeroDivisionError
+
+    return callback
+
+
+@pytest.mark.parametrize(
+    ("train", "env", "settings"),
+    [
+        (distill.train_teacher, "Reacher-v4", {}),
+        (distill.train_teacher, "Ant-v5", {"eval.episodes": 1}),
+        (distill.train_teacher, "Pendulum-v1", {"optim.fused": False}),
+        (distill.train_teacher, "CartPole-v1", {}),
+        (distill.train_student, "Hopper-v5", {"student.buffer": 600, "student.act": "sample"}),
+        (distill.train_student, "CartPole-v1", {}),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(train, env, settings):
+    options = {
+        "env": env,
+        "steps": 1536,
+        "settings": QUICK | {"log.checkpoint_seconds": 0} | settings,
+    }
+    with pytest.raises(ZeroDivisionError):
+        train(out="broken", callback=crash_at(4), **options)
+    with Path("broken/metrics.csv").open("a") as file:
+        file.write("1280,0.4")
+    assert_same_run(distill.resume("broken", threads=1), train(out="whole", **options))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_loses_nothing_that_resume_cannot_redo(number, cli):
+    flags = ["--steps", "60k", *QUICK_FLAGS, "--set", "log.checkpoint_seconds=0.1"]
+    process, run = spawn("train-teacher", "--out", "hit", *flags), distill.Run(Path("hit"))
+    while len(run.metrics.get("steps", ())) < 30:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+    process.send_signal(number)
+    _, err = process.communicate()
+    if number != signal.SIGKILL:
+        assert process.returncode == 130 and "distill resume hit" in err and "Traceback" not in err
+    assert not run.has("summary.json")
+    resumed = cli("resume", "hit")
+    assert resumed.status == 0 and "Resuming at step 0." not in resumed.out
+    cli("train-teacher", "--out", "whole", *flags)
+    assert_same_run(run, distill.Run(Path("whole")))
+
+
+def test_more_steps_extend_a_finished_run_and_recompute_the_schedule(cli):
+    run = distill.train_teacher(steps=512, settings=QUICK)
+    assert "is finished" in cli("resume", run.path).out
+    cli("resume", run.path, "--steps", 100).refused("already taken 512")
+    assert cli("resume", run.path, "--steps", "1024", "--json").json["steps"] == 1024
+    np.testing.assert_allclose(run.metrics["lr"], 3e-4 * np.array([1, 0.5, 0.5, 0.25]))
+    assert run.settings.steps == 1024
+
+
+def test_a_callback_stops_a_run_that_can_then_continue():
+    run = distill.train_teacher(steps=1024, settings=QUICK, callback=lambda it: it.stop())
+    assert run.summary["steps"] == 256
+    assert_same_run(distill.resume(run), distill.train_teacher(steps=1024, settings=QUICK))
+
+
+def test_a_student_resumes_after_its_teacher_is_gone():
+    teacher = distill.train_teacher(steps=256, settings=QUICK)
+    student = distill.train_student(steps=256, settings=QUICK)
+    teacher.path.rename("elsewhere")
+    assert distill.resume(student, steps=512).summary["steps"] == 512
+
+
+def test_an_environment_that_cannot_be_saved_restarts_and_says_so(caplog):
+    run = distill.train_teacher(Counter, steps=256, settings=QUICK)
+    with pytest.raises(distill.InputError, match="was a Python function"):
+        distill.resume(run, steps=512)
+    assert distill.resume(run, steps=512, env=Counter).summary["steps"] == 512
+    assert "start afresh" in caplog.text
+
+
+def test_a_second_process_in_a_run_folder_is_refused(teacher_run):
+    with locked(teacher_run):
+        process = spawn("resume", teacher_run.path, "--steps", "1M")
+        assert "in use by another process" in process.communicate()[1] and process.returncode == 2
+
+
+def test_edited_settings_or_a_damaged_checkpoint_are_refused(cli):
+    run = distill.train_teacher(steps=256, settings=QUICK)
+    config, checkpoint = run.path / "config.toml", run.path / "checkpoint.safetensors"
+    config.write_text(config.read_text().replace("envs = 4", "envs = 8"))
+    cli("resume", run.path, "--steps", 999).refused("rollout.envs is 8", "trained with 4")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
+    cli("resume", run.path, "--steps", 999).refused("checkpoint.safetensors is damaged")
+    checkpoint.unlink()
+    cli("resume", run.path, "--steps", 999).refused("has no checkpoint")
+    assert run.summary["steps"] == 256
+
+
+def test_a_failed_write_keeps_the_previous_checkpoint():
+    options = {"steps": 2048, "settings": QUICK | {"log.checkpoint_seconds": 0}}
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_disk(iteration):
+        if iteration.number == 3:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
+
+    try:
+        with pytest.raises(distill.RunError, match=r"could not write .*checkpoint"):
+            distill.train_student(out="full", callback=fill_disk, **options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not [path for path in Path("full").glob(".*") if path.name != ".lock"]
+    assert_same_run(distill.resume("full"), distill.train_student(**options))
+
+
+@pytest.mark.parametrize("source", ["observation", "reward"])
+def test_nan_from_the_environment_is_named_and_the_last_good_policy_kept(source):
+    def make():
+        env = Counter(length=150)
+        if source == "reward":
+            return gymnasium.wrappers.TransformReward(
+                env, lambda r: r if env.count < 140 else np.inf
+            )
+        return gymnasium.wrappers.TransformObservation(
+            env, lambda o: np.where(o < 140, o, np.nan), None
+        )
+
+    settings = QUICK | {"log.checkpoint_seconds": 0}
+    with pytest.raises(distill.RunError, match=f"the environment .* its {source}"):
+        distill.train_teacher(make, out="run", settings=settings)
+    assert distill.Run(Path("run")).metrics["steps"].tolist() == [256, 512]
+    assert np.isfinite(weights("run")["network.layers.0.weight"]).all()

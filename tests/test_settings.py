@@ -1,0 +1,96 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+from distill import InputError
+from distill.settings import reference
+from distill.settings.presets import PRESETS
+from distill.settings.resolve import choices, read_settings, resolve, to_toml
+from distill.settings.schema import StudentSettings, TeacherSettings
+from tests.helpers import ROOT
+
+
+@pytest.mark.parametrize("text", ["1000000", "1_000_000", "1e6", "1M", "1000k", "0.001e9", 1e6])
+def test_counts_as_people_type_them(text):
+    assert choices(TeacherSettings, settings={"steps": text}) == {"steps": 1_000_000}
+
+
+@pytest.mark.parametrize(
+    ("text", "widths"),
+    [("64,32", (64, 32)), ("[8, 8]", (8, 8)), ("0", ()), ("16", (16,)), ([], ())],
+)
+def test_widths_as_people_type_them(text, widths):
+    assert choices(TeacherSettings, settings={"policy.hidden": text})["policy.hidden"] == widths
+
+
+def test_each_layer_overrides_the_one_before():
+    Path("c.toml").write_text("seed = 1\nsteps = 1\n[ppo]\ngae_lambda = 0.5\nclip = 0.3\n")
+    chosen = choices(
+        TeacherSettings, "c.toml", {"ppo.clip": "0.4", "seed": 2}, {"seed": 3, "steps": None}
+    )
+    settings = resolve(TeacherSettings, chosen)
+    ppo = settings.ppo
+    assert (ppo.value_weight, ppo.gamma, ppo.gae_lambda, ppo.clip) == (0.25, 0.9, 0.5, 0.4)
+    assert (settings.seed, settings.steps) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("optim.lrr", 1, "Did you mean optim.lr?"),
+        ("lr", 1, "Did you mean optim.lr?"),
+        ("student.kl", "ts", "setting of `distill student`"),
+        ("steps", "1.5", "whole number"),
+        ("steps", 0, ">= 1"),
+        ("steps", True, "steps cannot be True"),
+        ("optim.lr", "nan", "optim.lr cannot be"),
+        ("optim.lr", "inf", "optim.lr cannot be"),
+        ("optim.lr", "0,1", "optim.lr cannot be '0,1'"),
+        ("policy.hidden", "64,0", ">= 1"),
+        ("policy.hidden", "64;64", "such as 64,64"),
+        ("policy.activation", "tan", "one of tanh, relu"),
+    ],
+)
+def test_bad_settings_name_the_cause(key, value, words):
+    with pytest.raises(InputError) as error:
+        choices(TeacherSettings, settings={key: value})
+    assert words in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding", "newline"),
+    [(codecs.BOM_UTF8, "utf-8", "\r\n"), (b"", "utf-16", "\r\n"), (b"", "cp1252", "\r")],
+)
+def test_configs_as_editors_save_them(mark, encoding, newline):
+    text = newline.join(["# café", "", 'steps = "2k"', "[student]", 'kl = "reverse"'])
+    Path("c.toml").write_bytes(mark + text.encode(encoding))
+    assert choices(StudentSettings, "c.toml") == {"steps": 2000, "student.kl": "st"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("seed = 1\nsteps = 1,5", "line 2"),
+        ("a = " + "[" * 9999, "valid TOML"),
+        ("#" * 2**21, "1 MiB"),
+    ],
+    ids=["syntax", "nesting", "size"],
+)
+def test_bad_configs_name_the_cause(text, words):
+    Path("c.toml").write_text(text)
+    with pytest.raises(InputError, match=words):
+        choices(TeacherSettings, "c.toml")
+
+
+@pytest.mark.parametrize(
+    ("kind", "task"), [(kind, task) for kind in PRESETS for task in PRESETS[kind]]
+)
+def test_every_preset_survives_its_config_file(kind, task):
+    settings = resolve(kind, {"env": f"{task}-v5"})
+    Path("config.toml").write_text(to_toml(settings))
+    assert read_settings(Path("config.toml")) == settings
+
+
+def test_the_settings_reference_is_current():
+    assert (ROOT / "docs/settings.md").read_text() == reference.render() + "\n", "run `make docs`"

@@ -111,3 +111,8 @@ def test_activations_are_accurate_everywhere_and_pass_nan_on(name):
     expected = networks.ACTIVATIONS[name](torch.tensor(x).double()).numpy()
     activations.activate(x, activations.CODES[name])
     np.testing.assert_allclose(x, expected, rtol=1e-6)
+
+
+def test_exp_is_accurate_and_passes_nan_on():
+    x = np.float32([*np.linspace(-87, 87, 2001), np.nan])
+    np.testing.assert_allclose([activations.exp(value) for value in x], np.exp(x), rtol=1e-6)

@@ -60,7 +60,7 @@ def test_a_student_learns(env, kl):
     [
         (spaces.Box(1000, 1002, (2, 3), np.float64), spaces.Box(100, 300, (2, 2), np.float64)),
         (spaces.Box(0, 255, (4, 4, 1), np.uint8), spaces.Box(-np.inf, np.inf, (1,))),
-        (spaces.Box(-1, 1, ()), spaces.Box(np.float32([0, -5]), np.float32([np.inf, 1]))),
+        (spaces.Box(-1, 1, ()), spaces.Box(np.float32([0, -0.5]), np.float32([np.inf, 1]))),
         (spaces.Discrete(4, start=2), spaces.Discrete(3, start=-1)),
         (
             spaces.Dict(b=spaces.Box(-1, 1), a=spaces.Discrete(2)),

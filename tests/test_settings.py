@@ -49,7 +49,7 @@ def test_each_layer_overrides_the_one_before():
         ("optim.lr", "0,1", "optim.lr cannot be '0,1'"),
         ("policy.hidden", "64,0", ">= 1"),
         ("policy.hidden", "64;64", "such as 64,64"),
-        ("policy.activation", "tan", "one of tanh, relu"),
+        ("policy.activation", "tan", "one of elu, gelu"),
     ],
 )
 def test_bad_settings_name_the_cause(key, value, words):

@@ -1,5 +1,6 @@
-"""Activations over flat arrays, written so that they vectorise."""
+"""tanh, exp and the activations, written so that loops over them vectorise; libm's do not."""
 
+import numpy as np
 from numpy import float32 as f32
 
 from distill.arrays import Floats
@@ -8,9 +9,11 @@ from distill.fused.compiler import kernel
 TANH, RELU, ELU = range(3)
 CODES = {"tanh": TANH, "relu": RELU, "elu": ELU}
 
-# tanh(x) ≈ x·P(x²)/Q(x²): a minimax fit on [0, 9] with relative error 2e-8. libm's is scalar.
+# tanh(x) ≈ x·P(x²)/Q(x²): a minimax fit on [0, 9] with relative error 2e-8.
 P1, P2, P3, P4 = map(f32, (1.338398188e-01, 3.498997983e-03, 2.066129389e-05, 1.341986509e-08))
 Q1, Q2, Q3, Q4 = map(f32, (4.671730336e-01, 2.589021363e-02, 3.291041489e-04, 7.804747102e-07))
+E3, E4, E5, E6 = f32(1 / 6), f32(1 / 24), f32(1 / 120), f32(1 / 720)
+_LN_2, _LOG2_E, _EXP_LIMIT = f32(np.log(2)), f32(1 / np.log(2)), f32(87)
 ZERO, HALF, ONE, TWO, NINE = f32(0), f32(0.5), f32(1), f32(2), f32(9)
 
 
@@ -24,6 +27,20 @@ def tanh(x: f32) -> f32:
         * (ONE + s * (P1 + s * (P2 + s * (P3 + s * P4))))
         / (ONE + s * (Q1 + s * (Q2 + s * (Q3 + s * Q4))))
     )
+
+
+@kernel
+def exp(x: f32) -> f32:
+    """2ⁿ·eʳ, with 2ⁿ built from its bits and eʳ from its series. It saturates at e^±87."""
+    x = _EXP_LIMIT if x > _EXP_LIMIT else x
+    x = -_EXP_LIMIT if x < -_EXP_LIMIT else x
+    n = np.floor(x * _LOG2_E + HALF)
+    r = x - n * _LN_2
+    series = ONE + r * (ONE + r * (HALF + r * (E3 + r * (E4 + r * (E5 + r * E6)))))
+    exponent = np.int32(
+        n if n < TWO * _EXP_LIMIT else ZERO
+    )  # NaN has no integer; it lives on in the series
+    return series * np.int32((exponent + 127) << 23).view(f32)
 
 
 @kernel

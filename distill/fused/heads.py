@@ -3,68 +3,71 @@
 import numpy as np
 
 from distill.arrays import Floats
+from distill.fused.activations import ZERO, exp
 from distill.fused.compiler import kernel
+from distill.fused.layers import sum_samples
 from distill.fused.layout import SHARED_SIGMA, SOFTMAX, STATE_SIGMA, Mlp
 from distill.policies.networks import MIN_LOG_SIGMA
 
 
 @kernel
+def copy(source: Floats, target: Floats, features: int) -> None:
+    for j in range(features):
+        for i in range(source.shape[1]):
+            target[j, i] = source[j, i]
+
+
+@kernel
 def forward(mlp: Mlp, outputs: Floats, result: Floats) -> None:
-    rows, size = outputs.shape
-    for i in range(rows):
-        for j in range(size):
-            result[i, j] = outputs[i, j]
+    size, count = outputs.shape
+    copy(outputs, result, size)
     if mlp.head == SHARED_SIGMA:
-        log_sigma = mlp.weights[len(mlp.weights) - size :]
-        for i in range(rows):
-            for j in range(size):
-                result[i, size + j] = log_sigma[j]
+        for j in range(size):
+            log_sigma = mlp.weights[len(mlp.weights) - size + j]
+            for i in range(count):
+                result[size + j, i] = log_sigma
     elif mlp.head == STATE_SIGMA:
-        for i in range(rows):
-            for j in range(size // 2, size):
-                result[i, j] = min(max(outputs[i, j], MIN_LOG_SIGMA), mlp.max_log_sigma)
+        low, high = np.float32(MIN_LOG_SIGMA), np.float32(mlp.max_log_sigma)
+        for logs in result[size // 2 :]:
+            for i in range(count):
+                logs[i] = low if logs[i] < low else high if logs[i] > high else logs[i]
     elif mlp.head == SOFTMAX:
         start = 0
-        for count in mlp.groups:
-            for i in range(rows):
-                top, total = outputs[i, start], np.float32(0)
-                for j in range(start, start + count):
-                    top = max(top, outputs[i, j])
-                for j in range(start, start + count):
-                    result[i, j] -= top
-                    total += np.exp(result[i, j])
+        for options in mlp.groups:
+            logits = result[start : start + options]
+            start += options
+            for i in range(count):
+                top, total = logits[0, i], ZERO
+                for j in range(options):
+                    top = max(top, logits[j, i])
+                for j in range(options):
+                    logits[j, i] -= top
+                    total += exp(logits[j, i])
                 log_total = np.log(total)
-                for j in range(start, start + count):
-                    result[i, j] -= log_total
-            start += count
+                for j in range(options):
+                    logits[j, i] -= log_total
 
 
 @kernel
 def backward(
     mlp: Mlp, outputs: Floats, result: Floats, d_result: Floats, d_outputs: Floats, gradient: Floats
 ) -> None:
-    rows, size = outputs.shape
-    for i in range(rows):
-        for j in range(size):
-            d_outputs[i, j] = d_result[i, j]
+    size, count = outputs.shape
+    copy(d_result, d_outputs, size)
     if mlp.head == SHARED_SIGMA:
-        for j in range(size):
-            total = np.float32(0)
-            for i in range(rows):
-                total += d_result[i, size + j]
-            gradient[len(gradient) - size + j] = total
+        sum_samples(d_result[size:], gradient[len(gradient) - size :])
     elif mlp.head == STATE_SIGMA:
-        for i in range(rows):
-            for j in range(size // 2, size):
-                if result[i, j] != outputs[i, j]:  # it was clamped
-                    d_outputs[i, j] = 0
+        for j in range(size // 2, size):
+            was, now, slopes = outputs[j], result[j], d_outputs[j]
+            for i in range(count):
+                slopes[i] *= np.float32(now[i] == was[i])  # nothing passes a clamp
     elif mlp.head == SOFTMAX:
         start = 0
-        for count in mlp.groups:
-            for i in range(rows):
-                total = np.float32(0)
-                for j in range(start, start + count):
-                    total += d_result[i, j]
-                for j in range(start, start + count):
-                    d_outputs[i, j] -= np.exp(result[i, j]) * total
-            start += count
+        for options in mlp.groups:
+            for i in range(count):
+                total = ZERO
+                for j in range(start, start + options):
+                    total += d_result[j, i]
+                for j in range(start, start + options):
+                    d_outputs[j, i] -= exp(result[j, i]) * total
+            start += options

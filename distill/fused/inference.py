@@ -37,13 +37,16 @@ def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
 
 @kernel
 def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
-    result = np.empty((len(inputs), mlp.width), np.float32)
+    results = np.empty((len(inputs), mlp.width), np.float32)
     tape = np.empty(min(BLOCK, len(inputs)) * layers.tape_width(mlp), np.float32)
-    picks = np.empty(BLOCK, np.int64)
     for start in range(0, len(inputs), BLOCK):
-        rows = min(BLOCK, len(inputs) - start)
-        for i in range(rows):
+        count = min(BLOCK, len(inputs) - start)
+        picks, result = np.empty(count, np.int64), np.empty((mlp.width, count), np.float32)
+        for i in range(count):
             picks[i] = start + i
-        layers.forward(mlp, inputs, picks[:rows], tape)
-        heads.forward(mlp, layers.last_layer(mlp, tape, rows), result[start : start + rows])
-    return result
+        layers.forward(mlp, inputs, picks, tape)
+        heads.forward(mlp, layers.last_layer(mlp, tape, count), result)
+        for i in range(count):
+            for j in range(mlp.width):
+                results[start + i, j] = result[j, i]
+    return results

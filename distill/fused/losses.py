@@ -1,18 +1,18 @@
 """The losses of distill.methods, with their slopes worked by hand.
 
-Each takes the head's `result` [rows, width] and the minibatch's `targets`, fills `slopes` with
-each row's ∂loss/∂result, and adds each row's reported terms to `totals`.
+Each takes the head's `result` and the minibatch's `targets`, fills `slopes` with each sample's
+∂loss/∂result, and adds the samples' reported terms to `totals`.
 """
 
 import numpy as np
 
 from distill.arrays import Array, Floats
-from distill.fused.activations import HALF, ONE, TWO
+from distill.fused.activations import HALF, ONE, TWO, ZERO, exp
 from distill.fused.compiler import kernel
 from distill.fused.layout import SOFTMAX, Mlp
 
 SQUARED_ERROR, SURROGATE, FORWARD_KL, REVERSE_KL = range(4)
-_HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+_HALF_LOG_2PI = np.float32(0.5 * np.log(2 * np.pi))
 
 
 @kernel
@@ -26,10 +26,10 @@ def evaluate(
     totals: Array,
 ) -> None:
     if kind == SQUARED_ERROR:
-        for i in range(len(result)):
-            error = result[i, 0] - targets[i, 0]
+        for i in range(result.shape[1]):
+            error = result[0, i] - targets[0, i]
             totals[0] += error * error
-            slopes[i, 0] = TWO * error
+            slopes[0, i] = TWO * error
     elif kind == SURROGATE and mlp.head == SOFTMAX:
         categorical_surrogate(mlp.groups, result, targets, knobs, slopes, totals)
     elif kind == SURROGATE:
@@ -41,54 +41,72 @@ def evaluate(
 
 
 @kernel
-def surrogate_slope(log_ratio: float, advantage: float, clip: float, totals: Array) -> float:
-    """∂loss/∂log-probability. Adds the loss and whether it was clipped to the totals."""
-    ratio = np.exp(log_ratio)
-    clipped = min(max(ratio, 1 - clip), 1 + clip)
-    totals[0] -= min(ratio * advantage, clipped * advantage)
-    totals[2] += clipped != ratio
-    return 0.0 if ratio * advantage > clipped * advantage else -ratio * advantage
+def clipped_surrogate(log_prob: Floats, targets: Floats, clip: np.float32, totals: Array) -> Floats:
+    """∂loss/∂log-probability. Targets: the choice, its old log-probability, the advantage."""
+    old, advantage, slopes = targets[-2], targets[-1], np.empty(len(log_prob), np.float32)
+    loss, clips = ZERO, ZERO
+    for i in range(len(log_prob)):
+        ratio = exp(log_prob[i] - old[i])
+        clipped = ONE - clip if ratio < ONE - clip else ONE + clip if ratio > ONE + clip else ratio
+        gain, clipped_gain = ratio * advantage[i], clipped * advantage[i]
+        loss -= clipped_gain if gain > clipped_gain else gain
+        clips += ONE if clipped != ratio else ZERO
+        slopes[i] = ZERO if gain > clipped_gain else -gain
+    totals[0] += loss
+    totals[2] += clips
+    return slopes
 
 
 @kernel
 def gaussian_surrogate(
     result: Floats, targets: Floats, knobs: Floats, slopes: Floats, totals: Array
 ) -> None:
-    """Targets: the choice, its old log-probability, the advantage. Knobs: clip, entropy weight."""
-    size = result.shape[1] // 2
-    for i in range(len(result)):
-        log_prob = -size * _HALF_LOG_2PI
-        for j in range(size):
-            precision = np.exp(-result[i, size + j])
-            z = (targets[i, j] - result[i, j]) * precision
-            log_prob -= HALF * z * z + result[i, size + j]
-            totals[1] += result[i, size + j] + _HALF_LOG_2PI + 0.5
-            slopes[i, j], slopes[i, size + j] = z * precision, z * z - ONE
-        slope = surrogate_slope(log_prob - targets[i, size], targets[i, size + 1], knobs[0], totals)
-        for j in range(size):
-            slopes[i, j] *= slope
-            slopes[i, size + j] = slopes[i, size + j] * slope - knobs[1]
+    """Knobs: the clip range and the entropy weight."""
+    size, count = len(result) // 2, result.shape[1]
+    log_prob, entropy, entropy_weight = np.zeros(count, np.float32), ZERO, knobs[1]
+    for j in range(size):
+        mean, log_sigma, d_mean, d_log_sigma = (
+            result[j],
+            result[size + j],
+            slopes[j],
+            slopes[size + j],
+        )
+        for i in range(count):
+            inverse_sigma = exp(-log_sigma[i])
+            z = (targets[j, i] - mean[i]) * inverse_sigma
+            log_prob[i] -= HALF * z * z + log_sigma[i] + _HALF_LOG_2PI
+            entropy += log_sigma[i] + _HALF_LOG_2PI + HALF
+            d_mean[i], d_log_sigma[i] = z * inverse_sigma, z * z - ONE
+    totals[1] += entropy
+    d_log_prob = clipped_surrogate(log_prob, targets, knobs[0], totals)
+    for j in range(2 * size):
+        bonus = ZERO if j < size else entropy_weight
+        for i in range(count):
+            slopes[j, i] = slopes[j, i] * d_log_prob[i] - bonus
 
 
 @kernel
 def categorical_surrogate(
     groups: Array, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, totals: Array
 ) -> None:
-    size = len(groups)
-    for i in range(len(result)):
-        for j in range(result.shape[1]):
-            probability = np.exp(result[i, j])
-            totals[1] -= probability * result[i, j]
-            slopes[i, j] = knobs[1] * probability * (result[i, j] + ONE)
-        log_prob, start = 0.0, 0
-        for g in range(size):
-            log_prob += result[i, start + int(targets[i, g])]
-            start += groups[g]
-        slope = surrogate_slope(log_prob - targets[i, size], targets[i, size + 1], knobs[0], totals)
-        start = 0
-        for g in range(size):
-            slopes[i, start + int(targets[i, g])] += slope
-            start += groups[g]
+    count = result.shape[1]
+    log_prob, entropy, entropy_weight = np.zeros(count, np.float32), ZERO, knobs[1]
+    for j in range(len(result)):
+        for i in range(count):
+            probability = exp(result[j, i])
+            entropy -= probability * result[j, i]
+            slopes[j, i] = entropy_weight * probability * (result[j, i] + ONE)
+    totals[1] += entropy
+    start = 0
+    for g in range(len(groups)):
+        for i in range(count):
+            log_prob[i] += result[start + int(targets[g, i]), i]
+        start += groups[g]
+    d_log_prob, start = clipped_surrogate(log_prob, targets, knobs[0], totals), 0
+    for g in range(len(groups)):
+        for i in range(count):
+            slopes[start + int(targets[g, i]), i] += d_log_prob[i]
+        start += groups[g]
 
 
 @kernel
@@ -96,36 +114,36 @@ def gaussian_kl(
     is_forward: bool, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, totals: Array
 ) -> None:
     """Targets: the teacher's parameters. Knobs: the lowest, then the highest, useful means."""
-    size = result.shape[1] // 2
-    total = 0.0
-    for i in range(len(result)):
-        for j in range(size):
-            ours, theirs, low, high = result[i, j], targets[i, j], knobs[j], knobs[size + j]
-            agrees = (theirs <= low and ours < low) or (theirs >= high and ours > high)
-            error = np.float32(0) if agrees else ours - theirs
-            log_p, log_q = targets[i, size + j], result[i, size + j]
-            if not is_forward:
-                log_p, log_q = log_q, log_p
-            precision, ratio = np.exp(-TWO * log_q), np.exp(TWO * (log_p - log_q))
+    size = len(result) // 2
+    p, q = (targets, result) if is_forward else (result, targets)
+    for j in range(size):
+        ours, theirs, low, high = result[j], targets[j], knobs[j], knobs[size + j]
+        log_p, log_q, d_mean, d_log_sigma = p[size + j], q[size + j], slopes[j], slopes[size + j]
+        total = ZERO
+        for i in range(len(ours)):
+            agrees = ((theirs[i] <= low) & (ours[i] < low)) | (
+                (theirs[i] >= high) & (ours[i] > high)
+            )
+            error = ZERO if agrees else ours[i] - theirs[i]
+            log_ratio = log_p[i] - log_q[i]
+            precision, ratio = exp(-TWO * log_q[i]), exp(TWO * log_ratio)
             spread = ratio + error * error * precision
-            total += HALF * (spread - ONE) + log_q - log_p
-            slopes[i, j] = error * precision
-            slopes[i, size + j] = ONE - spread if is_forward else ratio - ONE
-    totals[0] += total
+            total += HALF * (spread - ONE) - log_ratio
+            d_mean[i] = error * precision
+            d_log_sigma[i] = ONE - spread if is_forward else ratio - ONE
+        totals[0] += total
 
 
 @kernel
 def categorical_kl(
     is_forward: bool, result: Floats, targets: Floats, slopes: Floats, totals: Array
 ) -> None:
-    for i in range(len(result)):
-        for j in range(result.shape[1]):
-            gap = targets[i, j] - result[i, j]
-            if is_forward:
-                probability = np.exp(targets[i, j])
-                totals[0] += probability * gap
-                slopes[i, j] = -probability
-            else:
-                probability = np.exp(result[i, j])
-                totals[0] -= probability * gap
-                slopes[i, j] = probability * (ONE - gap)
+    p, q = (targets, result) if is_forward else (result, targets)
+    for j in range(len(result)):
+        total = ZERO
+        for i in range(result.shape[1]):
+            probability, log_ratio = exp(p[j, i]), p[j, i] - q[j, i]
+            total += probability * log_ratio
+            # The reverse slope has a further + probability, which the softmax cancels.
+            slopes[j, i] = -probability if is_forward else probability * log_ratio
+        totals[0] += total

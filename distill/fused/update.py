@@ -47,26 +47,24 @@ def compute_gradient(
     gradient: Floats,
     totals: Array,
 ) -> None:
-    rows = len(picks)
-    length = rows * layers.tape_width(mlp)
+    count = len(picks)
+    length = count * layers.tape_width(mlp)
     tape, slopes = scratch[:length], scratch[length : 2 * length]
-    result = layers.matrix(scratch, 2 * length, rows, mlp.width)
-    d_result = layers.matrix(scratch, 2 * length + result.size, rows, mlp.width)
-    picked = layers.matrix(scratch, 2 * (length + result.size), rows, targets.shape[1])
-    for i in range(rows):
-        for j in range(targets.shape[1]):
-            picked[i, j] = targets[picks[i], j]
+    result = layers.matrix(scratch, 2 * length, mlp.width, count)
+    d_result = layers.matrix(scratch, 2 * length + result.size, mlp.width, count)
+    picked = layers.matrix(scratch, 2 * (length + result.size), targets.shape[1], count)
+    layers.gather(targets, picks, picked)
 
     layers.forward(mlp, inputs, picks, tape)
-    outputs = layers.last_layer(mlp, tape, rows)
+    outputs = layers.last_layer(mlp, tape, count)
     heads.forward(mlp, outputs, result)
     losses.evaluate(loss.kind, mlp, result, picked, loss.knobs, d_result, totals)
-    weight = np.float32(loss.weight if loss.summed else loss.weight / rows)
-    for i in range(rows):
-        for j in range(mlp.width):
-            d_result[i, j] *= weight
-    heads.backward(mlp, outputs, result, d_result, layers.last_layer(mlp, slopes, rows), gradient)
-    layers.backward(mlp, rows, tape, slopes, gradient)
+    weight = np.float32(loss.weight if loss.summed else loss.weight / count)
+    for j in range(mlp.width):
+        for i in range(count):
+            d_result[j, i] *= weight
+    heads.backward(mlp, outputs, result, d_result, layers.last_layer(mlp, slopes, count), gradient)
+    layers.backward(mlp, count, tape, slopes, gradient)
 
 
 @kernel
@@ -77,7 +75,7 @@ def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
     for i in range(len(gradient)):
         squares += np.float64(gradient[i]) * gradient[i]
     norm = np.sqrt(squares)
-    if not np.isfinite(norm):
+    if not norm < np.inf:  # NaN too; fast maths folds np.isfinite away
         return norm
     shrink = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
     adam.steps[0] += 1
@@ -113,6 +111,6 @@ def run_epoch(
         picks = order[start : start + minibatch]
         compute_gradient(mlp, loss, inputs, targets, picks, scratch, adam.gradient, totals)
         norms += apply_gradient(mlp.weights, adam, lr)
-        if not np.isfinite(norms):
+        if not norms < np.inf:
             break
     return norms

@@ -53,7 +53,7 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
     },
     StudentSettings: {
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
-        "CartPole": {"steps": 50_000},
+        **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
 }
 

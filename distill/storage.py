@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
 from distill.arrays import Array, Tree
 from distill.errors import InputError
@@ -28,7 +28,13 @@ def save_tree(path: Path, kind: str, tree: Tree) -> None:
         "crc32": _checksum(header, arrays),
     }
     with replacing(path) as partial:
-        partial.write_bytes(save(arrays, metadata))
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        try:
+            save_file(arrays, partial, metadata)  # streams, where `save` would copy the arrays
+        except SafetensorError as error:
+            raise OSError(str(error)) from None
+        partial.chmod(usual_mode)  # safetensors makes its files private
 
 
 def load_tree(path: Path, kind: str) -> Tree:

@@ -73,6 +73,8 @@ class RunWriter:
         self.rows = max(0, len(kept) - 1)
         with writing(self.run.path):
             (self.run.path / SUMMARY).unlink(missing_ok=True)
+            for scrap in self.run.path.glob(".tmp??????"):  # safetensors', from a killed save
+                scrap.unlink()
         write_text(self.run.path / CONFIG, to_toml(self.settings))
         write_text(path, "".join(kept) if self.rows else "")
 

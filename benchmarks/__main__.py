@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 import sys
 import tempfile
 from importlib import import_module
@@ -9,17 +10,20 @@ from importlib.metadata import version
 
 from distill.cpus import available_cpus
 
-NAMES = ("startup", "speed", "reacher", "students", "scaling")
+NAMES = ("startup", "speed", "reacher", "students", "scaling", "zoo")
 
-if unknown := set(sys.argv[1:]) - set(NAMES):
+names = sys.argv[1:] or NAMES
+if unknown := set(names) - set(NAMES):
     sys.exit(f"unknown benchmark {', '.join(unknown)}; choose from {', '.join(NAMES)}")
-packages = ("torch", "numba", "mujoco", "gymnasium", "stable-baselines3")
+if len(names) > 1:
+    # A process each: a child's peak memory starts from its parent's.
+    sys.exit(max(subprocess.call([sys.executable, "-m", "benchmarks", name]) for name in names))
+
+module = import_module(f"benchmarks.{names[0]}")
+packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "mujoco"))
 print(
-    f"{available_cpus()} × {platform.machine()},", ", ".join(f"{p} {version(p)}" for p in packages)
+    f"\n## {names[0]}\n\n{module.__doc__}\n{available_cpus()} × {platform.machine()}, {packages}\n"
 )
-modules = {name: import_module(f"benchmarks.{name}") for name in sys.argv[1:] or NAMES}
-for name, module in modules.items():
-    print(f"\n## {name}\n\n{module.__doc__}\n", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        module.main()
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    module.main()

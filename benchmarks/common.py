@@ -4,8 +4,11 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
+SHARED = Path(os.environ.get("DISTILL_SHARED", Path(__file__).parents[2] / "shared")).resolve()
+ZOO = SHARED / "teachers/zoo"
 SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
 
 

@@ -35,7 +35,7 @@ def ours(env, seed):
 
 def stable_baselines3(env, seed, threads):
     torch.set_num_threads(threads)
-    envs = VecNormalize(make_vec_env(EnvSource(env).maker(), ENVS))
+    envs = VecNormalize(make_vec_env(EnvSource(env).make, ENVS))
     options = {"n_steps": STEPS, "n_epochs": EPOCHS, "batch_size": MINIBATCH}
     model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **options).learn(BATCH)
     started = time.perf_counter()

@@ -1,5 +1,7 @@
 import json
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -7,7 +9,7 @@ from typer.testing import CliRunner
 
 import distill
 from distill.cli.main import app
-from tests.helpers import QUICK
+from tests.helpers import QUICK, ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -66,3 +68,12 @@ def student_runs(tmp_path_factory):
         for kl in ("ts", "st")
         for seed in (0, 1)
     }
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other people's agents and data, which the project holds no copy of."""
+    folder = Path(os.environ.get("DISTILL_SHARED", ROOT.parent / "shared"))
+    if not (folder / "teachers").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {folder}; set DISTILL_SHARED")
+    return folder

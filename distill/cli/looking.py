@@ -53,6 +53,11 @@ def evaluate(
     episodes: Annotated[str | None, options.option("N", "Episodes to play (default: 50).")] = None,
     seed: Annotated[str | None, options.option("S", "Episode i starts from seed S + i.")] = None,
     stochastic: Annotated[bool, Option("--stochastic", help="Sample the actions.")] = False,
+    video: Annotated[
+        Path | None, options.option("FILE", "Film the first episode: .mp4, .webm or .gif.")
+    ] = None,
+    render: Annotated[bool, Option("--render", help="Show the first episode in a window.")] = False,
+    normalizer: options.Normalizer = None,
     pairs: options.Set = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -64,18 +69,32 @@ def evaluate(
         settings = options.assignments(pairs)
         result = asdict(
             evaluate(
-                policy, env, episodes=episodes, seed=seed, stochastic=stochastic, settings=settings
+                policy,
+                env,
+                episodes=episodes,
+                seed=seed,
+                stochastic=stochastic,
+                normalizer=normalizer,
+                video=video,
+                render=render,
+                settings=settings,
             )
         )
+        if video is not None and not quiet:
+            output.say(f"Wrote {video}")
         output.result(result, tables.evaluation_table(result))
 
 
 def inspect(
-    policy: options.PolicyName, as_json: options.Json = False, quiet: options.Quiet = False
+    policy: options.PolicyName,
+    env: options.Env = None,
+    normalizer: options.Normalizer = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Show a policy's layers, statistics and environment."""
     with command(as_json, quiet) as output:
         from distill.jobs.inspect import inspect
 
-        facts = inspect(policy)
+        facts = inspect(policy, env, normalizer)
         output.result(facts, tables.facts_table(facts))

@@ -12,11 +12,17 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-POLICY_FORMS = "A run folder, a policy file or pretrained:ENV."
+POLICY_FORMS = (
+    "A run, a policy file (ours, Stable-Baselines3, rsl_rl, ONNX), "
+    "file.py:function or pretrained:ENV."
+)
 
 PolicyName = Annotated[str, Argument(metavar="POLICY", help=POLICY_FORMS)]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-Env = Annotated[str | None, option("ENV", "A Gymnasium id.", "--env")]
+Env = Annotated[
+    str | None, option("ENV", "A Gymnasium id, module:Id-v0 or file.py:factory.", "--env")
+]
+Normalizer = Annotated[str | None, option("FILE|none", "The policy's VecNormalize file.")]
 Steps = Annotated[str | None, option("N", "Environment steps in all, such as 500k or 1M.")]
 Hidden = Annotated[str | None, option("64,64", "Hidden layers; 0 is a linear policy.")]
 Seed = Annotated[str | None, option("S", "Random seed.")]
@@ -29,13 +35,15 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", help="Print only results, warnings and errors.")]
 
 
-def assignments(pairs: list[str] | None) -> dict[str, str]:
+def assignments(pairs: list[str] | None) -> dict[str, Any]:
+    from distill.settings.values import toml_value
+
     settings = {}
     for pair in pairs or ():
-        key, equals, value = pair.partition("=")
+        key, equals, value = map(str.strip, pair.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as optim.lr=1e-3, not {pair!r}.")
-        value = value.strip()
-        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        settings[key.strip()] = value[1:-1] if is_quoted else value
+        # The environment's arguments have no declared type, so their spelling decides it.
+        is_literal = key.startswith("env_kwargs.") or value.startswith(("'", '"'))
+        settings[key] = toml_value(value) if is_literal else value
     return settings

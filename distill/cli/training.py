@@ -33,6 +33,7 @@ def student(
         options.option("POLICY", f"{options.POLICY_FORMS} Default: your newest, or a pretrained."),
     ] = None,
     env: options.Env = None,
+    normalizer: options.Normalizer = None,
     kl: Annotated[
         str | None, options.option("ts|st", "ts is KL(teacher ‖ student), st the reverse.")
     ] = None,
@@ -49,7 +50,14 @@ def student(
 ) -> None:
     """Distil a student from a teacher."""
     flags = {"steps": steps, "hidden": hidden, "seed": seed, "threads": threads, "device": device}
-    own = {"teacher": teacher, "env": env, "kl": kl, "out": out, "config": config}
+    own = {
+        "teacher": teacher,
+        "env": env,
+        "kl": kl,
+        "normalizer": normalizer,
+        "out": out,
+        "config": config,
+    }
     _train("train_student", as_json, quiet, pairs, **own, **flags)
 
 

@@ -19,6 +19,9 @@ class Step(NamedTuple):
     terminated: Flags
     truncated: Flags
     reached: Floats  # what the action led to, before any reset
+    # Only where a vector environment takes a step of its own to reset: the copies that did so now.
+    # Theirs is no transition, and their `observations` a step earlier were only a placeholder.
+    idle: Flags | None = None
 
 
 class Envs(ABC):

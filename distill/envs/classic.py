@@ -7,18 +7,16 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from distill.arrays import Tree
+from distill.envs.wrappers import layers
 
 
 def can_save(env: gymnasium.Env) -> bool:
     """Subclasses and other wrappers may hold state that we do not know of."""
-    layers = []
-    while isinstance(env, gymnasium.Wrapper):
-        layers.append(type(env))
-        env = env.env
+    *wrappers, core = map(type, layers(env))
     return (
-        type(env).__module__.startswith("gymnasium.envs.classic_control.")
-        and layers.count(TimeLimit) == 1
-        and set(layers) <= {TimeLimit, OrderEnforcing, PassiveEnvChecker}
+        core.__module__.startswith("gymnasium.envs.classic_control.")
+        and wrappers.count(TimeLimit) == 1
+        and set(wrappers) <= {TimeLimit, OrderEnforcing, PassiveEnvChecker}
     )
 
 

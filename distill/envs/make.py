@@ -6,13 +6,15 @@ import time
 from contextlib import closing
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from distill.envs.base import Envs
 from distill.envs.mujoco.batched import BatchedMujoco, task_for
 from distill.envs.processes import ProcessEnvs
-from distill.envs.source import EnvSource
+from distill.envs.source import AnyEnv, EnvSource
 from distill.envs.spaces import flat_size
-from distill.envs.vector import SerialEnvs
+from distill.envs.vector import SerialEnvs, VectorEnvs
+from distill.envs.wrappers import layers
 from distill.errors import InputError
 from distill.settings.schema import Backend
 
@@ -24,26 +26,40 @@ _PROBE_STEPS = 9
 
 
 def is_batched(source: EnvSource, backend: Backend) -> bool:
-    return backend == "auto" and source.factory is None and task_for(source.name) is not None
+    return backend == "auto" and source.is_plain and task_for(source.name) is not None
 
 
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
-    workers = min(threads, count)
-    with closing(source.make()) as probe:
-        flat_size(probe.observation_space)  # refuses the spaces that cannot be flattened
+    """`count` copies; but a user's vector environment has as many as it has."""
+    workers, probe = min(threads, count), source.make(num_envs=count)
+    if isinstance(probe, VectorEnv):
+        _check(source, probe, probe.single_observation_space)
+        return VectorEnvs(source.name, probe, borrowed=isinstance(source.given, VectorEnv))
+    with closing(probe):
+        _check(source, probe, probe.observation_space)
         if is_batched(source, backend):
             return BatchedMujoco(probe, count, threads)
         may_spread = backend == "auto" and workers > 1 and os.name == "posix"
         is_slow = may_spread and count * _step_seconds(probe) > _SLOW_SECONDS
     if is_slow or backend == "processes":
         try:
-            return ProcessEnvs(source.name, source.maker(), count, workers)
+            return ProcessEnvs(source, count, workers)
         except Exception as error:
             cause = f"{source.name} cannot run in worker processes ({str(error).splitlines()[-1]})"
             if backend == "processes":
                 raise InputError(f"{cause}. Use --set rollout.backend=serial.") from None
             log.info("%s, so it runs in this one.", cause)
-    return SerialEnvs(source.name, source.maker(), count)
+    return SerialEnvs(source, count)
+
+
+def _check(source: EnvSource, env: AnyEnv, observation_space: gymnasium.Space) -> None:
+    flat_size(observation_space)  # refuses the spaces that cannot be flattened
+    if any(type(layer).__name__ == "NormalizeObservation" for layer in layers(env)):
+        log.warning(
+            "%s is wrapped in NormalizeObservation, whose statistics no policy file can keep. "
+            "Remove it: policies normalise their own observations.",
+            source.name,
+        )
 
 
 def _step_seconds(env: gymnasium.Env) -> float:

@@ -18,7 +18,7 @@ import numpy as np
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs.base import Envs, Step
-from distill.envs.source import EnvFactory
+from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs
 from distill.errors import InputError, RunError
 
@@ -34,17 +34,17 @@ class WorkerError(Exception):
 
 
 class ProcessEnvs(Envs):
-    def __init__(self, name: str, make: EnvFactory, count: int, workers: int) -> None:
-        self.name, self.count = name, count
+    def __init__(self, source: EnvSource, count: int, workers: int) -> None:
+        self.name, self.count = source.name, count
         self.backend = f"Gymnasium in {workers} worker process{'es' * (workers > 1)}"
         self.shares = np.array_split(np.arange(count), workers)
         self.processes: list[subprocess.Popen[bytes]] = []
         self.connections: list[Connection] = []
         try:
-            recipe = cloudpickle.dumps(make)
+            recipe = cloudpickle.dumps(source.portable())
             for _ in range(workers):
                 self._start_worker()
-            facts = self._ask([(name, recipe, len(share)) for share in self.shares])[0]
+            facts = self._ask([(recipe, len(share)) for share in self.shares])[0]
             self.observation_space, self.action_space, self.time_limit = facts
         except BaseException:
             self.close()
@@ -56,7 +56,8 @@ class ProcessEnvs(Envs):
 
     def _step(self, actions: Array) -> Step:
         steps = self._ask([("_step", actions[share]) for share in self.shares])
-        return Step(*(np.concatenate(field) for field in zip(*steps, strict=True)))
+        fields = zip(*(step[:-1] for step in steps), strict=True)  # none is ever idle
+        return Step(*map(np.concatenate, fields))
 
     def snapshot(self) -> Tree | None:
         saved = self._ask([("snapshot",)] * len(self.shares))
@@ -112,8 +113,8 @@ def serve(descriptor: int) -> None:
             request = connection.recv()
             try:
                 if envs is None:
-                    name, recipe, count = request
-                    envs = SerialEnvs(name, cloudpickle.loads(recipe), count)
+                    recipe, count = request
+                    envs = SerialEnvs(cloudpickle.loads(recipe), count)
                     reply: Any = [getattr(envs, fact) for fact in _SHARED_FACTS]
                 else:
                     reply = getattr(envs, request[0])(*request[1:])

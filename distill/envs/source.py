@@ -1,52 +1,100 @@
 """Where an environment comes from, and making one copy of it."""
 
+import inspect
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import gymnasium
 import mujoco
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
+from distill import user_code
+from distill.envs import wrappers
 from distill.errors import InputError, did_you_mean
+from distill.settings.schema import Table, Wrapper
 
 log = logging.getLogger(__name__)
 
-EnvFactory = Callable[[], gymnasium.Env]
+AnyEnv = gymnasium.Env | VectorEnv
+EnvLike = str | Callable[..., AnyEnv] | VectorEnv
 
 
 @dataclass(frozen=True)
 class EnvSource:
     name: str
-    factory: EnvFactory | None = None  # given from Python; `name` is then only a label
+    kwargs: Table = field(default_factory=dict)
+    wrappers: tuple[Wrapper, ...] = ()
+    given: Any = None  # a factory or a vector environment from Python; `name` is then a label
 
     @classmethod
-    def of(cls, env: str | EnvFactory) -> "EnvSource":
+    def of(cls, env: EnvLike, settings: Table | None = None) -> "EnvSource":
+        """`settings` may hold `env_kwargs` and `env_wrappers`."""
+        chosen = settings or {}
+        options = chosen.get("env_kwargs", {}), tuple(chosen.get("env_wrappers", ()))
         if isinstance(env, str):
-            return cls(env)
-        if isinstance(env, gymnasium.Env) or not callable(env):
+            return cls(env, *options)
+        if not isinstance(env, VectorEnv) and not callable(env):
             raise InputError(
-                "env must be an id, or a function that makes a new environment each time, "
-                f"such as `lambda: gymnasium.make(...)`; it is a {type(env).__name__}."
+                "env must be an id, a vector environment, or a function that makes a new "
+                f"environment, such as `lambda: gymnasium.make(...)`; not a {type(env).__name__}."
             )
-        return cls(f"<python {getattr(env, '__name__', type(env).__name__).strip('<>')}>", env)
+        label = getattr(env, "__name__", type(env).__name__).strip("<>")
+        return cls(f"<python {label}>", *options, env)
 
-    def maker(self) -> EnvFactory:
-        """A function that makes one copy, also in a process that has registered nothing."""
-        if self.factory is not None:
-            return self.factory
-        spec = _find_spec(self.name)
-        return lambda: _make(spec)
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a registered environment, as it comes."""
+        return self.name in gymnasium.registry and not (self.kwargs or self.wrappers)
 
-    def make(self) -> gymnasium.Env:
-        env = self.maker()()
-        if not isinstance(env, gymnasium.Env):
+    def as_settings(self) -> Table:
+        return {
+            "env": user_code.anchored(self.name),
+            "env_kwargs": self.kwargs,
+            "env_wrappers": [wrappers.anchored(wrapper) for wrapper in self.wrappers],
+        }
+
+    def portable(self) -> "EnvSource":
+        """The same source, for a process that has not registered what this one has."""
+        spec = gymnasium.registry.get(self.name)
+        return self if spec is None else replace(self, given=spec)
+
+    def make(self, **offers: Any) -> Any:
+        """One copy, or the user's vector environment. A factory gets the `offers` that it names."""
+        recipe = self.recipe()
+        if isinstance(recipe, EnvSpec):
+            env = _make_registered(recipe, self.kwargs, offers)
+        elif isinstance(recipe, VectorEnv):
+            env = recipe
+        else:
+            with _without_deprecations():
+                env = _call(self.name, recipe, (), self.kwargs, offers)
+        for name, arguments in map(wrappers.split, self.wrappers):
+            env = _call(name, wrappers.find(name), (env,), arguments, {})
+        if not isinstance(env, AnyEnv):
             raise InputError(
-                f"{self.name} gave a {type(env).__name__}. It must return a gymnasium.Env."
+                f"{self.name} gave a {type(env).__name__}. "
+                "It must return a gymnasium.Env or a gymnasium.vector.VectorEnv."
             )
         return env
+
+    def recipe(self) -> Any:
+        """A spec, a factory or a vector environment. This imports the code that the name names."""
+        if self.given is not None:
+            return self.given
+        if not user_code.names_code(self.name):
+            return _find_spec(self.name)
+        place, _, thing = self.name.rpartition(":")
+        module = user_code.load_module(place)
+        is_id = not thing.isidentifier() or (
+            thing in gymnasium.registry and not hasattr(module, thing)
+        )
+        return _find_spec(thing) if is_id else user_code.load_callable(self.name)
 
 
 def _find_spec(name: str) -> EnvSpec:
@@ -55,21 +103,44 @@ def _find_spec(name: str) -> EnvSpec:
             f"the environment {name} was a Python function. Name one with --env, "
             "or pass the function again as env= from Python."
         )
+    if name.endswith(".py"):
+        raise InputError(f"name the function that makes the environment too: {name}:make_env.")
     if name not in gymnasium.registry:
-        versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
-        newest = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
-        latest = {spec.name: spec.id for spec in newest if spec in versions or not versions}
-        hint = did_you_mean(name, latest.values()) or " Check its id in Gymnasium's registry."
-        raise InputError(f"unknown environment {name!r}.{hint}")
+        by_age = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+        hint = did_you_mean(name, {spec.name: spec.id for spec in by_age}.values())
+        remedy = " If a package registers it, name that too: --env package:Id-v0."
+        raise InputError(f"unknown environment {name!r}.{hint or remedy}")
     return gymnasium.registry[name]
 
 
-def _make(spec: EnvSpec) -> gymnasium.Env:
+def _make_registered(spec: EnvSpec, kwargs: Table, offers: Table) -> AnyEnv:
+    rendering = {key: offers[key] for key in offers.keys() & {"render_mode"}}
     try:
         with _without_deprecations():
-            return gymnasium.make(spec, disable_env_checker=True)
+            if spec.entry_point is None:
+                return gymnasium.make_vec(spec, offers.get("num_envs", 1), **kwargs | rendering)
+            return gymnasium.make(spec, **{"disable_env_checker": True} | kwargs | rendering)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"cannot make {spec.id}: {error}") from None
+    except TypeError as error:
+        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if unexpected and unexpected[1] in kwargs | rendering:
+            raise InputError(
+                f"{spec.id} takes no argument {unexpected[1]}. Check env_kwargs."
+            ) from None
+        raise
+
+
+def _call(name: str, function: Any, args: tuple[Any, ...], kwargs: Table, offers: Table) -> Any:
+    signature = inspect.signature(function)
+    kwargs = {key: value for key, value in offers.items() if key in signature.parameters} | kwargs
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(
+            f"cannot call {name}: {error}. Check env_kwargs and env_wrappers."
+        ) from None
+    return function(*args, **kwargs)
 
 
 @contextmanager

@@ -55,6 +55,23 @@ def flatten(space: Space, batch: Any) -> Floats:
         return np.array(batch, np.float32, order="C").reshape(-1, flat_size(space))
 
 
+def unflatten(space: Space, flat: Floats) -> Any:
+    """One flat observation in the space's own form."""
+    match space:
+        case Dict() | Tuple():
+            keys, members = zip(*parts(space), strict=True)
+            pieces = np.split(flat, np.cumsum([flat_size(member) for member in members])[:-1])
+            values = map(unflatten, members, pieces)
+            return (
+                dict(zip(keys, values, strict=True)) if isinstance(space, Dict) else tuple(values)
+            )
+        case Discrete() | MultiDiscrete():
+            groups = np.split(flat, np.cumsum(group_sizes(space))[:-1])
+            indices = np.reshape([group.argmax() for group in groups], space.shape or ())
+            return np.asarray(indices + space.start, space.dtype)[()]
+    return flat.astype(space.dtype).reshape(space.shape or ())
+
+
 def batch_shape(space: Space, value: Any) -> tuple[int, ...]:
     """() for one value of the space, (n,) for a batch of n; anything else is refused."""
     if isinstance(space, Dict | Tuple):

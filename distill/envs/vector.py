@@ -1,51 +1,114 @@
 """Any environment, through Gymnasium's vector API, in this process."""
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import classic
 from distill.envs.base import Envs, Step
-from distill.envs.source import EnvFactory
-from distill.envs.spaces import flatten
+from distill.envs.source import AnyEnv, EnvSource
+from distill.envs.spaces import flat_size, flatten
+from distill.envs.wrappers import layers
+from distill.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
-def time_limit(env: gymnasium.Env) -> int | None:
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
+def time_limit(env: AnyEnv) -> int | None:
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
     return min(limits, default=None)
 
 
-class SerialEnvs(Envs):
-    backend = "Gymnasium"
+class VectorEnvs(Envs):
+    """A vector environment in any autoreset mode."""
 
-    def __init__(self, name: str, make: EnvFactory, count: int) -> None:
-        # Resetting by mask keeps the last observation apart from the first, whatever the space.
-        self.vector = SyncVectorEnv(
-            [make] * count, copy=False, autoreset_mode=AutoresetMode.DISABLED
-        )
-        self.name, self.count = name, count
-        self.observation_space = self.vector.single_observation_space
-        self.action_space = self.vector.single_action_space
-        self.time_limit = time_limit(self.vector.envs[0])
+    backend = "your vector environment"
+
+    def __init__(self, name: str, vector: VectorEnv, borrowed: bool = False) -> None:
+        self.name, self.vector, self.borrowed = name, vector, borrowed
+        self.count = vector.num_envs
+        self.observation_space = vector.single_observation_space
+        self.action_space = vector.single_action_space
+        self.time_limit = None  # its wrappers may change what its parts say
+        self.mode = _autoreset_mode(name, vector)
+        self.resetting = np.zeros(self.count, bool)
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
-        return flatten(self.observation_space, self.vector.reset(seed=list(seeds))[0])
+        self.resetting = np.zeros(self.count, bool)
+        return self._flat(self.vector.reset(seed=seeds[0])[0])  # copy i gets seed + i
 
     def _step(self, actions: Array) -> Step:
-        batch, rewards, terminated, truncated, _ = self.vector.step(actions)
-        observations = reached = flatten(self.observation_space, batch)
-        if (done := terminated | truncated).any():
-            batch, _ = self.vector.reset(options={"reset_mask": done})
-            observations = flatten(self.observation_space, batch)
-        return Step(observations, np.asarray(rewards, float), terminated, truncated, reached)
+        batch, rewards, *ends, info = self.vector.step(actions)
+        terminated, truncated = (np.array(flags, bool) for flags in ends)
+        observations = reached = self._flat(batch)
+        idle, done = None, terminated | truncated
+        if self.mode == AutoresetMode.NEXT_STEP:
+            idle = self.resetting
+            terminated, truncated = terminated & ~idle, truncated & ~idle
+            rewards, self.resetting = np.where(idle, 0.0, rewards), done & ~idle
+        elif done.any() and self.mode == AutoresetMode.DISABLED:
+            observations = self._flat(self.vector.reset(options={"reset_mask": done.copy()})[0])
+        elif done.any():
+            reached = observations.copy()
+            reached[done] = self._final_observations(info, done)
+        return Step(observations, np.array(rewards, float), terminated, truncated, reached, idle)
+
+    def snapshot(self) -> Tree | None:
+        return None
+
+    def restore(self, saved: Tree) -> None:
+        raise InputError(f"the run was not trained on {self.name}. Resume it without --env.")
+
+    def close(self) -> None:
+        if not self.borrowed:
+            self.vector.close()
+
+    def _flat(self, batch: Any) -> Floats:
+        try:
+            return flatten(self.observation_space, batch).reshape(self.count, self.width)
+        except (ValueError, KeyError) as error:
+            raise InputError(
+                f"{self.name} gave an observation that does not fit {self.observation_space} "
+                f"({error}). Mend its observation_space."
+            ) from None
+
+    @property
+    def width(self) -> int:
+        return flat_size(self.observation_space)
+
+    def _final_observations(self, info: dict[str, Any], done: Flags) -> Floats:
+        if "final_obs" not in info:
+            raise InputError(
+                f'{self.name} resets within the same step, so it must give info["final_obs"].'
+            )
+        final = info["final_obs"]
+        if isinstance(final, list) or getattr(final, "dtype", None) == np.object_:
+            rows = [flatten(self.observation_space, final[i]) for i in np.flatnonzero(done)]
+            return np.concatenate(rows)
+        return self._flat(final)[done]
+
+
+class SerialEnvs(VectorEnvs):
+    """Copies of one environment, stepped in turn."""
+
+    backend = "Gymnasium"
+    vector: SyncVectorEnv
+
+    def __init__(self, source: EnvSource, count: int) -> None:
+        # Resetting by mask keeps the last observation apart from the first, whatever the space.
+        mode = AutoresetMode.DISABLED
+        super().__init__(source.name, SyncVectorEnv([source.make] * count, False, "same", mode))
+        self.time_limit = time_limit(self.vector.envs[0])
+        if len({id(env.unwrapped) for env in self.vector.envs}) < count:
+            raise InputError(f"{self.name} gave the same object twice. It must make a new one.")
+
+    def _reset(self, seeds: Sequence[int]) -> Floats:
+        return self._flat(self.vector.reset(seed=list(seeds))[0])
 
     def snapshot(self) -> Tree | None:
         if not classic.can_save(self.vector.envs[0]):
@@ -56,5 +119,12 @@ class SerialEnvs(Envs):
         for env, copy in zip(self.vector.envs, saved["copies"], strict=True):
             classic.restore(env, copy)
 
-    def close(self) -> None:
-        self.vector.close()
+
+def _autoreset_mode(name: str, vector: VectorEnv) -> AutoresetMode:
+    # The attribute first: vector environments of one task can share one metadata dict.
+    mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get(
+        "autoreset_mode"
+    )
+    if mode is None:
+        log.warning('%s has no metadata["autoreset_mode"]; assuming NEXT_STEP.', name)
+    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from distill.arrays import Array
 from distill.envs.base import Envs
 from distill.envs.make import is_batched, make_envs
-from distill.envs.source import EnvSource
-from distill.jobs.load import EnvLike, PolicyLike, load_policy, source_for
+from distill.envs.source import EnvLike, EnvSource
+from distill.jobs.load import PolicyLike, load_with_env
+from distill.jobs.watch import record_video, show_window
 from distill.policies.policy import Policy
+from distill.runs.folder import StrPath
 from distill.settings.resolve import choices, resolve
 from distill.settings.schema import EvalSettings, Settings
 from distill.training.engine import Engine, open_engine
@@ -36,19 +40,26 @@ def evaluate(
     episodes: int | str | None = None,
     seed: int | str | None = None,
     stochastic: bool = False,
+    normalizer: StrPath | None = None,
+    video: StrPath | None = None,
+    render: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Play `episodes` (50) episodes to their ends; number i starts as `reset(seed=seed + i)`."""
     flags = {"eval.episodes": episodes, "eval.seed": seed}
     chosen = choices(Settings, None, settings, flags)
-    env = chosen.get("env") if env is None else env
     resolved = resolve(Settings, chosen)
-    loaded = load_policy(policy, env)
+    loaded, source = load_with_env(policy, env, chosen, normalizer)
     with (
         open_engine(resolved.threads, fused=resolved.optim.fused) as engine,
-        Arena(source_for(loaded, env), engine, resolved) as arena,
+        Arena(source, engine, resolved) as arena,
     ):
-        played = arena.play_policy(loaded, stochastic)
+        player = arena.player(loaded, stochastic)
+        if video is not None:
+            record_video(source, player, resolved.eval, Path(video))
+        if render:
+            show_window(source, player, resolved.eval)
+        played = arena.play(player)
     returns = played.returns
     return Evaluation(
         *(arena.envs.name, resolved.eval.seed, returns.tolist(), played.lengths.tolist()),
@@ -73,9 +84,12 @@ class Arena:
         settings = self.settings
         return play(self.envs, player, settings.episodes, settings.seed, settings.max_steps)
 
-    def play_policy(self, policy: Policy, stochastic: bool = False) -> Episodes:
-        policy.check_fits(self.envs)
-        return self.play(policy_player(policy, self.engine.forward(policy), stochastic))
+    def player(self, policy: Policy, stochastic: bool = False) -> Player:
+        fitted = policy.fitted_to(self.envs)
+        return policy_player(fitted, self.engine.forward(fitted), stochastic)
+
+    def returns(self, policy: Policy) -> Array:
+        return self.play(self.player(policy)).returns
 
     def __enter__(self) -> "Arena":
         return self

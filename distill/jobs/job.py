@@ -10,12 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from distill.arrays import Array, Tree
 from distill.envs.base import Envs
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
+from distill.extras import require
 from distill.jobs.evaluate import Arena
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import check_unused, new_folder
@@ -24,6 +26,7 @@ from distill.settings.schema import Settings
 from distill.training.engine import Engine, open_engine
 from distill.training.loop import Callback, Loop, planned_steps
 from distill.training.method import Method
+from distill.training.tensorboard import mirrored
 
 log = logging.getLogger(__name__)
 
@@ -81,10 +84,14 @@ class Job(ABC):
     def _set_up(self) -> Iterator[Loop]:
         settings, rng = self.settings, np.random.default_rng(self.settings.seed)
         rollout = settings.rollout
+        if settings.log.tensorboard:
+            require("tensorboard", "tensorboard", "log.tensorboard")
         with (
             open_engine(settings.threads, settings.device, settings.optim.fused) as engine,
             make_envs(self.source, rollout.envs, engine.threads, rollout.backend) as envs,
         ):
+            # A user's vector environment decides the number of copies itself.
+            self.settings = settings = replace(settings, rollout=replace(rollout, envs=envs.count))
             method = self.build_method(envs, engine, rng)
             log.info(
                 "%s: %d × %s, %s step, %d thread%s.",
@@ -100,10 +107,11 @@ class Job(ABC):
         self.write_inputs(writer)
         log.info("Run: %s", run.path)
         try:
-            loop.run(writer, callback)
+            with mirrored(run, self.settings, loop.steps) as mirror:
+                loop.run(writer, [each for each in (mirror, callback) if each])
             log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
             with Arena(self.source, loop.engine, self.settings) as arena:
-                returns = arena.play_policy(loop.method.policy).returns
+                returns = arena.returns(loop.method.policy)
         except BaseException as error:
             if run.has(CHECKPOINT):
                 command = f"distill resume {shlex.quote(str(run.path))}"

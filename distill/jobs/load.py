@@ -1,50 +1,122 @@
 """From what a user names to a policy, and to the environment to run it in."""
 
+import logging
 import os
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from distill.envs.source import EnvFactory, EnvSource
+import tomli_w
+
+from distill import user_code
+from distill.envs import wrappers
+from distill.envs.make import make_envs
+from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
-from distill.policies.file import read_policy
+from distill.importers.detect import open_policy, refuse_normalizer
+from distill.importers.function import FunctionPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import POLICY, StrPath
+from distill.runs.folder import StrPath
 from distill.runs.places import PRETRAINED, pretrained_teachers
+from distill.settings.schema import Table
 
-PolicyLike = StrPath | Policy
-EnvLike = str | EnvFactory
+log = logging.getLogger(__name__)
+
+PolicyLike = StrPath | Policy | Callable[[Any], Any]
 
 
-def load_policy(policy: PolicyLike, env: EnvLike | None = None) -> Policy:
-    """Open a run folder, a policy file or `pretrained:ENV`. `env` serves files that name none."""
-    if isinstance(policy, Policy):
-        return policy
-    loaded = read_policy(_locate(os.fspath(policy)))
-    if loaded.source is None and env is not None:
-        loaded.source = EnvSource.of(env)
+def load_policy(
+    policy: PolicyLike, env: EnvLike | None = None, *, normalizer: StrPath | None = None
+) -> Policy:
+    """Open a policy in any form. `env` gives the spaces where the policy's file does not."""
+    source = None if env is None else EnvSource.of(env)
+    loaded = _load(policy, source, normalizer)
+    if source is not None and not loaded.knows_spaces:
+        with make_envs(source, 1) as envs:
+            loaded = loaded.fitted_to(envs)
+    loaded.source = loaded.source or source
     return loaded
 
 
-def source_for(policy: Policy, env: EnvLike | None) -> EnvSource:
-    """The environment that the user chose, or else the one that the policy names."""
-    if env is not None:
-        return EnvSource.of(env)
-    if policy.source is None:
-        raise InputError("the policy's file names no environment. Pass one with --env.")
-    return policy.source
+def load_with_env(
+    policy: PolicyLike, env: EnvLike | None, chosen: Table, normalizer: StrPath | None = None
+) -> tuple[Policy, EnvSource]:
+    """The policy, and the environment that the user chose or else the one that it names."""
+    env = chosen.get("env") if env is None else env
+    asked = None if env is None else EnvSource.of(env, chosen)
+    loaded = _load(policy, asked, normalizer)
+    return loaded, _source_for(loaded.source, asked, chosen)
 
 
-def _locate(name: str) -> Path:
-    if name.startswith(PRETRAINED):
-        teachers, env = pretrained_teachers(), name.removeprefix(PRETRAINED)
-        if env not in teachers:
-            raise InputError(
-                f"there is no pretrained teacher for {env!r}.{did_you_mean(env, teachers)} "
-                f"There are: {', '.join(teachers)}."
-            )
-        return teachers[env].policy_path
-    path = Path(name).expanduser()
-    if not path.is_dir():
-        return path
-    if not (path / POLICY).exists():
-        raise InputError(f"{path} holds no {POLICY}. Name a run's folder or a policy file.")
-    return path / POLICY
+def _load(policy: PolicyLike, source: EnvSource | None, normalizer: StrPath | None) -> Policy:
+    statistics = None if normalizer is None else os.fspath(normalizer)
+    if isinstance(policy, str | os.PathLike):
+        name = os.fspath(policy)
+        if name.startswith(PRETRAINED):
+            return open_policy(_pretrained(name.removeprefix(PRETRAINED)), statistics, None)
+        if not user_code.names_code(name) or Path(name).exists():
+            return open_policy(Path(name).expanduser(), statistics, source.name if source else None)
+    else:
+        name = getattr(policy, "__name__", type(policy).__name__)
+    refuse_normalizer(statistics, name)
+    if isinstance(policy, Policy):
+        return policy
+    function = user_code.load_callable(name) if isinstance(policy, str | os.PathLike) else policy
+    if not callable(function):
+        raise InputError(f"a {name} is no policy. Save it and give the path, or give a function.")
+    if source is None:
+        raise InputError(f"{name} is a function, and names no environment. Pass one with --env.")
+    with make_envs(source, 1) as envs:
+        return FunctionPolicy(function, name, envs.observation_space, envs.action_space)
+
+
+def _source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table) -> EnvSource:
+    """What a file says is followed only as far as that runs no code of the file's choosing."""
+    if stored is None:
+        if asked is None:
+            raise InputError("the policy's file names no environment. Pass one with --env.")
+        return asked
+    source, missing = asked or stored, []
+    if asked is None and stored.given is None and ":" in stored.name:
+        missing.append(f"--env {shlex.quote(stored.name)}")
+    if "env_wrappers" in chosen:
+        source = replace(source, wrappers=tuple(chosen["env_wrappers"]))
+    elif all(map(wrappers.is_harmless, stored.wrappers)):
+        source = replace(source, wrappers=stored.wrappers)
+    else:
+        missing.append("--set " + shlex.quote(f"env_wrappers={_inline(list(stored.wrappers))}"))
+    if missing:
+        raise InputError(
+            "the policy was trained with code that distill does not import on a file's word. "
+            f"If you trust it, pass: {' '.join(missing)}"
+        )
+    kwargs = chosen.get("env_kwargs", {})
+    if user_code.anchored(source.name) == user_code.anchored(stored.name):
+        kwargs = stored.kwargs | kwargs
+    elif left_out := stored.kwargs.keys() - kwargs.keys():
+        log.warning(
+            "the policy was trained on %s with %s, which %s is not given. See env_kwargs.",
+            *(stored.name, ", ".join(sorted(left_out)), source.name),
+        )
+    return replace(source, kwargs=kwargs)
+
+
+def _inline(value: Any) -> str:
+    """As TOML, on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return tomli_w.dumps({"v": "" if value is None else value}).removeprefix("v = ").strip()
+
+
+def _pretrained(env: str) -> Path:
+    teachers = pretrained_teachers()
+    if env not in teachers:
+        raise InputError(
+            f"there is no pretrained teacher for {env!r}.{did_you_mean(env, teachers)} "
+            f"There are: {', '.join(teachers)}."
+        )
+    return teachers[env].policy_path

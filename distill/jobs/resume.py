@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from distill.envs.source import EnvSource
+from distill.envs.source import EnvLike, EnvSource
+from distill.jobs.choose_teacher import choose_teacher
 from distill.jobs.job import Job
-from distill.jobs.load import EnvLike, load_policy
+from distill.jobs.load import PolicyLike
 from distill.jobs.student import StudentJob
 from distill.jobs.teacher import TeacherJob
 from distill.runs.folder import TEACHER, Run, StrPath
 from distill.runs.writer import locked
-from distill.settings.resolve import choices
+from distill.settings.resolve import choices, flatten
 from distill.settings.schema import Settings, StudentSettings, TeacherSettings
 from distill.training.loop import Callback
 
@@ -21,22 +22,25 @@ def resume(
     threads: int | str | None = None,
     device: str | None = None,
     env: EnvLike | None = None,
+    teacher: PolicyLike | None = None,
     callback: Callback | None = None,
 ) -> Run:
     """Continue from the last checkpoint. `steps` is a new total.
 
-    A run whose environment was a Python function needs it again as `env`.
+    An `env` or `teacher` that was a Python function must be given again.
     """
     folder = Run.at(run)
     changes = choices(Settings, flags={"steps": steps, "threads": threads, "device": device})
     with locked(folder):
         settings = replace(folder.settings, **changes)
-        source = EnvSource.of(settings.env if env is None else env)
+        chosen = flatten(settings)
         job: Job
         if isinstance(settings, StudentSettings):
-            teacher = folder.path / TEACHER if folder.has(TEACHER) else settings.student.teacher
-            job = StudentJob(settings, source, load_policy(teacher))
+            if teacher is None and folder.has(TEACHER):
+                teacher, chosen["student.normalizer"] = folder.path / TEACHER, ""
+            policy, source, _ = choose_teacher(teacher, env, chosen)
+            job = StudentJob(settings, source, policy)
         else:
             assert isinstance(settings, TeacherSettings)
-            job = TeacherJob(settings, source)
+            job = TeacherJob(settings, EnvSource.of(settings.env if env is None else env, chosen))
         return job.resume(folder, callback)

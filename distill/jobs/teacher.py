@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from distill.envs.base import Envs
-from distill.envs.source import EnvSource
+from distill.envs.source import EnvLike, EnvSource
 from distill.jobs.job import Job
-from distill.jobs.load import EnvLike
 from distill.methods.ppo import Ppo
 from distill.policies.actions import actions_for
 from distill.policies.network_policy import NetworkPolicy
@@ -37,8 +36,8 @@ def train_teacher(
     chosen = choices(
         TeacherSettings, config, settings, common_flags(steps, hidden, seed, threads, device)
     )
-    source = EnvSource.of(chosen.get("env", TeacherSettings().env) if env is None else env)
-    resolved = resolve(TeacherSettings, chosen | {"env": source.name})
+    source = EnvSource.of(chosen.get("env", TeacherSettings().env) if env is None else env, chosen)
+    resolved = resolve(TeacherSettings, chosen | source.as_settings())
     return TeacherJob(resolved, source).start(out, callback)
 
 
@@ -47,7 +46,7 @@ class TeacherJob(Job):
     parent = TEACHERS
 
     def __init__(self, settings: TeacherSettings, source: EnvSource) -> None:
-        self.settings, self.source, self.name = settings, source, source.name
+        self.settings, self.source, self.name = settings, source, source.name.rpartition(":")[2]
 
     def build_method(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Ppo:
         actions = actions_for(envs.action_space)

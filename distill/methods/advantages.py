@@ -42,7 +42,7 @@ class RewardScaler(Moments):
     def __call__(self, rollout: Rollout) -> Array:
         carried = np.where(rollout.starts[0], 0.0, self.carried)
         returns, self.carried = running_returns(rollout.rewards, rollout.done, carried, self.gamma)
-        self.add(returns.reshape(-1, 1))
+        self.add(rollout.rows(returns))
         return np.clip(rollout.rewards / self.sigma, -_REWARD_CLIP, _REWARD_CLIP)
 
     def snapshot(self) -> Tree:

@@ -5,11 +5,9 @@ import numpy as np
 from distill.arrays import Floats, Tree
 from distill.envs.spaces import first_non_finite
 from distill.errors import RunError
-from distill.policies.actions import BoxActions
+from distill.policies.actions import MIN_LOG_PROBABILITY, BoxActions
 from distill.policies.policy import Forward, Policy
 from distill.training.collector import Rollout
-
-MIN_LOG_PROBABILITY = -20.0  # without a floor, the reverse KL to a sure teacher is infinite
 
 
 class Labeller:
@@ -47,4 +45,4 @@ class Labeller:
             self.state[starts] = 0
             parameters, self.state = self.forward(observations, self.state)
             labels.append(parameters)
-        return np.concatenate(labels)
+        return rollout.rows(np.array(labels))

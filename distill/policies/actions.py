@@ -14,6 +14,8 @@ from distill.maths.distributions import Categorical, Family, Gaussian
 
 # A wider box is taken to mean "unbounded" rather than to give the size of useful actions.
 _WIDEST_SCALED_BOX = 2e4
+FIXED_SIGMA = 0.1  # for a policy that gives only actions
+MIN_LOG_PROBABILITY = -20.0  # without a floor, the reverse KL to a sure teacher is infinite
 _SATURATION = 3.0  # tanh gives 0.995 here
 
 
@@ -36,6 +38,10 @@ class BoxActions:
         scale[bounded] = (high[bounded] - low[bounded]) / 2
         return cls(space, offset.astype(np.float32), scale.astype(np.float32), squash)
 
+    @classmethod
+    def unscaled(cls, space: Box) -> "BoxActions":
+        return cls(space, np.zeros(space.low.size, np.float32), np.ones(space.low.size, np.float32))
+
     @cached_property
     def family(self) -> Family:
         return Gaussian(len(self.offset))
@@ -56,6 +62,11 @@ class BoxActions:
         clipped = np.minimum(np.maximum(shaped, self.space.low), self.space.high)
         return clipped.astype(self.space.dtype, copy=False)
 
+    def centred_on(self, actions: Array) -> Floats:
+        """The parameters of a narrow distribution around each action. It must not squash."""
+        means = (actions.reshape(len(actions), -1) - self.offset) / self.scale
+        return np.hstack([means, np.full_like(means, np.log(FIXED_SIGMA))]).astype(np.float32)
+
     def describe(self) -> Tree:
         fields = {"offset": self.offset, "scale": self.scale, "squash": self.squash}
         return {"space": spaces.describe(self.space), **fields}
@@ -68,7 +79,7 @@ class DiscreteActions:
     space: Discrete | MultiDiscrete | MultiBinary
 
     @cached_property
-    def family(self) -> Family:
+    def family(self) -> Categorical:
         if isinstance(self.space, MultiBinary):
             return Categorical((2,) * spaces.flat_size(self.space))
         return Categorical(tuple(spaces.group_sizes(self.space)))
@@ -76,6 +87,15 @@ class DiscreteActions:
     def __call__(self, choices: Floats) -> Array:
         shaped = choices.astype(np.int64).reshape(len(choices), *(self.space.shape or ()))
         return np.asarray(shaped + getattr(self.space, "start", 0), self.space.dtype)
+
+    def centred_on(self, actions: Array) -> Floats:
+        """The parameters of a distribution that is all but sure of each action."""
+        choices = (actions - getattr(self.space, "start", 0)).reshape(len(actions), -1)
+        if ((choices < 0) | (choices >= self.family.groups) | (choices % 1 != 0)).any():
+            raise InputError(f"an action lies outside {self.space}: {actions.ravel()[:8]}.")
+        parameters = np.full((len(actions), self.family.width), MIN_LOG_PROBABILITY, np.float32)
+        np.put_along_axis(parameters, choices.astype(int) + self.family.starts, 0.0, axis=1)
+        return parameters
 
     def describe(self) -> Tree:
         return {"space": spaces.describe(self.space)}

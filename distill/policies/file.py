@@ -13,12 +13,15 @@ from distill.envs import spaces
 from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
 from distill.policies.network_policy import Architecture, NetworkPolicy
+from distill.settings.schema import Table, Wrapper
 from distill.storage import damaged, load_tree, save_tree
 
 
 def save_policy(policy: NetworkPolicy, path: Path) -> None:
     tree = {
         "env": policy.env,
+        "env_kwargs": policy.source.kwargs if policy.source else {},
+        "env_wrappers": policy.source.wrappers if policy.source else [],
         "observations": spaces.describe(policy.observation_space),
         "actions": policy.actions.describe(),
         "architecture": msgspec.to_builtins(policy.architecture),
@@ -50,10 +53,17 @@ def _rebuild(tree: Tree) -> NetworkPolicy:
     actions = rebuild_actions(tree["actions"])
     architecture = msgspec.convert(tree["architecture"], Architecture)
     # Compare sizes before allocating, so that a small file cannot claim a vast network.
-    sizes = (spaces.flat_size(observation_space), *architecture.hidden, actions.family.width // 2)
+    inputs = architecture.inputs.width(spaces.flat_size(observation_space))
+    sizes = (inputs, *architecture.hidden, actions.family.width // 2)
     if sum(a * b for a, b in pairwise(sizes)) > sum(a.size for a in tree["network"].values()):
         raise ValueError("it has fewer weights than its architecture needs")
-    source = None if tree["env"] is None else EnvSource(msgspec.convert(tree["env"], str))
+    source = None
+    if tree["env"] is not None:
+        source = EnvSource(
+            msgspec.convert(tree["env"], str),
+            msgspec.convert(tree.get("env_kwargs", {}), Table),
+            msgspec.convert(tree.get("env_wrappers", []), tuple[Wrapper, ...]),
+        )
     policy = NetworkPolicy(observation_space, actions, source, architecture)
     load_module(policy.network, tree["network"])
     if not np.isfinite(policy.network.flat_weights().numpy()).all():

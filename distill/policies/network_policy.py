@@ -14,6 +14,7 @@ from distill.envs.spaces import flat_size
 from distill.maths.distributions import Categorical
 from distill.policies import networks
 from distill.policies.actions import Actions
+from distill.policies.inputs import Inputs
 from distill.policies.policy import Policy
 from distill.settings.schema import Activation, PolicySettings, Widths
 
@@ -21,8 +22,10 @@ from distill.settings.schema import Activation, PolicySettings, Widths
 class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     hidden: Widths
     activation: Activation
-    sigma: Literal["shared", "state"] = "shared"
+    sigma: Literal["shared", "state", "features"] = "shared"
     max_log_sigma: float = 10.0
+    max_mean: float | None = None  # only with σ from features
+    inputs: Inputs = Inputs()
 
 
 class NetworkPolicy(Policy):
@@ -35,11 +38,13 @@ class NetworkPolicy(Policy):
     ) -> None:
         super().__init__(observation_space, actions, source)
         self.architecture = architecture
+        self.inputs, observed = architecture.inputs, flat_size(observation_space)
+        self.state_size = self.inputs.state_size(observed)
         self.network = networks.Network(
-            networks.Normaliser(flat_size(observation_space)),
+            networks.Normaliser(self.inputs.width(observed)),
             architecture.hidden,
             architecture.activation,
-            _head(actions, architecture),
+            _head(actions, architecture, self.inputs.width(observed)),
         )
 
     @classmethod
@@ -67,12 +72,20 @@ class NetworkPolicy(Policy):
         self, infer: Callable[[Floats], Floats], observations: Floats, state: Floats
     ) -> tuple[Floats, Floats]:
         """`forward`, with the network computed by `infer`."""
-        return infer(observations), state
+        features, state = self.features(observations, state)
+        return infer(features), state
+
+    def features(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
+        """The network's inputs, before it normalises them."""
+        if self.inputs.is_identity:
+            return observations, state
+        return self.inputs(observations, state, self.network.normaliser.mean.cpu().numpy())
 
     def details(self) -> Tree:
         normaliser = self.network.normaliser
         is_discrete = isinstance(self.actions.family, Categorical)
         return {
+            "wrappers": self.inputs.describe(),
             "layers": [*self.network.sizes[:-1], self.network.head.action_outputs],
             "activation": self.architecture.activation if self.architecture.hidden else None,
             "distribution": "categorical" if is_discrete else f"Gaussian, {self._sigma_words}",
@@ -87,12 +100,12 @@ class NetworkPolicy(Policy):
 
     @property
     def _sigma_words(self) -> str:
-        words = {"shared": "one σ for all states", "state": "σ from the state"}
+        words = {"shared": "one σ for all states", "state": "σ from the state", "features": "gSDE"}
         squashed = ", squashed by tanh" if getattr(self.actions, "squash", False) else ""
         return words[self.architecture.sigma] + squashed
 
 
-def _head(actions: Actions, architecture: Architecture) -> networks.Head:
+def _head(actions: Actions, architecture: Architecture, inputs: int) -> networks.Head:
     family = actions.family
     if isinstance(actions.space, MultiBinary):
         return networks.Bits(family.size)
@@ -100,4 +113,7 @@ def _head(actions: Actions, architecture: Architecture) -> networks.Head:
         return networks.Softmax(family.groups)
     if architecture.sigma == "state":
         return networks.StateSigma(family.size, architecture.max_log_sigma)
+    if architecture.sigma == "features":
+        features = (inputs, *architecture.hidden)[-1]
+        return networks.FeatureSigma(family.size, features, architecture.max_mean)
     return networks.SharedSigma(family.size)

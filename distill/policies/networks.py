@@ -82,6 +82,20 @@ class StateSigma(Head):
         return torch.cat([mean, log_sigma.clamp(MIN_LOG_SIGMA, self.max_log_sigma)], -1)
 
 
+class FeatureSigma(Head):
+    """State-dependent exploration (gSDE, Raffin et al. 2021): σ from the last hidden layer."""
+
+    def __init__(self, size: int, features: int, max_mean: float | None) -> None:
+        super().__init__(size)
+        self.log_sigma = nn.Parameter(torch.zeros(features, size))
+        self.max_mean = max_mean
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        mean = outputs if self.max_mean is None else outputs.clamp(-self.max_mean, self.max_mean)
+        variance = hidden.square() @ (2 * self.log_sigma).exp() + 1e-6
+        return torch.cat([mean, 0.5 * variance.log()], -1)
+
+
 class Softmax(Head):
     def __init__(self, groups: Sequence[int]) -> None:
         super().__init__(sum(groups))

@@ -1,5 +1,6 @@
 """What every policy is: (raw observation, state) → (distribution, state)."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from distill.envs import spaces
 from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
-from distill.policies.actions import Actions
+from distill.policies.actions import Actions, BoxActions
 
 # Flat observations [batch, n] and state [batch, k] → the distribution's parameters, next state.
 Forward = Callable[[Floats, Floats], tuple[Floats, Floats]]
@@ -26,6 +27,7 @@ class Policy(ABC):
     """
 
     format = "distill"
+    knows_spaces = True  # false where its file gives only sizes, and an environment the rest
     state_size = 0  # the state is all zeros at an episode's start
 
     def __init__(
@@ -35,6 +37,7 @@ class Policy(ABC):
         self.actions = actions
         self.source = source
         self.files: list[str] = []  # what it was read from
+        self.assumed: list[str] = []  # what those files did not say
         self._rng = np.random.default_rng()
 
     @property
@@ -91,23 +94,42 @@ class Policy(ABC):
         family = self.actions.family
         return family.mode(parameters) if rng is None else family.sample(parameters, rng)
 
-    def check_fits(self, envs: Envs, role: str = "policy") -> None:
+    def fitted_to(self, envs: Envs, role: str = "policy") -> "Policy":
+        """This policy in the environment's spaces; refused if they differ from its own."""
         remedy = f"Pass --env {self.env}" if self.env not in (None, envs.name) else "Check --env"
+        advice = f"{remedy}, or use a {role} made for {envs.name} with the same wrappers."
+        fitted = (
+            self if self.knows_spaces else self._adopt(envs.observation_space, envs.action_space)
+        )
         for verb, ours, theirs in (
-            ("observes", self.observation_space, envs.observation_space),
-            ("acts in", self.action_space, envs.action_space),
+            ("observes", fitted.observation_space, envs.observation_space),
+            ("acts in", fitted.action_space, envs.action_space),
         ):
             if spaces.outline(ours) != spaces.outline(theirs):
                 raise InputError(
                     f"the {role} {verb} {spaces.outline(ours)}, but {envs.name} has "
-                    f"{spaces.outline(theirs)}. {remedy}, or use a {role} made for {envs.name}."
+                    f"{spaces.outline(theirs)}. {advice}"
                 )
-        ours, theirs = self.action_space, envs.action_space
+        ours, theirs = fitted.action_space, envs.action_space
         if isinstance(ours, Box) and isinstance(theirs, Box) and not _within(ours, theirs):
             raise InputError(
-                f"the {role} acts in {ours}, but {envs.name} accepts only {theirs}. "
-                f"{remedy}, or use a {role} made for {envs.name}."
+                f"the {role} acts in {ours}, but {envs.name} accepts only {theirs}. {advice}"
             )
+        return fitted
+
+    def _adopt(self, observation_space: Space, action_space: Space) -> "Policy":
+        """A copy that takes over each space whose size is right."""
+        adopted = copy.copy(self)
+        adopted.knows_spaces = True
+        if spaces.flat_size(observation_space) == spaces.flat_size(self.observation_space):
+            adopted.observation_space = observation_space
+        adopted.actions = self._actions_in(action_space) or self.actions
+        return adopted
+
+    def _actions_in(self, space: Space) -> Actions | None:
+        if isinstance(space, Box) and space.low.size == self.actions.family.size:
+            return BoxActions.unscaled(space)
+        return None
 
 
 def _within(inner: Box, outer: Box) -> bool:

@@ -17,7 +17,16 @@ from distill.settings.schema import Settings
 from distill.storage import load_tree, save_tree
 
 # What may differ between the sittings of one run.
-_FREE_TO_CHANGE = ("steps", "threads", "device", "optim.fused", "rollout.backend", "log.", "eval.")
+_FREE_TO_CHANGE = (
+    "env",
+    "steps",
+    "threads",
+    "device",
+    "optim.fused",
+    "rollout.backend",
+    "log.",
+    "eval.",
+)
 
 
 @contextmanager

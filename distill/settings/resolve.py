@@ -20,6 +20,7 @@ from distill.settings.values import coerce
 S = TypeVar("S", bound=Settings)
 
 COMMANDS: dict[type[Settings], str] = {TeacherSettings: "train-teacher", StudentSettings: "student"}
+_KWARGS = "env_kwargs"
 
 
 class Field(NamedTuple):
@@ -49,11 +50,18 @@ def choices(
     flags: Mapping[str, Any] | None = None,
 ) -> Table:
     """What the user chose, checked, by dotted key. A flag that is None was not given."""
-    chosen: Table = {}
+    given = {key: value for key, value in (flags or {}).items() if value is not None}
+    layers = [(settings or {}, ""), (given, "")]
     if config is not None:
-        chosen |= _checked(kind, read_toml(Path(config)), source=f"{config}: ")
-    chosen |= _checked(kind, settings or {})
-    return chosen | _checked(kind, {k: v for k, v in (flags or {}).items() if v is not None})
+        layers.insert(0, (read_toml(Path(config)), f"{config}: "))
+    chosen: Table = {}
+    for table, source in layers:
+        for key, value in _leaves(kind, table):
+            if key.startswith(f"{_KWARGS}."):
+                key, value = _KWARGS, {key.partition(".")[2]: value}
+            value = _checked(kind, key, value, source)
+            chosen[key] = chosen.get(key, {}) | value if key == _KWARGS else value
+    return chosen
 
 
 def common_flags(steps: Any, hidden: Any, seed: Any, threads: Any, device: Any) -> Table:
@@ -108,22 +116,25 @@ def _leaves(kind: type[Settings], table: Mapping[str, Any], part: str = "") -> I
             yield key, value
 
 
-def _checked(kind: type[Settings], table: Mapping[str, Any], source: str = "") -> Table:
-    checked = {}
-    for key, given in _leaves(kind, table):
-        if key not in fields(kind):
-            raise InputError(source + _unknown(kind, key))
-        field = fields(kind)[key]
-        try:
-            value = coerce(given, field.type, source + key)
-            checked[key] = msgspec.convert(value, field.annotation)
-        except msgspec.ValidationError as error:
-            if isinstance(field.type, inspect.LiteralType):
-                remedy = f"Choose one of {', '.join(map(str, field.type.values))}"
-            else:
-                remedy = str(error).replace("`", "").partition(" - at ")[0]
-            raise InputError(f"{source}{key} cannot be {given!r}. {remedy}.") from None
-    return checked
+def _checked(kind: type[Settings], key: str, given: Any, source: str) -> Any:
+    if key not in fields(kind):
+        raise InputError(source + _unknown(kind, key))
+    field = fields(kind)[key]
+    try:
+        value = msgspec.convert(coerce(given, field.type, source + key), field.annotation)
+        tomli_w.dumps({key: value})
+    except msgspec.ValidationError as error:
+        if isinstance(field.type, inspect.LiteralType):
+            remedy = f"Choose one of {', '.join(map(str, field.type.values))}"
+        else:
+            remedy = str(error).replace("`", "").partition(" - at ")[0]
+        raise InputError(f"{source}{key} cannot be {given!r}. {remedy}.") from None
+    except TypeError:
+        raise InputError(
+            f"{source}{key} holds a value that config.toml cannot record: {given!r}. "
+            "Set it in a function that makes the environment."
+        ) from None
+    return value
 
 
 def _unknown(kind: type[Settings], key: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 MAX_WIDTH = 8192
 MAX_LAYERS = 16
@@ -18,6 +18,8 @@ Widths = Annotated[
 Activation = Literal["tanh", "relu", "elu", "leaky_relu", "selu", "gelu", "silu", "sigmoid"]
 Schedule = Literal["constant", "linear"]
 Backend = Literal["auto", "serial", "processes"]
+Table = dict[str, Any]
+Wrapper = str | Table
 
 
 def doc(text: str) -> Meta:
@@ -88,6 +90,9 @@ class DistillationSettings(Part, frozen=True):
     teacher: Annotated[
         str, doc("The teacher policy. Empty: the newest in `./teachers`, else a pretrained one.")
     ] = ""
+    normalizer: Annotated[
+        str, doc("The teacher's `VecNormalize` file, or `none`. Empty: look beside the teacher.")
+    ] = ""
     kl: Annotated[
         Literal["ts", "st"],
         doc("`ts` (or `forward`) is KL(teacher ‖ student); `st` (or `reverse`) the other way."),
@@ -119,6 +124,9 @@ class LogSettings(Part, frozen=True):
         doc("Recent episodes that `return_mean` in the metrics averages."),
     ] = 100
     checkpoint_seconds: Annotated[NonNegative, doc("Longest time between checkpoints.")] = 15.0
+    tensorboard: Annotated[bool, doc("Also write the metrics to `tensorboard/` in the run.")] = (
+        False
+    )
 
 
 class Settings(Part, frozen=True):
@@ -127,6 +135,16 @@ class Settings(Part, frozen=True):
     env: Annotated[str, doc("The environment. A student's default is its teacher's.")] = (
         "Reacher-v5"
     )
+    env_kwargs: Annotated[
+        Table, doc("Keyword arguments for the environment: `--set env_kwargs.g=9.8`.")
+    ] = field(default_factory=dict)
+    env_wrappers: Annotated[
+        tuple[Wrapper, ...],
+        doc(
+            "Innermost first. Each is one of Gymnasium's by name, `file.py:Wrapper`, "
+            '`module:Wrapper`, or a table such as `{name = "TimeLimit", max_episode_steps = 50}`.'
+        ),
+    ] = ()
     steps: Annotated[Count, doc("Environment steps, rounded up to whole iterations.")] = 1_000_000
     seed: Annotated[Seed, doc("Decides the first weights, the episodes and all sampling.")] = 0
     threads: Annotated[
@@ -146,6 +164,3 @@ class TeacherSettings(Settings, frozen=True):
 
 class StudentSettings(Settings, frozen=True):
     student: DistillationSettings = DistillationSettings()
-
-
-Table = dict[str, Any]

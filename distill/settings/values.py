@@ -47,8 +47,11 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
             return _ALIASES.get(word, word) if word not in expected.values else word
         case inspect.VarTupleType(item_type=inspect.IntType()), _:
             return _widths(value, name)
-        case inspect.VarTupleType() | inspect.DictType() | inspect.AnyType(), str():
-            return _toml_value(value)
+        case inspect.VarTupleType(), str():
+            listed = toml_value(value)
+            return listed if isinstance(listed, list) else [listed]
+        case inspect.DictType(), str():
+            return toml_value(value)
     return value
 
 
@@ -62,7 +65,8 @@ def _widths(value: Any, name: str) -> Any:
     return [] if value in ([0], (0,)) else value
 
 
-def _toml_value(text: str) -> Any:
+def toml_value(text: str) -> Any:
+    """What `text` would mean in a TOML file; a bare word stays text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,14 +29,17 @@ class Rollout:
     terminated: Flags
     done: Flags
     last_observations: Floats  # of the episodes that ended, in the order of `done.nonzero()`
+    real: Flags  # false for a step that an environment spent on resetting
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return self.rewards.size
+        """The number of transitions."""
+        return int(self.real.sum())
 
     def rows(self, array: Array) -> Array:
         """One row a transition."""
-        return array[: len(self.rewards)].reshape(self.size, -1)
+        rows = array[: len(self.real)].reshape(self.real.size, -1)
+        return rows if self.size == self.real.size else rows[self.real.ravel()]
 
 
 class Collector:
@@ -53,33 +57,29 @@ class Collector:
         self._start_episodes()
 
     def collect(self, steps: int, sample: bool) -> Rollout:
-        observations, starts, records = [self.observations], [], []
+        observations, all_real = [self.observations], np.ones(self.envs.count, bool)
+        records: list[tuple[Array, ...]] = []
         last_observations: list[Floats] = []
-        for _ in range(steps):
-            starts.append(self.lengths == 0)
+        has_transition = False
+        while len(records) < steps or not has_transition:
+            starts = self.lengths == 0
             parameters, self.state = self.forward(self.observations, self.state)
             choices = self.policy.choose(parameters, self.rng if sample else None)
             step = self.envs.step(self.policy.actions(choices))
+            real = all_real if step.idle is None else ~step.idle
+            has_transition = has_transition or bool(real.any())
             self.observations = step.observations
             self.returns += step.rewards
-            self.lengths += 1
+            self.lengths += real
             if (done := step.terminated | step.truncated).any():
                 last_observations.extend(step.reached[done])
                 self._end_episodes(done)
+            self.state[self.lengths == 0] = 0
             observations.append(step.observations)
-            records.append((parameters, choices, step.rewards, step.terminated, done))
-        parameters, choices, rewards, terminated, done = map(np.array, zip(*records, strict=True))
+            records.append((starts, parameters, choices, step.rewards, step.terminated, done, real))
+        *columns, real = map(np.array, zip(*records, strict=True))
         last = np.array(last_observations, np.float32).reshape(-1, self.observations.shape[1])
-        return Rollout(
-            np.array(observations),
-            np.array(starts),
-            parameters,
-            choices,
-            rewards,
-            terminated,
-            done,
-            last,
-        )
+        return Rollout(np.array(observations), *columns, last, real)  # type: ignore[call-arg]
 
     def metrics(self) -> dict[str, float]:
         mean_return, mean_length = np.mean(self.recent or [(np.nan, np.nan)], axis=0).tolist()
@@ -120,4 +120,4 @@ class Collector:
         ended = list(zip(self.returns[done].tolist(), self.lengths[done].tolist(), strict=True))
         self.recent.extend(ended)
         self.episodes += len(ended)
-        self.returns[done], self.lengths[done], self.state[done] = 0, 0, 0
+        self.returns[done], self.lengths[done] = 0, 0

@@ -1,7 +1,7 @@
 """The one loop: collect → prepare → teach → report → checkpoint."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -53,7 +53,7 @@ class Loop:
         self.parts = {"collector": self.collector, **method.parts}
         self.iterations, self.steps, self.seconds = 0, 0, 0.0
 
-    def run(self, writer: RunWriter, callback: Callback | None = None) -> None:
+    def run(self, writer: RunWriter, callbacks: Sequence[Callback] = ()) -> None:
         total = planned_steps(self.settings)
         with deferred_interrupts() as interrupted:
             saved_at = self._checkpoint(writer)
@@ -65,11 +65,10 @@ class Loop:
                 self.seconds = now - origin
                 row = {"steps": self.steps, "seconds": self.seconds, **metrics}
                 writer.append_metrics(row)
-                if callback is not None:
-                    callback(
-                        report := Iteration(self.iterations, self.steps, total, self.seconds, row)
-                    )
-                    stopped = report.stopped
+                report = Iteration(self.iterations, self.steps, total, self.seconds, row)
+                for callback in callbacks:
+                    callback(report)
+                stopped = report.stopped
                 # Save now if the end of the next iteration would be too late.
                 if (now - saved_at) + (now - started) >= self.settings.log.checkpoint_seconds:
                     saved_at = self._checkpoint(writer)
@@ -87,7 +86,7 @@ class Loop:
         epochs = [self.engine.teach(lessons, lr) for lessons in self.method.epochs()]
         own_metrics = self.method.finish()
         self.iterations += 1
-        self.steps += rollout.size
+        self.steps += self.settings.rollout.envs * self.settings.rollout.steps
         return {
             **self.collector.metrics(),
             **own_metrics,

@@ -1,0 +1,18 @@
+"""`student --hidden 64,64` on ten RL Zoo agents: median and range of 3 seeds."""
+
+from benchmarks.common import SEEDS, ZOO, header, job, row, spread, warm_kernels
+
+
+def main():
+    warm_kernels()
+    header("Teacher", "Its return", "Parameters", "Score", "Seconds, whole process")
+    for model in sorted(ZOO.glob("*/*/*.zip")):
+        runs = [job("student", "--teacher", model, "--hidden", "64,64", "--seed", s) for s in SEEDS]
+        first = runs[0].summary
+        row(
+            f"{model.parts[-3]}/{model.stem}",
+            f"{first['teacher_return_mean']:,.5g}",
+            f"{first['teacher_parameters']:,} → {first['parameters']:,}",
+            spread((run.summary["score"] for run in runs), ".3f"),
+            spread((run.seconds for run in runs), ".0f"),
+        )

@@ -1,0 +1,50 @@
+"""Wrappers named in the settings: a name, or a table of `name` and its keyword arguments."""
+
+from typing import Any
+
+import gymnasium
+
+from distill import user_code
+from distill.errors import InputError, did_you_mean
+from distill.settings.schema import Table, Wrapper
+
+# Gymnasium's wrappers that only reshape data, and so may be applied on a policy file's word.
+_HARMLESS = {
+    *("ClipAction", "RescaleAction", "StickyAction", "ClipReward", "TimeLimit"),
+    *("DelayObservation", "FilterObservation", "FlattenObservation", "FrameStackObservation"),
+    *("MaxAndSkipObservation", "RescaleObservation", "ReshapeObservation", "TimeAwareObservation"),
+}
+
+
+def split(wrapper: Wrapper) -> tuple[str, Table]:
+    arguments = {"name": wrapper} if isinstance(wrapper, str) else dict(wrapper)
+    if not isinstance(name := arguments.pop("name", None), str):
+        raise InputError(f'the wrapper {wrapper} has no name. Write {{name = "TimeLimit", …}}.')
+    return name.removeprefix("gymnasium.wrappers").lstrip(".:"), arguments
+
+
+def is_harmless(wrapper: Wrapper) -> bool:
+    return split(wrapper)[0] in _HARMLESS
+
+
+def anchored(wrapper: Wrapper) -> Wrapper:
+    if isinstance(wrapper, str):
+        return user_code.anchored(wrapper)
+    return wrapper | {"name": user_code.anchored(split(wrapper)[0])}
+
+
+def find(name: str) -> Any:
+    if user_code.names_code(name):
+        return user_code.load_callable(name)
+    if "." in name:
+        return user_code.load_callable(":".join(name.rsplit(".", 1)))
+    if name not in gymnasium.wrappers.__all__:
+        hint = did_you_mean(name, gymnasium.wrappers.__all__) or " Name yours as file.py:Wrapper."
+        raise InputError(f"Gymnasium has no wrapper {name}.{hint}")
+    return getattr(gymnasium.wrappers, name)
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers around an environment, outermost first, and then the environment."""
+    is_wrapper = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
+    return [env, *layers(env.env)] if is_wrapper else [env]

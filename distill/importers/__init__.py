@@ -1,0 +1,1 @@
+"""Other tools' files → a policy. Reading one never runs code from it."""

@@ -1,0 +1,94 @@
+"""Telling policy files apart, by their content."""
+
+import zipfile
+from pathlib import Path
+
+from distill.errors import InputError
+from distill.files import check_readable
+from distill.importers.onnx import OnnxPolicy
+from distill.importers.reading import MAX_BYTES, reading
+from distill.importers.rsl_rl import read_checkpoint
+from distill.importers.sb3.model import read_model
+from distill.importers.torch_file import is_stream_format
+from distill.policies.file import read_policy
+from distill.policies.policy import Policy
+from distill.runs.folder import POLICY
+
+_FORMATS = "distill reads its own policies, Stable-Baselines3's, rsl_rl's, and ONNX"
+
+
+def open_policy(path: Path, normalizer: str | None, env_name: str | None) -> Policy:
+    path = _model_at(path)
+    kind = "sb3" if path.is_dir() else _kind_of(path)
+    if kind == "sb3":
+        return read_model(path, normalizer, env_name)
+    refuse_normalizer(normalizer, str(path))
+    if kind == "onnx":
+        return OnnxPolicy(path)
+    return read_checkpoint(path) if kind == "torch" else read_policy(path)
+
+
+def refuse_normalizer(normalizer: str | None, name: str) -> None:
+    if normalizer:
+        raise InputError(
+            f"--normalizer is for Stable-Baselines3 models, and {name} is not one. Leave it out."
+        )
+
+
+def _model_at(path: Path) -> Path:
+    zipped = path.with_name(f"{path.name}.zip") if path.name else path
+    if (path / POLICY).exists():
+        return path / POLICY
+    if path.is_file() or (path / "policy.pth").exists():
+        return path
+    if zipped.is_file():
+        return zipped
+    if not path.is_dir():
+        return path
+    found = sorted(
+        each for pattern in ("*.zip", "model_*.pt", "*.onnx") for each in path.glob(pattern)
+    )
+    if len(found) != 1:
+        holds = (
+            f"several policies, such as {found[-1]}"
+            if found
+            else f"no {POLICY}, nor another policy"
+        )
+        raise InputError(f"{path} holds {holds}. Name a run's folder or one policy file.")
+    return found[0]
+
+
+def _kind_of(path: Path) -> str:
+    check_readable(path, MAX_BYTES)
+    with path.open("rb") as file:
+        start = file.read(128)
+    if start[4:9] == b"\0\0\0\0{":
+        return "distill"
+    if start.startswith(b"PK"):
+        return _kind_of_zip(path)
+    if is_stream_format(start):
+        return "torch"
+    if start.startswith(b"\x08"):  # protobuf: the field ir_version
+        return "onnx"
+    if path.suffix == ".py":
+        raise InputError(f"name the function in it too: {path}:function.")
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
+    if b"VecNormalize" in start:
+        raise InputError(f"{path} holds only statistics. Name the model, and this as --normalizer.")
+    state = "is damaged, or is no policy" if start else "is empty"
+    raise InputError(f"{path} {state}: {_FORMATS}. Check the path, or copy the file again.")
+
+
+def _kind_of_zip(path: Path) -> str:
+    with reading(path, "a whole zip file"), zipfile.ZipFile(path) as archive:
+        names = {name.rpartition("/")[2] for name in archive.namelist()}
+    if "constants.pkl" in names:
+        raise InputError(
+            f"{path} is TorchScript, which is code. Name rsl_rl's model_N.pt, or the ONNX export."
+        )
+    if "data.pkl" in names:
+        return "torch"
+    if "policy.pth" in names:
+        return "sb3"
+    raise InputError(f"{path} is a zip file with no policy.pth in it: {_FORMATS}. Check the path.")

@@ -1,0 +1,73 @@
+"""What every importer needs: bounded reads, and one kind of error for a bad file."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from distill.errors import InputError
+from distill.files import MIB, read_text
+
+MAX_BYTES = 512 * MIB  # of a file, and of what is unpacked from it
+_MAX_YAML_NODES = 20_000
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """A file can be wrong in endless ways, and each surfaces as another exception."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"no {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise InputError(
+            f"{path} is damaged, or is not {what} ({' '.join(cause[:300].split())}). "
+            "Check the path, or copy the file again from its source."
+        ) from None
+
+
+def unpack(archive: zipfile.ZipFile, name: str, limit: int = MAX_BYTES) -> bytes:
+    member = archive.getinfo(name)
+    if member.file_size > limit:
+        raise ValueError(f"{name} unpacks to more than the limit of {limit // MIB:,} MiB")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} is packed by an unusual method")  # those unpack without bound
+    with archive.open(member) as file:
+        return file.read(member.file_size)
+
+
+class _InertLoader(yaml.SafeLoader):
+    """Python tags become plain lists, dicts and text."""
+
+    def construct_tagged(self, suffix: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node, deep=True)
+        if isinstance(node, yaml.SequenceNode):
+            items = self.construct_sequence(node, deep=True)
+            return dict(*items) if suffix.endswith("collections.OrderedDict") else items
+        return node.value or suffix.rpartition(":")[2]
+
+
+_InertLoader.add_multi_constructor("", _InertLoader.construct_tagged)
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    text = read_text(path, MIB // 4)
+    with reading(path, "a YAML table"):
+        loader = _InertLoader(text)
+        root = loader.get_single_node()
+        # Count with aliases expanded, as a merge or a later copy would expand them.
+        waiting, count = [root], 0
+        while waiting:
+            node = waiting.pop()
+            if (count := count + 1) + len(waiting) > _MAX_YAML_NODES:
+                raise ValueError(f"it has more than the limit of {_MAX_YAML_NODES:,} values")
+            if isinstance(node, yaml.MappingNode):
+                waiting.extend(part for pair in node.value for part in pair)
+            elif isinstance(node, yaml.SequenceNode):
+                waiting.extend(node.value)
+        return {} if root is None else dict(loader.construct_document(root))

@@ -1,0 +1,104 @@
+"""What RL Zoo's config.yml and args.yml say about a model."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import msgspec
+
+from distill.envs.mujoco.batched import TASKS
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.importers.mlp import USE_A_FUNCTION
+from distill.importers.reading import read_yaml, reading
+from distill.settings.schema import Table
+
+_CHANGE_NOTHING = ("Monitor", "VecMonitor", "VecCheckNan")
+
+
+@dataclass
+class Zoo:
+    """Empty for a model that was not trained by the Zoo."""
+
+    folder: Path | None = None
+    files: list[Path] = field(default_factory=list)
+    assumed: list[str] = field(default_factory=list)
+    source: EnvSource | None = None
+    normalises: bool | None = None  # observations
+    time_limit: int = 0
+    frames: int = 1
+
+
+def read_zoo(model: Path) -> Zoo:
+    folder = _find_folder(model)
+    if folder is None:
+        return Zoo()
+    zoo = Zoo(
+        folder, [path for name in ("config.yml", "args.yml") if (path := folder / name).is_file()]
+    )
+    config, *rest = map(read_yaml, zoo.files)
+    with reading(folder, "a folder of RL Zoo's settings"):
+        args = rest[0] if rest else {}
+        env = args.get("env") or (folder.name if folder != model.parent else None)
+        if env is not None:
+            kwargs = (config.get("env_kwargs") or {}) | (args.get("env_kwargs") or {})
+            zoo.source = _source(env, msgspec.convert(kwargs, Table), args.get("gym_packages"), zoo)
+        normalize = str(config.get("normalize", False))
+        zoo.normalises = normalize.lower() not in ("false", "none") and not re.search(
+            r"norm_obs['\"]?\s*[:=]\s*False", normalize
+        )
+        zoo.frames = int(config.get("frame_stack") or 1)
+        for name, arguments in _wrappers(config.get("env_wrapper"), config.get("vec_env_wrapper")):
+            _apply(name, arguments, zoo)
+    return zoo
+
+
+def _find_folder(model: Path) -> Path | None:
+    """<env>/ beside the model; or, as on model hubs, the model's own folder."""
+    own, beside = model.parent / model.name.removesuffix(".zip"), model.parent / "args.yml"
+    if (own / "config.yml").is_file():
+        return own
+    if beside.is_file() and (model.parent / "config.yml").is_file():
+        return model.parent
+    # best_model.zip and checkpoints lie in <env>_<number>/, beside <env>/.
+    named = model.parent / model.resolve().parent.name.rpartition("_")[0]
+    return named if named != model.parent and (named / "config.yml").is_file() else None
+
+
+def _source(env: str, kwargs: Table, packages: list[str] | None, zoo: Zoo) -> EnvSource:
+    task, _, version = env.rpartition("-")
+    if task in (*TASKS, "HumanoidStandup") and version in ("v2", "v3"):
+        successor = f"{task}-v5" if task == "Pusher" else f"{task}-v4"
+        zoo.assumed.append(f"{env} no longer exists; {successor} has the same observations")
+        env = successor
+    if packages and env not in gymnasium.registry:
+        env = f"{packages[0]}:{env}"
+    return EnvSource(env, kwargs)
+
+
+def _wrappers(*entries: Any) -> list[tuple[str, Table]]:
+    """Each entry is a name, {name: arguments}, or a list of those."""
+    found = []
+    for entry in filter(None, entries):
+        for wrapper in entry if isinstance(entry, list) else [entry]:
+            named = wrapper if isinstance(wrapper, dict) else {wrapper: {}}
+            found += [(name, arguments or {}) for name, arguments in named.items()]
+    return found
+
+
+def _apply(name: str, arguments: Table, zoo: Zoo) -> None:
+    kind = name.rpartition(".")[2]
+    if kind == "TimeFeatureWrapper" and not arguments.get("test_mode") and not zoo.time_limit:
+        source = zoo.source or EnvSource("")
+        spec = gymnasium.registry.get(source.name)
+        stated = source.kwargs.get("max_episode_steps", spec and spec.max_episode_steps)
+        zoo.time_limit = stated or arguments.get("max_steps", 1000)
+        if not stated:
+            zoo.assumed.append(f"the time feature counts down from {zoo.time_limit} steps")
+    elif kind not in _CHANGE_NOTHING:
+        raise InputError(
+            f"{zoo.files[0]} says that the model was trained with the wrapper {name}, "
+            f"which distill cannot apply. {USE_A_FUNCTION}"
+        )

@@ -1,0 +1,101 @@
+"""The tensors in a `torch.save` file, zipped or in the older stream format, read as data."""
+
+import io
+import math
+import zipfile
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distill.arrays import Floats
+from distill.importers.inert_pickle import Record, mapping, read_pickle
+from distill.importers.reading import MAX_BYTES, unpack
+
+_STREAM_MAGIC = 0x1950A86A20F9469CFC6C
+_STORAGES = {
+    **{
+        "FloatStorage": "<f4",
+        "DoubleStorage": "<f8",
+        "HalfStorage": "<f2",
+        "BFloat16Storage": "<u2",
+    },
+    **{"LongStorage": "<i8", "IntStorage": "<i4", "ByteStorage": "u1", "BoolStorage": "u1"},
+}
+
+
+def is_stream_format(start: bytes) -> bool:
+    return _STREAM_MAGIC.to_bytes(10, "little") in start[:32]
+
+
+class TorchFile:
+    content: dict[Any, Any]  # the saved dict, with tensors still as records
+
+    def __init__(self, raw: bytes) -> None:
+        self._budget = MAX_BYTES
+        self._storage: Callable[[str], bytes]
+        if is_stream_format(raw):
+            stream = io.BytesIO(raw)
+            *_, content, keys = (read_pickle(stream) for _ in range(5))
+            self._storage = _stream_storages(stream, keys, content).__getitem__
+        else:
+            archive = zipfile.ZipFile(io.BytesIO(raw))
+            folder = archive.namelist()[0].partition("/")[0]
+            content = read_pickle(io.BytesIO(unpack(archive, f"{folder}/data.pkl")))
+            self._storage = cache(lambda key: self._spend(unpack(archive, f"{folder}/data/{key}")))
+        self.content = mapping(content)
+
+    def tensors(self, state_dict: Any, skip: tuple[str, ...] = ()) -> dict[str, Floats]:
+        return {
+            name: self._tensor(name, record)
+            for name, record in mapping(state_dict).items()
+            if not name.startswith(skip)
+        }
+
+    def _tensor(self, name: str, record: Any) -> Floats:
+        if getattr(record, "kind", "") == "_rebuild_parameter":
+            record = record.arguments[0]
+        if getattr(record, "kind", "") != "_rebuild_tensor_v2":
+            raise TypeError(f"{name} is not a tensor")
+        storage, offset, shape, strides, *_ = record.arguments
+        _, kind, key, *_ = storage.arguments
+        if not isinstance(key, str) or not all(type(n) is int for n in (offset, *shape, *strides)):
+            raise TypeError(f"{name} is not a tensor")
+        dtype, raw = np.dtype(_STORAGES[kind.kind]), self._storage(key)
+        self._spend(range(4 * math.prod(shape)))
+        size = dtype.itemsize
+        values: Any = np.ndarray(shape, dtype, raw, offset * size, [n * size for n in strides])
+        if kind.kind == "BFloat16Storage":
+            values = (values.astype(np.uint32) << 16).view(np.float32)
+        if not np.isfinite(values := values.astype(np.float32)).all():
+            raise ValueError(f"{name} holds numbers that are not finite")
+        return values
+
+    def _spend(self, sized: Any) -> Any:
+        self._budget -= len(sized)
+        if self._budget < 0:
+            raise ValueError(f"its tensors pass the limit of {MAX_BYTES >> 20:,} MiB")
+        return sized
+
+
+def _stream_storages(stream: io.BytesIO, keys: list[str], content: Any) -> dict[str, bytes]:
+    """Each storage follows its length in elements, whose size only the tensors' records give."""
+    sizes, waiting, seen = {}, [content], set()
+    while waiting:
+        node = waiting.pop()
+        if id(node) in seen:
+            continue
+        seen.add(id(node))
+        match node:
+            case Record(name="persistent", arguments=(_, kind, str(key), *_)):
+                sizes[key] = np.dtype(_STORAGES[kind.kind]).itemsize
+            case Record():
+                waiting += [node.arguments, node.state, node.items]
+            case dict():
+                waiting += node.values()
+            case list() | tuple():
+                waiting += node
+    if not all(isinstance(key, str) for key in keys):
+        raise TypeError("its storages have no names")
+    return {key: stream.read(int.from_bytes(stream.read(8), "little") * sizes[key]) for key in keys}

@@ -1,0 +1,27 @@
+"""A copy of the metrics for TensorBoard."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distill.runs.folder import Run
+from distill.settings.schema import Settings
+from distill.training.loop import Callback, Iteration
+
+
+@contextmanager
+def mirrored(run: Run, settings: Settings, steps_done: int) -> Iterator[Callback | None]:
+    if not settings.log.tensorboard:
+        yield None
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    # Purging hides what an interrupted sitting wrote after its last checkpoint.
+    with SummaryWriter(run.path / "tensorboard", purge_step=steps_done + 1, flush_secs=10) as board:
+
+        def write(iteration: Iteration) -> None:
+            for name, value in iteration.metrics.items():
+                if name != "steps" and not math.isnan(value):
+                    board.add_scalar(name, value, iteration.steps)
+
+        yield write

@@ -9,6 +9,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import distill
@@ -116,7 +117,10 @@ def test_an_exception_in_users_code_shows_their_traceback_and_keeps_the_checkpoi
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_no_transition_spans_two_episodes_in_any_autoreset_mode(mode, vector):
-    copies = [lambda: Counter(2, "truncated"), lambda: Counter(3)]
+    copies = [
+        lambda: TransformObservation(Counter(2, "truncated"), np.copy, None),
+        lambda: TransformObservation(Counter(3), np.copy, None),
+    ]
     with make_envs(EnvSource.of(lambda: vector(copies, autoreset_mode=mode)), 64) as envs:
         rng = np.random.default_rng(0)
         actions = actions_for(envs.action_space)
@@ -132,6 +136,15 @@ def test_no_transition_spans_two_episodes_in_any_autoreset_mode(mode, vector):
     assert (rollout.rows(rollout.starts) == (rollout.rows(rollout.observations) == 0)).all()
     assert rollout.size == (17 if mode == AutoresetMode.NEXT_STEP else 24)
     assert set(collector.recent) == {(2, 2), (3, 3)}
+
+
+def test_a_last_observation_that_the_reset_overwrote_is_reported(caplog):
+    vector = SyncVectorEnv(
+        [lambda: Counter(1, "truncated")], autoreset_mode=AutoresetMode.SAME_STEP
+    )
+    envs = make_envs(EnvSource.of(vector), 1)
+    envs.reset([0]), envs.step(np.zeros((1, 1)))
+    assert "return a copy" in caplog.text
 
 
 def test_a_native_vector_environment_trains_a_teacher_and_a_student():

@@ -28,9 +28,16 @@ def test_actions_sigma_and_returns_are_the_recorded_ones(zoo, agent):
     policy = distill.load_policy(next((zoo / agent).glob("*.zip")))
     observations = np.float32(expected["observations"])
     assert policy.env == expected["env"]
-    np.testing.assert_allclose(policy.predict(observations)[0], expected["actions"], atol=1e-4)
+    state, states = policy.initial_state(1), []
+    for _ in range(1000):  # a time feature counts the steps
+        states.append(state[0])
+        state = policy.forward(observations[:1], state)[1]
+    state = np.array(states)[expected["episode_steps"]]
+    np.testing.assert_allclose(
+        policy.predict(observations, state)[0], expected["actions"], atol=1e-4
+    )
     if "std" in expected:
-        parameters, _ = policy.forward(observations, policy.initial_state(8))
+        parameters, _ = policy.forward(observations, state)
         np.testing.assert_allclose(np.exp(np.hsplit(parameters, 2)[1]), expected["std"], atol=1e-4)
     result = distill.evaluate(policy, episodes=20, seed=1000)
     noise = np.hypot(result.return_std, expected["return_std"]) / np.sqrt(20)

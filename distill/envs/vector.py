@@ -36,6 +36,7 @@ class VectorEnvs(Envs):
         self.action_space = vector.single_action_space
         self.time_limit = None  # its wrappers may change what its parts say
         self.mode = _autoreset_mode(name, vector)
+        self.has_warned = False
         self.resetting = np.zeros(self.count, bool)
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
@@ -56,6 +57,13 @@ class VectorEnvs(Envs):
         elif done.any():
             reached = observations.copy()
             reached[done] = self._final_observations(info, done)
+            if truncated.any() and np.array_equal(reached, observations) and not self.has_warned:
+                self.has_warned = True
+                log.warning(
+                    "%s ended an episode on the next one's first observation. If it reuses its "
+                    "observation array, the reset overwrites final_obs: return a copy.",
+                    self.name,
+                )
         return Step(observations, np.array(rewards, float), terminated, truncated, reached, idle)
 
     def snapshot(self) -> Tree | None:

@@ -53,6 +53,8 @@ def show_window(source: EnvSource, player: Player, settings: EvalSettings) -> No
 
 @contextmanager
 def _rendering(source: EnvSource, mode: str) -> Iterator[VectorEnvs]:
+    if not _has_display():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame's
     env = source.make(render_mode=mode, num_envs=1)
     if isinstance(env, VectorEnv):
         envs = VectorEnvs(source.name, env, borrowed=env is source.given)

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from distill.errors import InputError, RunError
     from distill.jobs.evaluate import Evaluation, evaluate
+    from distill.jobs.export.job import export_policy
     from distill.jobs.load import load_policy
+    from distill.jobs.report.job import report
     from distill.jobs.resume import resume
+    from distill.jobs.shrink.job import shrink
     from distill.jobs.student import train_student
     from distill.jobs.teacher import train_teacher
     from distill.policies.policy import Policy
@@ -22,8 +25,11 @@ __all__ = [
     "Run",
     "RunError",
     "evaluate",
+    "export_policy",
     "load_policy",
+    "report",
     "resume",
+    "shrink",
     "train_student",
     "train_teacher",
 ]
@@ -37,8 +43,11 @@ _MODULES = {
     "Run": "runs.folder",
     "RunError": "errors",
     "evaluate": "jobs.evaluate",
+    "export_policy": "jobs.export.job",
     "load_policy": "jobs.load",
+    "report": "jobs.report.job",
     "resume": "jobs.resume",
+    "shrink": "jobs.shrink.job",
     "train_student": "jobs.student",
     "train_teacher": "jobs.teacher",
 }

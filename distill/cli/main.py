@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from distill.cli import looking, training
+from distill.cli import looking, shipping, training
 
 app = Typer(
     help="Distil a reinforcement-learning policy into a small one that still does the job.",
@@ -17,10 +17,13 @@ app = Typer(
 for function in (
     training.train_teacher,
     training.student,
+    training.shrink,
     training.resume,
     looking.curves,
     looking.evaluate,
     looking.inspect,
+    shipping.export,
+    shipping.report,
 ):
     app.command()(function)
 

@@ -22,6 +22,9 @@ RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Env = Annotated[
     str | None, option("ENV", "A Gymnasium id, module:Id-v0 or file.py:factory.", "--env")
 ]
+Teacher = Annotated[
+    str | None, option("POLICY", f"{POLICY_FORMS} Default: your newest, or a pretrained one.")
+]
 Normalizer = Annotated[str | None, option("FILE|none", "The policy's VecNormalize file.")]
 Steps = Annotated[str | None, option("N", "Environment steps in all, such as 500k or 1M.")]
 Hidden = Annotated[str | None, option("64,64", "Hidden layers; 0 is a linear policy.")]

@@ -22,6 +22,7 @@ class Output(logging.Handler):
         super().__init__(logging.WARNING if quiet else logging.INFO)
         self.as_json, self.quiet = as_json, quiet
         self.console = Console(stderr=as_json, highlight=False, soft_wrap=True)
+        self.missed: str | None = None  # a gate, if the result fell short of one
         self.answer: Tree | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -57,6 +58,9 @@ def command(as_json: bool, quiet: bool) -> Iterator[Output]:
             yield output
     if as_json:
         print(json.dumps(_finite(output.answer)))
+    if output.missed:
+        print(output.missed, file=sys.stderr)
+        raise SystemExit(1)
 
 
 @contextmanager

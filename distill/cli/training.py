@@ -23,15 +23,11 @@ def train_teacher(
     quiet: options.Quiet = False,
 ) -> None:
     """Train a teacher with PPO."""
-    flags = {"steps": steps, "hidden": hidden, "seed": seed, "threads": threads, "device": device}
-    _train("train_teacher", as_json, quiet, pairs, env=env, out=out, config=config, **flags)
+    _train("train_teacher", **locals())
 
 
 def student(
-    teacher: Annotated[
-        str | None,
-        options.option("POLICY", f"{options.POLICY_FORMS} Default: your newest, or a pretrained."),
-    ] = None,
+    teacher: options.Teacher = None,
     env: options.Env = None,
     normalizer: options.Normalizer = None,
     kl: Annotated[
@@ -49,31 +45,47 @@ def student(
     quiet: options.Quiet = False,
 ) -> None:
     """Distil a student from a teacher."""
-    flags = {"steps": steps, "hidden": hidden, "seed": seed, "threads": threads, "device": device}
-    own = {
-        "teacher": teacher,
-        "env": env,
-        "kl": kl,
-        "normalizer": normalizer,
-        "out": out,
-        "config": config,
-    }
-    _train("train_student", as_json, quiet, pairs, **own, **flags)
+    _train("train_student", **locals())
+
+
+def shrink(
+    teacher: options.Teacher = None,
+    env: options.Env = None,
+    normalizer: options.Normalizer = None,
+    keep: Annotated[float | None, options.option("SCORE", "The score to keep (0.95).")] = None,
+    seconds: Annotated[float | None, options.option("S", "The time budget (270).")] = None,
+    steps: Annotated[str | None, options.option("N", "Steps per candidate, at first.")] = None,
+    hidden: Annotated[str | None, options.option("32,32", "The first size to try.")] = None,
+    seed: options.Seed = None,
+    out: options.OutFolder = None,
+    config: options.Config = None,
+    pairs: options.Set = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Search for the smallest student that keeps a score."""
+    _train("shrink", **locals())
 
 
 def resume(
     run: options.RunFolder,
     steps: Annotated[str | None, options.option("N", "A new total of steps.")] = None,
+    seconds: Annotated[float | None, options.option("S", "A search's new budget.")] = None,
     threads: options.Threads = None,
     device: options.Device = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
     """Continue a run from its last checkpoint."""
-    _train("resume", as_json, quiet, None, run=run, steps=steps, threads=threads, device=device)
+    _train("resume", **locals())
 
 
-def _train(job: str, as_json: bool, quiet: bool, pairs: list[str] | None, **arguments: Any) -> None:
+def _train(
+    job: str, as_json: bool, quiet: bool, pairs: list[str] | None = None, **arguments: Any
+) -> None:
+    """Flags are named as the job's arguments are."""
     with command(as_json, quiet) as output:
         if pairs:
             arguments["settings"] = options.assignments(pairs)
@@ -81,4 +93,9 @@ def _train(job: str, as_json: bool, quiet: bool, pairs: list[str] | None, **argu
         with progress(output) as callback:
             run = train(callback=callback, **arguments)
         summary = run.summary | {"run": str(run.path)}
-        output.result(summary, summary_table(summary))
+        output.result(summary, summary_table(summary, min(output.console.width, 100)))
+        if summary.get("passed") is False:
+            output.missed = (
+                f"No student was confirmed to keep {summary['keep']}; the best is saved. Search on "
+                f"with `distill resume {run.path} --seconds …`, or lower --keep."
+            )

@@ -31,6 +31,8 @@ class EnvSource:
     kwargs: Table = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
     given: Any = None  # a factory or a vector environment from Python; `name` is then a label
+    mass: float = 1.0  # factors on a MuJoCo model
+    friction: float = 1.0
 
     @classmethod
     def of(cls, env: EnvLike, settings: Table | None = None) -> "EnvSource":
@@ -81,6 +83,8 @@ class EnvSource:
                 f"{self.name} gave a {type(env).__name__}. "
                 "It must return a gymnasium.Env or a gymnasium.vector.VectorEnv."
             )
+        if (self.mass, self.friction) != (1, 1):
+            _scale_physics(mujoco_model(env), self.mass, self.friction)
         return env
 
     def recipe(self) -> Any:
@@ -95,6 +99,20 @@ class EnvSource:
             thing in gymnasium.registry and not hasattr(module, thing)
         )
         return _find_spec(thing) if is_id else user_code.load_callable(self.name)
+
+
+def mujoco_model(env: AnyEnv) -> Any:
+    """The environment's MjModel, or None."""
+    model = getattr(env.unwrapped, "model", None)
+    return model if isinstance(model, mujoco.MjModel) else None
+
+
+def _scale_physics(model: Any, mass: float, friction: float) -> None:
+    model.body_mass *= mass
+    model.body_inertia *= mass
+    model.geom_friction[:, 0] *= friction
+    model.pair_friction[:, :2] *= friction
+    mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
 def _find_spec(name: str) -> EnvSpec:

@@ -5,13 +5,13 @@ from numpy import float32 as f32
 
 from distill.arrays import Floats
 from distill.fused.compiler import kernel
+from distill.maths.tanh import DENOMINATOR, NUMERATOR
 
 TANH, RELU, ELU = range(3)
 CODES = {"tanh": TANH, "relu": RELU, "elu": ELU}
 
-# tanh(x) ≈ x·P(x²)/Q(x²): a minimax fit on [0, 9] with relative error 2e-8.
-P1, P2, P3, P4 = map(f32, (1.338398188e-01, 3.498997983e-03, 2.066129389e-05, 1.341986509e-08))
-Q1, Q2, Q3, Q4 = map(f32, (4.671730336e-01, 2.589021363e-02, 3.291041489e-04, 7.804747102e-07))
+P1, P2, P3, P4 = map(f32, NUMERATOR)
+Q1, Q2, Q3, Q4 = map(f32, DENOMINATOR)
 E3, E4, E5, E6 = f32(1 / 6), f32(1 / 24), f32(1 / 120), f32(1 / 720)
 _LN_2, _LOG2_E, _EXP_LIMIT = f32(np.log(2)), f32(1 / np.log(2)), f32(87)
 ZERO, HALF, ONE, TWO, NINE = f32(0), f32(0.5), f32(1), f32(2), f32(9)

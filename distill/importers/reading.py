@@ -70,4 +70,6 @@ def read_yaml(path: Path) -> dict[Any, Any]:
                 waiting.extend(part for pair in node.value for part in pair)
             elif isinstance(node, yaml.SequenceNode):
                 waiting.extend(node.value)
-        return {} if root is None else dict(loader.construct_document(root))
+        if root is None:
+            raise ValueError("it is empty")
+        return dict(loader.construct_document(root))

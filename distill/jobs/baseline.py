@@ -7,11 +7,11 @@ import numpy as np
 
 from distill.arrays import Array, Floats, Tree
 from distill.importers.function import FunctionPolicy
-from distill.jobs.evaluate import Arena
+from distill.jobs.arena import Arena
 from distill.maths.score import beats_random, score
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.training.episodes import policy_player, random_player
+from distill.training.episodes import policy_player
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Baseline:
 
         baseline = cls(
             arena.play(policy_player(teacher, watched)).returns,
-            arena.play(random_player(arena.envs.action_space)).returns,
+            arena.random_returns(),
         )
         means = baseline.teacher.mean(), baseline.random.mean()
         log.info("The teacher's return is %.5g; random actions get %.5g.", *means)

@@ -9,8 +9,9 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.jobs.load import PolicyLike, load_with_env
 from distill.policies.policy import Policy
-from distill.runs.folder import Run
+from distill.runs.folder import TEACHER, Run
 from distill.runs.places import PRETRAINED, finished_teachers, pretrained_teachers
+from distill.settings.resolve import flatten
 from distill.settings.schema import StudentSettings, Table
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,16 @@ def choose_teacher(
         log.info("Assuming that %s.", assumption)
     recorded = {"student.teacher": _anchored(name), "student.normalizer": _anchored(normalizer)}
     return policy, source, chosen | source.as_settings() | recorded
+
+
+def teacher_of(
+    run: Run, teacher: PolicyLike | None = None, env: EnvLike | None = None
+) -> tuple[Policy, EnvSource]:
+    """A student run's teacher and environment, by its settings; the run's own copy comes first."""
+    chosen = flatten(run.settings)
+    if teacher is None and run.has(TEACHER):
+        teacher, chosen["student.normalizer"] = run.path / TEACHER, ""
+    return choose_teacher(teacher, env, chosen)[:2]
 
 
 def _anchored(name: str) -> str:

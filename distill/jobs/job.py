@@ -18,9 +18,10 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.extras import require
-from distill.jobs.evaluate import Arena
+from distill.jobs.arena import Arena
+from distill.policies.policy import Policy
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
-from distill.runs.places import check_unused, new_folder
+from distill.runs.places import new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.settings.schema import Settings
 from distill.training.engine import Engine, open_engine
@@ -53,9 +54,7 @@ class Job(ABC):
         return {}
 
     def start(self, out: StrPath | None, callback: Callback | None) -> Run:
-        folder = None if out is None else Path(out).expanduser()
-        if folder is not None:
-            check_unused(folder)
+        folder = unused_folder(out)
         with self._set_up() as loop:
             run = Run(new_folder(folder, self.parent, self.name))
             with locked(run):
@@ -106,33 +105,49 @@ class Job(ABC):
         writer.begin()
         self.write_inputs(writer)
         log.info("Run: %s", run.path)
-        try:
+        with resumable(run):
             with mirrored(run, self.settings, loop.steps) as mirror:
                 loop.run(writer, [each for each in (mirror, callback) if each])
             log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
             with Arena(self.source, loop.engine, self.settings) as arena:
                 returns = arena.returns(loop.method.policy)
-        except BaseException as error:
-            if run.has(CHECKPOINT):
-                command = f"distill resume {shlex.quote(str(run.path))}"
-                error.add_note(f"The last checkpoint is kept. Continue with: {command}")
-            raise
-        summary = {
-            "run": str(run.path),
-            "env": self.source.name,
-            "steps": loop.steps,
-            "seconds": round(loop.seconds, 3),
-            "parameters": loop.method.policy.parameters,
-            "return_mean": float(returns.mean()),
-            "return_std": float(returns.std()),
-            "episodes": len(returns),
-            **self.results(returns),
+        results = self.results(returns) | {
             "backend": loop.collector.envs.backend,
             "update": _step_name(loop.engine, loop.method),
-            "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
         }
-        writer.write_json(SUMMARY, summary)
+        write_summary(writer, loop.method.policy, loop.steps, loop.seconds, returns, results)
         return run
+
+
+@contextmanager
+def resumable(run: Run) -> Iterator[None]:
+    """Whatever stops the work, tell the user how to continue it."""
+    try:
+        yield
+    except BaseException as error:
+        if run.has(CHECKPOINT):
+            command = f"distill resume {shlex.quote(str(run.path))}"
+            error.add_note(f"The last checkpoint is kept. Continue with: {command}")
+        raise
+
+
+def write_summary(
+    writer: RunWriter, policy: Policy, steps: int, seconds: float, returns: Array, results: Tree
+) -> None:
+    summary = {
+        "run": str(writer.run.path),
+        "env": policy.env,
+        "steps": steps,
+        "seconds": round(seconds, 3),
+        "parameters": policy.parameters,
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "episodes": len(returns),
+        "eval_seed": writer.settings.eval.seed,
+        **results,
+        "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
+    }
+    writer.write_json(SUMMARY, summary)
 
 
 def _step_name(engine: Engine, method: Method) -> str:

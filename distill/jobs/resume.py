@@ -1,17 +1,15 @@
 """Continue a run."""
 
-from msgspec.structs import replace
-
 from distill.envs.source import EnvLike, EnvSource
-from distill.jobs.choose_teacher import choose_teacher
-from distill.jobs.job import Job
+from distill.jobs.choose_teacher import teacher_of
 from distill.jobs.load import PolicyLike
+from distill.jobs.shrink.job import ShrinkJob
 from distill.jobs.student import StudentJob
 from distill.jobs.teacher import TeacherJob
-from distill.runs.folder import TEACHER, Run, StrPath
+from distill.runs.folder import Run, StrPath
 from distill.runs.writer import locked
-from distill.settings.resolve import choices, flatten
-from distill.settings.schema import Settings, StudentSettings, TeacherSettings
+from distill.settings.resolve import choices, flatten, resolve
+from distill.settings.schema import ShrinkSettings, StudentSettings, TeacherSettings
 from distill.training.loop import Callback
 
 
@@ -19,28 +17,28 @@ def resume(
     run: StrPath,
     *,
     steps: int | str | None = None,
+    seconds: float | None = None,
     threads: int | str | None = None,
     device: str | None = None,
     env: EnvLike | None = None,
     teacher: PolicyLike | None = None,
     callback: Callback | None = None,
 ) -> Run:
-    """Continue from the last checkpoint. `steps` is a new total.
+    """Continue from the last checkpoint. `steps`, and a search's `seconds`, are new totals.
 
     An `env` or `teacher` that was a Python function must be given again.
     """
     folder = Run.at(run)
-    changes = choices(Settings, flags={"steps": steps, "threads": threads, "device": device})
     with locked(folder):
-        settings = replace(folder.settings, **changes)
-        chosen = flatten(settings)
-        job: Job
-        if isinstance(settings, StudentSettings):
-            if teacher is None and folder.has(TEACHER):
-                teacher, chosen["student.normalizer"] = folder.path / TEACHER, ""
-            policy, source, _ = choose_teacher(teacher, env, chosen)
-            job = StudentJob(settings, source, policy)
-        else:
-            assert isinstance(settings, TeacherSettings)
-            job = TeacherJob(settings, EnvSource.of(settings.env if env is None else env, chosen))
-        return job.resume(folder, callback)
+        settings = folder.settings
+        flags = {"steps": steps, "threads": threads, "device": device, "shrink.seconds": seconds}
+        chosen = flatten(settings) | choices(type(settings), flags=flags)
+        settings = resolve(type(settings), chosen)
+        if isinstance(settings, TeacherSettings):
+            source = EnvSource.of(settings.env if env is None else env, chosen)
+            return TeacherJob(settings, source).resume(folder, callback)
+        assert isinstance(settings, StudentSettings)
+        policy, source = teacher_of(folder, teacher, env)
+        if isinstance(settings, ShrinkSettings):
+            return ShrinkJob(settings, source, policy).resume(folder, callback)
+        return StudentJob(settings, source, policy).resume(folder, callback)

@@ -8,9 +8,9 @@ import numpy as np
 from distill.arrays import Array, Tree
 from distill.envs.base import Envs
 from distill.envs.source import EnvLike, EnvSource
+from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
 from distill.jobs.choose_teacher import choose_teacher
-from distill.jobs.evaluate import Arena
 from distill.jobs.job import Job
 from distill.jobs.load import PolicyLike
 from distill.methods.distillation import Distillation
@@ -58,7 +58,7 @@ class StudentJob(Job):
 
     def __init__(self, settings: StudentSettings, source: EnvSource, teacher: Policy) -> None:
         self.settings, self.source, self.teacher = settings, source, teacher
-        self.name = f"{source.name.rpartition(':')[2]}-{settings.student.kl}"
+        self.name = f"{source.name}-{settings.student.kl}"
 
     def build_method(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Distillation:
         self.teacher = self.teacher.fitted_to(envs, "teacher")
@@ -73,14 +73,18 @@ class StudentJob(Job):
             self.baseline = Baseline.measure(arena, self.teacher)
 
     def write_inputs(self, writer: RunWriter) -> None:
-        writer.write_json(BASELINE, self.baseline.describe())
-        if isinstance(self.teacher, NetworkPolicy):
-            save_policy(self.teacher, writer.run.path / TEACHER)
+        keep_teacher(writer, self.teacher, self.baseline)
 
     def results(self, returns: Array) -> Tree:
-        return {
-            "kl": self.settings.student.kl,
-            "teacher": self.settings.student.teacher,
-            "teacher_parameters": self.teacher.parameters,
-            **self.baseline.judge(returns),
-        }
+        return teacher_facts(self.settings, self.teacher) | self.baseline.judge(returns)
+
+
+def keep_teacher(writer: RunWriter, teacher: Policy, baseline: Baseline) -> None:
+    writer.write_json(BASELINE, baseline.describe())
+    if isinstance(teacher, NetworkPolicy):
+        save_policy(teacher, writer.run.path / TEACHER)
+
+
+def teacher_facts(settings: StudentSettings, teacher: Policy) -> Tree:
+    own = settings.student
+    return {"kl": own.kl, "teacher": own.teacher, "teacher_parameters": teacher.parameters}

@@ -46,7 +46,7 @@ class TeacherJob(Job):
     parent = TEACHERS
 
     def __init__(self, settings: TeacherSettings, source: EnvSource) -> None:
-        self.settings, self.source, self.name = settings, source, source.name.rpartition(":")[2]
+        self.settings, self.source, self.name = settings, source, source.name
 
     def build_method(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Ppo:
         actions = actions_for(envs.action_space)

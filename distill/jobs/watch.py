@@ -1,5 +1,6 @@
 """Seeing a policy act: in a video file, or in a window."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium.vector import VectorEnv
 
@@ -22,6 +24,8 @@ from distill.files import prepare_output, replacing
 from distill.settings.schema import EvalSettings
 from distill.training.episodes import Player, play
 
+log = logging.getLogger(__name__)
+
 _GL_PROBE = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
 
@@ -29,6 +33,7 @@ def record_video(source: EnvSource, player: Player, settings: EvalSettings, path
     """The first evaluation episode."""
     prepare_output(path, (".mp4", ".gif", ".webm"))
     require("imageio_ffmpeg", "video", "--video")
+    log.info("Filming the first episode.")
     with _rendering(source, "rgb_array") as envs, _video(path, envs.vector.metadata) as add_frame:
 
         def filmed(seeds: Sequence[int]) -> Callable[[Floats], Array]:
@@ -66,8 +71,13 @@ def _rendering(source: EnvSource, mode: str) -> Iterator[VectorEnvs]:
                 f"{source.name} does not render as {mode!r}. "
                 "Let its class or function take a `render_mode` argument."
             )
-        if hasattr(env.unwrapped, "mujoco_renderer") and not _has_display():
-            os.environ["MUJOCO_GL"] = os.environ.get("MUJOCO_GL") or _offscreen_backend()
+        if renderer := getattr(env.unwrapped, "mujoco_renderer", None):
+            if not _has_display():
+                os.environ["MUJOCO_GL"] = os.environ.get("MUJOCO_GL") or _offscreen_backend()
+            if renderer.camera_id in (None, -1):  # a free camera, which a runner soon leaves
+                renderer.camera_id = mujoco.mj_name2id(
+                    renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track"
+                )
         try:
             yield envs
         except gymnasium.error.DependencyNotInstalled as error:

@@ -87,7 +87,8 @@ class Distillation(Method):
 
     def prepare(self, rollout: Rollout) -> None:
         self.rollout, self.labels = rollout, self.label(rollout)
-        observations = rollout.rows(rollout.observations)
+        seen = rollout.rows(rollout.observations), rollout.rows(rollout.states)
+        observations = self.policy.features(*seen)[0]
         self.buffer.add(observations, self.labels)
         self.statistics.follow(observations)
 

@@ -18,7 +18,11 @@ from distill.storage import damaged, load_tree, save_tree
 
 
 def save_policy(policy: NetworkPolicy, path: Path) -> None:
-    tree = {
+    save_tree(path, "policy", policy_tree(policy))
+
+
+def policy_tree(policy: NetworkPolicy) -> Tree:
+    return {
         "env": policy.env,
         "env_kwargs": policy.source.kwargs if policy.source else {},
         "env_wrappers": policy.source.wrappers if policy.source else [],
@@ -27,13 +31,12 @@ def save_policy(policy: NetworkPolicy, path: Path) -> None:
         "architecture": msgspec.to_builtins(policy.architecture),
         "network": module_arrays(policy.network),
     }
-    save_tree(path, "policy", tree)
 
 
 def read_policy(path: Path) -> NetworkPolicy:
     tree = load_tree(path, "policy")
     try:
-        policy = _rebuild(tree)
+        policy = rebuild_policy(tree)
     except Exception as error:  # torch and Gymnasium refuse bad values in many ways
         raise damaged(path, "policy", " ".join(str(error).split())[:200]) from None
     policy.files = [str(path)]
@@ -48,7 +51,7 @@ def load_module(module: nn.Module, arrays: dict[str, Array]) -> None:
     module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
 
 
-def _rebuild(tree: Tree) -> NetworkPolicy:
+def rebuild_policy(tree: Tree) -> NetworkPolicy:
     observation_space = spaces.rebuild(tree["observations"])
     actions = rebuild_actions(tree["actions"])
     architecture = msgspec.convert(tree["architecture"], Architecture)

@@ -105,6 +105,11 @@ class NetworkPolicy(Policy):
         return words[self.architecture.sigma] + squashed
 
 
+def action_outputs(actions: Actions) -> int:
+    """How many of a network's outputs decide its deterministic action."""
+    return _head(actions, Architecture((), "tanh"), 1).action_outputs
+
+
 def _head(actions: Actions, architecture: Architecture, inputs: int) -> networks.Head:
     family = actions.family
     if isinstance(actions.space, MultiBinary):

@@ -128,9 +128,12 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.normaliser(x)
-        for layer in self.linears[:-1]:
-            hidden = ACTIVATIONS[self.activation](layer(hidden))
-        return self.head(self.linears[-1](hidden), hidden)
+        for number in range(len(self.linears) - 1):
+            hidden = ACTIVATIONS[self.activation](self.apply_layer(number, hidden))
+        return self.head(self.apply_layer(-1, hidden), hidden)
+
+    def apply_layer(self, number: int, x: Tensor) -> Tensor:
+        return self.linears[number](x)
 
     @torch.no_grad()
     def infer(self, inputs: Floats) -> Floats:

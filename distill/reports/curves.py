@@ -2,8 +2,9 @@
 
 import json
 import logging
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import reduce
 from pathlib import Path
 
@@ -26,6 +27,7 @@ TITLES = {
     "kl_update": "KL(old ‖ new)",
 }
 _NO_EFFECT_ON_LEARNING = ("seed", "threads", "rollout.backend", "eval.", "log.checkpoint_seconds")
+_MOST_POINTS = 200
 _LONGEST_LABEL = 48
 
 
@@ -49,6 +51,24 @@ class Group:
     @property
     def legend(self) -> str:
         return self.label + (f" ({len(self.runs)} seeds)" if len(self.runs) > 1 else "")
+
+    def part(self, rows: Array) -> "Group":
+        """These consecutive rows alone, counted from where they begin."""
+        origin = self.x[rows[0] - 1] if rows[0] else 0
+        bands = {name: Band(*(v[rows] for v in astuple(band))) for name, band in self.bands.items()}
+        return replace(self, x=self.x[rows] - origin, bands=bands)
+
+    def thinned(self) -> "Group":
+        """For drawing: neighbouring rows averaged, where there are too many to tell apart."""
+        starts = np.arange(0, len(self.x), math.ceil(len(self.x) / _MOST_POINTS))
+
+        def average(values: Array) -> Array:
+            counts = np.add.reduceat(np.isfinite(values), starts, dtype=float)
+            sums = np.add.reduceat(np.where(np.isfinite(values), values, 0), starts)
+            return sums / np.where(counts, counts, np.nan)
+
+        bands = {name: Band(*map(average, astuple(band))) for name, band in self.bands.items()}
+        return replace(self, x=average(self.x), bands=bands)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from itertools import cycle
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
@@ -12,20 +13,26 @@ from distill.reports.numbers import short
 _MOST_COLUMNS = 3
 
 
-def draw(curves: Curves) -> Figure:
-    columns = min(len(curves.metrics), _MOST_COLUMNS)
-    rows = -(-len(curves.metrics) // columns)
-    figure = Figure(figsize=(max(6.5, 4.3 * columns), 0.6 + 3.4 * rows), layout="constrained")
-    figure.suptitle(literal(curves.title))
-    legend = {}
-    for number, metric in enumerate(curves.metrics, 1):
-        axes = figure.add_subplot(rows, columns, number)
-        axes.set(title=literal(TITLES.get(metric, metric)), xlabel=curves.axis)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: short(x)))
+def blank(panels: int, width: float = 4.3, height: float = 3.4) -> tuple[Figure, list[Axes]]:
+    columns = min(panels, _MOST_COLUMNS)
+    rows = -(-panels // columns)
+    figure = Figure(figsize=(max(6.5, width * columns), 0.6 + height * rows), layout="constrained")
+    for number in range(panels):
+        axes = figure.add_subplot(rows, columns, number + 1)
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
+    return figure, list(figure.axes)
+
+
+def draw(curves: Curves) -> Figure:
+    figure, panels = blank(len(curves.metrics))
+    figure.suptitle(literal(curves.title))
+    legend = {}
+    for metric, axes in zip(curves.metrics, panels, strict=True):
+        axes.set(title=literal(TITLES.get(metric, metric)), xlabel=curves.axis)
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: short(x)))
         drawn = False
-        for i, group in enumerate(curves.groups):
+        for i, group in enumerate(group.thinned() for group in curves.groups):
             if (band := group.bands.get(metric)) and (known := np.isfinite(band.mean).sum()):
                 marker, drawn = "o" if known == 1 else "", True
                 (legend[group.legend],) = axes.plot(group.x, band.mean, f"C{i % 10}", marker=marker)
@@ -43,7 +50,11 @@ def draw(curves: Curves) -> Figure:
     if legend:
         labels = [literal(label) for label in legend]
         figure.legend(
-            legend.values(), labels, loc="outside lower center", ncols=columns + 1, frameon=False
+            legend.values(),
+            labels,
+            loc="outside lower center",
+            ncols=min(len(panels), _MOST_COLUMNS) + 1,
+            frameon=False,
         )
     return figure
 

@@ -9,12 +9,12 @@ from rich.table import Table
 from rich.text import Text
 
 from distill.arrays import Tree
-from distill.reports.numbers import amount
+from distill.reports.numbers import amount, short
 
 _MOST_NUMBERS = 6
 
 
-def summary_table(summary: Tree) -> RenderableType:
+def summary_table(summary: Tree, width: int) -> RenderableType:
     def returns(who: str) -> str:
         return f"{amount(summary[who + 'return_mean'])} ± {amount(summary[who + 'return_std'])}"
 
@@ -37,7 +37,13 @@ def summary_table(summary: Tree) -> RenderableType:
                 ["random", returns("random_"), zero, ""],
             ],
         )
-    return Group(table, *map(Text, lines))
+    if "candidates" not in summary:
+        return Group(table, *map(Text, lines))
+    from distill.reports.search import draw_in_terminal, shape_words  # not for --help
+
+    verdict = "The smallest that keeps" if summary["passed"] else "The best, which does NOT keep"
+    headline = f"{verdict} {summary['keep']}: {shape_words(summary['hidden'])}."
+    return Group(Text(draw_in_terminal(summary, width)), table, *map(Text, [headline, *lines]))
 
 
 def score_words(result: Tree) -> str:
@@ -55,6 +61,61 @@ def evaluation_table(result: Tree) -> RenderableType:
     ]
     table = grid(["", "return", "worst", "best", "length"], [[result["env"], *row]])
     return Group(table, Text(f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."))
+
+
+def export_table(result: Tree) -> RenderableType:
+    kind = (
+        "int8, trained in the loop"
+        if result["trained_in_int8"]
+        else "int8"
+        if result["int8"]
+        else "float32"
+    )
+    facts = {
+        "wrote": f"{result['file']} ({result['bytes']:,} bytes)",
+        "weights": f"{result['parameters']:,} parameters in "
+        "{result['weight_bytes']:,} bytes, {kind}",
+    }
+    if "max_error" in result:
+        facts["actions"] = (
+            f"within {result['max_error']:.1e} of the policy's on {result['states']:,} states"
+        )
+    if "agreement" in result:
+        facts["actions"] = (
+            f"the policy's on {result['agreement']:.2%} of {result['states']:,} states"
+        )
+    if "return_mean" in result:
+        played = f"{amount(result['return_mean'])} over {result['episodes']} episodes"
+        facts["return"] = f"{played}; the policy gets {amount(result['policy_return_mean'])}"
+        facts["score"] = result.get("score_note") or (
+            f"{score_words(result)} against {result['score_against']}; the "
+            f"policy gets {result['policy_score']:.3f}"
+        )
+    if "timings" in result:
+        facts["per action"] = "\n".join(
+            f"{short(time)} µs  {name}" for name, time in result["timings"].items()
+        )
+    return facts_table(facts)
+
+
+def verdict_words(findings: Tree) -> str:
+    if findings["score"] is None:
+        return f"No score: {findings['score_note']}."
+    bar, interval = findings["min_score"], findings["score_interval"]
+    outcome = "meets" if findings["passed"] else "misses"
+    words = f"The student scores {score_words(findings)}, and {outcome} {bar:g}."
+    is_open = interval is not None and interval[0] < bar <= interval[1]
+    return words + f" The interval includes {bar:g}, so more episodes could change that." * is_open
+
+
+def report_lines(findings: Tree) -> RenderableType:
+    lines = [verdict_words(findings)]
+    if diagnosis := findings["diagnosis"]:
+        lines += [
+            f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}",
+            f"Try: {diagnosis['command']}",
+        ]
+    return Text("\n".join([*lines, f"Wrote {findings['file']}"]))
 
 
 def facts_table(facts: Tree) -> RenderableType:

@@ -19,6 +19,8 @@ SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.safetensors"
 BASELINE = "baseline.json"
 TEACHER = "teacher.safetensors"
+CANDIDATES = "candidates.csv"
+SEARCH_PLOT = "shrink.png"
 
 StrPath = str | os.PathLike[str]
 

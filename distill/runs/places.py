@@ -7,26 +7,33 @@ from itertools import count
 from pathlib import Path
 
 from distill.errors import InputError
-from distill.runs.folder import CONFIG, METRICS, POLICY, SUMMARY, Run
+from distill.runs.folder import CONFIG, METRICS, POLICY, SUMMARY, Run, StrPath
 
 TEACHERS, STUDENTS = Path("teachers"), Path("runs")
 PRETRAINED = "pretrained:"
 
 
-def check_unused(out: Path) -> None:
+def unused_folder(name: StrPath | None) -> Path | None:
+    """--out as a path, refused if anything is there."""
+    if name is None:
+        return None
+    out = Path(name).expanduser()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         resume = f", or continue it with `distill resume {out}`" if (out / CONFIG).exists() else ""
         raise InputError(
             f"{out} already exists, and is never overwritten. Choose another --out{resume}."
         )
+    return out
 
 
 def new_folder(out: Path | None, parent: Path, name: str) -> Path:
     """`out`, or a folder of its own under `parent`."""
-    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.")[-80:] + time.strftime("-%Y%m%d-%H%M%S")
+    stem = re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip("-.")[-80:] + time.strftime(
+        "-%Y%m%d-%H%M%S"
+    )
     try:
         if out is not None:
-            check_unused(out)
+            unused_folder(out)
             out.mkdir(parents=True, exist_ok=True)
             return out
         parent.mkdir(exist_ok=True)

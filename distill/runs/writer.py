@@ -18,6 +18,8 @@ from distill.storage import load_tree, save_tree
 
 # What may differ between the sittings of one run.
 _FREE_TO_CHANGE = (
+    "shrink.seconds",
+    "shrink.efforts",
     "env",
     "steps",
     "threads",

@@ -2,7 +2,13 @@
 
 import re
 
-from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
+from distill.settings.schema import (
+    Settings,
+    ShrinkSettings,
+    StudentSettings,
+    Table,
+    TeacherSettings,
+)
 
 DEFAULTS: dict[type[Settings], Table] = {
     StudentSettings: {
@@ -17,6 +23,12 @@ DEFAULTS: dict[type[Settings], Table] = {
         "optim.max_grad_norm": 1.0,
         "log.window": 16,
     },
+}
+DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
+    "steps": 32_000,
+    "student.act": "sample",
+    "optim.epochs": 300,
+    "eval.episodes": 200,
 }
 
 _CLASSIC: Table = {"rollout.envs": 16, "rollout.steps": 128, "ppo.normalize_advantages": True}
@@ -52,6 +64,8 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
         },
     },
     StudentSettings: {
+        # Measured to help where the teacher has a time feature that the student lacks.
+        "Swimmer": {"policy.sigma": "shared", "student.act": "sample"},
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },

@@ -34,7 +34,7 @@ def render() -> str:
         if (part := key.rpartition(".")[0]) != section:
             section = part
             lines += ["", f"## `[{part}]`" if part else "## The run", ""]
-            lines += ["| Key | Teacher | Student | Meaning |", "|---|---|---|---|"]
+            lines += ["| Key | Teacher | Student | Shrink | Meaning |", "|---|---|---|---|---|"]
         values = [f"`{json.dumps(d[key])}`" if key in d else "" for d in defaults.values()]
         meaning = field.description
         if isinstance(field.type, inspect.LiteralType):

@@ -14,12 +14,22 @@ from msgspec import inspect
 from distill.errors import InputError, did_you_mean
 from distill.files import read_text
 from distill.settings.presets import DEFAULTS, preset
-from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
+from distill.settings.schema import (
+    Settings,
+    ShrinkSettings,
+    StudentSettings,
+    Table,
+    TeacherSettings,
+)
 from distill.settings.values import coerce
 
 S = TypeVar("S", bound=Settings)
 
-COMMANDS: dict[type[Settings], str] = {TeacherSettings: "train-teacher", StudentSettings: "student"}
+COMMANDS: dict[type[Settings], str] = {
+    TeacherSettings: "train-teacher",
+    StudentSettings: "student",
+    ShrinkSettings: "shrink",
+}
 _KWARGS = "env_kwargs"
 
 
@@ -87,7 +97,10 @@ def flatten(settings: Settings) -> Table:
 
 def read_settings(path: Path) -> Settings:
     """A run's own config.toml."""
-    kind = StudentSettings if "student" in read_toml(path) else TeacherSettings
+    parts = read_toml(path)
+    kind = next(
+        (k for k, command in reversed(COMMANDS.items()) if command in parts), TeacherSettings
+    )
     return resolve(kind, choices(kind, path))
 
 

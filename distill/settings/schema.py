@@ -109,6 +109,21 @@ class DistillationSettings(Part, frozen=True):
     ] = "mean"
 
 
+class SearchSettings(Part, frozen=True):
+    keep: Annotated[
+        float,
+        Meta(gt=0, le=10),
+        doc("The score that the lower end of the 95% interval must reach."),
+    ] = 0.95
+    seconds: Annotated[Positive, doc("The time budget, confirmation included.")] = 270.0
+    episodes: Annotated[
+        int, Meta(ge=2, le=10**6), doc("Episodes by which the search judges a candidate.")
+    ] = 64
+    efforts: Annotated[
+        int, Meta(ge=1, le=8), doc("Passes of the search; each trains twice as long as the last.")
+    ] = 4
+
+
 class EvalSettings(Part, frozen=True):
     episodes: Annotated[int, Meta(ge=1, le=10**6), doc("Episodes of the final evaluation.")] = 50
     seed: Annotated[Seed, doc("Episode i starts as `env.reset(seed=seed + i)` does.")] = 0
@@ -164,3 +179,7 @@ class TeacherSettings(Settings, frozen=True):
 
 class StudentSettings(Settings, frozen=True):
     student: DistillationSettings = DistillationSettings()
+
+
+class ShrinkSettings(StudentSettings, frozen=True):
+    shrink: SearchSettings = SearchSettings()

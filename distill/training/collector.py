@@ -1,6 +1,7 @@
 """Collecting rollouts."""
 
 import logging
+import math
 from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ class Rollout:
     """Arrays are [time, environment, …]."""
 
     observations: Floats  # raw; one time step longer than the rest
+    states: Floats  # the policy's, as it met each observation
     starts: Flags  # the observation is an episode's first
     parameters: Floats  # of the distribution that the policy gave
     choices: Floats  # as drawn, before clipping
@@ -38,7 +40,7 @@ class Rollout:
 
     def rows(self, array: Array) -> Array:
         """One row a transition."""
-        rows = array[: len(self.real)].reshape(self.real.size, -1)
+        rows = array[: len(self.real)].reshape(self.real.size, math.prod(array.shape[2:]))
         return rows if self.size == self.real.size else rows[self.real.ravel()]
 
 
@@ -62,7 +64,7 @@ class Collector:
         last_observations: list[Floats] = []
         has_transition = False
         while len(records) < steps or not has_transition:
-            starts = self.lengths == 0
+            before = self.state.copy(), self.lengths == 0
             parameters, self.state = self.forward(self.observations, self.state)
             choices = self.policy.choose(parameters, self.rng if sample else None)
             step = self.envs.step(self.policy.actions(choices))
@@ -76,7 +78,9 @@ class Collector:
                 self._end_episodes(done)
             self.state[self.lengths == 0] = 0
             observations.append(step.observations)
-            records.append((starts, parameters, choices, step.rewards, step.terminated, done, real))
+            records.append(
+                (*before, parameters, choices, step.rewards, step.terminated, done, real)
+            )
         *columns, real = map(np.array, zip(*records, strict=True))
         last = np.array(last_observations, np.float32).reshape(-1, self.observations.shape[1])
         return Rollout(np.array(observations), *columns, last, real)  # type: ignore[call-arg]

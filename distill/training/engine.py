@@ -36,6 +36,10 @@ class Engine:
         self._inference = cache(partial(inference, fused=self.fused))
         self.fuses = cache(lambda network: self.fused and layout.is_supported(network))
 
+    def single(self) -> "Engine":
+        """One for a thread of its own, to work beside others."""
+        return Engine(1, self.device, self.fused)
+
     def forward(self, policy: Policy) -> Forward:
         return fastest_forward(policy, self.fused)
 

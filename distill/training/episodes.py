@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector.utils import batch_space
 
-from distill.arrays import Array, Floats
+from distill.arrays import Array, Flags, Floats
 from distill.envs.base import Envs
 from distill.policies.policy import Forward, Policy
 
@@ -23,6 +23,7 @@ Player = Callable[[Sequence[int]], Callable[[Floats], Array]]
 class Episodes:
     returns: Array
     lengths: Array
+    terminated: Flags  # ended by the environment, before any time limit
     cut_off: int  # how many reached the cap on an environment with no time limit
 
 
@@ -32,6 +33,7 @@ def play(envs: Envs, player: Player, count: int, seed: int, max_steps: int) -> E
     shape = (math.ceil(count / envs.count), envs.count)
     numbers = np.arange(math.prod(shape)).reshape(shape)
     returns, lengths, running = np.zeros(shape), np.zeros(shape, np.int64), numbers < count
+    terminated = np.zeros(shape, bool)
     for wave in range(len(numbers)):
         seeds = [seed + number for number in numbers[wave].tolist()]
         observations, act = envs.reset(seeds), player(seeds)
@@ -40,6 +42,7 @@ def play(envs: Envs, player: Player, count: int, seed: int, max_steps: int) -> E
             observations = step.observations
             returns[wave] += step.rewards * running[wave]
             lengths[wave] += running[wave]
+            terminated[wave] |= running[wave] & step.terminated
             running[wave] &= ~(step.terminated | step.truncated)
             if not running[wave].any():
                 break
@@ -48,7 +51,9 @@ def play(envs: Envs, player: Player, count: int, seed: int, max_steps: int) -> E
             "%s states no time limit: %d of %d episodes were cut off at %d steps (eval.max_steps).",
             *(envs.name, cut_off, count, cap),
         )
-    return Episodes(returns.ravel()[:count], lengths.ravel()[:count], cut_off)
+    return Episodes(
+        returns.ravel()[:count], lengths.ravel()[:count], terminated.ravel()[:count], cut_off
+    )
 
 
 def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) -> Player:

@@ -1,7 +1,7 @@
 """The one loop: collect → prepare → teach → report → checkpoint."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -53,25 +53,31 @@ class Loop:
         self.parts = {"collector": self.collector, **method.parts}
         self.iterations, self.steps, self.seconds = 0, 0, 0.0
 
+    def __iter__(self) -> Iterator[Iteration]:
+        """Train to the end, reporting each iteration."""
+        total, origin = planned_steps(self.settings), perf_counter() - self.seconds
+        while self.steps < total:
+            metrics = self._iterate(remaining=1 - self.steps / total)
+            self.seconds = perf_counter() - origin
+            row = {"steps": self.steps, "seconds": self.seconds, **metrics}
+            yield Iteration(self.iterations, self.steps, total, self.seconds, row)
+
     def run(self, writer: RunWriter, callbacks: Sequence[Callback] = ()) -> None:
-        total = planned_steps(self.settings)
+        """Train in a run folder."""
         with deferred_interrupts() as interrupted:
-            saved_at = self._checkpoint(writer)
-            origin, stopped = saved_at - self.seconds, False
-            while self.steps < total and not stopped and not interrupted.is_set():
-                started = perf_counter()
-                metrics = self._iterate(remaining=1 - self.steps / total)
-                now = perf_counter()
-                self.seconds = now - origin
-                row = {"steps": self.steps, "seconds": self.seconds, **metrics}
-                writer.append_metrics(row)
-                report = Iteration(self.iterations, self.steps, total, self.seconds, row)
+            self._checkpoint(writer)
+            saved_at = before = self.seconds
+            for report in self:
+                writer.append_metrics(report.metrics)
                 for callback in callbacks:
                     callback(report)
-                stopped = report.stopped
+                if report.stopped or interrupted.is_set():
+                    break
                 # Save now if the end of the next iteration would be too late.
-                if (now - saved_at) + (now - started) >= self.settings.log.checkpoint_seconds:
-                    saved_at = self._checkpoint(writer)
+                if 2 * self.seconds - before - saved_at >= self.settings.log.checkpoint_seconds:
+                    self._checkpoint(writer)
+                    saved_at = self.seconds
+                before = self.seconds
             self._checkpoint(writer)
         if interrupted.is_set():
             raise KeyboardInterrupt
@@ -96,11 +102,9 @@ class Loop:
             "update_seconds": perf_counter() - collected,
         }
 
-    def _checkpoint(self, writer: RunWriter) -> float:
-        started = perf_counter()
+    def _checkpoint(self, writer: RunWriter) -> None:
         writer.save_checkpoint(self.snapshot())
         save_policy(self.method.policy, writer.run.policy_path)
-        return started
 
     def snapshot(self) -> Tree:
         return {

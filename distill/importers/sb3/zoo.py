@@ -45,10 +45,9 @@ def read_zoo(model: Path) -> Zoo:
         if env is not None:
             kwargs = (config.get("env_kwargs") or {}) | (args.get("env_kwargs") or {})
             zoo.source = _source(env, msgspec.convert(kwargs, Table), args.get("gym_packages"), zoo)
-        normalize = str(config.get("normalize", False))
-        zoo.normalises = normalize.lower() not in ("false", "none") and not re.search(
-            r"norm_obs['\"]?\s*[:=]\s*False", normalize
-        )
+        if "normalize" in config:
+            is_off = r"^(false|none)$|norm_obs['\"]?\s*[:=]\s*false"
+            zoo.normalises = not re.search(is_off, str(config["normalize"]).lower())
         zoo.frames = int(config.get("frame_stack") or 1)
         for name, arguments in _wrappers(config.get("env_wrapper"), config.get("vec_env_wrapper")):
             _apply(name, arguments, zoo)

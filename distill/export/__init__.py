@@ -1,0 +1,1 @@
+"""A policy → ONNX or C, in float or int8."""

@@ -1,0 +1,153 @@
+"""A program as an ONNX model."""
+
+from typing import Any
+
+import numpy as np
+
+from distill.export.program import BoxOutput, ChoiceOutput, Dense, Program
+from distill.export.quantise import LEVELS
+from distill.extras import require
+
+_OPSET, _IR_VERSION = 17, 8
+_ACTIVATIONS = {
+    "tanh": "Tanh",
+    "relu": "Relu",
+    "elu": "Elu",
+    "leaky_relu": "LeakyRelu",
+    "selu": "Selu",
+    "sigmoid": "Sigmoid",
+}
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.onnx = require("onnx", "onnx", "exporting ONNX")
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def __call__(
+        self, operator: str, *inputs: Any, out: str | None = None, **attributes: Any
+    ) -> str:
+        """Add a node, and give its output's name. An input is a name, a float or an array."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        out = out or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(self.onnx.helper.make_node(operator, names, [out], **attributes))
+        return out
+
+    def cast(self, x: str, kind: str) -> str:
+        return self("Cast", x, to=getattr(self.onnx.TensorProto, kind))
+
+    def clip(self, x: str, low: Any, high: Any) -> str:
+        return self("Min", self("Max", x, low), high)
+
+    def columns(self, x: str, start: int, stop: int) -> str:
+        return self("Slice", x, *(np.array([n], np.int64) for n in (start, stop, 1)))
+
+    def value(self, name: str, kind: str, *shape: int) -> Any:
+        element = getattr(self.onnx.TensorProto, kind)
+        return self.onnx.helper.make_tensor_value_info(name, element, ["batch", *shape])
+
+    def _constant(self, value: Any) -> str:
+        array = (
+            np.array(value, np.float32) if isinstance(value, float) else np.ascontiguousarray(value)
+        )
+        self.constants.append(
+            self.onnx.numpy_helper.from_array(array, name := f"c{len(self.constants)}")
+        )
+        return name
+
+
+def to_onnx(program: Program) -> bytes:
+    graph = Graph()
+    x = _inputs(graph, program)
+    for layer in program.layers:
+        x = _dense(graph, layer, x)
+        if layer is not program.layers[-1]:
+            x = _activate(graph, program.activation, x)
+    output = program.output
+    if isinstance(output, BoxOutput):
+        x, action = _box(graph, output, x), graph.value("action", "FLOAT", program.action_size)
+    else:
+        shape = () if output.is_single else (program.action_size,)
+        x, action = _choices(graph, output, x), graph.value("action", "INT64", *shape)
+    graph("Identity", x, out="action")
+    inputs, outputs = [graph.value("obs", "FLOAT", program.observed)], [action]
+    if program.state_size:
+        inputs.append(graph.value("state_in", "FLOAT", program.state_size))
+        outputs.append(graph.value("state_out", "FLOAT", program.state_size))
+    helper = graph.onnx.helper
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="distill",
+    )
+    facts = {"env": program.env, "observations": program.observation_words}
+    helper.set_model_props(model, {key: value for key, value in facts.items() if value})
+    graph.onnx.checker.check_model(model, full_check=True)
+    return bytes(model.SerializeToString())
+
+
+def _inputs(graph: Graph, program: Program) -> str:
+    inputs, x = program.inputs, "obs"
+    if inputs.zeros:
+        x = graph("Pad", x, np.array([0, 0, 0, inputs.zeros], np.int64))
+    if not inputs.counts_steps:
+        return x
+    steps = graph.columns("state_in", 0, 1)
+    if inputs.time_limit:
+        time_left = graph("Sub", 1.0, graph("Div", steps, float(inputs.time_limit)))
+        x = graph("Concat", x, time_left, axis=1)
+    state = [graph("Add", steps, 1.0)]
+    if inputs.frames > 1:
+        blank, stored = (
+            program.blank[: program.state_size - 1],
+            graph.columns("state_in", 1, program.state_size),
+        )
+        x = graph("Concat", graph("Where", graph("Equal", steps, 0.0), blank, stored), x, axis=1)
+        state.append(graph.columns(x, inputs.frame_width(program.observed), len(program.blank)))
+    graph("Concat", *state, axis=1, out="state_out")
+    return x
+
+
+def _dense(graph: Graph, layer: Dense, x: str) -> str:
+    if scaling := layer.scaling:
+        x = graph("Mul", graph("Sub", x, scaling.centre), scaling.gain)
+        x = graph.clip(x, -scaling.limit, scaling.limit)
+    if layer.step is None:
+        return graph("Gemm", x, layer.weights, layer.bias, transB=1)
+    x = graph("Sub", graph("Floor", graph("Add", x, LEVELS + 1.5)), LEVELS + 1.0)
+    sums = graph("MatMulInteger", graph.cast(x, "INT8"), layer.weights.T)
+    return graph("Add", graph("Mul", graph.cast(sums, "FLOAT"), layer.step), layer.bias)
+
+
+def _activate(graph: Graph, activation: str, x: str) -> str:
+    if activation == "silu":
+        return graph("Mul", x, graph("Sigmoid", x))
+    if activation == "gelu":
+        gate = graph("Add", graph("Erf", graph("Div", x, 2**0.5)), 1.0)
+        return graph("Mul", graph("Mul", x, gate), 0.5)
+    return graph(_ACTIVATIONS[activation], x)
+
+
+def _box(graph: Graph, output: BoxOutput, x: str) -> str:
+    if output.max_mean is not None:
+        x = graph.clip(x, -float(output.max_mean), float(output.max_mean))
+    x = graph(
+        "Add", graph("Mul", graph("Tanh", x) if output.squash else x, output.scale), output.offset
+    )
+    return graph.clip(graph("Round", x) if output.whole else x, output.low, output.high)
+
+
+def _choices(graph: Graph, output: ChoiceOutput, x: str) -> str:
+    if output.is_bits:
+        return graph.cast(graph("Greater", x, 0.0), "INT64")
+    starts, ends = np.array(output.starts, np.int64), np.cumsum(output.groups).tolist()
+    if output.is_single:
+        return graph("Add", graph("ArgMax", x, axis=1, keepdims=0), starts)
+    groups = (
+        graph.columns(x, end - size, end) for end, size in zip(ends, output.groups, strict=True)
+    )
+    return graph(
+        "Add", graph("Concat", *(graph("ArgMax", g, axis=1) for g in groups), axis=1), starts
+    )

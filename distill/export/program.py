@@ -1,0 +1,149 @@
+"""A policy's deterministic action as plain arrays: what both exports spell out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from gymnasium.spaces import MultiBinary
+
+from distill.arrays import Array, Floats
+from distill.envs.spaces import flat_size, outline
+from distill.export.quantise import LEVELS, QuantisedNetwork
+from distill.policies.actions import BoxActions
+from distill.policies.inputs import Inputs
+from distill.policies.network_policy import NetworkPolicy
+from distill.settings.schema import Activation
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """clip((x − centre) · gain, ±limit). Each array has one element, or one an input."""
+
+    centre: Floats
+    gain: Floats
+    limit: Floats
+
+
+@dataclass(frozen=True)
+class Dense:
+    """weights·x + bias; with int8 weights, (weights·round(x)) · step + bias."""
+
+    scaling: Scaling | None  # of its inputs
+    weights: Array  # [outputs, inputs]
+    bias: Floats
+    step: Floats | None = None
+
+
+@dataclass(frozen=True)
+class BoxOutput:
+    """clip(offset + scale · y, low, high), after clipping y to ±max_mean and any tanh."""
+
+    max_mean: float | None
+    squash: bool
+    offset: Floats
+    scale: Floats
+    low: Floats
+    high: Floats
+    whole: bool  # an integer box
+
+
+@dataclass(frozen=True)
+class ChoiceOutput:
+    """Each group's start plus its largest output's place. A group of 1 is a bit: y > 0."""
+
+    groups: list[int]
+    starts: list[int]
+    is_bits: bool
+    is_single: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    env: str | None
+    observation_words: str
+    observed: int
+    state_size: int
+    inputs: Inputs
+    blank: Floats  # the frames before an episode's start
+    layers: list[Dense]
+    activation: Activation
+    output: BoxOutput | ChoiceOutput
+
+    @property
+    def action_size(self) -> int:
+        return len(self.output.low if isinstance(self.output, BoxOutput) else self.output.groups)
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the layers and their scalings: what the policy costs in flash, apart from code."""
+        parts = [
+            (d.weights, d.bias, d.step, *vars(d.scaling).values())
+            if d.scaling
+            else (d.weights, d.bias)
+            for d in self.layers
+        ]
+        return sum(array.nbytes for arrays in parts for array in arrays if array is not None)
+
+
+def compile_policy(policy: NetworkPolicy) -> Program:
+    return Program(
+        policy.env,
+        outline(policy.observation_space),
+        flat_size(policy.observation_space),
+        policy.state_size,
+        policy.inputs,
+        policy.network.normaliser.mean.numpy(),
+        _layers(policy),
+        policy.network.activation,
+        _output(policy),
+    )
+
+
+@torch.no_grad()
+def _layers(policy: NetworkPolicy) -> list[Dense]:
+    network, layers = policy.network, []
+    mean, scale, limit = (buffer.numpy() for buffer in network.normaliser.buffers())
+    for i, linear in enumerate(network.linears):
+        rows = slice(network.head.action_outputs if linear is network.linears[-1] else None)
+        if not isinstance(network, QuantisedNetwork):
+            is_scaled = i == 0 and (network.normaliser.is_set or np.isfinite(limit).any())
+            scaling = Scaling(mean, scale, _shortened(limit)) if is_scaled else None
+            layers.append(Dense(scaling, linear.weight[rows].numpy(), linear.bias[rows].numpy()))
+            continue
+        grid = network.grids[i]
+        centre, gain = grid.centre.numpy(), grid.gain.numpy()
+        if i == 0:  # the grid lies within the normaliser's limits, so the two become one
+            centre, gain = mean + centre / scale, gain * scale
+        weights, step, bias = (part[rows].numpy() for part in grid.integer_layer(linear))
+        scaling = Scaling(centre, gain, np.array([LEVELS], np.float32))
+        layers.append(Dense(scaling, weights.round().astype(np.int8), bias, step))
+    return layers
+
+
+def _output(policy: NetworkPolicy) -> BoxOutput | ChoiceOutput:
+    actions = policy.actions
+    if isinstance(actions, BoxActions):
+        space = actions.space
+        low, high = (_finite(side.ravel()) for side in (space.low, space.high))
+        return BoxOutput(
+            policy.architecture.max_mean,
+            actions.squash,
+            actions.offset,
+            actions.scale,
+            low,
+            high,
+            space.dtype.kind != "f",
+        )
+    is_bits, size = isinstance(actions.space, MultiBinary), actions.family.size
+    starts = np.ravel(getattr(actions.space, "start", [0] * size)).tolist()
+    groups = [1] * size if is_bits else list(actions.family.groups)
+    return ChoiceOutput(groups, starts, is_bits, is_single=actions.space.shape == ())
+
+
+def _shortened(values: Floats) -> Floats:
+    return _finite(values[:1] if (values == values[0]).all() else values)
+
+
+def _finite(values: Array) -> Floats:
+    largest = float(np.finfo(np.float32).max)
+    return values.astype(float).clip(-largest, largest).astype(np.float32)

@@ -1,0 +1,110 @@
+"""Running an exported file as its users will: in ONNX Runtime, or compiled."""
+
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.errors import RunError
+from distill.export.c_header import render
+from distill.export.program import BoxOutput, Program
+from distill.extras import require
+
+C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
+
+
+class Runner(ABC):
+    name: str
+
+    @abstractmethod
+    def act(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
+        """Flat actions [batch, m], and the next state."""
+
+    @abstractmethod
+    def microseconds(self, observations: Floats, state: Floats) -> float:
+        """The time for one action."""
+
+
+class OnnxRunner(Runner):
+    name = "ONNX Runtime"
+
+    def __init__(self, model: bytes) -> None:
+        runtime = require("onnxruntime", "onnx", "checking an ONNX export")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def act(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
+        actions, *states = self.session.run(None, _feed(observations, state))
+        return actions.reshape(len(observations), -1), states[0] if states else state
+
+    def microseconds(self, observations: Floats, state: Floats) -> float:
+        feed = _feed(observations[:1], state[:1])
+        return microseconds_per_call(lambda: self.session.run(None, feed))
+
+
+class CRunner(Runner):
+    def __init__(self, compiler: list[str], header: str, program: Program, name: str) -> None:
+        self.name, self.program = f"C ({Path(compiler[0]).name} -O2)", program
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            Path(folder, "policy.h").write_text(header)
+            Path(folder, "run.c").write_text(render("harness.c.j2", program, name))
+            command = [*compiler, *C_FLAGS, "-shared", "-fPIC", "run.c", "-o", "run.so", "-lm"]
+            built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            if built.returncode:
+                raise RunError(
+                    f"{compiler[0]} could not compile the header:\n{built.stderr[:2000]}"
+                )
+            self.library = ctypes.CDLL(str(Path(folder, "run.so")))
+
+    def passes_self_test(self) -> bool:
+        return bool(self.library.self_test() == 0)
+
+    def act(self, observations: Floats, state: Floats, repeats: int = 1) -> tuple[Array, Floats]:
+        kind = np.float32 if isinstance(self.program.output, BoxOutput) else np.intc
+        actions = np.empty((len(observations), self.program.action_size), kind)
+        observations, state = (
+            np.array(each, np.float32, order="C") for each in (observations, state)
+        )
+        pointers = (ctypes.c_void_p(each.ctypes.data) for each in (observations, state, actions))
+        self.library.run(repeats, len(observations), *pointers)
+        return actions, state
+
+    def microseconds(self, observations: Floats, state: Floats) -> float:
+        rows, repeats = slice(256), 1 + 200_000 // self.program.weight_bytes
+        per_call = microseconds_per_call(lambda: self.act(observations[rows], state[rows], repeats))
+        return per_call / (repeats * len(observations[rows]))
+
+
+def find_compiler() -> list[str] | None:
+    """$CC if that is set, or else the first of the usual names."""
+    choices = (
+        [shlex.split(os.environ["CC"])] if os.environ.get("CC") else [["cc"], ["gcc"], ["clang"]]
+    )
+    return next((words for words in choices if shutil.which(words[0])), None)
+
+
+def microseconds_per_call(function: Callable[[], object], seconds: float = 0.15) -> float:
+    """The median, after one call to warm up."""
+    function()
+    times: list[float] = []
+    end = perf_counter() + seconds
+    while len(times) < 3 or perf_counter() < end:
+        start = perf_counter()
+        function()
+        times.append(perf_counter() - start)
+    return 1e6 * median(times)
+
+
+def _feed(observations: Floats, state: Floats) -> dict[str, Floats]:
+    return {"obs": observations, "state_in": state} if state.shape[1] else {"obs": observations}

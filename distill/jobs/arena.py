@@ -1,0 +1,65 @@
+"""Environments kept apart from training's, in which every player meets the same episodes."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from distill.arrays import Array
+from distill.envs.make import is_batched, make_envs
+from distill.envs.source import EnvSource
+from distill.policies.policy import Policy
+from distill.settings.schema import Settings
+from distill.training.collector import Collector, Rollout
+from distill.training.engine import Engine
+from distill.training.episodes import Episodes, Player, play, policy_player, random_player
+
+# Seeds for choosing between policies: apart from both training's and evaluation's.
+SELECTION_SEED = 2**29
+_MOST_BATCHED, _MOST_COPIES = 64, 10
+
+
+class Arena:
+    def __init__(
+        self,
+        source: EnvSource,
+        engine: Engine,
+        settings: Settings,
+        episodes: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        """`episodes` and `seed` override the settings' `eval`."""
+        self.engine, self.max_steps = engine, settings.eval.max_steps
+        self.episodes = episodes or settings.eval.episodes
+        self.seed = settings.eval.seed if seed is None else seed
+        # A user's simulator may be heavy, so evaluation never makes more copies than training.
+        backend, copies = settings.rollout.backend, min(_MOST_COPIES, settings.rollout.envs)
+        waves = math.ceil(
+            self.episodes / (_MOST_BATCHED if is_batched(source, backend) else copies)
+        )
+        self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
+
+    def play(self, player: Player) -> Episodes:
+        return play(self.envs, player, self.episodes, self.seed, self.max_steps)
+
+    def player(self, policy: Policy, stochastic: bool = False) -> Player:
+        fitted = policy.fitted_to(self.envs)
+        return policy_player(fitted, self.engine.forward(fitted), stochastic)
+
+    def returns(self, policy: Policy) -> Array:
+        return self.play(self.player(policy)).returns
+
+    def random_returns(self) -> Array:
+        return self.play(random_player(self.envs.action_space)).returns
+
+    def visit(self, policy: Policy, steps: int = 1000) -> Rollout:
+        """States that the policy's deterministic actions lead to."""
+        rng = np.random.default_rng([self.seed, 2])
+        collector = Collector(self.envs, policy, self.engine.forward(policy), rng, window=1)
+        return collector.collect(steps, sample=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.envs.close()

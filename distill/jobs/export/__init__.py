@@ -1,0 +1,1 @@
+"""Exporting a policy, and proving the file."""

@@ -1,0 +1,70 @@
+"""Quantising a policy without losing its score."""
+
+import logging
+from collections import deque
+
+import numpy as np
+
+from distill.envs.make import make_envs
+from distill.envs.source import EnvSource
+from distill.export.quantise import quantised
+from distill.jobs.arena import SELECTION_SEED, Arena
+from distill.methods.distillation import Distillation
+from distill.policies.network_policy import NetworkPolicy
+from distill.settings.resolve import resolve
+from distill.settings.schema import Settings, StudentSettings
+from distill.training.engine import Engine
+from distill.training.loop import Loop
+
+log = logging.getLogger(__name__)
+
+_TOLERATED_LOSS = 0.01  # of the float policy's lead over random actions
+_CALIBRATION_STATES = 50_000
+_TRAINING = {
+    "steps": 40_000,
+    "policy.normalize": False,
+    "student.kl": "st",
+    "optim.lr": 3e-4,
+    "optim.epochs": 25,
+}
+
+
+def to_int8(
+    policy: NetworkPolicy, source: EnvSource, engine: Engine, settings: Settings
+) -> tuple[NetworkPolicy, bool]:
+    """The int8 policy, and whether it had to be trained. It never sees the evaluation's seeds."""
+    with Arena(source, engine, settings, seed=SELECTION_SEED) as arena:
+        rollout = arena.visit(policy)
+        inputs = policy.features(rollout.rows(rollout.observations), rollout.rows(rollout.states))[
+            0
+        ]
+        inputs = np.random.default_rng(0).permutation(inputs)[:_CALIBRATION_STATES]
+        calibrated = quantised(policy, inputs)
+        exact, rounded = arena.returns(policy).mean(), arena.returns(calibrated).mean()
+        if rounded >= exact or exact - rounded <= _TOLERATED_LOSS * abs(
+            exact - arena.random_returns().mean()
+        ):
+            return calibrated, False
+        log.info(
+            "int8 lowers the return from %.5g to %.5g; training with it in the loop.",
+            exact,
+            rounded,
+        )
+        trained = quantised(policy, inputs)
+        _distil(trained, policy, source, engine, settings)
+        helped = arena.returns(trained).mean() > rounded
+    return (trained, True) if helped else (calibrated, False)
+
+
+def _distil(
+    student: NetworkPolicy,
+    teacher: NetworkPolicy,
+    source: EnvSource,
+    engine: Engine,
+    given: Settings,
+) -> None:
+    settings, rng = resolve(StudentSettings, _TRAINING), np.random.default_rng(0)
+    with make_envs(source, settings.rollout.envs, engine.threads, given.rollout.backend) as envs:
+        settings = resolve(StudentSettings, _TRAINING | {"rollout.envs": envs.count})
+        method = Distillation(student, teacher, engine, rng, settings)
+        deque(Loop(method, envs, engine, rng, settings), maxlen=0)

@@ -1,0 +1,135 @@
+"""Export a policy; the file is written only once it has passed its checks."""
+
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from distill.arrays import Tree
+from distill.envs.source import EnvLike
+from distill.errors import InputError, RunError
+from distill.export.c_header import identifier, to_c
+from distill.export.onnx_graph import to_onnx
+from distill.export.program import compile_policy
+from distill.export.runners import CRunner, OnnxRunner, Runner, find_compiler
+from distill.extras import require
+from distill.files import prepare_output, replacing
+from distill.jobs.arena import Arena
+from distill.jobs.export import proof
+from distill.jobs.export.int8 import to_int8
+from distill.jobs.load import PolicyLike, load_policy, load_with_env
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.runs.folder import TEACHER, StrPath
+from distill.settings.resolve import choices, resolve
+from distill.settings.schema import Settings
+from distill.training.engine import open_engine
+
+log = logging.getLogger(__name__)
+
+
+def export_policy(
+    policy: PolicyLike,
+    out: StrPath,
+    env: EnvLike | None = None,
+    *,
+    int8: bool = False,
+    episodes: int | str | None = None,
+    normalizer: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Tree:
+    """Write FILE.onnx or FILE.h, and return what its checks found."""
+    path = Path(out).expanduser()
+    prepare_output(path, (".onnx", ".h"))
+    if is_onnx := path.suffix.lower() == ".onnx":
+        require("onnxruntime", "onnx", "exporting ONNX")
+    chosen: Tree = {"eval.episodes": 100} | choices(
+        Settings, None, settings, {"eval.episodes": episodes}
+    )
+    resolved, env = resolve(Settings, chosen), chosen.get("env") if env is None else env
+    original, source = load_policy(policy, env, normalizer=normalizer), None
+    if original.source is not None or int8:
+        original, source = load_with_env(original, env, chosen)
+    if not isinstance(original, NetworkPolicy):
+        raise InputError(
+            f"a policy of the format {original.format!r} has no network that distill can export. "
+            "Distil it first, with `distill student` or `distill shrink`."
+        )
+    unchecked, teacher = [], _teacher_beside(policy) or original
+    with open_engine(resolved.threads) as engine, ExitStack() as cleanup:
+        arena, exported, was_trained = None, original, False
+        if source is None:
+            unchecked.append("closed loop: the policy names no environment; pass one with --env")
+            samples = proof.Samples.invented(original, compile_policy(original).observed)
+        else:
+            arena = cleanup.enter_context(Arena(source, engine, resolved))
+            samples = proof.Samples.visited(arena, original.fitted_to(arena.envs))
+            if int8:
+                exported, was_trained = to_int8(original, source, engine, resolved)
+        content, runner = build(exported, original, samples, None if is_onnx else identifier(path))
+        result = {
+            "file": str(path),
+            "format": "onnx" if is_onnx else "c",
+            "env": source.name if source else None,
+            "int8": int8,
+            "trained_in_int8": was_trained,
+            "parameters": original.parameters,
+            "bytes": len(content),
+            "weight_bytes": compile_policy(exported).weight_bytes,
+            "score": None,
+            "microseconds": None,
+        }
+        if runner is None:
+            unchecked.append("everything: there is no C compiler; install one, or set CC")
+        else:
+            result |= proof.compare(runner, exported, original, samples)
+            result |= _timings(runner, original, teacher, samples)
+            if arena is not None:
+                result |= proof.closed_loop(arena, runner, original, teacher)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+    for words in unchecked:
+        log.warning("NOT CHECKED: %s.", words)
+    return result | {"unchecked": unchecked}
+
+
+def build(
+    exported: NetworkPolicy, original: Policy, samples: proof.Samples, c_name: str | None
+) -> tuple[bytes, Runner | None]:
+    """The file's content, and a way to run that very content if this machine has one."""
+    program = compile_policy(exported)
+    if c_name is None:
+        return (model := to_onnx(program)), OnnxRunner(model)
+    header = to_c(program, c_name, proof.examples(exported, original, samples))
+    if (compiler := find_compiler()) is None:
+        return header.encode(), None
+    runner = CRunner(compiler, header, program, c_name)
+    if not runner.passes_self_test():
+        raise RunError(
+            "the header fails its own self-test, so it was not written. Please report it."
+        )
+    return header.encode(), runner
+
+
+def _timings(runner: Runner, policy: Policy, teacher: Policy, samples: proof.Samples) -> Tree:
+    own = runner.microseconds(samples.observations, samples.states)
+    times = {
+        runner.name: own,
+        "the policy's predict": proof.predict_microseconds(policy, samples.observations[0]),
+    }
+    if teacher is not policy:
+        times["the teacher's predict"] = proof.predict_microseconds(
+            teacher, samples.observations[0]
+        )
+    return {"microseconds": own, "timings": times}
+
+
+def _teacher_beside(policy: PolicyLike) -> Policy | None:
+    """The copy of its teacher that a student's run keeps."""
+    if not isinstance(policy, str | os.PathLike):
+        return None
+    path = Path(policy).expanduser()
+    kept = path / TEACHER if path.is_dir() else path.with_name(TEACHER)
+    return load_policy(kept) if kept.is_file() and kept != path else None

@@ -1,0 +1,129 @@
+"""Checking an exported file against the policy that it came from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs.spaces import unflatten
+from distill.errors import RunError
+from distill.export.c_header import Examples
+from distill.export.runners import Runner, microseconds_per_call
+from distill.jobs.arena import Arena
+from distill.jobs.baseline import Baseline
+from distill.policies.actions import BoxActions
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+
+_MOST_SAMPLES, _EXAMPLES = 4096, 8
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Observations, each with the policy's state as it met it."""
+
+    observations: Floats
+    states: Floats
+    opening: Floats  # the first observations of one episode
+
+    @classmethod
+    def visited(cls, arena: Arena, policy: Policy) -> "Samples":
+        rollout = arena.visit(policy, steps=500)
+        picks = np.random.default_rng(0).permutation(rollout.size)[:_MOST_SAMPLES]
+        rows = (rollout.rows(array)[picks] for array in (rollout.observations, rollout.states))
+        return cls(next(rows), next(rows), rollout.observations[:_EXAMPLES, 0])
+
+    @classmethod
+    def invented(cls, policy: NetworkPolicy, observed: int) -> "Samples":
+        """Drawn from the policy's statistics, for want of an environment."""
+        mean, scale, _ = (
+            buffer.numpy()[:observed] for buffer in policy.network.normaliser.buffers()
+        )
+        drawn = np.random.default_rng(0).normal(mean, 1 / scale, (_MOST_SAMPLES, observed))
+        observations = drawn.astype(np.float32)
+        return cls(observations, policy.initial_state(_MOST_SAMPLES), observations[:_EXAMPLES])
+
+    def actions(self, policy: Policy) -> Array:
+        return _act(policy, self.observations, self.states)[0]
+
+
+def examples(exported: Policy, original: Policy, samples: Samples) -> Examples:
+    """What the self-test expects. It comes from Python's arithmetic, not from the header's."""
+    if exported.state_size:
+        observations, state, steps = samples.opening, exported.initial_state(1), []
+        for observation in observations:
+            action, state = _act(exported, observation[None], state)
+            steps.append(action[0])
+        actions = np.array(steps)
+    else:
+        picks = np.arange(len(samples.observations))
+        if not isinstance(exported.actions, BoxActions):  # near ties may fall either way
+            log_probabilities = exported.forward(samples.observations, samples.states)[0]
+            picks = np.argsort((np.exp(log_probabilities) ** 2).sum(1))[len(picks) // 2 :]
+        picks = picks[:: max(1, len(picks) // _EXAMPLES)][:_EXAMPLES]
+        observations, actions = samples.observations[picks], samples.actions(exported)[picks]
+    # With int8, another target's last bit may round an input the other way.
+    rounding = float(np.abs(samples.actions(exported) - samples.actions(original)).max())
+    return Examples(
+        observations, actions, max(1e-4 * max(1, float(np.abs(actions).max())), rounding)
+    )
+
+
+def compare(runner: Runner, exported: Policy, original: Policy, samples: Samples) -> Tree:
+    """The file must match what was exported; how far that lies from the original is reported."""
+    actions, states = runner.act(samples.observations, samples.states)
+    meant, meant_states = _act(exported, samples.observations, samples.states)
+    wrong = (np.abs(actions - meant) > 1e-3 * np.maximum(1, np.abs(meant))).any(1)
+    # A tie between discrete actions, or an int8 rounding, can fall either way now and then.
+    if wrong.mean() > (0.002 if exported is original else 0.05) or not np.allclose(
+        states, meant_states, 1e-4, 1e-4
+    ):
+        raise RunError(
+            f"the export disagrees with the policy on {wrong.mean():.1%} of {len(wrong):,} states "
+            f"in {runner.name}, so it was not written. This is a "
+            "fault in distill: please report it."
+        )
+    errors = np.abs(actions - samples.actions(original))
+    if isinstance(original.actions, BoxActions):
+        return {"max_error": float(errors.max()), "states": len(errors)}
+    return {"agreement": float((errors == 0).all(1).mean()), "states": len(errors)}
+
+
+def closed_loop(arena: Arena, runner: Runner, policy: Policy, teacher: Policy) -> Tree:
+    """The file's score and the policy's, on the same episodes."""
+    space = policy.action_space
+
+    def player(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+        state = policy.initial_state(len(seeds))
+
+        def act(observations: Floats) -> Array:
+            actions, state[:] = runner.act(observations, state)
+            return actions.reshape(len(seeds), *(space.shape or ())).astype(space.dtype)
+
+        return act
+
+    returns, own = arena.play(player).returns, arena.returns(policy)
+    baseline = Baseline(
+        own if teacher is policy else arena.returns(teacher), arena.random_returns()
+    )
+    return {
+        **baseline.judge(returns),
+        "score_against": "the policy" if teacher is policy else "its teacher",
+        "episodes": len(returns),
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "policy_return_mean": float(own.mean()),
+        "policy_score": baseline.judge(own)["score"],
+    }
+
+
+def predict_microseconds(policy: Policy, observation: Floats) -> float:
+    raw = unflatten(policy.observation_space, observation)
+    return microseconds_per_call(lambda: policy.predict(raw))
+
+
+def _act(policy: Policy, observations: Floats, state: Floats) -> tuple[Array, Floats]:
+    parameters, state = policy.forward(observations, state)
+    actions = policy.actions(policy.choose(parameters, None))
+    return actions.reshape(len(actions), -1).astype(float), state

@@ -1,0 +1,129 @@
+"""Measure a student against its teacher, and write one page about it."""
+
+import logging
+import math
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from distill.arrays import Tree
+from distill.envs.source import EnvLike
+from distill.errors import InputError
+from distill.export.program import compile_policy
+from distill.files import prepare_output, write_text
+from distill.jobs.arena import Arena
+from distill.jobs.baseline import Baseline
+from distill.jobs.choose_teacher import teacher_of
+from distill.jobs.export.job import build
+from distill.jobs.export.proof import Samples, predict_microseconds
+from distill.jobs.load import PolicyLike
+from distill.jobs.report import robustness
+from distill.jobs.report.diagnosis import diagnose, gather_evidence
+from distill.jobs.report.fidelity import Labelled, action_errors
+from distill.policies.file import read_policy
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.reports.page import render_page
+from distill.runs.folder import SUMMARY, Run, StrPath
+from distill.settings.resolve import choices
+from distill.settings.schema import Settings, StudentSettings
+from distill.training.engine import open_engine
+from distill.training.episodes import Episodes
+
+log = logging.getLogger(__name__)
+
+GOOD_SCORE = 0.95  # below this there is a diagnosis, unless the user sets another bar
+_MOST_TIMED_PARAMETERS = 200_000  # a larger header is slow to compile
+
+
+def report(
+    run: StrPath,
+    out: StrPath | None = None,
+    *,
+    min_score: float | None = None,
+    episodes: int | str | None = None,
+    env: EnvLike | None = None,
+    teacher: PolicyLike | None = None,
+) -> Tree:
+    """Write RUN/report.html, and return its figures. `passed` says whether it met `min_score`."""
+    folder = Run.at(run)
+    settings = folder.settings
+    if not isinstance(settings, StudentSettings):
+        raise InputError(
+            f"{folder.path} is a teacher's run, and a report is on a "
+            "student. Use `distill evaluate`."
+        )
+    if min_score is not None and not math.isfinite(min_score):
+        raise InputError(f"--min-score must be a number such as 0.95, not {min_score}.")
+    path = folder.path / "report.html" if out is None else Path(out).expanduser()
+    prepare_output(path, (".html", ".htm"))
+    summary = folder.summary if folder.has(SUMMARY) else {}
+    count = choices(Settings, flags={"eval.episodes": episodes}).get(
+        "eval.episodes", settings.eval.episodes
+    )
+    seed = summary.get("eval_seed", settings.eval.seed)
+    settings = replace(settings, eval=replace(settings.eval, episodes=count, seed=seed))
+    student, (teacher, source) = read_policy(folder.policy_path), teacher_of(folder, teacher, env)
+
+    with open_engine(settings.threads) as engine:
+        log.info("Playing %d paired episodes.", count)
+        with Arena(source, engine, settings) as arena:
+            teacher = teacher.fitted_to(arena.envs, "teacher")
+            policies = {"teacher": teacher, "student": student}
+            played = {who: arena.play(arena.player(policy)) for who, policy in policies.items()}
+            judged = Baseline(played["teacher"].returns, arena.random_returns()).judge(
+                played["student"].returns
+            )
+            theirs, own = (
+                Labelled.visited_by(actor, arena, teacher) for actor in policies.values()
+            )
+        log.info("Testing robustness.")
+        conditions = robustness.measure(source, engine, settings, policies, theirs.inputs.std(0))
+        bar = summary.get("keep", GOOD_SCORE) if min_score is None else min_score
+        passed, diagnosis = judged["score"] is not None and judged["score"] >= bar, None
+        if not passed and judged["score"] is not None:
+            log.info("The score is low; looking for the cause.")
+            diagnosis = diagnose(gather_evidence(engine, student, theirs, own), folder, student)
+        findings = {
+            "file": str(path),
+            "run": str(folder.path),
+            "env": source.name,
+            "finished": bool(summary),
+            "episodes": count,
+            "seed": seed,
+            "return_mean": float(played["student"].returns.mean()),
+            "return_std": float(played["student"].returns.std()),
+            **judged,
+            "min_score": bar,
+            "passed": passed,
+            "diagnosis": diagnosis,
+            **{who: _describe(policy, played[who], own) for who, policy in policies.items()},
+            "action_errors": action_errors(student, own),
+            "robustness": conditions,
+            "robustness_episodes": min(count, robustness.EPISODES),
+        }
+    write_text(path, render_page(folder, findings))
+    return findings
+
+
+def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:
+    facts = {
+        "parameters": policy.parameters,
+        "layers": policy.details().get("layers"),
+        "returns": played.returns.tolist(),
+        "lengths": played.lengths.tolist(),
+        "terminated": played.terminated.tolist(),
+        "predict_microseconds": predict_microseconds(policy, states.inputs[0]),
+        "weight_bytes": None,
+        "c_microseconds": None,
+    }
+    if isinstance(policy, NetworkPolicy):
+        facts["weight_bytes"] = compile_policy(policy).weight_bytes
+        observations = np.ascontiguousarray(states.inputs[:256])
+        samples = Samples(observations, policy.initial_state(len(observations)), observations[:4])
+        if policy.parameters <= _MOST_TIMED_PARAMETERS and (
+            runner := build(policy, policy, samples, "policy")[1]
+        ):
+            facts["c_microseconds"] = runner.microseconds(samples.observations, samples.states)
+    return facts

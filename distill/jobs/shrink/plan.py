@@ -1,0 +1,83 @@
+"""Which sizes to try next. This file only thinks; it trains nothing."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from msgspec import Struct
+
+Shape = tuple[int, ...]
+# hopeless: dropped after its first episodes. promising: likely to pass its confirmation.
+Verdict = Literal["hopeless", "short", "promising", "rejected", "confirmed"]
+
+_GROWTH = 1.1  # from one rung to the next
+_LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
+# Each layer's width, relative to the first's.
+_PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
+
+
+class Candidate(Struct):
+    hidden: Shape
+    parameters: int
+    rung: int
+    effort: int
+    score: float
+    low: float
+    high: float
+    episodes: int
+    verdict: Verdict
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict in ("promising", "confirmed")
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Rungs of ever more parameters, each with the shapes that best fill it. Rung 0 is linear."""
+
+    inputs: int
+    outputs: int
+    ceiling: int | None  # the teacher's parameters
+
+    def parameters(self, hidden: Shape) -> int:
+        return sum((a + 1) * b for a, b in pairwise((self.inputs, *hidden, self.outputs)))
+
+    def rungs(self) -> list[list[Shape]]:
+        shapes = [
+            [tuple(max(1, round(width * share)) for share in profile) for width in range(1, 1025)]
+            for profile in _PROFILES
+        ]
+        rungs: list[list[Shape]] = [[()]]
+        floor = float(self.parameters(()))
+        while floor < (top := min(self.ceiling or _LARGEST, _LARGEST) - 1):
+            bound = min(floor * _GROWTH, top)
+            fitting = (
+                [s for s in family if floor < self.parameters(s) <= bound] for family in shapes
+            )
+            if widest := list(dict.fromkeys(found[-1] for found in fitting if found)):
+                rungs.append(widest)
+            floor = bound
+        return rungs
+
+
+def next_rungs(tried: list[Candidate], effort: int, rungs: int, count: int) -> list[int]:
+    """Up to `count` rungs that split what is still open at this effort; none if it is settled."""
+    high = min((each.rung for each in tried if each.passes), default=rungs)
+    # More effort may rescue a near miss, but seldom one that was hopeless a pass ago.
+    ruled_out = [
+        each.rung
+        for each in tried
+        if each.rung < high and each.effort + (each.verdict == "hopeless") >= effort
+    ]
+    open_rungs = range(max(ruled_out, default=-1) + 1, high)
+    if high < rungs and effort:  # a further pass gains a few rungs at most
+        open_rungs = open_rungs[-3 * count :]
+    places = (len(open_rungs) * (i + 1) // (count + 1) for i in range(count))
+    return sorted({open_rungs[place] for place in places}) if open_rungs else []
+
+
+def to_confirm(tried: list[Candidate]) -> Candidate | None:
+    """The smallest that passes, unless it is confirmed already."""
+    best = min((c for c in tried if c.passes), key=lambda c: (c.parameters, -c.score), default=None)
+    return best if best is not None and best.verdict == "promising" else None

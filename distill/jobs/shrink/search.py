@@ -1,0 +1,217 @@
+"""The search: rounds of candidates, and confirmations on fresh seeds."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+
+import msgspec
+
+from distill.arrays import Tree
+from distill.envs.make import is_batched
+from distill.envs.source import EnvSource
+from distill.envs.spaces import flat_size
+from distill.importers.function import FunctionPolicy
+from distill.jobs.arena import Arena
+from distill.jobs.baseline import Baseline
+from distill.jobs.shrink.plan import Candidate, Ladder, Shape, next_rungs, to_confirm
+from distill.jobs.shrink.trial import Outcome, Trials
+from distill.methods.buffer import Buffer
+from distill.policies.file import policy_tree, rebuild_policy
+from distill.policies.network_policy import NetworkPolicy, action_outputs
+from distill.policies.policy import Policy
+from distill.reports.search import shape_words
+from distill.reports.tables import score_words
+from distill.settings.schema import ShrinkSettings
+from distill.training.engine import Engine
+
+log = logging.getLogger(__name__)
+
+_MOST_AT_ONCE = 8
+_LAST_ATTEMPTS = 3  # at confirmation, once the search is over and none has passed
+
+
+class Search:
+    def __init__(
+        self,
+        settings: ShrinkSettings,
+        source: EnvSource,
+        teacher: Policy,
+        engine: Engine,
+        baseline: Baseline,
+        baseline_seconds: float,
+    ) -> None:
+        self.settings, self.source, self.teacher, self.engine = settings, source, teacher, engine
+        inputs = flat_size(teacher.observation_space)
+        self.ladder = Ladder(inputs, action_outputs(teacher.actions), teacher.parameters)
+        self.rungs = self.ladder.rungs()
+        self.pool = Buffer(settings.student.buffer, inputs, teacher.actions.family.width)
+        self.tried: list[tuple[Candidate, NetworkPolicy]] = []
+        self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
+        self.confirmations: list[Tree] = []
+        self.effort, self.steps, self.seconds = 0, 0, baseline_seconds
+        self.round_seconds = 0.0  # of the last round, as if at the least effort
+        # Until one is timed: a confirmation plays the student as well, on more episodes.
+        self.confirm_seconds = (
+            2 * baseline_seconds * settings.eval.episodes / settings.shrink.episodes
+        )
+        # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
+        self.is_parallel = is_batched(source, settings.rollout.backend) and not isinstance(
+            teacher, FunctionPolicy
+        )
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [candidate for candidate, _ in self.tried]
+
+    def __iter__(self) -> Iterator[list[Mapping[str, float]]]:
+        """Search, yielding the new rows of metrics whenever there is something to save."""
+        self._origin = perf_counter() - self.seconds
+        count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
+        while self.effort < self.settings.shrink.efforts:
+            rungs = next_rungs(self.candidates, self.effort, len(self.rungs), count)
+            if not self.tried:
+                yield self._round(self._opening())
+            elif rungs and self._has_time(self.round_seconds * 2**self.effort):
+                yield self._round([(rung, self.rungs[rung]) for rung in rungs])
+            elif (candidate := to_confirm(self.candidates)) and self._has_time(0):
+                yield self._confirm(candidate)
+            elif rungs or candidate:
+                log.info("The time budget is spent. `distill resume --seconds` would search on.")
+                return
+            else:
+                self.effort += 1
+
+    def conclude(self) -> Tree:
+        """The confirmation of the smallest that passed, or else of the best that did not."""
+        for attempt in range(_LAST_ATTEMPTS):
+            if any(each["passed"] for each in self.confirmations):
+                break
+            waiting = [each for each in self.candidates if each.verdict != "rejected"]
+            best = max(waiting, key=lambda each: (each.passes, each.low), default=None)
+            if best is not None and (best.passes or not self.confirmations):
+                self._confirm(best if attempt else to_confirm(self.candidates) or best)
+        if passed := [each for each in self.confirmations if each["passed"]]:
+            return min(passed, key=lambda each: self.candidates[each["candidate"]].parameters)
+        return max(self.confirmations, key=lambda each: each["result"]["score"] or 0)
+
+    def leader(self) -> NetworkPolicy:
+        """The best so far."""
+        return min(
+            self.tried, key=lambda t: (0, t[0].parameters) if t[0].passes else (1, -t[0].score)
+        )[1]
+
+    def snapshot(self) -> Tree:
+        return {
+            "counters": [
+                self.effort,
+                self.steps,
+                self.seconds,
+                self.round_seconds,
+                self.confirm_seconds,
+            ],
+            "tried": [
+                [msgspec.to_builtins(each), policy_tree(policy)] for each, policy in self.tried
+            ],
+            "confirmations": self.confirmations,
+            "pool": self.pool.snapshot(),
+        }
+
+    def restore(self, saved: Tree) -> None:
+        self.effort, self.steps, self.seconds, self.round_seconds, self.confirm_seconds = saved[
+            "counters"
+        ]
+        self.tried += [
+            (msgspec.convert(c, Candidate), rebuild_policy(p)) for c, p in saved["tried"]
+        ]
+        self.confirmations = saved["confirmations"]
+        self.pool.restore(saved["pool"])
+
+    def _opening(self) -> list[tuple[int, list[Shape]]]:
+        """A linear policy, and one large enough to fill the pool with good states."""
+        size = self.ladder.parameters(first := self.settings.policy.hidden)
+        tops = [max(map(self.ladder.parameters, shapes)) for shapes in self.rungs]
+        rung = next((i for i, top in enumerate(tops) if top >= size), len(tops) - 1)
+        shapes = [first] if size <= tops[-1] else self.rungs[rung]
+        return list({0: self.rungs[0], rung: shapes}.items())
+
+    def _elapsed(self) -> float:
+        return perf_counter() - self._origin
+
+    def _has_time(self, seconds: float) -> bool:
+        """For this much work, and for a confirmation after it."""
+        return self._elapsed() + seconds + self.confirm_seconds <= self.settings.shrink.seconds
+
+    def _round(self, entries: list[tuple[int, list[Shape]]]) -> list[Mapping[str, float]]:
+        started, abandoned = self._elapsed(), threading.Event()
+        together = self.is_parallel and len(entries) > 1
+
+        def attempt(number: int, entry: tuple[int, list[Shape]]) -> Outcome:
+            def must_stop() -> bool:
+                return abandoned.is_set() or self._elapsed() > self.settings.shrink.seconds
+
+            engine = self.engine.single() if together else self.engine
+            return self.trials.run(engine, entry[1], entry[0], self.effort, number, must_stop)
+
+        numbers = range(len(self.tried), len(self.tried) + len(entries))
+        with ThreadPoolExecutor(self.engine.threads) as threads:
+            try:
+                outcomes = list((threads.map if together else map)(attempt, numbers, entries))
+            finally:
+                abandoned.set()
+        self.seconds = self._elapsed()
+        self.round_seconds = (self.seconds - started) / 2**self.effort
+        rows: list[Mapping[str, float]] = []
+        for outcome in outcomes:
+            rows += self._admit(outcome)
+        # Trials ran side by side; on the run's clock their rows share the round evenly.
+        pace = (self.seconds - started) / len(rows)
+        return [{**row, "seconds": started + pace * (i + 1)} for i, row in enumerate(rows)]
+
+    def _admit(self, outcome: Outcome) -> list[Mapping[str, float]]:
+        candidate, before = outcome.candidate, self.steps
+        if candidate.verdict != "hopeless":
+            self.pool.add(*outcome.states)
+        extras = {"candidate": len(self.tried), "parameters": candidate.parameters}
+        self.tried.append((candidate, outcome.policy))
+        self.steps += int(outcome.rows[-1]["steps"])
+        log.info("%s: score %.3f, %s", _name(candidate), candidate.score, candidate.verdict)
+        return [{**row, "steps": before + row["steps"], **extras} for row in outcome.rows]
+
+    def _confirm(self, candidate: Candidate) -> list[Mapping[str, float]]:
+        """Every confirmation has seeds of its own, since its result steers the search."""
+        started, evaluation = self._elapsed(), self.settings.eval
+        number = next(i for i, each in enumerate(self.candidates) if each is candidate)
+        seed = evaluation.seed + len(self.confirmations) * evaluation.episodes
+        with Arena(self.source, self.engine, self.settings, seed=seed) as arena:
+            returns = arena.returns(self.tried[number][1])
+            result = Baseline(arena.returns(self.teacher), arena.random_returns()).judge(returns)
+        interval = result["score_interval"]
+        passed = interval is not None and interval[0] >= self.settings.shrink.keep
+        candidate.verdict = "confirmed" if passed else "rejected"
+        if interval is not None:
+            candidate.score, (candidate.low, candidate.high) = result["score"], interval
+            candidate.episodes = len(returns)
+        self.confirmations.append(
+            {
+                "candidate": number,
+                "seed": seed,
+                "returns": returns,
+                "result": result,
+                "passed": passed,
+            }
+        )
+        self.seconds = self._elapsed()
+        self.confirm_seconds = self.seconds - started
+        log.info(
+            "%s: score %s on fresh seeds, %s",
+            _name(candidate),
+            score_words(result),
+            candidate.verdict,
+        )
+        return []
+
+
+def _name(candidate: Candidate) -> str:
+    return f"{shape_words(candidate.hidden):>10} ({candidate.parameters:,} parameters)"

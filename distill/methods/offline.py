@@ -1,0 +1,47 @@
+"""Fitting a student to states that are already labelled, and measuring how well it fits."""
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from distill.arrays import Floats
+from distill.maths.distributions import Gaussian
+from distill.methods.distillation import KlLoss
+from distill.policies.actions import Actions, BoxActions
+from distill.policies.network_policy import NetworkPolicy
+from distill.settings.schema import OptimSettings
+from distill.training.engine import Engine
+from distill.training.learner import Learner
+from distill.training.lesson import Lesson
+
+_OPTIM = replace(OptimSettings(), lr=5e-3, minibatch=256, max_grad_norm=1.0)
+_STAGES = 10  # of the step size's decay
+
+
+def fit(
+    engine: Engine,
+    policy: NetworkPolicy,
+    inputs: Floats,
+    labels: Floats,
+    updates: int,
+    rng: np.random.Generator,
+) -> None:
+    learner, loss = Learner("student", policy.network, _OPTIM), _action_loss(policy.actions)
+    for stage in range(_STAGES):
+        order = rng.integers(len(labels), size=max(1, updates // _STAGES) * _OPTIM.minibatch)
+        lesson = Lesson(learner, loss, inputs, labels, order, _OPTIM.minibatch)
+        engine.teach([lesson], _OPTIM.lr * (1 - stage / _STAGES))
+
+
+def mismatch(actions: Actions, parameters: Floats, labels: Floats) -> float:
+    """The mean KL that is due to the action itself: a Gaussian is given the teacher's σ."""
+    if isinstance(family := actions.family, Gaussian):
+        parameters = np.hstack([family.mode(parameters), labels[:, family.size :]])
+    return float(_action_loss(actions)(torch.tensor(parameters), torch.tensor(labels))[0])
+
+
+def _action_loss(actions: Actions) -> KlLoss:
+    """For a Gaussian the reverse KL, in which a wide σ cannot excuse a wrong mean."""
+    if isinstance(actions, BoxActions):
+        return KlLoss(actions.family, "st", actions.limits)
+    return KlLoss(actions.family, "ts", None)

@@ -1,0 +1,96 @@
+"""A search's candidates: score against parameters."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distill.arrays import Tree
+from distill.files import replacing, write_text
+from distill.reports import terminal_plot
+from distill.reports.numbers import short
+from distill.runs.folder import CANDIDATES, SEARCH_PLOT, Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# By verdict: its words, a character, a matplotlib marker and a colour.
+_STYLES = {
+    "hopeless": ("dropped early", "·", "x", "0.6"),
+    "short": ("fell short", "o", "o", "C1"),
+    "promising": ("passed the search", "+", "o", "C0"),
+    "rejected": ("failed on fresh seeds", "x", "s", "C3"),
+    "confirmed": ("confirmed on fresh seeds", "#", "D", "C2"),
+}
+
+
+def shape_words(hidden: Sequence[int]) -> str:
+    return ",".join(map(str, hidden)) or "linear"
+
+
+def save_search(run: Run, summary: Tree) -> None:
+    text = io.StringIO()
+    columns = ["hidden", "parameters", "effort", "score", "low", "high", "episodes", "verdict"]
+    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    # With a comma, a spreadsheet might take the widths for one number.
+    writer.writerows(
+        c | {"hidden": shape_words(c["hidden"]).replace(",", "x")} for c in summary["candidates"]
+    )
+    write_text(run.path / CANDIDATES, text.getvalue())
+    with replacing(run.path / SEARCH_PLOT) as partial:
+        draw_figure(summary).savefig(partial, format="png", dpi=130)
+
+
+def draw_figure(summary: Tree) -> "Figure":
+    from distill.reports.figure import blank, literal  # matplotlib is slow to import
+
+    figure, (axes,) = blank(1, width=7.5, height=4.2)
+    for verdict, (words, _, marker, colour) in _STYLES.items():
+        if members := [each for each in summary["candidates"] if each["verdict"] == verdict]:
+            x, y, low, high = (
+                np.array([c[k] for c in members]) for k in ("parameters", "score", "low", "high")
+            )
+            bars = np.abs([y - low, high - y])
+            axes.errorbar(
+                x, y, bars, fmt=marker, color=colour, label=words, markersize=5, elinewidth=0.8
+            )
+    axes.axhline(
+        summary["keep"], color="0.3", linestyle="--", linewidth=1, label=f"keep {summary['keep']}"
+    )
+    if summary["teacher_parameters"]:
+        axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
+    winner = summary["candidates"][summary["winner"]]
+    axes.annotate(
+        f"{shape_words(winner['hidden'])}: {winner['parameters']:,} parameters",
+        (winner["parameters"], winner["score"]),
+        (30, -50),
+        textcoords="offset points",
+        arrowprops={"arrowstyle": "->", "color": "0.3"},
+    )
+    axes.set(
+        xscale="log",
+        xlabel="parameters",
+        ylabel="score, with its 95% interval",
+        title=literal(summary["env"]),
+    )
+    axes.xaxis.set_major_formatter(lambda x, _: short(x))
+    axes.legend(frameon=False, loc="lower right", fontsize=9)
+    return figure
+
+
+def draw_in_terminal(summary: Tree, width: int) -> str:
+    sizes = np.log10([each["parameters"] for each in summary["candidates"]])
+    scores = np.array([each["score"] for each in summary["candidates"]])
+    verdicts = np.array([each["verdict"] for each in summary["candidates"]])
+    span = np.array([sizes.min() - 0.05, sizes.max() + 0.05])
+    traces = [terminal_plot.Trace(span, np.full(2, summary["keep"]), "-")]
+    legend = [f"-- keep {summary['keep']}"]
+    for verdict, (words, symbol, _, _) in _STYLES.items():
+        if (mine := verdicts == verdict).any():
+            traces.append(terminal_plot.Trace(sizes[mine], scores[mine], symbol, joined=False))
+            legend.append(f"{symbol} {words}")
+    chart = terminal_plot.chart("score against parameters", traces, span, (width, 16), log_x=True)
+    return terminal_plot.plain(chart) + "  ".join(legend)

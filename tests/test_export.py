@@ -1,0 +1,220 @@
+import os
+import subprocess
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from gymnasium import spaces
+
+import distill
+from distill.envs.source import EnvSource
+from distill.export import onnx_graph
+from distill.export.quantise import quantised
+from distill.export.runners import find_compiler
+from distill.jobs.export.job import build
+from distill.jobs.export.proof import Samples
+from distill.policies.actions import BoxActions, actions_for
+from distill.policies.file import save_policy
+from distill.policies.inputs import Inputs
+from distill.policies.network_policy import Architecture, NetworkPolicy
+from distill.policies.networks import ACTIVATIONS
+from tests.helpers import play_in_gymnasium
+
+FLAT = spaces.Box(-np.inf, np.inf, (5,))
+BOX = spaces.Box(np.float32([0, -np.inf, -3]), np.float32([0.5, 0.2, 3]))
+SQUASHED = BoxActions.spanning(spaces.Box(-1, 3, (2, 2)), squash=True)
+CASES = {
+    **{name: (actions_for(BOX), Architecture((7, 4), name)) for name in ACTIVATIONS},
+    "linear": (actions_for(BOX), Architecture((), "tanh", "state")),
+    "squashed": (SQUASHED, Architecture((6,), "relu", "features", max_mean=0.4)),
+    "integers": (actions_for(spaces.Box(-4, 4, (2,), np.int32)), Architecture((6,), "tanh")),
+    "discrete": (actions_for(spaces.Discrete(4, start=-1)), Architecture((6,), "tanh")),
+    "groups": (actions_for(spaces.MultiDiscrete([3, 2], start=[1, -2])), Architecture((6,), "elu")),
+    "bits": (actions_for(spaces.MultiBinary(3)), Architecture((), "tanh")),
+    "zeros": (actions_for(BOX), Architecture((6,), "tanh", inputs=Inputs(zeros=3))),
+    "time": (
+        actions_for(spaces.Discrete(3)),
+        Architecture((6,), "tanh", inputs=Inputs(time_limit=9)),
+    ),
+    "frames": (actions_for(BOX), Architecture((6,), "tanh", inputs=Inputs(1, 20, frames=3))),
+}
+
+
+def random_policy(case):
+    rng = np.random.default_rng(0)
+    policy = NetworkPolicy(FLAT, CASES[case][0], None, CASES[case][1])
+    weights, size = policy.network.flat_weights(), policy.network.sizes[0]
+    weights[:] = torch.tensor(rng.normal(0, 0.4, len(weights)))
+    policy.network.normaliser.set(rng.normal(size=size), rng.uniform(0.5, 2, size), limit=2.5)
+    return policy
+
+
+def compile_and_run(source, compiler, *flags):
+    Path("main.c").write_text(source)
+    strict = [
+        "-Wall",
+        "-Wextra",
+        "-pedantic",
+        "-Wshadow",
+        "-Wconversion",
+        "-Wdouble-promotion",
+        "-Werror",
+    ]
+    subprocess.run([compiler, *flags, *strict, "main.c", "-o", "main", "-lm"], check=True)
+    return subprocess.run(["./main"], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_both_formats_follow_predict_through_an_episode(case, int8):
+    original = policy = random_policy(case)
+    samples = Samples.invented(policy, 5)
+    if int8:
+        policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
+    observations = np.random.default_rng(1).normal(0, 2, (12, 30, 5)).astype(np.float32)
+    for name in (None, "p"):
+        content, runner = build(policy, original, samples, name)
+        state, memory, agreements = policy.initial_state(30), None, []
+        for batch in observations:
+            actions, state = runner.act(batch, state)
+            expected, memory = policy.predict(batch, memory)
+            agreements.append(np.abs(actions - expected.reshape(30, -1)) <= 1e-5)
+        assert np.mean(agreements) >= (0.99 if int8 else 1)
+    Path("p.h").write_bytes(content)
+    main = '#include "p.h"\n#include "p.h"\nint main(void) { return p_self_test(); }\n'
+    assert compile_and_run(main, "gcc", "-std=c99").returncode == 0
+    assert compile_and_run(main, "g++", "-x", "c++", "-std=c++11").returncode == 0
+
+
+def test_int8_is_close_to_float():
+    policy = random_policy("tanh")
+    inputs = Samples.invented(policy, 5).observations
+    error = np.abs(quantised(policy, inputs).network.infer(inputs) - policy.network.infer(inputs))
+    assert 0 < error.mean() < 0.01 and error.max() < 0.05
+
+
+def test_onnx_has_the_stated_signature_and_reads_back_as_a_policy(cli):
+    result = cli(
+        "export", "pretrained:CartPole-v1", "--out", "p.onnx", "--episodes", 3, "--json"
+    ).json
+    assert (result["score"], result["agreement"], result["unchecked"]) == (1, 1, [])
+    assert result["bytes"] == Path("p.onnx").stat().st_size and result["microseconds"] > 0
+    session = onnxruntime.InferenceSession("p.onnx")
+    signature = [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()]
+    assert signature == [
+        ("obs", "tensor(float)", ["batch", 4]),
+        ("action", "tensor(int64)", ["batch"]),
+    ]
+    policy = distill.load_policy("p.onnx")
+    assert (policy.env, policy.parameters) == ("CartPole-v1", 4610)
+    assert play_in_gymnasium(policy, gymnasium.make("CartPole-v1"), [0]) == [500]
+
+
+def test_a_users_c_program_gets_the_students_actions(cli, student_runs):
+    run = student_runs["ts", 0]
+    result = cli("export", run.path, "--out", "2 my-arm.h", "--episodes", 4, "--json").json
+    assert result["max_error"] < 1e-5 and result["score_against"] == "its teacher"
+    assert result["score"] == pytest.approx(run.summary["score"], abs=1e-4)
+    main = """#include <stdio.h>
+#include "2 my-arm.h"
+int main(void) {
+    float obs[POLICY_2_MY_ARM_OBS_SIZE] = {1, 0, 0, 1, 0.125f}, action[2];
+    policy_2_my_arm_act(obs, action);
+    printf("%f %f", (double)action[0], (double)action[1]);
+    return policy_2_my_arm_self_test();
+}
+"""
+    finished = compile_and_run(main, "gcc", "-std=c99")
+    expected = distill.load_policy(run).predict([1, 0, 0, 1, 0.125, 0, 0, 0, 0, 0])[0]
+    np.testing.assert_allclose(np.array(finished.stdout.split(), float), expected, atol=1e-5)
+    assert finished.returncode == 0
+    header = Path("2 my-arm.h")
+    header.write_text(header.read_text().replace("x * (1.0f + s * p)", "x * (1.1f + s * p)"))
+    assert compile_and_run(main, "gcc", "-std=c99").returncode > 0
+
+
+@pytest.mark.parametrize("name", ["p.onnx", "p.h"])
+def test_int8_keeps_the_score_in_a_third_of_the_bytes(name):
+    result = distill.export_policy("pretrained:Reacher-v5", name, int8=True, episodes=10)
+    assert result["score"] > 0.99 and result["weight_bytes"] < 4 * result["parameters"] / 3
+    if name == "p.onnx":
+        assert onnx.TensorProto.INT8 in {t.data_type for t in onnx.load(name).graph.initializer}
+
+
+class Precise(gymnasium.Env):
+    """Pays for an action equal to the first observation."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, -abs(float(action[0] - self.seen[0])), True, False, {}
+
+
+def test_when_int8_loses_the_score_training_wins_it_back():
+    # Part of the action is the small difference of two large units, which rounding blurs.
+    policy = NetworkPolicy(
+        Precise.observation_space,
+        actions_for(Precise.action_space),
+        None,
+        Architecture((3,), "relu"),
+    )
+    policy.network.flat_weights()[:] = torch.tensor(
+        [0.01, 1, 0, 1, 1, 0, 2, 2, 2, 20, -20, 0.8, -1.6, -1]
+    )
+    calibrated = quantised(policy, np.random.default_rng(0).uniform(-1, 1, (999, 2)).astype("f4"))
+    before = distill.evaluate(calibrated, Precise, episodes=100).return_mean
+    result = distill.export_policy(policy, "p.h", Precise, int8=True)
+    assert result["trained_in_int8"] and result["return_mean"] > before / 2
+
+
+def test_imported_teachers_export_with_or_without_an_environment(shared, cli):
+    swimmer = distill.export_policy(shared / "teachers/zoo/ppo/Swimmer-v3_1", "s.onnx", episodes=2)
+    assert swimmer["max_error"] < 1e-5 and swimmer["score"] == pytest.approx(1, abs=0.01)
+    assert distill.evaluate("s.onnx", episodes=2).return_mean == pytest.approx(
+        swimmer["return_mean"]
+    )
+    isaac = cli(
+        "export", shared / "teachers/isaac-leatherback/model_200.pt", "--out", "i.onnx", "--json"
+    )
+    assert isaac.json["score"] is None and "NOT CHECKED: closed loop" in isaac.err
+
+
+def test_without_a_compiler_it_says_that_nothing_was_checked(cli, monkeypatch):
+    assert find_compiler()
+    monkeypatch.setenv("PATH", os.devnull)
+    result = cli("export", "pretrained:Reacher-v5", "--out", "p.h")
+    assert result.status == 0 and "no C compiler" in result.err and "score" not in result.out
+
+
+def test_a_wrong_export_is_never_written(monkeypatch):
+    monkeypatch.setitem(onnx_graph._ACTIVATIONS, "tanh", "Relu")
+    with pytest.raises(distill.RunError, match="disagrees"):
+        distill.export_policy("pretrained:Reacher-v5", "p.onnx")
+    assert not list(Path().iterdir())
+
+
+def test_names_stay_text_in_c():
+    policy = random_policy("tanh")
+    policy.observation_space = spaces.Dict({"*/ #error ??/\n": FLAT})
+    policy.source = EnvSource("*/ int main; /*\\")
+    Path("p.h").write_bytes(build(policy, policy, Samples.invented(policy, 5), "p")[0])
+    main = '#include "p.h"\nint main(void) { return p_self_test(); }\n'
+    assert compile_and_run(main, "gcc", "-std=c99").returncode == 0
+
+
+def test_refusals(cli):
+    save_policy(random_policy("tanh"), Path("nowhere"))
+    Path("act.py").write_text("def act(o): return 0")
+    cli("export", "nowhere", "--out", "p.txt").refused(".onnx or .h")
+    cli("export", "nowhere", "--out", "p.h", "--int8").refused("--env")
+    cli("export", "nowhere", "--out", "p.h", "--env", "Hopper-v5").refused("Box(5)", "Box(11)")
+    cli("export", "act.py:act", "--env", "CartPole-v1", "--out", "p.h").refused("Distil it first")

@@ -1,0 +1,124 @@
+import csv
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import distill
+from distill.jobs.shrink.plan import Candidate, Ladder, next_rungs
+from distill.policies.networks import Head, Network, Normaliser
+from distill.policies.pruning import prune_into
+from tests.helpers import Counter, assert_same_weights
+
+SMALL = {
+    "steps": 4096,
+    "optim.epochs": 40,
+    "shrink.episodes": 16,
+    "eval.episodes": 30,
+    "shrink.efforts": 1,
+}
+
+
+def test_the_ladder_climbs_from_linear_to_just_under_the_teacher():
+    ladder = Ladder(17, 6, ceiling=5702)
+    sizes = [[ladder.parameters(shape) for shape in rung] for rung in ladder.rungs()]
+    assert sizes[0] == [108] and ladder.parameters((12, 12)) == 450 and 5000 < max(sizes[-1]) < 5702
+    assert all(max(lower) < min(upper) for lower, upper in pairwise(sizes))
+    assert {len(shape) for rung in ladder.rungs() for shape in rung} == {0, 1, 2, 3}
+    assert Ladder(4, 1, ceiling=5).rungs() == [[()]]
+
+
+@given(st.integers(0, 59), st.integers(1, 8))
+def test_the_search_finds_the_edge_in_logarithmic_rounds(edge, at_once):
+    tried, rounds = [], 0
+    while rungs := next_rungs(tried, 0, 60, at_once):
+        verdicts = ("promising" if rung >= edge else "short" for rung in rungs)
+        tried += [
+            Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(rungs, verdicts, strict=True)
+        ]
+        rounds += 1
+    assert min(each.rung for each in tried if each.passes) == edge and rounds <= 6
+    assert len({each.rung for each in tried}) == len(tried)
+    assert all(rung < edge for rung in next_rungs(tried, 1, 60, at_once))
+
+
+def test_pruning_loses_nothing_when_units_are_redundant():
+    wide, narrow = (Network(Normaliser(3), hidden, "tanh", Head(2)) for hidden in ((6, 4), (3, 4)))
+    wide.initialise(rng := np.random.default_rng(0), last_gain=1)
+    with torch.no_grad():
+        wide.linears[0].weight[:3] = -wide.linears[0].weight[3:]
+    inputs = rng.normal(size=(500, 3)).astype(np.float32)
+    prune_into(narrow, wide, inputs)
+    np.testing.assert_allclose(narrow.infer(inputs), wide.infer(inputs), atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def reacher(tmp_path_factory):
+    out = tmp_path_factory.mktemp("shrink") / "run"
+    return distill.shrink("pretrained:Reacher-v5", keep=0.98, out=out, settings=SMALL)
+
+
+def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
+    summary = reacher.summary
+    assert (
+        summary["passed"]
+        and summary["score_interval"][0] >= 0.98
+        and 22 < summary["parameters"] < 400
+    )
+    again = distill.evaluate(reacher, episodes=30, seed=summary["eval_seed"])
+    assert again.return_mean == summary["return_mean"]
+    rows = list(csv.DictReader((reacher.path / "candidates.csv").read_text().splitlines()))
+    assert rows[0]["hidden"] == "linear" and rows[summary["winner"]]["verdict"] == "confirmed"
+    assert (np.diff(reacher.metrics["steps"]) > 0).all() and (
+        np.diff(reacher.metrics["seconds"]) > 0
+    ).all()
+    assert (reacher.path / "shrink.png").stat().st_size > 10_000
+
+
+def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
+    def interrupt(iteration):
+        if iteration.number >= 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        distill.shrink(config=reacher.path / "config.toml", out="cut", callback=interrupt)
+    out = cli("resume", "cut").out
+    assert "score against parameters" in out and "The smallest that keeps 0.98" in out
+    assert_same_weights("cut", reacher)
+    assert distill.Run(Path("cut")).summary["candidates"] == reacher.summary["candidates"]
+    assert "is finished" in cli("resume", "cut").out
+
+
+def test_a_search_can_be_reported_on(reacher):
+    findings = distill.report(reacher, "r.html")
+    assert findings["score"] == reacher.summary["score"] and findings["min_score"] == 0.98
+
+
+def test_a_linear_policy_wins_where_it_can():
+    summary = distill.shrink(
+        "pretrained:CartPole-v1", settings=SMALL | {"eval.episodes": 8}
+    ).summary
+    assert (summary["hidden"], summary["parameters"], summary["passed"]) == ([], 10, True)
+
+
+def test_when_none_passes_the_best_is_kept_and_the_budget_holds(cli):
+    flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
+    result = cli("shrink", "--keep", 1.5, "--seconds", 2, *flags, "--out", "run", "--json")
+    summary = distill.Run(Path("run")).summary
+    assert (
+        result.status == 1
+        and "No student was confirmed" in result.err
+        and '"passed": false' in result.out
+    )
+    assert summary["score"] > 0.9 and summary["seconds"] < 10
+    assert distill.load_policy("run").parameters == summary["parameters"]
+
+
+def test_a_teacher_with_no_lead_is_refused():
+    with pytest.raises(distill.InputError, match="no score to keep"):
+        distill.shrink(lambda _: 0.0, Counter)
+    assert not list(Path().iterdir())

@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from distill.cpus import available_cpus
 
-NAMES = ("startup", "speed", "reacher", "students", "scaling", "zoo")
+NAMES = ("startup", "speed", "reacher", "students", "scaling", "zoo", "shrink")
 
 names = sys.argv[1:] or NAMES
 if unknown := set(names) - set(NAMES):
@@ -24,6 +24,7 @@ packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "m
 print(
     f"\n## {names[0]}\n\n{module.__doc__}\n{available_cpus()} × {platform.machine()}, {packages}\n"
 )
+# BENCH_OUT keeps the runs, to look at afterwards.
 with tempfile.TemporaryDirectory() as folder:
-    os.chdir(folder)
+    os.chdir(os.environ.get("BENCH_OUT", folder))
     module.main()

@@ -39,6 +39,11 @@ def job(*arguments):
     return run(*arguments, "--json", "--quiet")
 
 
+def selected(name):
+    """BENCH_ONLY=Hopper runs only the rows whose name holds that."""
+    return os.environ.get("BENCH_ONLY", "") in str(name)
+
+
 def warm_kernels():
     job("train-teacher", "--steps", 1, "--set", "eval.episodes=1")
 

@@ -1,6 +1,6 @@
 """`student` with its defaults on each pretrained teacher: median and range of 3 seeds."""
 
-from benchmarks.common import SEEDS, header, job, row, spread, warm_kernels
+from benchmarks.common import SEEDS, header, job, row, selected, spread, warm_kernels
 from distill.runs.places import pretrained_teachers
 
 
@@ -14,7 +14,7 @@ def main():
         "Score, `st`",
         "Seconds, whole process",
     )
-    for env in pretrained_teachers():
+    for env in filter(selected, pretrained_teachers()):
         ts, st = (
             [
                 job("student", "--teacher", f"pretrained:{env}", "--kl", kl, "--seed", s)

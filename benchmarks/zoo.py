@@ -1,12 +1,12 @@
 """`student --hidden 64,64` on ten RL Zoo agents: median and range of 3 seeds."""
 
-from benchmarks.common import SEEDS, ZOO, header, job, row, spread, warm_kernels
+from benchmarks.common import SEEDS, ZOO, header, job, row, selected, spread, warm_kernels
 
 
 def main():
     warm_kernels()
     header("Teacher", "Its return", "Parameters", "Score", "Seconds, whole process")
-    for model in sorted(ZOO.glob("*/*/*.zip")):
+    for model in filter(selected, sorted(ZOO.glob("*/*/*.zip"))):
         runs = [job("student", "--teacher", model, "--hidden", "64,64", "--seed", s) for s in SEEDS]
         first = runs[0].summary
         row(

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from distill.errors import InputError, RunError
 
@@ -79,5 +80,6 @@ def prepare_output(path: Path, suffixes: tuple[str, ...]) -> None:
         raise InputError(f"{path} is a folder. Name a file.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None

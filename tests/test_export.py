@@ -12,9 +12,10 @@ from gymnasium import spaces
 
 import distill
 from distill.envs.source import EnvSource
-from distill.export import onnx_graph
+from distill.export import onnx_graph, quantise
 from distill.export.quantise import quantised
 from distill.export.runners import find_compiler
+from distill.jobs.export import int8
 from distill.jobs.export.job import build
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions, actions_for
@@ -22,6 +23,9 @@ from distill.policies.file import save_policy
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import Architecture, NetworkPolicy
 from distill.policies.networks import ACTIVATIONS
+from distill.settings.resolve import resolve
+from distill.settings.schema import Settings
+from distill.training.engine import open_engine
 from tests.helpers import play_in_gymnasium
 
 FLAT = spaces.Box(-np.inf, np.inf, (5,))
@@ -68,12 +72,12 @@ def compile_and_run(source, compiler, *flags):
     return subprocess.run(["./main"], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("in_int8", [False, True])
 @pytest.mark.parametrize("case", CASES)
-def test_both_formats_follow_predict_through_an_episode(case, int8):
+def test_both_formats_follow_predict_through_an_episode(case, in_int8):
     original = policy = random_policy(case)
     samples = Samples.invented(policy, 5)
-    if int8:
+    if in_int8:
         policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
     observations = np.random.default_rng(1).normal(0, 2, (12, 30, 5)).astype(np.float32)
     for name in (None, "p"):
@@ -83,7 +87,7 @@ def test_both_formats_follow_predict_through_an_episode(case, int8):
             actions, state = runner.act(batch, state)
             expected, memory = policy.predict(batch, memory)
             agreements.append(np.abs(actions - expected.reshape(30, -1)) <= 1e-5)
-        assert np.mean(agreements) >= (0.99 if int8 else 1)
+        assert np.mean(agreements) >= (0.99 if in_int8 else 1)
     Path("p.h").write_bytes(content)
     main = '#include "p.h"\n#include "p.h"\nint main(void) { return p_self_test(); }\n'
     assert compile_and_run(main, "gcc", "-std=c99").returncode == 0
@@ -145,35 +149,23 @@ def test_int8_keeps_the_score_in_a_third_of_the_bytes(name):
         assert onnx.TensorProto.INT8 in {t.data_type for t in onnx.load(name).graph.initializer}
 
 
-class Precise(gymnasium.Env):
-    """Pays for an action equal to the first observation."""
-
-    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
-        return self.seen, {}
-
-    def step(self, action):
-        return self.seen, -abs(float(action[0] - self.seen[0])), True, False, {}
+def test_when_rounding_loses_the_score_training_wins_it_back(monkeypatch):
+    monkeypatch.setattr(quantise, "LEVELS", 4)  # eight bits cost this policy nothing
+    monkeypatch.setitem(int8._TRAINING, "steps", 12_000)
+    policy, settings = distill.load_policy("pretrained:Reacher-v5"), resolve(Settings, {})
+    with open_engine() as engine:
+        trained, was_trained = int8.to_int8(policy, policy.source, engine, settings)
+        monkeypatch.setattr(int8, "_TOLERATED_LOSS", np.inf)
+        calibrated, _ = int8.to_int8(policy, policy.source, engine, settings)
+    exact, before, after = (distill.evaluate(p).return_mean for p in (policy, calibrated, trained))
+    assert was_trained and exact - after < 0.6 * (exact - before)
 
 
-def test_when_int8_loses_the_score_training_wins_it_back():
-    # Part of the action is the small difference of two large units, which rounding blurs.
-    policy = NetworkPolicy(
-        Precise.observation_space,
-        actions_for(Precise.action_space),
-        None,
-        Architecture((3,), "relu"),
-    )
-    policy.network.flat_weights()[:] = torch.tensor(
-        [0.01, 1, 0, 1, 1, 0, 2, 2, 2, 20, -20, 0.8, -1.6, -1]
-    )
-    calibrated = quantised(policy, np.random.default_rng(0).uniform(-1, 1, (999, 2)).astype("f4"))
-    before = distill.evaluate(calibrated, Precise, episodes=100).return_mean
-    result = distill.export_policy(policy, "p.h", Precise, int8=True)
-    assert result["trained_in_int8"] and result["return_mean"] > before / 2
+def test_a_cross_compiler_in_cc_is_passed_over(cli, monkeypatch):
+    monkeypatch.setenv("CC", "gcc -c")  # like one, it makes a file that cannot be loaded here
+    out = cli("export", "pretrained:Reacher-v5", "--out", "p.h", "--episodes", 2).out
+    for words in ("4,994 parameters in 20,060 bytes, float32", "C (cc -O2)", "ONNX Runtime"):
+        assert words in out
 
 
 def test_imported_teachers_export_with_or_without_an_environment(shared, cli):

@@ -10,7 +10,7 @@ from torch import distributions
 from distill.maths.distributions import Categorical, Gaussian
 from distill.maths.moments import Moments
 from distill.maths.returns import generalised_advantages, running_returns
-from distill.maths.score import score
+from distill.maths.score import forecast, score
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -109,3 +109,12 @@ def test_score_interval_covers_the_truth_about_95_times_in_100():
 
 def test_no_score_when_the_teachers_lead_is_noise():
     assert score(np.ones(4), np.array([5.0, -4, 3, -3]), np.zeros(4)) is None
+
+
+def test_a_forecast_pairs_only_as_far_as_the_starts_matter():
+    teacher, random = (
+        np.array([8.0, 12, 8, 12, 5, 15, 0, 20]) + np.repeat([2.0, -2], 4),
+        np.zeros(8),
+    )
+    assert forecast(teacher[:4] - 1, teacher, random) == (0.9, 0, 0)
+    assert forecast(np.full(4, 9.0), teacher, random).value == 0.9

@@ -171,6 +171,7 @@ def test_the_buffer_keeps_exactly_the_newest_rows(capacity, sizes):
         buffer.add(block, -block)
     first, second = buffer.columns
     assert sorted(first[:, 0]) == list(rows[-capacity:, 0]) and (second == -first).all()
+    assert buffer.newest(1)[0] == rows[-1]
     assert len(first.base) <= capacity
 
 

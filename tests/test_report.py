@@ -15,7 +15,7 @@ from distill.jobs.report.robustness import disturbed
 from distill.policies.actions import actions_for
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import Architecture, NetworkPolicy
-from tests.helpers import QUICK
+from tests.helpers import QUICK, ROOT
 
 FEW = {"eval.episodes": 8}
 
@@ -165,3 +165,12 @@ def test_cannot_see_enough():
     run = distill.train_student(teacher, Clock, steps=8000, settings=FEW)
     assert run.summary["teacher_return_mean"] == pytest.approx(0, abs=1e-4)
     assert cause_of(run, env=Clock) == "cannot see enough"
+
+
+def test_a_run_folder_causes_no_import(cli):
+    code = ROOT / "examples/cart.py"
+    run = distill.train_student(f"{code}:pd_controller", f"{code}:Cart", steps=256, settings=QUICK)
+    cli("report", run.path).refused(f"--env {code}:Cart")
+    flags = ["report", run.path, "--env", f"{code}:Cart", "--min-score", -99]
+    cli(*flags).refused(f"--teacher {code}:pd_controller")
+    assert cli(*flags, "--teacher", f"{code}:pd_controller").status == 0

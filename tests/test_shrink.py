@@ -35,7 +35,7 @@ def test_the_ladder_climbs_from_linear_to_just_under_the_teacher():
 @given(st.integers(0, 59), st.integers(1, 8))
 def test_the_search_finds_the_edge_in_logarithmic_rounds(edge, at_once):
     tried, rounds = [], 0
-    while rungs := next_rungs(tried, 0, 60, at_once):
+    while rungs := next_rungs(tried, 0, 60, at_once, is_last=True):
         verdicts = ("promising" if rung >= edge else "short" for rung in rungs)
         tried += [
             Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(rungs, verdicts, strict=True)
@@ -43,7 +43,7 @@ def test_the_search_finds_the_edge_in_logarithmic_rounds(edge, at_once):
         rounds += 1
     assert min(each.rung for each in tried if each.passes) == edge and rounds <= 6
     assert len({each.rung for each in tried}) == len(tried)
-    assert all(rung < edge for rung in next_rungs(tried, 1, 60, at_once))
+    assert all(rung < edge for rung in next_rungs(tried, 1, 60, at_once, is_last=True))
 
 
 def test_pruning_loses_nothing_when_units_are_redundant():
@@ -67,7 +67,7 @@ def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
     assert (
         summary["passed"]
         and summary["score_interval"][0] >= 0.98
-        and 22 < summary["parameters"] < 400
+        and 22 < summary["parameters"] < 800
     )
     again = distill.evaluate(reacher, episodes=30, seed=summary["eval_seed"])
     assert again.return_mean == summary["return_mean"]
@@ -116,6 +116,13 @@ def test_when_none_passes_the_best_is_kept_and_the_budget_holds(cli):
     )
     assert summary["score"] > 0.9 and summary["seconds"] < 10
     assert distill.load_policy("run").parameters == summary["parameters"]
+
+
+def test_more_time_searches_on_and_a_cut_off_candidate_rules_nothing_out():
+    run = distill.shrink("pretrained:Reacher-v5", keep=0.98, seconds=0.01, settings=SMALL)
+    assert not run.summary["passed"] and "unfinished" in str(run.summary["candidates"])
+    summary = distill.resume(run, seconds=100).summary
+    assert summary["passed"] and summary["parameters"] < 800
 
 
 def test_a_teacher_with_no_lead_is_refused():

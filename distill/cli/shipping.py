@@ -40,6 +40,8 @@ def report(
     min_score: Annotated[float | None, options.option("X", "Exit 1 if the score is lower.")] = None,
     episodes: Episodes = None,
     env: options.Env = None,
+    teacher: Annotated[str | None, options.option("POLICY", "Needed if it was a function.")] = None,
+    pairs: options.Set = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -47,7 +49,15 @@ def report(
     with command(as_json, quiet) as output:
         from distill.jobs.report.job import report
 
-        findings = report(run, out, min_score=min_score, episodes=episodes, env=env)
+        findings = report(
+            run,
+            out,
+            min_score=min_score,
+            episodes=episodes,
+            env=env,
+            teacher=teacher,
+            settings=options.assignments(pairs),
+        )
         output.result(findings, tables.report_lines(findings))
         if min_score is not None and not findings["passed"]:
             output.missed = f"--min-score {min_score} was missed."

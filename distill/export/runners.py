@@ -3,10 +3,10 @@
 import ctypes
 import os
 import shlex
-import shutil
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -56,16 +56,8 @@ class OnnxRunner(Runner):
 class CRunner(Runner):
     def __init__(self, compiler: list[str], header: str, program: Program, name: str) -> None:
         self.name, self.program = f"C ({Path(compiler[0]).name} -O2)", program
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            Path(folder, "policy.h").write_text(header)
-            Path(folder, "run.c").write_text(render("harness.c.j2", program, name))
-            command = [*compiler, *C_FLAGS, "-shared", "-fPIC", "run.c", "-o", "run.so", "-lm"]
-            built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            if built.returncode:
-                raise RunError(
-                    f"{compiler[0]} could not compile the header:\n{built.stderr[:2000]}"
-                )
-            self.library = ctypes.CDLL(str(Path(folder, "run.so")))
+        sources = {"policy.h": header, "run.c": render("harness.c.j2", program, name)}
+        self.library = _load_compiled(compiler, sources)
 
     def passes_self_test(self) -> bool:
         return bool(self.library.self_test() == 0)
@@ -87,11 +79,23 @@ class CRunner(Runner):
 
 
 def find_compiler() -> list[str] | None:
-    """$CC if that is set, or else the first of the usual names."""
-    choices = (
-        [shlex.split(os.environ["CC"])] if os.environ.get("CC") else [["cc"], ["gcc"], ["clang"]]
-    )
-    return next((words for words in choices if shutil.which(words[0])), None)
+    """The first of $CC and the usual names whose code runs here: $CC may be a cross-compiler."""
+    for words in filter(None, [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"]]):
+        with suppress(OSError, RunError):
+            _load_compiled(words, {"run.c": "#include <math.h>\nint one(void) { return 1; }\n"})
+            return words
+    return None
+
+
+def _load_compiled(compiler: list[str], sources: dict[str, str]) -> ctypes.CDLL:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name, text in sources.items():
+            Path(folder, name).write_text(text)
+        command = [*compiler, *C_FLAGS, "-shared", "-fPIC", "run.c", "-o", "run.so", "-lm"]
+        built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        if built.returncode:
+            raise RunError(f"{compiler[0]} could not compile the header:\n{built.stderr[:2000]}")
+        return ctypes.CDLL(str(Path(folder, "run.so")))
 
 
 def microseconds_per_call(function: Callable[[], object], seconds: float = 0.15) -> float:

@@ -32,7 +32,7 @@ def load_policy(
 ) -> Policy:
     """Open a policy in any form. `env` gives the spaces where the policy's file does not."""
     source = None if env is None else EnvSource.of(env)
-    loaded = _load(policy, source, normalizer)
+    loaded = load_for(policy, source, normalizer)
     if source is not None and not loaded.knows_spaces:
         with make_envs(source, 1) as envs:
             loaded = loaded.fitted_to(envs)
@@ -46,11 +46,14 @@ def load_with_env(
     """The policy, and the environment that the user chose or else the one that it names."""
     env = chosen.get("env") if env is None else env
     asked = None if env is None else EnvSource.of(env, chosen)
-    loaded = _load(policy, asked, normalizer)
-    return loaded, _source_for(loaded.source, asked, chosen)
+    loaded = load_for(policy, asked, normalizer)
+    return loaded, source_for(loaded.source, asked, chosen)
 
 
-def _load(policy: PolicyLike, source: EnvSource | None, normalizer: StrPath | None) -> Policy:
+def load_for(
+    policy: PolicyLike, source: EnvSource | None, normalizer: StrPath | None = None
+) -> Policy:
+    """`source` is the environment that it is to run in, if that is known."""
     statistics = None if normalizer is None else os.fspath(normalizer)
     if isinstance(policy, str | os.PathLike):
         name = os.fspath(policy)
@@ -72,7 +75,7 @@ def _load(policy: PolicyLike, source: EnvSource | None, normalizer: StrPath | No
         return FunctionPolicy(function, name, envs.observation_space, envs.action_space)
 
 
-def _source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table) -> EnvSource:
+def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table) -> EnvSource:
     """What a file says is followed only as far as that runs no code of the file's choosing."""
     if stored is None:
         if asked is None:

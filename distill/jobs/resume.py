@@ -6,7 +6,7 @@ from distill.jobs.load import PolicyLike
 from distill.jobs.shrink.job import ShrinkJob
 from distill.jobs.student import StudentJob
 from distill.jobs.teacher import TeacherJob
-from distill.runs.folder import Run, StrPath
+from distill.runs.folder import SUMMARY, Run, StrPath
 from distill.runs.writer import locked
 from distill.settings.resolve import choices, flatten, resolve
 from distill.settings.schema import ShrinkSettings, StudentSettings, TeacherSettings
@@ -33,6 +33,8 @@ def resume(
         settings = folder.settings
         flags = {"steps": steps, "threads": threads, "device": device, "shrink.seconds": seconds}
         chosen = flatten(settings) | choices(type(settings), flags=flags)
+        if seconds is not None and folder.has(SUMMARY):  # it may have run out of passes, not time
+            chosen["shrink.efforts"] += 2
         settings = resolve(type(settings), chosen)
         if isinstance(settings, TeacherSettings):
             source = EnvSource.of(settings.env if env is None else env, chosen)

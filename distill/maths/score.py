@@ -36,3 +36,24 @@ def _resampled_means(values: Array) -> Array:
     rng = np.random.default_rng(0)
     count = len(values)
     return np.array([values[rng.integers(count, size=count)].mean() for _ in range(_RESAMPLES)])
+
+
+class Forecast(NamedTuple):
+    value: float
+    error: float  # the standard error of `value`
+    spread: float  # σ of one episode's contribution to a paired score
+
+
+def forecast(student: Array, teacher: Array, random: Array) -> Forecast:
+    """The score from a student's first few episodes, where the teacher has played many more.
+
+    Pairing helps only as far as the starts decide the return; the rest of the teacher's luck on
+    those few episodes would be noise. So its returns serve as a control variate.
+    """
+    paired, lead = teacher[: len(student)], float((teacher - random).mean())
+    centred = paired - paired.mean()
+    slope = float(np.clip(centred @ student / max(centred @ centred, 1e-12), 0, 1))
+    unexplained = student - slope * (paired - teacher.mean())
+    variance = unexplained.var() / len(student) + (1 - slope) ** 2 * teacher.var() / len(teacher)
+    value = 1 + float(unexplained.mean() - teacher.mean()) / lead
+    return Forecast(value, float(np.sqrt(variance)) / lead, float((student - paired).std()) / lead)

@@ -25,6 +25,10 @@ class Buffer:
             column[places] = block[-self.capacity :]
         self.added += count
 
+    def newest(self, count: int) -> list[Floats]:
+        places = np.arange(self.added - count, self.added) % self.capacity
+        return [column[places] for column in self._columns]
+
     def snapshot(self) -> Tree:
         return {"added": self.added, "columns": self.columns}
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # By verdict: its words, a character, a matplotlib marker and a colour.
 _STYLES = {
+    "unfinished": ("out of time", "?", "+", "0.6"),
     "hopeless": ("dropped early", "·", "x", "0.6"),
     "short": ("fell short", "o", "o", "C1"),
     "promising": ("passed the search", "+", "o", "C0"),

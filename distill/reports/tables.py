@@ -74,7 +74,7 @@ def export_table(result: Tree) -> RenderableType:
     facts = {
         "wrote": f"{result['file']} ({result['bytes']:,} bytes)",
         "weights": f"{result['parameters']:,} parameters in "
-        "{result['weight_bytes']:,} bytes, {kind}",
+        f"{result['weight_bytes']:,} bytes, {kind}",
     }
     if "max_error" in result:
         facts["actions"] = (
@@ -103,7 +103,10 @@ def verdict_words(findings: Tree) -> str:
         return f"No score: {findings['score_note']}."
     bar, interval = findings["min_score"], findings["score_interval"]
     outcome = "meets" if findings["passed"] else "misses"
-    words = f"The student scores {score_words(findings)}, and {outcome} {bar:g}."
+    words = f"The student scores {score_words(findings)}, and {outcome} {bar:g}"
+    if findings["by_lower_end"]:
+        return f"{words} by the lower end of its interval."
+    words += "."
     is_open = interval is not None and interval[0] < bar <= interval[1]
     return words + f" The interval includes {bar:g}, so more episodes could change that." * is_open
 

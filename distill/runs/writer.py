@@ -17,18 +17,10 @@ from distill.settings.schema import Settings
 from distill.storage import load_tree, save_tree
 
 # What may differ between the sittings of one run.
-_FREE_TO_CHANGE = (
-    "shrink.seconds",
-    "shrink.efforts",
-    "env",
-    "steps",
-    "threads",
-    "device",
-    "optim.fused",
-    "rollout.backend",
-    "log.",
-    "eval.",
-)
+_FREE_TO_CHANGE = {
+    *("env", "steps", "threads", "device", "optim.fused", "rollout.backend", "log", "eval"),
+    *("shrink.seconds", "shrink.efforts"),
+}
 
 
 @contextmanager
@@ -64,9 +56,9 @@ class RunWriter:
                 )
             return None
         checkpoint = load_tree(self.run.path / CHECKPOINT, "checkpoint")
-        now = json.loads(json.dumps(flatten(self.settings)))
+        now = json.loads(json.dumps(flatten(self.settings), default=str))
         for key, then in json.loads(checkpoint["settings"]).items():
-            if now.get(key) != then and not key.startswith(_FREE_TO_CHANGE):
+            if now.get(key) != then and not {key, key.partition(".")[0]} & _FREE_TO_CHANGE:
                 raise InputError(
                     f"{key} is {now.get(key)!r} in {self.run.path / CONFIG}, but the run was "
                     f"trained with {then!r}. Change it back, or start a new run with --config."
@@ -100,7 +92,7 @@ class RunWriter:
         path = self.run.path / METRICS
         with writing(path), path.open("ab") as file:
             os.fsync(file.fileno())  # the checkpoint must not count rows that a crash could lose
-        settings = json.dumps(flatten(self.settings))
+        settings = json.dumps(flatten(self.settings), default=str)
         tree = {"settings": settings, "rows": self.rows, "loop": loop}
         save_tree(self.run.path / CHECKPOINT, "checkpoint", tree)
 

@@ -27,6 +27,7 @@ DEFAULTS: dict[type[Settings], Table] = {
 DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
     "steps": 32_000,
     "student.act": "sample",
+    "optim.lr": 1e-2,
     "optim.epochs": 300,
     "eval.episodes": 200,
 }

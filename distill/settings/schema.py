@@ -120,8 +120,10 @@ class SearchSettings(Part, frozen=True):
         int, Meta(ge=2, le=10**6), doc("Episodes by which the search judges a candidate.")
     ] = 64
     efforts: Annotated[
-        int, Meta(ge=1, le=8), doc("Passes of the search; each trains twice as long as the last.")
-    ] = 4
+        int,
+        Meta(ge=1),
+        doc("Passes of the search; each trains a quarter longer than the last."),
+    ] = 8
 
 
 class EvalSettings(Part, frozen=True):

@@ -4,11 +4,12 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from distill.arrays import Tree
-from distill.envs.source import EnvLike
+from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, RunError
 from distill.export.c_header import identifier, to_c
 from distill.export.onnx_graph import to_onnx
@@ -19,15 +20,17 @@ from distill.files import prepare_output, replacing
 from distill.jobs.arena import Arena
 from distill.jobs.export import proof
 from distill.jobs.export.int8 import to_int8
-from distill.jobs.load import PolicyLike, load_policy, load_with_env
+from distill.jobs.load import PolicyLike, load_for, load_policy, source_for
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import TEACHER, StrPath
+from distill.runs.folder import POLICY, TEACHER, StrPath
 from distill.settings.resolve import choices, resolve
 from distill.settings.schema import Settings
 from distill.training.engine import open_engine
 
 log = logging.getLogger(__name__)
+
+_FLOAT_TOLERANCE, _SCORE_TOLERANCE = 1e-5, 0.02
 
 
 def export_policy(
@@ -49,15 +52,17 @@ def export_policy(
         Settings, None, settings, {"eval.episodes": episodes}
     )
     resolved, env = resolve(Settings, chosen), chosen.get("env") if env is None else env
-    original, source = load_policy(policy, env, normalizer=normalizer), None
-    if original.source is not None or int8:
-        original, source = load_with_env(original, env, chosen)
+    asked = None if env is None else EnvSource.of(env, chosen)
+    original = load_for(policy, asked, normalizer)
+    source = (
+        source_for(original.source, asked, chosen) if original.source or asked or int8 else None
+    )
     if not isinstance(original, NetworkPolicy):
         raise InputError(
             f"a policy of the format {original.format!r} has no network that distill can export. "
             "Distil it first, with `distill student` or `distill shrink`."
         )
-    unchecked, teacher = [], _teacher_beside(policy) or original
+    unchecked = []
     with open_engine(resolved.threads) as engine, ExitStack() as cleanup:
         arena, exported, was_trained = None, original, False
         if source is None:
@@ -65,9 +70,11 @@ def export_policy(
             samples = proof.Samples.invented(original, compile_policy(original).observed)
         else:
             arena = cleanup.enter_context(Arena(source, engine, resolved))
-            samples = proof.Samples.visited(arena, original.fitted_to(arena.envs))
+            original = exported = cast(NetworkPolicy, original.fitted_to(arena.envs))
+            samples = proof.Samples.visited(arena, original)
             if int8:
                 exported, was_trained = to_int8(original, source, engine, resolved)
+        teacher = _teacher_beside(policy) or original
         content, runner = build(exported, original, samples, None if is_onnx else identifier(path))
         result = {
             "file": str(path),
@@ -82,14 +89,17 @@ def export_policy(
             "microseconds": None,
         }
         if runner is None:
-            unchecked.append("everything: there is no C compiler; install one, or set CC")
+            unchecked.append(
+                "everything: there is no C compiler for this machine; install one, or set CC"
+            )
         else:
             result |= proof.compare(runner, exported, original, samples)
-            result |= _timings(runner, original, teacher, samples)
+            result |= _timings(runner, exported, original, teacher, samples)
             if arena is not None:
                 result |= proof.closed_loop(arena, runner, original, teacher)
     with replacing(path) as partial:
         partial.write_bytes(content)
+    _warn_of_losses(result)
     for words in unchecked:
         log.warning("NOT CHECKED: %s.", words)
     return result | {"unchecked": unchecked}
@@ -113,17 +123,40 @@ def build(
     return header.encode(), runner
 
 
-def _timings(runner: Runner, policy: Policy, teacher: Policy, samples: proof.Samples) -> Tree:
-    own = runner.microseconds(samples.observations, samples.states)
-    times = {
-        runner.name: own,
-        "the policy's predict": proof.predict_microseconds(policy, samples.observations[0]),
-    }
-    if teacher is not policy:
-        times["the teacher's predict"] = proof.predict_microseconds(
-            teacher, samples.observations[0]
+def _timings(
+    runner: Runner,
+    exported: NetworkPolicy,
+    original: Policy,
+    teacher: Policy,
+    samples: proof.Samples,
+) -> Tree:
+    runners = [runner]
+    if isinstance(runner, CRunner) and find_spec("onnx") and find_spec("onnxruntime"):
+        runners.append(OnnxRunner(to_onnx(compile_policy(exported))))
+    times = {each.name: each.microseconds(samples.observations, samples.states) for each in runners}
+    for who, policy in {"policy": original, "teacher": teacher}.items():
+        if who == "policy" or teacher is not original:
+            times[f"the {who}'s predict"] = proof.predict_microseconds(
+                policy, samples.observations[0]
+            )
+    return {"microseconds": times[runner.name], "timings": times}
+
+
+def _warn_of_losses(result: Tree) -> None:
+    if not result["int8"] and result.get("max_error", 0) > _FLOAT_TOLERANCE:
+        log.warning(
+            "the file's actions differ from the policy's by up to %.1e. Large actions or weights "
+            "magnify float32's rounding.",
+            result["max_error"],
         )
-    return {"microseconds": own, "timings": times}
+    if (
+        result["score"] is not None
+        and (loss := result["policy_score"] - result["score"]) > _SCORE_TOLERANCE
+    ):
+        log.warning(
+            "the file scores %.3f below the policy. More --episodes will show if that is chance%s.",
+            *(loss, "; if it is not, leave out --int8" * result["int8"]),
+        )
 
 
 def _teacher_beside(policy: PolicyLike) -> Policy | None:
@@ -131,5 +164,5 @@ def _teacher_beside(policy: PolicyLike) -> Policy | None:
     if not isinstance(policy, str | os.PathLike):
         return None
     path = Path(policy).expanduser()
-    kept = path / TEACHER if path.is_dir() else path.with_name(TEACHER)
-    return load_policy(kept) if kept.is_file() and kept != path else None
+    kept = (path.parent if path.name == POLICY else path) / TEACHER
+    return load_policy(kept) if kept.is_file() else None

@@ -79,7 +79,7 @@ def gather_evidence(
     )
 
 
-def diagnose(evidence: Evidence, run: Run, student: NetworkPolicy) -> Tree:
+def diagnose(evidence: Evidence, run: Run, student: NetworkPolicy, bar: float) -> Tree:
     settings, e = run.settings, evidence
     folder, hidden = shlex.quote(str(run.path)), student.architecture.hidden
     again = f"distill student --config {shlex.quote(str(run.path / 'config.toml'))}"
@@ -87,8 +87,9 @@ def diagnose(evidence: Evidence, run: Run, student: NetworkPolicy) -> Tree:
     wider = f"{again} --hidden {','.join(str(max(16, 2 * width)) for width in hidden or (16, 16))}"
     noisier = f"{again} --set student.act=sample --steps {2 * settings.steps}"
     if isinstance(settings, ShrinkSettings):
-        longer = wider = f"distill resume {folder} --seconds {2 * settings.shrink.seconds:g}"
-        noisier = noisier.replace("distill student", "distill shrink")
+        wider = again.replace("distill student", "distill shrink") + f" --keep {bar:g}"
+        wider += f" --seconds {2 * settings.shrink.seconds:g}"
+        longer = noisier = f"{wider} --steps {2 * settings.steps}"
     explanations = {
         "cannot see enough": (
             f"Alike observations get different labels ({e.between_alike_states:.1%}), and a large "

@@ -2,22 +2,25 @@
 
 import logging
 import math
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
+from distill import user_code
 from distill.arrays import Tree
-from distill.envs.source import EnvLike
+from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.export.program import compile_policy
 from distill.files import prepare_output, write_text
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
-from distill.jobs.choose_teacher import teacher_of
+from distill.jobs.choose_teacher import FROM_PYTHON
 from distill.jobs.export.job import build
 from distill.jobs.export.proof import Samples, predict_microseconds
-from distill.jobs.load import PolicyLike
+from distill.jobs.load import PolicyLike, load_for, load_with_env
 from distill.jobs.report import robustness
 from distill.jobs.report.diagnosis import diagnose, gather_evidence
 from distill.jobs.report.fidelity import Labelled, action_errors
@@ -25,8 +28,8 @@ from distill.policies.file import read_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.reports.page import render_page
-from distill.runs.folder import SUMMARY, Run, StrPath
-from distill.settings.resolve import choices
+from distill.runs.folder import SUMMARY, TEACHER, Run, StrPath
+from distill.settings.resolve import choices, flatten, resolve
 from distill.settings.schema import Settings, StudentSettings
 from distill.training.engine import open_engine
 from distill.training.episodes import Episodes
@@ -45,30 +48,31 @@ def report(
     episodes: int | str | None = None,
     env: EnvLike | None = None,
     teacher: PolicyLike | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Tree:
     """Write RUN/report.html, and return its figures. `passed` says whether it met `min_score`."""
     folder = Run.at(run)
-    settings = folder.settings
-    if not isinstance(settings, StudentSettings):
+    chosen = choices(Settings, None, settings, {"eval.episodes": episodes})
+    stored = folder.settings
+    if not isinstance(stored, StudentSettings):
         raise InputError(
-            f"{folder.path} is a teacher's run, and a report is on a "
-            "student. Use `distill evaluate`."
+            f"{folder.path} is a teacher's run, and a report is on a student. "
+            "Use `distill evaluate`."
         )
     if min_score is not None and not math.isfinite(min_score):
         raise InputError(f"--min-score must be a number such as 0.95, not {min_score}.")
     path = folder.path / "report.html" if out is None else Path(out).expanduser()
     prepare_output(path, (".html", ".htm"))
     summary = folder.summary if folder.has(SUMMARY) else {}
-    count = choices(Settings, flags={"eval.episodes": episodes}).get(
-        "eval.episodes", settings.eval.episodes
-    )
-    seed = summary.get("eval_seed", settings.eval.seed)
-    settings = replace(settings, eval=replace(settings.eval, episodes=count, seed=seed))
-    student, (teacher, source) = read_policy(folder.policy_path), teacher_of(folder, teacher, env)
+    seed = {"eval.seed": summary.get("eval_seed", stored.eval.seed)}
+    resolved = resolve(type(stored), flatten(stored) | seed | chosen)
+    count, student = resolved.eval.episodes, read_policy(folder.policy_path)
+    source = load_with_env(student, env, chosen)[1]
+    teacher = _teacher(folder, stored, source) if teacher is None else load_for(teacher, source)
 
-    with open_engine(settings.threads) as engine:
+    with open_engine(resolved.threads) as engine:
         log.info("Playing %d paired episodes.", count)
-        with Arena(source, engine, settings) as arena:
+        with Arena(source, engine, resolved) as arena:
             teacher = teacher.fitted_to(arena.envs, "teacher")
             policies = {"teacher": teacher, "student": student}
             played = {who: arena.play(arena.player(policy)) for who, policy in policies.items()}
@@ -79,23 +83,29 @@ def report(
                 Labelled.visited_by(actor, arena, teacher) for actor in policies.values()
             )
         log.info("Testing robustness.")
-        conditions = robustness.measure(source, engine, settings, policies, theirs.inputs.std(0))
+        conditions = robustness.measure(source, engine, resolved, policies, theirs.inputs.std(0))
         bar = summary.get("keep", GOOD_SCORE) if min_score is None else min_score
-        passed, diagnosis = judged["score"] is not None and judged["score"] >= bar, None
+        # A search is held to its own rule.
+        by_lower_end = min_score is None and "keep" in summary and bool(judged["score_interval"])
+        reached = judged["score_interval"][0] if by_lower_end else judged["score"]
+        passed, diagnosis = reached is not None and reached >= bar, None
         if not passed and judged["score"] is not None:
             log.info("The score is low; looking for the cause.")
-            diagnosis = diagnose(gather_evidence(engine, student, theirs, own), folder, student)
+            diagnosis = diagnose(
+                gather_evidence(engine, student, theirs, own), folder, student, bar
+            )
         findings = {
             "file": str(path),
             "run": str(folder.path),
             "env": source.name,
             "finished": bool(summary),
             "episodes": count,
-            "seed": seed,
+            "seed": resolved.eval.seed,
             "return_mean": float(played["student"].returns.mean()),
             "return_std": float(played["student"].returns.std()),
             **judged,
             "min_score": bar,
+            "by_lower_end": by_lower_end,
             "passed": passed,
             "diagnosis": diagnosis,
             **{who: _describe(policy, played[who], own) for who, policy in policies.items()},
@@ -105,6 +115,18 @@ def report(
         }
     write_text(path, render_page(folder, findings))
     return findings
+
+
+def _teacher(run: Run, settings: StudentSettings, source: EnvSource) -> Policy:
+    """A report may be on someone else's run, so its settings cause no import."""
+    if run.has(TEACHER):
+        return load_for(run.path / TEACHER, source)
+    if user_code.names_code(name := settings.student.teacher) or name == FROM_PYTHON:
+        raise InputError(
+            "the run's teacher is code, which distill does not import on a file's word. "
+            f"If you trust it, pass: --teacher {shlex.quote(name)}"
+        )
+    return load_for(name, source)
 
 
 def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:

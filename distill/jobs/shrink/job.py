@@ -96,10 +96,9 @@ class ShrinkJob:
             raise InputError(
                 "eval.episodes must be 2 or more: a winner is confirmed by its interval."
             )
+        episodes = max(settings.shrink.episodes, settings.eval.episodes)
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            with Arena(
-                self.source, engine, settings, settings.shrink.episodes, SELECTION_SEED
-            ) as arena:
+            with Arena(self.source, engine, settings, episodes, SELECTION_SEED) as arena:
                 teacher = self.teacher.fitted_to(arena.envs, "teacher")
                 baseline = Baseline.measure(arena, teacher)
             if not beats_random(baseline.teacher, baseline.random):

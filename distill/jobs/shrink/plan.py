@@ -7,10 +7,13 @@ from typing import Literal
 from msgspec import Struct
 
 Shape = tuple[int, ...]
-# hopeless: dropped after its first episodes. promising: likely to pass its confirmation.
-Verdict = Literal["hopeless", "short", "promising", "rejected", "confirmed"]
+# unfinished: cut off by the budget. hopeless: dropped after its first episodes.
+# promising: likely to pass its confirmation.
+Verdict = Literal["unfinished", "hopeless", "short", "promising", "rejected", "confirmed"]
 
+EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
 _GROWTH = 1.1  # from one rung to the next
+_REACH = 12  # rungs that one round may span, once the first pass is over or while none passes
 _LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
 # Each layer's width, relative to the first's.
 _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
@@ -61,18 +64,27 @@ class Ladder:
         return rungs
 
 
-def next_rungs(tried: list[Candidate], effort: int, rungs: int, count: int) -> list[int]:
-    """Up to `count` rungs that split what is still open at this effort; none if it is settled."""
+def next_rungs(
+    tried: list[Candidate], effort: int, rungs: int, count: int, is_last: bool
+) -> list[int]:
+    """Up to `count` rungs that split what is still open in this pass; none if it is settled."""
+    tried = [each for each in tried if each.verdict != "unfinished"]
     high = min((each.rung for each in tried if each.passes), default=rungs)
-    # More effort may rescue a near miss, but seldom one that was hopeless a pass ago.
+    # A later pass has more steps and a richer pool. That may rescue a near miss, but seldom a
+    # size that was hopeless a pass ago.
     ruled_out = [
         each.rung
         for each in tried
         if each.rung < high and each.effort + (each.verdict == "hopeless") >= effort
     ]
     open_rungs = range(max(ruled_out, default=-1) + 1, high)
-    if high < rungs and effort:  # a further pass gains a few rungs at most
-        open_rungs = open_rungs[-3 * count :]
+    if high == rungs:
+        open_rungs = open_rungs[:_REACH]
+    elif effort:
+        open_rungs = open_rungs[-_REACH:]
+    has_begun = any(each.effort == effort for each in tried)
+    if has_begun and not is_last and len(open_rungs) <= _REACH // 4 and high < rungs:
+        return []  # the next pass covers these, with better odds
     places = (len(open_rungs) * (i + 1) // (count + 1) for i in range(count))
     return sorted({open_rungs[place] for place in places}) if open_rungs else []
 

@@ -15,7 +15,7 @@ from distill.envs.spaces import flat_size
 from distill.importers.function import FunctionPolicy
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
-from distill.jobs.shrink.plan import Candidate, Ladder, Shape, next_rungs, to_confirm
+from distill.jobs.shrink.plan import EFFORT_GROWTH, Candidate, Ladder, Shape, next_rungs, to_confirm
 from distill.jobs.shrink.trial import Outcome, Trials
 from distill.methods.buffer import Buffer
 from distill.policies.file import policy_tree, rebuild_policy
@@ -52,10 +52,7 @@ class Search:
         self.confirmations: list[Tree] = []
         self.effort, self.steps, self.seconds = 0, 0, baseline_seconds
         self.round_seconds = 0.0  # of the last round, as if at the least effort
-        # Until one is timed: a confirmation plays the student as well, on more episodes.
-        self.confirm_seconds = (
-            2 * baseline_seconds * settings.eval.episodes / settings.shrink.episodes
-        )
+        self.confirm_seconds = 2 * baseline_seconds  # until one is timed
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
         self.is_parallel = is_batched(source, settings.rollout.backend) and not isinstance(
             teacher, FunctionPolicy
@@ -69,19 +66,21 @@ class Search:
         """Search, yielding the new rows of metrics whenever there is something to save."""
         self._origin = perf_counter() - self.seconds
         count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
-        while self.effort < self.settings.shrink.efforts:
-            rungs = next_rungs(self.candidates, self.effort, len(self.rungs), count)
+        while True:
+            is_last = self.effort >= self.settings.shrink.efforts - 1
+            rungs = next_rungs(self.candidates, self.effort, len(self.rungs), count, is_last)
             if not self.tried:
                 yield self._round(self._opening())
-            elif rungs and self._has_time(self.round_seconds * 2**self.effort):
+            elif not rungs and not is_last:
+                self.effort += 1
+            elif rungs and self._has_time(self.round_seconds * EFFORT_GROWTH**self.effort):
                 yield self._round([(rung, self.rungs[rung]) for rung in rungs])
             elif (candidate := to_confirm(self.candidates)) and self._has_time(0):
                 yield self._confirm(candidate)
-            elif rungs or candidate:
-                log.info("The time budget is spent. `distill resume --seconds` would search on.")
-                return
             else:
-                self.effort += 1
+                if rungs:
+                    log.info("The time budget is spent. `distill resume --seconds` searches on.")
+                return
 
     def conclude(self) -> Tree:
         """The confirmation of the smallest that passed, or else of the best that did not."""
@@ -90,7 +89,8 @@ class Search:
                 break
             waiting = [each for each in self.candidates if each.verdict != "rejected"]
             best = max(waiting, key=lambda each: (each.passes, each.low), default=None)
-            if best is not None and (best.passes or not self.confirmations):
+            scores = [each["result"]["score"] or 0 for each in self.confirmations]
+            if best is not None and (best.passes or all(best.low > score for score in scores)):
                 self._confirm(best if attempt else to_confirm(self.candidates) or best)
         if passed := [each for each in self.confirmations if each["passed"]]:
             return min(passed, key=lambda each: self.candidates[each["candidate"]].parameters)
@@ -141,7 +141,9 @@ class Search:
 
     def _has_time(self, seconds: float) -> bool:
         """For this much work, and for a confirmation after it."""
-        return self._elapsed() + seconds + self.confirm_seconds <= self.settings.shrink.seconds
+        return (
+            self._elapsed() + 1.2 * seconds + self.confirm_seconds <= self.settings.shrink.seconds
+        )
 
     def _round(self, entries: list[tuple[int, list[Shape]]]) -> list[Mapping[str, float]]:
         started, abandoned = self._elapsed(), threading.Event()
@@ -161,7 +163,7 @@ class Search:
             finally:
                 abandoned.set()
         self.seconds = self._elapsed()
-        self.round_seconds = (self.seconds - started) / 2**self.effort
+        self.round_seconds = (self.seconds - started) / EFFORT_GROWTH**self.effort
         rows: list[Mapping[str, float]] = []
         for outcome in outcomes:
             rows += self._admit(outcome)
@@ -171,8 +173,7 @@ class Search:
 
     def _admit(self, outcome: Outcome) -> list[Mapping[str, float]]:
         candidate, before = outcome.candidate, self.steps
-        if candidate.verdict != "hopeless":
-            self.pool.add(*outcome.states)
+        self.pool.add(*outcome.states)
         extras = {"candidate": len(self.tried), "parameters": candidate.parameters}
         self.tried.append((candidate, outcome.policy))
         self.steps += int(outcome.rows[-1]["steps"])

@@ -12,8 +12,8 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.jobs.baseline import Baseline
-from distill.jobs.shrink.plan import Candidate, Shape, Verdict
-from distill.maths.score import score
+from distill.jobs.shrink.plan import EFFORT_GROWTH, Candidate, Shape, Verdict
+from distill.maths.score import forecast
 from distill.methods.buffer import Buffer
 from distill.methods.distillation import Distillation
 from distill.methods.offline import fit, mismatch
@@ -63,13 +63,13 @@ class Trials:
         picks = rng.permutation(len(self.pool))[:_BORROWED_STATES]
         borrowed = [column[picks] for column in self.pool.columns]
         policy = self._audition(engine, shapes, borrowed, rng)
-        # Once its weights fit them, its statistics stay.
-        own = replace(
-            self.settings.policy, normalize=self.settings.policy.normalize and not len(picks)
-        )
-        settings = replace(self.settings, steps=self.settings.steps << effort, policy=own)
+        is_pioneer = not len(picks)  # with nothing to start from, it trains twice as long
+        # Once a candidate's weights fit its statistics, those stay.
+        own = replace(self.settings.policy, normalize=self.settings.policy.normalize and is_pioneer)
+        steps = round(self.settings.steps * EFFORT_GROWTH**effort) * (1 + is_pioneer)
+        settings = replace(self.settings, steps=steps, policy=own)
         method = Distillation(policy, self.teacher, engine, rng, settings)
-        if len(picks):
+        if not is_pioneer:
             method.buffer.add(*borrowed)
         rows, rollout = [], settings.rollout
         with make_envs(self.source, rollout.envs, engine.threads, rollout.backend) as envs:
@@ -77,9 +77,14 @@ class Trials:
                 rows.append(iteration.metrics)
                 if must_stop():
                     break
-        is_intact = method.buffer.added == len(method.buffer)
-        states = [column[len(picks) * is_intact :] for column in method.buffer.columns]
-        return Outcome(self._judge(engine, policy, rung, effort), policy, rows, states)
+        candidate = self._judge(engine, policy, rung, effort)
+        if iteration.steps < iteration.total_steps and not candidate.passes:
+            candidate.verdict = "unfinished"
+        # Falling teaches little: pass on nothing of the hopeless, nor a pioneer's first steps.
+        count = iteration.steps * 3 // 4 if is_pioneer else iteration.steps
+        is_useful = candidate.verdict != "hopeless" or (is_pioneer and rung > 0)
+        states = method.buffer.newest(min(count, len(method.buffer)) * is_useful)
+        return Outcome(candidate, policy, rows, states)
 
     def _audition(
         self, engine: Engine, shapes: list[Shape], borrowed: list[Floats], rng: np.random.Generator
@@ -121,27 +126,23 @@ class Trials:
         return policy
 
     def _judge(self, engine: Engine, policy: NetworkPolicy, rung: int, effort: int) -> Candidate:
+        """Plays ever more episodes, for as long as the candidate may still pass."""
         keep, episodes = self.settings.shrink.keep, self.settings.shrink.episodes
-        returns = self._play(engine, policy, 0, min(_FIRST_EPISODES, episodes))
-        teacher, random = self.baseline.teacher.mean(), self.baseline.random.mean()
-        value = low = high = float((returns.mean() - random) / (teacher - random))
-        # Starts differ in difficulty, so the paired score can speak for it too.
-        paired = score(
-            returns, self.baseline.teacher[: len(returns)], self.baseline.random[: len(returns)]
-        )
-        verdict: Verdict = "hopeless"
-        if max(value, paired.value if paired else math.inf) >= min(keep, 1) - _HOPELESS_GAP:
-            if len(returns) < episodes:
-                rest = self._play(engine, policy, len(returns), episodes - len(returns))
-                returns = np.concatenate([returns, rest])
-            result = self.baseline.judge(returns)
-            value, (low, high) = result["score"], result["score_interval"]
-            # Confirmation has more episodes, and so a narrower interval; the rest is for luck.
-            narrowing = min(1.0, 1.3 * math.sqrt(episodes / self.settings.eval.episodes))
-            verdict = "promising" if value - narrowing * (value - low) >= keep else "short"
-        shape = policy.architecture.hidden
+        returns, hopeless = np.zeros(0), min(keep, 1) - _HOPELESS_GAP
+        for total in sorted({min(_FIRST_EPISODES, episodes), episodes // 2, episodes}):
+            more = self._play(engine, policy, len(returns), total - len(returns))
+            returns = np.append(returns, more)
+            value, error, spread = forecast(returns, self.baseline.teacher, self.baseline.random)
+            # What a confirmation's interval will take off the score.
+            needed = keep + 1.96 * spread / math.sqrt(self.settings.eval.episodes)
+            if value < hopeless or value + error < needed:
+                break
+        verdict: Verdict = "hopeless" if value < hopeless else "short"
+        if len(returns) == episodes and value - 0.5 * error >= needed:
+            verdict = "promising"
+        figures = value, value - 1.96 * error, value + 1.96 * error, len(returns)
         return Candidate(
-            shape, policy.parameters, rung, effort, value, low, high, len(returns), verdict
+            policy.architecture.hidden, policy.parameters, rung, effort, *figures, verdict
         )
 
     def _play(self, engine: Engine, policy: NetworkPolicy, first: int, count: int) -> Array:

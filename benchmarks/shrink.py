@@ -1,0 +1,71 @@
+"""`shrink --keep 0.95` on three RL Zoo agents with seed 1, and each winner's exports.
+
+Exports are scored on 300 episodes that the search never saw.
+"""
+
+from stable_baselines3 import PPO
+
+from benchmarks.common import SEEDS, ZOO, header, job, row, selected, warm_kernels
+from distill.export.runners import microseconds_per_call
+from distill.reports.search import shape_words
+from distill.reports.tables import score_words
+
+AGENTS = ("ppo/HalfCheetah-v3", "trpo/Hopper-v3", "trpo/Walker2d-v3")
+FRESH = ("--episodes", 300, "--set", "eval.seed=100000")
+
+
+def own_predict_microseconds(teacher):
+    """Stable-Baselines3's `predict`, on a network of the teacher's shape."""
+    facts = job("inspect", teacher).summary
+    model = PPO(
+        "MlpPolicy", facts["env"], policy_kwargs={"net_arch": facts["layers"][1:-1]}, device="cpu"
+    )
+    observation = model.observation_space.sample()
+    return microseconds_per_call(lambda: model.predict(observation, deterministic=True))
+
+
+def main():
+    warm_kernels()
+    header(
+        "Teacher",
+        "Parameters",
+        "Hidden",
+        "Score (95% interval)",
+        "Candidates",
+        "Seconds, whole process",
+    )
+    runs = {}
+    for agent in filter(selected, AGENTS):
+        process = job("shrink", "--teacher", ZOO / f"{agent}_1", "--seed", SEEDS[0])
+        runs[agent] = found = process.summary
+        sizes = f"{found['teacher_parameters']:,} → {found['parameters']:,}"
+        shape = shape_words(found["hidden"])
+        row(
+            agent,
+            sizes,
+            shape,
+            score_words(found),
+            len(found["candidates"]),
+            f"{process.seconds:.0f}",
+        )
+    print()
+    header(
+        *("Student of", "Largest error, C; ONNX", "Score, float → int8", "Bytes, float → int8"),
+        *("C µs, float; int8", "ONNX Runtime µs", "Teacher's `predict` µs"),
+    )
+    for agent, found in runs.items():
+        exact, rounded = (
+            job("export", found["run"], "--out", "p.h", *FRESH, *flag).summary
+            for flag in ([], ["--int8"])
+        )
+        onnx = job("export", found["run"], "--out", "p.onnx", "--episodes", 2).summary
+        row(
+            agent,
+            f"{exact['max_error']:.0e}; {onnx['max_error']:.0e}",
+            f"{exact['score']:.3f} → {rounded['score']:.3f}"
+            + " (trained)" * rounded["trained_in_int8"],
+            f"{exact['weight_bytes']:,} → {rounded['weight_bytes']:,}",
+            f"{exact['microseconds']:.2f}; {rounded['microseconds']:.2f}",
+            f"{onnx['microseconds']:.0f}",
+            f"{own_predict_microseconds(ZOO / f'{agent}_1'):.0f}",
+        )

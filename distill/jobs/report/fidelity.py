@@ -30,7 +30,7 @@ class Labelled:
         )
         labels = Labeller(teacher, arena.engine.forward(teacher), count, clip_mean=True)(rollout)
         times, copies = np.indices(rollout.real.shape)
-        held_out = copies % 4 == 1 if count > 1 else times > 0.75 * len(rollout.real)
+        held_out = np.where(count > 1, copies % 4 == 1, times > 0.75 * len(rollout.real))
         picks = np.random.default_rng(0).permutation(rollout.size)[:_STATES]
         return cls(
             rollout.rows(rollout.observations)[picks],

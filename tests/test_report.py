@@ -58,7 +58,7 @@ def test_the_page_is_self_contained_and_gates(cli):
         returns["actions 2 steps late"] < returns["as trained"] > returns["observation noise 0.1 σ"]
     )
     assert len(findings["action_errors"]) == 2 and 0 < findings["student"]["c_microseconds"] < 100
-    missed = cli("report", run.path, "--min-score", 1.5, "--out", "r.html")
+    missed = cli("report", run.path, "--min-score", 1.5, "--episodes", 2, "--out", "r.html")
     assert missed.status == 1 and "misses 1.5" in Page("r.html").text
 
 

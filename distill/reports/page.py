@@ -16,6 +16,7 @@ from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
 from distill.reports.tables import score_words, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
+from distill.settings.resolve import flatten
 
 _WORST = 5
 _COLOURS = {"teacher": "0.45", "student": "C0"}
@@ -38,6 +39,7 @@ def render_page(run: Run, findings: Tree) -> str:
         search=search.draw_figure(summary) if "candidates" in summary else None,
         paired=_paired(findings),
         robustness=_robustness(findings),
+        samples_actions=flatten(run.settings)["student.act"] == "sample",
         config=read_text(run.path / CONFIG),
         versions=summary.get("versions", {}),
         date=time.strftime("%Y-%m-%d"),

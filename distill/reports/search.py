@@ -46,7 +46,9 @@ def save_search(run: Run, summary: Tree) -> None:
 
 
 def draw_figure(summary: Tree) -> "Figure":
-    from distill.reports.figure import blank, literal  # matplotlib is slow to import
+    from matplotlib.ticker import LogLocator, NullFormatter  # matplotlib is slow to import
+
+    from distill.reports.figure import blank, literal
 
     figure, (axes,) = blank(1, width=7.5, height=4.2)
     for verdict, (words, _, marker, colour) in _STYLES.items():
@@ -67,7 +69,7 @@ def draw_figure(summary: Tree) -> "Figure":
     axes.annotate(
         f"{shape_words(winner['hidden'])}: {winner['parameters']:,} parameters",
         (winner["parameters"], winner["score"]),
-        (30, -50),
+        (40, -75),
         textcoords="offset points",
         arrowprops={"arrowstyle": "->", "color": "0.3"},
     )
@@ -77,6 +79,8 @@ def draw_figure(summary: Tree) -> "Figure":
         ylabel="score, with its 95% interval",
         title=literal(summary["env"]),
     )
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(lambda x, _: short(x))
     axes.legend(frameon=False, loc="lower right", fontsize=9)
     return figure

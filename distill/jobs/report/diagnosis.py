@@ -40,7 +40,7 @@ class Evidence:
         floor = min(self.large_network, self.between_alike_states)
         if floor > 0.05 and self.large_network > 0.4 * self.on_both:
             return "cannot see enough"
-        if self.after_more_training < 0.5 * self.on_both:
+        if self.after_more_training < self.on_both / 3:
             drifts = (
                 self.on_teacher_states < 0.05 and self.on_own_states > 5 * self.on_teacher_states
             )

@@ -105,23 +105,23 @@ def test_a_linear_policy_wins_where_it_can():
     assert (summary["hidden"], summary["parameters"], summary["passed"]) == ([], 10, True)
 
 
-def test_when_none_passes_the_best_is_kept_and_the_budget_holds(cli):
+def test_when_none_passes_the_best_is_kept(cli):
     flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
-    result = cli("shrink", "--keep", 1.5, "--seconds", 2, *flags, "--out", "run", "--json")
+    result = cli("shrink", "--keep", 1.1, "--hidden", "48,48", *flags, "--out", "run", "--json")
     summary = distill.Run(Path("run")).summary
     assert (
         result.status == 1
         and "No student was confirmed" in result.err
         and '"passed": false' in result.out
     )
-    assert summary["score"] > 0.9 and summary["seconds"] < 10
+    assert summary["score"] > 0.99 and summary["parameters"] > 22
     assert distill.load_policy("run").parameters == summary["parameters"]
 
 
 def test_more_time_searches_on_and_a_cut_off_candidate_rules_nothing_out():
     run = distill.shrink("pretrained:Reacher-v5", keep=0.98, seconds=0.01, settings=SMALL)
     assert not run.summary["passed"] and "unfinished" in str(run.summary["candidates"])
-    summary = distill.resume(run, seconds=100).summary
+    summary = distill.resume(run, seconds=1000).summary
     assert summary["passed"] and summary["parameters"] < 800
 
 

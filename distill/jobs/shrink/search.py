@@ -28,6 +28,7 @@ from distill.training.engine import Engine
 
 log = logging.getLogger(__name__)
 
+_COUNTERS = ("effort", "steps", "seconds", "round_seconds", "confirm_seconds")
 _MOST_AT_ONCE = 8
 _LAST_ATTEMPTS = 3  # at confirmation, once the search is over and none has passed
 
@@ -104,13 +105,7 @@ class Search:
 
     def snapshot(self) -> Tree:
         return {
-            "counters": [
-                self.effort,
-                self.steps,
-                self.seconds,
-                self.round_seconds,
-                self.confirm_seconds,
-            ],
+            "counters": {name: getattr(self, name) for name in _COUNTERS},
             "tried": [
                 [msgspec.to_builtins(each), policy_tree(policy)] for each, policy in self.tried
             ],
@@ -119,9 +114,8 @@ class Search:
         }
 
     def restore(self, saved: Tree) -> None:
-        self.effort, self.steps, self.seconds, self.round_seconds, self.confirm_seconds = saved[
-            "counters"
-        ]
+        for name in _COUNTERS:
+            setattr(self, name, saved["counters"][name])
         self.tried += [
             (msgspec.convert(c, Candidate), rebuild_policy(p)) for c, p in saved["tried"]
         ]

@@ -1,4 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 
@@ -72,3 +75,15 @@ def test_a_task_with_other_arguments_goes_through_gymnasium(monkeypatch):
 def test_making_half_cheetah_prints_and_writes_nothing(capfd, tmp_path, recwarn):
     make_envs(EnvSource("HalfCheetah-v4"), 4).reset(range(4))
     assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir()) and not recwarn
+
+
+def test_environments_can_be_made_in_several_threads_at_once(capfd):
+    def work(_):
+        envs = make_envs(EnvSource("HalfCheetah-v4"), 2)
+        envs.reset([0, 1])
+        return envs.step(np.zeros((2, 6), np.float32)).rewards.tolist()
+
+    with ThreadPoolExecutor(4) as threads:
+        rewards = list(threads.map(work, range(200)))
+    assert rewards == [rewards[0]] * 200 and capfd.readouterr() == ("", "")
+    assert mujoco.get_mju_user_warning() is None

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import re
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,9 @@ from distill.errors import InputError, did_you_mean
 from distill.settings.schema import Table, Wrapper
 
 log = logging.getLogger(__name__)
+
+# MuJoCo has one warning handler a process, and aborts if it is swapped while in use.
+_HANDLER_LOCK = threading.RLock()
 
 AnyEnv = gymnasium.Env | VectorEnv
 EnvLike = str | Callable[..., AnyEnv] | VectorEnv
@@ -164,13 +168,16 @@ def _call(name: str, function: Any, args: tuple[Any, ...], kwargs: Table, offers
 @contextmanager
 def _without_deprecations() -> Iterator[None]:
     """Gymnasium's own models use deprecated MuJoCo features, which users can do nothing about."""
-    previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(
-        lambda message: None if "deprecated" in message else log.warning("MuJoCo: %s", message)
-    )
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
+    with _HANDLER_LOCK, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        previous = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(_log_unless_deprecation)
+        try:
             yield
-    finally:
-        mujoco.set_mju_user_warning(previous)
+        finally:
+            mujoco.set_mju_user_warning(previous)
+
+
+def _log_unless_deprecation(message: str) -> None:
+    if "deprecated" not in message:
+        log.warning("MuJoCo: %s", message)

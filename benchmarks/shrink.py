@@ -6,6 +6,7 @@ Exports are scored on 300 episodes that the search never saw.
 from stable_baselines3 import PPO
 
 from benchmarks.common import SEEDS, ZOO, header, job, row, selected, warm_kernels
+from distill.envs.source import EnvSource
 from distill.export.runners import microseconds_per_call
 from distill.reports.search import shape_words
 from distill.reports.tables import score_words
@@ -18,7 +19,10 @@ def own_predict_microseconds(teacher):
     """Stable-Baselines3's `predict`, on a network of the teacher's shape."""
     facts = job("inspect", teacher).summary
     model = PPO(
-        "MlpPolicy", facts["env"], policy_kwargs={"net_arch": facts["layers"][1:-1]}, device="cpu"
+        "MlpPolicy",
+        EnvSource(facts["env"]).make(),
+        policy_kwargs={"net_arch": facts["layers"][1:-1]},
+        device="cpu",
     )
     observation = model.observation_space.sample()
     return microseconds_per_call(lambda: model.predict(observation, deterministic=True))
@@ -58,7 +62,7 @@ def main():
             job("export", found["run"], "--out", "p.h", *FRESH, *flag).summary
             for flag in ([], ["--int8"])
         )
-        onnx = job("export", found["run"], "--out", "p.onnx", "--episodes", 2).summary
+        onnx = job("export", found["run"], "--out", "p.onnx", "--episodes", 50).summary
         row(
             agent,
             f"{exact['max_error']:.0e}; {onnx['max_error']:.0e}",

@@ -32,7 +32,7 @@ FLAT = spaces.Box(-np.inf, np.inf, (5,))
 BOX = spaces.Box(np.float32([0, -np.inf, -3]), np.float32([0.5, 0.2, 3]))
 SQUASHED = BoxActions.spanning(spaces.Box(-1, 3, (2, 2)), squash=True)
 CASES = {
-    **{name: (actions_for(BOX), Architecture((7, 4), name)) for name in ACTIVATIONS},
+    **{name: (actions_for(BOX), Architecture((13, 4), name)) for name in ACTIVATIONS},
     "linear": (actions_for(BOX), Architecture((), "tanh", "state")),
     "squashed": (SQUASHED, Architecture((6,), "relu", "features", max_mean=0.4)),
     "integers": (actions_for(spaces.Box(-4, 4, (2,), np.int32)), Architecture((6,), "tanh")),

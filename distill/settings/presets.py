@@ -67,6 +67,8 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
     StudentSettings: {
         # Measured to help where the teacher has a time feature that the student lacks.
         "Swimmer": {"policy.sigma": "shared", "student.act": "sample"},
+        # The pretrained teacher runs fast enough that a small error flips it over.
+        "HalfCheetah-v5": {"steps": 300_000, "policy.hidden": [48, 48], "student.act": "sample"},
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
@@ -74,5 +76,6 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
 
 
 def preset(kind: type[Settings], env: str) -> Table:
-    """The preset for any version of the task that `env` names; empty for other tasks."""
-    return PRESETS.get(kind, {}).get(re.sub(r"-v\d+$", "", env), {})
+    """The preset for this id, or else for any version of its task; empty for other tasks."""
+    presets = PRESETS.get(kind, {})
+    return presets.get(env, presets.get(re.sub(r"-v\d+$", "", env), {}))

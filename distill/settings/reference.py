@@ -42,7 +42,7 @@ def render() -> str:
         lines.append(f"| `{key}` | {' | '.join(values)} | {meaning} |")
     for kind, presets in PRESETS.items():
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
-        lines += ["| Task, any version | Differs from the defaults in |", "|---|---|"]
+        lines += ["| Task | Differs from the defaults in |", "|---|---|"]
         lines += [f"| {task} | {_changes(preset)} |" for task, preset in presets.items()]
     return "\n".join(lines)
 

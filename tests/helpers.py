@@ -20,6 +20,22 @@ def assert_same_weights(one, other):
     np.testing.assert_equal(weights(one), weights(other))
 
 
+def assert_same_run(one, other):
+    assert_same_weights(one, other)
+    for name, column in one.metrics.items():
+        if "seconds" not in name:
+            np.testing.assert_array_equal(column, other.metrics[name], name)
+    assert one.summary["return_mean"] == other.summary["return_mean"]
+
+
+def crash_at(number):
+    def callback(iteration):
+        if iteration.number == number:
+            raise ZeroDivisionError
+
+    return callback
+
+
 def spawn(*arguments, **options):
     command = [sys.executable, "-m", "distill", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -9,23 +9,15 @@ import pytest
 
 import distill
 from distill.runs.writer import locked
-from tests.helpers import QUICK, QUICK_FLAGS, Counter, assert_same_weights, spawn, weights
-
-
-def assert_same_run(one, other):
-    assert_same_weights(one, other)
-    for name, column in one.metrics.items():
-        if "seconds" not in name:
-            np.testing.assert_array_equal(column, other.metrics[name], name)
-    assert one.summary["return_mean"] == other.summary["return_mean"]
-
-
-def crash_at(number):
-    def callback(iteration):
-        if iteration.number == number:
-            raise ZeroDivisionError
-
-    return callback
+from tests.helpers import (
+    QUICK,
+    QUICK_FLAGS,
+    Counter,
+    assert_same_run,
+    crash_at,
+    spawn,
+    weights,
+)
 
 
 @pytest.mark.parametrize(

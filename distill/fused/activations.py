@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32 as f32
 
 from distill.arrays import Floats
-from distill.fused.compiler import kernel
+from distill.fused.compiler import fma, kernel
 from distill.maths.tanh import DENOMINATOR, NUMERATOR
 
 TANH, RELU, ELU = range(3)
@@ -22,11 +22,8 @@ def tanh(x: f32) -> f32:
     x = NINE if x > NINE else x
     x = -NINE if x < -NINE else x
     s = x * x
-    return (
-        x
-        * (ONE + s * (P1 + s * (P2 + s * (P3 + s * P4))))
-        / (ONE + s * (Q1 + s * (Q2 + s * (Q3 + s * Q4))))
-    )
+    numerator = fma(s, fma(s, fma(s, fma(s, P4, P3), P2), P1), ONE)
+    return x * numerator / fma(s, fma(s, fma(s, fma(s, Q4, Q3), Q2), Q1), ONE)
 
 
 @kernel
@@ -35,11 +32,10 @@ def exp(x: f32) -> f32:
     x = _EXP_LIMIT if x > _EXP_LIMIT else x
     x = -_EXP_LIMIT if x < -_EXP_LIMIT else x
     n = np.floor(x * _LOG2_E + HALF)
-    r = x - n * _LN_2
-    series = ONE + r * (ONE + r * (HALF + r * (E3 + r * (E4 + r * (E5 + r * E6)))))
-    exponent = np.int32(
-        n if n < TWO * _EXP_LIMIT else ZERO
-    )  # NaN has no integer; it lives on in the series
+    r = fma(n, -_LN_2, x)
+    series = fma(r, fma(r, fma(r, fma(r, fma(r, fma(r, E6, E5), E4), E3), HALF), ONE), ONE)
+    # NaN has no integer; it lives on in the series.
+    exponent = np.int32(n if n < TWO * _EXP_LIMIT else ZERO)
     return series * np.int32((exponent + 127) << 23).view(f32)
 
 

@@ -71,11 +71,11 @@ def forward(mlp: Mlp, inputs: Floats, picks: Array, tape: Floats) -> None:
 
 @kernel
 def sum_samples(values: Floats, sums: Floats) -> None:
-    for j in range(len(values)):
-        total = np.float32(0)
-        for i in range(values.shape[1]):
-            total += values[j, i]
-        sums[j] = total
+    """Through BLAS, since a loop may not reorder a sum, and so cannot vectorise it."""
+    ones = np.empty(values.shape[1], np.float32)
+    for i in range(len(ones)):
+        ones[i] = 1
+    np.dot(values, ones, sums)
 
 
 @kernel

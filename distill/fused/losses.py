@@ -1,7 +1,7 @@
 """The losses of distill.methods, with their slopes worked by hand.
 
 Each takes the head's `result` and the minibatch's `targets`, fills `slopes` with each sample's
-∂loss/∂result, and adds the samples' reported terms to `totals`.
+∂loss/∂result, and adds each sample's reported terms to `terms`.
 """
 
 import numpy as np
@@ -23,47 +23,45 @@ def evaluate(
     targets: Floats,
     knobs: Floats,
     slopes: Floats,
-    totals: Array,
+    terms: Floats,
 ) -> None:
     if kind == SQUARED_ERROR:
         for i in range(result.shape[1]):
             error = result[0, i] - targets[0, i]
-            totals[0] += error * error
+            terms[0, i] += error * error
             slopes[0, i] = TWO * error
     elif kind == SURROGATE and mlp.head == SOFTMAX:
-        categorical_surrogate(mlp.groups, result, targets, knobs, slopes, totals)
+        categorical_surrogate(mlp.groups, result, targets, knobs, slopes, terms)
     elif kind == SURROGATE:
-        gaussian_surrogate(result, targets, knobs, slopes, totals)
+        gaussian_surrogate(result, targets, knobs, slopes, terms)
     elif mlp.head == SOFTMAX:
-        categorical_kl(kind == FORWARD_KL, result, targets, slopes, totals)
+        categorical_kl(kind == FORWARD_KL, result, targets, slopes, terms)
     else:
-        gaussian_kl(kind == FORWARD_KL, result, targets, knobs, slopes, totals)
+        gaussian_kl(kind == FORWARD_KL, result, targets, knobs, slopes, terms)
 
 
 @kernel
-def clipped_surrogate(log_prob: Floats, targets: Floats, clip: np.float32, totals: Array) -> Floats:
+def clipped_surrogate(log_prob: Floats, targets: Floats, clip: np.float32, terms: Floats) -> Floats:
     """∂loss/∂log-probability. Targets: the choice, its old log-probability, the advantage."""
     old, advantage, slopes = targets[-2], targets[-1], np.empty(len(log_prob), np.float32)
-    loss, clips = ZERO, ZERO
+    loss, clips = terms[0], terms[2]
     for i in range(len(log_prob)):
         ratio = exp(log_prob[i] - old[i])
         clipped = ONE - clip if ratio < ONE - clip else ONE + clip if ratio > ONE + clip else ratio
         gain, clipped_gain = ratio * advantage[i], clipped * advantage[i]
-        loss -= clipped_gain if gain > clipped_gain else gain
-        clips += ONE if clipped != ratio else ZERO
+        loss[i] -= clipped_gain if gain > clipped_gain else gain
+        clips[i] += ONE if clipped != ratio else ZERO
         slopes[i] = ZERO if gain > clipped_gain else -gain
-    totals[0] += loss
-    totals[2] += clips
     return slopes
 
 
 @kernel
 def gaussian_surrogate(
-    result: Floats, targets: Floats, knobs: Floats, slopes: Floats, totals: Array
+    result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
     """Knobs: the clip range and the entropy weight."""
     size, count = len(result) // 2, result.shape[1]
-    log_prob, entropy, entropy_weight = np.zeros(count, np.float32), ZERO, knobs[1]
+    log_prob, entropy, entropy_weight = np.zeros(count, np.float32), terms[1], knobs[1]
     for j in range(size):
         mean, log_sigma, d_mean, d_log_sigma = (
             result[j],
@@ -75,10 +73,9 @@ def gaussian_surrogate(
             inverse_sigma = exp(-log_sigma[i])
             z = (targets[j, i] - mean[i]) * inverse_sigma
             log_prob[i] -= HALF * z * z + log_sigma[i] + _HALF_LOG_2PI
-            entropy += log_sigma[i] + _HALF_LOG_2PI + HALF
+            entropy[i] += log_sigma[i] + _HALF_LOG_2PI + HALF
             d_mean[i], d_log_sigma[i] = z * inverse_sigma, z * z - ONE
-    totals[1] += entropy
-    d_log_prob = clipped_surrogate(log_prob, targets, knobs[0], totals)
+    d_log_prob = clipped_surrogate(log_prob, targets, knobs[0], terms)
     for j in range(2 * size):
         bonus = ZERO if j < size else entropy_weight
         for i in range(count):
@@ -87,22 +84,21 @@ def gaussian_surrogate(
 
 @kernel
 def categorical_surrogate(
-    groups: Array, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, totals: Array
+    groups: Array, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
     count = result.shape[1]
-    log_prob, entropy, entropy_weight = np.zeros(count, np.float32), ZERO, knobs[1]
+    log_prob, entropy, entropy_weight = np.zeros(count, np.float32), terms[1], knobs[1]
     for j in range(len(result)):
         for i in range(count):
             probability = exp(result[j, i])
-            entropy -= probability * result[j, i]
+            entropy[i] -= probability * result[j, i]
             slopes[j, i] = entropy_weight * probability * (result[j, i] + ONE)
-    totals[1] += entropy
     start = 0
     for g in range(len(groups)):
         for i in range(count):
             log_prob[i] += result[start + int(targets[g, i]), i]
         start += groups[g]
-    d_log_prob, start = clipped_surrogate(log_prob, targets, knobs[0], totals), 0
+    d_log_prob, start = clipped_surrogate(log_prob, targets, knobs[0], terms), 0
     for g in range(len(groups)):
         for i in range(count):
             slopes[start + int(targets[g, i]), i] += d_log_prob[i]
@@ -111,7 +107,7 @@ def categorical_surrogate(
 
 @kernel
 def gaussian_kl(
-    is_forward: bool, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, totals: Array
+    is_forward: bool, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
     """Targets: the teacher's parameters. Knobs: the lowest, then the highest, useful means."""
     size = len(result) // 2
@@ -119,7 +115,6 @@ def gaussian_kl(
     for j in range(size):
         ours, theirs, low, high = result[j], targets[j], knobs[j], knobs[size + j]
         log_p, log_q, d_mean, d_log_sigma = p[size + j], q[size + j], slopes[j], slopes[size + j]
-        total = ZERO
         for i in range(len(ours)):
             agrees = ((theirs[i] <= low) & (ours[i] < low)) | (
                 (theirs[i] >= high) & (ours[i] > high)
@@ -128,22 +123,19 @@ def gaussian_kl(
             log_ratio = log_p[i] - log_q[i]
             precision, ratio = exp(-TWO * log_q[i]), exp(TWO * log_ratio)
             spread = ratio + error * error * precision
-            total += HALF * (spread - ONE) - log_ratio
+            terms[0, i] += HALF * (spread - ONE) - log_ratio
             d_mean[i] = error * precision
             d_log_sigma[i] = ONE - spread if is_forward else ratio - ONE
-        totals[0] += total
 
 
 @kernel
 def categorical_kl(
-    is_forward: bool, result: Floats, targets: Floats, slopes: Floats, totals: Array
+    is_forward: bool, result: Floats, targets: Floats, slopes: Floats, terms: Floats
 ) -> None:
     p, q = (targets, result) if is_forward else (result, targets)
     for j in range(len(result)):
-        total = ZERO
         for i in range(result.shape[1]):
             probability, log_ratio = exp(p[j, i]), p[j, i] - q[j, i]
-            total += probability * log_ratio
+            terms[0, i] += probability * log_ratio
             # The reverse slope has a further + probability, which the softmax cancels.
             slopes[j, i] = -probability if is_forward else probability * log_ratio
-        totals[0] += total

@@ -58,7 +58,11 @@ def compute_gradient(
     layers.forward(mlp, inputs, picks, tape)
     outputs = layers.last_layer(mlp, tape, count)
     heads.forward(mlp, outputs, result)
-    losses.evaluate(loss.kind, mlp, result, picked, loss.knobs, d_result, totals)
+    terms, sums = np.zeros((len(totals), count), np.float32), np.empty(len(totals), np.float32)
+    losses.evaluate(loss.kind, mlp, result, picked, loss.knobs, d_result, terms)
+    layers.sum_samples(terms, sums)
+    for j in range(len(totals)):
+        totals[j] += sums[j]
     weight = np.float32(loss.weight if loss.summed else loss.weight / count)
     for j in range(mlp.width):
         for i in range(count):
@@ -71,11 +75,8 @@ def compute_gradient(
 def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
     """Clip and take Adam's step. Returns the norm; if it is not finite, nothing changes."""
     gradient, mean, square = adam.gradient, adam.mean, adam.square
-    squares = 0.0
-    for i in range(len(gradient)):
-        squares += np.float64(gradient[i]) * gradient[i]
-    norm = np.sqrt(squares)
-    if not norm < np.inf:  # NaN too; fast maths folds np.isfinite away
+    norm = np.sqrt(np.float64(np.dot(gradient, gradient)))
+    if not np.isfinite(norm):
         return norm
     shrink = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
     adam.steps[0] += 1
@@ -111,6 +112,6 @@ def run_epoch(
         picks = order[start : start + minibatch]
         compute_gradient(mlp, loss, inputs, targets, picks, scratch, adam.gradient, totals)
         norms += apply_gradient(mlp.weights, adam, lr)
-        if not norms < np.inf:
+        if not np.isfinite(norms):
             break
     return norms

@@ -10,7 +10,18 @@ from importlib.metadata import version
 
 from distill.cpus import available_cpus
 
-NAMES = ("startup", "speed", "reacher", "students", "scaling", "zoo", "shrink")
+NAMES = (
+    "startup",
+    "speed",
+    "reacher",
+    "students",
+    "scaling",
+    "zoo",
+    "shrink",
+    "memory",
+    "losses",
+    "finetune",
+)
 
 names = sys.argv[1:] or NAMES
 if unknown := set(names) - set(NAMES):

@@ -4,8 +4,11 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+from distill.cpus import available_cpus
 
 SHARED = Path(os.environ.get("DISTILL_SHARED", Path(__file__).parents[2] / "shared")).resolve()
 ZOO = SHARED / "teachers/zoo"
@@ -61,3 +64,23 @@ def spread(values, style):
     """The median, and the range."""
     values = list(values)
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def jobs(commands, threads=("--threads", 1)):
+    """Summaries of runs that are not timed: side by side, a thread each."""
+    with ThreadPoolExecutor(available_cpus()) as pool:
+        return list(pool.map(lambda words: job(*words, *threads).summary, commands))
+
+
+def grid(commands):
+    """For each name, its command's summaries over the seeds."""
+    flat = iter(jobs([(*words, "--seed", s) for words in commands.values() for s in SEEDS]))
+    return {name: [next(flat) for _ in SEEDS] for name in commands}
+
+
+def sets(*pairs):
+    return [word for pair in pairs for word in ("--set", pair)]
+
+
+def spread_of(summaries, key, style):
+    return spread((summary[key] for summary in summaries), style)

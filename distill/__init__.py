@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     from distill.jobs.evaluate import Evaluation, evaluate
     from distill.jobs.export.job import export_policy
     from distill.jobs.load import load_policy
+    from distill.jobs.record import record
     from distill.jobs.report.job import report
     from distill.jobs.resume import resume
     from distill.jobs.shrink.job import shrink
-    from distill.jobs.student import train_student
+    from distill.jobs.student.train import train_student
     from distill.jobs.teacher import train_teacher
     from distill.policies.policy import Policy
     from distill.runs.folder import Run
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate",
     "export_policy",
     "load_policy",
+    "record",
     "report",
     "resume",
     "shrink",
@@ -45,10 +47,11 @@ _MODULES = {
     "evaluate": "jobs.evaluate",
     "export_policy": "jobs.export.job",
     "load_policy": "jobs.load",
+    "record": "jobs.record",
     "report": "jobs.report.job",
     "resume": "jobs.resume",
     "shrink": "jobs.shrink.job",
-    "train_student": "jobs.student",
+    "train_student": "jobs.student.train",
     "train_teacher": "jobs.teacher",
 }
 

@@ -20,7 +20,7 @@ _ARRAY = "$array"
 
 def save_tree(path: Path, kind: str, tree: Tree) -> None:
     arrays: dict[str, Array] = {}
-    header = json.dumps(_take_arrays(tree, "", arrays))
+    header = json.dumps(take_arrays(tree, "", arrays))
     metadata = {
         "format": f"distill-{kind}",
         "version": str(FORMAT_VERSION),
@@ -42,11 +42,11 @@ def load_tree(path: Path, kind: str) -> Tree:
     try:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
-            _check_format(path, kind, metadata)
+            check_format(path, kind, metadata)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata["crc32"] != _checksum(metadata["tree"], arrays):
             raise ValueError("its checksum does not match")
-        return dict(_put_arrays(json.loads(metadata["tree"]), arrays))
+        return dict(put_arrays(json.loads(metadata["tree"]), arrays))
     except InputError:
         raise
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -60,7 +60,7 @@ def damaged(path: Path, kind: str, cause: object) -> InputError:
     )
 
 
-def _check_format(path: Path, kind: str, metadata: dict[str, str]) -> None:
+def check_format(path: Path, kind: str, metadata: dict[str, str]) -> None:
     if metadata.get("format") != f"distill-{kind}":
         raise damaged(path, kind, f"its format is {metadata.get('format', 'not stated')}")
     if int(metadata["version"]) > FORMAT_VERSION:
@@ -77,22 +77,22 @@ def _checksum(header: str, arrays: dict[str, Array]) -> str:
     return f"{checksum:08x}"
 
 
-def _take_arrays(node: Any, name: str, arrays: dict[str, Array]) -> Any:
+def take_arrays(node: Any, name: str, arrays: dict[str, Array]) -> Any:
     if isinstance(node, np.ndarray):
         arrays[name[1:]] = np.require(node, requirements="C")
         return {_ARRAY: name[1:]}
     if isinstance(node, dict):
-        return {key: _take_arrays(item, f"{name}.{key}", arrays) for key, item in node.items()}
+        return {key: take_arrays(item, f"{name}.{key}", arrays) for key, item in node.items()}
     if isinstance(node, list | tuple):
-        return [_take_arrays(item, f"{name}.{i}", arrays) for i, item in enumerate(node)]
+        return [take_arrays(item, f"{name}.{i}", arrays) for i, item in enumerate(node)]
     return node
 
 
-def _put_arrays(node: Any, arrays: dict[str, Array]) -> Any:
+def put_arrays(node: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(node, dict):
         if _ARRAY in node:
             return arrays[node[_ARRAY]]
-        return {key: _put_arrays(item, arrays) for key, item in node.items()}
+        return {key: put_arrays(item, arrays) for key, item in node.items()}
     if isinstance(node, list):
-        return [_put_arrays(item, arrays) for item in node]
+        return [put_arrays(item, arrays) for item in node]
     return node

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parent.parent
@@ -105,3 +105,24 @@ def two_samples(space):
         flat = [gymnasium.spaces.flatten(space, sample) for sample in (first, second)]
         if np.abs(np.subtract(*flat, dtype=float)).max() > 0.5:
             return first, second
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue in the first step alone, and pays in the last for naming it."""
+
+    observation_space = Box(-1, 1, (2,))
+    action_space = Discrete(2)
+
+    def __init__(self, length=5):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.cue - 1, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.length
+        is_last = self.time == self.length - 1
+        return np.float32([0, is_last]), float(over and action == self.cue), over, False, {}

@@ -19,9 +19,11 @@ from distill.jobs.export import int8
 from distill.jobs.export.job import build
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions, actions_for
+from distill.policies.architecture import Architecture
+from distill.policies.cells import Memory
 from distill.policies.file import save_policy
 from distill.policies.inputs import Inputs
-from distill.policies.network_policy import Architecture, NetworkPolicy
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import ACTIVATIONS
 from distill.settings.resolve import resolve
 from distill.settings.schema import Settings
@@ -45,13 +47,35 @@ CASES = {
         Architecture((6,), "tanh", inputs=Inputs(time_limit=9)),
     ),
     "frames": (actions_for(BOX), Architecture((6,), "tanh", inputs=Inputs(1, 20, frames=3))),
+    "view": (actions_for(BOX), Architecture((6,), "tanh", observe=(4, 0, 1))),
+    "history": (actions_for(BOX), Architecture((6,), "tanh", observe=(3,), history=3)),
+    "history of choices": (
+        actions_for(spaces.Discrete(3, start=2)),
+        Architecture((), "tanh", history=1),
+    ),
+    "history of groups": (
+        actions_for(spaces.MultiDiscrete([3, 2])),
+        Architecture((6,), "elu", history=2),
+    ),
+    "history of bits": (actions_for(spaces.MultiBinary(2)), Architecture((6,), "elu", history=2)),
+    "gru": (actions_for(BOX), Architecture((6,), "relu", history=1, memory=Memory("gru", 9))),
+    "lstm": (actions_for(BOX), Architecture((), "relu", observe=(1, 2), memory=Memory("lstm", 4))),
+    **{
+        f"deep {cell}": (
+            actions_for(BOX),
+            Architecture(
+                (6,), "tanh", inputs=Inputs(0, 20, 2), memory=Memory(cell, 5, 2, skip=False)
+            ),
+        )
+        for cell in ("gru", "lstm")
+    },
 }
 
 
 def random_policy(case):
     rng = np.random.default_rng(0)
     policy = NetworkPolicy(FLAT, CASES[case][0], None, CASES[case][1])
-    weights, size = policy.network.flat_weights(), policy.network.sizes[0]
+    weights, size = policy.network.flat_weights(), policy.network.inputs
     weights[:] = torch.tensor(rng.normal(0, 0.4, len(weights)))
     policy.network.normaliser.set(rng.normal(size=size), rng.uniform(0.5, 2, size), limit=2.5)
     return policy
@@ -76,7 +100,7 @@ def compile_and_run(source, compiler, *flags):
 @pytest.mark.parametrize("case", CASES)
 def test_both_formats_follow_predict_through_an_episode(case, in_int8):
     original = policy = random_policy(case)
-    samples = Samples.invented(policy, 5)
+    samples = Samples.invented(policy)
     if in_int8:
         policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
     observations = np.random.default_rng(1).normal(0, 2, (12, 30, 5)).astype(np.float32)
@@ -84,7 +108,7 @@ def test_both_formats_follow_predict_through_an_episode(case, in_int8):
         content, runner = build(policy, original, samples, name)
         state, memory, agreements = policy.initial_state(30), None, []
         for batch in observations:
-            actions, state = runner.act(batch, state)
+            actions, state = runner.act(policy.view(batch), state)
             expected, memory = policy.predict(batch, memory)
             agreements.append(np.abs(actions - expected.reshape(30, -1)) <= 1e-5)
         assert np.mean(agreements) >= (0.99 if in_int8 else 1)
@@ -96,7 +120,7 @@ def test_both_formats_follow_predict_through_an_episode(case, in_int8):
 
 def test_int8_is_close_to_float():
     policy = random_policy("tanh")
-    inputs = Samples.invented(policy, 5).observations
+    inputs = Samples.invented(policy).observations
     error = np.abs(quantised(policy, inputs).network.infer(inputs) - policy.network.infer(inputs))
     assert 0 < error.mean() < 0.01 and error.max() < 0.05
 
@@ -198,7 +222,7 @@ def test_names_stay_text_in_c():
     policy = random_policy("tanh")
     policy.observation_space = spaces.Dict({"*/ #error ??/\n": FLAT})
     policy.source = EnvSource("*/ int main; /*\\")
-    Path("p.h").write_bytes(build(policy, policy, Samples.invented(policy, 5), "p")[0])
+    Path("p.h").write_bytes(build(policy, policy, Samples.invented(policy), "p")[0])
     main = '#include "p.h"\nint main(void) { return p_self_test(); }\n'
     assert compile_and_run(main, "gcc", "-std=c99").returncode == 0
 

@@ -12,8 +12,9 @@ from distill import Run, RunError
 from distill.fused import activations, layout, update
 from distill.fused.inference import inference
 from distill.maths.distributions import Categorical, Gaussian
-from distill.methods.advantages import ValueLoss
-from distill.methods.distillation import KlLoss
+from distill.methods.critic import ValueLoss
+from distill.methods.finetuning import Kickstart
+from distill.methods.imitation_losses import HuberLoss, KlLoss
 from distill.methods.ppo import ClippedSurrogate
 from distill.policies import networks
 from distill.settings.schema import OptimSettings
@@ -30,8 +31,8 @@ HEADS = {
     "groups": lambda: networks.Softmax([2, 3]),
     "value": lambda: networks.Head(1),
 }
-CASES = [(head, loss) for head in list(HEADS)[:-1] for loss in ("ppo", "ts", "st")]
-CASES.append(("value", "value"))
+CASES = [(head, loss) for head in list(HEADS)[:-1] for loss in ("ppo", "ts", "st", "kickstart")]
+CASES += [("value", "value"), ("shared", "huber"), ("state", "huber"), ("state", "mse")]
 
 
 def make_case(head, loss, activation="tanh", hidden=(13, 8)):
@@ -45,14 +46,20 @@ def make_case(head, loss, activation="tanh", hidden=(13, 8)):
     is_gaussian = head in ("shared", "state")
     family = Gaussian(3) if is_gaussian else Categorical(tuple(network.head.groups))
     other = network.infer(inputs + rng.normal(0, 0.5, inputs.shape).astype(np.float32))
+    choices = family.sample(other, rng)
+    old = family.log_prob(torch.tensor(other), torch.tensor(choices)).numpy()
+    taken = np.column_stack([choices, old + rng.normal(0, 0.2, ROWS), rng.normal(size=ROWS)])
+    surrogate, taken = ClippedSurrogate(family, 0.2, 0.03), taken.astype(np.float32)
     if loss == "ppo":
-        choices = family.sample(other, rng)
-        old = family.log_prob(torch.tensor(other), torch.tensor(choices)).numpy()
-        targets = np.column_stack([choices, old + rng.normal(0, 0.2, ROWS), rng.normal(size=ROWS)])
-        return network, ClippedSurrogate(family, 0.2, 0.03), inputs, targets.astype(np.float32)
+        return network, surrogate, inputs, taken
     limits = np.float32([[-0.3] * 3, [0.2] * 3]) if is_gaussian else None
     if is_gaussian:
         other[:, :3] = other[:, :3].clip(*limits)
+    if loss == "kickstart":
+        both = Kickstart(surrogate, KlLoss(family, "ts", limits), 0.7)
+        return network, both, inputs, np.hstack([other, taken])
+    if loss in ("huber", "mse"):
+        return network, HuberLoss(0.1 if loss == "huber" else np.inf, limits), inputs, other
     return network, KlLoss(family, loss, limits, summed=loss == "st"), inputs, other
 
 

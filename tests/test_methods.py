@@ -10,9 +10,8 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.jobs.teacher import TeacherJob
 from distill.maths.distributions import Gaussian
-from distill.methods.advantages import estimate_advantages
 from distill.methods.buffer import Buffer
-from distill.methods.distillation import KlLoss
+from distill.methods.imitation_losses import HuberLoss, KlLoss
 from distill.policies.networks import Head, Network
 from distill.settings.resolve import resolve
 from distill.settings.schema import PpoSettings, TeacherSettings
@@ -130,8 +129,8 @@ def test_weights_follow_the_seed_and_not_the_threads_or_the_evaluation(train):
 def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped(ppo_on):
     ppo, collect = ppo_on("Hopper-v5", 50)
     for _ in range(2):
-        ppo.prepare(rollout := collect())
-        lesson = next(ppo.epochs())[0]
+        ppo.prepare(rollout := collect(), rollout.rewards)
+        lesson = next(ppo.epochs())[1]
         outputs, targets = torch.tensor(ppo.policy.network.infer(lesson.inputs)), lesson.targets
         log_prob = ppo.family.log_prob(outputs, torch.tensor(targets[:, :-2]))
         np.testing.assert_allclose(log_prob, targets[:, -2], atol=1e-5)
@@ -146,7 +145,9 @@ def test_a_time_limit_bootstraps_from_the_true_last_observation(ppo_on, ending, 
     critic = Network(ppo.policy.network.normaliser, (), "tanh", Head(1))
     critic.flat_weights()[:] = torch.tensor([1.0, 0.0])  # V(s) = s, the step count
     rollout, settings = collect(), PpoSettings(gamma=0.5, gae_lambda=0.0)
-    advantages, _ = estimate_advantages(ppo.engine, critic, rollout, rollout.rewards, settings)
+    ppo.critic.learner.network = critic
+    ppo.critic.take(rollout)
+    advantages, _ = ppo.critic.estimate(ppo.engine, rollout.rewards, settings)
     assert advantages.reshape(4, 4)[:, 0].tolist() == [1.5, 1.0, last, 1.5]
 
 
@@ -162,6 +163,52 @@ def test_a_mean_past_the_box_costs_nothing_only_where_the_teacher_is_at_that_edg
     student = torch.tensor([[3.0, 0], [3.0, 0], [0.0, 0], [-3.0, 0]])
     teacher = torch.tensor([[1.0, 0], [0.0, 0], [1.0, 0], [1.0, 0]])
     assert loss(student, teacher)[1][0].tolist() == [0, 4.5, 0.5, 8]
+
+
+@pytest.mark.parametrize("delta", [0.3, np.inf])
+def test_huber_and_squared_error_are_torchs(delta):
+    ours, theirs = torch.randn(2, 50, 4, generator=torch.Generator().manual_seed(0))
+    loss = HuberLoss(delta, np.float32([[-np.inf] * 2, [np.inf] * 2]))
+    expected = torch.nn.functional.huber_loss(ours, theirs, "sum", min(delta, 1e9)) / 50
+    torch.testing.assert_close(loss(ours, theirs)[0], expected)
+
+
+@pytest.mark.parametrize("loss", ["huber", "mse"])
+def test_a_student_learns_by_an_error_in_the_mean(loss, cli):
+    run = distill.train_student(steps=12_000, settings={"student.loss": loss, "eval.episodes": 10})
+    assert run.summary["score"] > 0.97 and run.summary["loss"] == loss
+    cli("student", "--env", "CartPole-v1", "--set", f"student.loss={loss}").refused("discrete")
+
+
+@pytest.mark.parametrize(
+    ("schedule", "betas"),
+    [("linear", [1, 0.5, 0, 0]), ("exponential", [1, 1 / 32, 0, 0]), ("constant", [1, 1, 0, 0])],
+)
+def test_the_teacher_acts_with_probability_beta(schedule, betas):
+    taken, asked = [], []
+
+    class Watched(Counter):
+        def step(self, action):
+            taken.append(float(action[0]))
+            return super().step(action)
+
+    def teacher(observation):
+        asked.append(observation)
+        return [0.75]
+
+    counts = []
+    beta = {"student.beta": 1, "student.beta_share": 0.5, "student.beta_schedule": schedule}
+    run = distill.train_student(
+        teacher,
+        Watched,
+        steps=1024,
+        settings=QUICK | beta | {"optim.lr": 1e-6, "rollout.backend": "serial"},
+        callback=lambda _: counts.append((np.mean(np.equal(taken[-256:], 0.75)), len(asked))),
+    )
+    shares, labels = zip(*counts, strict=True)
+    np.testing.assert_allclose(run.metrics["beta"], betas)
+    np.testing.assert_allclose(shares, betas, atol=0.08)
+    assert set(np.diff(labels)) == {256}  # each state is labelled once
 
 
 @given(st.integers(1, 20), st.lists(st.integers(1, 30), min_size=1, max_size=8))

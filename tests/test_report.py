@@ -13,8 +13,9 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.jobs.report.robustness import disturbed
 from distill.policies.actions import actions_for
+from distill.policies.architecture import Architecture
 from distill.policies.inputs import Inputs
-from distill.policies.network_policy import Architecture, NetworkPolicy
+from distill.policies.network_policy import NetworkPolicy
 from tests.helpers import QUICK, ROOT
 
 FEW = {"eval.episodes": 8}

@@ -19,6 +19,8 @@ from tests.helpers import (
     weights,
 )
 
+ROBOT = {"sensors.observe": "0:5", "sensors.noise": 0.01, "sensors.delay": 2, "randomize.mass": 0.2}
+
 
 @pytest.mark.parametrize(
     ("train", "env", "settings"),
@@ -29,6 +31,9 @@ from tests.helpers import (
         (distill.train_teacher, "CartPole-v1", {}),
         (distill.train_student, "Hopper-v5", {"student.buffer": 600, "student.act": "sample"}),
         (distill.train_student, "CartPole-v1", {}),
+        (distill.train_teacher, "CartPole-v1", {"policy.memory": "lstm", "optim.minibatch": 256}),
+        (distill.train_student, "Hopper-v5", ROBOT | {"policy.history": 2, "student.beta": 0.5}),
+        (distill.train_student, "Reacher-v5", {"policy.memory": "gru", "student.buffer": 600}),
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(train, env, settings):

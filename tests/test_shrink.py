@@ -23,13 +23,17 @@ SMALL = {
 }
 
 
+def mlp_size(inputs, outputs):
+    return lambda hidden: sum((a + 1) * b for a, b in pairwise((inputs, *hidden, outputs)))
+
+
 def test_the_ladder_climbs_from_linear_to_just_under_the_teacher():
-    ladder = Ladder(17, 6, ceiling=5702)
+    ladder = Ladder(mlp_size(17, 6), ceiling=5702)
     sizes = [[ladder.parameters(shape) for shape in rung] for rung in ladder.rungs()]
     assert sizes[0] == [108] and ladder.parameters((12, 12)) == 450 and 5000 < max(sizes[-1]) < 5702
     assert all(max(lower) < min(upper) for lower, upper in pairwise(sizes))
     assert {len(shape) for rung in ladder.rungs() for shape in rung} == {0, 1, 2, 3}
-    assert Ladder(4, 1, ceiling=5).rungs() == [[()]]
+    assert Ladder(mlp_size(4, 1), ceiling=5).rungs() == [[()]]
 
 
 @given(st.integers(0, 59), st.integers(1, 8))

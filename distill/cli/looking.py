@@ -52,7 +52,7 @@ def evaluate(
     env: options.Env = None,
     episodes: Annotated[str | None, options.option("N", "Episodes to play (default: 50).")] = None,
     seed: Annotated[str | None, options.option("S", "Episode i starts from seed S + i.")] = None,
-    stochastic: Annotated[bool, Option("--stochastic", help="Sample the actions.")] = False,
+    stochastic: options.Stochastic = False,
     video: Annotated[
         Path | None, options.option("FILE", "Film the first episode: .mp4, .webm or .gif.")
     ] = None,
@@ -98,3 +98,37 @@ def inspect(
 
         facts = inspect(policy, env, normalizer)
         output.result(facts, tables.facts_table(facts))
+
+
+def record(
+    policy: options.PolicyName,
+    out: Annotated[
+        Path, options.option("FILE", "A data set (.npz), or observations alone (.dat).")
+    ],
+    env: options.Env = None,
+    episodes: Annotated[
+        str | None, options.option("N", "Episodes to record (default: 50).")
+    ] = None,
+    seed: Annotated[str | None, options.option("S", "Episode i starts from seed S + i.")] = None,
+    stochastic: options.Stochastic = False,
+    normalizer: options.Normalizer = None,
+    pairs: options.Set = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Save a policy's episodes, to learn from later."""
+    with command(as_json, quiet) as output:
+        from distill.jobs.record import record
+
+        settings = options.assignments(pairs)
+        facts = record(
+            policy,
+            out,
+            env,
+            episodes=episodes,
+            seed=seed,
+            stochastic=stochastic,
+            normalizer=normalizer,
+            settings=settings,
+        )
+        output.result(facts, tables.recording_line(facts))

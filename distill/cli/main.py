@@ -22,6 +22,7 @@ for function in (
     looking.curves,
     looking.evaluate,
     looking.inspect,
+    looking.record,
     shipping.export,
     shipping.report,
 ):

@@ -41,7 +41,10 @@ class Display:
             f"{now.steps / now.total_steps:4.0%}  {short(now.steps)}/{short(now.total_steps)} steps"
             f"  {duration((now.total_steps - now.steps) / rate)} left"
         )
-        figures = f"return {amount(now.metrics['return_mean'])}  KL {kl:.3g}  {short(rate)} steps/s"
+        quality = f"return {amount(now.metrics['return_mean'])}"
+        if "held_out_error" in now.metrics:
+            quality = f"held-out error {now.metrics['held_out_error']:.3g}"
+        figures = f"{quality}  KL {kl:.3g}  {short(rate)} steps/s"
         if self.live is None:
             self.output.say(f"{place}  {figures}")
             return

@@ -1,6 +1,7 @@
 """Commands that train."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any
 
 from distill.cli import options
@@ -13,6 +14,7 @@ def train_teacher(
     env: options.Env = None,
     steps: options.Steps = None,
     hidden: options.Hidden = None,
+    memory: options.Memory = None,
     seed: options.Seed = None,
     out: options.OutFolder = None,
     config: options.Config = None,
@@ -33,8 +35,14 @@ def student(
     kl: Annotated[
         str | None, options.option("ts|st", "ts is KL(teacher ‖ student), st the reverse.")
     ] = None,
+    observe: options.Observe = None,
+    dataset: Annotated[
+        Path | None, options.option("FILE", "Learn from a .npz or CSV instead.")
+    ] = None,
+    finetune: Annotated[str | None, options.option("STEPS", "Then continue with PPO.")] = None,
     steps: options.Steps = None,
     hidden: options.Hidden = None,
+    memory: options.Memory = None,
     seed: options.Seed = None,
     out: options.OutFolder = None,
     config: options.Config = None,
@@ -54,8 +62,11 @@ def shrink(
     normalizer: options.Normalizer = None,
     keep: Annotated[float | None, options.option("SCORE", "The score to keep (0.95).")] = None,
     seconds: Annotated[float | None, options.option("S", "The time budget (270).")] = None,
+    observe: options.Observe = None,
+    finetune: Annotated[str | None, options.option("STEPS", "Of PPO, for a near miss.")] = None,
     steps: Annotated[str | None, options.option("N", "Steps per candidate, at first.")] = None,
     hidden: Annotated[str | None, options.option("32,32", "The first size to try.")] = None,
+    memory: options.Memory = None,
     seed: options.Seed = None,
     out: options.OutFolder = None,
     config: options.Config = None,

@@ -16,9 +16,10 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from distill import user_code
-from distill.envs import wrappers
+from distill.envs import physics, wrappers
 from distill.errors import InputError, did_you_mean
-from distill.settings.schema import Table, Wrapper
+from distill.settings.resolve import overridden
+from distill.settings.schema import RandomizeSettings, Table, Wrapper
 
 log = logging.getLogger(__name__)
 
@@ -37,21 +38,30 @@ class EnvSource:
     given: Any = None  # a factory or a vector environment from Python; `name` is then a label
     mass: float = 1.0  # factors on a MuJoCo model
     friction: float = 1.0
+    randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
 
     @classmethod
     def of(cls, env: EnvLike, settings: Table | None = None) -> "EnvSource":
-        """`settings` may hold `env_kwargs` and `env_wrappers`."""
+        """`settings` may hold `env_kwargs`, `env_wrappers` and `randomize`."""
         chosen = settings or {}
         options = chosen.get("env_kwargs", {}), tuple(chosen.get("env_wrappers", ()))
         if isinstance(env, str):
-            return cls(env, *options)
+            return cls(env, *options).randomized(chosen)
         if not isinstance(env, VectorEnv) and not callable(env):
             raise InputError(
                 "env must be an id, a vector environment, or a function that makes a new "
                 f"environment, such as `lambda: gymnasium.make(...)`; not a {type(env).__name__}."
             )
         label = getattr(env, "__name__", type(env).__name__).strip("<>")
-        return cls(f"<python {label}>", *options, env)
+        return cls(f"<python {label}>", *options, env).randomized(chosen)
+
+    def randomized(self, chosen: Table) -> "EnvSource":
+        """With whichever of the `randomize` settings were chosen."""
+        return replace(self, randomize=overridden(self.randomize, "randomize", chosen))
+
+    @property
+    def is_randomized(self) -> bool:
+        return self.randomize != RandomizeSettings()
 
     @property
     def is_plain(self) -> bool:
@@ -63,6 +73,8 @@ class EnvSource:
             "env": user_code.anchored(self.name),
             "env_kwargs": self.kwargs,
             "env_wrappers": [wrappers.anchored(wrapper) for wrapper in self.wrappers],
+            "randomize.mass": self.randomize.mass,
+            "randomize.friction": self.randomize.friction,
         }
 
     def portable(self) -> "EnvSource":
@@ -87,9 +99,17 @@ class EnvSource:
                 f"{self.name} gave a {type(env).__name__}. "
                 "It must return a gymnasium.Env or a gymnasium.vector.VectorEnv."
             )
+        model = physics.mujoco_model(env)
         if (self.mass, self.friction) != (1, 1):
-            _scale_physics(mujoco_model(env), self.mass, self.friction)
-        return env
+            physics.apply(model, physics.scaled(physics.fields_of(model), self.mass, self.friction))
+        if not self.is_randomized:
+            return env
+        if model is None or isinstance(env, VectorEnv):
+            raise InputError(
+                f"{self.name} has no MuJoCo model for randomize.mass and randomize.friction to "
+                "change. Set both to 0, and vary its physics in its own reset()."
+            )
+        return physics.RandomPhysics(env, self.randomize)
 
     def recipe(self) -> Any:
         """A spec, a factory or a vector environment. This imports the code that the name names."""
@@ -103,20 +123,6 @@ class EnvSource:
             thing in gymnasium.registry and not hasattr(module, thing)
         )
         return _find_spec(thing) if is_id else user_code.load_callable(self.name)
-
-
-def mujoco_model(env: AnyEnv) -> Any:
-    """The environment's MjModel, or None."""
-    model = getattr(env.unwrapped, "model", None)
-    return model if isinstance(model, mujoco.MjModel) else None
-
-
-def _scale_physics(model: Any, mass: float, friction: float) -> None:
-    model.body_mass *= mass
-    model.body_inertia *= mass
-    model.geom_friction[:, 0] *= friction
-    model.pair_friction[:, :2] *= friction
-    mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
 def _find_spec(name: str) -> EnvSpec:

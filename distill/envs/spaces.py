@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.errors import InputError
 
 MAX_SIZE = 1 << 22  # numbers in one observation or action
@@ -36,6 +36,13 @@ def flat_size(space: Space) -> int:
         f"observations of type {type(space).__name__} are not supported. Wrap the environment so "
         "that it gives a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
     )
+
+
+def continuous(space: Space) -> Flags:
+    """Which elements of a flat observation are real numbers."""
+    if isinstance(space, Dict | Tuple):
+        return np.concatenate([continuous(part) for _, part in parts(space)])
+    return np.full(flat_size(space), isinstance(space, Box) and space.dtype.kind == "f")
 
 
 def flatten(space: Space, batch: Any) -> Floats:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from distill.export.program import BoxOutput, ChoiceOutput, Dense, Program
+from distill.export.program import BoxOutput, Cell, ChoiceOutput, Dense, Program, Scaling
 from distill.export.quantise import LEVELS
 from distill.extras import require
+from distill.policies.history import History
 
 _OPSET, _IR_VERSION = 17, 8
 _ACTIVATIONS = {
@@ -59,7 +60,10 @@ class Graph:
 
 def to_onnx(program: Program) -> bytes:
     graph = Graph()
-    x = _inputs(graph, program)
+    x, state = _history(graph, program.history) if program.history else _inputs(graph, program)
+    carried: list[str] = []
+    if program.cell:
+        x, carried = _cell(graph, program.cell, x)
     for layer in program.layers:
         x = _dense(graph, layer, x)
         if layer is not program.layers[-1]:
@@ -72,7 +76,11 @@ def to_onnx(program: Program) -> bytes:
         x, action = _choices(graph, output, x), graph.value("action", "INT64", *shape)
     graph("Identity", x, out="action")
     inputs, outputs = [graph.value("obs", "FLOAT", program.observed)], [action]
+    if history := program.history:
+        older = graph.columns("state_in", history.actions_at, history.state_size - history.acted)
+        state += [_remembered(graph, output, x), *[older] * (history.steps > 1)]
     if program.state_size:
+        graph("Concat", *state, *carried, axis=1, out="state_out")
         inputs.append(graph.value("state_in", "FLOAT", program.state_size))
         outputs.append(graph.value("state_out", "FLOAT", program.state_size))
     helper = graph.onnx.helper
@@ -83,37 +91,92 @@ def to_onnx(program: Program) -> bytes:
         producer_name="distill",
     )
     facts = {"env": program.env, "observations": program.observation_words}
+    facts["observes"] = ",".join(program.observes or ())
     helper.set_model_props(model, {key: value for key, value in facts.items() if value})
     graph.onnx.checker.check_model(model, full_check=True)
     return bytes(model.SerializeToString())
 
 
-def _inputs(graph: Graph, program: Program) -> str:
+def _inputs(graph: Graph, program: Program) -> tuple[str, list[str]]:
+    """The network's inputs, and the parts of the next state."""
     inputs, x = program.inputs, "obs"
     if inputs.zeros:
         x = graph("Pad", x, np.array([0, 0, 0, inputs.zeros], np.int64))
     if not inputs.counts_steps:
-        return x
+        return x, []
     steps = graph.columns("state_in", 0, 1)
     if inputs.time_limit:
         time_left = graph("Sub", 1.0, graph("Div", steps, float(inputs.time_limit)))
         x = graph("Concat", x, time_left, axis=1)
     state = [graph("Add", steps, 1.0)]
     if inputs.frames > 1:
-        blank, stored = (
-            program.blank[: program.state_size - 1],
-            graph.columns("state_in", 1, program.state_size),
-        )
+        earlier = inputs.state_size(program.observed) - 1
+        blank, stored = program.blank[:earlier], graph.columns("state_in", 1, 1 + earlier)
         x = graph("Concat", graph("Where", graph("Equal", steps, 0.0), blank, stored), x, axis=1)
         state.append(graph.columns(x, inputs.frame_width(program.observed), len(program.blank)))
-    graph("Concat", *state, axis=1, out="state_out")
-    return x
+    return x, state
+
+
+def _history(graph: Graph, history: History) -> tuple[str, list[str]]:
+    begun = graph.columns("state_in", 0, 1)
+    change = graph(
+        "Mul", graph("Sub", "obs", graph.columns("state_in", 1, 1 + history.observed)), begun
+    )
+    older = graph.columns("state_in", 1 + history.observed, history.state_size)
+    x = graph("Concat", "obs", change, older, axis=1)
+    return x, [graph("Max", begun, 1.0), graph.columns(x, 0, history.actions_at - 1)]
+
+
+def _remembered(graph: Graph, output: BoxOutput | ChoiceOutput, action: str) -> str:
+    if isinstance(output, BoxOutput):
+        return action
+    if output.is_bits:
+        return graph.cast(action, "FLOAT")
+    action = graph("Reshape", action, np.array([-1, len(output.groups)], np.int64))
+    owners = np.repeat(np.arange(len(output.groups), dtype=np.int64), output.groups)
+    values = [
+        start + i
+        for start, size in zip(output.starts, output.groups, strict=True)
+        for i in range(size)
+    ]
+    return graph.cast(
+        graph("Equal", graph("Gather", action, owners, axis=1), np.array(values, np.int64)), "FLOAT"
+    )
+
+
+def _cell(graph: Graph, cell: Cell, x: str) -> tuple[str, list[str]]:
+    """Spelt out in plain operators, which small runtimes are likelier to have than GRU and LSTM."""
+    size, outputs, cells = cell.memory.size, [], []
+
+    def gate(sums: str, number: int) -> str:
+        return graph.columns(sums, number * size, (number + 1) * size)
+
+    x = inputs = _scale(graph, cell.scaling, x)
+    for number, (from_inputs, from_output) in enumerate(cell.layers):
+        output_at, cell_at = cell.places(number)
+        before = graph.columns("state_in", output_at, output_at + size)
+        new, old = _dense(graph, from_inputs, x), _dense(graph, from_output, before)
+        sums = graph("Add", new, old)
+        first, keep = (graph("Sigmoid", gate(sums, i)) for i in (0, 1))
+        if cell.memory.cell == "gru":
+            fresh = graph("Tanh", graph("Add", gate(new, 2), graph("Mul", first, gate(old, 2))))
+            x = graph("Add", fresh, graph("Mul", keep, graph("Sub", before, fresh)))
+        else:
+            kept = graph("Mul", keep, graph.columns("state_in", cell_at, cell_at + size))
+            cells.append(graph("Add", kept, graph("Mul", first, graph("Tanh", gate(sums, 2)))))
+            x = graph("Mul", graph("Sigmoid", gate(sums, 3)), graph("Tanh", cells[-1]))
+        outputs.append(x)
+    return graph("Concat", inputs, x, axis=1) if cell.memory.skip else x, outputs + cells
+
+
+def _scale(graph: Graph, scaling: Scaling, x: str) -> str:
+    x = graph("Mul", graph("Sub", x, scaling.centre), scaling.gain)
+    return graph.clip(x, -scaling.limit, scaling.limit)
 
 
 def _dense(graph: Graph, layer: Dense, x: str) -> str:
-    if scaling := layer.scaling:
-        x = graph("Mul", graph("Sub", x, scaling.centre), scaling.gain)
-        x = graph.clip(x, -scaling.limit, scaling.limit)
+    if layer.scaling:
+        x = _scale(graph, layer.scaling, x)
     if layer.step is None:
         return graph("Gemm", x, layer.weights, layer.bias, transB=1)
     x = graph("Sub", graph("Floor", graph("Add", x, LEVELS + 1.5)), LEVELS + 1.0)

@@ -1,17 +1,22 @@
 """A policy's deterministic action as plain arrays: what both exports spell out."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
 from gymnasium.spaces import MultiBinary
 
 from distill.arrays import Array, Floats
-from distill.envs.spaces import flat_size, outline
+from distill.envs.spaces import outline
 from distill.export.quantise import LEVELS, QuantisedNetwork
 from distill.policies.actions import BoxActions
+from distill.policies.cells import Memory
+from distill.policies.file import module_arrays
+from distill.policies.history import History
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Network
 from distill.settings.schema import Activation
 
 
@@ -32,6 +37,21 @@ class Dense:
     weights: Array  # [outputs, inputs]
     bias: Floats
     step: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """torch's GRU or LSTM. It stays in float even beside int8 layers: its errors would add up."""
+
+    memory: Memory
+    scaling: Scaling  # of its inputs
+    layers: list[tuple[Dense, Dense]]  # each one's gates, from its inputs and from its last output
+    state_at: int
+
+    def places(self, layer: int) -> tuple[int, int]:
+        """Where a layer's output, and an LSTM's cell, lie in the state."""
+        output = self.state_at + layer * self.memory.size
+        return output, output + self.memory.layers * self.memory.size
 
 
 @dataclass(frozen=True)
@@ -61,10 +81,13 @@ class ChoiceOutput:
 class Program:
     env: str | None
     observation_words: str
+    observes: list[str] | None  # which parts of the observation it takes, if not all
     observed: int
     state_size: int
     inputs: Inputs
     blank: Floats  # the frames before an episode's start
+    history: History | None
+    cell: Cell | None
     layers: list[Dense]
     activation: Activation
     output: BoxOutput | ChoiceOutput
@@ -76,27 +99,45 @@ class Program:
     @property
     def weight_bytes(self) -> int:
         """Of the layers and their scalings: what the policy costs in flash, apart from code."""
-        parts = [
-            (d.weights, d.bias, d.step, *vars(d.scaling).values())
-            if d.scaling
-            else (d.weights, d.bias)
-            for d in self.layers
-        ]
-        return sum(array.nbytes for arrays in parts for array in arrays if array is not None)
+        dense = [*self.layers, *(chain.from_iterable(self.cell.layers) if self.cell else ())]
+        scalings = [*(layer.scaling for layer in dense), self.cell.scaling if self.cell else None]
+        arrays = [array for layer in dense for array in (layer.weights, layer.bias, layer.step)]
+        arrays += [array for each in scalings if each for array in vars(each).values()]
+        return sum(array.nbytes for array in arrays if array is not None)
 
 
 def compile_policy(policy: NetworkPolicy) -> Program:
     return Program(
         policy.env,
         outline(policy.observation_space),
-        flat_size(policy.observation_space),
+        policy.view_words,
+        policy.observed,
         policy.state_size,
         policy.inputs,
         policy.network.normaliser.mean.numpy(),
+        policy.history,
+        _cell(policy),
         _layers(policy),
         policy.network.activation,
         _output(policy),
     )
+
+
+def _scaling(network: Network) -> Scaling:
+    mean, scale, limit = (buffer.numpy() for buffer in network.normaliser.buffers())
+    return Scaling(mean, scale, _shortened(limit))
+
+
+def _cell(policy: NetworkPolicy) -> Cell | None:
+    if (cell := policy.network.cell) is None:
+        return None
+    arrays = module_arrays(cell.rnn)
+
+    def dense(name: str) -> Dense:
+        return Dense(None, arrays[f"weight_{name}"], arrays[f"bias_{name}"])
+
+    layers = [(dense(f"ih_l{i}"), dense(f"hh_l{i}")) for i in range(cell.memory.layers)]
+    return Cell(cell.memory, _scaling(policy.network), layers, policy.cell_at)
 
 
 @torch.no_grad()
@@ -105,14 +146,19 @@ def _layers(policy: NetworkPolicy) -> list[Dense]:
     mean, scale, limit = (buffer.numpy() for buffer in network.normaliser.buffers())
     for i, linear in enumerate(network.linears):
         rows = slice(network.head.action_outputs if linear is network.linears[-1] else None)
+        follows_normaliser = i == 0 and network.is_mlp
         if not isinstance(network, QuantisedNetwork):
-            is_scaled = i == 0 and (network.normaliser.is_set or np.isfinite(limit).any())
-            scaling = Scaling(mean, scale, _shortened(limit)) if is_scaled else None
+            is_scaled = follows_normaliser and (
+                network.normaliser.is_set or np.isfinite(limit).any()
+            )
+            scaling = _scaling(network) if is_scaled else None
             layers.append(Dense(scaling, linear.weight[rows].numpy(), linear.bias[rows].numpy()))
             continue
         grid = network.grids[i]
         centre, gain = grid.centre.numpy(), grid.gain.numpy()
-        if i == 0:  # the grid lies within the normaliser's limits, so the two become one
+        if (
+            follows_normaliser
+        ):  # the grid lies within the normaliser's limits, so the two become one
             centre, gain = mean + centre / scale, gain * scale
         weights, step, bias = (part[rows].numpy() for part in grid.integer_layer(linear))
         scaling = Scaling(centre, gain, np.array([LEVELS], np.float32))

@@ -50,9 +50,9 @@ class QuantisedNetwork(Network):
     @torch.no_grad()
     def __init__(self, original: Network, inputs: Floats) -> None:
         twin = copy.deepcopy(original)
-        super().__init__(twin.normaliser, twin.sizes[1:-1], twin.activation, twin.head)
-        self.layers.load_state_dict(twin.layers.state_dict())
-        hidden = self.normaliser(torch.tensor(inputs))
+        super().__init__(twin.normaliser, twin.sizes[1:-1], twin.activation, twin.head, twin.memory)
+        self.load_state_dict(twin.state_dict())
+        hidden = self.encode(torch.tensor(inputs))[0]
         self.grids = [Grid(hidden)]
         for layer in self.linears[:-1]:
             hidden = ACTIVATIONS[self.activation](layer(hidden))

@@ -33,6 +33,7 @@ class Mlp(NamedTuple):
 def is_supported(network: networks.Network) -> bool:
     return (
         type(network) is networks.Network
+        and network.is_mlp
         and network.activation in CODES
         and type(network.head) in _HEADS
         and network.flat_weights().device.type == "cpu"

@@ -11,7 +11,7 @@ from distill.fused.activations import HALF, ONE, TWO, ZERO, exp
 from distill.fused.compiler import kernel
 from distill.fused.layout import SOFTMAX, Mlp
 
-SQUARED_ERROR, SURROGATE, FORWARD_KL, REVERSE_KL = range(4)
+SQUARED_ERROR, SURROGATE, FORWARD_KL, REVERSE_KL, HUBER, KICKSTART = range(6)
 _HALF_LOG_2PI = np.float32(0.5 * np.log(2 * np.pi))
 
 
@@ -26,18 +26,76 @@ def evaluate(
     terms: Floats,
 ) -> None:
     if kind == SQUARED_ERROR:
-        for i in range(result.shape[1]):
-            error = result[0, i] - targets[0, i]
-            terms[0, i] += error * error
-            slopes[0, i] = TWO * error
-    elif kind == SURROGATE and mlp.head == SOFTMAX:
-        categorical_surrogate(mlp.groups, result, targets, knobs, slopes, terms)
+        squared_error(result[0], targets, knobs, slopes[0], terms[0])
+    elif kind == HUBER:
+        huber(result, targets, knobs, slopes, terms[0])
     elif kind == SURROGATE:
-        gaussian_surrogate(result, targets, knobs, slopes, terms)
-    elif mlp.head == SOFTMAX:
-        categorical_kl(kind == FORWARD_KL, result, targets, slopes, terms)
+        surrogate(mlp, result, targets, knobs, slopes, terms)
+    elif kind == KICKSTART:
+        # Targets and knobs are the KL's around the surrogate's; the third knob is the KL's weight.
+        width, pull = len(result), np.empty(result.shape, np.float32)
+        surrogate(mlp, result, targets[width:], knobs, slopes, terms)
+        divergence(mlp, kind == KICKSTART, result, targets[:width], knobs[3:], pull, terms[3:])
+        for j in range(width):
+            for i in range(result.shape[1]):
+                slopes[j, i] += knobs[2] * pull[j, i]
     else:
-        gaussian_kl(kind == FORWARD_KL, result, targets, knobs, slopes, terms)
+        divergence(mlp, kind == FORWARD_KL, result, targets, knobs, slopes, terms)
+
+
+@kernel
+def surrogate(
+    mlp: Mlp, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
+) -> None:
+    if mlp.head == SOFTMAX:
+        categorical_surrogate(mlp.groups, result, targets, knobs, slopes, terms)
+    else:
+        gaussian_surrogate(result, targets, knobs, slopes, terms)
+
+
+@kernel
+def divergence(
+    mlp: Mlp,
+    is_forward: bool,
+    result: Floats,
+    targets: Floats,
+    knobs: Floats,
+    slopes: Floats,
+    terms: Floats,
+) -> None:
+    if mlp.head == SOFTMAX:
+        categorical_kl(is_forward, result, targets, slopes, terms)
+    else:
+        gaussian_kl(is_forward, result, targets, knobs, slopes, terms)
+
+
+@kernel
+def squared_error(
+    values: Floats, targets: Floats, knobs: Floats, slopes: Floats, loss: Floats
+) -> None:
+    for i in range(len(values)):
+        error = values[i] - targets[0, i]
+        loss[i], slopes[i] = error * error, TWO * error
+
+
+@kernel
+def forgiven(ours: np.float32, theirs: np.float32, low: np.float32, high: np.float32) -> np.float32:
+    """The error in a mean; none if it lies past a limit that the teacher's has reached."""
+    agrees = ((theirs <= low) & (ours < low)) | ((theirs >= high) & (ours > high))
+    return ZERO if agrees else ours - theirs
+
+
+@kernel
+def huber(result: Floats, targets: Floats, knobs: Floats, slopes: Floats, loss: Floats) -> None:
+    """Knobs: the lowest, then the highest, useful means; then δ."""
+    size, delta, endless = len(result) // 2, knobs[-1], np.float32(np.inf)
+    for j in range(2 * size):
+        low, high = (knobs[j], knobs[size + j]) if j < size else (-endless, endless)
+        for i in range(len(loss)):
+            error = forgiven(result[j, i], targets[j, i], low, high)
+            slope = delta if error > delta else -delta if error < -delta else error
+            loss[i] += slope * (error - HALF * slope)
+            slopes[j, i] = slope
 
 
 @kernel
@@ -116,10 +174,7 @@ def gaussian_kl(
         ours, theirs, low, high = result[j], targets[j], knobs[j], knobs[size + j]
         log_p, log_q, d_mean, d_log_sigma = p[size + j], q[size + j], slopes[j], slopes[size + j]
         for i in range(len(ours)):
-            agrees = ((theirs[i] <= low) & (ours[i] < low)) | (
-                (theirs[i] >= high) & (ours[i] > high)
-            )
-            error = ZERO if agrees else ours[i] - theirs[i]
+            error = forgiven(ours[i], theirs[i], low, high)
             log_ratio = log_p[i] - log_q[i]
             precision, ratio = exp(-TWO * log_q[i]), exp(TWO * log_ratio)
             spread = ratio + error * error * precision

@@ -14,7 +14,9 @@ from gymnasium.spaces import Box
 from distill.arrays import Array, Floats
 from distill.errors import InputError
 from distill.policies.actions import Actions
-from distill.policies.network_policy import Architecture, NetworkPolicy
+from distill.policies.architecture import Architecture
+from distill.policies.file import load_module, module_arrays
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import ACTIVATIONS
 from distill.settings.schema import Activation
 
@@ -52,6 +54,15 @@ class Tensors:
             layers.append(self.layer(f"{prefix}.{2 * len(layers)}"))
         return layers
 
+    def cell(self, prefix: str) -> dict[str, Floats]:
+        """The weights of an nn.GRU or nn.LSTM, under torch's own names; none if there is none."""
+        names = [
+            n
+            for n in self.left
+            if re.fullmatch(rf"{re.escape(prefix)}\.(weight|bias)_[ih]h_l\d+", n)
+        ]
+        return {name.removeprefix(f"{prefix}."): self.left.pop(name) for name in names}
+
     def refuse_the_rest(self) -> None:
         if self.left:
             names = ", ".join(list(self.left)[:3])
@@ -83,15 +94,31 @@ def assemble(
     layers: list[Layer],
     log_sigma: Array | None,
     statistics: Statistics | None,
+    cell: dict[str, Floats] | None = None,
     **architecture: Any,
 ) -> NetworkPolicy:
+    if cell:
+        gates, size = cell["weight_hh_l0"].shape
+        count = sum(name.startswith("weight_hh") for name in cell)
+        kind = "gru" if gates == 3 * size else "lstm"
+        architecture["memory"] = {"cell": kind, "size": size, "layers": count, "skip": False}
     hidden = [len(layer.bias) for layer in layers[:-1]]
     checked = msgspec.convert({"hidden": hidden, **architecture}, Architecture)
     widths = [layer.weight.shape[1] for layer in layers[1:]]
     if widths != hidden:
         raise ValueError(f"layers of {hidden} outputs feed layers of {widths} inputs")
+    given = [*(array for layer in layers for array in layer), *(cell or {}).values()]
+    if checked.parameters(observation_space, actions) > 2 * sum(array.size for array in given):
+        raise ValueError("it has fewer weights than its layers need")
     policy = NetworkPolicy(observation_space, actions, None, checked)
     network = policy.network
+    if cell and network.cell is not None:
+        unbiased = {
+            name: np.zeros_like(a)
+            for name, a in module_arrays(network.cell.rnn).items()
+            if "bias" in name
+        }
+        load_module(network.cell.rnn, unbiased | cell)
     for ours, theirs in zip(network.linears, layers, strict=True):
         ours.load_state_dict(
             {name: torch.tensor(array) for name, array in theirs._asdict().items()}

@@ -33,6 +33,7 @@ def read_checkpoint(path: Path) -> NetworkPolicy:
             )
         tensors = Tensors(path, saved.tensors(weights, skip=("critic", "memory_c")))
         layers = tensors.sequence("actor") or tensors.sequence("mlp")
+        cell = tensors.cell("memory_a.rnn")
         log_sigma, statistics = _take_log_sigma(tensors), _take_statistics(tensors, saved)
         tensors.refuse_the_rest()
         if log_sigma is None:
@@ -44,9 +45,9 @@ def read_checkpoint(path: Path) -> NetworkPolicy:
         activation = next((name for name in stated if isinstance(name, str)), None)
         bound = float(agent.get("clip_actions") or np.inf)
         policy = assemble(
-            unbounded(layers[0].weight.shape[1]),
+            unbounded((cell["weight_ih_l0"] if cell else layers[0].weight).shape[1]),
             BoxActions.unscaled(Box(-bound, bound, layers[-1].bias.shape, np.float32)),
-            *(layers, log_sigma, statistics),
+            *(layers, log_sigma, statistics, cell),
             activation=activation_named(activation or "elu", agent_file),
         )
     policy.format, policy.knows_spaces = "rsl_rl", False

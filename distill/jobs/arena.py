@@ -10,12 +10,13 @@ from distill.envs.make import is_batched, make_envs
 from distill.envs.source import EnvSource
 from distill.policies.policy import Policy
 from distill.settings.schema import Settings
-from distill.training.collector import Collector, Rollout
+from distill.training.collector import Collector, Pilot
 from distill.training.engine import Engine
-from distill.training.episodes import Episodes, Player, play, policy_player, random_player
+from distill.training.episodes import Episodes, Player, Witness, play, policy_player, random_player
+from distill.training.rollout import Rollout
 
-# Seeds for choosing between policies: apart from both training's and evaluation's.
-SELECTION_SEED = 2**29
+# For choosing between policies, and for data sets: apart from training's and evaluation's seeds.
+SELECTION_SEED, RECORDING_SEED = 2**29, 2**28
 _MOST_BATCHED, _MOST_COPIES = 64, 10
 
 
@@ -39,8 +40,8 @@ class Arena:
         )
         self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
 
-    def play(self, player: Player) -> Episodes:
-        return play(self.envs, player, self.episodes, self.seed, self.max_steps)
+    def play(self, player: Player, witness: Witness | None = None) -> Episodes:
+        return play(self.envs, player, self.episodes, self.seed, self.max_steps, witness)
 
     def player(self, policy: Policy, stochastic: bool = False) -> Player:
         fitted = policy.fitted_to(self.envs)
@@ -52,11 +53,11 @@ class Arena:
     def random_returns(self) -> Array:
         return self.play(random_player(self.envs.action_space)).returns
 
-    def visit(self, policy: Policy, steps: int = 1000) -> Rollout:
+    def visit(self, policy: Policy, steps: int = 1000, pilot: Pilot | None = None) -> Rollout:
         """States that the policy's deterministic actions lead to."""
         rng = np.random.default_rng([self.seed, 2])
         collector = Collector(self.envs, policy, self.engine.forward(policy), rng, window=1)
-        return collector.collect(steps, sample=False)
+        return collector.collect(steps, sample=False, pilot=pilot)
 
     def __enter__(self) -> Self:
         return self

@@ -8,7 +8,7 @@ import numpy as np
 from distill.arrays import Array, Floats, Tree
 from distill.importers.function import FunctionPolicy
 from distill.jobs.arena import Arena
-from distill.maths.score import beats_random, score
+from distill.maths.score import is_ahead, score
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.training.episodes import policy_player
@@ -40,7 +40,7 @@ class Baseline:
         means = baseline.teacher.mean(), baseline.random.mean()
         log.info("The teacher's return is %.5g; random actions get %.5g.", *means)
         _check_inputs(teacher, *map(np.concatenate, zip(*seen, strict=True)))
-        if not beats_random(baseline.teacher, baseline.random):
+        if not is_ahead(baseline.teacher, baseline.random):
             log.warning(
                 "the teacher does no better than random actions (%.5g against %.5g). Likely: %s.",
                 *(*means, _likely_cause(teacher, arena.envs.name)),
@@ -77,7 +77,7 @@ def _check_inputs(teacher: Policy, observations: Floats, state: Floats) -> None:
                 teacher.name,
             )
     if isinstance(teacher, NetworkPolicy) and (normaliser := teacher.network.normaliser).is_set:
-        inputs = teacher.features(observations, state)[0]
+        inputs = teacher.features(observations, state)[0][:, : teacher.network.inputs]
         sigmas = np.abs(inputs - normaliser.mean.cpu().numpy()) * normaliser.scale.cpu().numpy()
         if len(far := np.flatnonzero((sigmas > _FAR_SIGMAS).mean(0) > _FAR_SHARE)):
             log.warning(

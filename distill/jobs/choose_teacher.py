@@ -1,5 +1,6 @@
 """Which teacher a student gets, and how its run records that."""
 
+import copy
 import logging
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.jobs.load import PolicyLike, load_with_env
 from distill.policies.policy import Policy
+from distill.policies.sensors import Sensors
 from distill.runs.folder import TEACHER, Run
 from distill.runs.places import PRETRAINED, finished_teachers, pretrained_teachers
 from distill.settings.resolve import flatten
@@ -32,6 +34,8 @@ def choose_teacher(
     log.info("Teacher: %s%s", name, why)
     normalizer = chosen.get("student.normalizer", "")
     policy, source = load_with_env(teacher, env, chosen, normalizer or None)
+    policy = copy.copy(policy)
+    policy.sensors = Sensors()  # a teacher sees the truth, even one that was once a student
     for assumption in policy.assumed:
         log.info("Assuming that %s.", assumption)
     recorded = {"student.teacher": _anchored(name), "student.normalizer": _anchored(normalizer)}
@@ -42,10 +46,16 @@ def teacher_of(
     run: Run, teacher: PolicyLike | None = None, env: EnvLike | None = None
 ) -> tuple[Policy, EnvSource]:
     """A student run's teacher and environment, by its settings; the run's own copy comes first."""
-    chosen = flatten(run.settings)
-    if teacher is None and run.has(TEACHER):
-        teacher, chosen["student.normalizer"] = run.path / TEACHER, ""
+    chosen, teacher = kept_teacher(run, teacher, flatten(run.settings))
     return choose_teacher(teacher, env, chosen)[:2]
+
+
+def kept_teacher(
+    run: Run, teacher: PolicyLike | None, chosen: Table
+) -> tuple[Table, PolicyLike | None]:
+    if teacher is None and run.has(TEACHER):
+        return chosen | {"student.normalizer": ""}, run.path / TEACHER
+    return chosen, teacher
 
 
 def _anchored(name: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 
 from distill.envs.source import EnvLike
 from distill.jobs.arena import Arena
-from distill.jobs.load import PolicyLike, load_with_env
+from distill.jobs.load import PolicyLike, load_with_env, with_sensors
 from distill.jobs.watch import record_video, show_window
 from distill.runs.folder import StrPath
 from distill.settings.resolve import choices, resolve
-from distill.settings.schema import Settings
+from distill.settings.schema import PlaySettings
 from distill.training.engine import open_engine
 
 
@@ -40,14 +40,14 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes` (50) episodes to their ends; number i starts as `reset(seed=seed + i)`."""
     flags = {"eval.episodes": episodes, "eval.seed": seed}
-    chosen = choices(Settings, None, settings, flags)
-    resolved = resolve(Settings, chosen)
+    chosen = choices(PlaySettings, None, settings, flags)
+    resolved = resolve(PlaySettings, chosen)
     loaded, source = load_with_env(policy, env, chosen, normalizer)
     with (
         open_engine(resolved.threads, fused=resolved.optim.fused) as engine,
         Arena(source, engine, resolved) as arena,
     ):
-        player = arena.player(loaded, stochastic)
+        player = arena.player(with_sensors(loaded.fitted_to(arena.envs), chosen), stochastic)
         if video is not None:
             record_video(source, player, resolved.eval, Path(video))
         if render:

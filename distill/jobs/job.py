@@ -5,7 +5,7 @@ import platform
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,6 +19,9 @@ from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.extras import require
 from distill.jobs.arena import Arena
+from distill.jobs.keeper import Keeper
+from distill.policies.file import save_policy
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import new_folder, unused_folder
@@ -36,12 +39,15 @@ _PACKAGES = ("distill", "torch", "numpy", "numba", "gymnasium", "mujoco")
 
 class Job(ABC):
     settings: Settings
-    source: EnvSource
+    source: EnvSource | None  # None where it only learns from a data set
     parent: Path  # of its folder, without --out
     name: str
+    keeper: Keeper | None = None
 
     @abstractmethod
-    def build_method(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Method: ...
+    def build_method(
+        self, envs: Envs | None, engine: Engine, rng: np.random.Generator
+    ) -> Method: ...
 
     def check(self, engine: Engine) -> None:  # noqa: B027
         """Work that may still refuse the job, done before anything is written."""
@@ -49,8 +55,12 @@ class Job(ABC):
     def write_inputs(self, writer: RunWriter) -> None:  # noqa: B027
         """Keep in the folder what a later `resume` or `curves` needs."""
 
-    def results(self, returns: Array) -> Tree:
-        """More for the summary, given the final policy's returns."""
+    def conclude(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
+        """The run's result, and what the summary should say of how it was chosen."""
+        return loop.method.policy, {}
+
+    def results(self, returns: Array | None) -> Tree:
+        """More for the summary, given the result's returns."""
         return {}
 
     def start(self, out: StrPath | None, callback: Callback | None) -> Run:
@@ -85,37 +95,48 @@ class Job(ABC):
         rollout = settings.rollout
         if settings.log.tensorboard:
             require("tensorboard", "tensorboard", "log.tensorboard")
-        with (
-            open_engine(settings.threads, settings.device, settings.optim.fused) as engine,
-            make_envs(self.source, rollout.envs, engine.threads, rollout.backend) as envs,
-        ):
-            # A user's vector environment decides the number of copies itself.
-            self.settings = settings = replace(settings, rollout=replace(rollout, envs=envs.count))
-            method = self.build_method(envs, engine, rng)
-            log.info(
-                "%s: %d × %s, %s step, %d thread%s.",
-                *(envs.name, envs.count, envs.backend, _step_name(engine, method)),
-                *(engine.threads, "s" * (engine.threads > 1)),
+        with ExitStack() as opened:
+            engine = opened.enter_context(
+                open_engine(settings.threads, settings.device, settings.optim.fused)
             )
+            envs, where = None, "No environment"
+            if self.source is not None:
+                envs = opened.enter_context(
+                    make_envs(self.source, rollout.envs, engine.threads, rollout.backend)
+                )
+                where = f"{envs.name}: {envs.count} × {envs.backend}"
+                # A user's vector environment decides the number of copies itself.
+                self.settings = replace(settings, rollout=replace(rollout, envs=envs.count))
+            method = self.build_method(envs, engine, rng)
+            threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}"
+            log.info("%s, %s step, %s.", where, _step_name(engine, method), threads)
             self.check(engine)
-            yield Loop(method, envs, engine, rng, settings)
+            monitors = {"keeper": self.keeper} if self.keeper else {}
+            yield Loop(method, envs, engine, rng, self.settings, monitors)
 
     def _train(self, loop: Loop, writer: RunWriter, callback: Callback | None) -> Run:
-        run = writer.run
+        run, keeper, returns = writer.run, self.keeper, None
         writer.begin()
         self.write_inputs(writer)
         log.info("Run: %s", run.path)
         with resumable(run):
             with mirrored(run, self.settings, loop.steps) as mirror:
-                loop.run(writer, [each for each in (mirror, callback) if each])
-            log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
-            with Arena(self.source, loop.engine, self.settings) as arena:
-                returns = arena.returns(loop.method.policy)
-        results = self.results(returns) | {
-            "backend": loop.collector.envs.backend,
+                loop.run(
+                    writer,
+                    [each for each in (mirror, callback) if each],
+                    lambda: keeper.policy_of("best") if keeper else loop.method.policy,
+                )
+            policy, results = self.conclude(loop)
+            save_policy(policy, run.policy_path)
+            if self.source is not None:
+                log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
+                with Arena(self.source, loop.engine, self.settings) as arena:
+                    returns = arena.returns(policy)
+        results |= self.results(returns) | {
+            "backend": loop.collector and loop.collector.envs.backend,
             "update": _step_name(loop.engine, loop.method),
         }
-        write_summary(writer, loop.method.policy, loop.steps, loop.seconds, returns, results)
+        write_summary(writer, policy, loop.steps, loop.seconds, returns, results)
         return run
 
 
@@ -132,7 +153,12 @@ def resumable(run: Run) -> Iterator[None]:
 
 
 def write_summary(
-    writer: RunWriter, policy: Policy, steps: int, seconds: float, returns: Array, results: Tree
+    writer: RunWriter,
+    policy: Policy,
+    steps: int,
+    seconds: float,
+    returns: Array | None,
+    results: Tree,
 ) -> None:
     summary = {
         "run": str(writer.run.path),
@@ -140,9 +166,9 @@ def write_summary(
         "steps": steps,
         "seconds": round(seconds, 3),
         "parameters": policy.parameters,
-        "return_mean": float(returns.mean()),
-        "return_std": float(returns.std()),
-        "episodes": len(returns),
+        "return_mean": None if returns is None else float(returns.mean()),
+        "return_std": None if returns is None else float(returns.std()),
+        "episodes": 0 if returns is None else len(returns),
         "eval_seed": writer.settings.eval.seed,
         **results,
         "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},

@@ -1,5 +1,6 @@
 """From what a user names to a policy, and to the environment to run it in."""
 
+import copy
 import logging
 import os
 import shlex
@@ -17,10 +18,13 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
 from distill.importers.detect import open_policy, refuse_normalizer
 from distill.importers.function import FunctionPolicy
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.policies.sensors import Sensors
 from distill.runs.folder import StrPath
 from distill.runs.places import PRETRAINED, pretrained_teachers
-from distill.settings.schema import Table
+from distill.settings.resolve import overridden
+from distill.settings.schema import SensorSettings, Table
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,22 @@ def load_with_env(
     asked = None if env is None else EnvSource.of(env, chosen)
     loaded = load_for(policy, asked, normalizer)
     return loaded, source_for(loaded.source, asked, chosen)
+
+
+def with_sensors(policy: Policy, chosen: Table) -> Policy:
+    """A copy under the noise and delay that were chosen; its own stand where none were."""
+    if "sensors.observe" in chosen:
+        raise InputError("sensors.observe is part of a trained policy, and cannot be changed.")
+    view = policy.architecture.observe if isinstance(policy, NetworkPolicy) else None
+    asked = Sensors.of(
+        overridden(SensorSettings(), "sensors", chosen), policy.observation_space, view
+    )
+    twin = copy.copy(policy)
+    twin.sensors = Sensors(
+        (asked if "sensors.noise" in chosen else policy.sensors).noise,
+        (asked if "sensors.delay" in chosen else policy.sensors).delay,
+    )
+    return twin
 
 
 def load_for(
@@ -97,13 +117,13 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
         )
     kwargs = chosen.get("env_kwargs", {})
     if user_code.anchored(source.name) == user_code.anchored(stored.name):
-        kwargs = stored.kwargs | kwargs
+        kwargs, source = stored.kwargs | kwargs, replace(source, randomize=stored.randomize)
     elif left_out := stored.kwargs.keys() - kwargs.keys():
         log.warning(
             "the policy was trained on %s with %s, which %s is not given. See env_kwargs.",
             *(stored.name, ", ".join(sorted(left_out)), source.name),
         )
-    return replace(source, kwargs=kwargs)
+    return replace(source, kwargs=kwargs).randomized(chosen)
 
 
 def _inline(value: Any) -> str:

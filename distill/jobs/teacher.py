@@ -24,6 +24,7 @@ def train_teacher(
     *,
     steps: int | str | None = None,
     hidden: Sequence[int] | str | None = None,
+    memory: str | None = None,
     seed: int | str | None = None,
     threads: int | str | None = None,
     device: str | None = None,
@@ -34,7 +35,10 @@ def train_teacher(
 ) -> Run:
     """Train a policy with PPO. `settings` maps keys such as "optim.lr" to values, like `--set`."""
     chosen = choices(
-        TeacherSettings, config, settings, common_flags(steps, hidden, seed, threads, device)
+        TeacherSettings,
+        config,
+        settings,
+        common_flags(steps, hidden, memory, seed, threads, device),
     )
     source = EnvSource.of(chosen.get("env", TeacherSettings().env) if env is None else env, chosen)
     resolved = resolve(TeacherSettings, chosen | source.as_settings())
@@ -48,7 +52,8 @@ class TeacherJob(Job):
     def __init__(self, settings: TeacherSettings, source: EnvSource) -> None:
         self.settings, self.source, self.name = settings, source, source.name
 
-    def build_method(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Ppo:
+    def build_method(self, envs: Envs | None, engine: Engine, rng: np.random.Generator) -> Ppo:
+        assert envs is not None
         actions = actions_for(envs.action_space)
         policy = NetworkPolicy.untrained(
             envs.observation_space, actions, self.source, self.settings.policy, rng

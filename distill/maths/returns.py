@@ -1,5 +1,7 @@
 """Returns and advantages. Arrays are [time, environment]."""
 
+import math
+
 import numba
 import numpy as np
 
@@ -42,3 +44,15 @@ def running_returns(
 def explained_variance(predicted: Array, actual: Array) -> float:
     variance = float(actual.var())
     return 1 - float((actual - predicted).var()) / variance if variance > 0 else float("nan")
+
+
+def returns_to_go(rewards: Array, terminated: bool, gamma: float) -> Array:
+    """One episode's discounted returns. Past a time limit, its latest rewards go on."""
+    returns, future = np.empty(len(rewards)), 0.0
+    if not terminated and gamma < 1:
+        future = float(rewards[-math.ceil(min(1 / (1 - gamma), len(rewards) / 2)) :].mean()) / (
+            1 - gamma
+        )
+    for t in reversed(range(len(rewards))):
+        returns[t] = future = rewards[t] + gamma * future
+    return returns

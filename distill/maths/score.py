@@ -14,14 +14,14 @@ class Score(NamedTuple):
     interval: tuple[float, float] | None  # 95%; a single episode gives none
 
 
-def beats_random(teacher: Array, random: Array) -> bool:
-    """Whether the teacher's lead over random actions is more than noise, at 95%."""
-    return bool(np.percentile(_resampled_means(teacher - random), 2.5) > 0)
+def is_ahead(one: Array, other: Array) -> bool:
+    """Whether the lead of `one`, on the same episodes, is more than noise, at 95%."""
+    return bool(np.percentile(_resampled_means(one - other), 2.5) > 0)
 
 
 def score(student: Array, teacher: Array, random: Array) -> Score | None:
     """From returns on the same seeds, with a paired bootstrap. None if the teacher has no lead."""
-    if not beats_random(teacher, random):
+    if not is_ahead(teacher, random):
         return None
     value = float((student - random).mean() / (teacher - random).mean())
     if len(student) == 1:

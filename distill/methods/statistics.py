@@ -10,7 +10,8 @@ class ObservationStatistics(Moments):
         super().__init__(len(normaliser.mean))
         self.normaliser, self.enabled = normaliser, enabled
 
-    def follow(self, observations: Floats) -> None:
+    def follow(self, inputs: Floats) -> None:
+        """`inputs` are a network's, of which a cell's state is not normalised."""
         if self.enabled:
-            self.add(observations)
+            self.add(inputs[:, : len(self.mean)])
             self.normaliser.set(self.mean, self.sigma)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import spaces
 from distill.errors import InputError
 from distill.maths.distributions import Categorical, Family, Gaussian
@@ -63,8 +63,10 @@ class BoxActions:
         return clipped.astype(self.space.dtype, copy=False)
 
     def centred_on(self, actions: Array) -> Floats:
-        """The parameters of a narrow distribution around each action. It must not squash."""
+        """The parameters of a narrow distribution around each action."""
         means = (actions.reshape(len(actions), -1) - self.offset) / self.scale
+        if self.squash:
+            means = np.arctanh(means.clip(-np.tanh(_SATURATION), np.tanh(_SATURATION)))
         return np.hstack([means, np.full_like(means, np.log(FIXED_SIGMA))]).astype(np.float32)
 
     def describe(self) -> Tree:
@@ -90,15 +92,22 @@ class DiscreteActions:
 
     def centred_on(self, actions: Array) -> Floats:
         """The parameters of a distribution that is all but sure of each action."""
-        choices = (actions - getattr(self.space, "start", 0)).reshape(len(actions), -1)
-        if ((choices < 0) | (choices >= self.family.groups) | (choices % 1 != 0)).any():
+        if self.outside(actions).any():
             raise InputError(f"an action lies outside {self.space}: {actions.ravel()[:8]}.")
+        choices = self._choices(actions)
         parameters = np.full((len(actions), self.family.width), MIN_LOG_PROBABILITY, np.float32)
         np.put_along_axis(parameters, choices.astype(int) + self.family.starts, 0.0, axis=1)
         return parameters
 
+    def outside(self, actions: Array) -> Flags:
+        choices = self._choices(actions)
+        return ((choices < 0) | (choices >= self.family.groups) | (choices % 1 != 0)).any(1)
+
     def describe(self) -> Tree:
         return {"space": spaces.describe(self.space)}
+
+    def _choices(self, actions: Array) -> Array:
+        return np.reshape(actions - getattr(self.space, "start", 0), (len(actions), -1))
 
 
 Actions = BoxActions | DiscreteActions

@@ -1,6 +1,5 @@
 """The policy file: weights, statistics, spaces, architecture and environment together."""
 
-from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -12,8 +11,10 @@ from distill.arrays import Array, Tree
 from distill.envs import spaces
 from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
-from distill.policies.network_policy import Architecture, NetworkPolicy
-from distill.settings.schema import Table, Wrapper
+from distill.policies.architecture import Architecture
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.sensors import Sensors
+from distill.settings.schema import RandomizeSettings, Table, Wrapper
 from distill.storage import damaged, load_tree, save_tree
 
 
@@ -23,14 +24,21 @@ def save_policy(policy: NetworkPolicy, path: Path) -> None:
 
 def policy_tree(policy: NetworkPolicy) -> Tree:
     return {
-        "env": policy.env,
-        "env_kwargs": policy.source.kwargs if policy.source else {},
-        "env_wrappers": policy.source.wrappers if policy.source else [],
+        **describe_source(policy.source),
+        "knows_spaces": policy.knows_spaces,
+        "sensors": msgspec.to_builtins(policy.sensors),
         "observations": spaces.describe(policy.observation_space),
         "actions": policy.actions.describe(),
         "architecture": msgspec.to_builtins(policy.architecture),
         "network": module_arrays(policy.network),
     }
+
+
+def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
+    """With weights of its own, on the CPU."""
+    twin = rebuild_policy(policy_tree(policy))
+    twin.source = policy.source
+    return twin
 
 
 def read_policy(path: Path) -> NetworkPolicy:
@@ -56,19 +64,37 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
     actions = rebuild_actions(tree["actions"])
     architecture = msgspec.convert(tree["architecture"], Architecture)
     # Compare sizes before allocating, so that a small file cannot claim a vast network.
-    inputs = architecture.inputs.width(spaces.flat_size(observation_space))
-    sizes = (inputs, *architecture.hidden, actions.family.width // 2)
-    if sum(a * b for a, b in pairwise(sizes)) > sum(a.size for a in tree["network"].values()):
+    needed = architecture.parameters(observation_space, actions)
+    if needed > sum(array.size for array in tree["network"].values()):
         raise ValueError("it has fewer weights than its architecture needs")
-    source = None
-    if tree["env"] is not None:
-        source = EnvSource(
-            msgspec.convert(tree["env"], str),
-            msgspec.convert(tree.get("env_kwargs", {}), Table),
-            msgspec.convert(tree.get("env_wrappers", []), tuple[Wrapper, ...]),
-        )
-    policy = NetworkPolicy(observation_space, actions, source, architecture)
+    policy = NetworkPolicy(observation_space, actions, rebuild_source(tree), architecture)
+    policy.knows_spaces = bool(tree.get("knows_spaces", True))
+    policy.sensors = msgspec.convert(tree.get("sensors", {}), Sensors)
+    if len(policy.sensors.noise) not in (0, spaces.flat_size(observation_space)):
+        raise ValueError("its sensors do not fit its observations")
     load_module(policy.network, tree["network"])
     if not np.isfinite(policy.network.flat_weights().numpy()).all():
         raise ValueError("some of its weights are not finite")
     return policy
+
+
+def describe_source(source: EnvSource | None) -> Tree:
+    if source is None:
+        return {"env": None}
+    return {
+        "env": source.name,
+        "env_kwargs": source.kwargs,
+        "env_wrappers": source.wrappers,
+        "randomize": msgspec.to_builtins(source.randomize),
+    }
+
+
+def rebuild_source(tree: Tree) -> EnvSource | None:
+    if tree["env"] is None:
+        return None
+    return EnvSource(
+        msgspec.convert(tree["env"], str),
+        msgspec.convert(tree.get("env_kwargs", {}), Table),
+        msgspec.convert(tree.get("env_wrappers", []), tuple[Wrapper, ...]),
+        randomize=msgspec.convert(tree.get("randomize", {}), RandomizeSettings),
+    )

@@ -1,31 +1,24 @@
 """A policy that is one of our own networks."""
 
 from collections.abc import Callable
-from typing import Literal
 
+import msgspec
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import MultiBinary
-from msgspec import Struct
 
-from distill.arrays import Floats, Tree
+from distill.arrays import Array, Floats, Tree
 from distill.envs.source import EnvSource
-from distill.envs.spaces import flat_size
+from distill.envs.spaces import flat_size, flatten
 from distill.maths.distributions import Categorical
 from distill.policies import networks
 from distill.policies.actions import Actions
-from distill.policies.inputs import Inputs
+from distill.policies.architecture import Architecture
+from distill.policies.history import History
 from distill.policies.policy import Policy
-from distill.settings.schema import Activation, PolicySettings, Widths
-
-
-class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
-    hidden: Widths
-    activation: Activation
-    sigma: Literal["shared", "state", "features"] = "shared"
-    max_log_sigma: float = 10.0
-    max_mean: float | None = None  # only with σ from features
-    inputs: Inputs = Inputs()
+from distill.policies.sensors import Sensors
+from distill.policies.view import describe_view, parse_view
+from distill.settings.schema import PolicySettings, SensorSettings
 
 
 class NetworkPolicy(Policy):
@@ -38,14 +31,26 @@ class NetworkPolicy(Policy):
     ) -> None:
         super().__init__(observation_space, actions, source)
         self.architecture = architecture
-        self.inputs, observed = architecture.inputs, flat_size(observation_space)
-        self.state_size = self.inputs.state_size(observed)
+        self.inputs, self.observed = architecture.inputs, architecture.observed(observation_space)
+        self.columns = None if architecture.observe is None else np.array(architecture.observe)
+        if self.columns is not None and self.columns.max() >= flat_size(observation_space):
+            raise ValueError("it observes elements that its observations do not have")
+        self.history = None
+        if architecture.history:
+            self.history = History(architecture.history, self.observed, flat_size(actions.space))
+        width, memory = architecture.width(observation_space, actions), architecture.memory
         self.network = networks.Network(
-            networks.Normaliser(self.inputs.width(observed)),
+            networks.Normaliser(width),
             architecture.hidden,
             architecture.activation,
-            _head(actions, architecture, self.inputs.width(observed)),
+            _head(actions, architecture, memory.outputs(width) if memory else width),
+            memory,
         )
+        # The state is that of the earlier frames or the history, and then the cell's.
+        self.cell_at = (
+            self.history.state_size if self.history else self.inputs.state_size(self.observed)
+        )
+        self.state_size = self.cell_at + self.network.state_size
 
     @classmethod
     def untrained(
@@ -55,9 +60,12 @@ class NetworkPolicy(Policy):
         source: EnvSource | None,
         settings: PolicySettings,
         rng: np.random.Generator,
+        sensors: SensorSettings | None = None,
     ) -> "NetworkPolicy":
-        architecture = Architecture(settings.hidden, settings.activation, settings.sigma)
-        policy = cls(observation_space, actions, source, architecture)
+        view = parse_view(sensors.observe, observation_space) if sensors else None
+        policy = cls(observation_space, actions, source, Architecture.of(settings, view))
+        if sensors:
+            policy.sensors = Sensors.of(sensors, observation_space, view)
         policy.network.initialise(rng, last_gain=0.01, log_sigma=settings.initial_log_sigma)
         return policy
 
@@ -73,19 +81,46 @@ class NetworkPolicy(Policy):
     ) -> tuple[Floats, Floats]:
         """`forward`, with the network computed by `infer`."""
         features, state = self.features(observations, state)
-        return infer(features), state
+        if self.network.cell is None:
+            return infer(features), state
+        parameters, cell = self.network.step(features)
+        return parameters, np.hstack([state[:, : self.cell_at], cell])
 
     def features(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
-        """The network's inputs, before it normalises them."""
-        if self.inputs.is_identity:
-            return observations, state
-        return self.inputs(observations, state, self.network.normaliser.mean.cpu().numpy())
+        """The network's raw inputs; and the next state, but for the cell's own step."""
+        features = self.view(observations)
+        if not self.state_size:
+            return features, state
+        earlier, cell = state[:, : self.cell_at], state[:, self.cell_at :]
+        if self.history:
+            features, earlier = self.history(features, earlier)
+        elif not self.inputs.is_identity:
+            blank = self.network.normaliser.mean.cpu().numpy()
+            features, earlier = self.inputs(features, earlier, blank)
+        return np.hstack([features, cell]), np.hstack([earlier, cell])
+
+    def view(self, observations: Floats) -> Floats:
+        """The elements that it observes."""
+        return observations if self.columns is None else observations.take(self.columns, axis=-1)
+
+    def remember(self, state: Floats, actions: Array) -> None:
+        if self.history:
+            self.history.remember(state, flatten(self.action_space, actions))
+
+    @property
+    def view_words(self) -> list[str] | None:
+        observe = self.architecture.observe
+        return None if observe is None else describe_view(observe, self.observation_space)
 
     def details(self) -> Tree:
         normaliser = self.network.normaliser
         is_discrete = isinstance(self.actions.family, Categorical)
         return {
             "wrappers": self.inputs.describe(),
+            **({"observes": ",".join(self.view_words)} if self.view_words else {}),
+            **({} if self.sensors.are_exact else {"sensors": msgspec.to_builtins(self.sensors)}),
+            **({"history": self.history.steps} if self.history else {}),
+            **({"memory": msgspec.to_builtins(memory)} if (memory := self.network.memory) else {}),
             "layers": [*self.network.sizes[:-1], self.network.head.action_outputs],
             "activation": self.architecture.activation if self.architecture.hidden else None,
             "distribution": "categorical" if is_discrete else f"Gaussian, {self._sigma_words}",
@@ -103,11 +138,6 @@ class NetworkPolicy(Policy):
         words = {"shared": "one σ for all states", "state": "σ from the state", "features": "gSDE"}
         squashed = ", squashed by tanh" if getattr(self.actions, "squash", False) else ""
         return words[self.architecture.sigma] + squashed
-
-
-def action_outputs(actions: Actions) -> int:
-    """How many of a network's outputs decide its deterministic action."""
-    return _head(actions, Architecture((), "tanh"), 1).action_outputs
 
 
 def _head(actions: Actions, architecture: Architecture, inputs: int) -> networks.Head:

@@ -1,4 +1,4 @@
-"""Torch networks: normaliser → MLP → head."""
+"""Torch networks: normaliser → recurrent cell, if any → MLP → head."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from distill.arrays import Array, Floats
+from distill.policies.cells import Memory, Recurrence
 from distill.settings.schema import Activation
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -113,21 +114,48 @@ class Bits(Head):
 
 
 class Network(nn.Module):
+    """A row of inputs is what the normaliser takes, followed by the cell's state, if it has one."""
+
     def __init__(
-        self, normaliser: Normaliser, hidden: Sequence[int], activation: Activation, head: Head
+        self,
+        normaliser: Normaliser,
+        hidden: Sequence[int],
+        activation: Activation,
+        head: Head,
+        memory: Memory | None = None,
     ) -> None:
         super().__init__()
-        self.sizes = (len(normaliser.mean), *hidden, head.width)
-        self.activation = activation
+        self.activation, self.memory = activation, memory
         self.normaliser = normaliser
+        self.inputs = width = len(normaliser.mean)
+        self.state_size = memory.state_size if memory else 0
+        self.sizes = (memory.outputs(width) if memory else width, *hidden, head.width)
         with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
             self.linears = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(self.sizes)]
-        self.layers = nn.ModuleList(self.linears)
-        self.head = head
+            self.layers = nn.ModuleList(self.linears)
+            self.head = head
+            self.cell = Recurrence(memory, width) if memory else None
         self._flat = torch.empty(0)
 
+    @property
+    def is_mlp(self) -> bool:
+        return self.cell is None
+
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.normaliser(x)
+        """For rows [batch, n], or sequences [batch, time, n] that run on from their first state."""
+        return self.through_layers(self.encode(x)[0])
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The first layer's inputs, and the cell's state after the last step."""
+        encoded, state = self.normaliser(x[..., : self.inputs]), x[..., self.inputs :]
+        if self.cell is None:
+            return encoded, state
+        if x.ndim == 3:
+            return self.cell(encoded, state[:, 0])
+        encoded, state = self.cell(encoded[:, None], state)
+        return encoded[:, 0], state
+
+    def through_layers(self, hidden: Tensor) -> Tensor:
         for number in range(len(self.linears) - 1):
             hidden = ACTIVATIONS[self.activation](self.apply_layer(number, hidden))
         return self.head(self.apply_layer(-1, hidden), hidden)
@@ -135,9 +163,14 @@ class Network(nn.Module):
     def apply_layer(self, number: int, x: Tensor) -> Tensor:
         return self.linears[number](x)
 
-    @torch.no_grad()
     def infer(self, inputs: Floats) -> Floats:
-        return self(torch.as_tensor(inputs, device=self.normaliser.mean.device)).cpu().numpy()
+        return self.step(inputs)[0]
+
+    @torch.no_grad()
+    def step(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """The outputs, and the cell's next state."""
+        encoded, state = self.encode(torch.as_tensor(inputs, device=self.normaliser.mean.device))
+        return self.through_layers(encoded).cpu().numpy(), state.cpu().numpy()
 
     @torch.no_grad()
     def initialise(self, rng: np.random.Generator, last_gain: float, log_sigma: float = 0) -> None:
@@ -147,6 +180,8 @@ class Network(nn.Module):
             gain = last_gain if layer is self.linears[-1] else 2**0.5
             nn.init.orthogonal_(layer.weight, gain, generator)
             layer.bias.zero_()
+        if self.cell is not None:
+            self.cell.initialise(generator)
         if isinstance(self.head, SharedSigma):
             self.head.log_sigma.fill_(log_sigma)
         self.linears[-1].bias[self.head.action_outputs :] = log_sigma
@@ -162,4 +197,5 @@ class Network(nn.Module):
     @property
     def action_parameters(self) -> int:
         sizes = (*self.sizes[:-1], self.head.action_outputs)
-        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
+        in_layers = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
+        return in_layers + (self.memory.parameters(self.inputs) if self.memory else 0)

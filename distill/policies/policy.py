@@ -15,8 +15,10 @@ from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.policies.actions import Actions, BoxActions
+from distill.policies.sensors import Sensors
 
-# Flat observations [batch, n] and state [batch, k] → the distribution's parameters, next state.
+# Flat observations [batch, n] and state [batch, k] → the distribution's parameters, and the next
+# state, which is a new array.
 Forward = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
@@ -38,6 +40,7 @@ class Policy(ABC):
         self.source = source
         self.files: list[str] = []  # what it was read from
         self.assumed: list[str] = []  # what those files did not say
+        self.sensors = Sensors()  # of the robot that it was made for; only simulation applies them
         self._rng = np.random.default_rng()
 
     @property
@@ -84,7 +87,11 @@ class Policy(ABC):
                 memory[np.broadcast_to(np.asarray(episode_start, bool), len(flat))] = 0
         parameters, memory = self.forward(flat, memory)
         actions = self.actions(self.choose(parameters, None if deterministic else self._rng))
+        self.remember(memory, actions)
         return (actions if batch else actions[0]), (memory if self.state_size else None)
+
+    def remember(self, state: Floats, actions: Array) -> None:  # noqa: B027
+        """Complete the state that `forward` gave, with the actions that were then taken."""
 
     def initial_state(self, count: int) -> Floats:
         return np.zeros((count, self.state_size), np.float32)
@@ -127,8 +134,13 @@ class Policy(ABC):
         return adopted
 
     def _actions_in(self, space: Space) -> Actions | None:
-        if isinstance(space, Box) and space.low.size == self.actions.family.size:
-            return BoxActions.unscaled(space)
+        ours = self.actions
+        if (
+            isinstance(ours, BoxActions)
+            and isinstance(space, Box)
+            and space.low.size == ours.family.size
+        ):
+            return BoxActions(space, ours.offset, ours.scale, ours.squash)
         return None
 
 

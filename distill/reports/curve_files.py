@@ -34,7 +34,7 @@ def _table(curves: Curves) -> str:
                 for name in curves.metrics
                 for part in parts
             ]
-            place = format_number(int(x) if x.is_integer() else x)
+            place = format_number(x)
             writer.writerow([as_text(group.label), len(group.runs), place, *cells, teacher])
     return text.getvalue()
 

@@ -25,6 +25,7 @@ TITLES = {
     "kl_ts": "KL(teacher ‖ student)",
     "kl_st": "KL(student ‖ teacher)",
     "kl_update": "KL(old ‖ new)",
+    "held_out_error": "held-out error",
 }
 _NO_EFFECT_ON_LEARNING = ("seed", "threads", "rollout.backend", "eval.", "log.checkpoint_seconds")
 _MOST_POINTS = 200
@@ -118,6 +119,9 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
             )
     has_student = "kl_ts" in known
     usual = [RETURN, "kl_ts", "kl_st"] if has_student else [RETURN, "kl_update"]
+    if "held_out_error" in known:
+        has_returns = any(np.isfinite(table[RETURN]).any() for table in tables.values())
+        usual = [*usual[:has_returns], "held_out_error", *usual[1:2]]
     names = list(dict.fromkeys(metrics)) or [name for name in usual if name in known]
 
     members: dict[str, list[Run]] = {}
@@ -167,16 +171,25 @@ def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str
     for settings, runs in zip(settings_of, members.values(), strict=True):
         kin = [other for other in settings_of if other.keys() == settings.keys()]
         differing = [key for key in settings if any(other[key] != settings[key] for other in kin)]
-        words = [f"student {settings['student.kl']}" if "student.kl" in settings else "PPO"]
-        words += [_setting_words(key, settings[key]) for key in differing if key != "student.kl"]
+        named = ("student.kl", "student.loss")
+        words = [_method_words(settings)]
+        words += [_setting_words(key, settings[key]) for key in differing if key not in named]
         label = ", ".join(words)
         labels.append(label if len(label) <= _LONGEST_LABEL else runs[0].path.resolve().name)
     folders = [str(runs[0].path) for runs in members.values()]
     return labels if len(set(labels)) == len(labels) else folders
 
 
+def _method_words(settings: Table) -> str:
+    if "student.kl" not in settings:
+        return "PPO"
+    return (
+        f"student {settings['student.kl' if settings['student.loss'] == 'kl' else 'student.loss']}"
+    )
+
+
 def _setting_words(key: str, value: object) -> str:
     if isinstance(value, list):
         value = ",".join(map(str, value)) or "0"
-    shown = Path(str(value)).name if key == "student.teacher" else value
+    shown = Path(str(value)).name if key in ("student.teacher", "dataset.file") else value
     return f"{key.rpartition('.')[2]}={shown}"

@@ -1,6 +1,6 @@
 """Results as tables for a terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -18,15 +18,19 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     def returns(who: str) -> str:
         return f"{amount(summary[who + 'return_mean'])} ± {amount(summary[who + 'return_std'])}"
 
+    played = f" Returns are mean ± σ of {summary['episodes']} episodes." * bool(summary["episodes"])
+    where = summary["env"] or "No environment"
     lines = [
-        f"{summary['env']}: {summary['steps']:,} steps in {summary['seconds']:.1f} s. "
-        f"Returns are mean ± σ of {summary['episodes']} episodes.",
-        *([f"No score: {summary['score_note']}."] if "score_note" in summary else []),
+        f"{where}: {summary['steps']:,} steps in {summary['seconds']:.1f} s.{played}",
+        *_remarks(summary),
         f"Saved in {summary['run']}",
     ]
     size = _count(summary["parameters"])
-    if "score" not in summary:
-        table = grid(["", "return", "parameters"], [["teacher", returns(""), size]])
+    if summary["return_mean"] is None:
+        return Group(*map(Text, [f"A student of {size} parameters.", *lines]))
+    if summary.get("teacher_return_mean") is None:
+        who = "student" if "score" in summary else "teacher"
+        table = grid(["", "return", "parameters"], [[who, returns(""), size]])
     else:
         one, zero = ("1", "0") if summary["score"] is not None else ("–", "–")
         table = grid(
@@ -44,6 +48,32 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     verdict = "The smallest that keeps" if summary["passed"] else "The best, which does NOT keep"
     headline = f"{verdict} {summary['keep']}: {shape_words(summary['hidden'])}."
     return Group(Text(draw_in_terminal(summary, width)), table, *map(Text, [headline, *lines]))
+
+
+def _remarks(summary: Tree) -> Iterator[str]:
+    if "held_out_error" in summary:
+        ours, constant = summary["held_out_error"], summary["constant_error"]
+        rows = f"On {summary['held_out_rows']:,} held-out rows"
+        if summary["error_measure"] == "rms":
+            yield f"{rows} its RMS error is {ours:.3g}; a constant action's is {constant:.3g}."
+        else:
+            yield f"{rows} {ours:.1%} of its actions differ; of a constant action, {constant:.1%}."
+    if tuned := summary.get("finetune"):
+        change = f"{amount(tuned['return_before'])} to {amount(tuned['return_after'])}"
+        if tuned["kept"]:
+            yield f"Fine-tuning took the return from {change}, on other episodes than these."
+        else:
+            yield f"Fine-tuning gave no clear gain ({change}), so this is the student before it."
+    if "score_note" in summary:
+        yield f"No score: {summary['score_note']}."
+
+
+def recording_line(facts: Tree) -> RenderableType:
+    return Text(
+        f"Wrote {facts['file']}: {facts['steps']:,} steps in {facts['episodes']} episodes of "
+        f"{facts['env']}, with a return of {amount(facts['return_mean'])} ± "
+        f"{amount(facts['return_std'])}."
+    )
 
 
 def score_words(result: Tree) -> str:
@@ -76,6 +106,12 @@ def export_table(result: Tree) -> RenderableType:
         "weights": f"{result['parameters']:,} parameters in "
         f"{result['weight_bytes']:,} bytes, {kind}",
     }
+    if result["observes"]:
+        facts["takes"] = (
+            f"{result['inputs']} of the observation's numbers: {','.join(result['observes'])}"
+        )
+    if result["state_size"]:
+        facts["state"] = f"{result['state_size']} floats, all zero at an episode's start"
     if "max_error" in result:
         facts["actions"] = (
             f"within {result['max_error']:.1e} of the policy's on {result['states']:,} states"

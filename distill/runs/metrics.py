@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +16,20 @@ MAX_BYTES = 1024 * MIB
 
 def format_number(value: float) -> str:
     """An empty cell stands for a value that does not exist, such as a return before any episode."""
-    if isinstance(value, int):
-        return str(value)
+    if isinstance(value, int) or (float(value).is_integer() and abs(value) < 1e15):
+        return str(int(value))
     return "" if math.isnan(value) else f"{value:.8g}"
 
 
-def format_row(row: Mapping[str, float]) -> str:
-    return ",".join(map(format_number, row.values())) + "\n"
+def format_row(values: Iterable[float]) -> str:
+    return ",".join(map(format_number, values)) + "\n"
+
+
+def format_table(names: list[str], columns: Mapping[str, Array]) -> str:
+    """A header and rows. A name that has no column gets empty cells."""
+    empty = np.full(len(columns.get("steps", ())), np.nan)
+    rows = np.transpose([columns.get(name, empty) for name in names]).tolist()
+    return ",".join(names) + "\n" + "".join(map(format_row, rows))
 
 
 def read_metrics(path: Path) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """Writing a run folder, so that a kill at any moment leaves one that resumes."""
 
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from distill.storage import load_tree, save_tree
 # What may differ between the sittings of one run.
 _FREE_TO_CHANGE = {
     *("env", "steps", "threads", "device", "optim.fused", "rollout.backend", "log", "eval"),
-    *("shrink.seconds", "shrink.efforts"),
+    *("shrink.seconds", "shrink.efforts", "finetune.steps"),
 }
 
 
@@ -45,6 +46,7 @@ class RunWriter:
     def __init__(self, run: Run, settings: Settings) -> None:
         self.run, self.settings = run, settings
         self.rows = 0
+        self.columns: list[str] = []
 
     def load_checkpoint(self) -> Tree | None:
         """The loop's saved state; None if the run was killed before its first iteration."""
@@ -80,12 +82,16 @@ class RunWriter:
                 scrap.unlink()
         write_text(self.run.path / CONFIG, to_toml(self.settings))
         write_text(path, "".join(kept) if self.rows else "")
+        self.columns = list(self.run.metrics)
 
     def append_metrics(self, row: Mapping[str, float]) -> None:
+        """A row may lack columns, or bring new ones."""
         path = self.run.path / METRICS
-        header = "" if self.rows else ",".join(row) + "\n"
+        if new := [name for name in row if name not in self.columns]:
+            self.columns += new
+            write_text(path, metrics.format_table(self.columns, self.run.metrics))
         with writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
-            file.write(header + metrics.format_row(row))
+            file.write(metrics.format_row(row.get(name, math.nan) for name in self.columns))
         self.rows += 1
 
     def save_checkpoint(self, loop: Tree) -> None:

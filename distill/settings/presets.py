@@ -75,7 +75,39 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
 }
 
 
-def preset(kind: type[Settings], env: str) -> Table:
+# Laid over a task's preset where the key has one of the values.
+VARIANTS: dict[type[Settings], dict[tuple[str, tuple[str, ...]], Table]] = {
+    StudentSettings: {
+        ("policy.memory", ("gru", "lstm")): {
+            "optim.minibatch": 512,
+            "optim.epochs": 30,
+            "finetune.minibatch": 512,
+        },
+    },
+    ShrinkSettings: {
+        ("policy.memory", ("gru", "lstm")): {
+            "optim.minibatch": 512,
+            "optim.epochs": 60,
+            "finetune.minibatch": 512,
+        },
+    },
+}
+
+
+def defaults(kind: type[Settings], chosen: Table) -> Table:
+    """Where they differ from the schema's, given the task and the method that were chosen."""
+    env = chosen.get("env", kind().env)
+    table = DEFAULTS.get(kind, {}) | _preset(kind, env)
+    if not issubclass(kind, TeacherSettings) and hasattr(kind(), "ppo"):
+        teachers = _preset(TeacherSettings, env)  # the task's discount suits fine-tuning too
+        table = {key: teachers[key] for key in teachers if key.startswith("ppo.")} | table
+    for (key, values), changes in VARIANTS.get(kind, {}).items():
+        if chosen.get(key) in values:
+            table |= changes
+    return table
+
+
+def _preset(kind: type[Settings], env: str) -> Table:
     """The preset for this id, or else for any version of its task; empty for other tasks."""
     presets = PRESETS.get(kind, {})
     return presets.get(env, presets.get(re.sub(r"-v\d+$", "", env), {}))

@@ -4,9 +4,9 @@ import json
 
 from msgspec import inspect
 
-from distill.settings.presets import PRESETS
+from distill.settings.presets import PRESETS, VARIANTS
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
-from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table
+from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Settings, Table
 
 _INTRODUCTION = f"""\
 # Settings
@@ -40,11 +40,21 @@ def render() -> str:
         if isinstance(field.type, inspect.LiteralType):
             meaning += " One of " + ", ".join(f"`{value}`" for value in field.type.values) + "."
         lines.append(f"| `{key}` | {' | '.join(values)} | {meaning} |")
-    for kind, presets in PRESETS.items():
+    for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
-        lines += ["| Task | Differs from the defaults in |", "|---|---|"]
-        lines += [f"| {task} | {_changes(preset)} |" for task, preset in presets.items()]
+        if presets := PRESETS.get(kind):
+            lines += ["| Task | Differs from the defaults in |", "|---|---|"]
+            lines += [f"| {task} | {_changes(preset)} |" for task, preset in presets.items()] + [""]
+        lines += _variants(kind)
     return "\n".join(lines)
+
+
+def _variants(kind: type[Settings]) -> list[str]:
+    rows = [
+        f"| `{key}` is {' or '.join(values)} | {_changes(changes)} |"
+        for (key, values), changes in VARIANTS.get(kind, {}).items()
+    ]
+    return ["| Where | Then also |", "|---|---|", *rows] if rows else []
 
 
 def _changes(preset: Table) -> str:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import tomli_w
 from msgspec import inspect
+from msgspec.structs import replace
 
 from distill.errors import InputError, did_you_mean
 from distill.files import read_text
-from distill.settings.presets import DEFAULTS, preset
+from distill.settings.presets import defaults
 from distill.settings.schema import (
     Settings,
     ShrinkSettings,
@@ -24,6 +25,7 @@ from distill.settings.schema import (
 from distill.settings.values import coerce
 
 S = TypeVar("S", bound=Settings)
+P = TypeVar("P", bound=msgspec.Struct)
 
 COMMANDS: dict[type[Settings], str] = {
     TeacherSettings: "train-teacher",
@@ -74,21 +76,27 @@ def choices(
     return chosen
 
 
-def common_flags(steps: Any, hidden: Any, seed: Any, threads: Any, device: Any) -> Table:
+def common_flags(
+    steps: Any, hidden: Any, memory: Any, seed: Any, threads: Any, device: Any
+) -> Table:
     """The flags of every training command, by the settings that they stand for."""
     flags = {"steps": steps, "seed": seed, "threads": threads, "device": device}
-    return flags | {"policy.hidden": hidden}
+    return flags | {"policy.hidden": hidden, "policy.memory": memory}
 
 
 def resolve(kind: type[S], chosen: Table) -> S:
-    """The defaults, then the environment's preset, then what was chosen."""
+    """The defaults, then the presets, then what was chosen."""
     nested: Table = {}
-    for key, value in (
-        DEFAULTS.get(kind, {}) | preset(kind, chosen.get("env", kind().env)) | chosen
-    ).items():
+    for key, value in (defaults(kind, chosen) | chosen).items():
         part, _, name = key.rpartition(".")
         (nested.setdefault(part, {}) if part else nested)[name] = value
     return msgspec.convert(nested, kind)
+
+
+def overridden(part: P, name: str, chosen: Table) -> P:
+    """`part` with those of its settings, under `name`, that were chosen."""
+    keys = {key: f"{name}.{key}" for key in part.__struct_fields__}
+    return replace(part, **{key: chosen[full] for key, full in keys.items() if full in chosen})
 
 
 def flatten(settings: Settings) -> Table:

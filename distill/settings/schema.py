@@ -6,8 +6,10 @@ from msgspec import Meta, Struct, field
 
 MAX_WIDTH = 8192
 MAX_LAYERS = 16
+MAX_HISTORY = 256
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
+CountOrZero = Annotated[int, Meta(ge=0, le=10**12)]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
@@ -16,7 +18,8 @@ Widths = Annotated[
     tuple[Annotated[int, Meta(ge=1, le=MAX_WIDTH)], ...], Meta(max_length=MAX_LAYERS)
 ]
 Activation = Literal["tanh", "relu", "elu", "leaky_relu", "selu", "gelu", "silu", "sigmoid"]
-Schedule = Literal["constant", "linear"]
+Schedule = Literal["constant", "linear", "middle_drop", "double_linear_con", "double_middle_drop"]
+Cell = Literal["gru", "lstm"]
 Backend = Literal["auto", "serial", "processes"]
 Table = dict[str, Any]
 Wrapper = str | Table
@@ -42,6 +45,41 @@ class PolicySettings(Part, frozen=True):
         float, Meta(ge=-10, le=10), doc("ln σ at the start, where the action box spans −1 to 1.")
     ] = -0.5
     normalize: Annotated[bool, doc("Standardise observations by their running statistics.")] = True
+    history: Annotated[
+        int,
+        Meta(ge=0, le=MAX_HISTORY),
+        doc("Earlier steps whose observations and actions are inputs too."),
+    ] = 0
+    memory: Annotated[Literal["none", Cell], doc("A recurrent cell before the layers.")] = "none"
+    memory_size: Annotated[
+        int,
+        Meta(ge=0, le=MAX_WIDTH),
+        doc("The cell's width; 0 is the first hidden layer's, or 4 if there is none."),
+    ] = 0
+
+
+class SensorSettings(Part, frozen=True):
+    observe: Annotated[
+        str, doc("What the student sees: indices, ranges such as `0:8`, Dict keys. Empty: all.")
+    ] = ""
+    noise: Annotated[
+        tuple[NonNegative, ...],
+        doc("σ of Gaussian noise, in the observation's units: one number, or one for each input."),
+    ] = ()
+    delay: Annotated[
+        int, Meta(ge=0, le=MAX_HISTORY), doc("Steps by which the student's observations are late.")
+    ] = 0
+
+
+class RandomizeSettings(Part, frozen=True):
+    mass: Annotated[
+        float,
+        Meta(ge=0, lt=1),
+        doc("Each MuJoCo episode scales each body's mass by a uniform factor within 1 ± this."),
+    ] = 0.0
+    friction: Annotated[
+        float, Meta(ge=0, lt=1), doc("Likewise for sliding friction, with one factor an episode.")
+    ] = 0.0
 
 
 class RolloutSettings(Part, frozen=True):
@@ -67,6 +105,9 @@ class OptimSettings(Part, frozen=True):
         ),
     ] = 10
     minibatch: Annotated[Count, doc("Samples per gradient step.")] = 64
+    sequence: Annotated[
+        int, Meta(ge=1, le=4096), doc("Steps that a recurrent cell's gradient reaches back.")
+    ] = 16
     eps: Annotated[Positive, doc("Adam's ε.")] = 1e-8
     max_grad_norm: Annotated[
         NonNegative, doc("Each network's gradient is scaled down to this norm; 0 is no limit.")
@@ -97,6 +138,21 @@ class DistillationSettings(Part, frozen=True):
         Literal["ts", "st"],
         doc("`ts` (or `forward`) is KL(teacher ‖ student); `st` (or `reverse`) the other way."),
     ] = "ts"
+    loss: Annotated[
+        Literal["kl", "huber", "mse"],
+        doc("`huber` and `mse` are errors in the mean and in ln σ, for continuous actions."),
+    ] = "kl"
+    huber_delta: Annotated[Positive, doc("The error at which Huber's loss turns linear.")] = 0.1
+    beta: Annotated[
+        Share, doc("β at the start: the probability that the teacher takes a step instead.")
+    ] = 0.0
+    beta_schedule: Annotated[
+        Literal["linear", "exponential", "constant"],
+        doc("How β falls. `exponential` halves it ten times, and then ends it."),
+    ] = "linear"
+    beta_share: Annotated[
+        float, Meta(gt=0, le=1), doc("The share of `steps` after which β is 0.")
+    ] = 0.25
     act: Annotated[
         Literal["mean", "sample"], doc("Whether the student acts by its mean or by sampling.")
     ] = "mean"
@@ -107,6 +163,38 @@ class DistillationSettings(Part, frozen=True):
     reduction: Annotated[
         Literal["mean", "sum"], doc("Average the loss over the minibatch, or sum it.")
     ] = "mean"
+
+
+class DatasetSettings(Part, frozen=True):
+    file: Annotated[str, doc("Learn from this `.npz` or table, and not by acting.")] = ""
+    action_columns: Annotated[
+        CountOrZero,
+        doc("How many last columns of a table are the action; 0 asks its header or the `env`."),
+    ] = 0
+    actions: Annotated[
+        Literal["auto", "continuous", "discrete"],
+        doc("With no environment to say. `auto` takes a few whole numbers to be discrete."),
+    ] = "auto"
+    held_out: Annotated[
+        float, Meta(gt=0, lt=1), doc("The share of the data that only measures the error.")
+    ] = 0.1
+
+
+class FinetuneSettings(Part, frozen=True):
+    steps: Annotated[CountOrZero, doc("Steps of PPO after those of distillation.")] = 0
+    critic_share: Annotated[
+        float, Meta(ge=0, lt=1), doc("The share of them in which only the critic learns.")
+    ] = 0.05
+    kl_weight: Annotated[
+        NonNegative, doc("λ of the KL term at the start; it falls linearly to 0.")
+    ] = 0.05
+    kl_share: Annotated[
+        float, Meta(gt=0, le=1), doc("The share of the steps after which λ is 0.")
+    ] = 0.25
+    lr: Annotated[Positive, doc("In place of `optim.lr`.")] = 3e-4
+    epochs: Annotated[Count, doc("In place of `optim.epochs`.")] = 10
+    minibatch: Annotated[Count, doc("In place of `optim.minibatch`.")] = 64
+    checks: Annotated[Count, doc("Evaluations on the way, of which the best is kept.")] = 4
 
 
 class SearchSettings(Part, frozen=True):
@@ -168,11 +256,22 @@ class Settings(Part, frozen=True):
         int, Meta(ge=0), doc("Threads or worker processes, at most the CPUs available; 0 is all.")
     ] = 0
     device: Annotated[str, doc("Where torch computes: `cpu`, `cuda`, `cuda:1`, `mps`.")] = "cpu"
+    randomize: RandomizeSettings = RandomizeSettings()
     policy: PolicySettings = PolicySettings()
     rollout: RolloutSettings = RolloutSettings()
     optim: OptimSettings = OptimSettings()
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
+
+
+class PlaySettings(Settings, frozen=True):
+    """For commands that only play a policy. Its file gives the defaults of `sensors`."""
+
+    sensors: SensorSettings = SensorSettings()
+
+
+class RecordSettings(PlaySettings, frozen=True):
+    ppo: PpoSettings = PpoSettings()  # for its discount
 
 
 class TeacherSettings(Settings, frozen=True):
@@ -181,7 +280,14 @@ class TeacherSettings(Settings, frozen=True):
 
 class StudentSettings(Settings, frozen=True):
     student: DistillationSettings = DistillationSettings()
+    sensors: SensorSettings = SensorSettings()
+    dataset: DatasetSettings = DatasetSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    ppo: PpoSettings = PpoSettings()
 
 
 class ShrinkSettings(StudentSettings, frozen=True):
     shrink: SearchSettings = SearchSettings()
+
+
+RewardLearning = TeacherSettings | StudentSettings  # those that have `ppo`

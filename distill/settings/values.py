@@ -47,6 +47,10 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
             return _ALIASES.get(word, word) if word not in expected.values else word
         case inspect.VarTupleType(item_type=inspect.IntType()), _:
             return _widths(value, name)
+        case inspect.VarTupleType(item_type=inspect.FloatType()), _:
+            if isinstance(value, str):
+                value = toml_value(f"[{value.strip().strip('[]()')}]")
+            return [value] if isinstance(value, int | float) else value
         case inspect.VarTupleType(), str():
             listed = toml_value(value)
             return listed if isinstance(listed, list) else [listed]

@@ -21,10 +21,12 @@ from distill.fused.update import run_epoch
 from distill.policies.networks import Network
 from distill.policies.policy import Forward, Policy
 from distill.training.lesson import Lesson
+from distill.training.sequences import PADDING
 
 T = TypeVar("T")
 
 _ROWS_PER_THREAD = 4 * BLOCK  # fewer are not worth waking a thread for
+_WORK_FOR_THREADS = 2e7  # weights × rows; on a smaller step, torch's threads only slow it down
 
 
 class Engine:
@@ -56,44 +58,58 @@ class Engine:
 
     def teach(self, lessons: Sequence[Lesson], lr: float) -> dict[str, float]:
         """Run lessons that share no weights. Returns the mean of each reported term."""
-        if all(self.fuses(each.learner.network) and each.loss.kernel() for each in lessons):
-            outcomes = self._together([self._fused_epoch(lesson, lr) for lesson in lessons])
-        else:
-            with _torch_threads(self.threads):
-                outcomes = [self._torch_epoch(lesson, lr) for lesson in lessons]
+        # Kernels free the interpreter, so they run beside each other, and beside torch.
+        fused = [lesson for lesson in lessons if self._has_kernel(lesson)]
+        plain = [lesson for lesson in lessons if not self._has_kernel(lesson)]
+        calls = [partial(self._epochs, group, lr) for group in (plain, *zip(fused)) if group]
+        outcomes = [outcome for group in self._together(calls) for outcome in group]
         metrics: dict[str, float] = {}
-        for lesson, (totals, norms) in zip(lessons, outcomes, strict=True):
+        for lesson, (totals, norms) in zip(plain + fused, outcomes, strict=True):
             if not math.isfinite(norms):
                 raise RunError(
                     f"the {lesson.learner.name}'s gradient is {norms}. "
                     "Lower optim.lr, or check the size of the observations and rewards."
                 )
-            rows = len(lesson.order)
-            metrics |= dict(zip(lesson.loss.terms, (totals / rows).tolist(), strict=True))
-            metrics[f"grad_norm_{lesson.learner.name}"] = norms / math.ceil(rows / lesson.minibatch)
+            metrics |= dict(zip(lesson.loss.terms, (totals / lesson.rows).tolist(), strict=True))
+            steps = math.ceil(len(lesson.order) / lesson.minibatch)
+            metrics[f"grad_norm_{lesson.learner.name}"] = norms / steps
         return metrics
 
-    def _fused_epoch(self, lesson: Lesson, lr: float) -> Callable[[], tuple[Array, float]]:
-        totals = np.zeros(len(lesson.loss.terms))
-        loss = lesson.loss.kernel()
+    def _has_kernel(self, lesson: Lesson) -> bool:
+        return self.fuses(lesson.learner.network) and lesson.loss.kernel() is not None
+
+    def _epochs(self, lessons: Sequence[Lesson], lr: float) -> list[tuple[Array, float]]:
+        return [
+            (self._fused_epoch if self._has_kernel(lesson) else self._torch_epoch)(lesson, lr)
+            for lesson in lessons
+        ]
+
+    def _fused_epoch(self, lesson: Lesson, lr: float) -> tuple[Array, float]:
+        totals, loss = np.zeros(len(lesson.loss.terms)), lesson.loss.kernel()
         assert loss is not None
         mlp, adam = self._view(lesson.learner.network), lesson.learner.kernel_state()
         rows = (lesson.inputs, lesson.targets, lesson.order, lesson.minibatch)
-        return lambda: (totals, run_epoch(mlp, loss, adam, *rows, lr, totals))
+        return totals, run_epoch(mlp, loss, adam, *rows, lr, totals)
 
     def _torch_epoch(self, lesson: Lesson, lr: float) -> tuple[Array, float]:
         totals, norms = torch.zeros(len(lesson.loss.terms), device=self.device), 0.0
-        for start in range(0, len(lesson.order), lesson.minibatch):
-            picks = lesson.order[start : start + lesson.minibatch]
-            inputs = torch.as_tensor(lesson.inputs[picks], device=self.device)
-            targets = torch.as_tensor(lesson.targets[picks], device=self.device)
-            loss, terms = lesson.loss(lesson.learner.network(inputs), targets)
-            lesson.learner.compute_gradient(loss)
-            norms += lesson.learner.apply_gradient(lr)
-            totals += torch.stack(terms).detach().sum(1)
-            if not math.isfinite(norms):
-                break
+        work = len(lesson.learner.weights) * lesson.order[: lesson.minibatch].size
+        with _torch_threads(self.threads if work > _WORK_FOR_THREADS else 1):
+            for picks in lesson.minibatches():
+                outputs = lesson.learner.network(self._tensor(lesson.inputs[picks]))
+                if picks.ndim == 2:
+                    real = picks != PADDING
+                    outputs, picks = outputs[self._tensor(real)], picks[real]
+                loss, terms = lesson.loss(outputs, self._tensor(lesson.targets[picks]))
+                lesson.learner.compute_gradient(loss)
+                norms += lesson.learner.apply_gradient(lr)
+                totals += torch.stack(terms).detach().sum(1)
+                if not math.isfinite(norms):
+                    break
         return totals.cpu().numpy(), norms
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        return torch.as_tensor(array, device=self.device)
 
     def _together(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         if self.threads == 1:

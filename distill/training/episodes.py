@@ -10,13 +10,16 @@ from gymnasium import Space
 from gymnasium.vector.utils import batch_space
 
 from distill.arrays import Array, Flags, Floats
-from distill.envs.base import Envs
+from distill.envs.base import Envs, Step
 from distill.policies.policy import Forward, Policy
+from distill.policies.sensors import Readings, Sensors
 
 log = logging.getLogger(__name__)
 
 # Given the episodes' seeds, a function from their observations to their actions.
 Player = Callable[[Sequence[int]], Callable[[Floats], Array]]
+# Sees each step: the episodes' numbers (−1 for those that are over), observations and actions.
+Witness = Callable[[Array, Floats, Array, Step], None]
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,14 @@ class Episodes:
     cut_off: int  # how many reached the cap on an environment with no time limit
 
 
-def play(envs: Envs, player: Player, count: int, seed: int, max_steps: int) -> Episodes:
+def play(
+    envs: Envs,
+    player: Player,
+    count: int,
+    seed: int,
+    max_steps: int,
+    witness: Witness | None = None,
+) -> Episodes:
     """Each episode is played to its end, so that short ones are not favoured."""
     cap = envs.time_limit or max_steps
     shape = (math.ceil(count / envs.count), envs.count)
@@ -38,7 +48,9 @@ def play(envs: Envs, player: Player, count: int, seed: int, max_steps: int) -> E
         seeds = [seed + number for number in numbers[wave].tolist()]
         observations, act = envs.reset(seeds), player(seeds)
         for _ in range(cap):
-            step = envs.step(act(observations))
+            step = envs.step(actions := act(observations))
+            if witness is not None:
+                witness(np.where(running[wave], numbers[wave], -1), observations, actions, step)
             observations = step.observations
             returns[wave] += step.rewards * running[wave]
             lengths[wave] += running[wave]
@@ -64,11 +76,27 @@ def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) ->
 
         def act(observations: Floats) -> Array:
             parameters, state[:] = forward(observations, state)
-            return policy.actions(policy.choose(parameters, rng))
+            actions = policy.actions(policy.choose(parameters, rng))
+            policy.remember(state, actions)
+            return actions
 
         return act
 
-    return start
+    return through_sensors(start, policy.sensors)
+
+
+def through_sensors(player: Player, sensors: Sensors) -> Player:
+    def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+        act, sense = player(seeds), Readings(sensors, np.random.default_rng([seeds[0], 5]))
+        starts = np.ones(len(seeds), bool)
+
+        def sense_and_act(observations: Floats) -> Array:
+            readings, starts[:] = sense(observations, starts), False
+            return act(readings)
+
+        return sense_and_act
+
+    return player if sensors.are_exact else start
 
 
 def random_player(action_space: Space) -> Player:

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from distill.arrays import Array, Floats
 from distill.fused.update import KernelLoss
 from distill.training.learner import Learner
+from distill.training.sequences import PADDING
 
 
 class Loss(ABC):
@@ -24,7 +26,10 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class Lesson:
-    """One epoch for one network: a step on each `minibatch` rows of `order` in turn."""
+    """One epoch for one network: a step on each `minibatch` rows of `order` in turn.
+
+    For a recurrent network, `order` is [sequences, time] and `minibatch` counts sequences.
+    """
 
     learner: Learner
     loss: Loss
@@ -32,3 +37,10 @@ class Lesson:
     targets: Floats
     order: Array
     minibatch: int
+
+    @property
+    def rows(self) -> int:
+        return self.order.size if self.order.ndim == 1 else int((self.order != PADDING).sum())
+
+    def minibatches(self) -> list[Array]:
+        return np.split(self.order, range(self.minibatch, len(self.order), self.minibatch))

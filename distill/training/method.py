@@ -1,13 +1,16 @@
 """What the loop asks of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from distill.arrays import Tree
+from distill.maths.schedules import SCHEDULES
 from distill.policies.network_policy import NetworkPolicy
-from distill.training.collector import Rollout
+from distill.settings.schema import OptimSettings
+from distill.training.collector import Pilot
 from distill.training.lesson import Lesson
+from distill.training.rollout import Rollout
 
 
 class Stateful(Protocol):
@@ -16,14 +19,24 @@ class Stateful(Protocol):
     def restore(self, saved: Tree) -> None: ...
 
 
+# Collects one more rollout, given whether to sample the actions and who else may take a step.
+Collect = Callable[[bool, Pilot | None], Rollout]
+
+
 class Method(ABC):
     policy: NetworkPolicy  # it acts, and it is the run's result
-    samples_actions: bool
+    optim: OptimSettings
     parts: dict[str, Stateful]  # everything that changes as it trains, for the checkpoint
+    remaining = 1.0  # the share of the run that is still to go
+
+    def begin(self, steps: int, remaining: float) -> float:
+        """Start an iteration, after this many steps. Returns its step size."""
+        self.remaining = remaining
+        return self.optim.lr * SCHEDULES[self.optim.schedule](remaining)
 
     @abstractmethod
-    def prepare(self, rollout: Rollout) -> None:
-        """Take in new experience."""
+    def gather(self, collect: Collect) -> None:
+        """Collect as many rollouts as it needs, and prepare them."""
 
     @abstractmethod
     def epochs(self) -> Iterator[Sequence[Lesson]]:

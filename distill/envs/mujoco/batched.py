@@ -12,6 +12,7 @@ from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs, Step
 from distill.envs.mujoco import arms, pendulums, runners
 from distill.envs.mujoco.task import Task
+from distill.envs.physics import BatchedPhysics, RandomPhysics
 from distill.envs.vector import time_limit
 
 log = logging.getLogger(__name__)
@@ -57,9 +58,12 @@ class BatchedMujoco(Envs):
         self.landmarks = np.zeros(count)
         self.rngs: list[np.random.Generator] = []
         self.has_diverged = False
+        self.physics = BatchedPhysics(env, self.sim) if isinstance(env, RandomPhysics) else None
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
         self.rngs = [np.random.default_rng(seed) for seed in seeds]
+        if self.physics:
+            self.physics.seed(seeds)
         return self._restart(np.arange(self.count))
 
     def _step(self, actions: Array) -> Step:
@@ -86,9 +90,12 @@ class BatchedMujoco(Envs):
             "elapsed": self.elapsed.copy(),
             "landmarks": self.landmarks.copy(),
             "rngs": [rng.bit_generator.state for rng in self.rngs],
+            "physics": self.physics and self.physics.snapshot(),
         }
 
     def restore(self, saved: Tree) -> None:
+        if self.physics:
+            self.physics.restore(saved["physics"])
         self.sim.state[:] = saved["state"]
         self.elapsed[:], self.landmarks[:] = saved["elapsed"], saved["landmarks"]
         for rng, state in zip(self.rngs, saved["rngs"], strict=True):
@@ -98,6 +105,8 @@ class BatchedMujoco(Envs):
         """The batch's threads end when it is collected."""
 
     def _restart(self, ids: Array) -> Floats:
+        if self.physics:
+            self.physics.draw(ids)
         self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
         for i in ids:
             self.task.qpos[i], self.task.qvel[i] = self.task.start_state(self.rngs[i])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from distill.arrays import Array, Tree
+from distill.arrays import Array, Floats, Tree
 from distill.errors import InputError
 from distill.importers.mlp import USE_A_FUNCTION, Layer, Tensors
 from distill.policies.actions import FIXED_SIGMA
@@ -26,8 +26,23 @@ class Actor:
     log_sigma: Array | None = None
     squash: bool = False
     on_policy: bool = False
+    cell: dict[str, Floats] = field(default_factory=dict)
     architecture: Tree = field(default_factory=dict)
     assumed: list[str] = field(default_factory=list)
+
+    @property
+    def input_weights(self) -> Floats:
+        """Those that meet the observation."""
+        return self.cell["weight_ih_l0"] if self.cell else self.layers[0].weight
+
+    def reorder_inputs(self, order: Array) -> None:
+        weights = self.input_weights[:, order]
+        if self.cell:
+            self.cell["weight_ih_l0"] = weights
+            return
+        self.layers[0] = Layer(weights, self.layers[0].bias)
+        if len(self.layers) == 1 and self.architecture.get("sigma") == "features":
+            self.log_sigma = np.asarray(self.log_sigma)[order]
 
 
 def take_actor(tensors: Tensors, data: Tree) -> Actor:
@@ -62,7 +77,9 @@ def _actor_critic(tensors: Tensors, options: Tree) -> Actor:
         tensors.layer("action_net"),
     ]
     squash = options.get("squash_output") is True
-    actor = Actor("PPO, A2C or TRPO", layers, "tanh", squash=squash, on_policy=True)
+    cell = tensors.cell("lstm_actor")
+    family = "RecurrentPPO" if cell else "PPO, A2C or TRPO"
+    actor = Actor(family, layers, "tanh", squash=squash, on_policy=True, cell=cell)
     actor.log_sigma = tensors.left.pop("log_std", None)
     if actor.log_sigma is not None and actor.log_sigma.ndim == 2:
         actor.log_sigma = _exploration_matrix(actor.log_sigma, options)

@@ -15,7 +15,6 @@ from distill.errors import InputError
 from distill.files import MIB, check_readable
 from distill.importers.mlp import (
     USE_A_FUNCTION,
-    Layer,
     Statistics,
     Tensors,
     activation_named,
@@ -44,7 +43,7 @@ def read_model(path: Path, normalizer: str | None, env_name: str | None) -> Netw
         seen = read_space(data["observation_space"])
         assumed = [*zoo.assumed, *_check_supported(path, data, seen)]
         actor = take_actor(Tensors(path, saved.tensors(saved.content, NOT_FOR_ACTING)), data)
-        if actor.layers[0].weight.shape[1] != flat_size(seen):
+        if actor.input_weights.shape[1] != flat_size(seen):
             raise ValueError("its first layer does not fit its observation space")
 
         inputs, observation_space = _undo_wrappers(path, seen, zoo, env_name)
@@ -59,9 +58,7 @@ def read_model(path: Path, normalizer: str | None, env_name: str | None) -> Netw
         # We flatten a Dict by sorted key, so the first layer's columns move to match.
         columns = keyed_columns(seen)
         order = np.concatenate([columns[key] for key in sorted(columns, key=str)])
-        actor.layers[0] = Layer(actor.layers[0].weight[:, order], actor.layers[0].bias)
-        if len(actor.layers) == 1 and actor.architecture.get("sigma") == "features":
-            actor.log_sigma = np.asarray(actor.log_sigma)[order]
+        actor.reorder_inputs(order)
         activation = (data.get("policy_kwargs") or {}).get(
             "activation_fn", actor.default_activation
         )
@@ -71,6 +68,7 @@ def read_model(path: Path, normalizer: str | None, env_name: str | None) -> Netw
             actor.layers,
             actor.log_sigma,
             Statistics(*(values[order] for values in statistics)) if statistics else None,
+            actor.cell,
             activation=activation_named(activation, path),
             inputs=msgspec.to_builtins(inputs),
             **actor.architecture,

@@ -34,10 +34,7 @@ def to_int8(
 ) -> tuple[NetworkPolicy, bool]:
     """The int8 policy, and whether it had to be trained. It never sees the evaluation's seeds."""
     with Arena(source, engine, settings, seed=SELECTION_SEED) as arena:
-        rollout = arena.visit(policy)
-        inputs = policy.features(rollout.rows(rollout.observations), rollout.rows(rollout.states))[
-            0
-        ]
+        inputs = arena.visit(policy).inputs(policy)
         inputs = np.random.default_rng(0).permutation(inputs)[:_CALIBRATION_STATES]
         calibrated = quantised(policy, inputs)
         exact, rounded = arena.returns(policy).mean(), arena.returns(calibrated).mean()
@@ -63,8 +60,13 @@ def _distil(
     engine: Engine,
     given: Settings,
 ) -> None:
-    settings, rng = resolve(StudentSettings, _TRAINING), np.random.default_rng(0)
-    with make_envs(source, settings.rollout.envs, engine.threads, given.rollout.backend) as envs:
-        settings = resolve(StudentSettings, _TRAINING | {"rollout.envs": envs.count})
+    memory = student.architecture.memory
+    chosen, rng = (
+        _TRAINING | {"policy.memory": memory.cell if memory else "none"},
+        np.random.default_rng(0),
+    )
+    count = resolve(StudentSettings, chosen).rollout.envs
+    with make_envs(source, count, engine.threads, given.rollout.backend) as envs:
+        settings = resolve(StudentSettings, chosen | {"rollout.envs": envs.count})
         method = Distillation(student, teacher, engine, rng, settings)
         deque(Loop(method, envs, engine, rng, settings), maxlen=0)

@@ -20,12 +20,12 @@ from distill.files import prepare_output, replacing
 from distill.jobs.arena import Arena
 from distill.jobs.export import proof
 from distill.jobs.export.int8 import to_int8
-from distill.jobs.load import PolicyLike, load_for, load_policy, source_for
+from distill.jobs.load import PolicyLike, load_for, load_policy, source_for, with_sensors
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import POLICY, TEACHER, StrPath
 from distill.settings.resolve import choices, resolve
-from distill.settings.schema import Settings
+from distill.settings.schema import PlaySettings
 from distill.training.engine import open_engine
 
 log = logging.getLogger(__name__)
@@ -49,9 +49,9 @@ def export_policy(
     if is_onnx := path.suffix.lower() == ".onnx":
         require("onnxruntime", "onnx", "exporting ONNX")
     chosen: Tree = {"eval.episodes": 100} | choices(
-        Settings, None, settings, {"eval.episodes": episodes}
+        PlaySettings, None, settings, {"eval.episodes": episodes}
     )
-    resolved, env = resolve(Settings, chosen), chosen.get("env") if env is None else env
+    resolved, env = resolve(PlaySettings, chosen), chosen.get("env") if env is None else env
     asked = None if env is None else EnvSource.of(env, chosen)
     original = load_for(policy, asked, normalizer)
     source = (
@@ -67,10 +67,12 @@ def export_policy(
         arena, exported, was_trained = None, original, False
         if source is None:
             unchecked.append("closed loop: the policy names no environment; pass one with --env")
-            samples = proof.Samples.invented(original, compile_policy(original).observed)
+            samples = proof.Samples.invented(original)
         else:
             arena = cleanup.enter_context(Arena(source, engine, resolved))
-            original = exported = cast(NetworkPolicy, original.fitted_to(arena.envs))
+            original = exported = cast(
+                NetworkPolicy, with_sensors(original.fitted_to(arena.envs), chosen)
+            )
             samples = proof.Samples.visited(arena, original)
             if int8:
                 exported, was_trained = to_int8(original, source, engine, resolved)
@@ -80,6 +82,9 @@ def export_policy(
             "file": str(path),
             "format": "onnx" if is_onnx else "c",
             "env": source.name if source else None,
+            "inputs": original.observed,
+            "observes": original.view_words,
+            "state_size": original.state_size,
             "int8": int8,
             "trained_in_int8": was_trained,
             "parameters": original.parameters,
@@ -133,7 +138,10 @@ def _timings(
     runners = [runner]
     if isinstance(runner, CRunner) and find_spec("onnx") and find_spec("onnxruntime"):
         runners.append(OnnxRunner(to_onnx(compile_policy(exported))))
-    times = {each.name: each.microseconds(samples.observations, samples.states) for each in runners}
+    times = {
+        each.name: each.microseconds(exported.view(samples.observations), samples.states)
+        for each in runners
+    }
     for who, policy in {"policy": original, "teacher": teacher}.items():
         if who == "policy" or teacher is not original:
             times[f"the {who}'s predict"] = proof.predict_microseconds(

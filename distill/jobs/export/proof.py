@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distill.arrays import Array, Floats, Tree
-from distill.envs.spaces import unflatten
+from distill.envs.spaces import flat_size, unflatten
 from distill.errors import RunError
 from distill.export.c_header import Examples
 from distill.export.runners import Runner, microseconds_per_call
@@ -15,6 +15,7 @@ from distill.jobs.baseline import Baseline
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.training.episodes import through_sensors
 
 _MOST_SAMPLES, _EXAMPLES = 4096, 8
 
@@ -31,24 +32,27 @@ class Samples:
     def visited(cls, arena: Arena, policy: Policy) -> "Samples":
         rollout = arena.visit(policy, steps=500)
         picks = np.random.default_rng(0).permutation(rollout.size)[:_MOST_SAMPLES]
-        rows = (rollout.rows(array)[picks] for array in (rollout.observations, rollout.states))
-        return cls(next(rows), next(rows), rollout.observations[:_EXAMPLES, 0])
+        rows = (rollout.rows(array)[picks] for array in (rollout.readings, rollout.states))
+        return cls(next(rows), next(rows), rollout.readings[:_EXAMPLES, 0])
 
     @classmethod
-    def invented(cls, policy: NetworkPolicy, observed: int) -> "Samples":
+    def invented(cls, policy: NetworkPolicy) -> "Samples":
         """Drawn from the policy's statistics, for want of an environment."""
         mean, scale, _ = (
-            buffer.numpy()[:observed] for buffer in policy.network.normaliser.buffers()
+            buffer.numpy()[: policy.observed] for buffer in policy.network.normaliser.buffers()
         )
-        drawn = np.random.default_rng(0).normal(mean, 1 / scale, (_MOST_SAMPLES, observed))
-        observations = drawn.astype(np.float32)
+        observations = np.zeros((_MOST_SAMPLES, flat_size(policy.observation_space)), np.float32)
+        seen = slice(None) if policy.columns is None else policy.columns
+        observations[:, seen] = np.random.default_rng(0).normal(
+            mean, 1 / scale, (_MOST_SAMPLES, len(mean))
+        )
         return cls(observations, policy.initial_state(_MOST_SAMPLES), observations[:_EXAMPLES])
 
     def actions(self, policy: Policy) -> Array:
         return _act(policy, self.observations, self.states)[0]
 
 
-def examples(exported: Policy, original: Policy, samples: Samples) -> Examples:
+def examples(exported: NetworkPolicy, original: Policy, samples: Samples) -> Examples:
     """What the self-test expects. It comes from Python's arithmetic, not from the header's."""
     if exported.state_size:
         observations, state, steps = samples.opening, exported.initial_state(1), []
@@ -66,19 +70,20 @@ def examples(exported: Policy, original: Policy, samples: Samples) -> Examples:
     # With int8, another target's last bit may round an input the other way.
     rounding = float(np.abs(samples.actions(exported) - samples.actions(original)).max())
     return Examples(
-        observations, actions, max(1e-4 * max(1, float(np.abs(actions).max())), rounding)
+        exported.view(observations),
+        actions,
+        max(1e-4 * max(1, float(np.abs(actions).max())), rounding),
     )
 
 
-def compare(runner: Runner, exported: Policy, original: Policy, samples: Samples) -> Tree:
+def compare(runner: Runner, exported: NetworkPolicy, original: Policy, samples: Samples) -> Tree:
     """The file must match what was exported; how far that lies from the original is reported."""
-    actions, states = runner.act(samples.observations, samples.states)
+    actions, states = runner.act(exported.view(samples.observations), samples.states)
     meant, meant_states = _act(exported, samples.observations, samples.states)
     wrong = (np.abs(actions - meant) > 1e-3 * np.maximum(1, np.abs(meant))).any(1)
+    wrong |= ~np.isclose(states, meant_states, 1e-3, 1e-3).all(1)
     # A tie between discrete actions, or an int8 rounding, can fall either way now and then.
-    if wrong.mean() > (0.002 if exported is original else 0.05) or not np.allclose(
-        states, meant_states, 1e-4, 1e-4
-    ):
+    if wrong.mean() > (0.002 if exported is original else 0.05):
         raise RunError(
             f"the export disagrees with the policy on {wrong.mean():.1%} of {len(wrong):,} states "
             f"in {runner.name}, so it was not written. This is a "
@@ -90,7 +95,7 @@ def compare(runner: Runner, exported: Policy, original: Policy, samples: Samples
     return {"agreement": float((errors == 0).all(1).mean()), "states": len(errors)}
 
 
-def closed_loop(arena: Arena, runner: Runner, policy: Policy, teacher: Policy) -> Tree:
+def closed_loop(arena: Arena, runner: Runner, policy: NetworkPolicy, teacher: Policy) -> Tree:
     """The file's score and the policy's, on the same episodes."""
     space = policy.action_space
 
@@ -98,12 +103,15 @@ def closed_loop(arena: Arena, runner: Runner, policy: Policy, teacher: Policy) -
         state = policy.initial_state(len(seeds))
 
         def act(observations: Floats) -> Array:
-            actions, state[:] = runner.act(observations, state)
+            actions, state[:] = runner.act(policy.view(observations), state)
             return actions.reshape(len(seeds), *(space.shape or ())).astype(space.dtype)
 
         return act
 
-    returns, own = arena.play(player).returns, arena.returns(policy)
+    returns, own = (
+        arena.play(through_sensors(player, policy.sensors)).returns,
+        arena.returns(policy),
+    )
     baseline = Baseline(
         own if teacher is policy else arena.returns(teacher), arena.random_returns()
     )
@@ -126,4 +134,5 @@ def predict_microseconds(policy: Policy, observation: Floats) -> float:
 def _act(policy: Policy, observations: Floats, state: Floats) -> tuple[Array, Floats]:
     parameters, state = policy.forward(observations, state)
     actions = policy.actions(policy.choose(parameters, None))
+    policy.remember(state, actions)
     return actions.reshape(len(actions), -1).astype(float), state

@@ -9,20 +9,23 @@ import shlex
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from gymnasium.spaces import Box
 from msgspec.structs import replace
 from scipy.spatial import KDTree
 
 from distill.arrays import Array, Floats, Tree
 from distill.jobs.report.fidelity import Labelled
 from distill.maths.distributions import Gaussian
-from distill.methods.offline import fit, mismatch
+from distill.methods.fitting import fit, mismatch
 from distill.methods.statistics import ObservationStatistics
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Network
 from distill.runs.folder import Run
-from distill.settings.schema import PolicySettings, ShrinkSettings
+from distill.settings.schema import MAX_HISTORY, PolicySettings, ShrinkSettings
 from distill.training.engine import Engine
 
 _UPDATES = 6000
+_CLOSE = 0.02  # in σ of each input
 _LARGE = (128, 128)
 
 
@@ -52,26 +55,26 @@ def gather_evidence(
     engine: Engine, student: NetworkPolicy, theirs: Labelled, own: Labelled
 ) -> Evidence:
     rng, actions = np.random.default_rng(0), student.actions
-    inputs, labels, held_out = (
+    _, inputs, labels, held_out = (
         np.concatenate(pair) for pair in zip(vars(theirs).values(), vars(own).values(), strict=True)
     )
     scale = max(mismatch(actions, _constant(student, labels), labels), 1e-9)
 
-    def share(policy: NetworkPolicy, inputs: Floats, labels: Floats) -> float:
-        return mismatch(actions, engine.infer(policy.network, inputs), labels) / scale
+    def share(network: Network, inputs: Floats, labels: Floats) -> float:
+        return mismatch(actions, engine.infer(network, inputs), labels) / scale
 
-    twin = copy.copy(student)
-    twin.network = copy.deepcopy(student.network)
+    twin = copy.deepcopy(student.network)
     settings = replace(PolicySettings(), hidden=_LARGE, activation="elu", sigma="state")
-    large = NetworkPolicy.untrained(student.observation_space, actions, None, settings, rng)
-    ObservationStatistics(large.network.normaliser, enabled=True).follow(inputs)
-    for policy in (twin, large):
-        fit(engine, policy, inputs[~held_out], labels[~held_out], _UPDATES, rng)
+    space = Box(-np.inf, np.inf, inputs.shape[1:])
+    large = NetworkPolicy.untrained(space, actions, None, settings, rng).network
+    ObservationStatistics(large.normaliser, enabled=True).follow(inputs)
+    for network in (twin, large):
+        fit(engine, network, actions, inputs[~held_out], labels[~held_out], _UPDATES, rng)
     first, second = _closest_pairs(inputs, held_out)
     return Evidence(
-        share(student, theirs.inputs, theirs.labels),
-        share(student, own.inputs, own.labels),
-        share(student, inputs[held_out], labels[held_out]),
+        share(student.network, theirs.inputs, theirs.labels),
+        share(student.network, own.inputs, own.labels),
+        share(student.network, inputs[held_out], labels[held_out]),
         share(twin, inputs[held_out], labels[held_out]),
         share(large, inputs[held_out], labels[held_out]),
         # Two labels that scatter around one mean lie twice as far apart as each does from it.
@@ -86,17 +89,18 @@ def diagnose(evidence: Evidence, run: Run, student: NetworkPolicy, bar: float) -
     longer = f"distill resume {folder} --steps {4 * settings.steps}"
     wider = f"{again} --hidden {','.join(str(max(16, 2 * width)) for width in hidden or (16, 16))}"
     noisier = f"{again} --set student.act=sample --steps {2 * settings.steps}"
+    history = min(max(2, 2 * settings.policy.history), MAX_HISTORY)
     if isinstance(settings, ShrinkSettings):
-        wider = again.replace("distill student", "distill shrink") + f" --keep {bar:g}"
+        wider = again = again.replace("distill student", "distill shrink") + f" --keep {bar:g}"
         wider += f" --seconds {2 * settings.shrink.seconds:g}"
         longer = noisier = f"{wider} --steps {2 * settings.steps}"
     explanations = {
         "cannot see enough": (
             f"Alike observations get different labels ({e.between_alike_states:.1%}), and a large "
             f"network on the same inputs still leaves {e.large_network:.1%}. The teacher acts on "
-            "something else, such as time or earlier frames. Put that in the observation, or train "
-            "a teacher that does without it.",
-            f"distill train-teacher --env {shlex.quote(settings.env)}",
+            "something else, such as a velocity, the time or earlier frames. Memory can recover "
+            "what earlier steps show; anything else must go in the observation.",
+            f"{again} --set policy.history={history}",
         ),
         "drifting": (
             f"It leaves {e.on_teacher_states:.1%} on the teacher's "
@@ -137,9 +141,10 @@ def _constant(student: NetworkPolicy, labels: Floats) -> Floats:
 
 
 def _closest_pairs(inputs: Floats, held_out: Array) -> tuple[Array, Array]:
-    """The closest quarter of the pairs of a held-out state and its nearest other one."""
+    """Held-out states with their nearest others: the close pairs, or the closest quarter."""
     scaled = inputs / np.maximum(inputs.std(0), 1e-6)
     queries, others = np.flatnonzero(held_out)[:1000], np.flatnonzero(~held_out)
     distances, nearest = KDTree(scaled[others]).query(scaled[queries])
-    closest = np.argsort(distances, kind="stable")[: max(1, len(queries) // 4)]
+    count = max(1, len(queries) // 4, int((distances < _CLOSE * inputs.shape[1] ** 0.5).sum()))
+    closest = np.argsort(distances, kind="stable")[:count]
     return queries[closest], others[nearest[closest]]

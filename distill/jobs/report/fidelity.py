@@ -7,7 +7,7 @@ import numpy as np
 from distill.arrays import Array, Floats, Tree
 from distill.jobs.arena import Arena
 from distill.methods.labels import Labeller
-from distill.policies.actions import BoxActions
+from distill.policies.actions import Actions, BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 
@@ -18,25 +18,62 @@ _STATES = 24_000
 class Labelled:
     """The states that one policy visited, as the student sees them, with the teacher's labels."""
 
+    observations: Floats
     inputs: Floats
     labels: Floats
     held_out: Array  # whole environments' worth: neighbours in time are too alike to test on
 
     @classmethod
-    def visited_by(cls, actor: Policy, arena: Arena, teacher: Policy) -> "Labelled":
+    def visited(
+        cls, arena: Arena, student: NetworkPolicy, teacher: Policy, by_teacher: bool
+    ) -> "Labelled":
+        """Whoever acts, the other's memory follows along."""
+        if not is_same_map(student.actions, teacher.actions):  # as a data set's student may have
+            teacher = ActionsOnly(teacher, student.actions)
         count = arena.envs.count
-        rollout = arena.visit(
-            actor, max(arena.envs.time_limit or 0, _STATES // count) if count > 1 else 4000
-        )
-        labels = Labeller(teacher, arena.engine.forward(teacher), count, clip_mean=True)(rollout)
+        label = Labeller(teacher, arena.engine.forward(teacher), count, clip_mean=True)
+        pilot = label.pilot(1.0, np.random.default_rng(0), samples=False) if by_teacher else None
+        steps = max(arena.envs.time_limit or 0, _STATES // count) if count > 1 else 4000
+        rollout = arena.visit(student, steps, pilot)
+        labels = label(rollout, pilot)
         times, copies = np.indices(rollout.real.shape)
         held_out = np.where(count > 1, copies % 4 == 1, times > 0.75 * len(rollout.real))
         picks = np.random.default_rng(0).permutation(rollout.size)[:_STATES]
         return cls(
             rollout.rows(rollout.observations)[picks],
+            rollout.inputs(student)[picks],
             labels[picks],
             rollout.rows(held_out)[picks, 0],
         )
+
+
+class ActionsOnly(Policy):
+    """A policy's deterministic actions, in the units of another map."""
+
+    def __init__(self, policy: Policy, actions: Actions) -> None:
+        super().__init__(policy.observation_space, actions, policy.source)
+        self.policy, self.state_size = policy, policy.state_size
+
+    @property
+    def parameters(self) -> int | None:
+        return self.policy.parameters
+
+    def forward(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
+        parameters, state = self.policy.forward(observations, state)
+        return self.actions.centred_on(
+            self.policy.actions(self.policy.choose(parameters, None))
+        ), state
+
+    def remember(self, state: Floats, actions: Array) -> None:
+        self.policy.remember(state, actions)
+
+    def details(self) -> Tree:
+        return self.policy.details()
+
+
+def is_same_map(one: Actions, other: Actions) -> bool:
+    fields = ("offset", "scale", "squash")
+    return all(np.array_equal(getattr(one, name, 0), getattr(other, name, 0)) for name in fields)
 
 
 def action_errors(student: NetworkPolicy, own: Labelled) -> list[Tree]:

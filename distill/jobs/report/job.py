@@ -5,7 +5,7 @@ import math
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -74,16 +74,17 @@ def report(
         log.info("Playing %d paired episodes.", count)
         with Arena(source, engine, resolved) as arena:
             teacher = teacher.fitted_to(arena.envs, "teacher")
+            student = cast(NetworkPolicy, student.fitted_to(arena.envs))
             policies = {"teacher": teacher, "student": student}
             played = {who: arena.play(arena.player(policy)) for who, policy in policies.items()}
             judged = Baseline(played["teacher"].returns, arena.random_returns()).judge(
                 played["student"].returns
             )
-            theirs, own = (
-                Labelled.visited_by(actor, arena, teacher) for actor in policies.values()
-            )
+            theirs, own = (Labelled.visited(arena, student, teacher, by) for by in (True, False))
         log.info("Testing robustness.")
-        conditions = robustness.measure(source, engine, resolved, policies, theirs.inputs.std(0))
+        conditions = robustness.measure(
+            source, engine, resolved, policies, theirs.observations.std(0)
+        )
         bar = summary.get("keep", GOOD_SCORE) if min_score is None else min_score
         # A search is held to its own rule.
         by_lower_end = min_score is None and "keep" in summary and bool(judged["score_interval"])
@@ -122,7 +123,9 @@ def _teacher(run: Run, settings: StudentSettings, source: EnvSource) -> Policy:
     """A report may be on someone else's run, so its settings cause no import."""
     if run.has(TEACHER):
         return load_for(run.path / TEACHER, source)
-    if user_code.names_code(name := settings.student.teacher) or name == FROM_PYTHON:
+    if not (name := settings.student.teacher):
+        raise InputError("the run learnt from a data set. Name its teacher with --teacher.")
+    if user_code.names_code(name) or name == FROM_PYTHON:
         raise InputError(
             "the run's teacher is code, which distill does not import on a file's word. "
             f"If you trust it, pass: --teacher {shlex.quote(name)}"
@@ -137,16 +140,16 @@ def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:
         "returns": played.returns.tolist(),
         "lengths": played.lengths.tolist(),
         "terminated": played.terminated.tolist(),
-        "predict_microseconds": predict_microseconds(policy, states.inputs[0]),
+        "predict_microseconds": predict_microseconds(policy, states.observations[0]),
         "weight_bytes": None,
         "c_microseconds": None,
     }
     if isinstance(policy, NetworkPolicy):
         facts["weight_bytes"] = compile_policy(policy).weight_bytes
-        observations = np.ascontiguousarray(states.inputs[:256])
+        observations = np.ascontiguousarray(states.observations[:256])
         samples = Samples(observations, policy.initial_state(len(observations)), observations[:4])
         if policy.parameters <= _MOST_TIMED_PARAMETERS and (
             runner := build(policy, policy, samples, "policy")[1]
         ):
-            facts["c_microseconds"] = runner.microseconds(samples.observations, samples.states)
+            facts["c_microseconds"] = runner.microseconds(policy.view(observations), samples.states)
     return facts

@@ -6,13 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Tuple
 from gymnasium.vector import VectorEnv
 
-from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs.source import EnvSource, mujoco_model
-from distill.envs.spaces import flat_size, parts
+from distill.arrays import Array, Floats, Tree
+from distill.envs.physics import mujoco_model
+from distill.envs.source import EnvSource
+from distill.envs.spaces import continuous
 from distill.jobs.arena import Arena
 from distill.policies.policy import Policy
 from distill.settings.schema import Settings
@@ -54,7 +53,7 @@ def measure(
     for condition in _ANYWHERE + _IN_MUJOCO * _is_mujoco(source):
         world = replace(source, mass=condition.mass, friction=condition.friction)
         with Arena(world, engine, settings, min(EPISODES, settings.eval.episodes)) as arena:
-            noise = condition.noise * sigma * _continuous(arena.envs.observation_space)
+            noise = condition.noise * sigma * continuous(arena.envs.observation_space)
             row: Tree = {"condition": condition.name}
             for who, policy in policies.items():
                 returns = arena.play(
@@ -83,12 +82,6 @@ def disturbed(player: Player, noise: Array, delay: int) -> Player:
         return act_late
 
     return start
-
-
-def _continuous(space: Space) -> Flags:
-    if isinstance(space, Dict | Tuple):
-        return np.concatenate([_continuous(part) for _, part in parts(space)])
-    return np.full(flat_size(space), isinstance(space, Box) and space.dtype.kind == "f")
 
 
 def _is_mujoco(source: EnvSource) -> bool:

@@ -17,8 +17,8 @@ from distill.jobs.choose_teacher import choose_teacher
 from distill.jobs.job import resumable, write_summary
 from distill.jobs.load import PolicyLike
 from distill.jobs.shrink.search import Search
-from distill.jobs.student import keep_teacher, teacher_facts
-from distill.maths.score import beats_random
+from distill.jobs.student.shared import keep_teacher, student_flags, teacher_facts
+from distill.maths.score import is_ahead
 from distill.policies.file import save_policy
 from distill.policies.policy import Policy
 from distill.reports.search import save_search
@@ -40,9 +40,12 @@ def shrink(
     *,
     keep: float | None = None,
     seconds: float | None = None,
+    observe: str | Sequence[int | str] | None = None,
+    finetune: int | str | None = None,
     normalizer: StrPath | None = None,
     steps: int | str | None = None,
     hidden: Sequence[int] | str | None = None,
+    memory: str | None = None,
     seed: int | str | None = None,
     threads: int | str | None = None,
     device: str | None = None,
@@ -55,8 +58,12 @@ def shrink(
 
     `steps` is per candidate, and `hidden` is the first size to try.
     """
-    own = {"shrink.keep": keep, "shrink.seconds": seconds, "student.normalizer": normalizer}
-    flags = common_flags(steps, hidden, seed, threads, device) | own
+    own = {
+        "shrink.keep": keep,
+        "shrink.seconds": seconds,
+        **student_flags(observe, finetune, normalizer),
+    }
+    flags = common_flags(steps, hidden, memory, seed, threads, device) | own
     policy, source, chosen = choose_teacher(
         teacher, env, choices(ShrinkSettings, config, settings, flags)
     )
@@ -96,12 +103,14 @@ class ShrinkJob:
             raise InputError(
                 "eval.episodes must be 2 or more: a winner is confirmed by its interval."
             )
+        if settings.dataset.file:
+            raise InputError("shrink needs a teacher. Use dataset.file with `distill student`.")
         episodes = max(settings.shrink.episodes, settings.eval.episodes)
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
             with Arena(self.source, engine, settings, episodes, SELECTION_SEED) as arena:
                 teacher = self.teacher.fitted_to(arena.envs, "teacher")
                 baseline = Baseline.measure(arena, teacher)
-            if not beats_random(baseline.teacher, baseline.random):
+            if not is_ahead(baseline.teacher, baseline.random):
                 raise InputError(
                     "the teacher is no better than random actions, so there is no score to keep. "
                     "Check it with `distill inspect` and `distill evaluate`."
@@ -135,7 +144,7 @@ class ShrinkJob:
         winner, policy = search.tried[final["candidate"]]
         save_policy(policy, run.policy_path)
         results = {
-            **teacher_facts(self.settings, search.teacher),
+            **teacher_facts(self.settings, search.teacher.parameters),
             **final["result"],
             "eval_seed": final["seed"],
             "keep": self.settings.shrink.keep,

@@ -1,7 +1,8 @@
 """Which sizes to try next. This file only thinks; it trains nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -29,6 +30,7 @@ class Candidate(Struct):
     high: float
     episodes: int
     verdict: Verdict
+    finetuned: bool = False
 
     @property
     def passes(self) -> bool:
@@ -39,25 +41,20 @@ class Candidate(Struct):
 class Ladder:
     """Rungs of ever more parameters, each with the shapes that best fill it. Rung 0 is linear."""
 
-    inputs: int
-    outputs: int
+    parameters: Callable[[Shape], int]
     ceiling: int | None  # the teacher's parameters
-
-    def parameters(self, hidden: Shape) -> int:
-        return sum((a + 1) * b for a, b in pairwise((self.inputs, *hidden, self.outputs)))
 
     def rungs(self) -> list[list[Shape]]:
         shapes = [
             [tuple(max(1, round(width * share)) for share in profile) for width in range(1, 1025)]
             for profile in _PROFILES
         ]
+        size = cache(self.parameters)
         rungs: list[list[Shape]] = [[()]]
         floor = float(self.parameters(()))
         while floor < (top := min(self.ceiling or _LARGEST, _LARGEST) - 1):
             bound = min(floor * _GROWTH, top)
-            fitting = (
-                [s for s in family if floor < self.parameters(s) <= bound] for family in shapes
-            )
+            fitting = ([s for s in family if floor < size(s) <= bound] for family in shapes)
             if widest := list(dict.fromkeys(found[-1] for found in fitting if found)):
                 rungs.append(widest)
             floor = bound

@@ -7,20 +7,25 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
 import msgspec
+from msgspec.structs import replace
 
 from distill.arrays import Tree
 from distill.envs.make import is_batched
 from distill.envs.source import EnvSource
-from distill.envs.spaces import flat_size
 from distill.importers.function import FunctionPolicy
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
 from distill.jobs.shrink.plan import EFFORT_GROWTH, Candidate, Ladder, Shape, next_rungs, to_confirm
 from distill.jobs.shrink.trial import Outcome, Trials
 from distill.methods.buffer import Buffer
+from distill.methods.imitation_losses import imitation_loss
+from distill.methods.labels import mean_limits
+from distill.policies.architecture import Architecture
 from distill.policies.file import policy_tree, rebuild_policy
-from distill.policies.network_policy import NetworkPolicy, action_outputs
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.policies.sensors import Sensors
+from distill.policies.view import parse_view
 from distill.reports.search import shape_words
 from distill.reports.tables import score_words
 from distill.settings.schema import ShrinkSettings
@@ -44,10 +49,22 @@ class Search:
         baseline_seconds: float,
     ) -> None:
         self.settings, self.source, self.teacher, self.engine = settings, source, teacher, engine
-        inputs = flat_size(teacher.observation_space)
-        self.ladder = Ladder(inputs, action_outputs(teacher.actions), teacher.parameters)
+        space, actions = teacher.observation_space, teacher.actions
+        view = parse_view(settings.sensors.observe, space)
+        Sensors.of(
+            settings.sensors, space, view
+        )  # what a trial would refuse, before there is a run
+        imitation_loss(actions.family, mean_limits(actions, True), settings.student)
+
+        def architecture(hidden: Shape) -> Architecture:
+            return Architecture.of(replace(settings.policy, hidden=hidden), view)
+
+        self.ladder = Ladder(
+            lambda h: architecture(h).parameters(space, actions), teacher.parameters
+        )
         self.rungs = self.ladder.rungs()
-        self.pool = Buffer(settings.student.buffer, inputs, teacher.actions.family.width)
+        width = architecture(()).width(space, actions)
+        self.pool = Buffer(settings.student.buffer, width, actions.family.width)
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
         self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
         self.confirmations: list[Tree] = []
@@ -167,11 +184,13 @@ class Search:
 
     def _admit(self, outcome: Outcome) -> list[Mapping[str, float]]:
         candidate, before = outcome.candidate, self.steps
-        self.pool.add(*outcome.states)
+        if outcome.states:
+            self.pool.add(*outcome.states)
         extras = {"candidate": len(self.tried), "parameters": candidate.parameters}
         self.tried.append((candidate, outcome.policy))
         self.steps += int(outcome.rows[-1]["steps"])
-        log.info("%s: score %.3f, %s", _name(candidate), candidate.score, candidate.verdict)
+        verdict = candidate.verdict + ", fine-tuned" * candidate.finetuned
+        log.info("%s: score %.3f, %s", _name(candidate), candidate.score, verdict)
         return [{**row, "steps": before + row["steps"], **extras} for row in outcome.rows]
 
     def _confirm(self, candidate: Candidate) -> list[Mapping[str, float]]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,19 +17,23 @@ from distill.jobs.shrink.plan import EFFORT_GROWTH, Candidate, Shape, Verdict
 from distill.maths.score import forecast
 from distill.methods.buffer import Buffer
 from distill.methods.distillation import Distillation
-from distill.methods.offline import fit, mismatch
+from distill.methods.finetuning import Finetuning
+from distill.methods.fitting import fit, mismatch
+from distill.methods.labels import Labeller
 from distill.methods.statistics import ObservationStatistics
+from distill.policies.file import copy_of
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.pruning import prune_into
 from distill.settings.schema import ShrinkSettings
 from distill.training.engine import Engine
 from distill.training.loop import Loop
+from distill.training.method import Method
 
 _BORROWED_STATES = 30_000  # from the pool; more would drown the candidate's own
 _AUDITION_UPDATES = 4000
 _FIRST_EPISODES = 12
-_HOPELESS_GAP = 0.25
+_HOPELESS_GAP, _RESCUE_GAP = 0.25, 0.1  # below the score to keep
 
 
 @dataclass(frozen=True)
@@ -67,24 +72,72 @@ class Trials:
         # Once a candidate's weights fit its statistics, those stay.
         own = replace(self.settings.policy, normalize=self.settings.policy.normalize and is_pioneer)
         steps = round(self.settings.steps * EFFORT_GROWTH**effort) * (1 + is_pioneer)
-        settings = replace(self.settings, steps=steps, policy=own)
+        settings = self._for(steps, policy=own)
         method = Distillation(policy, self.teacher, engine, rng, settings)
         if not is_pioneer:
             method.buffer.add(*borrowed)
+        rows, is_whole = self._train(method, engine, rng, settings, must_stop)
+        candidate, taken = self._judge(engine, policy, rung, effort), int(rows[-1]["steps"])
+        if not is_whole and not candidate.passes:
+            candidate.verdict = "unfinished"
+        # Falling teaches little: pass on nothing of the hopeless, nor a pioneer's first steps.
+        count = taken * 3 // 4 if is_pioneer else taken
+        is_useful = candidate.verdict != "hopeless" or (is_pioneer and rung > 0)
+        # Nor can one recurrent cell learn from another's states.
+        is_useful = is_useful and not method.buffer.is_recurrent
+        states = method.buffer.newest(min(count, len(method.buffer))) if is_useful else []
+        outcome = Outcome(candidate, policy, rows, states)
+        is_near = (
+            candidate.verdict == "short"
+            and candidate.score > min(settings.shrink.keep, 1) - _RESCUE_GAP
+        )
+        if is_near and self.settings.finetune.steps:
+            return self._rescue(outcome, engine, rng, must_stop)
+        return outcome
+
+    def _rescue(
+        self, near: Outcome, engine: Engine, rng: np.random.Generator, must_stop: Callable[[], bool]
+    ) -> Outcome:
+        """Fine-tunes a copy, which takes the candidate's place only if it does better."""
+        settings, teacher, before = (
+            self._for(self.settings.finetune.steps),
+            self.teacher,
+            near.candidate,
+        )
+        policy = copy_of(near.policy)
+        label = Labeller(
+            teacher, engine.forward(teacher), settings.rollout.envs, settings.student.clip_mean
+        )
+        method = Finetuning(policy, label, engine, rng, settings)
+        more = self._train(method, engine, rng, settings, must_stop)[0]
+        rows = near.rows + [{**row, "steps": near.rows[-1]["steps"] + row["steps"]} for row in more]
+        after = self._judge(engine, policy, before.rung, before.effort)
+        after.finetuned = True
+        if (after.passes, after.score) > (before.passes, before.score):
+            return Outcome(after, policy, rows, near.states)
+        return Outcome(before, near.policy, rows, near.states)
+
+    def _for(self, steps: int, **changes: Any) -> ShrinkSettings:
+        """The settings of one stage of this many steps."""
+        finetune = replace(self.settings.finetune, steps=0)
+        return replace(self.settings, steps=steps, finetune=finetune, **changes)
+
+    def _train(
+        self,
+        method: Method,
+        engine: Engine,
+        rng: np.random.Generator,
+        settings: ShrinkSettings,
+        must_stop: Callable[[], bool],
+    ) -> tuple[list[Mapping[str, float]], bool]:
+        """Its rows of metrics, and whether it got to its end."""
         rows, rollout = [], settings.rollout
         with make_envs(self.source, rollout.envs, engine.threads, rollout.backend) as envs:
             for iteration in Loop(method, envs, engine, rng, settings):
                 rows.append(iteration.metrics)
                 if must_stop():
                     break
-        candidate = self._judge(engine, policy, rung, effort)
-        if iteration.steps < iteration.total_steps and not candidate.passes:
-            candidate.verdict = "unfinished"
-        # Falling teaches little: pass on nothing of the hopeless, nor a pioneer's first steps.
-        count = iteration.steps * 3 // 4 if is_pioneer else iteration.steps
-        is_useful = candidate.verdict != "hopeless" or (is_pioneer and rung > 0)
-        states = method.buffer.newest(min(count, len(method.buffer)) * is_useful)
-        return Outcome(candidate, policy, rows, states)
+        return rows, iteration.steps >= iteration.total_steps
 
     def _audition(
         self, engine: Engine, shapes: list[Shape], borrowed: list[Floats], rng: np.random.Generator
@@ -96,7 +149,9 @@ class Trials:
             return policies[0]
         for policy in policies:
             policy.network.to(engine.device)
-            fit(engine, policy, observations, labels, _AUDITION_UPDATES, rng)
+            fit(
+                engine, policy.network, policy.actions, observations, labels, _AUDITION_UPDATES, rng
+            )
         return min(
             policies,
             key=lambda p: mismatch(p.actions, engine.infer(p.network, observations), labels),
@@ -107,7 +162,12 @@ class Trials:
     ) -> NetworkPolicy:
         teacher, settings = self.teacher, replace(self.settings.policy, hidden=hidden)
         policy = NetworkPolicy.untrained(
-            teacher.observation_space, teacher.actions, self.source, settings, rng
+            teacher.observation_space,
+            teacher.actions,
+            self.source,
+            settings,
+            rng,
+            self.settings.sensors,
         )
         wider = [
             (candidate, parent)

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from distill.arrays import Floats
 from distill.maths.distributions import Gaussian
-from distill.methods.distillation import KlLoss
+from distill.methods.imitation_losses import KlLoss
 from distill.policies.actions import Actions, BoxActions
-from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Network
 from distill.settings.schema import OptimSettings
 from distill.training.engine import Engine
 from distill.training.learner import Learner
@@ -20,13 +20,14 @@ _STAGES = 10  # of the step size's decay
 
 def fit(
     engine: Engine,
-    policy: NetworkPolicy,
+    network: Network,
+    actions: Actions,
     inputs: Floats,
     labels: Floats,
     updates: int,
     rng: np.random.Generator,
 ) -> None:
-    learner, loss = Learner("student", policy.network, _OPTIM), _action_loss(policy.actions)
+    learner, loss = Learner("student", network, _OPTIM), _action_loss(actions)
     for stage in range(_STAGES):
         order = rng.integers(len(labels), size=max(1, updates // _STAGES) * _OPTIM.minibatch)
         lesson = Lesson(learner, loss, inputs, labels, order, _OPTIM.minibatch)

@@ -1,0 +1,1 @@
+"""Recorded data: tables and arrays as people save them, and what they mean."""

@@ -1,0 +1,199 @@
+"""A user's own observations and actions, in a .npz or a table."""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from distill.arrays import Array, Flags, Floats
+from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
+from distill.datasets.demonstrations import Demonstrations
+from distill.datasets.table import Table, read_table
+from distill.envs.spaces import flat_size, flatten, outline
+from distill.errors import InputError
+from distill.policies.actions import Actions, BoxActions, actions_for
+from distill.settings.schema import DatasetSettings
+
+log = logging.getLogger(__name__)
+
+_OBSERVATIONS = ("observations", "observation", "obs", "states", "state")
+_ACTIONS = ("actions", "action", "acts", "act")
+_STARTS = ("episode_starts", "episode_start")
+_ENDS = ("dones", "done", "terminals", "terminal", "terminated", "timeouts", "truncated")
+_NUMBERS = ("episode", "episodes", "episode_id")
+_VALUES = ("values", "value")
+_MOST_CHOICES = 64  # that whole numbers are taken to be, where nothing says what they are
+
+
+@dataclass(frozen=True)
+class Columns:
+    observations: Floats
+    actions: Floats
+    others: dict[str, Floats]
+    place: Callable[[int], str]  # of a row, in words
+
+
+def read_own_data(
+    path: Path, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
+) -> tuple[Demonstrations, bool]:
+    """The data, and whether it says where episodes begin."""
+    if is_numpy(path):
+        columns = _from_arrays(path)
+    else:
+        columns = _from_table(read_table(path), settings, env_spaces and env_spaces[1])
+    observations, taken = columns.observations, columns.actions
+    if env_spaces is None:
+        space: Space = Box(-np.inf, np.inf, observations.shape[1:], np.float32)
+        action_map = actions_for(_space_of(path, taken, settings.actions))
+    else:
+        space, action_map = env_spaces[0], actions_for(env_spaces[1])
+        observations = _fitted(path, observations, space)
+    distributions = _distributions(path, columns, action_map)
+    starts, values = (
+        _starts(columns),
+        next((columns.others[n] for n in _VALUES if n in columns.others), None),
+    )
+    first = np.arange(len(taken)) == 0
+    actions = action_map(action_map.family.mode(distributions))
+    data = Demonstrations(
+        space,
+        action_map,
+        observations,
+        actions,
+        distributions,
+        first if starts is None else starts | first,
+        values,
+    )
+    return data, starts is not None
+
+
+def _from_arrays(path: Path) -> Columns:
+    optional = (*_STARTS, *_ENDS, *_NUMBERS, *_VALUES)
+    arrays, names = read_arrays(path, (*_OBSERVATIONS, *_ACTIONS, *optional))
+    main = [next((n for n in group if n in arrays), "") for group in (_OBSERVATIONS, _ACTIONS)]
+    if not all(main):
+        raise InputError(
+            f"{path} must hold the arrays `observations` and `actions`, but has "
+            f"{', '.join(filter(None, names[:12])) or 'one without a name'}. "
+            "Save it with numpy.savez(file, observations=…, actions=…)."
+        )
+    rows = {
+        name: finite_rows(path, name, arrays[name]) for name in (*main, *optional) if name in arrays
+    }
+    for name, array in rows.items():
+        if len(array) != len(rows[main[0]]) or (name in optional and array.shape[1] != 1):
+            raise InputError(
+                f"{path}: {name} has the shape {arrays[name].shape}, and {main[0]} has "
+                f"{len(rows[main[0]]):,} rows. Each array must have a row a step."
+            )
+    others = {name: rows[name][:, 0] for name in optional if name in rows}
+    return Columns(rows[main[0]], rows[main[1]], others, lambda row: f"{main[1]}[{row}]")
+
+
+def _from_table(table: Table, settings: DatasetSettings, action_space: Space | None) -> Columns:
+    names = [re.sub(r"\W+", "_", name.strip().lower()) for name in table.names]
+    optional = (*_STARTS, *_ENDS, *_NUMBERS, *_VALUES)
+    special = {name: names.index(name) for name in optional if name in names}
+    free = [column for column in range(table.width) if column not in special.values()]
+    observed, acted = (
+        [i for i, name in enumerate(names) if re.match(rf"({'|'.join(group)})(\d|_|$)", name)]
+        for group in (_OBSERVATIONS, _ACTIONS)
+    )
+    if settings.action_columns or not acted:
+        count = settings.action_columns or (
+            actions_for(action_space).family.size if action_space else 0
+        )
+        if not 0 < count < len(free):
+            raise InputError(
+                f"cannot tell which of the {table.width} columns of {table.path} are actions. "
+                "Name them action_0, action_1, … in a header; or put them last, and pass --env or "
+                "--set dataset.action_columns=N."
+            )
+        acted = free[-count:]
+    observed = [column for column in observed or free if column not in acted]
+    if not observed:
+        raise InputError(f"{table.path} has only actions. Add columns obs_0, obs_1, ….")
+    if names:
+        for role, columns in (
+            ("Observations", observed),
+            ("Actions", acted),
+            ("Unused", sorted({*free} - {*observed, *acted})),
+        ):
+            if columns:
+                listed = ", ".join(table.names[column] for column in columns[:12])
+                log.info("%s: %s%s", role, listed, ", …" * (len(columns) > 12))
+    others = {name: table.numbers([column])[:, 0] for name, column in special.items()}
+    both = table.numbers(observed + acted)
+    return Columns(
+        np.ascontiguousarray(both[:, : len(observed)]),
+        both[:, len(observed) :],
+        others,
+        lambda row: f"the action on line {table.lines[row]}",
+    )
+
+
+def _starts(columns: Columns) -> Flags | None:
+    flags = []
+    for name, column in columns.others.items():
+        if name in _STARTS:
+            flags.append(column != 0)
+        elif name in _ENDS:
+            flags.append(np.roll(column != 0, 1))
+        elif name in _NUMBERS:
+            flags.append(column != np.roll(column, 1))
+    return np.any(flags, axis=0) if flags else None
+
+
+def _space_of(path: Path, actions: Floats, kind: str) -> Space:
+    low, high = actions.min(0), actions.max(0)
+    are_few = bool((actions % 1 == 0).all() and (high.astype(float) - low < _MOST_CHOICES).all())
+    if kind == "discrete" and not are_few:
+        raise InputError(
+            f"the actions in {path} are not whole numbers within {_MOST_CHOICES} of each other. "
+            "Pass --env, or leave out dataset.actions=discrete."
+        )
+    if kind == "continuous" or not are_few:
+        log.info("Actions are continuous, and are kept within the range that the data has.")
+        return Box(low, high, dtype=np.float32)
+    log.info("Actions are whole numbers, so they are taken as discrete (dataset.actions).")
+    counts, starts = (high - low + 1).astype(np.int64), low.astype(np.int64)
+    return (
+        Discrete(counts[0], start=starts[0])
+        if len(counts) == 1
+        else MultiDiscrete(counts, start=starts)
+    )
+
+
+def _fitted(path: Path, observations: Floats, space: Space) -> Floats:
+    width = observations.shape[1]
+    if isinstance(space, Discrete | MultiDiscrete) and width == np.size(space.start):
+        return flatten(space, observations)
+    if width != flat_size(space):
+        raise InputError(
+            f"{path} has observations of {width} numbers, and the environment's {outline(space)} "
+            f"has {flat_size(space)}. Check --env, and the file's columns."
+        )
+    return observations
+
+
+def _distributions(path: Path, columns: Columns, action_map: Actions) -> Floats:
+    taken: Array = columns.actions
+    if taken.shape[1] != action_map.family.size:
+        raise InputError(
+            f"{path} has actions of {taken.shape[1]} numbers, and the environment's "
+            f"{outline(action_map.space)} has {action_map.family.size}. Check --env."
+        )
+    taken = taken.reshape(len(taken), *(action_map.space.shape or ()))
+    if not isinstance(action_map, BoxActions) and len(
+        rows := np.flatnonzero(action_map.outside(taken))
+    ):
+        raise InputError(
+            f"{path}: {columns.place(rows[0])} is {taken[rows[0]]}, which lies outside "
+            f"{action_map.space}. Mend it, or check --env."
+        )
+    return action_map.centred_on(taken)

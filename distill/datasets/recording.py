@@ -1,0 +1,94 @@
+"""The file that `distill record` writes."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
+from distill.datasets.demonstrations import Demonstrations
+from distill.envs import spaces
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.files import replacing
+from distill.policies.actions import rebuild_actions
+from distill.policies.file import describe_source, rebuild_source
+from distill.storage import FORMAT_VERSION, check_format, damaged, put_arrays, take_arrays
+
+_HEADER, _KIND = "distill", "recording"
+
+
+class Played(msgspec.Struct, frozen=True):
+    """The recorded policy's returns on the episodes that students are scored on."""
+
+    seed: int
+    returns: list[float]
+    parameters: int | None
+
+
+@dataclass(frozen=True)
+class Recording:
+    data: Demonstrations
+    rewards: Floats
+    source: EnvSource | None
+    played: Played
+
+
+def save_recording(recording: Recording, path: Path) -> None:
+    data, described = recording.data, dict[str, Array]()
+    tree = {
+        **describe_source(recording.source),
+        "observations": spaces.describe(data.observation_space),
+        "actions": data.action_map.describe(),
+        "played": msgspec.to_builtins(recording.played),
+    }
+    header = {
+        "format": f"distill-{_KIND}",
+        "version": FORMAT_VERSION,
+        "tree": take_arrays(tree, f".{_HEADER}", described),
+    }
+    arrays = {
+        "observations": data.observations,
+        "actions": data.actions,
+        "distributions": data.distributions,
+        "values": data.values,
+        "rewards": recording.rewards,
+        "episode_starts": data.starts,
+        _HEADER: np.array(json.dumps(header)),
+    }
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays, **described)  # type: ignore[arg-type]
+
+
+def is_recording(path: Path) -> bool:
+    return is_numpy(path) and _HEADER in read_arrays(path, ())[1]
+
+
+def read_recording(path: Path) -> Recording:
+    arrays = read_arrays(path)[0]
+    try:
+        header = json.loads(str(arrays[_HEADER]))
+        check_format(path, _KIND, header)
+        tree = put_arrays(header["tree"], arrays)
+        space, action_map = spaces.rebuild(tree["observations"]), rebuild_actions(tree["actions"])
+        names = ("observations", "actions", "distributions", "episode_starts", "values", "rewards")
+        columns = [finite_rows(path, name, arrays[name]) for name in names]
+        rows, family = len(columns[0]), action_map.family
+        widths = (spaces.flat_size(space), family.size, family.width, 1, 1, 1)
+        for name, column, width in zip(names, columns, widths, strict=True):
+            if column.shape != (rows, width):
+                raise ValueError(f"{name} has the shape {column.shape}, not {(rows, width)}")
+        observations, actions, distributions, starts, values, rewards = columns
+        starts = (starts[:, 0] != 0) | (np.arange(rows) == 0)
+        data = Demonstrations(
+            space, action_map, observations, actions, distributions, starts, values[:, 0]
+        )
+        played = msgspec.convert(tree["played"], Played)
+        return Recording(data, rewards[:, 0], rebuild_source(tree), played)
+    except InputError:
+        raise
+    except Exception as error:  # Gymnasium refuses bad values in many ways
+        raise damaged(path, _KIND, " ".join(str(error).split())[:200]) from None

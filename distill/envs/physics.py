@@ -1,0 +1,96 @@
+"""Other masses and frictions for a MuJoCo model: fixed, or drawn anew for each episode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from distill.arrays import Array, Tree
+from distill.settings.schema import RandomizeSettings
+
+FIELDS = ("body_mass", "body_inertia", "geom_friction", "pair_friction")
+
+
+def mujoco_model(env: Any) -> Any:
+    """The environment's MjModel, or None."""
+    model = getattr(env.unwrapped, "model", None)
+    return model if isinstance(model, mujoco.MjModel) else None
+
+
+def fields_of(model: Any) -> dict[str, Array]:
+    return {name: getattr(model, name).copy() for name in FIELDS}
+
+
+def scaled(fields: dict[str, Array], mass: float | Array, friction: float) -> dict[str, Array]:
+    """`mass` is one factor, or one a body."""
+    return {
+        "body_mass": fields["body_mass"] * mass,
+        "body_inertia": fields["body_inertia"] * np.reshape(mass, (-1, 1)),
+        "geom_friction": fields["geom_friction"] * [friction, 1, 1],
+        "pair_friction": fields["pair_friction"] * [friction, friction, 1, 1, 1],
+    }
+
+
+def drawn(
+    fields: dict[str, Array], spread: RandomizeSettings, rng: np.random.Generator
+) -> dict[str, Array]:
+    # One friction for all: a contact takes the larger of its two, which would bias separate draws.
+    mass = 1 + spread.mass * rng.uniform(-1, 1, len(fields["body_mass"]))
+    return scaled(fields, mass, 1 + spread.friction * rng.uniform(-1, 1))
+
+
+def stream(seed: int | None) -> np.random.Generator:
+    """Apart from the environment's own, so that episodes start as they otherwise would."""
+    return np.random.default_rng(None if seed is None else [seed, 4])
+
+
+def apply(model: Any, fields: dict[str, Array]) -> None:
+    for name, values in fields.items():
+        getattr(model, name)[:] = values
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+
+
+class RandomPhysics(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, spread: RandomizeSettings) -> None:
+        super().__init__(env)
+        self.spread, self.usual, self.rng = spread, fields_of(mujoco_model(env)), stream(None)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if seed is not None:
+            self.rng = stream(seed)
+        apply(mujoco_model(self), drawn(self.usual, self.spread, self.rng))
+        return super().reset(seed=seed, options=options)
+
+
+class BatchedPhysics:
+    """What `RandomPhysics` does, for each simulation of a batch."""
+
+    def __init__(self, env: RandomPhysics, sim: Any) -> None:
+        self.spread, self.usual, self.sim = env.spread, env.usual, sim
+        self.fields = {name: sim.expand(name) for name in FIELDS if self.usual[name].size}
+        self.rngs: list[np.random.Generator] = []
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        self.rngs = list(map(stream, seeds))
+
+    def draw(self, ids: Array) -> None:
+        for i in ids:
+            values = drawn(self.usual, self.spread, self.rngs[i])
+            for name, field in self.fields.items():
+                field[i] = values[name]
+        self.sim.set_const(ids)
+
+    def snapshot(self) -> Tree:
+        return {
+            "fields": {name: field.copy() for name, field in self.fields.items()},
+            "rngs": [rng.bit_generator.state for rng in self.rngs],
+        }
+
+    def restore(self, saved: Tree) -> None:
+        for name, field in self.fields.items():
+            field[:] = saved["fields"][name]
+        self.sim.set_const()
+        for rng, state in zip(self.rngs, saved["rngs"], strict=True):
+            rng.bit_generator.state = state

@@ -1,0 +1,93 @@
+"""Record a policy's episodes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distill.arrays import Array, Floats, Tree
+from distill.datasets.demonstrations import Demonstrations
+from distill.datasets.recording import Played, Recording, save_recording
+from distill.envs.base import Step
+from distill.envs.source import EnvLike
+from distill.files import prepare_output, replacing
+from distill.jobs.arena import RECORDING_SEED, Arena
+from distill.jobs.load import PolicyLike, load_with_env, with_sensors
+from distill.maths.returns import returns_to_go
+from distill.policies.policy import Policy
+from distill.runs.folder import StrPath
+from distill.settings.resolve import choices, resolve
+from distill.settings.schema import EvalSettings, RecordSettings
+from distill.training.engine import open_engine
+from distill.training.episodes import policy_player
+
+
+def record(
+    policy: PolicyLike,
+    out: StrPath,
+    env: EnvLike | None = None,
+    *,
+    episodes: int | str | None = None,
+    seed: int | str | None = None,
+    stochastic: bool = False,
+    normalizer: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Tree:
+    """Write `episodes` (50) episodes to FILE.npz, or their observations alone to FILE.dat."""
+    path = Path(out).expanduser()
+    prepare_output(path, (".npz", ".dat"))
+    flags = {"eval.episodes": episodes, "eval.seed": seed}
+    chosen = {"eval.seed": RECORDING_SEED} | choices(RecordSettings, None, settings, flags)
+    loaded, source = load_with_env(policy, env, chosen, normalizer)
+    resolved = resolve(RecordSettings, chosen | {"env": source.name})
+    with open_engine(resolved.threads, fused=resolved.optim.fused) as engine:
+        with Arena(source, engine, resolved) as arena:
+            loaded = with_sensors(loaded.fitted_to(arena.envs), chosen)
+            data, rewards, returns = _play(arena, loaded, stochastic, resolved.ppo.gamma)
+        if path.suffix.lower() == ".dat":
+            with replacing(path) as partial:
+                np.savetxt(partial, data.observations, "%.9g")
+        else:
+            scoring = EvalSettings()
+            with Arena(source, engine, resolved, scoring.episodes, scoring.seed) as arena:
+                played = Played(scoring.seed, arena.returns(loaded).tolist(), loaded.parameters)
+            save_recording(Recording(data, rewards, source, played), path)
+    return {
+        "file": str(path),
+        "env": source.name,
+        "episodes": len(returns),
+        "steps": len(rewards),
+        "seed": resolved.eval.seed,
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+    }
+
+
+def _play(
+    arena: Arena, policy: Policy, stochastic: bool, gamma: float
+) -> tuple[Demonstrations, Floats, Array]:
+    """The data, its rewards, and each episode's return."""
+    forward, latest, steps = arena.engine.forward(policy), list[Floats](), list[list[Array]]()
+
+    def watched(observations: Floats, state: Floats) -> tuple[Floats, Floats]:
+        distributions, state = forward(observations, state)
+        latest[:] = [distributions]
+        return distributions, state
+
+    def witness(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+        columns = (numbers, observations, actions, latest[0], step.rewards)
+        steps.append([column[numbers >= 0] for column in columns])
+
+    played = arena.play(policy_player(policy, watched, stochastic), witness)
+    numbers, *columns = map(np.concatenate, zip(*steps, strict=True))
+    order = np.argsort(numbers, kind="stable")
+    observations, actions, distributions, rewards = (column[order] for column in columns)
+    episodes = zip(np.split(rewards, played.lengths.cumsum()[:-1]), played.terminated, strict=True)
+    values = np.concatenate([returns_to_go(each, ended, gamma) for each, ended in episodes])
+    starts = np.diff(numbers[order], prepend=-1) != 0
+    data = Demonstrations(
+        *(policy.observation_space, policy.actions, observations, actions, distributions),
+        *(starts, values.astype(np.float32)),
+    )
+    return data, rewards.astype(np.float32), played.returns

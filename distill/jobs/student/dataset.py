@@ -1,0 +1,203 @@
+"""A student of a data set."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from distill.arrays import Array, Tree
+from distill.datasets.demonstrations import Demonstrations
+from distill.datasets.own_data import read_own_data
+from distill.datasets.recording import Recording, is_recording, read_recording
+from distill.envs.base import Envs
+from distill.envs.source import EnvLike, EnvSource
+from distill.errors import InputError
+from distill.jobs.arena import Arena
+from distill.jobs.baseline import Baseline
+from distill.jobs.choose_teacher import choose_teacher
+from distill.jobs.load import PolicyLike, source_for
+from distill.jobs.student.shared import StudentJob, keep_teacher, teacher_facts
+from distill.methods.cloning import Cloning
+from distill.methods.finetuning import Finetuning
+from distill.methods.labels import Labeller
+from distill.policies.file import (
+    copy_of,
+    load_module,
+    module_arrays,
+)
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.runs.writer import RunWriter
+from distill.settings.resolve import resolve
+from distill.settings.schema import StudentSettings, Table
+from distill.training.engine import Engine
+from distill.training.loop import Loop
+from distill.training.method import Method
+
+log = logging.getLogger(__name__)
+
+_FEWEST_ROWS = 10
+
+
+class DatasetJob(StudentJob):
+    def __init__(
+        self,
+        settings: StudentSettings,
+        source: EnvSource | None,
+        teacher: Policy | None,
+        recording: Recording | None,
+    ) -> None:
+        self.settings, self.source, self.teacher, self.recording = (
+            settings,
+            source,
+            teacher,
+            recording,
+        )
+        self.path = Path(settings.dataset.file)
+        self.name = f"{self.path.stem}-offline"
+        self.baseline: Baseline | None = None
+        if settings.finetune.steps and source is None:
+            raise InputError("--finetune needs an environment to act in. Pass one with --env.")
+        if settings.student.beta:
+            raise InputError("student.beta lets a teacher act, and no one acts in a data set.")
+
+    @classmethod
+    def of(cls, chosen: Table, teacher: PolicyLike | None, env: EnvLike | None) -> "DatasetJob":
+        path = Path(chosen["dataset.file"]).expanduser()
+        recording = read_recording(path) if is_recording(path) else None
+        log.info("Data set: %s", path)
+        chosen = {key: value for key, value in chosen.items() if key != "env" or value}
+        policy: Policy | None = None
+        source: EnvSource | None = None
+        if teacher is not None or chosen.get("student.teacher"):
+            policy, source, chosen = choose_teacher(teacher, env, chosen)
+        elif (env := chosen.get("env") if env is None else env) is not None:
+            source = source_for(
+                recording.source if recording else None, EnvSource.of(env, chosen), chosen
+            )
+        elif recording is not None:
+            try:
+                source = source_for(recording.source, None, chosen)
+                source.recipe()
+            except InputError as error:
+                source = None
+                log.info("Going on without its environment, since %s", error)
+        where = source.as_settings() if source else {"env": ""}
+        settings = resolve(StudentSettings, chosen | where | {"dataset.file": str(path.resolve())})
+        return cls(settings, source, policy, recording)
+
+    def build_method(self, envs: Envs | None, engine: Engine, rng: np.random.Generator) -> Method:
+        settings, data = self.settings, self._read(envs)
+        policy = NetworkPolicy.untrained(
+            data.observation_space,
+            data.action_map,
+            self.source,
+            settings.policy,
+            rng,
+            settings.sensors,
+        )
+        policy.knows_spaces = envs is not None or self.recording is not None
+        if envs is not None:
+            policy.fitted_to(envs, "recorded policy")
+        if not settings.finetune.steps:
+            self.cloning = Cloning(policy, data, engine, rng, settings)
+            return self.cloning
+        # With no teacher to ask, fine-tuning stays near the clone.
+        anchor = Frozen(policy)
+        label = Labeller(
+            anchor.twin,
+            engine.forward(anchor.twin),
+            settings.rollout.envs,
+            settings.student.clip_mean,
+        )
+        later = Finetuning(policy, label, engine, rng, settings)
+        later.parts["anchor"] = anchor
+        self.cloning = Cloning(policy, data, engine, rng, settings, later.critic)
+
+        def hand_over() -> None:
+            anchor.freeze()
+            if self.cloning.critic is not None:
+                later.inherited_value_scale = self.cloning.value_scale
+
+        return self.then_finetune(self.cloning, later, hand_over)
+
+    def check(self, engine: Engine) -> None:
+        if self.source is None:
+            return
+        with Arena(self.source, engine, self.settings) as arena:
+            if self.teacher is not None:
+                self.teacher = self.teacher.fitted_to(arena.envs, "teacher")
+                self.baseline = Baseline.measure(arena, self.teacher)
+            elif (returns := self._recorded_returns()) is not None:
+                self.baseline = Baseline(returns, arena.random_returns())
+
+    def write_inputs(self, writer: RunWriter) -> None:
+        if self.baseline is not None:
+            keep_teacher(writer, self.teacher, self.baseline)
+
+    def conclude(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
+        policy, facts = super().conclude(loop)
+        return policy, facts | {"dataset": str(self.path), **self.cloning.errors(policy)}
+
+    def results(self, returns: Array | None) -> Tree:
+        teacher = self.teacher or (self.recording and self.recording.played)
+        facts = teacher_facts(self.settings, teacher.parameters if teacher else None)
+        if returns is not None and self.baseline is not None:
+            return facts | self.baseline.judge(returns)
+        why = (
+            "there is no environment to play in; pass one with --env"
+            if returns is None
+            else "the teacher's returns on these episodes are unknown; name it with --teacher"
+        )
+        return facts | {
+            "teacher_return_mean": None,
+            "score": None,
+            "score_interval": None,
+            "score_note": why,
+        }
+
+    def _read(self, envs: Envs | None) -> Demonstrations:
+        if self.recording is not None:
+            data = self.recording.data
+        else:
+            spaces = None if envs is None else (envs.observation_space, envs.action_space)
+            data, has_episodes = read_own_data(self.path, self.settings.dataset, spaces)
+            policy = self.settings.policy
+            if not has_episodes and (policy.history or policy.memory != "none"):
+                log.warning(
+                    "%s does not say where episodes begin, so it is taken as one.", self.path
+                )
+        if len(data.starts) < _FEWEST_ROWS:
+            raise InputError(
+                f"{self.path} has {len(data.starts)} rows. It needs {_FEWEST_ROWS} or more, "
+                "so that some can be held out."
+            )
+        return data
+
+    def _recorded_returns(self) -> Array | None:
+        """The recorded policy's, if it played the very episodes of this run's evaluation."""
+        recording, evaluation = self.recording, self.settings.eval
+        if recording is None or recording.source is None or self.source is None:
+            return None
+        first = evaluation.seed - recording.played.seed
+        returns = (
+            recording.played.returns[first : first + evaluation.episodes] if first >= 0 else []
+        )
+        is_same = recording.source.as_settings() == self.source.as_settings()
+        return np.array(returns) if is_same and len(returns) == evaluation.episodes else None
+
+
+class Frozen:
+    """A policy's weights as they were at one moment."""
+
+    def __init__(self, policy: NetworkPolicy) -> None:
+        self.policy, self.twin = policy, copy_of(policy)
+
+    def freeze(self) -> None:
+        self.restore(module_arrays(self.policy.network))
+
+    def snapshot(self) -> Tree:
+        return module_arrays(self.twin.network)
+
+    def restore(self, saved: Tree) -> None:
+        load_module(self.twin.network, saved)

@@ -1,0 +1,51 @@
+"""Train a student."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from distill.envs.source import EnvLike
+from distill.jobs.choose_teacher import choose_teacher
+from distill.jobs.load import PolicyLike
+from distill.jobs.student.dataset import DatasetJob
+from distill.jobs.student.online import OnlineJob
+from distill.jobs.student.shared import student_flags
+from distill.runs.folder import Run, StrPath
+from distill.settings.resolve import choices, common_flags, resolve
+from distill.settings.schema import StudentSettings
+from distill.training.loop import Callback
+
+
+def train_student(
+    teacher: PolicyLike | None = None,
+    env: EnvLike | None = None,
+    *,
+    kl: str | None = None,
+    dataset: StrPath | None = None,
+    observe: str | Sequence[int | str] | None = None,
+    finetune: int | str | None = None,
+    normalizer: StrPath | None = None,
+    steps: int | str | None = None,
+    hidden: Sequence[int] | str | None = None,
+    memory: str | None = None,
+    seed: int | str | None = None,
+    threads: int | str | None = None,
+    device: str | None = None,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Distil `teacher`; without one, the newest in ./teachers, or else a pretrained one.
+
+    With a `dataset` it learns from that alone, and a teacher only gives the score its scale.
+    """
+    flags = common_flags(steps, hidden, memory, seed, threads, device)
+    flags |= student_flags(observe, finetune, normalizer) | {
+        "student.kl": kl,
+        "dataset.file": dataset,
+    }
+    chosen = choices(StudentSettings, config, settings, flags)
+    if chosen.get("dataset.file"):
+        return DatasetJob.of(chosen, teacher, env).start(out, callback)
+    policy, source, chosen = choose_teacher(teacher, env, chosen)
+    return OnlineJob(resolve(StudentSettings, chosen), source, policy).start(out, callback)

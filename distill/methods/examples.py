@@ -1,0 +1,72 @@
+"""A student's inputs with their labels, and the lessons drawn from them."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from distill.arrays import Array, Flags, Floats
+from distill.methods.buffer import Buffer
+from distill.training.learner import Learner
+from distill.training.lesson import Lesson, Loss
+from distill.training.sequences import sequence_spans, sequences_in, windows
+
+_ROWS_PER_LESSON = 1 << 16  # short epochs are joined, to spend less time in Python
+
+
+class Examples(Buffer):
+    """For a recurrent student a third column holds, at a sequence's first row, its length and
+    whether it follows on from the sequence before it.
+    """
+
+    def __init__(self, capacity: int, learner: Learner, label_width: int) -> None:
+        self.learner, self.network, self.length = (
+            learner,
+            learner.network,
+            learner.settings.sequence,
+        )
+        self.is_recurrent = bool(self.network.state_size)
+        width = self.network.inputs + self.network.state_size
+        super().__init__(
+            max(capacity, self.length * self.is_recurrent),
+            width,
+            label_width,
+            *[2] * self.is_recurrent,
+        )
+
+    def add_episodes(self, inputs: Floats, labels: Floats, begins: Flags) -> None:
+        """Rows in time order, with a flag where an episode, or a piece of one, begins."""
+        if not self.is_recurrent:
+            return self.add(inputs, labels)
+        places = np.column_stack([sequence_spans(begins, self.length), ~begins])
+        return self.add(inputs, labels, places.astype(np.float32))
+
+    def lessons(self, loss: Loss, rows: int, rng: np.random.Generator) -> Iterator[list[Lesson]]:
+        """As many updates as the optimiser's epochs would take on `rows` rows."""
+        inputs, labels = self.columns[:2]
+        minibatch = self.learner.settings.minibatch
+        updates = self.learner.settings.epochs * math.ceil(rows / minibatch)
+        per_lesson = math.ceil(_ROWS_PER_LESSON / minibatch)
+        for done in range(0, updates, per_lesson):
+            count = min(per_lesson, updates - done)
+            if self.is_recurrent:
+                order, size = self._sequences(count, minibatch, rng)
+            else:
+                order, size = rng.integers(len(labels), size=count * minibatch), minibatch
+            yield [Lesson(self.learner, loss, inputs, labels, order, size)]
+
+    def _sequences(self, count: int, minibatch: int, rng: np.random.Generator) -> tuple[Array, int]:
+        spans, follows = self.columns[2].astype(np.int64).T
+        firsts = np.flatnonzero(spans)
+        size = sequences_in(minibatch, spans[firsts])
+        picks = rng.choice(firsts, count * size)
+        ages = (picks - self.added) % len(self)  # the oldest have lost what came before them
+        self._refresh_states(np.unique(picks[(follows[picks] > 0) & (ages >= self.length)]))
+        return windows(picks, spans[picks], np.arange(len(self))), size
+
+    def _refresh_states(self, firsts: Array) -> None:
+        """A stored state came from older weights, so run the sequence before it again."""
+        if len(firsts):
+            inputs = self.columns[0]
+            before = (firsts[:, None] + np.arange(-self.length, 0)) % len(self)
+            inputs[firsts, self.network.inputs :] = self.network.step(inputs[before])[1]

@@ -1,0 +1,31 @@
+"""Bringing rewards to a scale that suits the critic."""
+
+import numpy as np
+
+from distill.arrays import Array, Tree
+from distill.maths.moments import Moments
+from distill.maths.returns import running_returns
+from distill.training.rollout import Rollout
+
+_REWARD_CLIP = 10.0  # in σ of the return; bounds a first reward after a long run of equal ones
+
+
+class RewardScaler(Moments):
+    """Divides rewards by the running σ of the discounted return."""
+
+    def __init__(self, envs: int, gamma: float) -> None:
+        super().__init__(1)
+        self.gamma, self.carried = gamma, np.zeros(envs)
+
+    def __call__(self, rollout: Rollout) -> Array:
+        carried = np.where(rollout.starts[0], 0.0, self.carried)
+        returns, self.carried = running_returns(rollout.rewards, rollout.done, carried, self.gamma)
+        self.add(rollout.rows(returns))
+        return np.clip(rollout.rewards / self.sigma, -_REWARD_CLIP, _REWARD_CLIP)
+
+    def snapshot(self) -> Tree:
+        return super().snapshot() | {"carried": self.carried}
+
+    def restore(self, saved: Tree) -> None:
+        super().restore(saved)
+        self.carried = saved["carried"]

@@ -1,0 +1,65 @@
+"""The shape of a network policy, as its file records it."""
+
+from itertools import pairwise
+from typing import Annotated, Literal
+
+from gymnasium import Space
+from gymnasium.spaces import MultiBinary
+from msgspec import Meta, Struct
+
+from distill.envs.spaces import flat_size
+from distill.maths.distributions import Categorical
+from distill.policies.actions import Actions
+from distill.policies.cells import Memory
+from distill.policies.history import History
+from distill.policies.inputs import Inputs
+from distill.settings.schema import MAX_HISTORY, Activation, PolicySettings, Widths
+
+_LINEAR_MEMORY = 4  # units, where there is no hidden layer to follow
+
+
+class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
+    hidden: Widths
+    activation: Activation
+    sigma: Literal["shared", "state", "features"] = "shared"
+    max_log_sigma: float = 10.0
+    max_mean: float | None = None  # only with σ from features
+    # From an observation to the layers, in this order:
+    observe: tuple[Annotated[int, Meta(ge=0)], ...] | None = None
+    inputs: Inputs = Inputs()
+    history: Annotated[int, Meta(ge=0, le=MAX_HISTORY)] = 0
+    memory: Memory | None = None
+
+    def __post_init__(self) -> None:
+        if self.history and not self.inputs.is_identity:
+            raise ValueError("it has both a history and another tool's wrappers")
+
+    @classmethod
+    def of(cls, settings: PolicySettings, observe: tuple[int, ...] | None) -> "Architecture":
+        size = settings.memory_size or (*settings.hidden, _LINEAR_MEMORY)[0]
+        return cls(
+            *(settings.hidden, settings.activation, settings.sigma),
+            observe=observe,
+            history=settings.history,
+            memory=None if settings.memory == "none" else Memory(settings.memory, size),
+        )
+
+    def observed(self, space: Space) -> int:
+        return len(self.observe) if self.observe else flat_size(space)
+
+    def width(self, observation_space: Space, actions: Actions) -> int:
+        """Of the network's inputs."""
+        observed = self.observed(observation_space)
+        if self.history:
+            return History(self.history, observed, flat_size(actions.space)).width
+        return self.inputs.width(observed)
+
+    def parameters(self, observation_space: Space, actions: Actions) -> int:
+        """Those that the deterministic action needs, counted without building anything."""
+        width, in_cell = self.width(observation_space, actions), 0
+        if self.memory:
+            width, in_cell = self.memory.outputs(width), self.memory.parameters(width)
+        family = actions.family
+        is_softmax = isinstance(family, Categorical) and not isinstance(actions.space, MultiBinary)
+        sizes = (width, *self.hidden, family.width if is_softmax else family.size)
+        return in_cell + sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))

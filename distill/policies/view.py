@@ -1,0 +1,87 @@
+"""Which elements of an observation a policy sees: `--observe 0:8,12,goal`."""
+
+import re
+from collections import Counter
+
+from gymnasium import Space
+from gymnasium.spaces import Dict, Tuple
+
+from distill.envs.spaces import flat_size, outline, parts
+from distill.errors import InputError, did_you_mean
+
+_RANGE = re.compile(r"(-?\d{1,12})?\s*(:)?\s*(-?\d{1,12})?")
+
+
+def parse_view(text: str, space: Space) -> tuple[int, ...] | None:
+    """Indices into the flat observation, in the order given; None for all of it."""
+    if not text.strip():
+        return None
+    keys, indices = _keys(space), list[int]()
+    for item in filter(None, map(str.strip, text.split(","))):
+        key, _, inner = item.removesuffix("]").partition("[")
+        if item in keys:
+            indices += keys[item]
+        elif key in keys and item.endswith("]"):
+            indices += _pick(inner, keys[key], item, key)
+        elif _RANGE.fullmatch(item):
+            indices += _pick(item, range(flat_size(space)), item, outline(space))
+        else:
+            known = f"Its keys are {', '.join(keys)}." if keys else "Write indices, as in 0:8,12."
+            raise InputError(
+                f"--observe names {item!r}, which is not a key of {outline(space)}."
+                f"{did_you_mean(key, keys)} {known}"
+            )
+    if not indices:
+        raise InputError(f"--observe {text!r} names nothing. Write indices, as in 0:8,12.")
+    if twice := [index for index, count in Counter(indices).items() if count > 1]:
+        raise InputError(f"--observe {text} names element {twice[0]} twice. Name each once.")
+    return tuple(indices)
+
+
+def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
+    """Runs of neighbours, as `parse_view` reads them."""
+    leaves = _keys(space)
+    runs: list[tuple[str, int, int]] = []
+    for index in indices:
+        key = min(
+            (k for k in leaves if index in leaves[k]), key=lambda k: len(leaves[k]), default=""
+        )
+        if runs and runs[-1][0] == key and runs[-1][2] == index:
+            runs[-1] = (key, runs[-1][1], index + 1)
+        else:
+            runs.append((key, index, index + 1))
+    words = []
+    for key, start, stop in runs:
+        first = leaves[key].start if key else 0
+        span = f"{start - first}" + f":{stop - first}" * (stop > start + 1)
+        words.append(
+            span if not key else key if range(start, stop) == leaves[key] else f"{key}[{span}]"
+        )
+    return words
+
+
+def _keys(space: Space, prefix: str = "", start: int = 0) -> dict[str, range]:
+    """Each Dict key's elements. Nested keys are joined by dots."""
+    found: dict[str, range] = {}
+    for key, part in parts(space) if isinstance(space, Dict | Tuple) else ():
+        if prefix or isinstance(space, Dict):
+            found[f"{prefix}{key}"] = range(start, start + flat_size(part))
+        found |= _keys(part, f"{prefix}{key}.", start)
+        start += flat_size(part)
+    return found
+
+
+def _pick(text: str, elements: range, item: str, owner: str) -> range:
+    size, match = len(elements), _RANGE.fullmatch(text.strip())
+    if match and (match[2] or (match[1] and not match[3])):
+        start, stop = (None if end is None else int(end) for end in (match[1], match[3]))
+        start = (start or 0) + size * ((start or 0) < 0)
+        stop = start + 1 if not match[2] else size if stop is None else stop + size * (stop < 0)
+        if 0 <= start < stop <= size:
+            return elements[start:stop]
+        if start < size and 0 <= stop <= start:
+            raise InputError(f"--observe {item} is empty: a range a:b runs from a up to b − 1.")
+        raise InputError(
+            f"--observe {item} is out of range: {owner} has {size} elements, 0 to {size - 1}."
+        )
+    raise InputError(f"--observe {item} is not an index or a range. Write 3, or 0:8 for 0 to 7.")

@@ -1,0 +1,232 @@
+"""`record`, and students of data sets."""
+
+import io
+import zipfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import distill
+from distill.datasets.own_data import read_own_data
+from distill.datasets.table import read_table
+from distill.maths.returns import returns_to_go
+from distill.settings.schema import DatasetSettings
+from tests.helpers import QUICK, QUICK_FLAGS, assert_same_run, crash_at
+
+CLEAN = "obs_0,obs_1,action\n1.5,-2,0.25\n3,0.004,-1.75\n"
+NUMBERS = [[1.5, -2, 0.25], [3, 0.004, -1.75]]
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "pendulum.npz"
+    distill.record("pretrained:Pendulum-v1", path, episodes=60, stochastic=True)
+    return path
+
+
+def linear_data(rows=600):
+    observations = np.random.default_rng(0).normal(size=(rows, 3))
+    return observations, 40 + 10 * observations @ [[1.0], [-2.0], [0.0]]
+
+
+def test_a_recording_replays_in_gymnasium(cli):
+    flags = ["pretrained:CartPole-v1", "--episodes", 2, "--seed", 7, "--out"]
+    assert cli("record", *flags, "a.npz", "--json").json["steps"] == 1000
+    data, env = dict(np.load("a.npz")), gymnasium.make("CartPole-v1")
+    assert np.flatnonzero(data["episode_starts"]).tolist() == [0, 500]
+    seeds = iter([7, 8])
+    for i, starts in enumerate(data["episode_starts"]):
+        observation = (
+            env.reset(seed=next(seeds))[0] if starts else env.step(data["actions"][i - 1])[0]
+        )
+        np.testing.assert_array_equal(observation, data["observations"][i])
+    np.testing.assert_array_equal(data["distributions"].argmax(1), data["actions"])
+    np.testing.assert_allclose(data["values"], 100, rtol=1e-5)  # 1 a step for ever, at γ = 0.99
+    cli("record", *flags, "a.dat")
+    np.testing.assert_array_equal(np.loadtxt("a.dat", np.float32), data["observations"])
+    cli("record", *flags, "a.csv").refused(".npz or .dat")
+
+
+def test_values_end_with_a_termination_and_not_with_a_time_limit():
+    rewards = np.array([8.0, 8, 1, 3])
+    assert returns_to_go(rewards, True, 0.5).tolist() == [12.625, 9.25, 2.5, 3]
+    assert returns_to_go(rewards, False, 0.5).tolist() == [12.875, 9.75, 3.5, 5]
+
+
+def test_a_student_of_a_recording_is_scored_on_the_teachers_own_scale(recorded):
+    summary = distill.train_student(dataset=recorded, steps=20_000).summary
+    assert summary["teacher_return_mean"] == distill.evaluate("pretrained:Pendulum-v1").return_mean
+    assert summary["score"] > 0.95 and summary["held_out_rows"] == 1200
+    assert summary["held_out_error"] < summary["constant_error"] / 5
+    other = distill.train_student(
+        dataset=recorded, steps=1, settings=QUICK | {"eval.seed": 999}
+    ).summary
+    assert (
+        other["score"] is None and "--teacher" in other["score_note"] and other["return_mean"] < 0
+    )
+
+
+def test_a_student_of_a_recording_can_remember(recorded):
+    settings = {"policy.history": 1, "eval.episodes": 10}
+    run = distill.train_student(dataset=recorded, observe="0:2", steps=20_000, settings=settings)
+    assert run.summary["score"] > 0.9
+
+
+def test_the_recorded_values_start_the_critic_and_the_run_resumes_exactly(recorded):
+    settings = QUICK | {
+        "log.checkpoint_seconds": 0,
+        "optim.epochs": 40,
+        "finetune.epochs": 1,
+        "optim.sequence": 4,
+    }
+    options = {
+        "dataset": recorded,
+        "steps": 768,
+        "finetune": 768,
+        "memory": "gru",
+        "settings": settings,
+    }
+    whole = distill.train_student(out="whole", **options)
+    assert whole.metrics["explained_variance"][2] > 0.5 and whole.metrics["kl_ts"][3] < 1e-6
+    for number in (2, 4, 6):
+        with pytest.raises(ZeroDivisionError):
+            distill.train_student(out=str(number), callback=crash_at(number), **options)
+        assert_same_run(distill.resume(str(number)), whole)
+
+
+def test_own_data_needs_no_environment_and_claims_no_score(cli):
+    observations, actions = linear_data()
+    np.savez("own.npz", obs=observations, acts=actions, infos=np.array([{}] * 600))
+    np.savetxt(
+        "own.csv",
+        np.hstack([actions, observations]),
+        "%.17g",
+        ",",
+        header="action,a,b,c",
+        comments="",
+    )
+    one, other = (
+        cli(
+            "student",
+            "--dataset",
+            name,
+            "--steps",
+            "8k",
+            "--hidden",
+            0,
+            "--out",
+            name[-3:],
+            "--json",
+        ).json
+        for name in ("own.npz", "own.csv")
+    )
+    assert one["held_out_error"] == other["held_out_error"] < 0.02 * one["constant_error"]
+    assert one["score"] is one["return_mean"] is one["env"] is None
+    assert distill.load_policy("npz").predict([1.0, 1, 1])[0] == pytest.approx(30, abs=0.5)
+    shown = cli("resume", "csv", "--steps", "10k").out
+    assert "held-out" in shown and "No score: there is no environment" in shown
+    assert "held-out error" in cli("curves", "csv").out
+    assert cli("export", "csv", "--out", "p.h").status == 0
+    cli("evaluate", "csv").refused("--env")
+    cli("student", "--dataset", "own.csv", "--finetune", 9).refused("--finetune", "--env")
+    Path("own.csv").write_text(Path("own.csv").read_text().replace("\n4", "\n5"))
+    cli("resume", "csv", "--steps", "20k").refused("has changed")
+
+
+def test_own_discrete_data_plays_in_an_environment(cli):
+    observations = np.random.default_rng(0).normal(0, [1, 1, 0.1, 1], (2000, 4))
+    np.savetxt("log.txt", np.column_stack([observations, observations @ [0, 0, 3, 1] > 0]))
+    flags = [
+        "student",
+        "--dataset",
+        "log.txt",
+        "--steps",
+        "4k",
+        "--set",
+        "eval.episodes=4",
+        "--json",
+    ]
+    cli(*flags).refused("which of the 5 columns", "dataset.action_columns")
+    alone = cli(*flags, "--set", "dataset.action_columns=1").json
+    assert alone["error_measure"] == "disagreement" and alone["held_out_error"] < 0.05
+    assert distill.evaluate(alone["run"], "CartPole-v1", episodes=4).return_mean > 400
+    scored = cli(*flags, "--teacher", "pretrained:CartPole-v1").json
+    assert scored["score"] > 0.8 and distill.report(scored["run"], min_score=0.5)["passed"]
+    cli(*flags, "--env", "Acrobot-v1").refused("4 numbers", "Box(6)")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n\r\n").encode("utf-16"),
+        CLEAN.replace(",", ";").replace(".", ",").encode(),
+        CLEAN.replace(",", "\t").encode(),
+        ("# " + CLEAN.replace(",", "   ").replace(".", ",")).encode(),
+        ("Run 2, the second\n\n" + CLEAN.replace("\n", ",,\n") + ",,,\n").encode(),
+        ("sep=;\n" + CLEAN.replace(",", " ; ").replace("-", "−")).encode(),
+        b',obs_0,obs_1,action\n0,"1,5",-2,0.25\n1,3,4e-3,-1.75',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(content):
+    Path("t.csv").write_bytes(content)
+    table = read_table(Path("t.csv"))
+    assert table.names == ["obs_0", "obs_1", "action"] and table.values.tolist() == NUMBERS
+
+
+def test_episodes_come_from_numbers_or_flags_and_other_columns_may_be_text():
+    Path("t.csv").write_text(
+        "time,episode,obs0,obs1,act0,done\n"
+        + "".join(f"10:0{i},{i // 3},1,2,.5,{i == 0}\n" for i in range(5))
+    )
+    data, has_episodes = read_own_data(Path("t.csv"), DatasetSettings(), None)
+    assert (
+        has_episodes
+        and data.starts.tolist() == [1, 1, 0, 1, 0]
+        and data.observations.shape == (5, 2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("1,nan,3", ["line 4, column 2 (obs_1)", "'nan'"]),
+        ("1,2,1e99", ["line 4, column 3", "1e99"]),
+        ("1,,3", ["line 4, column 2", "empty"]),
+        ("1,2", ["line 4 has 2 columns", "have 3"]),
+        ("1,2,3,4", ["line 4 has 4 columns"]),
+        ('"1,234",2,3', ["line 4, column 1"]),
+    ],
+)
+def test_a_bad_row_is_named(line, words, cli):
+    Path("t.csv").write_text(CLEAN + line + "\n" + "1,2,3.5\n" * 20)
+    cli("student", "--dataset", "t.csv").refused("t.csv", *words)
+
+
+def test_bad_arrays_are_named(cli, recorded):
+    observations, actions = linear_data(20)
+    spoilt = np.where(np.arange(20)[:, None] == 7, np.nan, actions)
+    ragged = np.array([[1.0], [1.0, 2.0]], object)
+    cases = {
+        "actions[7, 0] is nan": {"observations": observations, "actions": spoilt},
+        "20 rows": {"observations": observations, "actions": actions[:-1]},
+        "ragged": {"observations": ragged, "actions": actions},
+        "but has x, y": {"x": observations, "y": actions},
+        "10 or more": {"observations": observations[:3], "actions": actions[:3]},
+    }
+    for words, arrays in cases.items():
+        np.savez("bad.npz", **arrays)
+        cli("student", "--dataset", "bad.npz", *QUICK_FLAGS).refused("bad.npz", words)
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
+    )
+    with zipfile.ZipFile("bad.npz", "w") as archive:
+        archive.writestr("obs.npy", header.getvalue())
+    cli("student", "--dataset", "bad.npz").refused("cut short")
+    for content in (recorded.read_bytes()[:5000], b"", b"\x93NUMPY"):
+        Path("bad.npz").write_bytes(content)
+        cli("student", "--dataset", "bad.npz").refused("bad.npz")
+    cli("student", "--dataset", recorded, "--env", "CartPole-v1").refused("Box(3)", "Box(4)")

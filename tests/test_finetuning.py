@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+import distill
+from tests.helpers import QUICK, QUICK_FLAGS, assert_same_weights
+
+
+@pytest.fixture(scope="module")
+def weak_teacher(tmp_path_factory):
+    out = tmp_path_factory.mktemp("weak") / "run"
+    return distill.train_teacher("InvertedPendulum-v5", steps=6000, out=out)
+
+
+def test_a_student_outgrows_a_teacher_that_was_stopped_early(weak_teacher):
+    options = {"steps": 4096, "settings": {"eval.episodes": 10, "finetune.checks": 2}}
+    summary = distill.train_student(weak_teacher, finetune="40k", **options).summary
+    assert summary["return_mean"] > 2 * summary["teacher_return_mean"]
+    assert summary["finetune"]["kept"] and summary["steps"] == 4096 + 40_960
+
+
+def test_the_critic_learns_first_and_the_kl_term_fades():
+    settings = QUICK | {
+        "finetune.critic_share": 0.25,
+        "finetune.kl_weight": 1,
+        "finetune.kl_share": 0.5,
+    }
+    metrics = distill.train_student(steps=256, finetune=1024, settings=settings).metrics
+    np.testing.assert_equal(metrics["kl_weight"], [np.nan, 1, 0.5, 0, 0])
+    assert np.isfinite(metrics["loss_value"]).tolist() == [0, 1, 1, 1, 1]
+    assert (metrics["kl_update"] > 1e-9).tolist() == [0, 0, 1, 1, 1]
+    assert np.isfinite(metrics["kl_ts"]).all() and np.isfinite(metrics["eval_return"]).all()
+
+
+def test_fine_tuning_that_does_harm_returns_the_student_that_it_began_with(cli):
+    flags = ["--env", "Reacher-v5", "--steps", 8000, "--set", "eval.episodes=10"]
+    cli("student", *flags, "--out", "plain")
+    harmful = ["--finetune", 4000, "--set", "finetune.lr=0.03"]
+    assert "no clear gain" in cli("student", *flags, *harmful, "--out", "tuned").out
+    assert_same_weights("plain", "tuned")
+
+
+def test_a_new_total_lengthens_the_fine_tuning(cli):
+    cli("student", "--steps", 512, "--finetune", 512, "--out", "run", *QUICK_FLAGS)
+    cli("resume", "run", "--steps", 400).refused("512 steps and then fine-tunes")
+    assert cli("resume", "run", "--steps", 2048, "--json").json["steps"] == 2048
+    assert np.isfinite(distill.Run.at("run").metrics["loss"]).sum() == 2
+
+
+def test_shrink_rescues_a_near_miss_by_fine_tuning(weak_teacher):
+    settings = {"shrink.efforts": 1, "shrink.episodes": 12, "eval.episodes": 12, "optim.epochs": 50}
+    options = {
+        "keep": 2,
+        "steps": 2048,
+        "hidden": 0,
+        "settings": settings | {"finetune.lr": 3e-3},
+    }
+    summary = distill.shrink(weak_teacher, finetune="30k", **options).summary
+    assert summary["passed"] and summary["candidates"][summary["winner"]]["finetuned"]

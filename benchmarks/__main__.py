@@ -21,6 +21,8 @@ NAMES = (
     "memory",
     "losses",
     "finetune",
+    "methods",
+    "runners",
 )
 
 names = sys.argv[1:] or NAMES

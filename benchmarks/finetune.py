@@ -2,13 +2,13 @@
 
 from benchmarks.common import SEEDS, grid, header, jobs, row, spread, spread_of
 
-TEACHER, DISTIL, FINETUNE = 150_000, 50_000, 500_000
+TEACHER, DISTIL, FINETUNE = 200_000, 50_000, 500_000
 PPO = ["train-teacher", "--env", "HalfCheetah-v5", "--steps"]
 
 
 def main():
     teachers = grid({"early": [*PPO, TEACHER]})["early"]
-    flags = ["--hidden", "64,64", "--steps", DISTIL, "--finetune", FINETUNE]
+    flags = ["--steps", DISTIL, "--finetune", FINETUNE]
     students = jobs(
         ["student", "--teacher", teacher["run"], *flags, "--seed", seed]
         for teacher, seed in zip(teachers, SEEDS, strict=True)

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from distill.jobs.record import record
     from distill.jobs.report.job import report
     from distill.jobs.resume import resume
+    from distill.jobs.segments import SegmentTrainer
     from distill.jobs.shrink.job import shrink
     from distill.jobs.student.train import train_student
     from distill.jobs.teacher import train_teacher
     from distill.policies.policy import Policy
     from distill.runs.folder import Run
     from distill.training.loop import Iteration
+    from distill.training.segments import Segment
 
 __all__ = [
     "Evaluation",
@@ -25,6 +27,8 @@ __all__ = [
     "Policy",
     "Run",
     "RunError",
+    "Segment",
+    "SegmentTrainer",
     "evaluate",
     "export_policy",
     "load_policy",
@@ -44,6 +48,8 @@ _MODULES = {
     "Policy": "policies.policy",
     "Run": "runs.folder",
     "RunError": "errors",
+    "Segment": "training.segments",
+    "SegmentTrainer": "jobs.segments",
     "evaluate": "jobs.evaluate",
     "export_policy": "jobs.export.job",
     "load_policy": "jobs.load",

@@ -1,11 +1,21 @@
 import subprocess
 import sys
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from safetensors.numpy import load_file
+
+from distill.envs.make import make_envs
+from distill.envs.source import EnvSource
+from distill.jobs.teacher import TeacherJob
+from distill.settings.resolve import resolve
+from distill.settings.schema import TeacherSettings
+from distill.training.collector import Collector
+from distill.training.engine import open_engine
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"rollout.envs": 4, "rollout.steps": 64, "optim.epochs": 2, "eval.episodes": 4}
@@ -126,3 +136,15 @@ class Recall(gymnasium.Env):
         over = self.time == self.length
         is_last = self.time == self.length - 1
         return np.float32([0, is_last]), float(over and action == self.cue), over, False, {}
+
+
+@contextmanager
+def prepared(env, chosen):
+    """A teacher's method that has gathered its first iteration's rollouts."""
+    source, rng = EnvSource.of(env), np.random.default_rng(0)
+    settings = resolve(TeacherSettings, {"rollout.envs": 4} | chosen)
+    with open_engine() as engine, make_envs(source, settings.rollout.envs) as envs:
+        method = TeacherJob(settings, source).build_method(envs, engine, rng)
+        collector = Collector(envs, method.policy, engine.forward(method.policy), rng, 10)
+        method.gather(partial(collector.collect, settings.rollout.steps))
+        yield method

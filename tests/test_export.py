@@ -22,6 +22,7 @@ from distill.policies.actions import BoxActions, actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.cells import Memory
 from distill.policies.file import save_policy
+from distill.policies.images import Image
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import ACTIVATIONS
@@ -58,6 +59,15 @@ CASES = {
         Architecture((6,), "elu", history=2),
     ),
     "history of bits": (actions_for(spaces.MultiBinary(2)), Architecture((6,), "elu", history=2)),
+    "full covariance": (actions_for(BOX), Architecture((6,), "tanh", "state", covariance="full")),
+    "image": (
+        actions_for(BOX),
+        Architecture((6,), "tanh", image=Image(0, (2, 7, 6), True, (3, 2))),
+    ),
+    "image among others": (
+        actions_for(BOX),
+        Architecture((6,), "tanh", image=Image(5, (3, 5, 5), False, (2,)), memory=Memory("gru", 3)),
+    ),
     "gru": (actions_for(BOX), Architecture((6,), "relu", history=1, memory=Memory("gru", 9))),
     "lstm": (actions_for(BOX), Architecture((), "relu", observe=(1, 2), memory=Memory("lstm", 4))),
     **{
@@ -74,7 +84,12 @@ CASES = {
 
 def random_policy(case):
     rng = np.random.default_rng(0)
-    policy = NetworkPolicy(FLAT, CASES[case][0], None, CASES[case][1])
+    policy = NetworkPolicy(
+        spaces.Box(-np.inf, np.inf, (84,)) if "image" in case else FLAT,
+        CASES[case][0],
+        None,
+        CASES[case][1],
+    )
     weights, size = policy.network.flat_weights(), policy.network.inputs
     weights[:] = torch.tensor(rng.normal(0, 0.4, len(weights)))
     policy.network.normaliser.set(rng.normal(size=size), rng.uniform(0.5, 2, size), limit=2.5)
@@ -103,7 +118,11 @@ def test_both_formats_follow_predict_through_an_episode(case, in_int8):
     samples = Samples.invented(policy)
     if in_int8:
         policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
-    observations = np.random.default_rng(1).normal(0, 2, (12, 30, 5)).astype(np.float32)
+    observations = (
+        np.random.default_rng(1)
+        .normal(0, 2, (12, 30, *policy.observation_space.shape))
+        .astype(np.float32)
+    )
     for name in (None, "p"):
         content, runner = build(policy, original, samples, name)
         state, memory, agreements = policy.initial_state(30), None, []

@@ -16,7 +16,9 @@ from distill.methods.critic import ValueLoss
 from distill.methods.finetuning import Kickstart
 from distill.methods.imitation_losses import HuberLoss, KlLoss
 from distill.methods.ppo import ClippedSurrogate
-from distill.policies import networks
+from distill.methods.ppoc import PerOption
+from distill.policies import heads, networks
+from distill.policies.options import option_columns
 from distill.settings.schema import OptimSettings
 from distill.training.engine import open_engine
 from distill.training.learner import Learner
@@ -25,22 +27,45 @@ from tests.helpers import QUICK_FLAGS, assert_same_run, spawn
 
 ROWS = 150
 HEADS = {
-    "shared": lambda: networks.SharedSigma(3),
-    "state": lambda: networks.StateSigma(3, max_log_sigma=0.5),
-    "softmax": lambda: networks.Softmax([4]),
-    "groups": lambda: networks.Softmax([2, 3]),
-    "value": lambda: networks.Head(1),
+    "shared": lambda: heads.SharedSigma(3),
+    "state": lambda: heads.StateSigma(3, max_log_sigma=0.5),
+    "softmax": lambda: heads.Softmax([4]),
+    "groups": lambda: heads.Softmax([2, 3]),
+    "value": lambda: heads.Head(1),
+}
+OF_TWO_OPTIONS = {
+    "two shared": lambda: heads.SharedSigma(6),
+    "two state": lambda: heads.StateSigma(6, max_log_sigma=0.5),
+    "two groups": lambda: heads.Softmax([2, 3, 2, 3]),
+    "two values": lambda: heads.Head(2),
 }
 CASES = [(head, loss) for head in list(HEADS)[:-1] for loss in ("ppo", "ts", "st", "kickstart")]
-CASES += [("value", "value"), ("shared", "huber"), ("state", "huber"), ("state", "mse")]
+CASES += [
+    ("value", "value"),
+    ("shared", "huber"),
+    ("state", "huber"),
+    ("state", "mse"),
+    ("value", "clipped"),
+]
+CASES += [(head, "options") for head in ("two shared", "two state", "two groups", "two values")]
 
 
 def make_case(head, loss, activation="tanh", hidden=(13, 8)):
     rng = np.random.default_rng(0)
-    network = networks.Network(networks.Normaliser(5), hidden, activation, HEADS[head]())
+    network = networks.Network(
+        networks.Normaliser(5), hidden, activation, (HEADS | OF_TWO_OPTIONS)[head]()
+    )
     network.flat_weights()[:] = torch.tensor(rng.normal(0, 0.25, len(network.flat_weights())))
     network.normaliser.set(rng.normal(size=5), rng.uniform(0.5, 2, 5), limit=2.0)
     inputs = rng.normal(size=(ROWS, 5)).astype(np.float32)
+    if loss == "options":
+        one = "value" if head == "two values" else head.removeprefix("two ")
+        _, loss, _, targets = make_case(one, "value" if one == "value" else "ppo")
+        columns = np.arange(2)[:, None] if one == "value" else option_columns(loss.family, 2)
+        targets = np.column_stack([targets, rng.integers(2, size=ROWS)]).astype(np.float32)
+        return network, PerOption(loss, columns), inputs, targets
+    if loss == "clipped":
+        return network, ValueLoss(0.25, 0.3), inputs, rng.normal(size=(ROWS, 2)).astype(np.float32)
     if loss == "value":
         return network, ValueLoss(0.25), inputs, rng.normal(size=(ROWS, 1)).astype(np.float32)
     is_gaussian = head in ("shared", "state")
@@ -84,18 +109,21 @@ def test_outputs_terms_and_gradient_match_autograd(head, loss, activation, hidde
 
 
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("max_grad_norm", [0.0, 0.05])
+@pytest.mark.parametrize(("max_grad_norm", "decay"), [(0.0, 0.0), (0.05, 0.3)])
 @pytest.mark.parametrize(("head", "loss"), CASES)
-def test_an_epoch_matches_torchs_adam(head, loss, max_grad_norm, fused):
+def test_an_epoch_matches_torchs_adam(head, loss, max_grad_norm, decay, fused):
     network, loss, inputs, targets = make_case(head, loss)
     reference, order = copy.deepcopy(network), np.arange(ROWS - 5)  # ends on a minibatch of one
     adam = torch.optim.Adam(reference.parameters(), lr=3e-3, eps=1e-5)
     for picks in torch.tensor(order).split(16):
         adam.zero_grad()
         loss(reference(torch.tensor(inputs)[picks]), torch.tensor(targets)[picks])[0].backward()
+        (decay / 2 * sum(layer.weight.square().sum() for layer in reference.linears)).backward()
         torch.nn.utils.clip_grad_norm_(reference.parameters(), max_grad_norm or np.inf)
         adam.step()
-    learner = Learner("actor", network, OptimSettings(eps=1e-5, max_grad_norm=max_grad_norm))
+    learner = Learner(
+        "actor", network, OptimSettings(eps=1e-5, max_grad_norm=max_grad_norm, weight_decay=decay)
+    )
     with open_engine(fused=fused) as engine:
         assert engine.fuses(network) == fused
         engine.teach([Lesson(learner, loss, inputs, targets, order, 16)], lr=3e-3)

@@ -12,7 +12,8 @@ from distill.jobs.teacher import TeacherJob
 from distill.maths.distributions import Gaussian
 from distill.methods.buffer import Buffer
 from distill.methods.imitation_losses import HuberLoss, KlLoss
-from distill.policies.networks import Head, Network
+from distill.policies.heads import Head
+from distill.policies.networks import Network
 from distill.settings.resolve import resolve
 from distill.settings.schema import PpoSettings, TeacherSettings
 from distill.storage import load_tree
@@ -130,7 +131,7 @@ def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped
     ppo, collect = ppo_on("Hopper-v5", 50)
     for _ in range(2):
         ppo.prepare(rollout := collect(), rollout.rewards)
-        lesson = next(ppo.epochs())[1]
+        lesson = next(ppo.epochs())[0]
         outputs, targets = torch.tensor(ppo.policy.network.infer(lesson.inputs)), lesson.targets
         log_prob = ppo.family.log_prob(outputs, torch.tensor(targets[:, :-2]))
         np.testing.assert_allclose(log_prob, targets[:, -2], atol=1e-5)

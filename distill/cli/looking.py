@@ -17,7 +17,8 @@ def curves(
         list[Path] | None, Argument(metavar="[RUN]...", help="Default: the latest run.")
     ] = None,
     metric: Annotated[
-        list[str] | None, options.option("NAME", "A column of metrics.csv; repeatable.")
+        list[str] | None,
+        options.option("NAME", "A column of metrics.csv, or a pattern; repeatable."),
     ] = None,
     x: Annotated[str, Option("--x", metavar="steps|seconds", help="Horizontal axis.")] = "steps",
     out: Annotated[Path | None, options.option("FILE", "Write a .png, .svg or .csv.")] = None,

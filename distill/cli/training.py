@@ -12,6 +12,9 @@ from distill.reports.tables import summary_table
 
 def train_teacher(
     env: options.Env = None,
+    algo: Annotated[
+        str | None, options.option("NAME", "ppo (the default), a2c, trpl or ppoc.")
+    ] = None,
     steps: options.Steps = None,
     hidden: options.Hidden = None,
     memory: options.Memory = None,
@@ -24,7 +27,7 @@ def train_teacher(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Train a teacher with PPO."""
+    """Train a teacher with PPO, or a relative of it."""
     _train("train_teacher", **locals())
 
 
@@ -83,7 +86,12 @@ def shrink(
 def resume(
     run: options.RunFolder,
     steps: Annotated[str | None, options.option("N", "A new total of steps.")] = None,
-    seconds: Annotated[float | None, options.option("S", "A search's new budget.")] = None,
+    seconds: Annotated[float | None, options.option("S", "A new budget of time.")] = None,
+    from_step: Annotated[
+        str | None, options.option("STEP", "Branch from a kept checkpoint.", "--from")
+    ] = None,
+    out: options.OutFolder = None,
+    pairs: options.Set = None,
     threads: options.Threads = None,
     device: options.Device = None,
     as_json: options.Json = False,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from distill.export.program import BoxOutput, Cell, ChoiceOutput, Dense, Program, Scaling
+from distill.export.program import BoxOutput, Cell, ChoiceOutput, Convolved, Dense, Program, Scaling
 from distill.export.quantise import LEVELS
 from distill.extras import require
 from distill.policies.history import History
@@ -62,6 +62,10 @@ def to_onnx(program: Program) -> bytes:
     graph = Graph()
     x, state = _history(graph, program.history) if program.history else _inputs(graph, program)
     carried: list[str] = []
+    if program.scaling:
+        x = _scale(graph, program.scaling, x)
+    if program.convolved:
+        x = _convolve(graph, program.convolved, x, len(program.blank))
     if program.cell:
         x, carried = _cell(graph, program.cell, x)
     for layer in program.layers:
@@ -144,6 +148,22 @@ def _remembered(graph: Graph, output: BoxOutput | ChoiceOutput, action: str) -> 
     )
 
 
+def _convolve(graph: Graph, convolved: Convolved, x: str, inputs: int) -> str:
+    (channels, height, width), span = (image := convolved.image).shape, image.span
+    shape = (height, width, channels) if image.channels_last else image.shape
+    maps = graph(
+        "Reshape", graph.columns(x, span.start, span.stop), np.array([-1, *shape], np.int64)
+    )
+    if image.channels_last:
+        maps = graph("Transpose", maps, perm=[0, 3, 1, 2])
+    for layer, stage in zip(convolved.layers, image.stages, strict=True):
+        maps = graph(
+            "Relu", graph("Conv", maps, layer.weights, layer.bias, strides=[stage.stride] * 2)
+        )
+    others = [graph.columns(x, a, b) for a, b in ((0, span.start), (span.stop, inputs)) if a < b]
+    return graph("Concat", graph("Flatten", maps), *others, axis=1)
+
+
 def _cell(graph: Graph, cell: Cell, x: str) -> tuple[str, list[str]]:
     """Spelt out in plain operators, which small runtimes are likelier to have than GRU and LSTM."""
     size, outputs, cells = cell.memory.size, [], []
@@ -151,7 +171,7 @@ def _cell(graph: Graph, cell: Cell, x: str) -> tuple[str, list[str]]:
     def gate(sums: str, number: int) -> str:
         return graph.columns(sums, number * size, (number + 1) * size)
 
-    x = inputs = _scale(graph, cell.scaling, x)
+    inputs = x
     for number, (from_inputs, from_output) in enumerate(cell.layers):
         output_at, cell_at = cell.places(number)
         before = graph.columns("state_in", output_at, output_at + size)

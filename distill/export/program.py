@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
+from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -14,9 +15,11 @@ from distill.policies.actions import BoxActions
 from distill.policies.cells import Memory
 from distill.policies.file import module_arrays
 from distill.policies.history import History
+from distill.policies.images import Image
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
+from distill.policies.policy import Policy
 from distill.settings.schema import Activation
 
 
@@ -40,11 +43,18 @@ class Dense:
 
 
 @dataclass(frozen=True)
+class Convolved:
+    """The image's convolutions, each followed by ReLU. They stay in float."""
+
+    image: Image
+    layers: list[Dense]  # whose weights are [outputs, inputs, height, width]
+
+
+@dataclass(frozen=True)
 class Cell:
     """torch's GRU or LSTM. It stays in float even beside int8 layers: its errors would add up."""
 
     memory: Memory
-    scaling: Scaling  # of its inputs
     layers: list[tuple[Dense, Dense]]  # each one's gates, from its inputs and from its last output
     state_at: int
 
@@ -87,6 +97,8 @@ class Program:
     inputs: Inputs
     blank: Floats  # the frames before an episode's start
     history: History | None
+    scaling: Scaling | None  # the normaliser, if something lies between it and the layers
+    convolved: Convolved | None
     cell: Cell | None
     layers: list[Dense]
     activation: Activation
@@ -100,10 +112,16 @@ class Program:
     def weight_bytes(self) -> int:
         """Of the layers and their scalings: what the policy costs in flash, apart from code."""
         dense = [*self.layers, *(chain.from_iterable(self.cell.layers) if self.cell else ())]
-        scalings = [*(layer.scaling for layer in dense), self.cell.scaling if self.cell else None]
+        dense += self.convolved.layers if self.convolved else []
+        scalings = [*(layer.scaling for layer in dense), self.scaling]
         arrays = [array for layer in dense for array in (layer.weights, layer.bias, layer.step)]
         arrays += [array for each in scalings if each for array in vars(each).values()]
         return sum(array.nbytes for array in arrays if array is not None)
+
+
+def is_exportable(policy: Policy) -> TypeGuard[NetworkPolicy]:
+    """Options and graphs are for teachers: their students are what ships."""
+    return type(policy) is NetworkPolicy
 
 
 def compile_policy(policy: NetworkPolicy) -> Program:
@@ -116,6 +134,8 @@ def compile_policy(policy: NetworkPolicy) -> Program:
         policy.inputs,
         policy.network.normaliser.mean.numpy(),
         policy.history,
+        None if policy.network.is_mlp else _scaling(policy.network),
+        _convolved(policy.network),
         _cell(policy),
         _layers(policy),
         policy.network.activation,
@@ -125,7 +145,18 @@ def compile_policy(policy: NetworkPolicy) -> Program:
 
 def _scaling(network: Network) -> Scaling:
     mean, scale, limit = (buffer.numpy() for buffer in network.normaliser.buffers())
+    if network.image:  # its pixels are all scaled alike
+        mean, scale = _shortened(mean), _shortened(scale)
     return Scaling(mean, scale, _shortened(limit))
+
+
+def _convolved(network: Network) -> Convolved | None:
+    if network.convolutions is None:
+        return None
+    arrays = map(module_arrays, network.convolutions.layers)
+    return Convolved(
+        network.convolutions.image, [Dense(None, each["weight"], each["bias"]) for each in arrays]
+    )
 
 
 def _cell(policy: NetworkPolicy) -> Cell | None:
@@ -137,7 +168,7 @@ def _cell(policy: NetworkPolicy) -> Cell | None:
         return Dense(None, arrays[f"weight_{name}"], arrays[f"bias_{name}"])
 
     layers = [(dense(f"ih_l{i}"), dense(f"hh_l{i}")) for i in range(cell.memory.layers)]
-    return Cell(cell.memory, _scaling(policy.network), layers, policy.cell_at)
+    return Cell(cell.memory, layers, policy.cell_at)
 
 
 @torch.no_grad()

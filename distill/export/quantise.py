@@ -50,7 +50,9 @@ class QuantisedNetwork(Network):
     @torch.no_grad()
     def __init__(self, original: Network, inputs: Floats) -> None:
         twin = copy.deepcopy(original)
-        super().__init__(twin.normaliser, twin.sizes[1:-1], twin.activation, twin.head, twin.memory)
+        super().__init__(
+            twin.normaliser, twin.sizes[1:-1], twin.activation, twin.head, twin.memory, twin.image
+        )
         self.load_state_dict(twin.state_dict())
         hidden = self.encode(torch.tensor(inputs))[0]
         self.grids = [Grid(hidden)]

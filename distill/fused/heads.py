@@ -1,4 +1,4 @@
-"""The heads of distill.policies.networks, forward and backward."""
+"""The heads of distill.policies.heads, forward and backward."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from distill.fused.activations import ZERO, exp
 from distill.fused.compiler import kernel
 from distill.fused.layers import sum_samples
 from distill.fused.layout import SHARED_SIGMA, SOFTMAX, STATE_SIGMA, Mlp
-from distill.policies.networks import MIN_LOG_SIGMA
+from distill.policies.heads import MIN_LOG_SIGMA
 
 
 @kernel

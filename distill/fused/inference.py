@@ -9,15 +9,15 @@ from distill.arrays import Floats
 from distill.fused import heads, layers, layout
 from distill.fused.compiler import kernel
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.networks import Network
+from distill.policies.networks import Network, Trainable
 from distill.policies.policy import Forward, Policy
 
 BLOCK = 128  # rows at a time, so that the tape stays in the cache
 
 
-def inference(network: Network, fused: bool = True) -> Callable[[Floats], Floats]:
+def inference(network: Trainable, fused: bool = True) -> Callable[[Floats], Floats]:
     """The network's fastest forward pass. It follows the weights as they train."""
-    if not (fused and layout.is_supported(network)):
+    if not (fused and isinstance(network, Network) and layout.is_supported(network)):
         return network.infer
     mlp = layout.view(network)
 
@@ -31,7 +31,8 @@ def inference(network: Network, fused: bool = True) -> Callable[[Floats], Floats
 
 def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
     if isinstance(policy, NetworkPolicy):
-        return partial(policy.forward_through, inference(policy.network, fused))
+        fastest = {network: inference(network, fused) for network in policy.networks.values()}
+        return partial(policy.forward_through, lambda network, inputs: fastest[network](inputs))
     return policy.forward
 
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from distill.arrays import Array, Floats
 from distill.fused.activations import CODES
-from distill.policies import networks
+from distill.policies import heads, networks
 
 VALUE, SHARED_SIGMA, STATE_SIGMA, SOFTMAX = range(4)
 _HEADS = {
-    networks.Head: VALUE,
-    networks.SharedSigma: SHARED_SIGMA,
-    networks.StateSigma: STATE_SIGMA,
-    networks.Softmax: SOFTMAX,
+    heads.Head: VALUE,
+    heads.SharedSigma: SHARED_SIGMA,
+    heads.StateSigma: STATE_SIGMA,
+    heads.Softmax: SOFTMAX,
 }
 
 
@@ -30,7 +30,7 @@ class Mlp(NamedTuple):
     limit: Floats
 
 
-def is_supported(network: networks.Network) -> bool:
+def is_supported(network: networks.Trainable) -> bool:
     return (
         type(network) is networks.Network
         and network.is_mlp

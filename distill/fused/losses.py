@@ -19,6 +19,7 @@ _HALF_LOG_2PI = np.float32(0.5 * np.log(2 * np.pi))
 def evaluate(
     kind: int,
     mlp: Mlp,
+    groups: Array,
     result: Floats,
     targets: Floats,
     knobs: Floats,
@@ -30,11 +31,11 @@ def evaluate(
     elif kind == HUBER:
         huber(result, targets, knobs, slopes, terms[0])
     elif kind == SURROGATE:
-        surrogate(mlp, result, targets, knobs, slopes, terms)
+        surrogate(mlp, groups, result, targets, knobs, slopes, terms)
     elif kind == KICKSTART:
         # Targets and knobs are the KL's around the surrogate's; the third knob is the KL's weight.
         width, pull = len(result), np.empty(result.shape, np.float32)
-        surrogate(mlp, result, targets[width:], knobs, slopes, terms)
+        surrogate(mlp, groups, result, targets[width:], knobs, slopes, terms)
         divergence(mlp, kind == KICKSTART, result, targets[:width], knobs[3:], pull, terms[3:])
         for j in range(width):
             for i in range(result.shape[1]):
@@ -45,10 +46,16 @@ def evaluate(
 
 @kernel
 def surrogate(
-    mlp: Mlp, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
+    mlp: Mlp,
+    groups: Array,
+    result: Floats,
+    targets: Floats,
+    knobs: Floats,
+    slopes: Floats,
+    terms: Floats,
 ) -> None:
     if mlp.head == SOFTMAX:
-        categorical_surrogate(mlp.groups, result, targets, knobs, slopes, terms)
+        categorical_surrogate(groups, result, targets, knobs, slopes, terms)
     else:
         gaussian_surrogate(result, targets, knobs, slopes, terms)
 
@@ -73,9 +80,15 @@ def divergence(
 def squared_error(
     values: Floats, targets: Floats, knobs: Floats, slopes: Floats, loss: Floats
 ) -> None:
+    """Targets: the return, then the old value if there is a knob, which is the clip range."""
     for i in range(len(values)):
         error = values[i] - targets[0, i]
         loss[i], slopes[i] = error * error, TWO * error
+    for i in range(len(values) if len(knobs) else 0):
+        clipped = min(max(values[i], targets[1, i] - knobs[0]), targets[1, i] + knobs[0])
+        error = clipped - targets[0, i]
+        if error * error > loss[i]:
+            loss[i], slopes[i] = error * error, ZERO
 
 
 @kernel

@@ -8,7 +8,7 @@ from distill.arrays import Array, Floats
 from distill.fused import heads, layers, losses
 from distill.fused.activations import ZERO
 from distill.fused.compiler import kernel
-from distill.fused.layout import Mlp
+from distill.fused.layout import SHARED_SIGMA, STATE_SIGMA, Mlp
 
 BETA1, BETA2 = 0.9, 0.999
 _TINY = np.float32(1e-30)  # smaller moments become 0: subnormal numbers are very slow
@@ -19,6 +19,7 @@ class KernelLoss(NamedTuple):
     knobs: Floats
     weight: float
     summed: bool  # over the minibatch, rather than averaged
+    options: int = 1  # if several, the last target says whose outputs a sample's loss is on
 
 
 class AdamState(NamedTuple):
@@ -28,12 +29,27 @@ class AdamState(NamedTuple):
     steps: Array  # one element
     eps: float
     max_norm: float
+    decay: Floats  # each weight's coefficient, or empty
 
 
 @kernel
 def scratch_for(mlp: Mlp, targets: Floats, rows: int) -> Floats:
     width = 2 * (layers.tape_width(mlp) + mlp.width) + targets.shape[1]
     return np.empty(rows * width, np.float32)
+
+
+@kernel
+def exchange(mlp: Mlp, every: Floats, own: Floats, options: Floats, to_own: bool) -> None:
+    """Between all options' rows and each sample's own; the other options' slopes become zero."""
+    block = len(own) // (2 if mlp.head in (SHARED_SIGMA, STATE_SIGMA) else 1)
+    count = len(every) // len(own)
+    for row in range(len(every)):
+        option, j = row // block % count, row // (block * count) * block + row % block
+        for i in range(len(options)):
+            if not to_own:
+                every[row, i] = own[j, i] if options[i] == option else ZERO
+            elif options[i] == option:
+                own[j, i] = every[row, i]
 
 
 @kernel
@@ -59,7 +75,15 @@ def compute_gradient(
     outputs = layers.last_layer(mlp, tape, count)
     heads.forward(mlp, outputs, result)
     terms, sums = np.zeros((len(totals), count), np.float32), np.empty(len(totals), np.float32)
-    losses.evaluate(loss.kind, mlp, result, picked, loss.knobs, d_result, terms)
+    own, d_own = result, d_result
+    if loss.options > 1:
+        shape = (mlp.width // loss.options, count)
+        own, d_own = np.empty(shape, np.float32), np.empty(shape, np.float32)
+        exchange(mlp, result, own, picked[-1], True)
+    groups, given = mlp.groups[: len(mlp.groups) // loss.options], len(picked) - (loss.options > 1)
+    losses.evaluate(loss.kind, mlp, groups, own, picked[:given], loss.knobs, d_own, terms)
+    if loss.options > 1:
+        exchange(mlp, d_result, d_own, picked[-1], False)
     layers.sum_samples(terms, sums)
     for j in range(len(totals)):
         totals[j] += sums[j]
@@ -75,6 +99,8 @@ def compute_gradient(
 def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
     """Clip and take Adam's step. Returns the norm; if it is not finite, nothing changes."""
     gradient, mean, square = adam.gradient, adam.mean, adam.square
+    for i in range(len(adam.decay)):
+        gradient[i] += adam.decay[i] * weights[i]
     norm = np.sqrt(np.float64(np.dot(gradient, gradient)))
     if not np.isfinite(norm):
         return norm

@@ -34,7 +34,9 @@ class FunctionPolicy(Policy):
     def parameters(self) -> None:
         return None
 
-    def forward(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
+    def forward(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
         results = [self.function(unflatten(self.observation_space, row)) for row in observations]
         return self.actions.centred_on(
             np.array([self._action(result) for result in results])

@@ -61,7 +61,9 @@ class OnnxPolicy(Policy):
     def parameters(self) -> int:
         return self._parameters
 
-    def forward(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
+    def forward(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
         outputs, state = self._run(observations, state)
         space = self.action_space
         if isinstance(space, Discrete) and self.outputs > 1:  # logits or Q-values

@@ -28,10 +28,12 @@ class Baseline:
     def measure(cls, arena: Arena, teacher: Policy) -> "Baseline":
         forward, seen = arena.engine.forward(teacher), list[tuple[Floats, Floats]]()
 
-        def watched(observations: Floats, state: Floats) -> tuple[Floats, Floats]:
+        def watched(
+            observations: Floats, state: Floats, rng: np.random.Generator | None = None
+        ) -> tuple[Floats, Floats]:
             if len(seen) < _WATCHED_STEPS:
                 seen.append((observations[:8].copy(), state[:8].copy()))
-            return forward(observations, state)
+            return forward(observations, state, rng)
 
         baseline = cls(
             arena.play(policy_player(teacher, watched)).returns,

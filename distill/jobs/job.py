@@ -6,6 +6,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,16 +20,19 @@ from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.extras import require
 from distill.jobs.arena import Arena
-from distill.jobs.keeper import Keeper
+from distill.jobs.keeper import Keeper, refuse_borrowed
+from distill.jobs.watch import check_video, record_video
 from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
+from distill.runs.folder import CHECKPOINT, SUMMARY, VIDEOS, Run, StrPath
 from distill.runs.places import new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.settings.schema import Settings
 from distill.training.engine import Engine, open_engine
-from distill.training.loop import Callback, Loop, planned_steps
+from distill.training.episodes import policy_player
+from distill.training.limits import Used, passes_multiple, planned_steps
+from distill.training.loop import Callback, Iteration, Loop
 from distill.training.method import Method
 from distill.training.tensorboard import mirrored
 
@@ -57,7 +61,10 @@ class Job(ABC):
 
     def conclude(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
         """The run's result, and what the summary should say of how it was chosen."""
-        return loop.method.policy, {}
+        if self.keeper is None:
+            return loop.method.policy, {}
+        self.keeper.catch_up(loop.used.steps)
+        return self.keeper.policy_of("best"), {"best_steps": self.keeper.kept["best"]["steps"]}
 
     def results(self, returns: Array | None) -> Tree:
         """More for the summary, given the result's returns."""
@@ -74,13 +81,18 @@ class Job(ABC):
         """The caller holds the run's lock."""
         writer = RunWriter(run, self.settings)
         saved = writer.load_checkpoint()
-        done, planned = saved["counters"][1] if saved else 0, planned_steps(self.settings)
-        if done > planned:
+        used = Used(**saved["used"]) if saved else Used()
+        done = used.steps
+        if done > planned_steps(self.settings) < planned_steps(run.settings):
             raise InputError(
                 f"{run.path} has already taken {done:,} steps. --steps is the new total: give more."
             )
-        if done == planned and run.has(SUMMARY):
-            log.info("%s is finished. To train it further, give a larger --steps.", run.path)
+        if not used.remaining(self.settings) and run.has(SUMMARY):
+            log.info(
+                "%s is finished. To train it further, give a larger --steps%s.",
+                run.path,
+                ", or stop.*" * (done < planned_steps(self.settings)),
+            )
             return run
         with self._set_up() as loop:
             if saved is not None:
@@ -93,7 +105,7 @@ class Job(ABC):
     def _set_up(self) -> Iterator[Loop]:
         settings, rng = self.settings, np.random.default_rng(self.settings.seed)
         rollout = settings.rollout
-        if settings.log.tensorboard:
+        if settings.log.tensorboard or settings.log.histograms:
             require("tensorboard", "tensorboard", "log.tensorboard")
         with ExitStack() as opened:
             engine = opened.enter_context(
@@ -111,8 +123,44 @@ class Job(ABC):
             threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}"
             log.info("%s, %s step, %s.", where, _step_name(engine, method), threads)
             self.check(engine)
+            self._prepare_watching(method, engine)
+            self.backend = envs and envs.backend
             monitors = {"keeper": self.keeper} if self.keeper else {}
             yield Loop(method, envs, engine, rng, self.settings, monitors)
+
+    def _prepare_watching(self, method: Method, engine: Engine) -> None:
+        every, films = self.settings.eval.every, self.settings.log.video_every
+        if not (every or films):
+            return
+        if self.source is None:
+            raise InputError(
+                "eval.every and log.video_every need an environment. Pass one with --env."
+            )
+        refuse_borrowed(self.source)
+        if every:
+            is_due = partial(passes_multiple, interval=every)
+            self.keeper = Keeper(method.policy, self.source, engine, self.settings, is_due)
+        if films:
+            check_video(self.source)
+
+    def _filming(self, loop: Loop, run: Run) -> Callback:
+        before, policy = loop.used.steps, loop.method.policy
+
+        def film_if_due(iteration: Iteration) -> None:
+            nonlocal before
+            if self.source and passes_multiple(
+                before, iteration.steps, self.settings.log.video_every
+            ):
+                player = policy_player(policy, loop.engine.forward(policy))
+                record_video(
+                    self.source,
+                    player,
+                    self.settings.eval,
+                    run.path / VIDEOS / f"{iteration.steps}.mp4",
+                )
+            before = iteration.steps
+
+        return film_if_due
 
     def _train(self, loop: Loop, writer: RunWriter, callback: Callback | None) -> Run:
         run, keeper, returns = writer.run, self.keeper, None
@@ -120,10 +168,10 @@ class Job(ABC):
         self.write_inputs(writer)
         log.info("Run: %s", run.path)
         with resumable(run):
-            with mirrored(run, self.settings, loop.steps) as mirror:
+            with mirrored(run, self.settings, loop.used.steps, loop.method.samples) as mirror:
                 loop.run(
                     writer,
-                    [each for each in (mirror, callback) if each],
+                    [each for each in (mirror, self._filming(loop, run), callback) if each],
                     lambda: keeper.policy_of("best") if keeper else loop.method.policy,
                 )
             policy, results = self.conclude(loop)
@@ -133,10 +181,10 @@ class Job(ABC):
                 with Arena(self.source, loop.engine, self.settings) as arena:
                     returns = arena.returns(policy)
         results |= self.results(returns) | {
-            "backend": loop.collector and loop.collector.envs.backend,
+            "backend": self.backend,
             "update": _step_name(loop.engine, loop.method),
         }
-        write_summary(writer, policy, loop.steps, loop.seconds, returns, results)
+        write_summary(writer, policy, loop.used.steps, loop.used.seconds, returns, results)
         return run
 
 
@@ -177,4 +225,5 @@ def write_summary(
 
 
 def _step_name(engine: Engine, method: Method) -> str:
-    return "fused" if engine.fuses(method.policy.network) else f"torch ({engine.device})"
+    is_fused = engine.fuses(method.policy.network) and method.has_kernel
+    return "fused" if is_fused else f"torch ({engine.device})"

@@ -16,6 +16,14 @@ from distill.settings.schema import Settings
 from distill.training.engine import Engine
 
 
+def refuse_borrowed(source: EnvSource) -> None:
+    if isinstance(source.given, VectorEnv):
+        raise InputError(
+            "playing episodes during training needs environments of its own. "
+            "Pass a function that makes the vector environment, and not the object."
+        )
+
+
 @dataclass
 class Keeper:
     """It plays on seeds that neither training nor the final evaluation uses."""
@@ -28,14 +36,15 @@ class Keeper:
     kept: Tree = field(default_factory=dict)  # the first and the best; whole, with their statistics
 
     def __post_init__(self) -> None:
-        if isinstance(self.source.given, VectorEnv):
-            raise InputError(
-                "evaluating during training needs environments of its own. "
-                "Pass a function that makes the vector environment, and not the object."
-            )
+        refuse_borrowed(self.source)
 
     def after(self, before: int, steps: int) -> dict[str, float]:
         return self.measure(steps) if self.is_due(before, steps) else {}
+
+    def catch_up(self, steps: int) -> None:
+        """The last policy is a candidate too, wherever the run ended."""
+        if self.kept.get("latest_steps") != steps:
+            self.measure(steps)
 
     def measure(self, steps: int) -> dict[str, float]:
         mean = float(self._play(self.policy, SELECTION_SEED).mean())

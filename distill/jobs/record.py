@@ -70,9 +70,11 @@ def _play(
     """The data, its rewards, and each episode's return."""
     forward, latest, steps = arena.engine.forward(policy), list[Floats](), list[list[Array]]()
 
-    def watched(observations: Floats, state: Floats) -> tuple[Floats, Floats]:
-        distributions, state = forward(observations, state)
-        latest[:] = [distributions]
+    def watched(
+        observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
+        distributions, state = forward(observations, state, rng)
+        latest[:] = [policy.as_label(distributions)]
         return distributions, state
 
     def witness(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:

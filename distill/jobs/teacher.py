@@ -5,12 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from distill.arrays import Array, Tree
 from distill.envs.base import Envs
 from distill.envs.source import EnvLike, EnvSource
+from distill.errors import InputError
 from distill.jobs.job import Job
+from distill.methods.a2c import A2c
+from distill.methods.papi import Papi
 from distill.methods.ppo import Ppo
+from distill.methods.ppoc import Ppoc
+from distill.methods.trpl import Trpl
 from distill.policies.actions import actions_for
+from distill.policies.images import find_image
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.options import OptionPolicy
 from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS
 from distill.settings.resolve import choices, common_flags, resolve
@@ -22,6 +30,7 @@ from distill.training.loop import Callback
 def train_teacher(
     env: EnvLike | None = None,
     *,
+    algo: str | None = None,
     steps: int | str | None = None,
     hidden: Sequence[int] | str | None = None,
     memory: str | None = None,
@@ -33,13 +42,9 @@ def train_teacher(
     settings: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
 ) -> Run:
-    """Train a policy with PPO. `settings` maps keys such as "optim.lr" to values, like `--set`."""
-    chosen = choices(
-        TeacherSettings,
-        config,
-        settings,
-        common_flags(steps, hidden, memory, seed, threads, device),
-    )
+    """Train a policy from rewards. `settings` maps keys such as "optim.lr" to values."""
+    flags = common_flags(steps, hidden, memory, seed, threads, device) | {"algo": algo}
+    chosen = choices(TeacherSettings, config, settings, flags)
     source = EnvSource.of(chosen.get("env", TeacherSettings().env) if env is None else env, chosen)
     resolved = resolve(TeacherSettings, chosen | source.as_settings())
     return TeacherJob(resolved, source).start(out, callback)
@@ -50,12 +55,30 @@ class TeacherJob(Job):
     parent = TEACHERS
 
     def __init__(self, settings: TeacherSettings, source: EnvSource) -> None:
-        self.settings, self.source, self.name = settings, source, source.name
+        self.settings, self.source = settings, source
+        self.name = source.name + f"-{settings.algo}" * (settings.algo != "ppo")
 
     def build_method(self, envs: Envs | None, engine: Engine, rng: np.random.Generator) -> Ppo:
         assert envs is not None
-        actions = actions_for(envs.action_space)
-        policy = NetworkPolicy.untrained(
-            envs.observation_space, actions, self.source, self.settings.policy, rng
+        settings = self.settings
+        parts = (
+            envs.observation_space,
+            actions_for(envs.action_space),
+            self.source,
+            settings.policy,
+            rng,
         )
-        return Ppo(policy, engine, rng, self.settings)
+        if settings.algo == "ppoc":
+            if find_image(envs.observation_space, None, settings.policy):
+                raise InputError(
+                    "--algo ppoc has no CNN. Use --algo ppo, or set policy.encoder=none."
+                )
+            return Ppoc(
+                OptionPolicy.untrained(*parts, options=settings.ppoc.options), engine, rng, settings
+            )
+        projecting = Papi if settings.trpl.projection == "papi" else Trpl
+        methods: dict[str, type[Ppo]] = {"ppo": Ppo, "a2c": A2c, "trpl": projecting}
+        return methods[settings.algo](NetworkPolicy.untrained(*parts), engine, rng, settings)
+
+    def results(self, returns: Array | None) -> Tree:
+        return {"algo": self.settings.algo}

@@ -49,6 +49,14 @@ def record_video(source: EnvSource, player: Player, settings: EvalSettings, path
         play(envs, filmed, 1, settings.seed, settings.max_steps)
 
 
+def check_video(source: EnvSource) -> None:
+    """Refuse now what would fail at the first film."""
+    require("imageio_ffmpeg", "video", "log.video_every")
+    with _rendering(source, "rgb_array") as envs:
+        envs.reset([0])
+        envs.vector.render()
+
+
 def show_window(source: EnvSource, player: Player, settings: EvalSettings) -> None:
     if not _has_display():
         raise InputError("--render needs a display, and there is none. Use --video FILE.mp4.")

@@ -50,6 +50,68 @@ class Gaussian:
         z = (mean_p - mean_q) * torch.exp(-log_sigma_q)
         return (0.5 * (torch.expm1(2 * log_ratio) + z**2) - log_ratio).sum(-1)
 
+    def moments(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and the variances."""
+        return parameters[:, : self.size], (2 * parameters[:, self.size :]).exp()
+
+    def spread_of(self, covariance: Tensor) -> Tensor:
+        """The parameters that follow the means."""
+        return 0.5 * covariance.log()
+
+
+@dataclass(frozen=True)
+class FullGaussian(Gaussian):
+    """Σ = LLᵀ. Parameters are the means, ln of L's diagonal, then L's lower entries by row."""
+
+    @property
+    def width(self) -> int:
+        return self.size * (self.size + 3) // 2
+
+    def marginals(self, parameters: Floats) -> Floats:
+        """Each action's own mean and ln σ: a diagonal Gaussian's parameters."""
+        variances = self._factor(torch.from_numpy(parameters)).square().sum(-1)
+        return np.hstack([self.mode(parameters), 0.5 * variances.log().numpy()])
+
+    def sample(self, parameters: Floats, rng: np.random.Generator) -> Floats:
+        noise = rng.standard_normal((len(parameters), self.size, 1), dtype=np.float32)
+        return (
+            self.mode(parameters)
+            + (self._factor(torch.from_numpy(parameters)).numpy() @ noise)[..., 0]
+        )
+
+    def mean_sigma(self, parameters: Floats) -> float:
+        return super().mean_sigma(self.marginals(parameters))
+
+    def log_prob(self, parameters: Tensor, choice: Tensor) -> Tensor:
+        z = self._whiten(parameters, (choice - parameters[:, : self.size])[..., None])
+        return 0.5 * (self.size - z.square().sum((1, 2))) - self.entropy(parameters)
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return super().entropy(parameters[:, : 2 * self.size])
+
+    def kl(self, p: Tensor, q: Tensor) -> Tensor:
+        shift = (p - q)[:, : self.size, None]
+        spread = self._whiten(q, torch.cat([self._factor(p), shift], -1)).square().sum((1, 2))
+        return 0.5 * (spread - self.size) + self.entropy(q) - self.entropy(p)
+
+    def moments(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and the covariance matrices."""
+        factor = self._factor(parameters)
+        return parameters[:, : self.size], factor @ factor.mT
+
+    def spread_of(self, covariance: Tensor) -> Tensor:
+        factor = torch.linalg.cholesky_ex(covariance)[0]
+        rows, columns = np.tril_indices(self.size, -1)
+        return torch.cat([factor.diagonal(0, 1, 2).log(), factor[:, rows, columns]], -1)
+
+    def _factor(self, parameters: Tensor) -> Tensor:
+        factor = torch.diag_embed(parameters[:, self.size : 2 * self.size].exp())
+        factor[:, *np.tril_indices(self.size, -1)] = parameters[:, 2 * self.size :]
+        return factor
+
+    def _whiten(self, parameters: Tensor, columns: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self._factor(parameters), columns, upper=False)
+
 
 @dataclass(frozen=True)
 class Categorical:

@@ -21,7 +21,7 @@ from distill.settings.schema import StudentSettings
 from distill.training.engine import Engine
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson
-from distill.training.loop import iteration_steps
+from distill.training.limits import iteration_steps
 from distill.training.method import Collect, Method
 
 _WATCHED_ROWS = 4096  # of the held-out ones, for each iteration's metrics

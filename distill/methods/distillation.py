@@ -17,6 +17,8 @@ from distill.training.learner import Learner
 from distill.training.lesson import Lesson
 from distill.training.method import Collect, Method
 
+_IMAGE_BYTES = 512 << 20  # the most that a buffer of images may take; each checkpoint holds it
+
 
 class Distillation(Method):
     def __init__(
@@ -36,7 +38,10 @@ class Distillation(Method):
         self.loss = imitation_loss(self.family, self.label.limits, own)
         self.student = Learner("student", network, self.optim)
         self.statistics = ObservationStatistics(network.normaliser, settings.policy.normalize)
-        self.buffer = Examples(own.buffer, self.student, self.family.width)
+        capacity = (
+            min(own.buffer, _IMAGE_BYTES // (4 * network.inputs)) if network.image else own.buffer
+        )
+        self.buffer = Examples(capacity, self.student, self.family.width)
         self.parts = {
             "student": self.student,
             "statistics": self.statistics,

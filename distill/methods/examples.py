@@ -7,6 +7,7 @@ import numpy as np
 
 from distill.arrays import Array, Flags, Floats
 from distill.methods.buffer import Buffer
+from distill.policies.networks import Network
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson, Loss
 from distill.training.sequences import sequence_spans, sequences_in, windows
@@ -20,11 +21,9 @@ class Examples(Buffer):
     """
 
     def __init__(self, capacity: int, learner: Learner, label_width: int) -> None:
-        self.learner, self.network, self.length = (
-            learner,
-            learner.network,
-            learner.settings.sequence,
-        )
+        assert isinstance(learner.network, Network)
+        self.learner, self.network = learner, learner.network
+        self.length = learner.settings.sequence
         self.is_recurrent = bool(self.network.state_size)
         width = self.network.inputs + self.network.state_size
         super().__init__(

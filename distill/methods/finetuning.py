@@ -1,6 +1,7 @@
 """PPO from a student, held near its teacher at first (kickstarting, Schmitt et al. 2018)."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,9 +16,10 @@ from distill.methods.imitation_losses import KlLoss, agreement
 from distill.methods.labels import Labeller
 from distill.methods.ppo import ClippedSurrogate, Ppo
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Network
 from distill.settings.schema import StudentSettings
 from distill.training.engine import Engine
-from distill.training.lesson import Lesson, Loss
+from distill.training.lesson import Loss
 from distill.training.rollout import Rollout
 
 
@@ -68,23 +70,22 @@ class Finetuning(Ppo):
     def prepare(self, rollout: Rollout, rewards: Array) -> None:
         if self.inherited_value_scale is not None:
             unit = float(self.reward_scaler.sigma[0])
-            for parameter in self.critic.learner.network.linears[-1].parameters():
+            for parameter in cast(Network, self.critic.learner.network).linears[-1].parameters():
                 parameter.data *= self.inherited_value_scale / unit
             self.inherited_value_scale = None
         self.labels = self.label(rollout)
         self.kl_weight = self.own.kl_weight * fading(self.remaining, self.own.kl_share)
         super().prepare(rollout, rewards)
 
-    def lessons(self, order: Array) -> list[Lesson]:
+    @property
+    def actor_epochs(self) -> int:
         """The critic learns alone at first, or its errors would undo the student."""
-        critic, actor = super().lessons(order)
-        return [critic] if 1 - self.remaining < self.own.critic_share else [critic, actor]
+        return 0 if 1 - self.remaining < self.own.critic_share else self.optim.epochs
 
-    def actor_loss(self) -> tuple[Loss, Floats, Floats]:
-        _, inputs, targets = super().actor_loss()
+    def actor_loss(self) -> tuple[Loss, Floats]:
         anchor = KlLoss(self.family, "ts", self.label.limits)
         loss = Kickstart(self.surrogate(), anchor, self.kl_weight)
-        return loss, inputs, np.hstack([self.labels, targets])
+        return loss, np.hstack([self.labels, self.taken, self.advantages])
 
     def finish(self) -> dict[str, float]:
         closeness = agreement(self.family, self.label.limits, self.old.numpy(), self.labels)

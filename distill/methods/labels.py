@@ -47,7 +47,9 @@ class Labeller:
             distributions = rollout.rows(np.array(steps))
         else:
             rows = rollout.rows(rollout.observations)
-            distributions = _checked(self.forward(rows, self.teacher.initial_state(len(rows)))[0])
+            distributions = self._checked(
+                self.forward(rows, self.teacher.initial_state(len(rows)))[0]
+            )
         return bounded(distributions, self.limits)
 
     def pilot(self, beta: float, rng: np.random.Generator, samples: bool) -> "TeacherPilot":
@@ -56,7 +58,7 @@ class Labeller:
     def look(self, observations: Floats, starts: Flags) -> Floats:
         self.state[starts] = 0
         distributions, self.state = self.forward(observations, self.state)
-        return _checked(distributions)
+        return self._checked(distributions)
 
     def remember(self, choices: Floats) -> None:
         self.teacher.remember(self.state, self.teacher.actions(choices))
@@ -66,6 +68,13 @@ class Labeller:
 
     def restore(self, saved: Tree) -> None:
         self.state = saved["state"].copy()
+
+    def _checked(self, distributions: Floats) -> Floats:
+        if place := first_non_finite(distributions):
+            raise RunError(
+                f"the teacher gave {distributions[place]}. Check it with `distill evaluate`."
+            )
+        return self.teacher.as_label(distributions)
 
 
 @dataclass
@@ -80,15 +89,10 @@ class TeacherPilot:
 
     def steer(self, observations: Floats, starts: Flags, choices: Floats) -> Floats:
         self.distributions.append(distribution := self.labeller.look(observations, starts))
-        theirs = self.labeller.teacher.choose(distribution, self.rng if self.samples else None)
+        family = self.labeller.teacher.actions.family
+        theirs = (
+            family.sample(distribution, self.rng) if self.samples else family.mode(distribution)
+        )
         choices = np.where(self.rng.random((len(choices), 1)) < self.beta, theirs, choices)
         self.labeller.remember(choices)
         return choices
-
-
-def _checked(distributions: Floats) -> Floats:
-    if place := first_non_finite(distributions):
-        raise RunError(
-            f"the teacher gave {distributions[place]}. Check it with `distill evaluate`."
-        )
-    return distributions

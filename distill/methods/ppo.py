@@ -12,11 +12,14 @@ from distill.fused.losses import SURROGATE
 from distill.fused.update import KernelLoss
 from distill.maths.distributions import Family
 from distill.maths.returns import explained_variance
-from distill.methods.critic import Critic, ValueLoss
+from distill.maths.schedules import SCHEDULES
+from distill.methods.balance import balanced
+from distill.methods.critic import Critic, JointLoss, ValueLoss
 from distill.methods.rewards import RewardScaler
 from distill.methods.statistics import ObservationStatistics
 from distill.policies.network_policy import NetworkPolicy
-from distill.settings.schema import RewardLearning
+from distill.policies.networks import SharedTrunk
+from distill.settings.schema import BalanceSettings, RewardLearning, TeacherSettings
 from distill.training.engine import Engine
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson, Loss
@@ -59,12 +62,20 @@ class Ppo(Method):
     ) -> None:
         self.policy, self.engine, self.rng = policy, engine, rng
         self.ppo, self.optim = settings.ppo, settings.optim
-        self.family = policy.actions.family
-        self.actor = Learner("actor", policy.network.to(engine.device), self.optim)
+        self.balance = (
+            settings.balance if isinstance(settings, TeacherSettings) else BalanceSettings()
+        )
+        self.family, network = policy.family, policy.network.to(engine.device)
         self.critic = critic or Critic.beside(policy, engine, rng, settings)
+        self.is_shared = isinstance(self.critic.learner.network, SharedTrunk)
+        self.has_kernel &= not self.is_shared
+        self.actor = (
+            self.critic.learner if self.is_shared else Learner("actor", network, self.optim)
+        )
         self.statistics = ObservationStatistics(
             policy.network.normaliser, settings.policy.normalize
         )
+        self.balance_metrics: dict[str, float] = {}
         self.reward_scaler = RewardScaler(settings.rollout.envs, self.ppo.gamma)
         self.parts = {
             "actor": self.actor,
@@ -76,6 +87,7 @@ class Ppo(Method):
     def gather(self, collect: Collect) -> None:
         rollout = collect(True, None)
         self.prepare(rollout, self.rewards_of(rollout))
+        self.balance_metrics = {} if self.balance.mode == "none" else self._balance(collect)
 
     def rewards_of(self, rollout: Rollout) -> Array:
         return self.reward_scaler(rollout) if self.ppo.scale_rewards else rollout.rewards
@@ -85,34 +97,71 @@ class Ppo(Method):
         self.old = torch.from_numpy(rollout.rows(rollout.parameters))
         choices = torch.from_numpy(rollout.rows(rollout.choices))
         self.taken = torch.column_stack([choices, self.family.log_prob(self.old, choices)]).numpy()
+        self.chosen = np.arange(rollout.size)  # the samples to train on
         self.critic.take(rollout)
         self._estimate()
+        self.old_values = self.values
         self.explained_variance = explained_variance(self.values, self.returns)
 
     def epochs(self) -> Iterator[list[Lesson]]:
-        for epoch in range(self.optim.epochs):
+        critic_epochs = self.ppo.critic_epochs or self.optim.epochs
+        for epoch in range(max(self.actor_epochs, critic_epochs)):
             if epoch and self.ppo.recompute_advantages:
                 self._estimate()
-            yield self.lessons(self.rng.permutation(self.rollout.size))
+            order, lessons = self.rng.permutation(self.chosen), []
+            if epoch < self.actor_epochs:
+                loss, targets = self.actor_loss()
+                if self.is_shared:
+                    value_loss, returns = self.value_loss()
+                    loss, targets = JointLoss(loss, value_loss), np.hstack([targets, returns])
+                lessons.append(self.lesson(self.actor, loss, self.inputs, targets, order))
+            if epoch < critic_epochs and not self.is_shared:
+                loss, targets = self.critic_loss()
+                lessons.append(
+                    self.lesson(self.critic.learner, loss, self.critic.inputs, targets, order)
+                )
+            yield lessons
 
-    def lessons(self, order: Array) -> list[Lesson]:
-        """One epoch's: the critic's, then the actor's."""
-        minibatch, critic = self.optim.minibatch, self.critic
-        value_loss = ValueLoss(self.ppo.value_weight)
-        return [
-            Lesson(critic.learner, value_loss, critic.inputs, self.returns, order, minibatch),
-            Lesson(self.actor, *self.actor_loss(), *self._actor_order(order)),
-        ]
+    @property
+    def actor_epochs(self) -> int:
+        return self.optim.epochs
 
-    def actor_loss(self) -> tuple[Loss, Floats, Floats]:
-        """With its inputs and targets."""
-        return self.surrogate(), self.inputs, np.hstack([self.taken, self.advantages])
+    def actor_loss(self) -> tuple[Loss, Floats]:
+        """With its targets."""
+        return self.surrogate(), np.hstack([self.taken, self.advantages])
 
     def surrogate(self) -> ClippedSurrogate:
-        return ClippedSurrogate(self.family, self.ppo.clip, self.ppo.entropy_weight)
+        clip = self.ppo.clip * SCHEDULES[self.ppo.clip_schedule](self.remaining)
+        return ClippedSurrogate(self.family, clip, self.ppo.entropy_weight)
+
+    def critic_loss(self) -> tuple[Loss, Floats]:
+        return self.value_loss()
+
+    def value_loss(self) -> tuple[ValueLoss, Floats]:
+        loss = ValueLoss(self.ppo.value_weight, self.ppo.value_clip)
+        return loss, np.hstack([self.returns, self.old_values]) if loss.clip else self.returns
+
+    def lesson(
+        self, learner: Learner, loss: Loss, inputs: Floats, targets: Floats, order: Array
+    ) -> Lesson:
+        """A recurrent network takes whole sequences instead, each from its stored state."""
+        minibatch = self.optim.minibatch
+        if learner.network.state_size:
+            numbers, begins = self.rollout.by_episode()
+            spans = sequence_spans(begins, self.optim.sequence)
+            firsts = self.rng.permutation(np.flatnonzero(spans))
+            order, minibatch = (
+                windows(firsts, spans[firsts], numbers),
+                sequences_in(minibatch, spans[firsts]),
+            )
+        return Lesson(learner, loss, inputs, targets, order, minibatch)
+
+    def distributions(self) -> Floats:
+        """The policy's for the rollout's states, as it is now."""
+        return self.engine.infer(self.policy.network, self.inputs)
 
     def finish(self) -> dict[str, float]:
-        new = self.engine.infer(self.policy.network, self.inputs)
+        new = self.distributions()
         # Only now, so that the update saw the observations as the policy did when it acted.
         self.statistics.follow(self.inputs)
         self.critic.finish()
@@ -120,22 +169,39 @@ class Ppo(Method):
             "kl_update": float(self.family.kl(self.old, torch.from_numpy(new)).mean()),
             "sigma": self.family.mean_sigma(new),
             "explained_variance": self.explained_variance,
+            **self.balance_metrics,
         }
 
-    def _actor_order(self, order: Array) -> tuple[Array, int]:
-        """A recurrent actor takes whole sequences, each from its stored state."""
-        if not self.policy.network.state_size:
-            return order, self.optim.minibatch
-        numbers, begins = self.rollout.by_episode()
-        spans = sequence_spans(begins, self.optim.sequence)
-        firsts = self.rng.permutation(np.flatnonzero(spans))
-        return windows(firsts, spans[firsts], numbers), sequences_in(
-            self.optim.minibatch, spans[firsts]
-        )
+    def samples(self) -> dict[str, Array]:
+        own = {
+            "actions": self.taken[:, :-1],
+            "advantages": self.advantages,
+            "returns": self.returns,
+        }
+        return super().samples() | own
+
+    def _balance(self, collect: Collect) -> dict[str, float]:
+        """Advantages come from whole trajectories; only then are samples left out."""
+        mode, batch = self.balance.mode, self.rollout.size
+        while True:
+            rollout = self.rollout
+            positive = (self.returns if mode == "returns" else rollout.rows(rollout.rewards))[
+                :, 0
+            ] > 0
+            must_end = rollout.size - batch >= self.balance.waste_limit * batch
+            if (chosen := balanced(mode, positive, batch, self.rng, must_end)) is not None:
+                break
+            more = collect(True, None)
+            self.prepare(rollout.then(more), np.concatenate([self.rewards, self.rewards_of(more)]))
+        self.chosen, positives = chosen, int(positive[chosen].sum())
+        self._estimate()
+        wasted = rollout.size - len(np.unique(chosen))
+        return {"positive": positives, "negative": batch - positives, "wasted": wasted}
 
     def _estimate(self) -> None:
         advantages, self.values = self.critic.estimate(self.engine, self.rewards, self.ppo)
         self.returns = advantages + self.values
         if self.ppo.normalize_advantages:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            chosen = advantages[self.chosen]
+            advantages = (advantages - chosen.mean()) / (chosen.std() + 1e-8)
         self.advantages = advantages

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from distill.arrays import Array
 from distill.training.lesson import Lesson
 from distill.training.method import Collect, Method
 
@@ -40,3 +41,6 @@ class Sequel(Method):
 
     def finish(self) -> dict[str, float]:
         return self.current.finish()
+
+    def samples(self) -> dict[str, Array]:
+        return self.current.samples()

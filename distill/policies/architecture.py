@@ -12,6 +12,7 @@ from distill.maths.distributions import Categorical
 from distill.policies.actions import Actions
 from distill.policies.cells import Memory
 from distill.policies.history import History
+from distill.policies.images import Image, find_image
 from distill.policies.inputs import Inputs
 from distill.settings.schema import MAX_HISTORY, Activation, PolicySettings, Widths
 
@@ -24,23 +25,35 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     sigma: Literal["shared", "state", "features"] = "shared"
     max_log_sigma: float = 10.0
     max_mean: float | None = None  # only with σ from features
+    covariance: Literal["diagonal", "full"] = "diagonal"
+    options: Annotated[int, Meta(ge=0, le=64)] = 0
     # From an observation to the layers, in this order:
     observe: tuple[Annotated[int, Meta(ge=0)], ...] | None = None
     inputs: Inputs = Inputs()
     history: Annotated[int, Meta(ge=0, le=MAX_HISTORY)] = 0
+    image: Image | None = None
     memory: Memory | None = None
 
     def __post_init__(self) -> None:
         if self.history and not self.inputs.is_identity:
             raise ValueError("it has both a history and another tool's wrappers")
+        if self.options and (
+            self.history or self.memory or self.image or not self.inputs.is_identity
+        ):
+            raise ValueError("its options are not on a plain network")
 
     @classmethod
-    def of(cls, settings: PolicySettings, observe: tuple[int, ...] | None) -> "Architecture":
+    def of(
+        cls, settings: PolicySettings, space: Space, observe: tuple[int, ...] | None
+    ) -> "Architecture":
         size = settings.memory_size or (*settings.hidden, _LINEAR_MEMORY)[0]
+        found = find_image(space, observe, settings)
         return cls(
             *(settings.hidden, settings.activation, settings.sigma),
+            covariance=settings.covariance,
             observe=observe,
             history=settings.history,
+            image=found and found[0],
             memory=None if settings.memory == "none" else Memory(settings.memory, size),
         )
 
@@ -56,10 +69,28 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
 
     def parameters(self, observation_space: Space, actions: Actions) -> int:
         """Those that the deterministic action needs, counted without building anything."""
-        width, in_cell = self.width(observation_space, actions), 0
-        if self.memory:
-            width, in_cell = self.memory.outputs(width), self.memory.parameters(width)
-        family = actions.family
+        width, before = self.encoded(observation_space, actions)
+        family, options = actions.family, max(1, self.options)
         is_softmax = isinstance(family, Categorical) and not isinstance(actions.space, MultiBinary)
-        sizes = (width, *self.hidden, family.width if is_softmax else family.size)
-        return in_cell + sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
+        count = before + _in_layers(
+            width, *self.hidden, options * (family.width if is_softmax else family.size)
+        )
+        return count + 2 * _in_layers(width, *self.hidden, options) * (options > 1)
+
+    def encoded(self, observation_space: Space, actions: Actions) -> tuple[int, int]:
+        """The width of the first layer's inputs, and the parameters that come before it."""
+        width, parameters = self.width(observation_space, actions), 0
+        if self.image:
+            if self.image.span.stop > width or not self.image.channels:
+                raise ValueError("its image does not fit its inputs")
+            width, parameters = self.image.outputs(width), self.image.parameters
+        if self.memory:
+            width, parameters = (
+                self.memory.outputs(width),
+                parameters + self.memory.parameters(width),
+            )
+        return width, parameters
+
+
+def _in_layers(*sizes: int) -> int:
+    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))

@@ -13,6 +13,7 @@ from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
 from distill.policies.architecture import Architecture
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.options import OptionPolicy
 from distill.policies.sensors import Sensors
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
 from distill.storage import damaged, load_tree, save_tree
@@ -30,7 +31,7 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
         "observations": spaces.describe(policy.observation_space),
         "actions": policy.actions.describe(),
         "architecture": msgspec.to_builtins(policy.architecture),
-        "network": module_arrays(policy.network),
+        **{name: module_arrays(network) for name, network in policy.networks.items()},
     }
 
 
@@ -65,16 +66,18 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
     architecture = msgspec.convert(tree["architecture"], Architecture)
     # Compare sizes before allocating, so that a small file cannot claim a vast network.
     needed = architecture.parameters(observation_space, actions)
-    if needed > sum(array.size for array in tree["network"].values()):
+    if needed > (3 if architecture.options else 1) * sum(a.size for a in tree["network"].values()):
         raise ValueError("it has fewer weights than its architecture needs")
-    policy = NetworkPolicy(observation_space, actions, rebuild_source(tree), architecture)
+    kind = OptionPolicy if architecture.options else NetworkPolicy
+    policy = kind(observation_space, actions, rebuild_source(tree), architecture)
     policy.knows_spaces = bool(tree.get("knows_spaces", True))
     policy.sensors = msgspec.convert(tree.get("sensors", {}), Sensors)
     if len(policy.sensors.noise) not in (0, spaces.flat_size(observation_space)):
         raise ValueError("its sensors do not fit its observations")
-    load_module(policy.network, tree["network"])
-    if not np.isfinite(policy.network.flat_weights().numpy()).all():
-        raise ValueError("some of its weights are not finite")
+    for name, network in policy.networks.items():
+        load_module(network, tree[name])
+        if not np.isfinite(network.flat_weights().numpy()).all():
+            raise ValueError("some of its weights are not finite")
     return policy
 
 

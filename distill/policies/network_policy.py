@@ -1,24 +1,31 @@
 """A policy that is one of our own networks."""
 
 from collections.abc import Callable
+from typing import Self
 
 import msgspec
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import MultiBinary
+from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, flatten
-from distill.maths.distributions import Categorical
-from distill.policies import networks
-from distill.policies.actions import Actions
+from distill.errors import InputError
+from distill.maths.distributions import Categorical, Family, FullGaussian
+from distill.policies import heads
+from distill.policies.actions import Actions, BoxActions
 from distill.policies.architecture import Architecture
 from distill.policies.history import History
+from distill.policies.images import find_image
+from distill.policies.networks import Network, Normaliser
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.policies.view import describe_view, parse_view
 from distill.settings.schema import PolicySettings, SensorSettings
+
+Infer = Callable[[Network, Floats], Floats]
 
 
 class NetworkPolicy(Policy):
@@ -38,13 +45,14 @@ class NetworkPolicy(Policy):
         self.history = None
         if architecture.history:
             self.history = History(architecture.history, self.observed, flat_size(actions.space))
-        width, memory = architecture.width(observation_space, actions), architecture.memory
-        self.network = networks.Network(
-            networks.Normaliser(width),
+        self.is_correlated = architecture.covariance == "full"
+        self.network = Network(
+            Normaliser(architecture.width(observation_space, actions)),
             architecture.hidden,
             architecture.activation,
-            _head(actions, architecture, memory.outputs(width) if memory else width),
-            memory,
+            _head(actions, architecture, architecture.encoded(observation_space, actions)[0]),
+            architecture.memory,
+            architecture.image,
         )
         # The state is that of the earlier frames or the history, and then the cell's.
         self.cell_at = (
@@ -61,28 +69,60 @@ class NetworkPolicy(Policy):
         settings: PolicySettings,
         rng: np.random.Generator,
         sensors: SensorSettings | None = None,
-    ) -> "NetworkPolicy":
+        options: int = 0,
+    ) -> Self:
         view = parse_view(sensors.observe, observation_space) if sensors else None
-        policy = cls(observation_space, actions, source, Architecture.of(settings, view))
+        architecture, image = (
+            Architecture.of(settings, observation_space, view),
+            find_image(observation_space, view, settings),
+        )
+        if settings.covariance == "full" and not isinstance(actions, BoxActions):
+            raise InputError("discrete actions have no covariance. Leave out policy.covariance.")
+        policy = cls(observation_space, actions, source, replace(architecture, options=options))
         if sensors:
             policy.sensors = Sensors.of(sensors, observation_space, view)
+        if image:
+            low, high = float(image[1].low.min()), float(image[1].high.max())
+            if 0 < high - low < 1e6:  # else it states no useful range
+                policy.network.normaliser.set(
+                    np.array(low), np.array(high - low), np.inf, image[0].span
+                )
         policy.network.initialise(rng, last_gain=0.01, log_sigma=settings.initial_log_sigma)
         return policy
 
     @property
-    def parameters(self) -> int:
-        return self.network.action_parameters
+    def networks(self) -> dict[str, Network]:
+        """By their names in its file."""
+        return {"network": self.network}
 
-    def forward(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
-        return self.forward_through(self.network.infer, observations, state)
+    @property
+    def parameters(self) -> int:
+        return self.architecture.parameters(self.observation_space, self.actions)
+
+    @property
+    def family(self) -> Family:
+        return FullGaussian(self.actions.family.size) if self.is_correlated else self.actions.family
+
+    def as_label(self, parameters: Floats) -> Floats:
+        family = self.family
+        return family.marginals(parameters) if isinstance(family, FullGaussian) else parameters
+
+    def forward(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
+        return self.forward_through(lambda network, x: network.infer(x), observations, state, rng)
 
     def forward_through(
-        self, infer: Callable[[Floats], Floats], observations: Floats, state: Floats
+        self,
+        infer: Infer,
+        observations: Floats,
+        state: Floats,
+        rng: np.random.Generator | None = None,
     ) -> tuple[Floats, Floats]:
-        """`forward`, with the network computed by `infer`."""
+        """`forward`, with its networks computed by `infer`."""
         features, state = self.features(observations, state)
         if self.network.cell is None:
-            return infer(features), state
+            return infer(self.network, features), state
         parameters, cell = self.network.step(features)
         return parameters, np.hstack([state[:, : self.cell_at], cell])
 
@@ -121,6 +161,11 @@ class NetworkPolicy(Policy):
             **({} if self.sensors.are_exact else {"sensors": msgspec.to_builtins(self.sensors)}),
             **({"history": self.history.steps} if self.history else {}),
             **({"memory": msgspec.to_builtins(memory)} if (memory := self.network.memory) else {}),
+            **(
+                {"convolutions": [str(s.after) for s in image.stages]}
+                if (image := self.network.image)
+                else {}
+            ),
             "layers": [*self.network.sizes[:-1], self.network.head.action_outputs],
             "activation": self.architecture.activation if self.architecture.hidden else None,
             "distribution": "categorical" if is_discrete else f"Gaussian, {self._sigma_words}",
@@ -137,18 +182,21 @@ class NetworkPolicy(Policy):
     def _sigma_words(self) -> str:
         words = {"shared": "one σ for all states", "state": "σ from the state", "features": "gSDE"}
         squashed = ", squashed by tanh" if getattr(self.actions, "squash", False) else ""
-        return words[self.architecture.sigma] + squashed
+        return words[self.architecture.sigma] + ", full covariance" * self.is_correlated + squashed
 
 
-def _head(actions: Actions, architecture: Architecture, inputs: int) -> networks.Head:
-    family = actions.family
+def _head(actions: Actions, architecture: Architecture, inputs: int) -> heads.Head:
+    """With options, it gives every option's distribution side by side."""
+    family, copies = actions.family, max(1, architecture.options)
+    size, is_full = copies * family.size, architecture.covariance == "full"
     if isinstance(actions.space, MultiBinary):
-        return networks.Bits(family.size)
+        return heads.Bits(size)
     if isinstance(family, Categorical):
-        return networks.Softmax(family.groups)
+        return heads.Softmax(family.groups * copies)
     if architecture.sigma == "state":
-        return networks.StateSigma(family.size, architecture.max_log_sigma)
+        return (heads.StateCovariance if is_full else heads.StateSigma)(
+            size, architecture.max_log_sigma
+        )
     if architecture.sigma == "features":
-        features = (inputs, *architecture.hidden)[-1]
-        return networks.FeatureSigma(family.size, features, architecture.max_mean)
-    return networks.SharedSigma(family.size)
+        return heads.FeatureSigma(size, (inputs, *architecture.hidden)[-1], architecture.max_mean)
+    return heads.SharedCovariance(size) if is_full else heads.SharedSigma(size)

@@ -1,4 +1,4 @@
-"""Torch networks: normaliser → recurrent cell, if any → MLP → head."""
+"""Torch networks: normaliser → convolutions and recurrent cell, if any → MLP → head."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from distill.arrays import Array, Floats
 from distill.policies.cells import Memory, Recurrence
+from distill.policies.heads import Head, SharedSigma
+from distill.policies.images import Convolutions, Image
 from distill.settings.schema import Activation
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -23,7 +25,6 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
 }
 OBSERVATION_CLIP = 10.0
-MIN_LOG_SIGMA = -20.0
 
 
 class Normaliser(nn.Module):
@@ -38,10 +39,17 @@ class Normaliser(nn.Module):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("limit", torch.full((size,), torch.inf))
+        self.fixed = slice(0)  # an image's pixels, which are scaled by their range alone
 
-    def set(self, mean: Array, sigma: Array, limit: float | Array = OBSERVATION_CLIP) -> None:
+    def set(
+        self,
+        mean: Array,
+        sigma: Array,
+        limit: float | Array = OBSERVATION_CLIP,
+        columns: Array | slice = slice(None),
+    ) -> None:
         for buffer, values in ((self.mean, mean), (self.scale, 1 / sigma), (self.limit, limit)):
-            buffer.copy_(torch.as_tensor(values))  # in place: the kernels hold views
+            buffer[columns] = torch.as_tensor(values).to(buffer)  # in place: the kernels hold views
 
     @property
     def is_set(self) -> bool:
@@ -51,71 +59,32 @@ class Normaliser(nn.Module):
         return ((x - self.mean) * self.scale).clamp(-self.limit, self.limit)
 
 
-class Head(nn.Module):
-    """Turns the last layer's `width` outputs into a distribution's parameters, or a value."""
+class Trainable(nn.Module):
+    """Rows of inputs → rows of outputs, with all its weights in one vector."""
 
-    def __init__(self, width: int) -> None:
+    state_size = 0  # of a recurrent cell, whose state ends each row of inputs
+
+    def __init__(self) -> None:
         super().__init__()
-        self.width = width
-        self.action_outputs = width  # those that the deterministic action needs
+        self._flat = torch.empty(0)
 
-    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
-        return outputs
+    @torch.no_grad()
+    def infer(self, inputs: Floats) -> Floats:
+        return self(self.tensor(inputs)).cpu().numpy()
 
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=next(self.parameters()).device)
 
-class SharedSigma(Head):
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-        self.log_sigma = nn.Parameter(torch.zeros(size))
-
-    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
-        return torch.cat([outputs, self.log_sigma.expand_as(outputs)], -1)
-
-
-class StateSigma(Head):
-    def __init__(self, size: int, max_log_sigma: float) -> None:
-        super().__init__(2 * size)
-        self.action_outputs = size
-        self.max_log_sigma = max_log_sigma
-
-    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
-        mean, log_sigma = outputs.chunk(2, -1)
-        return torch.cat([mean, log_sigma.clamp(MIN_LOG_SIGMA, self.max_log_sigma)], -1)
+    def flat_weights(self) -> Tensor:
+        """One vector that every parameter is a view of: an MLP's layers in turn, then its head."""
+        parameters = list(self.parameters())
+        if self._flat.data_ptr() != parameters[0].data_ptr():
+            self._flat = nn.utils.parameters_to_vector(parameters).detach()
+            nn.utils.vector_to_parameters(self._flat, parameters)
+        return self._flat
 
 
-class FeatureSigma(Head):
-    """State-dependent exploration (gSDE, Raffin et al. 2021): σ from the last hidden layer."""
-
-    def __init__(self, size: int, features: int, max_mean: float | None) -> None:
-        super().__init__(size)
-        self.log_sigma = nn.Parameter(torch.zeros(features, size))
-        self.max_mean = max_mean
-
-    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
-        mean = outputs if self.max_mean is None else outputs.clamp(-self.max_mean, self.max_mean)
-        variance = hidden.square() @ (2 * self.log_sigma).exp() + 1e-6
-        return torch.cat([mean, 0.5 * variance.log()], -1)
-
-
-class Softmax(Head):
-    def __init__(self, groups: Sequence[int]) -> None:
-        super().__init__(sum(groups))
-        self.groups = list(groups)
-
-    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
-        return torch.cat([group.log_softmax(-1) for group in outputs.split(self.groups, -1)], -1)
-
-
-class Bits(Head):
-    """One logit a bit, given out as that bit's two log-probabilities."""
-
-    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
-        return functional.logsigmoid(torch.stack([-outputs, outputs], -1)).flatten(-2)
-
-
-class Network(nn.Module):
-    """A row of inputs is what the normaliser takes, followed by the cell's state, if it has one."""
-
+class Network(Trainable):
     def __init__(
         self,
         normaliser: Normaliser,
@@ -123,11 +92,14 @@ class Network(nn.Module):
         activation: Activation,
         head: Head,
         memory: Memory | None = None,
+        image: Image | None = None,
     ) -> None:
         super().__init__()
-        self.activation, self.memory = activation, memory
+        self.activation, self.memory, self.image = activation, memory, image
         self.normaliser = normaliser
         self.inputs = width = len(normaliser.mean)
+        if image:
+            normaliser.fixed, width = image.span, image.outputs(width)
         self.state_size = memory.state_size if memory else 0
         self.sizes = (memory.outputs(width) if memory else width, *hidden, head.width)
         with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
@@ -135,11 +107,11 @@ class Network(nn.Module):
             self.layers = nn.ModuleList(self.linears)
             self.head = head
             self.cell = Recurrence(memory, width) if memory else None
-        self._flat = torch.empty(0)
+            self.convolutions = Convolutions(image) if image else None
 
     @property
     def is_mlp(self) -> bool:
-        return self.cell is None
+        return self.cell is None and self.convolutions is None
 
     def forward(self, x: Tensor) -> Tensor:
         """For rows [batch, n], or sequences [batch, time, n] that run on from their first state."""
@@ -148,6 +120,8 @@ class Network(nn.Module):
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The first layer's inputs, and the cell's state after the last step."""
         encoded, state = self.normaliser(x[..., : self.inputs]), x[..., self.inputs :]
+        if self.convolutions is not None:
+            encoded = self.convolutions(encoded)
         if self.cell is None:
             return encoded, state
         if x.ndim == 3:
@@ -155,21 +129,25 @@ class Network(nn.Module):
         encoded, state = self.cell(encoded[:, None], state)
         return encoded[:, 0], state
 
-    def through_layers(self, hidden: Tensor) -> Tensor:
+    def through_layers(self, encoded: Tensor) -> Tensor:
+        return self.outputs(self.trunk(encoded))
+
+    def trunk(self, hidden: Tensor) -> Tensor:
+        """The last hidden layer."""
         for number in range(len(self.linears) - 1):
             hidden = ACTIVATIONS[self.activation](self.apply_layer(number, hidden))
+        return hidden
+
+    def outputs(self, hidden: Tensor) -> Tensor:
         return self.head(self.apply_layer(-1, hidden), hidden)
 
     def apply_layer(self, number: int, x: Tensor) -> Tensor:
         return self.linears[number](x)
 
-    def infer(self, inputs: Floats) -> Floats:
-        return self.step(inputs)[0]
-
     @torch.no_grad()
     def step(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The outputs, and the cell's next state."""
-        encoded, state = self.encode(torch.as_tensor(inputs, device=self.normaliser.mean.device))
+        encoded, state = self.encode(self.tensor(inputs))
         return self.through_layers(encoded).cpu().numpy(), state.cpu().numpy()
 
     @torch.no_grad()
@@ -180,22 +158,28 @@ class Network(nn.Module):
             gain = last_gain if layer is self.linears[-1] else 2**0.5
             nn.init.orthogonal_(layer.weight, gain, generator)
             layer.bias.zero_()
-        if self.cell is not None:
-            self.cell.initialise(generator)
+        for stage in (self.cell, self.convolutions):
+            if stage is not None:
+                stage.initialise(generator)
         if isinstance(self.head, SharedSigma):
             self.head.log_sigma.fill_(log_sigma)
-        self.linears[-1].bias[self.head.action_outputs :] = log_sigma
+        self.linears[-1].bias[self.head.action_outputs : 2 * self.head.action_outputs] = log_sigma
+
+
+class SharedTrunk(Trainable):
+    """An actor whose last hidden layer also gives a value, as one more output."""
+
+    def __init__(self, actor: Network, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.actor, self.state_size = actor, actor.state_size
+        self.critic = Network(Normaliser(actor.sizes[-2]), (), actor.activation, Head(1))
+        self.critic.initialise(rng, last_gain=1.0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.actor.trunk(self.actor.encode(x)[0])
+        return torch.cat([self.actor.outputs(hidden), self.critic.outputs(hidden)], -1)
 
     def flat_weights(self) -> Tensor:
-        """One vector that every parameter is a view of: layer by layer, then the head's."""
-        parameters = list(self.parameters())
-        if self._flat.data_ptr() != parameters[0].data_ptr():
-            self._flat = nn.utils.parameters_to_vector(parameters).detach()
-            nn.utils.vector_to_parameters(self._flat, parameters)
-        return self._flat
-
-    @property
-    def action_parameters(self) -> int:
-        sizes = (*self.sizes[:-1], self.head.action_outputs)
-        in_layers = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
-        return in_layers + (self.memory.parameters(self.inputs) if self.memory else 0)
+        flat = super().flat_weights()
+        self.actor._flat = flat[: sum(parameter.numel() for parameter in self.actor.parameters())]
+        return flat

@@ -2,8 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space
@@ -14,12 +13,19 @@ from distill.envs import spaces
 from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
+from distill.maths.distributions import Family
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.sensors import Sensors
 
-# Flat observations [batch, n] and state [batch, k] → the distribution's parameters, and the next
-# state, which is a new array.
-Forward = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+class Forward(Protocol):
+    def __call__(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
+        """Flat observations [batch, n] and state [batch, k] → a distribution, and a new state.
+
+        `rng` draws what a policy decides on the way, such as its option; without it, the likeliest.
+        """
 
 
 class Policy(ABC):
@@ -44,6 +50,10 @@ class Policy(ABC):
         self._rng = np.random.default_rng()
 
     @property
+    def kind(self) -> str:
+        return f"a policy of the format {self.format!r}"
+
+    @property
     def action_space(self) -> Space:
         return self.actions.space
 
@@ -58,7 +68,9 @@ class Policy(ABC):
         """The weights and biases that the deterministic action needs."""
 
     @abstractmethod
-    def forward(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]: ...
+    def forward(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]: ...
 
     @abstractmethod
     def details(self) -> Tree:
@@ -85,8 +97,9 @@ class Policy(ABC):
             memory[:] = np.reshape(state, memory.shape)
             if episode_start is not None:
                 memory[np.broadcast_to(np.asarray(episode_start, bool), len(flat))] = 0
-        parameters, memory = self.forward(flat, memory)
-        actions = self.actions(self.choose(parameters, None if deterministic else self._rng))
+        rng = None if deterministic else self._rng
+        parameters, memory = self.forward(flat, memory, rng)
+        actions = self.actions(self.choose(parameters, rng))
         self.remember(memory, actions)
         return (actions if batch else actions[0]), (memory if self.state_size else None)
 
@@ -98,8 +111,16 @@ class Policy(ABC):
 
     def choose(self, parameters: Floats, rng: np.random.Generator | None) -> Floats:
         """A draw from the distribution; without a generator, its mode."""
-        family = self.actions.family
-        return family.mode(parameters) if rng is None else family.sample(parameters, rng)
+        return self.family.mode(parameters) if rng is None else self.family.sample(parameters, rng)
+
+    @property
+    def family(self) -> Family:
+        """Of the distributions that `forward` gives."""
+        return self.actions.family
+
+    def as_label(self, parameters: Floats) -> Floats:
+        """Its distribution in the family that a student has."""
+        return parameters
 
     def fitted_to(self, envs: Envs, role: str = "policy") -> "Policy":
         """This policy in the environment's spaces; refused if they differ from its own."""

@@ -1,5 +1,6 @@
 """Runs' metrics as curves: runs that differ only in their seed become one band."""
 
+import fnmatch
 import json
 import logging
 import math
@@ -111,6 +112,7 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
         raise InputError(f"--x must be {' or '.join(AXES)}, not {axis!r}.")
     tables = _read(runs)
     known = list(dict.fromkeys(name for table in tables.values() for name in table))
+    metrics = [found for name in metrics for found in fnmatch.filter(known, name) or [name]]
     for name in metrics:
         if name not in known:
             raise InputError(
@@ -171,7 +173,7 @@ def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str
     for settings, runs in zip(settings_of, members.values(), strict=True):
         kin = [other for other in settings_of if other.keys() == settings.keys()]
         differing = [key for key in settings if any(other[key] != settings[key] for other in kin)]
-        named = ("student.kl", "student.loss")
+        named = ("algo", "student.kl", "student.loss")
         words = [_method_words(settings)]
         words += [_setting_words(key, settings[key]) for key in differing if key not in named]
         label = ", ".join(words)
@@ -182,7 +184,7 @@ def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str
 
 def _method_words(settings: Table) -> str:
     if "student.kl" not in settings:
-        return "PPO"
+        return str(settings["algo"]).upper()
     return (
         f"student {settings['student.kl' if settings['student.loss'] == 'kl' else 'student.loss']}"
     )

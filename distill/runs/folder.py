@@ -17,6 +17,8 @@ POLICY = "policy.safetensors"
 METRICS = "metrics.csv"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.safetensors"
+KEPT = "checkpoints"
+VIDEOS = "videos"
 BASELINE = "baseline.json"
 TEACHER = "teacher.safetensors"
 CANDIDATES = "candidates.csv"
@@ -63,6 +65,13 @@ class Run:
     @property
     def policy_path(self) -> Path:
         return self.path / POLICY
+
+    def kept_path(self, steps: int) -> Path:
+        return self.path / KEPT / f"{steps}.safetensors"
+
+    def kept_steps(self) -> list[int]:
+        names = (path.stem for path in (self.path / KEPT).glob("*.safetensors"))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()

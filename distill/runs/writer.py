@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -12,15 +13,22 @@ from distill.arrays import Tree
 from distill.errors import InputError
 from distill.files import read_text, write_text, writing
 from distill.runs import metrics
-from distill.runs.folder import CHECKPOINT, CONFIG, METRICS, SUMMARY, Run
+from distill.runs.folder import BASELINE, CHECKPOINT, CONFIG, METRICS, SUMMARY, TEACHER, Run
 from distill.settings.resolve import flatten, to_toml
 from distill.settings.schema import Settings
 from distill.storage import load_tree, save_tree
 
 # What may differ between the sittings of one run.
 _FREE_TO_CHANGE = {
-    *("env", "steps", "threads", "device", "optim.fused", "rollout.backend", "log", "eval"),
+    *("env", "steps", "threads", "device", "optim.fused", "rollout.backend", "log", "eval", "stop"),
     *("shrink.seconds", "shrink.efforts", "finetune.steps"),
+}
+# And what a branch may change too: nothing that shapes what a checkpoint holds.
+_FREE_IN_A_BRANCH = {
+    *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),
+    *("optim.weight_decay", "ppo.clip", "ppo.clip_schedule", "ppo.value_clip", "ppo.gae_lambda"),
+    *("ppo.entropy_weight", "ppo.value_weight", "ppo.critic_lr", "ppo.critic_epochs", "balance"),
+    *("trpl.mean_bound", "trpl.covariance_bound", "ppoc.cost", "student.kl", "student.act"),
 }
 
 
@@ -58,15 +66,22 @@ class RunWriter:
                 )
             return None
         checkpoint = load_tree(self.run.path / CHECKPOINT, "checkpoint")
-        now = json.loads(json.dumps(flatten(self.settings), default=str))
-        for key, then in json.loads(checkpoint["settings"]).items():
-            if now.get(key) != then and not {key, key.partition(".")[0]} & _FREE_TO_CHANGE:
-                raise InputError(
-                    f"{key} is {now.get(key)!r} in {self.run.path / CONFIG}, but the run was "
-                    f"trained with {then!r}. Change it back, or start a new run with --config."
-                )
+        self._refuse_changes(checkpoint, _FREE_TO_CHANGE)
         self.rows = checkpoint["rows"]
         return dict(checkpoint["loop"])
+
+    def branch_from(self, parent: Run, checkpoint: Tree) -> None:
+        """Fill a new folder as the parent's was at one of its checkpoints."""
+        for name in (METRICS, TEACHER, BASELINE):
+            if parent.has(name):
+                with writing(self.run.path / name):
+                    shutil.copyfile(parent.path / name, self.run.path / name)
+        self.rows = checkpoint["rows"]
+        self.begin()
+        self.save_checkpoint(checkpoint["loop"])
+
+    def refuse_to_branch(self, checkpoint: Tree) -> None:
+        self._refuse_changes(checkpoint, _FREE_TO_CHANGE | _FREE_IN_A_BRANCH)
 
     def begin(self) -> None:
         """Mark the run unfinished, and drop the metrics that came after its checkpoint."""
@@ -94,13 +109,26 @@ class RunWriter:
             file.write(metrics.format_row(row.get(name, math.nan) for name in self.columns))
         self.rows += 1
 
-    def save_checkpoint(self, loop: Tree) -> None:
+    def save_checkpoint(self, loop: Tree, kept_at: int | None = None) -> None:
+        """The latest; or, with its steps, one that is kept beside it."""
         path = self.run.path / METRICS
         with writing(path), path.open("ab") as file:
             os.fsync(file.fileno())  # the checkpoint must not count rows that a crash could lose
         settings = json.dumps(flatten(self.settings), default=str)
         tree = {"settings": settings, "rows": self.rows, "loop": loop}
-        save_tree(self.run.path / CHECKPOINT, "checkpoint", tree)
+        path = self.run.path / CHECKPOINT if kept_at is None else self.run.kept_path(kept_at)
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+        save_tree(path, "checkpoint", tree)
 
     def write_json(self, name: str, content: Tree) -> None:
         write_text(self.run.path / name, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+    def _refuse_changes(self, checkpoint: Tree, free: set[str]) -> None:
+        now = json.loads(json.dumps(flatten(self.settings), default=str))
+        for key, then in json.loads(checkpoint["settings"]).items():
+            if now.get(key) != then and not {key, key.partition(".")[0]} & free:
+                raise InputError(
+                    f"{key} is {now.get(key)!r} for {self.run.path}, but the run was trained "
+                    f"with {then!r}. Change it back, or start a new run with --config."
+                )

@@ -77,6 +77,24 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
 
 # Laid over a task's preset where the key has one of the values.
 VARIANTS: dict[type[Settings], dict[tuple[str, tuple[str, ...]], Table]] = {
+    TeacherSettings: {
+        ("policy.memory", ("gru", "lstm")): {"optim.minibatch": 512, "optim.lr": 1e-3},
+        ("algo", ("a2c",)): {
+            "rollout.envs": 16,
+            "rollout.steps": 8,
+            "optim.epochs": 1,
+            "optim.lr": 2e-3,
+            "ppo.returns": "plain",
+            "ppo.value_weight": 0.5,
+            "ppo.entropy_weight": 0.01,
+            "ppo.normalize_advantages": False,
+        },
+        ("algo", ("trpl",)): {
+            "optim.minibatch": 256,
+            "optim.lr": 1e-3,
+            "ppo.normalize_advantages": True,
+        },
+    },
     StudentSettings: {
         ("policy.memory", ("gru", "lstm")): {
             "optim.minibatch": 512,

@@ -30,7 +30,7 @@ def render() -> str:
     }
     every = {key: field for kind in COMMANDS for key, field in fields(kind).items()}
     lines, section = [_INTRODUCTION.rstrip()], None
-    for key, field in every.items():
+    for key, field in sorted(every.items(), key=lambda item: "." in item[0]):
         if (part := key.rpartition(".")[0]) != section:
             section = part
             lines += ["", f"## `[{part}]`" if part else "## The run", ""]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from distill.errors import InputError, did_you_mean
 from distill.files import read_text
+from distill.settings.conflicts import refuse_conflicts
 from distill.settings.presets import defaults
 from distill.settings.schema import (
     Settings,
@@ -90,7 +91,9 @@ def resolve(kind: type[S], chosen: Table) -> S:
     for key, value in (defaults(kind, chosen) | chosen).items():
         part, _, name = key.rpartition(".")
         (nested.setdefault(part, {}) if part else nested)[name] = value
-    return msgspec.convert(nested, kind)
+    settings = msgspec.convert(nested, kind)
+    refuse_conflicts(settings)
+    return settings
 
 
 def overridden(part: P, name: str, chosen: Table) -> P:

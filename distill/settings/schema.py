@@ -56,6 +56,18 @@ class PolicySettings(Part, frozen=True):
         Meta(ge=0, le=MAX_WIDTH),
         doc("The cell's width; 0 is the first hidden layer's, or 4 if there is none."),
     ] = 0
+    covariance: Annotated[
+        Literal["diagonal", "full"], doc("Of a teacher's Gaussian. `full` lets actions correlate.")
+    ] = "diagonal"
+    encoder: Annotated[
+        Literal["auto", "cnn", "none"],
+        doc("`auto` puts convolutions on a uint8 image whose sides are 8 or more."),
+    ] = "auto"
+    channels: Annotated[Widths, doc("Of the convolutions, each of which halves the image.")] = (
+        16,
+        32,
+        32,
+    )
 
 
 class SensorSettings(Part, frozen=True):
@@ -112,19 +124,87 @@ class OptimSettings(Part, frozen=True):
     max_grad_norm: Annotated[
         NonNegative, doc("Each network's gradient is scaled down to this norm; 0 is no limit.")
     ] = 0.5
+    weight_decay: Annotated[
+        NonNegative, doc("Adds this × ½‖weights‖² to each network's loss; never biases or σ.")
+    ] = 0.0
     fused: Annotated[bool, doc("Use the compiled kernels where they apply.")] = True
 
 
 class PpoSettings(Part, frozen=True):
     gamma: Annotated[Share, doc("Discount γ.")] = 0.99
     gae_lambda: Annotated[Share, doc("λ of generalised advantage estimation.")] = 0.95
+    returns: Annotated[
+        Literal["gae", "plain"], doc("`plain` is discounted returns, as λ = 1 gives them.")
+    ] = "gae"
     clip: Annotated[Positive, doc("Clip range of the probability ratio.")] = 0.2
+    clip_schedule: Annotated[Schedule, doc("How `clip` changes over the run.")] = "constant"
+    value_clip: Annotated[
+        NonNegative, doc("The critic gains nothing by moving a value further; 0 is no limit.")
+    ] = 0.0
     entropy_weight: Annotated[NonNegative, doc("Weight of the entropy bonus.")] = 0.0
     value_weight: Annotated[Positive, doc("Weight of the critic's squared error.")] = 0.25
     critic_hidden: Annotated[Widths, doc("Widths of the critic's hidden layers.")] = (64, 64)
+    critic_lr: Annotated[NonNegative, doc("The critic's own step size; 0 is `optim.lr`.")] = 0.0
+    critic_epochs: Annotated[CountOrZero, doc("The critic's own passes; 0 is `optim.epochs`.")] = 0
+    shared_trunk: Annotated[
+        bool, doc("The value is one more head on the actor's layers. A CNN's always is.")
+    ] = False
     scale_rewards: Annotated[bool, doc("Divide rewards by the discounted return's σ.")] = True
     normalize_advantages: Annotated[bool, doc("Standardise advantages over the rollout.")] = False
     recompute_advantages: Annotated[bool, doc("Estimate advantages anew each epoch.")] = True
+
+
+class BalanceSettings(Part, frozen=True):
+    mode: Annotated[
+        Literal["none", "filter", "oversample", "returns"],
+        doc("How to balance a batch between rewarded samples and the rest."),
+    ] = "none"
+    waste_limit: Annotated[
+        Count, doc("Batches' worth of steps to discard, before taking whatever comes.")
+    ] = 10
+
+
+class ProjectionSettings(Part, frozen=True):
+    projection: Annotated[
+        Literal["kl", "wasserstein", "frobenius", "papi"], doc("The trust region.")
+    ] = "kl"
+    mean_bound: Annotated[Positive, doc("ε of the mean, for each state.")] = 0.03
+    covariance_bound: Annotated[Positive, doc("ε of the covariance, for each state.")] = 1e-3
+    mean_metric: Annotated[
+        Literal["mahalanobis", "euclidean"], doc("Whether the old σ scales the mean's distance.")
+    ] = "mahalanobis"
+    papi_bound: Annotated[Positive, doc("PAPI's ε, on the batch's mean KL(new ‖ old).")] = 0.015
+    regression_weight: Annotated[
+        NonNegative, doc("α: the weight of the policy's distance from its projection.")
+    ] = 8.0
+    regression_epochs: Annotated[
+        CountOrZero, doc("Passes after the update that only pull it onto its projection.")
+    ] = 0
+    entropy_schedule: Annotated[
+        Literal["none", "linear", "exponential"],
+        doc("How the bound on entropy moves from the first policy's to the target."),
+    ] = "none"
+    entropy_target: Annotated[
+        float, Meta(ge=-1e6, le=1e6), doc("In nats, over all dimensions of the action.")
+    ] = 0.0
+    entropy_equal: Annotated[bool, doc("Hold entropy at its bound, not just above it.")] = False
+    entropy_first: Annotated[bool, doc("Project entropy before the trust region.")] = False
+    float64: Annotated[bool, doc("Project in double precision.")] = False
+
+
+class OptionSettings(Part, frozen=True):
+    options: Annotated[int, Meta(ge=1, le=64), doc("The number of options.")] = 2
+    cost: Annotated[
+        NonNegative, doc("η of a termination, where the rewards' mean size counts as 0.1.")
+    ] = 0.1
+    termination_lr: Annotated[Positive, doc("The step size of the terminations.")] = 1e-4
+    entropy_weight: Annotated[NonNegative, doc("Of the policy over options.")] = 0.1
+
+
+class StopSettings(Part, frozen=True):
+    episodes: Annotated[CountOrZero, doc("End here, if before `steps`; 0 is no limit.")] = 0
+    iterations: Annotated[CountOrZero, doc("Likewise.")] = 0
+    seconds: Annotated[NonNegative, doc("Likewise. Schedules follow the nearest limit.")] = 0.0
 
 
 class DistillationSettings(Part, frozen=True):
@@ -156,7 +236,9 @@ class DistillationSettings(Part, frozen=True):
     act: Annotated[
         Literal["mean", "sample"], doc("Whether the student acts by its mean or by sampling.")
     ] = "mean"
-    buffer: Annotated[Count, doc("Labelled states kept; the oldest leave first.")] = 200_000
+    buffer: Annotated[
+        Count, doc("Labelled states kept; the oldest leave first. Images stop at 512 MiB.")
+    ] = 200_000
     clip_mean: Annotated[
         bool, doc("Ignore differences between the means that lie outside the action box.")
     ] = True
@@ -220,6 +302,9 @@ class EvalSettings(Part, frozen=True):
     max_steps: Annotated[
         Count, doc("Where an episode is cut off if the environment states no time limit.")
     ] = 10_000
+    every: Annotated[
+        CountOrZero, doc("Steps between evaluations on other seeds. The best becomes the result.")
+    ] = 0
 
 
 class LogSettings(Part, frozen=True):
@@ -232,6 +317,13 @@ class LogSettings(Part, frozen=True):
     tensorboard: Annotated[bool, doc("Also write the metrics to `tensorboard/` in the run.")] = (
         False
     )
+    histograms: Annotated[
+        CountOrZero, doc("Iterations between histograms in TensorBoard, which this turns on.")
+    ] = 0
+    keep_every: Annotated[
+        CountOrZero, doc("Steps between the checkpoints kept for `resume --from`.")
+    ] = 0
+    video_every: Annotated[CountOrZero, doc("Steps between films of an episode, in `videos/`.")] = 0
 
 
 class Settings(Part, frozen=True):
@@ -260,6 +352,7 @@ class Settings(Part, frozen=True):
     policy: PolicySettings = PolicySettings()
     rollout: RolloutSettings = RolloutSettings()
     optim: OptimSettings = OptimSettings()
+    stop: StopSettings = StopSettings()
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
 
@@ -275,7 +368,11 @@ class RecordSettings(PlaySettings, frozen=True):
 
 
 class TeacherSettings(Settings, frozen=True):
+    algo: Annotated[Literal["ppo", "a2c", "trpl", "ppoc"], doc("The method.")] = "ppo"
     ppo: PpoSettings = PpoSettings()
+    balance: BalanceSettings = BalanceSettings()
+    trpl: ProjectionSettings = ProjectionSettings()
+    ppoc: OptionSettings = OptionSettings()
 
 
 class StudentSettings(Settings, frozen=True):

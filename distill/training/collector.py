@@ -36,7 +36,7 @@ class Collector:
     ) -> None:
         self.envs, self.policy, self.forward, self.rng = envs, policy, forward, rng
         self.sense = Readings(policy.sensors, rng)
-        self.episodes = 0
+        self.episodes, self.steps = 0, 0
         self.recent: deque[tuple[float, int]] = deque(maxlen=window)  # returns and lengths
         self._start_episodes()
 
@@ -44,11 +44,12 @@ class Collector:
         moments = [(self.observations, self.readings, self.state)]
         records: list[tuple[Array, ...]] = []
         endings = [tuple(array[:0] for array in moments[0])]
+        rng = self.rng if sample else None
         all_real, has_transition = np.ones(self.envs.count, bool), False
         while len(records) < steps or not has_transition:
             starts = self.lengths == 0
-            parameters, self.state = self.forward(self.readings, self.state)
-            choices = self.policy.choose(parameters, self.rng if sample else None)
+            parameters, self.state = self.forward(self.readings, self.state, rng)
+            choices = self.policy.choose(parameters, rng)
             if pilot is not None:
                 choices = pilot.steer(self.observations, starts, choices)
             actions = self.policy.actions(choices)
@@ -67,6 +68,7 @@ class Collector:
             self.readings = self.sense(step.observations, restarted)
             moments.append((self.observations, self.readings, self.state))
             records.append((starts, parameters, choices, step.rewards, step.terminated, done, real))
+        self.steps += steps * self.envs.count
         observations, readings, states = zip(*moments, strict=True)
         raw = np.array(observations)
         return Rollout(

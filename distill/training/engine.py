@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import TypeVar
 
@@ -12,16 +12,15 @@ import scipy.linalg  # noqa: F401  (loads the kernels' BLAS, so that its threads
 import torch
 from threadpoolctl import threadpool_limits
 
-from distill.arrays import Array, Floats
+from distill.arrays import Floats
 from distill.cpus import thread_count
 from distill.errors import InputError, RunError
 from distill.fused import layout
 from distill.fused.inference import BLOCK, fastest_forward, inference
-from distill.fused.update import run_epoch
-from distill.policies.networks import Network
+from distill.policies.networks import Trainable
 from distill.policies.policy import Forward, Policy
 from distill.training.lesson import Lesson
-from distill.training.sequences import PADDING
+from distill.training.steps import Outcome, Steps
 
 T = TypeVar("T")
 
@@ -45,11 +44,15 @@ class Engine:
     def forward(self, policy: Policy) -> Forward:
         return fastest_forward(policy, self.fused)
 
-    def infer(self, network: Network, inputs: Floats) -> Floats:
+    def infer(self, network: Trainable, inputs: Floats) -> Floats:
         """The network's outputs for many rows."""
         infer = self._inference(network)
         shares = min(self.threads, len(inputs) // _ROWS_PER_THREAD)
-        if shares < 2 or not self.fuses(network):
+        if not self.fuses(network):  # in blocks, or a rollout of images would take gigabytes
+            return np.concatenate(
+                [infer(block) for block in np.split(inputs, range(1024, len(inputs), 1024))]
+            )
+        if shares < 2:
             return infer(inputs)
         # Cutting between the kernel's blocks gives the same bits on any number of threads.
         rows = BLOCK * math.ceil(len(inputs) / shares / BLOCK)
@@ -64,52 +67,34 @@ class Engine:
         calls = [partial(self._epochs, group, lr) for group in (plain, *zip(fused)) if group]
         outcomes = [outcome for group in self._together(calls) for outcome in group]
         metrics: dict[str, float] = {}
-        for lesson, (totals, norms) in zip(plain + fused, outcomes, strict=True):
-            if not math.isfinite(norms):
+        for lesson, outcome in zip(plain + fused, outcomes, strict=True):
+            learner = lesson.learner
+            if not math.isfinite(outcome.norm):
                 raise RunError(
-                    f"the {lesson.learner.name}'s gradient is {norms}. "
+                    f"the {learner.name}'s gradient is {outcome.norm}. "
                     "Lower optim.lr, or check the size of the observations and rewards."
                 )
-            metrics |= dict(zip(lesson.loss.terms, (totals / lesson.rows).tolist(), strict=True))
-            steps = math.ceil(len(lesson.order) / lesson.minibatch)
-            metrics[f"grad_norm_{lesson.learner.name}"] = norms / steps
+            metrics |= dict(zip(lesson.loss.terms, outcome.terms.tolist(), strict=True))
+            metrics[f"grad_norm_{learner.name}"] = outcome.norm
+            if learner.settings.weight_decay:
+                metrics[f"loss_decay_{learner.name}"] = learner.decay_loss()
+            if lesson.parts:
+                metrics[f"dropped_{learner.name}"] = outcome.dropped
         return metrics
 
     def _has_kernel(self, lesson: Lesson) -> bool:
         return self.fuses(lesson.learner.network) and lesson.loss.kernel() is not None
 
-    def _epochs(self, lessons: Sequence[Lesson], lr: float) -> list[tuple[Array, float]]:
-        return [
-            (self._fused_epoch if self._has_kernel(lesson) else self._torch_epoch)(lesson, lr)
-            for lesson in lessons
-        ]
-
-    def _fused_epoch(self, lesson: Lesson, lr: float) -> tuple[Array, float]:
-        totals, loss = np.zeros(len(lesson.loss.terms)), lesson.loss.kernel()
-        assert loss is not None
-        mlp, adam = self._view(lesson.learner.network), lesson.learner.kernel_state()
-        rows = (lesson.inputs, lesson.targets, lesson.order, lesson.minibatch)
-        return totals, run_epoch(mlp, loss, adam, *rows, lr, totals)
-
-    def _torch_epoch(self, lesson: Lesson, lr: float) -> tuple[Array, float]:
-        totals, norms = torch.zeros(len(lesson.loss.terms), device=self.device), 0.0
-        work = len(lesson.learner.weights) * lesson.order[: lesson.minibatch].size
-        with _torch_threads(self.threads if work > _WORK_FOR_THREADS else 1):
-            for picks in lesson.minibatches():
-                outputs = lesson.learner.network(self._tensor(lesson.inputs[picks]))
-                if picks.ndim == 2:
-                    real = picks != PADDING
-                    outputs, picks = outputs[self._tensor(real)], picks[real]
-                loss, terms = lesson.loss(outputs, self._tensor(lesson.targets[picks]))
-                lesson.learner.compute_gradient(loss)
-                norms += lesson.learner.apply_gradient(lr)
-                totals += torch.stack(terms).detach().sum(1)
-                if not math.isfinite(norms):
-                    break
-        return totals.cpu().numpy(), norms
-
-    def _tensor(self, array: Array) -> torch.Tensor:
-        return torch.as_tensor(array, device=self.device)
+    def _epochs(self, lessons: Sequence[Lesson], lr: float) -> list[Outcome]:
+        outcomes = []
+        for lesson in lessons:
+            network = lesson.learner.network
+            mlp = self._view(network) if self._has_kernel(lesson) else None
+            work = len(lesson.learner.weights) * lesson.order[: lesson.minibatch].size
+            is_heavy = mlp is None and work > _WORK_FOR_THREADS
+            with _torch_threads(self.threads) if is_heavy else nullcontext():
+                outcomes.append(Steps(lesson, lr, mlp, self.fused).epoch())
+        return outcomes
 
     def _together(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         if self.threads == 1:

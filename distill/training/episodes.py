@@ -75,7 +75,7 @@ def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) ->
         rng = np.random.default_rng([seeds[0], 1]) if stochastic else None
 
         def act(observations: Floats) -> Array:
-            parameters, state[:] = forward(observations, state)
+            parameters, state[:] = forward(observations, state, rng)
             actions = policy.actions(policy.choose(parameters, rng))
             policy.remember(state, actions)
             return actions

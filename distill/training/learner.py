@@ -8,16 +8,30 @@ from torch.optim.adam import adam
 from distill.arrays import Tree
 from distill.fused.update import BETA1, BETA2, AdamState
 from distill.policies.file import load_module, module_arrays
-from distill.policies.networks import Network
+from distill.policies.networks import Trainable
 from distill.settings.schema import OptimSettings
 
 
 class Learner:
-    def __init__(self, name: str, network: Network, settings: OptimSettings) -> None:
+    def __init__(
+        self, name: str, network: Trainable, settings: OptimSettings, lr: float = 0
+    ) -> None:
+        """An `lr` of its own follows the same schedule as the settings'."""
+        self.lr_factor = lr / settings.lr if lr else 1.0
         self.name, self.network, self.settings = name, network, settings
         self.weights = network.flat_weights()
         self.gradient, self.mean, self.square = (torch.zeros_like(self.weights) for _ in range(3))
         self.steps = torch.zeros(1, dtype=torch.float64)
+        self.decay = self.weights.new_zeros(0)
+        if settings.weight_decay:
+            decays = [
+                torch.full_like(parameter, settings.weight_decay * ("weight" in name)).reshape(-1)
+                for name, parameter in network.named_parameters()
+            ]
+            self.decay = torch.cat(decays)
+
+    def decay_loss(self) -> float:
+        return 0.5 * float((self.decay * self.weights.square()).sum())
 
     def compute_gradient(self, loss: torch.Tensor) -> None:
         parts = torch.autograd.grad(loss, list(self.network.parameters()), materialize_grads=True)
@@ -25,6 +39,8 @@ class Learner:
 
     def apply_gradient(self, lr: float) -> float:
         """Clip and take Adam's step. Returns the norm; if it is not finite, nothing changes."""
+        if len(self.decay):
+            self.gradient += self.decay * self.weights
         norm = float(self.gradient.norm())
         if not math.isfinite(norm):
             return norm
@@ -51,7 +67,7 @@ class Learner:
         arrays = (tensor.numpy() for tensor in (self.gradient, self.mean, self.square, self.steps))
         gradient, mean, square, steps = arrays
         eps, max_norm = float(self.settings.eps), float(self.settings.max_grad_norm)
-        return AdamState(gradient, mean, square, steps, eps, max_norm)
+        return AdamState(gradient, mean, square, steps, eps, max_norm, self.decay.numpy())
 
     def snapshot(self) -> Tree:
         moments = {name: getattr(self, name).cpu().numpy() for name in ("mean", "square", "steps")}

@@ -1,6 +1,7 @@
 """What a method hands to the loop: a network, a loss, and the rows to train it on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,8 @@ class Lesson:
     targets: Floats
     order: Array
     minibatch: int
+    # If given, the epoch is one step instead: on the mean of these parts' finite gradients.
+    parts: Sequence[Array] = ()
 
     @property
     def rows(self) -> int:

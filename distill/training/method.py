@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from distill.arrays import Tree
+from distill.arrays import Array, Tree
 from distill.maths.schedules import SCHEDULES
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import OptimSettings
@@ -27,6 +27,7 @@ class Method(ABC):
     policy: NetworkPolicy  # it acts, and it is the run's result
     optim: OptimSettings
     parts: dict[str, Stateful]  # everything that changes as it trains, for the checkpoint
+    has_kernel = True  # for its policy's loss, if the network is one that kernels serve
     remaining = 1.0  # the share of the run that is still to go
 
     def begin(self, steps: int, remaining: float) -> float:
@@ -45,3 +46,9 @@ class Method(ABC):
     @abstractmethod
     def finish(self) -> dict[str, float]:
         """Act after the update, and return the method's own metrics."""
+
+    def samples(self) -> dict[str, Array]:
+        """What histograms are drawn of, after an iteration."""
+        return {
+            name: p.detach().cpu().numpy() for name, p in self.policy.network.named_parameters()
+        }

@@ -1,7 +1,7 @@
 """What the environments and a policy did over some steps."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,20 @@ class Rollout:
     last_observations: Floats
     last_readings: Floats
     last_states: Floats
+
+    def then(self, later: "Rollout") -> "Rollout":
+        """Joined with the one that came next."""
+        ours, theirs = (
+            [getattr(each, field.name) for field in fields(self)] for each in (self, later)
+        )
+        ours[:3] = [array[:-1] for array in ours[:3]]
+        return Rollout(*map(np.concatenate, zip(ours, theirs, strict=True)))
+
+    def next_states(self) -> Floats:
+        """The policy's state after each step, before an episode's end cleared it."""
+        states = self.states[1:].copy()
+        states[self.done] = self.last_states
+        return states
 
     @cached_property
     def size(self) -> int:

@@ -1,17 +1,21 @@
 """A copy of the metrics for TensorBoard."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from distill.arrays import Array
 from distill.runs.folder import Run
 from distill.settings.schema import Settings
+from distill.training.limits import passes_multiple
 from distill.training.loop import Callback, Iteration
 
 
 @contextmanager
-def mirrored(run: Run, settings: Settings, steps_done: int) -> Iterator[Callback | None]:
-    if not settings.log.tensorboard:
+def mirrored(
+    run: Run, settings: Settings, steps_done: int, samples: Callable[[], dict[str, Array]] = dict
+) -> Iterator[Callback | None]:
+    if not (settings.log.tensorboard or settings.log.histograms):
         yield None
         return
     from torch.utils.tensorboard import SummaryWriter
@@ -23,5 +27,9 @@ def mirrored(run: Run, settings: Settings, steps_done: int) -> Iterator[Callback
             for name, value in iteration.metrics.items():
                 if name != "steps" and not math.isnan(value):
                     board.add_scalar(name, value, iteration.steps)
+            if passes_multiple(iteration.number - 1, iteration.number, settings.log.histograms):
+                for name, values in samples().items():
+                    if values.size:
+                        board.add_histogram(name, values, iteration.steps)
 
         yield write

@@ -42,6 +42,8 @@ def to_int8(
             exact - arena.random_returns().mean()
         ):
             return calibrated, False
+        if policy.is_correlated:  # students have no full covariance to train
+            return calibrated, False
         log.info(
             "int8 lowers the return from %.5g to %.5g; training with it in the loop.",
             exact,

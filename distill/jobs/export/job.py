@@ -13,7 +13,7 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, RunError
 from distill.export.c_header import identifier, to_c
 from distill.export.onnx_graph import to_onnx
-from distill.export.program import compile_policy
+from distill.export.program import compile_policy, is_exportable
 from distill.export.runners import CRunner, OnnxRunner, Runner, find_compiler
 from distill.extras import require
 from distill.files import prepare_output, replacing
@@ -57,9 +57,9 @@ def export_policy(
     source = (
         source_for(original.source, asked, chosen) if original.source or asked or int8 else None
     )
-    if not isinstance(original, NetworkPolicy):
+    if not is_exportable(original):
         raise InputError(
-            f"a policy of the format {original.format!r} has no network that distill can export. "
+            f"{original.kind} has no network that distill can export. "
             "Distil it first, with `distill student` or `distill shrink`."
         )
     unchecked = []

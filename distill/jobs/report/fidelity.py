@@ -58,7 +58,9 @@ class ActionsOnly(Policy):
     def parameters(self) -> int | None:
         return self.policy.parameters
 
-    def forward(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
+    def forward(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
         parameters, state = self.policy.forward(observations, state)
         return self.actions.centred_on(
             self.policy.actions(self.policy.choose(parameters, None))

@@ -13,7 +13,7 @@ from distill import user_code
 from distill.arrays import Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
-from distill.export.program import compile_policy
+from distill.export.program import compile_policy, is_exportable
 from distill.files import prepare_output, write_text
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
@@ -144,7 +144,7 @@ def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:
         "weight_bytes": None,
         "c_microseconds": None,
     }
-    if isinstance(policy, NetworkPolicy):
+    if is_exportable(policy):
         facts["weight_bytes"] = compile_policy(policy).weight_bytes
         observations = np.ascontiguousarray(states.observations[:256])
         samples = Samples(observations, policy.initial_state(len(observations)), observations[:4])

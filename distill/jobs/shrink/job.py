@@ -103,8 +103,6 @@ class ShrinkJob:
             raise InputError(
                 "eval.episodes must be 2 or more: a winner is confirmed by its interval."
             )
-        if settings.dataset.file:
-            raise InputError("shrink needs a teacher. Use dataset.file with `distill student`.")
         episodes = max(settings.shrink.episodes, settings.eval.episodes)
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
             with Arena(self.source, engine, settings, episodes, SELECTION_SEED) as arena:

@@ -57,7 +57,7 @@ class Search:
         imitation_loss(actions.family, mean_limits(actions, True), settings.student)
 
         def architecture(hidden: Shape) -> Architecture:
-            return Architecture.of(replace(settings.policy, hidden=hidden), view)
+            return Architecture.of(replace(settings.policy, hidden=hidden), space, view)
 
         self.ladder = Ladder(
             lambda h: architecture(h).parameters(space, actions), teacher.parameters

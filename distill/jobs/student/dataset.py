@@ -58,8 +58,6 @@ class DatasetJob(StudentJob):
         self.baseline: Baseline | None = None
         if settings.finetune.steps and source is None:
             raise InputError("--finetune needs an environment to act in. Pass one with --env.")
-        if settings.student.beta:
-            raise InputError("student.beta lets a teacher act, and no one acts in a data set.")
 
     @classmethod
     def of(cls, chosen: Table, teacher: PolicyLike | None, env: EnvLike | None) -> "DatasetJob":

@@ -18,7 +18,8 @@ from distill.runs.folder import BASELINE, TEACHER
 from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
 from distill.settings.schema import StudentSettings, Table
-from distill.training.loop import Loop, planned_steps, whole_iterations
+from distill.training.limits import planned_steps, whole_iterations
+from distill.training.loop import Loop
 from distill.training.method import Method
 
 
@@ -54,10 +55,11 @@ class StudentJob(Job):
         return Sequel(first, second, start, total, hand_over)
 
     def conclude(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
-        if self.keeper is None or not self.keeper.kept:
+        if self.keeper is None or not self.settings.finetune.steps:
+            return super().conclude(loop)
+        if not self.keeper.kept:  # a callback stopped it before fine-tuning
             return loop.method.policy, {}
-        if self.keeper.kept["latest_steps"] != loop.steps:  # a callback stopped it
-            self.keeper.measure(loop.steps)
+        self.keeper.catch_up(loop.used.steps)
         policy, facts = self.keeper.proven_best()
         return policy, {"finetune": facts}
 

@@ -1,0 +1,68 @@
+"""Every method on a small task, with its defaults: median and range of 3 seeds."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import grid, header, row, selected, sets, spread, spread_of
+from distill import Run
+
+PROJECTIONS = ("kl", "wasserstein", "frobenius", "papi")
+METHODS = {
+    "PPO": [],
+    "A2C": ["--algo", "a2c"],
+    "PPO, LSTM": ["--memory", "lstm"],
+    **{
+        f"TRPL, {name}": ["--algo", "trpl", *sets(f"trpl.projection={name}")]
+        for name in PROJECTIONS
+    },
+    "PPOC": ["--algo", "ppoc"],
+}
+CORRIDOR = f"{Path(__file__).resolve().parents[1]}/examples/corridor.py:Corridor"
+
+
+def compare(env, steps, methods):
+    teacher = ["train-teacher", "--env", env, "--steps", steps]
+    return grid(
+        {name: teacher + flags for name, flags in methods.items() if selected(f"{env} {name}")}
+    )
+
+
+def metrics(summary):
+    return Run(Path(summary["run"])).metrics
+
+
+def main():
+    header("Task", "Method", "Return")
+    on_cart_pole = {name: METHODS[name] for name in ("PPO", "A2C")}
+    for env, steps, methods in (
+        ("CartPole-v1", "150k", on_cart_pole),
+        ("InvertedPendulum-v5", "300k", METHODS),
+    ):
+        for name, runs in compare(env, steps, methods).items():
+            row(env, name, spread_of(runs, "return_mean", ",.0f"))
+
+    print()
+    header("`ppoc.cost`", "Steps an option lasts", "Return")
+    costs = {cost: ["--algo", "ppoc", *sets(f"ppoc.cost={cost}")] for cost in (0, 0.01, 0.1)}
+    for cost, runs in compare("HalfCheetah-v5", "100k", costs).items():
+        durations = (metrics(run)["option_duration"][-5:].mean() for run in runs)
+        row(cost, spread(durations, ".1f"), spread_of(runs, "return_mean", ",.0f"))
+
+    print()
+    header("`balance.mode`", "Mean return in training", "Final return", "Share of steps wasted")
+    modes = {
+        mode: sets(f"balance.mode={mode}") for mode in ("none", "filter", "oversample", "returns")
+    }
+    for mode, runs in compare(CORRIDOR, "100k", modes).items():
+        tables = list(map(metrics, runs))
+        during = (
+            np.average(t["return_mean"], weights=np.diff(t["steps"], prepend=0)) for t in tables
+        )
+        wasted = (np.sum(t.get("wasted", 0)) / t["steps"][-1] for t in tables)
+        row(
+            mode,
+            spread(during, ".2f"),
+            spread_of(runs, "return_mean", ".2f"),
+            spread(wasted, ".0%"),
+        )

@@ -1,0 +1,91 @@
+"""From a network's last layer to a distribution's parameters, or a value."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MIN_LOG_SIGMA = -20.0
+
+
+class Head(nn.Module):
+    """Turns the last layer's `width` outputs into a distribution's parameters, or a value."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.action_outputs = width  # those that the deterministic action needs
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        return outputs
+
+
+class SharedSigma(Head):
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.log_sigma = nn.Parameter(torch.zeros(size))
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        return torch.cat([outputs, self.log_sigma.expand_as(outputs)], -1)
+
+
+class StateSigma(Head):
+    def __init__(self, size: int, max_log_sigma: float) -> None:
+        super().__init__(2 * size)
+        self.action_outputs = size
+        self.max_log_sigma = max_log_sigma
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        mean, log_sigma = outputs.chunk(2, -1)
+        return torch.cat([mean, log_sigma.clamp(MIN_LOG_SIGMA, self.max_log_sigma)], -1)
+
+
+class SharedCovariance(SharedSigma):
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.lower = nn.Parameter(torch.zeros(size * (size - 1) // 2))
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        lower = self.lower.expand(*outputs.shape[:-1], -1)
+        return torch.cat([super().forward(outputs, hidden), lower], -1)
+
+
+class StateCovariance(StateSigma):
+    def __init__(self, size: int, max_log_sigma: float) -> None:
+        super().__init__(size, max_log_sigma)
+        self.width += size * (size - 1) // 2
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        edge = 2 * self.action_outputs
+        return torch.cat([super().forward(outputs[..., :edge], hidden), outputs[..., edge:]], -1)
+
+
+class FeatureSigma(Head):
+    """State-dependent exploration (gSDE, Raffin et al. 2021): σ from the last hidden layer."""
+
+    def __init__(self, size: int, features: int, max_mean: float | None) -> None:
+        super().__init__(size)
+        self.log_sigma = nn.Parameter(torch.zeros(features, size))
+        self.max_mean = max_mean
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        mean = outputs if self.max_mean is None else outputs.clamp(-self.max_mean, self.max_mean)
+        variance = hidden.square() @ (2 * self.log_sigma).exp() + 1e-6
+        return torch.cat([mean, 0.5 * variance.log()], -1)
+
+
+class Softmax(Head):
+    def __init__(self, groups: Sequence[int]) -> None:
+        super().__init__(sum(groups))
+        self.groups = list(groups)
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        return torch.cat([group.log_softmax(-1) for group in outputs.split(self.groups, -1)], -1)
+
+
+class Bits(Head):
+    """One logit a bit, given out as that bit's two log-probabilities."""
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        return functional.logsigmoid(torch.stack([-outputs, outputs], -1)).flatten(-2)

@@ -1,0 +1,159 @@
+"""Stretches of play that the caller steps, and that become a rollout afterwards."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs import spaces
+from distill.errors import InputError
+from distill.policies.policy import Forward, Policy
+from distill.training.collector import Pilot
+from distill.training.rollout import Rollout
+
+
+class Segment:
+    """One player's steps within one episode. Public: `act`, `reward`, `end` and `len()`."""
+
+    def __init__(
+        self, policy: Policy, forward: Forward, rng: np.random.Generator, after: "Segment | None"
+    ) -> None:
+        self._policy, self._forward, self._rng = policy, forward, rng
+        self.state: Floats = after.state.copy() if after else policy.initial_state(1)
+        self.earlier = after.totals if after else (0.0, 0)  # its episode's return and length
+        self.moments: list[tuple[Floats, ...]] = []  # observation, state, distribution, choice
+        self.rewards: list[float] = []
+        self.last: Floats | None = None
+        self.terminated = self.truncated = self.is_used = False
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def act(self, observation: Any) -> Array:
+        """A sampled action for one raw observation."""
+        self._must_be_open()
+        flat, before = self._flat(observation), self.state
+        if place := spaces.first_non_finite(flat):
+            raise InputError(f"element {place[1]} of the observation is {flat[place]}.")
+        parameters, self.state = self._forward(flat, before, self._rng)
+        choice = self._policy.choose(parameters, self._rng)
+        action = self._policy.actions(choice)
+        self._policy.remember(self.state, action)
+        self.moments.append((flat[0], before[0], parameters[0], choice[0]))
+        self.rewards.append(0.0)
+        return action[0]
+
+    def reward(self, reward: float) -> None:
+        """Add to the reward of the latest action."""
+        self._must_be_open()
+        if not self.rewards:
+            raise InputError("a reward follows an action. Call act() first.")
+        self.rewards[-1] += float(reward)
+
+    def end(self, observation: Any, *, terminated: bool = False, truncated: bool = False) -> None:
+        """`observation` is where the last action led. With neither flag, the episode goes on."""
+        self._must_be_open()
+        self.last, self.terminated, self.truncated = (
+            self._flat(observation)[0],
+            bool(terminated),
+            bool(truncated),
+        )
+
+    @property
+    def totals(self) -> tuple[float, int]:
+        return self.earlier[0] + sum(self.rewards), self.earlier[1] + len(self)
+
+    @property
+    def is_finite(self) -> bool:
+        return self.last is not None and bool(
+            np.isfinite(self.last).all() and np.isfinite(self.rewards).all()
+        )
+
+    def _flat(self, observation: Any) -> Floats:
+        if spaces.batch_shape(self._policy.observation_space, observation):
+            raise InputError("a segment takes one observation at a time. Give each player its own.")
+        return spaces.flatten(self._policy.observation_space, observation)
+
+    def _must_be_open(self) -> None:
+        if self.last is not None:
+            raise InputError("this segment has ended. Begin another with trainer.segment().")
+
+
+class Inbox:
+    """The loop's source of rollouts, in place of environments."""
+
+    def __init__(self, window: int) -> None:
+        self.steps, self.episodes, self.dropped = 0, 0, 0
+        self.recent: deque[tuple[float, int]] = deque(maxlen=window)
+        self.segments: list[Segment] = []
+
+    def put(self, segments: Sequence[Segment]) -> None:
+        """Those that hold NaN or infinity would spoil the statistics, and are dropped here."""
+        for number, segment in enumerate(segments):
+            if segment.last is None or segment.is_used:
+                fault = (
+                    "was in an earlier update"
+                    if segment.is_used
+                    else "has not ended: call its end()"
+                )
+                raise InputError(f"segment {number} {fault}.")
+        played = [segment for segment in segments if len(segment)]
+        if not (finite := [segment for segment in played if segment.is_finite]):
+            raise InputError("an update needs a segment with steps, whose numbers are all finite.")
+        self.segments, self.dropped = finite, len(played) - len(finite)
+        for segment in segments:
+            segment.is_used = True
+
+    def collect(self, steps: int, sample: bool, pilot: Pilot | None = None) -> Rollout:
+        segments, lengths = self.segments, np.array([len(segment) for segment in self.segments])
+        times = np.arange(lengths.max())[:, None]
+
+        def padded(rows: Sequence[Any], extra: int = 0) -> Array:
+            first = np.asarray(rows[0][0])
+            array = np.zeros((len(times) + extra, len(segments), *first.shape), first.dtype)
+            for number, own in enumerate(rows):
+                array[: len(own), number] = own
+            return array
+
+        observations, states, parameters, choices = (
+            padded([[moment[i] for moment in segment.moments] for segment in segments], extra=i < 2)
+            for i in range(4)
+        )
+        done = times == lengths - 1
+        by_ending = [segments[number] for number in done.nonzero()[1]]
+        last = np.array([segment.last for segment in by_ending])
+        ended = [segment.totals for segment in segments if segment.terminated or segment.truncated]
+        self.recent.extend(totals for totals in ended if np.isfinite(totals[0]))
+        self.steps, self.episodes = self.steps + int(lengths.sum()), self.episodes + len(ended)
+        return Rollout(
+            *(
+                observations,
+                observations,
+                states,
+                (times == 0) & (lengths > 0),
+                parameters,
+                choices,
+            ),
+            padded([segment.rewards for segment in segments]),
+            *(done & [segment.terminated for segment in segments], done, times < lengths),
+            *(last, last, np.concatenate([segment.state for segment in by_ending])),
+        )
+
+    def metrics(self) -> dict[str, float]:
+        mean_return, mean_length = np.mean(self.recent or [(np.nan, np.nan)], axis=0).tolist()
+        return {
+            "episodes": self.episodes,
+            "return_mean": mean_return,
+            "length_mean": mean_length,
+            "segments": len(self.segments),
+            "dropped_segments": self.dropped,
+        }
+
+    def snapshot(self) -> Tree:
+        return {"episodes": self.episodes, "recent": list(self.recent)}
+
+    def restore(self, saved: Tree) -> None:
+        self.episodes = saved["episodes"]
+        self.recent.extend(map(tuple, saved["recent"]))

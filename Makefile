@@ -31,5 +31,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev,onnx,tensorboard,video]'
+	$(INSTALL) '.[dev,graphs,onnx,tensorboard,video]'
 	@touch $@ .venv/.installed

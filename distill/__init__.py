@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from distill.errors import InputError, RunError
     from distill.jobs.evaluate import Evaluation, evaluate
     from distill.jobs.export.job import export_policy
+    from distill.jobs.generate import generate
     from distill.jobs.load import load_policy
     from distill.jobs.record import record
     from distill.jobs.report.job import report
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from distill.jobs.segments import SegmentTrainer
     from distill.jobs.shrink.job import shrink
     from distill.jobs.student.train import train_student
-    from distill.jobs.teacher import train_teacher
+    from distill.jobs.teacher.train import train_teacher
     from distill.policies.policy import Policy
     from distill.runs.folder import Run
     from distill.training.loop import Iteration
@@ -31,6 +32,7 @@ __all__ = [
     "SegmentTrainer",
     "evaluate",
     "export_policy",
+    "generate",
     "load_policy",
     "record",
     "report",
@@ -52,13 +54,14 @@ _MODULES = {
     "SegmentTrainer": "jobs.segments",
     "evaluate": "jobs.evaluate",
     "export_policy": "jobs.export.job",
+    "generate": "jobs.generate",
     "load_policy": "jobs.load",
     "record": "jobs.record",
     "report": "jobs.report.job",
     "resume": "jobs.resume",
     "shrink": "jobs.shrink.job",
     "train_student": "jobs.student.train",
-    "train_teacher": "jobs.teacher",
+    "train_teacher": "jobs.teacher.train",
 }
 
 

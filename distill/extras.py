@@ -6,6 +6,7 @@ from typing import Any
 from distill.errors import InputError
 
 _PACKAGES = {
+    "graphs": "rdkit networkx",
     "onnx": "onnx onnxruntime",
     "tensorboard": "tensorboard",
     "video": "imageio-ffmpeg pygame-ce",

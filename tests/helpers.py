@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.jobs.teacher import TeacherJob
+from distill.jobs.teacher.job import TeacherJob
 from distill.settings.resolve import resolve
 from distill.settings.schema import TeacherSettings
 from distill.training.collector import Collector

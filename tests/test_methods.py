@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import distill
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.jobs.teacher import TeacherJob
+from distill.jobs.teacher.job import TeacherJob
 from distill.maths.distributions import Gaussian
 from distill.methods.buffer import Buffer
 from distill.methods.imitation_losses import HuberLoss, KlLoss

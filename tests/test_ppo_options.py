@@ -105,7 +105,7 @@ def test_a_run_stops_at_its_nearest_limit_and_its_schedule_follows(limit, iterat
 
 
 def test_periodic_evaluation_keeps_the_best_with_its_statistics_and_changes_no_training():
-    chosen = QUICK | {"optim.lr": 0.02, "optim.schedule": "constant"}
+    chosen = QUICK | {"optim.lr": 0.2, "optim.schedule": "constant"}
     watched = distill.train_teacher(steps=2560, settings=chosen | {"eval.every": 500})
     np.testing.assert_equal(
         watched.metrics["entropy"],

@@ -145,7 +145,11 @@ def test_papi_ends_each_update_within_its_bound(covariance):
     bounded = {}
     for lr in (1e-5, 3e-3, 0.1):
         run = distill.train_teacher(
-            algo="trpl", steps=1024, settings=QUICK | chosen | {"optim.lr": lr, "optim.epochs": 8}
+            algo="trpl",
+            steps=1024,
+            settings=QUICK
+            | chosen
+            | {"optim.lr": lr, "optim.epochs": 8, "policy.activation": "relu"},
         )
         bounded[lr] = run.metrics["kl_bounded"]
     assert bounded[1e-5].max() < 1e-3 and bounded[0.1].max() <= 0.01501

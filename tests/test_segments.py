@@ -67,7 +67,9 @@ def test_an_epoch_steps_on_the_mean_of_the_segments_gradients():
     iteration = trainer.update([first, played(trainer, [5], first, terminated=True)])
     # Returns are 2.125, 2.25 and 2.5 for states 0, 1 and 2; then 5 for state 0.
     errors = np.array([-2.125, -1.25, -0.5])
-    expected = 0.25 * 2 * (np.array([(errors * [0, 1, 2]).mean(), errors.mean()]) + [0, -5]) / 2
+    expected = (
+        0.25 * 2 * (np.array([(errors * [0, 1, 2]).mean(), errors.mean()]) + np.array([0, -5])) / 2
+    )
     np.testing.assert_allclose(critic.gradient, expected, rtol=1e-6)
     assert critic.steps == 1 and iteration.steps == 4
     assert (iteration.metrics["episodes"], iteration.metrics["return_mean"]) == (1, 8)

@@ -133,3 +133,25 @@ def record(
             settings=settings,
         )
         output.result(facts, tables.recording_line(facts))
+
+
+def generate(
+    policy: options.PolicyName,
+    out: Annotated[Path, options.option("FILE.csv", "A row for each sample.")],
+    count: Annotated[str, options.option("N", "Samples to draw (default: 100).")] = "100",
+    draw: Annotated[Path | None, options.option("FILE.png", "Draw the best as a grid.")] = None,
+    seed: options.Seed = None,
+    env: options.Env = None,
+    normalizer: options.Normalizer = None,
+    pairs: options.Set = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Sample molecules or graphs from a policy."""
+    with command(as_json, quiet) as output:
+        from distill.jobs.generate import generate
+        from distill.jobs.load import load_policy
+
+        loaded, settings = load_policy(policy, normalizer=normalizer), options.assignments(pairs)
+        facts = generate(loaded, out, count=count, seed=seed, draw=draw, env=env, settings=settings)
+        output.result(facts, tables.samples_table(facts))

@@ -23,6 +23,7 @@ for function in (
     looking.evaluate,
     looking.inspect,
     looking.record,
+    looking.generate,
     shipping.export,
     shipping.report,
 ):

@@ -13,7 +13,10 @@ from distill.reports.tables import summary_table
 def train_teacher(
     env: options.Env = None,
     algo: Annotated[
-        str | None, options.option("NAME", "ppo (the default), a2c, trpl or ppoc.")
+        str | None, options.option("NAME", "ppo (the default), a2c, trpl, ppoc or gcpn.")
+    ] = None,
+    demos: Annotated[
+        Path | None, options.option("FILE", "Reference motion, molecules or graphs.")
     ] = None,
     steps: options.Steps = None,
     hidden: options.Hidden = None,

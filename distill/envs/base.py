@@ -22,6 +22,7 @@ class Step(NamedTuple):
     # Only where a vector environment takes a step of its own to reset: the copies that did so now.
     # Theirs is no transition, and their `observations` a step earlier were only a placeholder.
     idle: Flags | None = None
+    motion: Floats | None = None  # info["motion"], where the source asks for it
 
 
 class Envs(ABC):
@@ -44,6 +45,8 @@ class Envs(ABC):
         if step.observations is not step.reached:
             self._check_finite("observation", step.observations)
         self._check_finite("reward", step.rewards)
+        if step.motion is not None:
+            self._check_finite('info["motion"]', step.motion)
         return step
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Saving and restoring Gymnasium's classic-control environments, so that they resume exactly."""
+"""Saving and restoring classic control and graph building, so that they resume exactly."""
 
 from typing import Any
 
@@ -7,12 +7,15 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from distill.arrays import Tree
+from distill.envs.graphs.building import GraphBuilding
 from distill.envs.wrappers import layers
 
 
 def can_save(env: gymnasium.Env) -> bool:
     """Subclasses and other wrappers may hold state that we do not know of."""
     *wrappers, core = map(type, layers(env))
+    if issubclass(core, GraphBuilding):
+        return set(wrappers) <= {OrderEnforcing, PassiveEnvChecker}
     return (
         core.__module__.startswith("gymnasium.envs.classic_control.")
         and wrappers.count(TimeLimit) == 1
@@ -21,6 +24,8 @@ def can_save(env: gymnasium.Env) -> bool:
 
 
 def snapshot(env: gymnasium.Env) -> Tree:
+    if isinstance(env.unwrapped, GraphBuilding):
+        return env.unwrapped.snapshot()
     return {
         "state": np.array(env.get_wrapper_attr("state")),
         "elapsed": env.get_wrapper_attr("_elapsed_steps"),
@@ -30,6 +35,9 @@ def snapshot(env: gymnasium.Env) -> Tree:
 
 def restore(env: gymnasium.Env, saved: Tree) -> None:
     core: Any = env.unwrapped
+    if isinstance(core, GraphBuilding):
+        core.restore(saved)
+        return
     core.state = saved["state"]
     core.np_random.bit_generator.state = saved["rng"]
     env.set_wrapper_attr("_elapsed_steps", saved["elapsed"])

@@ -34,7 +34,9 @@ def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend 
     workers, probe = min(threads, count), source.make(num_envs=count)
     if isinstance(probe, VectorEnv):
         _check(source, probe, probe.single_observation_space)
-        return VectorEnvs(source.name, probe, borrowed=isinstance(source.given, VectorEnv))
+        envs = VectorEnvs(source.name, probe, borrowed=isinstance(source.given, VectorEnv))
+        envs.reads_motion = source.reads_motion
+        return envs
     with closing(probe):
         _check(source, probe, probe.observation_space)
         if is_batched(source, backend):

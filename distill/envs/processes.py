@@ -56,8 +56,8 @@ class ProcessEnvs(Envs):
 
     def _step(self, actions: Array) -> Step:
         steps = self._ask([("_step", actions[share]) for share in self.shares])
-        fields = zip(*(step[:-1] for step in steps), strict=True)  # none is ever idle
-        return Step(*map(np.concatenate, fields))
+        fields = zip(*steps, strict=True)
+        return Step._make(None if parts[0] is None else np.concatenate(parts) for parts in fields)
 
     def snapshot(self) -> Tree | None:
         saved = self._ask([("snapshot",)] * len(self.shares))

@@ -17,6 +17,7 @@ from gymnasium.vector import VectorEnv
 
 from distill import user_code
 from distill.envs import physics, wrappers
+from distill.envs.graphs.building import names_own_property
 from distill.errors import InputError, did_you_mean
 from distill.settings.resolve import overridden
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
@@ -39,6 +40,7 @@ class EnvSource:
     mass: float = 1.0  # factors on a MuJoCo model
     friction: float = 1.0
     randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
+    reads_motion: bool = False  # from each step's info
 
     @classmethod
     def of(cls, env: EnvLike, settings: Table | None = None) -> "EnvSource":
@@ -66,12 +68,19 @@ class EnvSource:
     @property
     def is_plain(self) -> bool:
         """Whether it is a registered environment, as it comes."""
-        return self.name in gymnasium.registry and not (self.kwargs or self.wrappers)
+        return self.name in gymnasium.registry and not (
+            self.kwargs or self.wrappers or self.reads_motion
+        )
 
     def as_settings(self) -> Table:
         return {
             "env": user_code.anchored(self.name),
-            "env_kwargs": self.kwargs,
+            "env_kwargs": self.kwargs
+            | (
+                {"property": user_code.anchored(self.kwargs["property"])}
+                if names_own_property(self.kwargs)
+                else {}
+            ),
             "env_wrappers": [wrappers.anchored(wrapper) for wrapper in self.wrappers],
             "randomize.mass": self.randomize.mass,
             "randomize.friction": self.randomize.friction,

@@ -28,6 +28,7 @@ class VectorEnvs(Envs):
     """A vector environment in any autoreset mode."""
 
     backend = "your vector environment"
+    reads_motion, motion_width = False, 0
 
     def __init__(self, name: str, vector: VectorEnv, borrowed: bool = False) -> None:
         self.name, self.vector, self.borrowed = name, vector, borrowed
@@ -48,6 +49,7 @@ class VectorEnvs(Envs):
         terminated, truncated = (np.array(flags, bool) for flags in ends)
         observations = reached = self._flat(batch)
         idle, done = None, terminated | truncated
+        motion = self._motion(info, done) if self.reads_motion else None
         if self.mode == AutoresetMode.NEXT_STEP:
             idle = self.resetting
             terminated, truncated = terminated & ~idle, truncated & ~idle
@@ -64,7 +66,9 @@ class VectorEnvs(Envs):
                     "observation array, the reset overwrites final_obs: return a copy.",
                     self.name,
                 )
-        return Step(observations, np.array(rewards, float), terminated, truncated, reached, idle)
+        return Step(
+            observations, np.array(rewards, float), terminated, truncated, reached, idle, motion
+        )
 
     def snapshot(self) -> Tree | None:
         return None
@@ -89,6 +93,25 @@ class VectorEnvs(Envs):
     def width(self) -> int:
         return flat_size(self.observation_space)
 
+    def _motion(self, info: dict[str, Any], done: Flags) -> Floats:
+        """A copy that reset within the step has the step's own in final_info."""
+        rows: list[Any] = [None] * self.count
+        for place, allowed in (
+            (info, ~done | ("final_info" not in info)),
+            (info.get("final_info", {}), done),
+        ):
+            if "motion" in place:
+                for i in np.flatnonzero(allowed & place.get("_motion", True)):
+                    rows[i] = np.array(place["motion"][i], np.float32).ravel()
+        self.motion_width = next((len(row) for row in rows if row is not None), self.motion_width)
+        if any(row is None for row, resets in zip(rows, self.resetting, strict=True) if not resets):
+            raise InputError(
+                f'{self.name} gave no info["motion"] with a step, as motion.features=info asks.'
+            )
+        return np.array(
+            [np.zeros(self.motion_width) if row is None else row for row in rows], np.float32
+        )
+
     def _final_observations(self, info: dict[str, Any], done: Flags) -> Floats:
         if "final_obs" not in info:
             raise InputError(
@@ -111,7 +134,7 @@ class SerialEnvs(VectorEnvs):
         # Resetting by mask keeps the last observation apart from the first, whatever the space.
         mode = AutoresetMode.DISABLED
         super().__init__(source.name, SyncVectorEnv([source.make] * count, False, "same", mode))
-        self.time_limit = time_limit(self.vector.envs[0])
+        self.time_limit, self.reads_motion = time_limit(self.vector.envs[0]), source.reads_motion
         if len({id(env.unwrapped) for env in self.vector.envs}) < count:
             raise InputError(f"{self.name} gave the same object twice. It must make a new one.")
 

@@ -145,7 +145,7 @@ def compile_policy(policy: NetworkPolicy) -> Program:
 
 def _scaling(network: Network) -> Scaling:
     mean, scale, limit = (buffer.numpy() for buffer in network.normaliser.buffers())
-    if network.image:  # its pixels are all scaled alike
+    if network.encoder:  # its pixels are all scaled alike
         mean, scale = _shortened(mean), _shortened(scale)
     return Scaling(mean, scale, _shortened(limit))
 

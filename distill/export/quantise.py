@@ -51,7 +51,7 @@ class QuantisedNetwork(Network):
     def __init__(self, original: Network, inputs: Floats) -> None:
         twin = copy.deepcopy(original)
         super().__init__(
-            twin.normaliser, twin.sizes[1:-1], twin.activation, twin.head, twin.memory, twin.image
+            twin.normaliser, twin.sizes[1:-1], twin.activation, twin.head, twin.memory, twin.encoder
         )
         self.load_state_dict(twin.state_dict())
         hidden = self.encode(torch.tensor(inputs))[0]

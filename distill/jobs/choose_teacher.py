@@ -38,7 +38,7 @@ def choose_teacher(
     policy.sensors = Sensors()  # a teacher sees the truth, even one that was once a student
     for assumption in policy.assumed:
         log.info("Assuming that %s.", assumption)
-    recorded = {"student.teacher": _anchored(name), "student.normalizer": _anchored(normalizer)}
+    recorded = {"student.teacher": anchored(name), "student.normalizer": anchored(normalizer)}
     return policy, source, chosen | source.as_settings() | recorded
 
 
@@ -58,7 +58,7 @@ def kept_teacher(
     return chosen, teacher
 
 
-def _anchored(name: str) -> str:
+def anchored(name: str) -> str:
     """A name that finds the same thing from any folder."""
     path = Path(name).expanduser()
     is_path = name and (path.exists() or Path(f"{path}.zip").exists())

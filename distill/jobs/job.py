@@ -56,6 +56,13 @@ class Job(ABC):
     def check(self, engine: Engine) -> None:  # noqa: B027
         """Work that may still refuse the job, done before anything is written."""
 
+    def first_weights(self, method: Method) -> None:  # noqa: B027
+        """Change them, in a run that has no checkpoint yet."""
+
+    def listeners(self, loop: Loop, run: Run) -> list[Callback]:
+        """What it writes after each iteration, beside the metrics."""
+        return [self._filming(loop, run)]
+
     def write_inputs(self, writer: RunWriter) -> None:  # noqa: B027
         """Keep in the folder what a later `resume` or `curves` needs."""
 
@@ -73,6 +80,7 @@ class Job(ABC):
     def start(self, out: StrPath | None, callback: Callback | None) -> Run:
         folder = unused_folder(out)
         with self._set_up() as loop:
+            self.first_weights(loop.method)
             run = Run(new_folder(folder, self.parent, self.name))
             with locked(run):
                 return self._train(loop, RunWriter(run, self.settings), callback)
@@ -97,6 +105,8 @@ class Job(ABC):
         with self._set_up() as loop:
             if saved is not None:
                 loop.restore(saved)
+            else:
+                self.first_weights(loop.method)
             del saved
             log.info("Resuming at step %s.", f"{done:,}")
             return self._train(loop, writer, callback)
@@ -171,7 +181,7 @@ class Job(ABC):
             with mirrored(run, self.settings, loop.used.steps, loop.method.samples) as mirror:
                 loop.run(
                     writer,
-                    [each for each in (mirror, self._filming(loop, run), callback) if each],
+                    [each for each in (mirror, *self.listeners(loop, run), callback) if each],
                     lambda: keeper.policy_of("best") if keeper else loop.method.policy,
                 )
             policy, results = self.conclude(loop)

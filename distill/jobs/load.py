@@ -13,6 +13,7 @@ import tomli_w
 
 from distill import user_code
 from distill.envs import wrappers
+from distill.envs.graphs.building import names_own_property
 from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
@@ -110,6 +111,8 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
         source = replace(source, wrappers=stored.wrappers)
     else:
         missing.append("--set " + shlex.quote(f"env_wrappers={_inline(list(stored.wrappers))}"))
+    if names_own_property(stored.kwargs) and "property" not in chosen.get("env_kwargs", {}):
+        missing.append("--set " + shlex.quote(f"env_kwargs.property={stored.kwargs['property']}"))
     if missing:
         raise InputError(
             "the policy was trained with code that distill does not import on a file's word. "

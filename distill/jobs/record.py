@@ -40,6 +40,7 @@ def record(
     flags = {"eval.episodes": episodes, "eval.seed": seed}
     chosen = {"eval.seed": RECORDING_SEED} | choices(RecordSettings, None, settings, flags)
     loaded, source = load_with_env(policy, env, chosen, normalizer)
+    loaded.refuse_if_generative("record")
     resolved = resolve(RecordSettings, chosen | {"env": source.name})
     with open_engine(resolved.threads, fused=resolved.optim.fused) as engine:
         with Arena(source, engine, resolved) as arena:

@@ -12,7 +12,7 @@ from distill.jobs.segments import SEGMENTS
 from distill.jobs.shrink.job import ShrinkJob
 from distill.jobs.student.dataset import DatasetJob
 from distill.jobs.student.online import OnlineJob
-from distill.jobs.teacher import TeacherJob
+from distill.jobs.teacher.train import teacher_job
 from distill.runs.folder import SUMMARY, Run, StrPath
 from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
@@ -111,7 +111,7 @@ def _continue(
     chosen = flatten(settings)
     if isinstance(settings, TeacherSettings):
         source = EnvSource.of(settings.env if env is None else env, chosen)
-        return TeacherJob(settings, source).resume(folder, callback)
+        return teacher_job(settings, source).resume(folder, callback)
     assert isinstance(settings, StudentSettings)
     if settings.dataset.file:
         job = DatasetJob.of(*kept_teacher(folder, teacher, chosen), env)

@@ -155,4 +155,33 @@ class Categorical:
         return (p.exp() * (p - q)).sum(-1)
 
 
+@dataclass(frozen=True)
+class Chained(Categorical):
+    """Each group's log-probabilities depend on the choices before it.
+
+    So the first `drawn` choices were made on the way, and end the row of parameters. Entropy and
+    KL are sums over the groups, along those choices.
+    """
+
+    drawn: int
+
+    @property
+    def width(self) -> int:
+        return sum(self.groups) + self.drawn
+
+    def mode(self, parameters: Floats) -> Floats:
+        return np.hstack([parameters[:, -self.drawn :], super().mode(parameters)[:, self.drawn :]])
+
+    def sample(self, parameters: Floats, rng: np.random.Generator) -> Floats:
+        noise = rng.gumbel(size=parameters.shape).astype(np.float32)
+        noise[:, -self.drawn :] = 0
+        return self.mode(parameters + noise)
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return super().entropy(parameters[:, : -self.drawn])
+
+    def kl(self, p: Tensor, q: Tensor) -> Tensor:
+        return super().kl(p[:, : -self.drawn], q[:, : -self.drawn])
+
+
 Family = Gaussian | Categorical

@@ -42,6 +42,7 @@ def running_returns(
 
 
 def explained_variance(predicted: Array, actual: Array) -> float:
+    actual = actual.astype(float)
     variance = float(actual.var())
     return 1 - float((actual - predicted).var()) / variance if variance > 0 else float("nan")
 

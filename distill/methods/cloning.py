@@ -1,16 +1,15 @@
 """Behaviour cloning: regression on a recorded data set, with no environment."""
 
-import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from distill.arrays import Floats, Tree
 from distill.datasets.demonstrations import Demonstrations
-from distill.errors import InputError
 from distill.maths.returns import explained_variance
 from distill.methods.critic import Critic, ValueLoss
 from distill.methods.examples import Examples
+from distill.methods.fingerprint import Fingerprint
 from distill.methods.imitation_losses import agreement, imitation_loss
 from distill.methods.labels import bounded, mean_limits
 from distill.methods.statistics import ObservationStatistics
@@ -50,7 +49,10 @@ class Cloning(Method):
         self.examples = Examples(len(inputs), self.student, self.family.width)
         labels = bounded(self.training.distributions, self.limits)
         self.examples.add_episodes(inputs, labels, self.training.starts)
-        self.parts = {"student": self.student, "data": Fingerprint(data)}
+        self.parts = {
+            "student": self.student,
+            "data": Fingerprint(data.observations, data.distributions),
+        }
         if self.examples.is_recurrent:  # their stored states change as it trains
             self.parts["examples"] = self.examples
         self.critic, values = critic, self.training.values
@@ -144,19 +146,3 @@ def _replay(
         state = policy.forward(readings, state)[1] if needs_cell else after
         policy.remember(state, data.actions[rows])
     return inputs
-
-
-class Fingerprint:
-    """Keeps a run from resuming on other data than it began with."""
-
-    def __init__(self, data: Demonstrations) -> None:
-        self.checksum = zlib.crc32(data.distributions.data, zlib.crc32(data.observations.data))
-
-    def snapshot(self) -> Tree:
-        return {"checksum": self.checksum}
-
-    def restore(self, saved: Tree) -> None:
-        if saved["checksum"] != self.checksum:
-            raise InputError(
-                "the data set has changed since the run began. Restore it, or start a new run."
-            )

@@ -89,7 +89,7 @@ class Critic:
             return policy.features(readings, states)[0]
 
         actor = policy.network
-        if settings.ppo.shared_trunk or actor.image:
+        if settings.ppo.shared_trunk or actor.encoder:
             if settings.ppo.critic_lr or settings.ppo.critic_epochs:
                 raise InputError(
                     "a CNN shares its layers with its critic, which so has no optimiser of its "

@@ -31,7 +31,7 @@ class Distillation(Method):
     ) -> None:
         own, network = settings.student, policy.network.to(engine.device)
         self.policy, self.rng, self.optim, self.own = policy, rng, settings.optim, own
-        self.family = policy.actions.family
+        self.family = policy.family
         self.label = Labeller(
             teacher, engine.forward(teacher), settings.rollout.envs, own.clip_mean
         )
@@ -39,7 +39,7 @@ class Distillation(Method):
         self.student = Learner("student", network, self.optim)
         self.statistics = ObservationStatistics(network.normaliser, settings.policy.normalize)
         capacity = (
-            min(own.buffer, _IMAGE_BYTES // (4 * network.inputs)) if network.image else own.buffer
+            min(own.buffer, _IMAGE_BYTES // (4 * network.inputs)) if network.encoder else own.buffer
         )
         self.buffer = Examples(capacity, self.student, self.family.width)
         self.parts = {

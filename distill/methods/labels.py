@@ -8,6 +8,7 @@ from distill.arrays import Flags, Floats, Tree
 from distill.envs.spaces import first_non_finite
 from distill.errors import RunError
 from distill.policies.actions import MIN_LOG_PROBABILITY, Actions, BoxActions
+from distill.policies.graph_policy import GraphPolicy
 from distill.policies.policy import Forward, Policy
 from distill.training.rollout import Rollout
 
@@ -39,6 +40,8 @@ class Labeller:
         """The teacher's distribution for each transition. A pilot has already asked for them."""
         if pilot is not None:
             distributions = rollout.rows(np.array(pilot.distributions))
+        elif isinstance(teacher := self.teacher, GraphPolicy):  # along the student's own nodes
+            return self._checked(teacher.network.infer(rollout.inputs(teacher)))
         elif self.teacher.state_size:
             steps = []
             for t, starts in enumerate(rollout.starts):

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from distill.maths.returns import explained_variance
 from distill.maths.schedules import SCHEDULES
 from distill.methods.balance import balanced
 from distill.methods.critic import Critic, JointLoss, ValueLoss
-from distill.methods.rewards import RewardScaler
+from distill.methods.rewards import RewardScaler, Rewriter
 from distill.methods.statistics import ObservationStatistics
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import SharedTrunk
@@ -52,6 +52,8 @@ class ClippedSurrogate(Loss):
 
 
 class Ppo(Method):
+    rewriter: Rewriter | None = None
+
     def __init__(
         self,
         policy: NetworkPolicy,
@@ -75,7 +77,7 @@ class Ppo(Method):
         self.statistics = ObservationStatistics(
             policy.network.normaliser, settings.policy.normalize
         )
-        self.balance_metrics: dict[str, float] = {}
+        self.gathering_metrics: dict[str, float] = {}
         self.reward_scaler = RewardScaler(settings.rollout.envs, self.ppo.gamma)
         self.parts = {
             "actor": self.actor,
@@ -84,10 +86,18 @@ class Ppo(Method):
             "reward_scaler": self.reward_scaler,
         }
 
+    def rewrite_with(self, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+        self.parts |= rewriter.parts
+
     def gather(self, collect: Collect) -> None:
-        rollout = collect(True, None)
+        rollout, self.gathering_metrics = collect(True, None), {}
+        if self.rewriter is not None:
+            rewards, self.gathering_metrics = self.rewriter(rollout)
+            rollout = replace(rollout, rewards=rewards)
         self.prepare(rollout, self.rewards_of(rollout))
-        self.balance_metrics = {} if self.balance.mode == "none" else self._balance(collect)
+        if self.balance.mode != "none":
+            self.gathering_metrics |= self._balance(collect)
 
     def rewards_of(self, rollout: Rollout) -> Array:
         return self.reward_scaler(rollout) if self.ppo.scale_rewards else rollout.rewards
@@ -169,7 +179,7 @@ class Ppo(Method):
             "kl_update": float(self.family.kl(self.old, torch.from_numpy(new)).mean()),
             "sigma": self.family.mean_sigma(new),
             "explained_variance": self.explained_variance,
-            **self.balance_metrics,
+            **self.gathering_metrics,
         }
 
     def samples(self) -> dict[str, Array]:

@@ -1,13 +1,30 @@
-"""Bringing rewards to a scale that suits the critic."""
+"""What happens to rewards before the critic sees them: rewriting, and scaling."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
 from distill.arrays import Array, Tree
 from distill.maths.moments import Moments
 from distill.maths.returns import running_returns
+from distill.methods.discriminator import Discriminator
+from distill.training.method import Stateful
 from distill.training.rollout import Rollout
 
 _REWARD_CLIP = 10.0  # in σ of the return; bounds a first reward after a long run of equal ones
+
+
+class Rewriter(ABC):
+    """Replaces the environment's rewards, for any method that learns from them."""
+
+    parts: dict[str, Stateful]
+    discriminators: Sequence[Discriminator] = ()
+    is_pretrained = False  # they come from another run
+
+    @abstractmethod
+    def __call__(self, rollout: Rollout) -> tuple[Array, dict[str, float]]:
+        """The new rewards, [time, environment], and metrics."""
 
 
 class RewardScaler(Moments):

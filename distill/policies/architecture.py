@@ -11,6 +11,7 @@ from distill.envs.spaces import flat_size
 from distill.maths.distributions import Categorical
 from distill.policies.actions import Actions
 from distill.policies.cells import Memory
+from distill.policies.graph_networks import GraphShape
 from distill.policies.history import History
 from distill.policies.images import Image, find_image
 from distill.policies.inputs import Inputs
@@ -33,6 +34,7 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     history: Annotated[int, Meta(ge=0, le=MAX_HISTORY)] = 0
     image: Image | None = None
     memory: Memory | None = None
+    graph: GraphShape | None = None  # in place of all those
 
     def __post_init__(self) -> None:
         if self.history and not self.inputs.is_identity:
@@ -69,6 +71,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
 
     def parameters(self, observation_space: Space, actions: Actions) -> int:
         """Those that the deterministic action needs, counted without building anything."""
+        if self.graph:  # a lower bound, which is enough to check a file by
+            return self.graph.parameters + 8 * self.graph.widths[-1] ** 2
         width, before = self.encoded(observation_space, actions)
         family, options = actions.family, max(1, self.options)
         is_softmax = isinstance(family, Categorical) and not isinstance(actions.space, MultiBinary)

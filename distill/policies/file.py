@@ -12,6 +12,7 @@ from distill.envs import spaces
 from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
 from distill.policies.architecture import Architecture
+from distill.policies.graph_policy import GraphPolicy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.options import OptionPolicy
 from distill.policies.sensors import Sensors
@@ -68,7 +69,13 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
     needed = architecture.parameters(observation_space, actions)
     if needed > (3 if architecture.options else 1) * sum(a.size for a in tree["network"].values()):
         raise ValueError("it has fewer weights than its architecture needs")
-    kind = OptionPolicy if architecture.options else NetworkPolicy
+    kind = (
+        GraphPolicy
+        if architecture.graph
+        else OptionPolicy
+        if architecture.options
+        else NetworkPolicy
+    )
     policy = kind(observation_space, actions, rebuild_source(tree), architecture)
     policy.knows_spaces = bool(tree.get("knows_spaces", True))
     policy.sensors = msgspec.convert(tree.get("sensors", {}), Sensors)

@@ -53,6 +53,9 @@ class Image(Struct, frozen=True, forbid_unknown_fields=True):
         """The last convolution's, and then the inputs that are not the image."""
         return math.prod(self.stages[-1].after) + inputs - math.prod(self.shape)
 
+    def module(self) -> "Convolutions":
+        return Convolutions(self)
+
     @property
     def parameters(self) -> int:
         return sum(s.after[0] * (1 + s.before[0] * math.prod(s.kernel)) for s in self.stages)

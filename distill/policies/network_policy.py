@@ -46,19 +46,23 @@ class NetworkPolicy(Policy):
         if architecture.history:
             self.history = History(architecture.history, self.observed, flat_size(actions.space))
         self.is_correlated = architecture.covariance == "full"
-        self.network = Network(
-            Normaliser(architecture.width(observation_space, actions)),
-            architecture.hidden,
-            architecture.activation,
-            _head(actions, architecture, architecture.encoded(observation_space, actions)[0]),
-            architecture.memory,
-            architecture.image,
-        )
+        self.network = self._build()
         # The state is that of the earlier frames or the history, and then the cell's.
         self.cell_at = (
             self.history.state_size if self.history else self.inputs.state_size(self.observed)
         )
         self.state_size = self.cell_at + self.network.state_size
+
+    def _build(self) -> Network:
+        architecture, space, actions = self.architecture, self.observation_space, self.actions
+        return Network(
+            Normaliser(architecture.width(space, actions)),
+            architecture.hidden,
+            architecture.activation,
+            _head(actions, architecture, architecture.encoded(space, actions)[0]),
+            architecture.memory,
+            architecture.image,
+        )
 
     @classmethod
     def untrained(
@@ -129,7 +133,7 @@ class NetworkPolicy(Policy):
     def features(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
         """The network's raw inputs; and the next state, but for the cell's own step."""
         features = self.view(observations)
-        if not self.state_size:
+        if not self.state_size and self.inputs.is_identity:
             return features, state
         earlier, cell = state[:, : self.cell_at], state[:, self.cell_at :]
         if self.history:
@@ -138,6 +142,10 @@ class NetworkPolicy(Policy):
             blank = self.network.normaliser.mean.cpu().numpy()
             features, earlier = self.inputs(features, earlier, blank)
         return np.hstack([features, cell]), np.hstack([earlier, cell])
+
+    def conditioned(self, features: Floats, parameters: Floats) -> Floats:
+        """The inputs with which its network gives these `parameters` again."""
+        return features
 
     def view(self, observations: Floats) -> Floats:
         """The elements that it observes."""
@@ -163,7 +171,7 @@ class NetworkPolicy(Policy):
             **({"memory": msgspec.to_builtins(memory)} if (memory := self.network.memory) else {}),
             **(
                 {"convolutions": [str(s.after) for s in image.stages]}
-                if (image := self.network.image)
+                if (image := self.architecture.image)
                 else {}
             ),
             "layers": [*self.network.sizes[:-1], self.network.head.action_outputs],

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ from torch.nn import functional
 from distill.arrays import Array, Floats
 from distill.policies.cells import Memory, Recurrence
 from distill.policies.heads import Head, SharedSigma
-from distill.policies.images import Convolutions, Image
 from distill.settings.schema import Activation
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -59,6 +59,17 @@ class Normaliser(nn.Module):
         return ((x - self.mean) * self.scale).clamp(-self.limit, self.limit)
 
 
+class Encoder(Protocol):
+    """Convolutions over an image or a graph, which is the `span` of the inputs."""
+
+    @property
+    def span(self) -> slice: ...
+
+    def outputs(self, inputs: int) -> int: ...
+
+    def module(self) -> Any: ...
+
+
 class Trainable(nn.Module):
     """Rows of inputs → rows of outputs, with all its weights in one vector."""
 
@@ -92,14 +103,14 @@ class Network(Trainable):
         activation: Activation,
         head: Head,
         memory: Memory | None = None,
-        image: Image | None = None,
+        encoder: Encoder | None = None,
     ) -> None:
         super().__init__()
-        self.activation, self.memory, self.image = activation, memory, image
+        self.activation, self.memory, self.encoder = activation, memory, encoder
         self.normaliser = normaliser
         self.inputs = width = len(normaliser.mean)
-        if image:
-            normaliser.fixed, width = image.span, image.outputs(width)
+        if encoder:
+            normaliser.fixed, width = encoder.span, encoder.outputs(width)
         self.state_size = memory.state_size if memory else 0
         self.sizes = (memory.outputs(width) if memory else width, *hidden, head.width)
         with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
@@ -107,7 +118,7 @@ class Network(Trainable):
             self.layers = nn.ModuleList(self.linears)
             self.head = head
             self.cell = Recurrence(memory, width) if memory else None
-            self.convolutions = Convolutions(image) if image else None
+            self.convolutions = encoder.module() if encoder else None
 
     @property
     def is_mlp(self) -> bool:
@@ -115,7 +126,11 @@ class Network(Trainable):
 
     def forward(self, x: Tensor) -> Tensor:
         """For rows [batch, n], or sequences [batch, time, n] that run on from their first state."""
-        return self.through_layers(self.encode(x)[0])
+        return self.forward_with_trunk(x)[0]
+
+    def forward_with_trunk(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.trunk(self.encode(x)[0])
+        return self.outputs(hidden), hidden
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The first layer's inputs, and the cell's state after the last step."""
@@ -128,9 +143,6 @@ class Network(Trainable):
             return self.cell(encoded, state[:, 0])
         encoded, state = self.cell(encoded[:, None], state)
         return encoded[:, 0], state
-
-    def through_layers(self, encoded: Tensor) -> Tensor:
-        return self.outputs(self.trunk(encoded))
 
     def trunk(self, hidden: Tensor) -> Tensor:
         """The last hidden layer."""
@@ -148,7 +160,7 @@ class Network(Trainable):
     def step(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The outputs, and the cell's next state."""
         encoded, state = self.encode(self.tensor(inputs))
-        return self.through_layers(encoded).cpu().numpy(), state.cpu().numpy()
+        return self.outputs(self.trunk(encoded)).cpu().numpy(), state.cpu().numpy()
 
     @torch.no_grad()
     def initialise(self, rng: np.random.Generator, last_gain: float, log_sigma: float = 0) -> None:
@@ -176,8 +188,8 @@ class SharedTrunk(Trainable):
         self.critic.initialise(rng, last_gain=1.0)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.actor.trunk(self.actor.encode(x)[0])
-        return torch.cat([self.actor.outputs(hidden), self.critic.outputs(hidden)], -1)
+        outputs, hidden = self.actor.forward_with_trunk(x)
+        return torch.cat([outputs, self.critic.outputs(hidden)], -1)
 
     def flat_weights(self) -> Tensor:
         flat = super().flat_weights()

@@ -36,6 +36,7 @@ class Policy(ABC):
 
     format = "distill"
     knows_spaces = True  # false where its file gives only sizes, and an environment the rest
+    is_generative = False  # it is always played by sampling: its mode is one result, or a loop
     state_size = 0  # the state is all zeros at an episode's start
 
     def __init__(
@@ -102,6 +103,13 @@ class Policy(ABC):
         actions = self.actions(self.choose(parameters, rng))
         self.remember(memory, actions)
         return (actions if batch else actions[0]), (memory if self.state_size else None)
+
+    def refuse_if_generative(self, what: str) -> None:
+        if self.is_generative:
+            raise InputError(
+                f"{what} is for control policies, and this is {self.kind}. "
+                "Sample it with `distill generate`, or make it smaller with `distill student`."
+            )
 
     def remember(self, state: Floats, actions: Array) -> None:  # noqa: B027
         """Complete the state that `forward` gave, with the actions that were then taken."""

@@ -12,7 +12,7 @@ from distill.errors import InputError, did_you_mean
 _RANGE = re.compile(r"(-?\d{1,12})?\s*(:)?\s*(-?\d{1,12})?")
 
 
-def parse_view(text: str, space: Space) -> tuple[int, ...] | None:
+def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, ...] | None:
     """Indices into the flat observation, in the order given; None for all of it."""
     if not text.strip():
         return None
@@ -22,19 +22,19 @@ def parse_view(text: str, space: Space) -> tuple[int, ...] | None:
         if item in keys:
             indices += keys[item]
         elif key in keys and item.endswith("]"):
-            indices += _pick(inner, keys[key], item, key)
+            indices += _pick(inner, keys[key], item, key, flag)
         elif _RANGE.fullmatch(item):
-            indices += _pick(item, range(flat_size(space)), item, outline(space))
+            indices += _pick(item, range(flat_size(space)), item, outline(space), flag)
         else:
             known = f"Its keys are {', '.join(keys)}." if keys else "Write indices, as in 0:8,12."
             raise InputError(
-                f"--observe names {item!r}, which is not a key of {outline(space)}."
+                f"{flag} names {item!r}, which is not a key of {outline(space)}."
                 f"{did_you_mean(key, keys)} {known}"
             )
     if not indices:
-        raise InputError(f"--observe {text!r} names nothing. Write indices, as in 0:8,12.")
+        raise InputError(f"{flag} {text!r} names nothing. Write indices, as in 0:8,12.")
     if twice := [index for index, count in Counter(indices).items() if count > 1]:
-        raise InputError(f"--observe {text} names element {twice[0]} twice. Name each once.")
+        raise InputError(f"{flag} {text} names element {twice[0]} twice. Name each once.")
     return tuple(indices)
 
 
@@ -71,7 +71,7 @@ def _keys(space: Space, prefix: str = "", start: int = 0) -> dict[str, range]:
     return found
 
 
-def _pick(text: str, elements: range, item: str, owner: str) -> range:
+def _pick(text: str, elements: range, item: str, owner: str, flag: str) -> range:
     size, match = len(elements), _RANGE.fullmatch(text.strip())
     if match and (match[2] or (match[1] and not match[3])):
         start, stop = (None if end is None else int(end) for end in (match[1], match[3]))
@@ -80,8 +80,8 @@ def _pick(text: str, elements: range, item: str, owner: str) -> range:
         if 0 <= start < stop <= size:
             return elements[start:stop]
         if start < size and 0 <= stop <= start:
-            raise InputError(f"--observe {item} is empty: a range a:b runs from a up to b − 1.")
+            raise InputError(f"{flag} {item} is empty: a range a:b runs from a up to b − 1.")
         raise InputError(
-            f"--observe {item} is out of range: {owner} has {size} elements, 0 to {size - 1}."
+            f"{flag} {item} is out of range: {owner} has {size} elements, 0 to {size - 1}."
         )
-    raise InputError(f"--observe {item} is not an index or a range. Write 3, or 0:8 for 0 to 7.")
+    raise InputError(f"{flag} {item} is not an index or a range. Write 3, or 0:8 for 0 to 7.")

@@ -27,6 +27,11 @@ TITLES = {
     "kl_st": "KL(student ‖ teacher)",
     "kl_update": "KL(old ‖ new)",
     "held_out_error": "held-out error",
+    "bonus": "bonus per step",
+    "discriminator_accuracy": "discriminator's accuracy",
+    "return_property": "return from the property",
+    "valid_steps": "share of steps that are valid",
+    "loss_expert": "expert's negative log-likelihood",
 }
 _NO_EFFECT_ON_LEARNING = ("seed", "threads", "rollout.backend", "eval.", "log.checkpoint_seconds")
 _MOST_POINTS = 200
@@ -121,6 +126,10 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
             )
     has_student = "kl_ts" in known
     usual = [RETURN, "kl_ts", "kl_st"] if has_student else [RETURN, "kl_update"]
+    if "bonus" in known:
+        usual = [RETURN, "bonus", "discriminator_accuracy"]
+    if "valid_steps" in known:
+        usual = [RETURN, "return_property", "valid_steps", "loss_expert"]
     if "held_out_error" in known:
         has_returns = any(np.isfinite(table[RETURN]).any() for table in tables.values())
         usual = [*usual[:has_returns], "held_out_error", *usual[1:2]]
@@ -193,5 +202,5 @@ def _method_words(settings: Table) -> str:
 def _setting_words(key: str, value: object) -> str:
     if isinstance(value, list):
         value = ",".join(map(str, value)) or "0"
-    shown = Path(str(value)).name if key in ("student.teacher", "dataset.file") else value
+    shown = Path(str(value)).name if key in ("student.teacher", "dataset.file", "demos") else value
     return f"{key.rpartition('.')[2]}={shown}"

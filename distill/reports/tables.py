@@ -76,6 +76,15 @@ def recording_line(facts: Tree) -> RenderableType:
     )
 
 
+def samples_table(facts: Tree) -> RenderableType:
+    name, rows = facts["property"], [list(each.values()) for each in facts["best"]]
+    table = grid(["the best", name], [[text, f"{value:.3f}"] for text, value in rows])
+    written = " and ".join(filter(None, (facts["file"], facts["drawing"])))
+    counts = f"{facts['count']:,} samples, {facts['distinct']:,} distinct"
+    summary = f"{counts}, with a mean {name} of {facts['mean']:.3f}."
+    return Group(table, Text(summary), Text(f"Wrote {written}"))
+
+
 def score_words(result: Tree) -> str:
     if result["score"] is None:
         return "–"

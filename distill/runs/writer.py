@@ -28,7 +28,15 @@ _FREE_IN_A_BRANCH = {
     *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),
     *("optim.weight_decay", "ppo.clip", "ppo.clip_schedule", "ppo.value_clip", "ppo.gae_lambda"),
     *("ppo.entropy_weight", "ppo.value_weight", "ppo.critic_lr", "ppo.critic_epochs", "balance"),
-    *("trpl.mean_bound", "trpl.covariance_bound", "ppoc.cost", "student.kl", "student.act"),
+    *(
+        "trpl.mean_bound",
+        "trpl.covariance_bound",
+        "ppoc.cost",
+        "motion.task_weight",
+        "motion.scale",
+        "student.kl",
+        "student.act",
+    ),
 }
 
 

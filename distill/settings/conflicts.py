@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from distill.errors import InputError
 from distill.settings.schema import (
+    GraphSettings,
+    MotionSettings,
     OptionSettings,
     ProjectionSettings,
     Settings,
@@ -37,7 +39,11 @@ def _conflicts(settings: Settings) -> Conflicts:
 def _teacher_conflicts(settings: TeacherSettings) -> Conflicts:
     algo, policy, ppo, trpl = settings.algo, settings.policy, settings.ppo, settings.trpl
     is_recurrent, is_balanced = policy.memory != "none", settings.balance.mode != "none"
-    for name, default in (("trpl", ProjectionSettings()), ("ppoc", OptionSettings())):
+    for name, default in (
+        ("trpl", ProjectionSettings()),
+        ("ppoc", OptionSettings()),
+        ("gcpn", GraphSettings()),
+    ):
         yield (
             algo != name and getattr(settings, name) != default,
             f"the {name}.* settings have no effect on --algo {algo}. Add --algo {name}.",
@@ -67,20 +73,51 @@ def _teacher_conflicts(settings: TeacherSettings) -> Conflicts:
         "PAPI projects the weights themselves, which leaves nothing for trpl.regression_epochs to "
         "do.",
     )
-    if algo == "ppoc":
-        unusable = {
-            "--memory": is_recurrent,
-            "policy.history": policy.history,
-            "policy.covariance=full": policy.covariance == "full",
-            "ppo.shared_trunk": ppo.shared_trunk,
-            "balance.mode": is_balanced,
-        }
-        for name, applies in unusable.items():
-            yield (
-                applies,
-                f"--algo ppoc cannot be combined with {name}: its options are diagonal heads on "
-                "one plain network, and their terminations learn from every step. Leave one out.",
-            )
+    has_motion = settings.demos and algo != "gcpn"
+    yield (
+        not has_motion and settings.motion != MotionSettings(),
+        "the motion.* settings need reference motion. Add --demos FILE, or leave them out.",
+    )
+    yield (
+        has_motion and not (settings.motion.task_weight or settings.motion.scale),
+        "motion.task_weight and motion.scale are both 0, which leaves no reward.",
+    )
+    yield (
+        has_motion and is_balanced,
+        "a motion prior rewards every step, which leaves nothing to balance. Leave out "
+        "balance.mode.",
+    )
+    yield (
+        settings.start.discriminator
+        and algo != "gcpn"
+        and not (has_motion and settings.motion.bonus == "adversarial"),
+        "this run has no discriminator for start.discriminator to begin. Add --demos FILE.",
+    )
+    yield (
+        algo == "gcpn" and not (policy.hidden and settings.gcpn.hidden),
+        "a graph network needs at least one convolution. Give --hidden and gcpn.hidden a width.",
+    )
+    yield (
+        algo == "gcpn" and (ppo.critic_lr or ppo.critic_epochs),
+        "a graph policy shares its layers with its critic. Leave out ppo.critic_lr and "
+        "ppo.critic_epochs.",
+    )
+    reasons = {
+        "ppoc": "its options are diagonal heads on one plain network, and learn from every step",
+        "gcpn": "its graph is all that there is to remember, and every step has a reward",
+    }
+    unusable = {
+        "--memory": is_recurrent,
+        "policy.history": policy.history,
+        "policy.covariance=full": policy.covariance == "full",
+        "ppo.shared_trunk": ppo.shared_trunk and algo == "ppoc",
+        "balance.mode": is_balanced,
+    }
+    for name, applies in unusable.items() if algo in reasons else ():
+        yield (
+            applies,
+            f"--algo {algo} cannot be combined with {name}: {reasons[algo]}. Leave one out.",
+        )
 
 
 def _student_conflicts(settings: StudentSettings) -> Conflicts:

@@ -33,6 +33,18 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
 }
 
 _CLASSIC: Table = {"rollout.envs": 16, "rollout.steps": 128, "ppo.normalize_advantages": True}
+_GRAPH_STUDENT: Table = {
+    "steps": 40_000,
+    "policy.hidden": [32, 32, 32],
+    "student.act": "sample",
+    "student.buffer": 20_000,
+    "rollout.envs": 64,
+    "rollout.steps": 16,
+    "rollout.backend": "serial",
+    "optim.epochs": 5,
+    "optim.minibatch": 64,
+    "eval.episodes": 200,
+}
 
 PRESETS: dict[type[Settings], dict[str, Table]] = {
     TeacherSettings: {
@@ -69,6 +81,7 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
         "Swimmer": {"policy.sigma": "shared", "student.act": "sample"},
         # The pretrained teacher runs fast enough that a small error flips it over.
         "HalfCheetah-v5": {"steps": 300_000, "policy.hidden": [48, 48], "student.act": "sample"},
+        **dict.fromkeys(("Molecules", "Graphs"), _GRAPH_STUDENT),
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
@@ -88,6 +101,23 @@ VARIANTS: dict[type[Settings], dict[tuple[str, tuple[str, ...]], Table]] = {
             "ppo.value_weight": 0.5,
             "ppo.entropy_weight": 0.01,
             "ppo.normalize_advantages": False,
+        },
+        ("algo", ("gcpn",)): {
+            "steps": 150_000,
+            "policy.hidden": [64, 64, 64],
+            "rollout.envs": 64,
+            "rollout.steps": 16,
+            "rollout.backend": "serial",
+            "optim.lr": 2e-3,
+            "optim.epochs": 2,
+            "optim.minibatch": 128,
+            "ppo.gamma": 1.0,
+            "ppo.scale_rewards": False,
+            "ppo.normalize_advantages": True,
+            "ppo.recompute_advantages": False,
+            "ppo.value_weight": 1.0,
+            "ppo.entropy_weight": 0.01,
+            "eval.episodes": 200,
         },
         ("algo", ("trpl",)): {
             "optim.minibatch": 256,

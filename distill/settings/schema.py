@@ -201,6 +201,70 @@ class OptionSettings(Part, frozen=True):
     entropy_weight: Annotated[NonNegative, doc("Of the policy over options.")] = 0.1
 
 
+class MotionSettings(Part, frozen=True):
+    bonus: Annotated[
+        Literal["adversarial", "distance"],
+        doc("From a discriminator, or from the nearest frame of `demos`."),
+    ] = "adversarial"
+    features: Annotated[
+        str,
+        doc('Columns, as for `--observe`; or `info` for `info["motion"]`. Empty: all.'),
+    ] = ""
+    task_weight: Annotated[NonNegative, doc("Of the environment's own reward.")] = 1.0
+    scale: Annotated[NonNegative, doc("Of the bonus.")] = 1.0
+    hidden: Annotated[Widths, doc("The discriminator's layers.")] = (256, 256)
+    lr: Annotated[Positive, doc("Its step size.")] = 3e-4
+    minibatch: Annotated[Count, doc("Frames of each kind, per gradient step.")] = 128
+    first_epochs: Annotated[CountOrZero, doc("Its passes over the first rollout.")] = 10
+    updates: Annotated[CountOrZero, doc("Its steps in each later iteration that retrains it.")] = 2
+    threshold: Annotated[
+        NonNegative, doc("It is retrained when the mean bonus passes this; 0 is always.")
+    ] = 0.0
+    replay: Annotated[Count, doc("Generated frames that it trains against; the oldest leave.")] = (
+        1_000_000
+    )
+    replay_share: Annotated[float, Meta(gt=0, le=1), doc("Of each rollout, fed to the replay.")] = (
+        0.01
+    )
+    blend: Annotated[bool, doc("Train it on mixtures of real and generated frames (mixup).")] = (
+        False
+    )
+
+
+class GraphSettings(Part, frozen=True):
+    ppo_weight: Annotated[NonNegative, doc("Of PPO's loss in the gradient.")] = 0.2
+    expert_weight: Annotated[NonNegative, doc("Of the likelihood of `demos` in the gradient.")] = (
+        0.05
+    )
+    ppo_start: Annotated[CountOrZero, doc("The iteration at which PPO begins.")] = 10
+    ppo_end: Annotated[CountOrZero, doc("And ends; 0 is never.")] = 0
+    expert_start: Annotated[CountOrZero, doc("The iteration at which the expert term begins.")] = 0
+    expert_end: Annotated[CountOrZero, doc("And ends; 0 is never.")] = 0
+    expert_minibatch: Annotated[Count, doc("Expert steps in each gradient step.")] = 32
+    bonus: Annotated[
+        Literal["standard", "non_saturating", "wasserstein"],
+        doc("The discriminators' loss and bonus."),
+    ] = "standard"
+    step_weight: Annotated[
+        NonNegative, doc("Of the step discriminator's bonus, over a whole graph.")
+    ] = 0.1
+    final_weight: Annotated[NonNegative, doc("Of the final discriminator's bonus.")] = 0.1
+    hidden: Annotated[Widths, doc("The discriminators' graph convolutions.")] = (32, 32, 32)
+    lr: Annotated[Positive, doc("Their step size.")] = 1e-3
+    updates: Annotated[Count, doc("Their steps in an iteration, on 32 graphs of each kind.")] = 2
+    levels: Annotated[
+        Count, doc("Of the curriculum, which adds ever larger graphs of `demos`.")
+    ] = 6
+    level_iterations: Annotated[Count, doc("Iterations on each level.")] = 3
+
+
+class StartSettings(Part, frozen=True):
+    policy: Annotated[
+        str, doc("A run or policy file whose weights and statistics to begin with.")
+    ] = ""
+    discriminator: Annotated[str, doc("A run whose discriminators to begin with.")] = ""
+
+
 class StopSettings(Part, frozen=True):
     episodes: Annotated[CountOrZero, doc("End here, if before `steps`; 0 is no limit.")] = 0
     iterations: Annotated[CountOrZero, doc("Likewise.")] = 0
@@ -368,11 +432,15 @@ class RecordSettings(PlaySettings, frozen=True):
 
 
 class TeacherSettings(Settings, frozen=True):
-    algo: Annotated[Literal["ppo", "a2c", "trpl", "ppoc"], doc("The method.")] = "ppo"
+    algo: Annotated[Literal["ppo", "a2c", "trpl", "ppoc", "gcpn"], doc("The method.")] = "ppo"
+    demos: Annotated[str, doc("Reference motion; or for `gcpn`, molecules or graphs.")] = ""
     ppo: PpoSettings = PpoSettings()
     balance: BalanceSettings = BalanceSettings()
     trpl: ProjectionSettings = ProjectionSettings()
     ppoc: OptionSettings = OptionSettings()
+    motion: MotionSettings = MotionSettings()
+    gcpn: GraphSettings = GraphSettings()
+    start: StartSettings = StartSettings()
 
 
 class StudentSettings(Settings, frozen=True):

@@ -66,8 +66,11 @@ class Collector:
             self.state[restarted := self.lengths == 0] = 0
             self.observations = step.observations
             self.readings = self.sense(step.observations, restarted)
+            motion = step.observations[:, :0] if step.motion is None else step.motion
             moments.append((self.observations, self.readings, self.state))
-            records.append((starts, parameters, choices, step.rewards, step.terminated, done, real))
+            records.append(
+                (starts, parameters, choices, step.rewards, step.terminated, done, real, motion)
+            )
         self.steps += steps * self.envs.count
         observations, readings, states = zip(*moments, strict=True)
         raw = np.array(observations)

@@ -61,6 +61,9 @@ class Engine:
 
     def teach(self, lessons: Sequence[Lesson], lr: float) -> dict[str, float]:
         """Run lessons that share no weights. Returns the mean of each reported term."""
+        lessons = [lesson for lesson in lessons if len(lesson.order)]
+        if not lessons:
+            return {}
         # Kernels free the interpreter, so they run beside each other, and beside torch.
         fused = [lesson for lesson in lessons if self._has_kernel(lesson)]
         plain = [lesson for lesson in lessons if not self._has_kernel(lesson)]

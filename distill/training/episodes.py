@@ -72,7 +72,7 @@ def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) ->
     def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
         state = policy.initial_state(len(seeds))
         # Two words of seed, or this would repeat the stream that the environment draws from.
-        rng = np.random.default_rng([seeds[0], 1]) if stochastic else None
+        rng = np.random.default_rng([seeds[0], 1]) if stochastic or policy.is_generative else None
 
         def act(observations: Floats) -> Array:
             parameters, state[:] = forward(observations, state, rng)

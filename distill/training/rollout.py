@@ -24,6 +24,7 @@ class Rollout:
     terminated: Flags
     done: Flags
     real: Flags  # false for a step that an environment spent on resetting
+    motion: Floats  # each step's info["motion"], if that was asked for; else it has no columns
     # What the episodes that ended came to, in the order of `done.nonzero()`:
     last_observations: Floats
     last_readings: Floats
@@ -36,6 +37,12 @@ class Rollout:
         )
         ours[:3] = [array[:-1] for array in ours[:3]]
         return Rollout(*map(np.concatenate, zip(ours, theirs, strict=True)))
+
+    def reached(self) -> Floats:
+        """The observation that each step led to, before any reset."""
+        reached = self.observations[1:].copy()
+        reached[self.done] = self.last_observations
+        return reached
 
     def next_states(self) -> Floats:
         """The policy's state after each step, before an episode's end cleared it."""
@@ -55,7 +62,8 @@ class Rollout:
 
     def inputs(self, policy: NetworkPolicy) -> Floats:
         """What the network of the policy that acted was given, one row a transition."""
-        return policy.features(self.rows(self.readings), self.rows(self.states))[0]
+        features = policy.features(self.rows(self.readings), self.rows(self.states))[0]
+        return policy.conditioned(features, self.rows(self.parameters))
 
     def by_episode(self) -> tuple[Array, Flags]:
         """The rows in an order that keeps each episode together, and where a new piece begins."""

@@ -138,6 +138,7 @@ class Inbox:
             ),
             padded([segment.rewards for segment in segments]),
             *(done & [segment.terminated for segment in segments], done, times < lengths),
+            observations[:-1, :, :0],
             *(last, last, np.concatenate([segment.state for segment in by_ending])),
         )
 

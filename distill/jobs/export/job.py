@@ -54,6 +54,7 @@ def export_policy(
     resolved, env = resolve(PlaySettings, chosen), chosen.get("env") if env is None else env
     asked = None if env is None else EnvSource.of(env, chosen)
     original = load_for(policy, asked, normalizer)
+    original.refuse_if_generative("export")
     source = (
         source_for(original.source, asked, chosen) if original.source or asked or int8 else None
     )

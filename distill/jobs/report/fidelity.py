@@ -7,7 +7,7 @@ import numpy as np
 from distill.arrays import Array, Floats, Tree
 from distill.jobs.arena import Arena
 from distill.methods.labels import Labeller
-from distill.policies.actions import Actions, BoxActions
+from distill.policies.actions import Actions, BoxActions, is_same_map
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 
@@ -71,11 +71,6 @@ class ActionsOnly(Policy):
 
     def details(self) -> Tree:
         return self.policy.details()
-
-
-def is_same_map(one: Actions, other: Actions) -> bool:
-    fields = ("offset", "scale", "squash")
-    return all(np.array_equal(getattr(one, name, 0), getattr(other, name, 0)) for name in fields)
 
 
 def action_errors(student: NetworkPolicy, own: Labelled) -> list[Tree]:

@@ -67,6 +67,7 @@ def report(
     seed = {"eval.seed": summary.get("eval_seed", stored.eval.seed)}
     resolved = resolve(type(stored), flatten(stored) | seed | chosen)
     count, student = resolved.eval.episodes, read_policy(folder.policy_path)
+    student.refuse_if_generative("a report")
     source = load_with_env(student, env, chosen)[1]
     teacher = _teacher(folder, stored, source) if teacher is None else load_for(teacher, source)
 

@@ -99,6 +99,7 @@ class ShrinkJob:
     @contextmanager
     def _set_up(self) -> Iterator[Search]:
         settings, started = self.settings, perf_counter()
+        self.teacher.refuse_if_generative("shrink")
         if settings.eval.episodes < 2:
             raise InputError(
                 "eval.episodes must be 2 or more: a winner is confirmed by its interval."

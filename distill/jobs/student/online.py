@@ -10,10 +10,11 @@ from distill.jobs.baseline import Baseline
 from distill.jobs.student.shared import StudentJob, keep_teacher, teacher_facts
 from distill.methods.distillation import Distillation
 from distill.methods.finetuning import Finetuning
+from distill.policies.graph_policy import GraphPolicy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.writer import RunWriter
-from distill.settings.schema import StudentSettings
+from distill.settings.schema import SensorSettings, StudentSettings
 from distill.training.engine import Engine
 from distill.training.method import Method
 
@@ -31,14 +32,22 @@ class OnlineJob(StudentJob):
         settings = self.settings
         self.teacher = self.teacher.fitted_to(envs, "teacher")
         # With the teacher's map to actions, their distributions are in the same units.
-        policy = NetworkPolicy.untrained(
-            envs.observation_space,
-            self.teacher.actions,
-            self.source,
-            settings.policy,
-            rng,
-            settings.sensors,
-        )
+        whose = envs.observation_space, self.teacher.actions, self.source
+        policy: NetworkPolicy
+        if isinstance(self.teacher, GraphPolicy):
+            remembers = settings.policy.history or settings.policy.memory != "none"
+            if (
+                remembers
+                or settings.sensors != SensorSettings()
+                or settings.finetune.steps
+                or settings.student.beta
+            ):
+                self.teacher.refuse_if_generative(
+                    "each of memory, sensors.*, student.beta and --finetune"
+                )
+            policy = GraphPolicy.new(*whose, settings.policy.hidden, rng)
+        else:
+            policy = NetworkPolicy.untrained(*whose, settings.policy, rng, settings.sensors)
         method = Distillation(policy, self.teacher, engine, rng, settings)
         if not settings.finetune.steps:
             return method

@@ -1,15 +1,13 @@
-"""Train a teacher."""
-
-from collections.abc import Mapping, Sequence
-from typing import Any
+"""A teacher that learns from rewards."""
 
 import numpy as np
 
 from distill.arrays import Array, Tree
 from distill.envs.base import Envs
-from distill.envs.source import EnvLike, EnvSource
+from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.jobs.job import Job
+from distill.jobs.teacher.start import start_from
 from distill.methods.a2c import A2c
 from distill.methods.papi import Papi
 from distill.methods.ppo import Ppo
@@ -19,35 +17,10 @@ from distill.policies.actions import actions_for
 from distill.policies.images import find_image
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.options import OptionPolicy
-from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS
-from distill.settings.resolve import choices, common_flags, resolve
 from distill.settings.schema import TeacherSettings
 from distill.training.engine import Engine
-from distill.training.loop import Callback
-
-
-def train_teacher(
-    env: EnvLike | None = None,
-    *,
-    algo: str | None = None,
-    steps: int | str | None = None,
-    hidden: Sequence[int] | str | None = None,
-    memory: str | None = None,
-    seed: int | str | None = None,
-    threads: int | str | None = None,
-    device: str | None = None,
-    out: StrPath | None = None,
-    config: StrPath | None = None,
-    settings: Mapping[str, Any] | None = None,
-    callback: Callback | None = None,
-) -> Run:
-    """Train a policy from rewards. `settings` maps keys such as "optim.lr" to values."""
-    flags = common_flags(steps, hidden, memory, seed, threads, device) | {"algo": algo}
-    chosen = choices(TeacherSettings, config, settings, flags)
-    source = EnvSource.of(chosen.get("env", TeacherSettings().env) if env is None else env, chosen)
-    resolved = resolve(TeacherSettings, chosen | source.as_settings())
-    return TeacherJob(resolved, source).start(out, callback)
+from distill.training.method import Method
 
 
 class TeacherJob(Job):
@@ -60,6 +33,9 @@ class TeacherJob(Job):
 
     def build_method(self, envs: Envs | None, engine: Engine, rng: np.random.Generator) -> Ppo:
         assert envs is not None
+        return self.build_ppo(envs, engine, rng)
+
+    def build_ppo(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Ppo:
         settings = self.settings
         parts = (
             envs.observation_space,
@@ -79,6 +55,10 @@ class TeacherJob(Job):
         projecting = Papi if settings.trpl.projection == "papi" else Trpl
         methods: dict[str, type[Ppo]] = {"ppo": Ppo, "a2c": A2c, "trpl": projecting}
         return methods[settings.algo](NetworkPolicy.untrained(*parts), engine, rng, settings)
+
+    def first_weights(self, method: Method) -> None:
+        assert isinstance(method, Ppo)
+        start_from(self.settings.start, method)
 
     def results(self, returns: Array | None) -> Tree:
         return {"algo": self.settings.algo}

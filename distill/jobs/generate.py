@@ -1,0 +1,95 @@
+"""Sample graphs from a trained policy."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs.base import Step
+from distill.envs.graphs.building import GraphBuilding
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.files import prepare_output, replacing, write_text
+from distill.jobs.arena import Arena
+from distill.jobs.load import PolicyLike, load_with_env
+from distill.policies.graph_policy import GraphPolicy
+from distill.runs.folder import StrPath
+from distill.settings.resolve import choices, resolve
+from distill.settings.schema import Settings
+from distill.training.engine import open_engine
+
+_DRAWN = 16
+
+
+def generate(
+    policy: PolicyLike,
+    out: StrPath,
+    *,
+    count: int | str = 100,
+    seed: int | str | None = None,
+    draw: StrPath | None = None,
+    env: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Tree:
+    """Write `count` samples to FILE.csv, and `draw` the best distinct ones to FILE.png."""
+    path, picture = Path(out).expanduser(), None if draw is None else Path(draw).expanduser()
+    prepare_output(path, (".csv",))
+    if picture is not None:
+        prepare_output(picture, (".png",))
+    chosen = choices(Settings, None, settings, {"eval.episodes": count, "eval.seed": seed})
+    resolved = resolve(Settings, {"rollout.backend": "serial"} | chosen)
+    loaded, source = load_with_env(policy, env, chosen)
+    if not isinstance(loaded, GraphPolicy):
+        raise InputError(
+            "this policy builds no graphs. Train one with `distill train-teacher --algo gcpn`."
+        )
+    world, built = graph_env(source), dict[int, Any]()
+
+    def witness(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+        for i in np.flatnonzero((step.terminated | step.truncated) & (numbers >= 0)):
+            built[numbers[i]] = world.native(world.graph_of(step.reached[i]))
+
+    with open_engine(resolved.threads) as engine, Arena(source, engine, resolved) as arena:
+        arena.play(arena.player(loaded), witness)
+    natives = [built[number] for number in sorted(built)]
+    rows = [(world.text(each), world.measure(each)) for each in natives]
+    write_text(path, as_csv([(world.notation, world.goal.name), *rows]))
+    distinct = {world.identity(each): number for number, each in enumerate(natives)}
+    best = sorted(distinct.values(), key=lambda number: -world.goal.merit(rows[number][1]))[:_DRAWN]
+    if picture is not None:
+        with replacing(picture) as partial, partial.open("wb") as file:
+            world.draw(
+                [natives[n] for n in best],
+                [f"{world.goal.name} {rows[n][1]:.3f}" for n in best],
+                file,
+            )
+    return {
+        "file": str(path),
+        "drawing": picture and str(picture),
+        "env": source.name,
+        "count": len(rows),
+        "distinct": len(distinct),
+        "property": world.goal.name,
+        "mean": float(np.mean([value for _, value in rows])),
+        "best": [{world.notation: rows[n][0], world.goal.name: rows[n][1]} for n in best[:3]],
+    }
+
+
+def graph_env(source: EnvSource) -> GraphBuilding:
+    """One copy, for reading, writing and measuring graphs."""
+    env = source.make(num_envs=1)
+    env.close()
+    if not isinstance(env.unwrapped, GraphBuilding):
+        raise InputError(f"{source.name} builds no graphs. Use --env Molecules-v0 or Graphs-v0.")
+    return env.unwrapped
+
+
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    cells = ([f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(cells)
+    return text.getvalue()

@@ -1,0 +1,1 @@
+"""Training a teacher: from rewards, from reference motion, or to build graphs."""

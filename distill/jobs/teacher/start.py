@@ -1,0 +1,78 @@
+"""Beginning from another run's policy, its discriminators, or both."""
+
+import logging
+
+import numpy as np
+
+from distill.arrays import Tree
+from distill.errors import InputError
+from distill.jobs.load import load_policy
+from distill.methods.ppo import Ppo
+from distill.policies.actions import is_same_map
+from distill.policies.file import load_module, module_arrays
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Trainable
+from distill.runs.folder import CHECKPOINT, Run
+from distill.settings.schema import StartSettings
+from distill.storage import load_tree
+
+log = logging.getLogger(__name__)
+
+_TRUSTED_ROWS = 100_000  # what inherited statistics count as, so that they move slowly
+
+
+def start_from(settings: StartSettings, method: Ppo) -> None:
+    if settings.policy:
+        _take_policy(settings.policy, method)
+    if settings.discriminator and method.rewriter:
+        run = Run.at(settings.discriminator)
+        parts = load_tree(run.path / CHECKPOINT, "checkpoint")["loop"]["parts"]
+        for each in method.rewriter.discriminators:
+            if each.name not in parts:
+                raise InputError(
+                    f"{run.path} has no {each.name.replace('_', ' ')}. Check start.discriminator."
+                )
+            _load(
+                each.learner.network, parts[each.name]["network"], f"the {each.name} of {run.path}"
+            )
+        method.rewriter.is_pretrained = True
+        log.info("Starting from the discriminator of %s.", run.path)
+
+
+def _take_policy(name: str, method: Ppo) -> None:
+    theirs, ours = load_policy(name), method.policy
+    if not isinstance(theirs, NetworkPolicy) or not is_same_map(theirs.actions, ours.actions):
+        raise InputError(
+            f"{name} is not a network with this run's actions, so it cannot be trained further. "
+            "Distil it, and continue with `distill student --finetune`."
+        )
+    for field in ours.architecture.__struct_fields__:
+        values = [getattr(policy.architecture, field) for policy in (theirs, ours)]
+        if values[0] != values[1]:
+            raise InputError(
+                f"start.policy has {field} = {values[0]}, and this run has {values[1]}. "
+                "Give the run the same policy.* settings."
+            )
+    for part, network in ours.networks.items():
+        _load(network, module_arrays(theirs.networks[part]), name)
+    if (normaliser := ours.network.normaliser).is_set:
+        columns, statistics = method.statistics.columns, method.statistics
+        statistics.mean = normaliser.mean.cpu().double().numpy()[columns]
+        statistics.variance = normaliser.scale.cpu().double().numpy()[columns] ** -2
+        statistics.count = _TRUSTED_ROWS
+    else:
+        method.statistics.enabled = False
+    log.info("Starting from the policy %s.", name)
+
+
+def _load(network: Trainable, arrays: Tree, owner: str) -> None:
+    ours, theirs = (
+        {name: np.shape(a) for name, a in each.items()} for each in (module_arrays(network), arrays)
+    )
+    if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
+        name = differing[0]
+        raise InputError(
+            f"{owner} does not fit this run: its {name} has the shape {theirs.get(name)}, not "
+            f"{ours.get(name)}. Use the same environment, features and layers."
+        )
+    load_module(network, arrays)

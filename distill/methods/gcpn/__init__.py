@@ -1,0 +1,1 @@
+"""Graph generation: the graph-convolutional policy network (You et al. 2018)."""

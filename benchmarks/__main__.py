@@ -23,6 +23,9 @@ NAMES = (
     "finetune",
     "methods",
     "runners",
+    "motion",
+    "graphs",
+    "ranks",
 )
 
 names = sys.argv[1:] or NAMES

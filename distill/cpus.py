@@ -14,9 +14,9 @@ def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return max(1, math.floor(min(allowed, _quota(cgroup))))
 
 
-def thread_count(requested: int) -> int:
-    """The threads to use for a `threads` setting, in which 0 asks for every CPU."""
-    return min(requested, available_cpus()) if requested else available_cpus()
+def thread_count(requested: int, ranks_here: int = 1) -> int:
+    """The threads to use for a `threads` setting, in which 0 asks for a fair share of the CPUs."""
+    return min(requested, available_cpus()) if requested else max(1, available_cpus() // ranks_here)
 
 
 def _quota(cgroup: Path) -> float:

@@ -12,6 +12,14 @@ class RunError(RuntimeError):
     """Work that started but could not go on. Exit status 1."""
 
 
+class LeaderStopped(RunError):
+    """On another rank: rank 0 ended the job, with this exit status."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__("rank 0 ended the job; its output says why.")
+        self.status = status
+
+
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that suggests the nearest choice, with a leading space; or nothing."""
     by_lower_case = {choice.lower(): choice for choice in choices}

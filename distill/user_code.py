@@ -5,11 +5,15 @@ import importlib.util
 import re
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from distill.errors import InputError, did_you_mean
+
+_PREFIX = "_distill_user_"
 
 
 def names_code(name: str) -> bool:
@@ -44,11 +48,26 @@ def load_callable(name: str) -> Any:
     return found
 
 
+@contextmanager
+def by_value() -> Iterator[None]:
+    """Meanwhile, cloudpickle sends a user's file's code itself: no one else has our name for it."""
+    import cloudpickle
+
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_PREFIX)]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
 def _load_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
     path = path.resolve()
-    name = f"_distill_user_{zlib.crc32(f'{path}{path.stat().st_mtime_ns}'.encode()):08x}"
+    name = f"{_PREFIX}{zlib.crc32(f'{path}{path.stat().st_mtime_ns}'.encode()):08x}"
     if name not in sys.modules:
         _make_importable(path.parent)
         spec = importlib.util.spec_from_file_location(name, path)

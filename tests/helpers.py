@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.jobs.teacher.job import TeacherJob
+from distill.jobs.teacher.train import teacher_job
 from distill.settings.resolve import resolve
 from distill.settings.schema import TeacherSettings
 from distill.training.collector import Collector
@@ -143,8 +143,10 @@ def prepared(env, chosen):
     """A teacher's method that has gathered its first iteration's rollouts."""
     source, rng = EnvSource.of(env), np.random.default_rng(0)
     settings = resolve(TeacherSettings, {"rollout.envs": 4} | chosen)
-    with open_engine() as engine, make_envs(source, settings.rollout.envs) as envs:
-        method = TeacherJob(settings, source).build_method(envs, engine, rng)
+    job = teacher_job(settings, source)
+    with open_engine() as engine, make_envs(job.source, settings.rollout.envs) as envs:
+        method = job.build_method(envs, engine, rng, settings)
         collector = Collector(envs, method.policy, engine.forward(method.policy), rng, 10)
+        method.begin(0, remaining=1.0)
         method.gather(partial(collector.collect, settings.rollout.steps))
         yield method

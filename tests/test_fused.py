@@ -12,14 +12,16 @@ from distill import Run, RunError
 from distill.fused import activations, layout, update
 from distill.fused.inference import inference
 from distill.maths.distributions import Categorical, Gaussian
+from distill.maths.projections import REGIONS
 from distill.methods.critic import ValueLoss
 from distill.methods.finetuning import Kickstart
 from distill.methods.imitation_losses import HuberLoss, KlLoss
 from distill.methods.ppo import ClippedSurrogate
 from distill.methods.ppoc import PerOption
+from distill.methods.trpl import ProjectedSurrogate, TrustRegion
 from distill.policies import heads, networks
 from distill.policies.options import option_columns
-from distill.settings.schema import OptimSettings
+from distill.settings.schema import OptimSettings, ProjectionSettings
 from distill.training.engine import open_engine
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson
@@ -47,6 +49,7 @@ CASES += [
     ("state", "mse"),
     ("value", "clipped"),
 ]
+CASES += [("shared", f"{name} {kind}") for name in REGIONS for kind in ("tight", "loose")]
 CASES += [(head, "options") for head in ("two shared", "two state", "two groups", "two values")]
 
 
@@ -77,6 +80,14 @@ def make_case(head, loss, activation="tanh", hidden=(13, 8)):
     surrogate, taken = ClippedSurrogate(family, 0.2, 0.03), taken.astype(np.float32)
     if loss == "ppo":
         return network, surrogate, inputs, taken
+    if loss.endswith(("tight", "loose")):
+        name, kind = loss.split()
+        other[:, 3:] += np.float32([0.1, -0.2, 0.05])
+        own = ProjectionSettings(projection=name, mean_bound=0.004, covariance_bound=0.005)
+        if kind == "loose":
+            own = ProjectionSettings(projection=name, mean_metric="euclidean", covariance_bound=9)
+        projected = ProjectedSurrogate(TrustRegion(family, own, is_shared=True), 0.03)
+        return network, projected, inputs, np.hstack([other, taken])
     limits = np.float32([[-0.3] * 3, [0.2] * 3]) if is_gaussian else None
     if is_gaussian:
         other[:, :3] = other[:, :3].clip(*limits)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -6,36 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distill
-from distill.envs.make import make_envs
-from distill.envs.source import EnvSource
-from distill.jobs.teacher.job import TeacherJob
 from distill.maths.distributions import Gaussian
 from distill.methods.buffer import Buffer
 from distill.methods.imitation_losses import HuberLoss, KlLoss
-from distill.policies.heads import Head
-from distill.policies.networks import Network
-from distill.settings.resolve import resolve
-from distill.settings.schema import PpoSettings, TeacherSettings
 from distill.storage import load_tree
-from distill.training.collector import Collector
-from distill.training.engine import open_engine
-from tests.helpers import QUICK, ROOT, Counter, Match, assert_same_weights, weights
-
-
-@pytest.fixture
-def ppo_on():
-    with open_engine() as engine:
-
-        def build(env, steps):
-            source, rng = EnvSource.of(env), np.random.default_rng(0)
-            envs = make_envs(source, 4)
-            ppo = TeacherJob(resolve(TeacherSettings, QUICK), source).build_method(
-                envs, engine, rng
-            )
-            collector = Collector(envs, ppo.policy, engine.forward(ppo.policy), rng, 10)
-            return ppo, lambda: collector.collect(steps, sample=True)
-
-        yield build
+from distill.training.engine import Engine
+from tests.helpers import QUICK, ROOT, Counter, Match, assert_same_weights, prepared, weights
 
 
 def test_ppo_learns_cart_pole():
@@ -127,29 +105,34 @@ def test_weights_follow_the_seed_and_not_the_threads_or_the_evaluation(train):
         assert_same_weights(one, other)
 
 
-def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped(ppo_on):
-    ppo, collect = ppo_on("Hopper-v5", 50)
-    for _ in range(2):
-        ppo.prepare(rollout := collect(), rollout.rewards)
-        lesson = next(ppo.epochs())[0]
-        outputs, targets = torch.tensor(ppo.policy.network.infer(lesson.inputs)), lesson.targets
-        log_prob = ppo.family.log_prob(outputs, torch.tensor(targets[:, :-2]))
-        np.testing.assert_allclose(log_prob, targets[:, -2], atol=1e-5)
-        assert abs(rollout.choices).max() > 1
-        ppo.finish()
-    assert ppo.policy.network.normaliser.is_set
+def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped():
+    ratios = []
+
+    def watch(self, lesson, lr):
+        if lesson.learner.name == "actor":
+            outputs, targets = (
+                torch.tensor(lesson.learner.network.infer(lesson.inputs)),
+                lesson.targets,
+            )
+            log_prob = Gaussian(3).log_prob(outputs, torch.tensor(targets[:, :-2]))
+            ratios.append(np.exp(log_prob.numpy() - targets[:, -2]))
+            assert abs(targets[:, :-2]).max() > 1
+        return steps_of(self, lesson, lr)
+
+    steps_of = Engine._steps
+    with mock.patch.object(Engine, "_steps", watch):
+        run = distill.train_teacher("Hopper-v5", steps=768, settings=QUICK | {"optim.epochs": 1})
+    assert len(ratios) == 3 and distill.load_policy(run).network.normaliser.is_set
+    np.testing.assert_allclose(ratios, 1, atol=1e-5)
 
 
 @pytest.mark.parametrize(("ending", "last"), [("terminated", -1.0), ("truncated", 0.5)])
-def test_a_time_limit_bootstraps_from_the_true_last_observation(ppo_on, ending, last):
-    ppo, collect = ppo_on(lambda: Counter(3, ending), 4)
-    critic = Network(ppo.policy.network.normaliser, (), "tanh", Head(1))
-    critic.flat_weights()[:] = torch.tensor([1.0, 0.0])  # V(s) = s, the step count
-    rollout, settings = collect(), PpoSettings(gamma=0.5, gae_lambda=0.0)
-    ppo.critic.learner.network = critic
-    ppo.critic.take(rollout)
-    advantages, _ = ppo.critic.estimate(ppo.engine, rollout.rewards, settings)
-    assert advantages.reshape(4, 4)[:, 0].tolist() == [1.5, 1.0, last, 1.5]
+def test_a_time_limit_bootstraps_from_the_true_last_observation(ending, last):
+    chosen = {"ppo.gamma": 0.5, "ppo.gae_lambda": 0, "ppo.critic_hidden": [], "rollout.steps": 4}
+    with prepared(lambda: Counter(3, ending), chosen) as ppo:
+        ppo.critic.learner.weights[:] = torch.tensor([1.0, 0.0])  # V(s) = s, the step count
+        ppo.prepare(ppo.rollout, ppo.rollout.rewards)
+    assert ppo.advantages.reshape(4, 4)[:, 0].tolist() == [1.5, 1.0, last, 1.5]
 
 
 def test_constant_advantages_and_a_minibatch_of_one_give_no_nan():

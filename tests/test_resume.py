@@ -31,6 +31,7 @@ ROBOT = {"sensors.observe": "0:5", "sensors.noise": 0.01, "sensors.delay": 2, "r
         (distill.train_teacher, "CartPole-v1", {}),
         (distill.train_student, "Hopper-v5", {"student.buffer": 600, "student.act": "sample"}),
         (distill.train_student, "CartPole-v1", {}),
+        (distill.train_teacher, "Reacher-v5", {"demos": "motion.npy", "motion.hidden": 8}),
         (
             distill.train_teacher,
             "CartPole-v1",
@@ -45,6 +46,7 @@ ROBOT = {"sensors.observe": "0:5", "sensors.noise": 0.01, "sensors.delay": 2, "r
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(train, env, settings):
+    np.save("motion.npy", np.random.default_rng(0).normal(size=(20, 10)))
     options = {
         "env": env,
         "steps": 1536,

@@ -12,7 +12,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from distill.arrays import Tree
-from distill.errors import InputError, RunError
+from distill.errors import InputError, LeaderStopped, RunError
 
 
 class Output(logging.Handler):
@@ -41,13 +41,13 @@ class Output(logging.Handler):
 
 
 @contextmanager
-def command(as_json: bool, quiet: bool) -> Iterator[Output]:
+def command(as_json: bool, quiet: bool, is_follower: bool = False) -> Iterator[Output]:
     output, log = Output(as_json, quiet), logging.getLogger("distill")
     with ExitStack() as undo:
         log.addHandler(output)
         undo.callback(log.removeHandler, output)
         undo.callback(log.setLevel, log.level)
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.ERROR if is_follower else logging.INFO)
         log.propagate = False
         undo.callback(setattr, log, "propagate", True)
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -67,6 +67,8 @@ def command(as_json: bool, quiet: bool) -> Iterator[Output]:
 def _exit_statuses() -> Iterator[None]:
     try:
         yield
+    except LeaderStopped as stop:  # it has said why
+        raise SystemExit(stop.status) from None
     except (InputError, RunError, MemoryError, KeyboardInterrupt) as error:
         match error:
             case KeyboardInterrupt():

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from distill.cli import options
 from distill.cli.output import command
 from distill.cli.progress import progress
+from distill.launch import Launch
 from distill.reports.tables import summary_table
 
 
@@ -27,6 +28,7 @@ def train_teacher(
     pairs: options.Set = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    workers: options.Workers = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -55,6 +57,7 @@ def student(
     pairs: options.Set = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    workers: options.Workers = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -79,6 +82,7 @@ def shrink(
     pairs: options.Set = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    workers: options.Workers = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -97,6 +101,7 @@ def resume(
     pairs: options.Set = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    workers: options.Workers = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -108,6 +113,11 @@ def _train(
     job: str, as_json: bool, quiet: bool, pairs: list[str] | None = None, **arguments: Any
 ) -> None:
     """Flags are named as the job's arguments are."""
+    launch = Launch.detect()
+    if launch and launch.rank:  # rank 0 reads the arguments, and does the talking
+        with command(as_json=False, quiet=True, is_follower=True):
+            import_module("distill.jobs.ranks").follow(launch)
+        return
     with command(as_json, quiet) as output:
         if pairs:
             arguments["settings"] = options.assignments(pairs)

@@ -10,8 +10,9 @@ from distill.arrays import Array, Floats
 from distill.fused.activations import HALF, ONE, TWO, ZERO, exp
 from distill.fused.compiler import kernel
 from distill.fused.layout import SOFTMAX, Mlp
+from distill.fused.projection import project, pull_back
 
-SQUARED_ERROR, SURROGATE, FORWARD_KL, REVERSE_KL, HUBER, KICKSTART = range(6)
+SQUARED_ERROR, SURROGATE, FORWARD_KL, REVERSE_KL, HUBER, KICKSTART, PROJECTED = range(7)
 _HALF_LOG_2PI = np.float32(0.5 * np.log(2 * np.pi))
 
 
@@ -32,6 +33,12 @@ def evaluate(
         huber(result, targets, knobs, slopes, terms[0])
     elif kind == SURROGATE:
         surrogate(mlp, groups, result, targets, knobs, slopes, terms)
+    elif kind == PROJECTED:  # targets are the old distribution, then the surrogate's
+        old, taken = targets[: len(result)], targets[len(result) :]
+        projected, shares = np.empty(result.shape, np.float32), np.empty(result.shape[1] + 1)
+        project(result, old, knobs, projected, shares)
+        gaussian_surrogate(projected, taken, knobs, slopes, terms)
+        pull_back(result, old, knobs, projected, shares, slopes, terms[2])
     elif kind == KICKSTART:
         # Targets and knobs are the KL's around the surrogate's; the third knob is the KL's weight.
         width, pull = len(result), np.empty(result.shape, np.float32)

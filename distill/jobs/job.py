@@ -1,13 +1,13 @@
 """What every training job does around the loop: set-up, the run folder, the summary."""
 
+import copy
 import logging
-import platform
+import math
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -21,24 +21,24 @@ from distill.errors import InputError
 from distill.extras import require
 from distill.jobs.arena import Arena
 from distill.jobs.keeper import Keeper, refuse_borrowed
-from distill.jobs.watch import check_video, record_video
+from distill.jobs.ranks import launched_team, open_team
+from distill.jobs.restarts import interrupted_attempt, mark_attempt
+from distill.jobs.summary import write_summary
+from distill.jobs.watch import check_video, filming
 from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
-from distill.runs.folder import CHECKPOINT, SUMMARY, VIDEOS, Run, StrPath
+from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.settings.schema import Settings
 from distill.training.engine import Engine, open_engine
-from distill.training.episodes import policy_player
 from distill.training.limits import Used, passes_multiple, planned_steps
-from distill.training.loop import Callback, Iteration, Loop
-from distill.training.method import Method
+from distill.training.loop import Callback, Checkpoints, Loop
+from distill.training.method import Local, Method
+from distill.training.team import Team
 from distill.training.tensorboard import mirrored
 
 log = logging.getLogger(__name__)
-
-_PACKAGES = ("distill", "torch", "numpy", "numba", "gymnasium", "mujoco")
 
 
 class Job(ABC):
@@ -50,8 +50,9 @@ class Job(ABC):
 
     @abstractmethod
     def build_method(
-        self, envs: Envs | None, engine: Engine, rng: np.random.Generator
-    ) -> Method: ...
+        self, envs: Envs | None, engine: Engine, rng: np.random.Generator, settings: Settings
+    ) -> Method:
+        """These `settings` have this rank's share of the environments and of a minibatch."""
 
     def check(self, engine: Engine) -> None:  # noqa: B027
         """Work that may still refuse the job, done before anything is written."""
@@ -61,7 +62,9 @@ class Job(ABC):
 
     def listeners(self, loop: Loop, run: Run) -> list[Callback]:
         """What it writes after each iteration, beside the metrics."""
-        return [self._filming(loop, run)]
+        if self.source is None or not self.settings.log.video_every:
+            return []
+        return [filming(self.source, loop, run)]
 
     def write_inputs(self, writer: RunWriter) -> None:  # noqa: B027
         """Keep in the folder what a later `resume` or `curves` needs."""
@@ -78,11 +81,15 @@ class Job(ABC):
         return {}
 
     def start(self, out: StrPath | None, callback: Callback | None) -> Run:
+        asked = self.settings
+        if run := interrupted_attempt(out, self.parent, asked):
+            with locked(run):
+                return self.resume(run, callback)
         folder = unused_folder(out)
-        with self._set_up() as loop:
-            self.first_weights(loop.method)
+        with self._set_up(None) as loop:
             run = Run(new_folder(folder, self.parent, self.name))
             with locked(run):
+                mark_attempt(run, asked)
                 return self._train(loop, RunWriter(run, self.settings), callback)
 
     def resume(self, run: Run, callback: Callback | None) -> Run:
@@ -91,7 +98,7 @@ class Job(ABC):
         saved = writer.load_checkpoint()
         used = Used(**saved["used"]) if saved else Used()
         done = used.steps
-        if done > planned_steps(self.settings) < planned_steps(run.settings):
+        if saved and done > planned_steps(self.settings) < planned_steps(run.settings):
             raise InputError(
                 f"{run.path} has already taken {done:,} steps. --steps is the new total: give more."
             )
@@ -102,41 +109,86 @@ class Job(ABC):
                 ", or stop.*" * (done < planned_steps(self.settings)),
             )
             return run
-        with self._set_up() as loop:
-            if saved is not None:
-                loop.restore(saved)
-            else:
-                self.first_weights(loop.method)
+        with self._set_up(saved) as loop:
             del saved
             log.info("Resuming at step %s.", f"{done:,}")
             return self._train(loop, writer, callback)
 
+    def follow(self, team: Team) -> str:
+        """The part of any rank but 0."""
+        with self._loop_on(team) as loop:
+            self._agree_on_the_start(loop, None)
+            run = str(team.announce(None))
+            loop.run(Checkpoints(loop, None, lambda: loop.method.policy), [])
+        return run
+
     @contextmanager
-    def _set_up(self) -> Iterator[Loop]:
-        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
-        rollout = settings.rollout
-        if settings.log.tensorboard or settings.log.histograms:
+    def _set_up(self, saved: Tree | None) -> Iterator[Loop]:
+        if self.settings.log.tensorboard or self.settings.log.histograms:
             require("tensorboard", "tensorboard", "log.tensorboard")
+        traveller = copy.copy(self)
+        if self.source is not None and (self.settings.workers > 1 or launched_team().size > 1):
+            refuse_borrowed(self.source, "each rank")
+            traveller.source = self.source.portable()
+        with open_team(self.settings, traveller.follow) as team, self._loop_on(team) as loop:
+            self.check(loop.engine)
+            if saved is None:
+                self.first_weights(loop.method)
+            self._agree_on_the_start(loop, saved)
+            del saved
+            yield loop
+
+    @contextmanager
+    def _loop_on(self, team: Team) -> Iterator[Loop]:
+        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
+        rollout, envs, where = settings.rollout, None, "No environment"
         with ExitStack() as opened:
             engine = opened.enter_context(
-                open_engine(settings.threads, settings.device, settings.optim.fused)
+                open_engine(settings.threads, settings.device, settings.optim.fused, team)
             )
-            envs, where = None, "No environment"
+            count = team.share(rollout.envs)
             if self.source is not None:
                 envs = opened.enter_context(
-                    make_envs(self.source, rollout.envs, engine.threads, rollout.backend)
+                    make_envs(self.source, count, engine.threads, rollout.backend)
                 )
-                where = f"{envs.name}: {envs.count} × {envs.backend}"
                 # A user's vector environment decides the number of copies itself.
-                self.settings = replace(settings, rollout=replace(rollout, envs=envs.count))
-            method = self.build_method(envs, engine, rng)
-            threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}"
+                count, total = envs.count, int(team.sum(envs.count)[0])
+                self.settings = settings = replace(settings, rollout=replace(rollout, envs=total))
+                where = f"{envs.name}: {total} × {envs.backend}"
+            minibatch = math.ceil(settings.optim.minibatch / team.size)
+            own = replace(
+                settings,
+                rollout=replace(rollout, envs=count),
+                optim=replace(settings.optim, minibatch=minibatch),
+            )
+            method, self.backend = self.build_method(envs, engine, rng, own), envs and envs.backend
+            if team.rank:  # so far the ranks drew alike, for the same weights and held-out rows
+                rng.bit_generator.state = np.random.default_rng(
+                    [settings.seed, 8, team.rank]
+                ).bit_generator.state
+            else:
+                self._prepare_watching(method, engine)
+            ranks = f" on each of {team.size} ranks ({settings.team.mode})" * (team.size > 1)
+            threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}{ranks}"
             log.info("%s, %s step, %s.", where, _step_name(engine, method), threads)
-            self.check(engine)
-            self._prepare_watching(method, engine)
-            self.backend = envs and envs.backend
-            monitors = {"keeper": self.keeper} if self.keeper else {}
-            yield Loop(method, envs, engine, rng, self.settings, monitors)
+            monitors = {"keeper": self.keeper} if self.keeper and not team.rank else {}
+            yield Loop(method, envs, engine, rng, settings, monitors)
+
+    def _agree_on_the_start(self, loop: Loop, saved: Tree | None) -> None:
+        """Rank 0's checkpoint; or else its first weights, which may be another run's."""
+        team = loop.engine.team
+        if (saved := team.announce(saved)) is not None:
+            loop.restore(saved)
+        elif team.size > 1:
+            shared = {
+                name: part
+                for name, part in loop.method.parts.items()
+                if not isinstance(part, Local)
+            }
+            for name, state in team.announce(
+                {name: part.snapshot() for name, part in shared.items()}
+            ).items():
+                shared[name].restore(state)
 
     def _prepare_watching(self, method: Method, engine: Engine) -> None:
         every, films = self.settings.eval.every, self.settings.log.video_every
@@ -153,25 +205,6 @@ class Job(ABC):
         if films:
             check_video(self.source)
 
-    def _filming(self, loop: Loop, run: Run) -> Callback:
-        before, policy = loop.used.steps, loop.method.policy
-
-        def film_if_due(iteration: Iteration) -> None:
-            nonlocal before
-            if self.source and passes_multiple(
-                before, iteration.steps, self.settings.log.video_every
-            ):
-                player = policy_player(policy, loop.engine.forward(policy))
-                record_video(
-                    self.source,
-                    player,
-                    self.settings.eval,
-                    run.path / VIDEOS / f"{iteration.steps}.mp4",
-                )
-            before = iteration.steps
-
-        return film_if_due
-
     def _train(self, loop: Loop, writer: RunWriter, callback: Callback | None) -> Run:
         run, keeper, returns = writer.run, self.keeper, None
         writer.begin()
@@ -179,10 +212,12 @@ class Job(ABC):
         log.info("Run: %s", run.path)
         with resumable(run):
             with mirrored(run, self.settings, loop.used.steps, loop.method.samples) as mirror:
+                loop.engine.team.announce(str(run.path))
+                keep = Checkpoints(
+                    loop, writer, lambda: keeper.policy_of("best") if keeper else loop.method.policy
+                )
                 loop.run(
-                    writer,
-                    [each for each in (mirror, *self.listeners(loop, run), callback) if each],
-                    lambda: keeper.policy_of("best") if keeper else loop.method.policy,
+                    keep, [each for each in (mirror, *self.listeners(loop, run), callback) if each]
                 )
             policy, results = self.conclude(loop)
             save_policy(policy, run.policy_path)
@@ -192,6 +227,7 @@ class Job(ABC):
                     returns = arena.returns(policy)
         results |= self.results(returns) | {
             "backend": self.backend,
+            "ranks": loop.engine.team.size,
             "update": _step_name(loop.engine, loop.method),
         }
         write_summary(writer, policy, loop.used.steps, loop.used.seconds, returns, results)
@@ -208,30 +244,6 @@ def resumable(run: Run) -> Iterator[None]:
             command = f"distill resume {shlex.quote(str(run.path))}"
             error.add_note(f"The last checkpoint is kept. Continue with: {command}")
         raise
-
-
-def write_summary(
-    writer: RunWriter,
-    policy: Policy,
-    steps: int,
-    seconds: float,
-    returns: Array | None,
-    results: Tree,
-) -> None:
-    summary = {
-        "run": str(writer.run.path),
-        "env": policy.env,
-        "steps": steps,
-        "seconds": round(seconds, 3),
-        "parameters": policy.parameters,
-        "return_mean": None if returns is None else float(returns.mean()),
-        "return_std": None if returns is None else float(returns.std()),
-        "episodes": 0 if returns is None else len(returns),
-        "eval_seed": writer.settings.eval.seed,
-        **results,
-        "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
-    }
-    writer.write_json(SUMMARY, summary)
 
 
 def _step_name(engine: Engine, method: Method) -> str:

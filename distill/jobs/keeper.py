@@ -16,10 +16,10 @@ from distill.settings.schema import Settings
 from distill.training.engine import Engine
 
 
-def refuse_borrowed(source: EnvSource) -> None:
+def refuse_borrowed(source: EnvSource, who: str = "playing episodes during training") -> None:
     if isinstance(source.given, VectorEnv):
         raise InputError(
-            "playing episodes during training needs environments of its own. "
+            f"{who} needs environments of its own. "
             "Pass a function that makes the vector environment, and not the object."
         )
 

@@ -8,6 +8,7 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.jobs.choose_teacher import kept_teacher, teacher_of
 from distill.jobs.load import PolicyLike
+from distill.jobs.ranks import on_every_rank
 from distill.jobs.segments import SEGMENTS
 from distill.jobs.shrink.job import ShrinkJob
 from distill.jobs.student.dataset import DatasetJob
@@ -32,6 +33,7 @@ from distill.training.loop import Callback
 log = logging.getLogger(__name__)
 
 
+@on_every_rank
 def resume(
     run: StrPath,
     *,
@@ -42,6 +44,7 @@ def resume(
     settings: Mapping[str, Any] | None = None,
     threads: int | str | None = None,
     device: str | None = None,
+    workers: int | str | None = None,
     env: EnvLike | None = None,
     teacher: PolicyLike | None = None,
     callback: Callback | None = None,
@@ -52,7 +55,7 @@ def resume(
     An `env` or `teacher` that was a Python function must be given again.
     """
     folder = Run.at(run)
-    flags = {"steps": steps, "threads": threads, "device": device}
+    flags = {"steps": steps, "threads": threads, "device": device, "workers": workers}
     if folder.settings.env == SEGMENTS:
         raise InputError(f"{folder.path} is fed from Python. Use distill.SegmentTrainer.resume.")
     resolved = _changed(folder, settings, flags, seconds)

@@ -9,7 +9,7 @@ import torch
 from gymnasium import Space
 
 from distill.errors import InputError
-from distill.jobs.job import write_summary
+from distill.jobs.summary import write_summary
 from distill.methods.segments import SegmentPpo
 from distill.policies.actions import actions_for
 from distill.policies.file import read_policy
@@ -19,7 +19,7 @@ from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.settings.resolve import choices, common_flags, resolve
-from distill.settings.schema import StopSettings, TeacherSettings
+from distill.settings.schema import StartSettings, StopSettings, TeacherSettings
 from distill.training.engine import Engine
 from distill.training.loop import Checkpoints, Iteration, Loop
 from distill.training.segments import Inbox, Segment
@@ -55,7 +55,10 @@ class SegmentTrainer:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         chosen = choices(
-            TeacherSettings, config, settings, common_flags(None, hidden, memory, seed, None, None)
+            TeacherSettings,
+            config,
+            settings,
+            common_flags(None, hidden, memory, seed, None, None, None),
         )
         resolved = resolve(TeacherSettings, _DEFAULTS | chosen | {"env": SEGMENTS})
         needs_stepping = (
@@ -63,6 +66,9 @@ class SegmentTrainer:
         )
         if (
             resolved.algo != "ppo"
+            or resolved.workers > 1
+            or resolved.demos
+            or resolved.start != StartSettings()
             or needs_stepping
             or resolved.stop != StopSettings()
             or resolved.device != "cpu"
@@ -70,7 +76,8 @@ class SegmentTrainer:
             raise InputError(
                 "segment updates are plain PPO on the CPU, and their caller steps the world and "
                 "ends "
-                "the run. Leave out algo, device, balance.*, stop.*, eval.every and "
+                "the run. Leave out algo, demos, start.*, workers, device, balance.*, stop.*, "
+                "eval.every and "
                 "log.video_every."
             )
         folder = unused_folder(out)

@@ -21,8 +21,11 @@ from distill.envs.vector import SerialEnvs, VectorEnvs
 from distill.errors import InputError
 from distill.extras import require
 from distill.files import prepare_output, replacing
+from distill.runs.folder import VIDEOS, Run
 from distill.settings.schema import EvalSettings
-from distill.training.episodes import Player, play
+from distill.training.episodes import Player, play, policy_player
+from distill.training.limits import passes_multiple
+from distill.training.loop import Callback, Iteration, Loop
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,22 @@ def record_video(source: EnvSource, player: Player, settings: EvalSettings, path
             return film_and_act
 
         play(envs, filmed, 1, settings.seed, settings.max_steps)
+
+
+def filming(source: EnvSource, loop: Loop, run: Run) -> Callback:
+    """A film of the policy in training, every so many steps."""
+    before, policy, settings = loop.used.steps, loop.method.policy, loop.settings
+
+    def film_if_due(iteration: Iteration) -> None:
+        nonlocal before
+        if passes_multiple(before, iteration.steps, settings.log.video_every):
+            player = policy_player(policy, loop.engine.forward(policy))
+            record_video(
+                source, player, settings.eval, run.path / VIDEOS / f"{iteration.steps}.mp4"
+            )
+        before = iteration.steps
+
+    return film_if_due
 
 
 def check_video(source: EnvSource) -> None:

@@ -19,15 +19,15 @@ class Moments:
         return np.maximum(np.sqrt(self.variance), SIGMA_FLOOR)
 
     def add(self, rows: Array) -> None:
-        """Merge in a [rows, size] batch (Chan et al. 1979)."""
-        self.count += len(rows)
-        share = len(rows) / self.count
-        shift = rows.mean(0, dtype=np.float64) - self.mean
+        self.merge(len(rows), rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64))
+
+    def merge(self, count: int, mean: Array, variance: Array) -> None:
+        """Those of another batch (Chan et al. 1979)."""
+        self.count += count
+        share, shift = count / self.count, mean - self.mean
         self.mean = self.mean + share * shift
         self.variance = (
-            (1 - share) * self.variance
-            + share * rows.var(0, dtype=np.float64)
-            + share * (1 - share) * shift**2
+            (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
         )
 
     def snapshot(self) -> Tree:

@@ -1,8 +1,11 @@
 """A bounded, first-in-first-out store of rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from distill.arrays import Floats, Tree
+from distill.training.team import Team
 
 
 class Buffer:
@@ -34,6 +37,12 @@ class Buffer:
 
     def restore(self, saved: Tree) -> None:
         self.added, self._columns = saved["added"], saved["columns"]
+
+    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
+        """Whole buffers, oldest rows first, so that no sequence is cut."""
+        self.restore({"added": 0, "columns": [column[:0] for column in self._columns]})
+        for each in saved[team.rank % len(saved) :: team.size]:
+            self.add(*(np.roll(column, -each["added"], 0) for column in each["columns"]))
 
     def _reserve(self, rows: int) -> None:
         """Grow by doubling, so that "keep everything" can be a huge capacity."""

@@ -38,14 +38,19 @@ class Cloning(Method):
     ) -> None:
         """A `critic` learns the recorded values, in units of `value_scale`."""
         self.policy, self.engine, self.rng, self.optim = policy, engine, rng, settings.optim
-        self.rows, self.family = iteration_steps(settings), policy.actions.family
+        self.rows, self.family = (
+            round(engine.team.mean(iteration_steps(settings))),
+            policy.actions.family,
+        )
         self.limits = mean_limits(policy.actions, settings.student.clip_mean)
         self.loss = imitation_loss(self.family, self.limits, settings.student)
         self.student = Learner("student", policy.network.to(engine.device), self.optim)
         self.training, self.held_out = data.split(settings.dataset.held_out, rng)
         self.watched = self.held_out.head(_WATCHED_ROWS)
         inputs = _replay(policy, self.training, rng)
-        ObservationStatistics(policy.network.normaliser, settings.policy.normalize).follow(inputs)
+        ObservationStatistics(
+            policy.network.normaliser, settings.policy.normalize, engine.team
+        ).follow(inputs)
         self.examples = Examples(len(inputs), self.student, self.family.width)
         labels = bounded(self.training.distributions, self.limits)
         self.examples.add_episodes(inputs, labels, self.training.starts)

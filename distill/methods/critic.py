@@ -134,7 +134,7 @@ class Critic:
         )
         if normaliser is inputs:
             return cls(learner, look)
-        return cls(learner, look, ObservationStatistics(normaliser, enabled=True))
+        return cls(learner, look, ObservationStatistics(normaliser, True, engine.team))
 
     def take(self, rollout: Rollout) -> None:
         self.rollout = rollout

@@ -126,4 +126,4 @@ class Discriminator:
             )
         lesson = Lesson(self.learner, loss, inputs, targets, np.arange(len(inputs)), minibatch)
         metrics = self.engine.teach([lesson], self.lr)
-        return {f"loss_{self.name}": metrics["loss"]} if metrics else {}
+        return {f"loss_{self.name}": metrics["loss"]}

@@ -31,13 +31,15 @@ class Distillation(Method):
     ) -> None:
         own, network = settings.student, policy.network.to(engine.device)
         self.policy, self.rng, self.optim, self.own = policy, rng, settings.optim, own
-        self.family = policy.family
+        self.family, self.team = policy.family, engine.team
         self.label = Labeller(
             teacher, engine.forward(teacher), settings.rollout.envs, own.clip_mean
         )
         self.loss = imitation_loss(self.family, self.label.limits, own)
         self.student = Learner("student", network, self.optim)
-        self.statistics = ObservationStatistics(network.normaliser, settings.policy.normalize)
+        self.statistics = ObservationStatistics(
+            network.normaliser, settings.policy.normalize, engine.team
+        )
         capacity = (
             min(own.buffer, _IMAGE_BYTES // (4 * network.inputs)) if network.encoder else own.buffer
         )
@@ -60,7 +62,7 @@ class Distillation(Method):
         self.statistics.follow(inputs)
 
     def epochs(self) -> Iterator[list[Lesson]]:
-        return self.buffer.lessons(self.loss, self.rollout.size, self.rng)
+        return self.buffer.lessons(self.loss, round(self.team.mean(self.rollout.size)), self.rng)
 
     def finish(self) -> dict[str, float]:
         """Measured as the student acted: on states that it had not yet trained on."""

@@ -1,5 +1,6 @@
 """PPO from a student, held near its teacher at first (kickstarting, Schmitt et al. 2018)."""
 
+import math
 from dataclasses import dataclass
 from typing import cast
 
@@ -56,7 +57,10 @@ class Finetuning(Ppo):
     ) -> None:
         self.own, self.label = settings.finetune, label
         optim = replace(
-            settings.optim, lr=self.own.lr, epochs=self.own.epochs, minibatch=self.own.minibatch
+            settings.optim,
+            lr=self.own.lr,
+            epochs=self.own.epochs,
+            minibatch=math.ceil(self.own.minibatch / engine.team.size),
         )
         # The student's weights fit its statistics, so those stay.
         settings = replace(settings, optim=optim, policy=replace(settings.policy, normalize=False))

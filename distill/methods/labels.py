@@ -1,5 +1,6 @@
 """A teacher's verdict on the states that someone else visited."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from distill.policies.actions import MIN_LOG_PROBABILITY, Actions, BoxActions
 from distill.policies.graph_policy import GraphPolicy
 from distill.policies.policy import Forward, Policy
 from distill.training.rollout import Rollout
+from distill.training.team import Team
 
 
 def mean_limits(actions: Actions, clip_mean: bool) -> Floats | None:
@@ -71,6 +73,9 @@ class Labeller:
 
     def restore(self, saved: Tree) -> None:
         self.state = saved["state"].copy()
+
+    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
+        """The episodes start afresh, and so does the teacher's state."""
 
     def _checked(self, distributions: Floats) -> Floats:
         if place := first_non_finite(distributions):

@@ -82,18 +82,14 @@ class Adversarial(MotionPrior):
         network.normaliser.set(self.mean, self.sigma)
         network.initialise(rng, last_gain=1.0)
         self.discriminator = Discriminator("discriminator", network, engine, settings.lr)
-        self.rng, self.replay, self.is_pretrained = (
-            rng,
-            Buffer(settings.replay, reference.shape[1]),
-            False,
-        )
+        self.rng, self.replay = rng, Buffer(settings.replay, reference.shape[1])
         self.discriminators = [self.discriminator]
         self.parts = {"discriminator": self.discriminator.learner, "replay": self.replay}
 
     def judge(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
         """A rollout is judged before the discriminator has seen any of it, but for the first."""
         own, judge, is_first = self.settings, self.discriminator, not len(self.replay)
-        if is_first and own.first_epochs and not self.is_pretrained:
+        if is_first and own.first_epochs:
             passes = [self.rng.permutation(frames) for _ in range(own.first_epochs)]
             self._train(np.concatenate(passes))
         scores = judge.scores(frames)
@@ -104,7 +100,7 @@ class Adversarial(MotionPrior):
             )
         }
         self.replay.add(self.rng.permutation(frames)[: math.ceil(own.replay_share * len(frames))])
-        if own.updates and float(bonus.mean()) >= own.threshold:
+        if own.updates and judge.engine.team.mean(float(bonus.mean())) >= own.threshold:
             picks = self.rng.integers(len(self.replay), size=own.updates * own.minibatch)
             metrics |= self._train(self.replay.columns[0][picks])
         return bonus, metrics

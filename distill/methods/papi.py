@@ -28,6 +28,7 @@ class Papi(Projecting):
             if self._project():
                 break
             undone += 1
+        self.engine.team.from_leader(self.actor.weights)
         kl = self.family.kl(torch.from_numpy(self.distributions()), self.old).mean()
         return super().finish() | {"kl_bounded": float(kl), "epochs_undone": undone}
 
@@ -41,7 +42,8 @@ class Papi(Projecting):
         covariance, old_covariance = covariance[:1], old_covariance[:1]
 
         def mean_part(mean: Tensor) -> float:
-            return 0.5 * float(mahalanobis(mean - old_mean, old_covariance).mean())
+            own = 0.5 * float(mahalanobis(mean - old_mean, old_covariance).mean())
+            return self.engine.team.mean(own, len(mean))
 
         if self.own.entropy_first:
             covariance = region.keep_entropy(covariance)

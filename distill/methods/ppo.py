@@ -16,7 +16,7 @@ from distill.maths.schedules import SCHEDULES
 from distill.methods.balance import balanced
 from distill.methods.critic import Critic, JointLoss, ValueLoss
 from distill.methods.rewards import RewardScaler, Rewriter
-from distill.methods.statistics import ObservationStatistics
+from distill.methods.statistics import ObservationStatistics, TeamMoments
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import SharedTrunk
 from distill.settings.schema import BalanceSettings, RewardLearning, TeacherSettings
@@ -75,10 +75,10 @@ class Ppo(Method):
             self.critic.learner if self.is_shared else Learner("actor", network, self.optim)
         )
         self.statistics = ObservationStatistics(
-            policy.network.normaliser, settings.policy.normalize
+            policy.network.normaliser, settings.policy.normalize, engine.team
         )
         self.gathering_metrics: dict[str, float] = {}
-        self.reward_scaler = RewardScaler(settings.rollout.envs, self.ppo.gamma)
+        self.reward_scaler = RewardScaler(settings.rollout.envs, self.ppo.gamma, engine.team)
         self.parts = {
             "actor": self.actor,
             "critic": self.critic,
@@ -199,7 +199,9 @@ class Ppo(Method):
                 :, 0
             ] > 0
             must_end = rollout.size - batch >= self.balance.waste_limit * batch
-            if (chosen := balanced(mode, positive, batch, self.rng, must_end)) is not None:
+            chosen = balanced(mode, positive, batch, self.rng, must_end)
+            # The ranks share their statistics of each rollout, so all go on until all have enough.
+            if not self.engine.team.sum(chosen is None)[0] and chosen is not None:
                 break
             more = collect(True, None)
             self.prepare(rollout.then(more), np.concatenate([self.rewards, self.rewards_of(more)]))
@@ -212,6 +214,9 @@ class Ppo(Method):
         advantages, self.values = self.critic.estimate(self.engine, self.rewards, self.ppo)
         self.returns = advantages + self.values
         if self.ppo.normalize_advantages:
-            chosen = advantages[self.chosen]
-            advantages = (advantages - chosen.mean()) / (chosen.std() + 1e-8)
+            moments = TeamMoments(1, self.engine.team)
+            moments.add(advantages[self.chosen])
+            advantages = ((advantages - moments.mean) / (moments.variance**0.5 + 1e-8)).astype(
+                np.float32
+            )
         self.advantages = advantages

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from distill.arrays import Array, Tree
-from distill.maths.moments import Moments
 from distill.maths.returns import running_returns
 from distill.methods.discriminator import Discriminator
+from distill.methods.statistics import TeamMoments
 from distill.training.method import Stateful
 from distill.training.rollout import Rollout
+from distill.training.team import Team
 
 _REWARD_CLIP = 10.0  # in σ of the return; bounds a first reward after a long run of equal ones
 
@@ -20,18 +21,17 @@ class Rewriter(ABC):
 
     parts: dict[str, Stateful]
     discriminators: Sequence[Discriminator] = ()
-    is_pretrained = False  # they come from another run
 
     @abstractmethod
     def __call__(self, rollout: Rollout) -> tuple[Array, dict[str, float]]:
         """The new rewards, [time, environment], and metrics."""
 
 
-class RewardScaler(Moments):
+class RewardScaler(TeamMoments):
     """Divides rewards by the running σ of the discounted return."""
 
-    def __init__(self, envs: int, gamma: float) -> None:
-        super().__init__(1)
+    def __init__(self, envs: int, gamma: float, team: Team) -> None:
+        super().__init__(1, team)
         self.gamma, self.carried = gamma, np.zeros(envs)
 
     def __call__(self, rollout: Rollout) -> Array:
@@ -46,3 +46,6 @@ class RewardScaler(Moments):
     def restore(self, saved: Tree) -> None:
         super().restore(saved)
         self.carried = saved["carried"]
+
+    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
+        super().restore(saved[0])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from distill.arrays import Array, Flags, Tree
+from distill.training.team import Team
 
 
 class Tally:
@@ -30,3 +31,6 @@ class Tally:
     def restore(self, saved: Tree) -> None:
         self.running = saved["running"].copy()
         self.recent.extend(saved["recent"])
+
+    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
+        self.recent.extend(saved[team.rank % len(saved)]["recent"])

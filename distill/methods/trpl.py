@@ -9,6 +9,9 @@ from torch import Tensor
 
 from distill.arrays import Floats, Tree
 from distill.errors import InputError
+from distill.fused.losses import PROJECTED
+from distill.fused.projection import REGION_CODES
+from distill.fused.update import KernelLoss
 from distill.maths.covariances import mahalanobis, squared_norm
 from distill.maths.distributions import Gaussian
 from distill.maths.projections import REGIONS, entropy_bound, entropy_projection, pull_in
@@ -85,6 +88,19 @@ class ProjectedSurrogate(Loss):
             loss = loss - self.entropy_weight * entropy
         return loss.mean(), [surrogate, entropy, regression]
 
+    def kernel(self) -> KernelLoss | None:
+        own = self.region.settings
+        if not (self.region.is_shared and _suits_kernel(own)):
+            return None
+        mean = own.mean_bound, REGIONS[own.projection].mean_weight, own.mean_metric == "mahalanobis"
+        knobs = [np.inf, self.entropy_weight, REGION_CODES[own.projection], *mean]
+        knobs += [own.covariance_bound, own.regression_weight]
+        return KernelLoss(PROJECTED, np.array(knobs, np.float32), 1.0, False)
+
+
+def _suits_kernel(settings: ProjectionSettings) -> bool:
+    return settings.entropy_schedule == "none" and not settings.float64
+
 
 @dataclass(frozen=True)
 class Regression(Loss):
@@ -123,7 +139,9 @@ class Projecting(Ppo):
         own, bound = self.own, None
         if own.entropy_schedule != "none":
             if self.first_entropy.value is None:
-                self.first_entropy.value = float(self.family.entropy(self.old).mean())
+                self.first_entropy.value = self.engine.team.mean(
+                    float(self.family.entropy(self.old).mean())
+                )
             passed = 1 - self.remaining
             bound = entropy_bound(
                 self.first_entropy.value, own.entropy_target, passed, own.entropy_schedule
@@ -139,10 +157,19 @@ class Projecting(Ppo):
             parameters, spread.split([len(p) for p in parameters]), strict=True
         ):
             parameter.copy_(values)
+        self.engine.team.from_leader(self.actor.weights)
 
 
 class Trpl(Projecting):
-    has_kernel = False
+    def __init__(
+        self,
+        policy: NetworkPolicy,
+        engine: Engine,
+        rng: np.random.Generator,
+        settings: TeacherSettings,
+    ) -> None:
+        super().__init__(policy, engine, rng, settings)
+        self.has_kernel &= settings.policy.sigma == "shared" and _suits_kernel(self.own)
 
     def actor_loss(self) -> tuple[Loss, Floats]:
         loss = ProjectedSurrogate(self.region(), self.ppo.entropy_weight)

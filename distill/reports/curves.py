@@ -33,7 +33,14 @@ TITLES = {
     "valid_steps": "share of steps that are valid",
     "loss_expert": "expert's negative log-likelihood",
 }
-_NO_EFFECT_ON_LEARNING = ("seed", "threads", "rollout.backend", "eval.", "log.checkpoint_seconds")
+_NO_EFFECT_ON_LEARNING = (
+    "seed",
+    "threads",
+    "team.timeout",
+    "rollout.backend",
+    "eval.",
+    "log.checkpoint_seconds",
+)
 _MOST_POINTS = 200
 _LONGEST_LABEL = 48
 

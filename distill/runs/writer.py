@@ -21,6 +21,7 @@ from distill.storage import load_tree, save_tree
 # What may differ between the sittings of one run.
 _FREE_TO_CHANGE = {
     *("env", "steps", "threads", "device", "optim.fused", "rollout.backend", "log", "eval", "stop"),
+    *("workers", "team"),
     *("shrink.seconds", "shrink.efforts", "finetune.steps"),
 }
 # And what a branch may change too: nothing that shapes what a checkpoint holds.

@@ -78,10 +78,10 @@ def choices(
 
 
 def common_flags(
-    steps: Any, hidden: Any, memory: Any, seed: Any, threads: Any, device: Any
+    steps: Any, hidden: Any, memory: Any, seed: Any, threads: Any, device: Any, workers: Any
 ) -> Table:
     """The flags of every training command, by the settings that they stand for."""
-    flags = {"steps": steps, "seed": seed, "threads": threads, "device": device}
+    flags = {"steps": steps, "seed": seed, "threads": threads, "device": device, "workers": workers}
     return flags | {"policy.hidden": hidden, "policy.memory": memory}
 
 

@@ -95,7 +95,9 @@ class RandomizeSettings(Part, frozen=True):
 
 
 class RolloutSettings(Part, frozen=True):
-    envs: Annotated[int, Meta(ge=1, le=65536), doc("Environments stepped together.")] = 64
+    envs: Annotated[
+        int, Meta(ge=1, le=65536), doc("Environments stepped together, over all ranks.")
+    ] = 64
     steps: Annotated[Count, doc("Steps per environment, per iteration.")] = 32
     backend: Annotated[
         Backend,
@@ -116,7 +118,7 @@ class OptimSettings(Part, frozen=True):
             "a student draws them from its whole buffer."
         ),
     ] = 10
-    minibatch: Annotated[Count, doc("Samples per gradient step.")] = 64
+    minibatch: Annotated[Count, doc("Samples per gradient step, over all ranks.")] = 64
     sequence: Annotated[
         int, Meta(ge=1, le=4096), doc("Steps that a recurrent cell's gradient reaches back.")
     ] = 16
@@ -360,6 +362,18 @@ class SearchSettings(Part, frozen=True):
     ] = 8
 
 
+class TeamSettings(Part, frozen=True):
+    mode: Annotated[
+        Literal["allreduce", "gather"],
+        doc("Ranks average each gradient; or rank 0 learns from what they all collect (DPPO)."),
+    ] = "allreduce"
+    timeout: Annotated[
+        float,
+        Meta(gt=0, le=10**7),
+        doc("Seconds that a rank waits for the others, before the job ends."),
+    ] = 300.0
+
+
 class EvalSettings(Part, frozen=True):
     episodes: Annotated[int, Meta(ge=1, le=10**6), doc("Episodes of the final evaluation.")] = 50
     seed: Annotated[Seed, doc("Episode i starts as `env.reset(seed=seed + i)` does.")] = 0
@@ -411,11 +425,17 @@ class Settings(Part, frozen=True):
     threads: Annotated[
         int, Meta(ge=0), doc("Threads or worker processes, at most the CPUs available; 0 is all.")
     ] = 0
+    workers: Annotated[
+        int,
+        Meta(ge=1, le=1024),
+        doc("Ranks to start on this machine. A launcher's count overrides it."),
+    ] = 1
     device: Annotated[str, doc("Where torch computes: `cpu`, `cuda`, `cuda:1`, `mps`.")] = "cpu"
     randomize: RandomizeSettings = RandomizeSettings()
     policy: PolicySettings = PolicySettings()
     rollout: RolloutSettings = RolloutSettings()
     optim: OptimSettings = OptimSettings()
+    team: TeamSettings = TeamSettings()
     stop: StopSettings = StopSettings()
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()

@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from distill.envs.base import Envs
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings
 from distill.training.rollout import Rollout
+from distill.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +111,12 @@ class Collector:
         self.sense.restore(saved["sensors"])
         for name, array in saved["running"].items():
             setattr(self, name, array.copy())
+
+    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
+        """Its episodes start afresh."""
+        self.episodes = team.share(sum(each["episodes"] for each in saved))
+        self.recent.extend(map(tuple, saved[team.rank % len(saved)]["recent"]))
+        self._start_episodes()
 
     def _start_episodes(self) -> None:
         count = self.envs.count

@@ -1,9 +1,10 @@
 """Where the arithmetic runs: in the kernels where they apply, otherwise in torch."""
 
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import TypeVar
 
@@ -20,7 +21,9 @@ from distill.fused.inference import BLOCK, fastest_forward, inference
 from distill.policies.networks import Trainable
 from distill.policies.policy import Forward, Policy
 from distill.training.lesson import Lesson
+from distill.training.replicas import all_reduced, gathered
 from distill.training.steps import Outcome, Steps
+from distill.training.team import SOLO, Team
 
 T = TypeVar("T")
 
@@ -29,8 +32,8 @@ _WORK_FOR_THREADS = 2e7  # weights × rows; on a smaller step, torch's threads o
 
 
 class Engine:
-    def __init__(self, threads: int, device: torch.device, fused: bool) -> None:
-        self.threads, self.device = threads, device
+    def __init__(self, threads: int, device: torch.device, fused: bool, team: Team = SOLO) -> None:
+        self.threads, self.device, self.team = threads, device, team
         self.fused = fused and device.type == "cpu"
         self._pool = ThreadPoolExecutor(max(1, threads - 1))
         self._view = cache(layout.view)
@@ -61,16 +64,15 @@ class Engine:
 
     def teach(self, lessons: Sequence[Lesson], lr: float) -> dict[str, float]:
         """Run lessons that share no weights. Returns the mean of each reported term."""
-        lessons = [lesson for lesson in lessons if len(lesson.order)]
-        if not lessons:
-            return {}
-        # Kernels free the interpreter, so they run beside each other, and beside torch.
-        fused = [lesson for lesson in lessons if self._has_kernel(lesson)]
-        plain = [lesson for lesson in lessons if not self._has_kernel(lesson)]
-        calls = [partial(self._epochs, group, lr) for group in (plain, *zip(fused)) if group]
-        outcomes = [outcome for group in self._together(calls) for outcome in group]
+        if self.team.size == 1:
+            outcomes = self._side_by_side(lessons, lr)
+        elif self.team.gathers:
+            outcomes = gathered(self.team, lessons, partial(self._side_by_side, lr=lr))
+        else:
+            with self._threads_for(lessons):
+                outcomes = all_reduced(self.team, [self._steps(lesson, lr) for lesson in lessons])
         metrics: dict[str, float] = {}
-        for lesson, outcome in zip(plain + fused, outcomes, strict=True):
+        for lesson, outcome in zip(lessons, outcomes, strict=True):
             learner = lesson.learner
             if not math.isfinite(outcome.norm):
                 raise RunError(
@@ -88,16 +90,31 @@ class Engine:
     def _has_kernel(self, lesson: Lesson) -> bool:
         return self.fuses(lesson.learner.network) and lesson.loss.kernel() is not None
 
-    def _epochs(self, lessons: Sequence[Lesson], lr: float) -> list[Outcome]:
-        outcomes = []
-        for lesson in lessons:
-            network = lesson.learner.network
-            mlp = self._view(network) if self._has_kernel(lesson) else None
-            work = len(lesson.learner.weights) * lesson.order[: lesson.minibatch].size
-            is_heavy = mlp is None and work > _WORK_FOR_THREADS
-            with _torch_threads(self.threads) if is_heavy else nullcontext():
-                outcomes.append(Steps(lesson, lr, mlp, self.fused).epoch())
-        return outcomes
+    def _steps(self, lesson: Lesson, lr: float) -> Steps:
+        mlp = self._view(lesson.learner.network) if self._has_kernel(lesson) else None
+        return Steps(lesson, lr, mlp, self.fused)
+
+    def _side_by_side(self, lessons: Sequence[Lesson], lr: float) -> list[Outcome]:
+        """Kernels free the interpreter, so they run beside each other, and beside torch."""
+        fused = [lesson for lesson in lessons if self._has_kernel(lesson)]
+        plain = [lesson for lesson in lessons if not self._has_kernel(lesson)]
+
+        def in_turn(group: Sequence[Lesson]) -> dict[int, Outcome]:
+            with self._threads_for(group):
+                return {id(lesson): self._steps(lesson, lr).epoch() for lesson in group}
+
+        calls = [partial(in_turn, group) for group in (plain, *zip(fused)) if group]
+        outcomes = ChainMap(*self._together(calls))
+        return [outcomes[id(lesson)] for lesson in lessons]
+
+    def _threads_for(self, lessons: Sequence[Lesson]) -> AbstractContextManager[None]:
+        """Torch's own threads, if a step is large enough to gain from them."""
+        is_heavy = any(
+            len(each.learner.weights) * each.order[: each.minibatch].size > _WORK_FOR_THREADS
+            for each in lessons
+            if not self._has_kernel(each)
+        )
+        return _torch_threads(self.threads) if is_heavy else nullcontext()
 
     def _together(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         if self.threads == 1:
@@ -107,9 +124,13 @@ class Engine:
 
 
 @contextmanager
-def open_engine(threads: int = 0, device: str = "cpu", fused: bool = True) -> Iterator[Engine]:
+def open_engine(
+    threads: int = 0, device: str = "cpu", fused: bool = True, team: Team = SOLO
+) -> Iterator[Engine]:
     """Libraries' own thread pools only slow small matrices down, so they rest meanwhile."""
-    engine = Engine(thread_count(threads), _usable_device(device), fused)
+    if device == "cuda" and team.size > 1:
+        device = f"cuda:{team.local_rank}"
+    engine = Engine(thread_count(threads, team.local_size), _usable_device(device), fused, team)
     with _torch_threads(1), threadpool_limits(1, "blas"), engine._pool:
         yield engine
 

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from distill.arrays import Array, Floats
@@ -15,6 +14,7 @@ from distill.training.sequences import PADDING
 
 class Loss(ABC):
     terms: tuple[str, ...]  # the names under which its parts are reported
+    summed = False  # over the minibatch, rather than averaged
 
     @abstractmethod
     def __call__(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -46,4 +46,5 @@ class Lesson:
         return self.order.size if self.order.ndim == 1 else int((self.order != PADDING).sum())
 
     def minibatches(self) -> list[Array]:
-        return np.split(self.order, range(self.minibatch, len(self.order), self.minibatch))
+        starts = range(0, len(self.order), self.minibatch)
+        return [self.order[start : start + self.minibatch] for start in starts]

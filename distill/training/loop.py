@@ -1,5 +1,6 @@
 """The one loop: gather → teach → report → checkpoint."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -18,8 +19,12 @@ from distill.training.collector import Collector, Pilot
 from distill.training.engine import Engine
 from distill.training.interrupt import deferred_interrupts
 from distill.training.limits import Used, iteration_steps, passes_multiple
-from distill.training.method import Method, Stateful
+from distill.training.method import Local, Method, Stateful
 from distill.training.rollout import Rollout
+
+log = logging.getLogger(__name__)
+
+_COUNTS = ("episodes", "positive", "negative", "wasted")
 
 
 @dataclass
@@ -91,33 +96,42 @@ class Loop:
 
     def step(self) -> Iteration:
         started, used, before = perf_counter(), self.used, self.used.steps
-        metrics = self._iterate()
+        team, talked = self.engine.team, self.engine.team.seconds
+        metrics, taken = self._iterate()
+        episodes = self.source.episodes if self.source else 0
+        if team.size > 1:
+            metrics = _merged(team.to_leader(metrics)) | {"talk_seconds": team.seconds - talked}
+            taken, episodes = map(int, team.sum(taken, episodes))
+        used.iterations, used.episodes = used.iterations + 1, episodes
+        # Without rollouts, an iteration counts as many steps as one would have had.
+        used.steps += taken or iteration_steps(self.settings)
         for monitor in self.monitors.values():
             metrics |= monitor.after(before, used.steps)
-        used.seconds += perf_counter() - started
+        used.seconds += team.sum(0 if team.rank else perf_counter() - started)[0]
         row = {"steps": used.steps, "seconds": used.seconds, **metrics}
         expected = round(used.steps / (1 - self.remaining))
         return Iteration(used.iterations, used.steps, expected, used.seconds, row)
 
-    def run(
-        self, writer: RunWriter, callbacks: Sequence[Callback], result: Callable[[], NetworkPolicy]
-    ) -> None:
-        """Train in a run folder. `result` gives the policy that the folder should hold."""
-        keep = Checkpoints(self, writer, result)
+    def run(self, keep: "Checkpoints", callbacks: Sequence[Callback]) -> None:
+        """Train to the end, or until a callback or a signal on any rank says to stop."""
         with deferred_interrupts() as interrupted:
             keep.save()
+            signals = 0.0
             for report in self:
-                writer.append_metrics(report.metrics)
+                if keep.writer is not None:
+                    keep.writer.append_metrics(report.metrics)
                 for callback in callbacks:
                     callback(report)
                 keep.save_if_due()
-                if report.stopped or interrupted.is_set():
+                stops, signals = self.engine.team.sum(report.stopped, interrupted.is_set())
+                if stops or signals:
                     break
             keep.save()
-        if interrupted.is_set():
+        if signals or interrupted.is_set():
             raise KeyboardInterrupt
 
-    def _iterate(self) -> dict[str, float]:
+    def _iterate(self) -> tuple[dict[str, float], int]:
+        """This rank's metrics, and the steps that it took."""
         started, waits, used, source = perf_counter(), list[float](), self.used, self.source
         steps_before = source.steps if source else 0
 
@@ -135,12 +149,6 @@ class Loop:
             for name, value in self.engine.teach(lessons, lr).items():
                 terms.setdefault(name, []).append(value)
         own_metrics = self.method.finish()
-        used.iterations += 1
-        used.episodes = source.episodes if source else 0
-        # Without rollouts, an iteration counts as many steps as one would have had.
-        used.steps += (
-            source.steps - steps_before if source and waits else iteration_steps(self.settings)
-        )
         return {
             **(source.metrics() if source else {"return_mean": math.nan}),
             **own_metrics,
@@ -148,38 +156,78 @@ class Loop:
             "lr": lr,
             "collect_seconds": sum(waits, 0.0),
             "update_seconds": perf_counter() - started - sum(waits),
-        }
+        }, source.steps - steps_before if source else 0
 
     def snapshot(self) -> Tree:
-        return {
-            "used": asdict(self.used),
-            "rng": self.rng.bit_generator.state,
-            "parts": {name: part.snapshot() for name, part in self.parts.items()},
+        """On rank 0: its own state, and the local parts of the other ranks."""
+        team = self.engine.team
+        parts = {
+            name: part
+            for name, part in self.parts.items()
+            if not team.rank or isinstance(part, Local)
         }
+        own = {
+            "rng": self.rng.bit_generator.state,
+            "parts": {name: part.snapshot() for name, part in parts.items()},
+        }
+        return {"used": asdict(self.used), **own, "other_ranks": team.to_leader(own)[1:]}
 
     def restore(self, saved: Tree) -> None:
-        self.used = Used(**saved["used"])
-        self.rng.bit_generator.state = saved["rng"]
+        team, ranks = self.engine.team, [saved, *saved["other_ranks"]]
+        self.used, is_same_team = Used(**saved["used"]), len(ranks) == team.size
+        if is_same_team:
+            self.rng.bit_generator.state = ranks[team.rank]["rng"]
+        else:
+            log.info(
+                "It was on %d rank%s, so its episodes start afresh.",
+                len(ranks),
+                "s" * (len(ranks) > 1),
+            )
+            seed = [self.settings.seed, 8, team.rank, self.used.steps]
+            self.rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
         for name, part in self.parts.items():
-            if name in saved["parts"] or name not in self.monitors:  # a monitor may be new
-                part.restore(saved["parts"][name])
+            if not isinstance(part, Local):
+                if name in saved["parts"] or name not in self.monitors:  # a monitor may be new
+                    part.restore(saved["parts"][name])
+            elif is_same_team:
+                part.restore(ranks[team.rank]["parts"][name])
+            else:
+                part.inherit([each["parts"][name] for each in ranks], team)
+
+
+def _merged(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The ranks' metrics: counts add up, and the rest are averaged where they exist."""
+    merged = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row[name] for row in rows if not math.isnan(row.get(name, math.nan))]
+        merged[name] = sum(values) / (1 if name in _COUNTS else len(values)) if values else math.nan
+    return merged
 
 
 class Checkpoints:
-    def __init__(self, loop: Loop, writer: RunWriter, result: Callable[[], NetworkPolicy]) -> None:
+    """Every rank takes part in each; only rank 0 has a `writer`."""
+
+    def __init__(
+        self, loop: Loop, writer: RunWriter | None, result: Callable[[], NetworkPolicy]
+    ) -> None:
+        """`result` gives the policy that the folder should hold."""
         self.loop, self.writer, self.result = loop, writer, result
         self.saved_at, self.before = loop.used.seconds, replace(loop.used)
 
-    def save(self) -> None:
-        self.writer.save_checkpoint(self.loop.snapshot())
-        save_policy(self.result(), self.writer.run.policy_path)
+    def save(self, kept_at: int | None = None) -> None:
+        snapshot = self.loop.snapshot()
+        if self.writer is not None:
+            self.writer.save_checkpoint(snapshot)
+            save_policy(self.result(), self.writer.run.policy_path)
+            if kept_at is not None:
+                self.writer.save_checkpoint(snapshot, kept_at)
         self.saved_at = self.loop.used.seconds
 
     def save_if_due(self) -> None:
         """After each iteration. It is due if the end of the next would be too late."""
-        now, log = self.loop.used, self.loop.settings.log
-        if passes_multiple(self.before.steps, now.steps, log.keep_every):
-            self.writer.save_checkpoint(self.loop.snapshot(), kept_at=now.steps)
-        if 2 * now.seconds - self.before.seconds - self.saved_at >= log.checkpoint_seconds:
+        now, own = self.loop.used, self.loop.settings.log
+        if passes_multiple(self.before.steps, now.steps, own.keep_every):
+            self.save(kept_at=now.steps)
+        elif 2 * now.seconds - self.before.seconds - self.saved_at >= own.checkpoint_seconds:
             self.save()
         self.before = replace(now)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from distill.arrays import Array, Tree
 from distill.maths.schedules import SCHEDULES
@@ -11,12 +11,21 @@ from distill.settings.schema import OptimSettings
 from distill.training.collector import Pilot
 from distill.training.lesson import Lesson
 from distill.training.rollout import Rollout
+from distill.training.team import Team
 
 
 class Stateful(Protocol):
     def snapshot(self) -> Tree: ...
 
     def restore(self, saved: Tree) -> None: ...
+
+
+@runtime_checkable
+class Local(Stateful, Protocol):
+    """A part that differs from rank to rank."""
+
+    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
+        """Take this rank's share of what another number of ranks saved."""
 
 
 # Collects one more rollout, given whether to sample the actions and who else may take a step.

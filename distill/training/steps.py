@@ -28,6 +28,8 @@ class Steps:
 
     def epoch(self) -> Outcome:
         lesson, totals, norms = self.lesson, np.zeros(len(self.lesson.loss.terms)), 0.0
+        if not len(lesson.order):
+            return Outcome(totals * math.nan, 0.0)
         if lesson.parts:
             return self._on_the_mean()
         if self.mlp and self.kernel and self.adam:

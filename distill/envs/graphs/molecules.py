@@ -36,13 +36,15 @@ _BONDS = (Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE)
 _ZINC = ((2.4570953, 1.4343244), (-3.0525811, 0.8335207), (-0.0485697, 0.2860212))
 
 
-def penalised_logp(molecule: Any) -> float:
-    """logP, less how hard it is to make, less its largest ring's atoms beyond six."""
+def logp_terms(molecule: Any) -> tuple[float, float, float]:
+    """logP, and two penalties: how hard it is to make, and its largest ring's atoms beyond six."""
     ring = max((len(atoms) for atoms in molecule.GetRingInfo().AtomRings()), default=0)
-    terms = Crippen.MolLogP(molecule), -_accessibility().calculateScore(molecule), -max(ring - 6, 0)
-    return float(
-        sum((term - mean) / sigma for term, (mean, sigma) in zip(terms, _ZINC, strict=True))
-    )
+    return Crippen.MolLogP(molecule), -_accessibility().calculateScore(molecule), -max(ring - 6, 0)
+
+
+def penalised_logp(molecule: Any) -> float:
+    terms = zip(logp_terms(molecule), _ZINC, strict=True)
+    return sum((term - mean) / sigma for term, (mean, sigma) in terms)
 
 
 PROPERTIES = {

@@ -14,10 +14,12 @@ from distill.errors import InputError
 from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.jobs.baseline import Baseline
 from distill.jobs.choose_teacher import choose_teacher
-from distill.jobs.job import resumable, write_summary
+from distill.jobs.job import resumable
 from distill.jobs.load import PolicyLike
+from distill.jobs.ranks import launched_team, on_every_rank
 from distill.jobs.shrink.search import Search
 from distill.jobs.student.shared import keep_teacher, student_flags, teacher_facts
+from distill.jobs.summary import write_summary
 from distill.maths.score import is_ahead
 from distill.policies.file import save_policy
 from distill.policies.policy import Policy
@@ -34,6 +36,7 @@ from distill.training.tensorboard import mirrored
 log = logging.getLogger(__name__)
 
 
+@on_every_rank
 def shrink(
     teacher: PolicyLike | None = None,
     env: EnvLike | None = None,
@@ -49,6 +52,7 @@ def shrink(
     seed: int | str | None = None,
     threads: int | str | None = None,
     device: str | None = None,
+    workers: int | str | None = None,
     out: StrPath | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -63,7 +67,7 @@ def shrink(
         "shrink.seconds": seconds,
         **student_flags(observe, finetune, normalizer),
     }
-    flags = common_flags(steps, hidden, memory, seed, threads, device) | own
+    flags = common_flags(steps, hidden, memory, seed, threads, device, workers) | own
     policy, source, chosen = choose_teacher(
         teacher, env, choices(ShrinkSettings, config, settings, flags)
     )
@@ -99,6 +103,11 @@ class ShrinkJob:
     @contextmanager
     def _set_up(self) -> Iterator[Search]:
         settings, started = self.settings, perf_counter()
+        if settings.workers > 1 or launched_team().size > 1:
+            raise InputError(
+                "a search runs in one process, with a candidate on each thread. "
+                "Use --threads in place of --workers or a launcher."
+            )
         self.teacher.refuse_if_generative("shrink")
         if settings.eval.episodes < 2:
             raise InputError(

@@ -10,6 +10,7 @@ from distill.datasets.demonstrations import Demonstrations
 from distill.datasets.own_data import read_own_data
 from distill.datasets.recording import Recording, is_recording, read_recording
 from distill.envs.base import Envs
+from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.jobs.arena import Arena
@@ -29,7 +30,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.writer import RunWriter
 from distill.settings.resolve import resolve
-from distill.settings.schema import StudentSettings, Table
+from distill.settings.schema import Settings, StudentSettings, Table
 from distill.training.engine import Engine
 from distill.training.loop import Loop
 from distill.training.method import Method
@@ -56,6 +57,7 @@ class DatasetJob(StudentJob):
         self.path = Path(settings.dataset.file)
         self.name = f"{self.path.stem}-offline"
         self.baseline: Baseline | None = None
+        self.data = self._read()
         if settings.finetune.steps and source is None:
             raise InputError("--finetune needs an environment to act in. Pass one with --env.")
 
@@ -84,8 +86,11 @@ class DatasetJob(StudentJob):
         settings = resolve(StudentSettings, chosen | where | {"dataset.file": str(path.resolve())})
         return cls(settings, source, policy, recording)
 
-    def build_method(self, envs: Envs | None, engine: Engine, rng: np.random.Generator) -> Method:
-        settings, data = self.settings, self._read(envs)
+    def build_method(
+        self, envs: Envs | None, engine: Engine, rng: np.random.Generator, settings: Settings
+    ) -> Method:
+        assert isinstance(settings, StudentSettings)
+        data = self.data
         policy = NetworkPolicy.untrained(
             data.observation_space,
             data.action_map,
@@ -154,11 +159,14 @@ class DatasetJob(StudentJob):
             "score_note": why,
         }
 
-    def _read(self, envs: Envs | None) -> Demonstrations:
+    def _read(self) -> Demonstrations:
         if self.recording is not None:
             data = self.recording.data
         else:
-            spaces = None if envs is None else (envs.observation_space, envs.action_space)
+            spaces = None
+            if self.source is not None:
+                with make_envs(self.source, 1) as envs:
+                    spaces = envs.observation_space, envs.action_space
             data, has_episodes = read_own_data(self.path, self.settings.dataset, spaces)
             policy = self.settings.policy
             if not has_episodes and (policy.history or policy.memory != "none"):

@@ -14,7 +14,7 @@ from distill.policies.graph_policy import GraphPolicy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.writer import RunWriter
-from distill.settings.schema import SensorSettings, StudentSettings
+from distill.settings.schema import SensorSettings, Settings, StudentSettings
 from distill.training.engine import Engine
 from distill.training.method import Method
 
@@ -27,9 +27,10 @@ class OnlineJob(StudentJob):
         own = settings.student
         self.name = f"{source.name}-{own.kl if own.loss == 'kl' else own.loss}"
 
-    def build_method(self, envs: Envs | None, engine: Engine, rng: np.random.Generator) -> Method:
-        assert envs is not None
-        settings = self.settings
+    def build_method(
+        self, envs: Envs | None, engine: Engine, rng: np.random.Generator, settings: Settings
+    ) -> Method:
+        assert envs is not None and isinstance(settings, StudentSettings)
         self.teacher = self.teacher.fitted_to(envs, "teacher")
         # With the teacher's map to actions, their distributions are in the same units.
         whose = envs.observation_space, self.teacher.actions, self.source

@@ -6,6 +6,7 @@ from typing import Any
 from distill.envs.source import EnvLike
 from distill.jobs.choose_teacher import choose_teacher
 from distill.jobs.load import PolicyLike
+from distill.jobs.ranks import on_every_rank
 from distill.jobs.student.dataset import DatasetJob
 from distill.jobs.student.online import OnlineJob
 from distill.jobs.student.shared import student_flags
@@ -15,6 +16,7 @@ from distill.settings.schema import StudentSettings
 from distill.training.loop import Callback
 
 
+@on_every_rank
 def train_student(
     teacher: PolicyLike | None = None,
     env: EnvLike | None = None,
@@ -30,6 +32,7 @@ def train_student(
     seed: int | str | None = None,
     threads: int | str | None = None,
     device: str | None = None,
+    workers: int | str | None = None,
     out: StrPath | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -39,7 +42,7 @@ def train_student(
 
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale.
     """
-    flags = common_flags(steps, hidden, memory, seed, threads, device)
+    flags = common_flags(steps, hidden, memory, seed, threads, device, workers)
     flags |= student_flags(observe, finetune, normalizer) | {
         "student.kl": kl,
         "dataset.file": dataset,

@@ -44,10 +44,12 @@ class GraphJob(TeacherJob):
                 "--set env_kwargs.property=…, and leave their weights in gcpn.* above 0."
             )
 
-    def build_ppo(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Gcpn:
+    def build_ppo(
+        self, envs: Envs, engine: Engine, rng: np.random.Generator, settings: TeacherSettings
+    ) -> Gcpn:
         actions, widths = actions_for(envs.action_space), self.settings.policy.hidden
         policy = GraphPolicy.new(envs.observation_space, actions, self.source, widths, rng)
-        method = Gcpn(policy, graph_env(self.source), self.references, engine, rng, self.settings)
+        method = Gcpn(policy, graph_env(self.source), self.references, engine, rng, settings)
         method.parts["data"] = Fingerprint(*chain.from_iterable(self.references))
         return method
 
@@ -65,7 +67,7 @@ class GraphJob(TeacherJob):
         write_text(path, as_csv([("steps", env.notation, env.goal.name)]) + "".join(kept))
 
         def write(iteration: Iteration) -> None:
-            natives = (env.native(env.graph_of(flat)) for flat in method.rollout.last_observations)
+            natives = (env.native(env.graph_of(flat)) for flat in method.finished)
             rows = as_csv((iteration.steps, env.text(each), env.measure(each)) for each in natives)
             with writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
                 file.write(rows)

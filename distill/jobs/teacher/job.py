@@ -18,7 +18,7 @@ from distill.policies.images import find_image
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.options import OptionPolicy
 from distill.runs.places import TEACHERS
-from distill.settings.schema import TeacherSettings
+from distill.settings.schema import Settings, TeacherSettings
 from distill.training.engine import Engine
 from distill.training.method import Method
 
@@ -31,12 +31,15 @@ class TeacherJob(Job):
         self.settings, self.source = settings, source
         self.name = source.name + f"-{settings.algo}" * (settings.algo != "ppo")
 
-    def build_method(self, envs: Envs | None, engine: Engine, rng: np.random.Generator) -> Ppo:
-        assert envs is not None
-        return self.build_ppo(envs, engine, rng)
+    def build_method(
+        self, envs: Envs | None, engine: Engine, rng: np.random.Generator, settings: Settings
+    ) -> Ppo:
+        assert envs is not None and isinstance(settings, TeacherSettings)
+        return self.build_ppo(envs, engine, rng, settings)
 
-    def build_ppo(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Ppo:
-        settings = self.settings
+    def build_ppo(
+        self, envs: Envs, engine: Engine, rng: np.random.Generator, settings: TeacherSettings
+    ) -> Ppo:
         parts = (
             envs.observation_space,
             actions_for(envs.action_space),

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from distill.datasets.motion import read_motion
@@ -36,7 +37,9 @@ class MotionJob(TeacherJob):
             self.frames.shape[1],
         )
 
-    def build_ppo(self, envs: Envs, engine: Engine, rng: np.random.Generator) -> Ppo:
+    def build_ppo(
+        self, envs: Envs, engine: Engine, rng: np.random.Generator, settings: TeacherSettings
+    ) -> Ppo:
         own, frames, columns = self.settings.motion, self.frames, None
         if self.source.reads_motion:
             width = self._motion_width()
@@ -61,10 +64,12 @@ class MotionJob(TeacherJob):
                 f"{width}. "
                 "Check --env, or say which columns the file holds with --set motion.features=0:8."
             )
-        method = super().build_ppo(envs, engine, rng)
+        method = super().build_ppo(envs, engine, rng, settings)
         if own.bonus == "distance":
             method.rewrite_with(NearestFrame(frames, columns, own))
         else:
+            if settings.start.discriminator:  # it needs no head start
+                own = msgspec.structs.replace(own, first_epochs=0)
             method.rewrite_with(Adversarial(frames, columns, own, engine, rng))
         method.parts["data"] = Fingerprint(self.frames)
         return method

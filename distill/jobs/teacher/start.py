@@ -35,7 +35,6 @@ def start_from(settings: StartSettings, method: Ppo) -> None:
             _load(
                 each.learner.network, parts[each.name]["network"], f"the {each.name} of {run.path}"
             )
-        method.rewriter.is_pretrained = True
         log.info("Starting from the discriminator of %s.", run.path)
 
 

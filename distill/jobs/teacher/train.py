@@ -6,6 +6,7 @@ from typing import Any
 from distill.envs.graphs import GRAPHS, MOLECULES
 from distill.envs.source import EnvLike, EnvSource
 from distill.jobs.choose_teacher import anchored
+from distill.jobs.ranks import on_every_rank
 from distill.jobs.teacher.graphs import GraphJob
 from distill.jobs.teacher.job import TeacherJob
 from distill.jobs.teacher.motion import MotionJob
@@ -17,6 +18,7 @@ from distill.training.loop import Callback
 _FILES = ("demos", "start.policy", "start.discriminator")
 
 
+@on_every_rank
 def train_teacher(
     env: EnvLike | None = None,
     *,
@@ -28,13 +30,14 @@ def train_teacher(
     seed: int | str | None = None,
     threads: int | str | None = None,
     device: str | None = None,
+    workers: int | str | None = None,
     out: StrPath | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
 ) -> Run:
     """Train a policy from rewards. `settings` maps keys such as "optim.lr" to values."""
-    flags = common_flags(steps, hidden, memory, seed, threads, device) | {
+    flags = common_flags(steps, hidden, memory, seed, threads, device, workers) | {
         "algo": algo,
         "demos": demos,
     }

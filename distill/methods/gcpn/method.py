@@ -115,6 +115,8 @@ class Gcpn(Ppo):
 
     def finish(self) -> dict[str, float]:
         self.iteration += 1
+        shares = self.engine.team.to_leader(self.rollout.last_observations.astype(np.int8))
+        self.finished = [flat for share in shares for flat in share]  # on rank 0, all ranks' graphs
         return super().finish()
 
     def snapshot(self) -> Tree:

@@ -1,0 +1,91 @@
+"""This process's place in a job that torchrun, mpirun or srun started."""
+
+import os
+import re
+import socket
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from distill.errors import InputError
+
+# The rank, the number of ranks, and the same within this machine. The innermost launcher is first.
+_VARIABLES = (
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    (
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+    ),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    # Not SLURM_NTASKS, which a batch script has too, where only one process runs.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
+)
+_JOB_NAMES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID", "SLURM_STEP_ID")
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Launch:
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    host: str  # where the ranks meet
+    port: int
+    has_store: bool = False  # torchrun's agent already serves one there
+
+    @property
+    def is_local(self) -> bool:
+        return self.local_size == self.size or self.host in (LOOPBACK, "localhost")
+
+    @classmethod
+    def detect(cls, environment: Mapping[str, str] = os.environ) -> "Launch | None":
+        """None unless there are several ranks."""
+        names = next((each for each in _VARIABLES if {*each[:2]} <= environment.keys()), None)
+        if names is None:
+            return None
+        rank, size = (_number(environment, name, 0) for name in names[:2])
+        if size < 2:
+            return None
+        if rank >= size:
+            raise InputError(
+                f"{names[0]} is {rank}, and {names[1]} only {size}. Check the launcher."
+            )
+        local_rank = _number(environment, names[2], _number(environment, "SLURM_LOCALID", 0))
+        local_size = _number(
+            environment, names[3], _number(environment, "SLURM_STEP_TASKS_PER_NODE", 1)
+        )
+        job = "".join(environment.get(name, "") for name in _JOB_NAMES)
+        port = _number(environment, "MASTER_PORT", 20_000 + zlib.crc32(job.encode()) % 10_000)
+        has_store = environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        if local_size == size and "TORCHELASTIC_RUN_ID" not in environment:
+            host = LOOPBACK
+        elif not (host := environment.get("MASTER_ADDR") or _first_node(environment)):
+            raise InputError(
+                "the ranks are on several machines, and do not know where rank 0 is. "
+                "Give them MASTER_ADDR, as in: mpirun -x MASTER_ADDR=$(hostname) …"
+            )
+        return cls(rank, size, local_rank, max(1, local_size), host, port, has_store)
+
+
+def torchrun_agent(environment: Mapping[str, str] = os.environ) -> str | None:
+    """Names the torchrun that started this process; it stays the same when that restarts it."""
+    run = environment.get("TORCHELASTIC_RUN_ID")
+    return None if run is None else f"{run} {socket.gethostname()} {os.getppid()}"
+
+
+def _number(environment: Mapping[str, str], name: str, default: int) -> int:
+    """Slurm may go on after the number, as in 4(x2),3."""
+    if name not in environment:
+        return default
+    if not (match := re.match(r"\d{1,9}", environment[name].strip())):
+        raise InputError(f"the variable {name} is {environment[name]!r}. It must be a number.")
+    return int(match[0])
+
+
+def _first_node(environment: Mapping[str, str]) -> str:
+    """Of a Slurm list such as gpu[07-09,12],cpu3."""
+    nodes = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_JOB_NODELIST", "")
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0]

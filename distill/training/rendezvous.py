@@ -1,0 +1,90 @@
+"""How the ranks find each other."""
+
+import os
+import socket
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch.distributed as dist
+
+from distill.errors import RunError
+from distill.launch import LOOPBACK, Launch
+from distill.settings.schema import TeamSettings
+from distill.training.team import Ranks
+
+TIMEOUT = TeamSettings().timeout  # until the run's own settings are known
+
+
+def launchers_store(launch: Launch) -> dist.Store:
+    serves, timeout = not launch.rank and not launch.has_store, timedelta(seconds=TIMEOUT)
+    try:
+        # Left to itself, the store would listen on every interface.
+        listener = (
+            socket.create_server((LOOPBACK, launch.port)).detach()
+            if serves and launch.is_local
+            else None
+        )
+        store = dist.TCPStore(
+            launch.host,
+            launch.port,
+            None,
+            serves,
+            timeout,
+            wait_for_workers=False,
+            master_listen_fd=listener,
+        )
+        return dist.PrefixStore(_fresh_prefix(store, launch), store)
+    except (OSError, RuntimeError) as error:
+        raise RunError(
+            f"rank {launch.rank} of {launch.size} could not meet the others at {launch.host}:"
+            f"{launch.port} ({str(error).splitlines()[0][:160]}). Check MASTER_ADDR and "
+            "MASTER_PORT."
+        ) from None
+
+
+@contextmanager
+def joined(store: dist.Store, launch: Launch) -> Iterator[Ranks]:
+    variable = "GLOO_SOCKET_IFNAME"
+    sets_interface = launch.is_local and variable not in os.environ
+    if sets_interface:
+        os.environ[variable] = "lo" if sys.platform == "linux" else "lo0"
+    try:
+        try:
+            dist.init_process_group(
+                "gloo", None, timedelta(seconds=TIMEOUT), launch.size, launch.rank, store
+            )
+        except RuntimeError as error:
+            raise RunError(
+                f"the ranks could not connect: {str(error).splitlines()[0][:200]}"
+            ) from None
+        try:
+            yield Ranks(launch.local_rank, launch.local_size, TIMEOUT)
+        finally:
+            dist.destroy_process_group()
+    finally:
+        if sets_interface:
+            del os.environ[variable]
+
+
+def _fresh_prefix(store: dist.Store, launch: Launch) -> str:
+    """torchrun's store outlives a restart, and still holds the dead ranks' addresses.
+
+    So rank 0 offers a new prefix, which another rank trusts once its own greeting is answered.
+    """
+    own = uuid.uuid4().hex
+    if not launch.rank:
+        store.set("distill/offer", own)
+        for rank in range(1, launch.size):
+            store.set(f"distill/answer/{store.get(f'{own}/greeting/{rank}').decode()}", own)
+        return own
+    deadline = time.monotonic() + TIMEOUT
+    while not store.check([f"distill/answer/{own}"]):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"rank 0 did not answer within {TIMEOUT:g} s")
+        store.set(f"{store.get('distill/offer').decode()}/greeting/{launch.rank}", own)
+        time.sleep(0.05)
+    return store.get(f"distill/answer/{own}").decode()

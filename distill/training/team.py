@@ -1,0 +1,145 @@
+"""The ranks of a job, and what they tell each other. All must make the same calls in turn."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from safetensors.numpy import load, save
+
+from distill.arrays import Array
+from distill.errors import RunError
+from distill.storage import put_arrays, take_arrays
+
+
+class Team:
+    """One process alone, for which there is nothing to tell."""
+
+    rank, size, local_rank, local_size = 0, 1, 0, 1
+    gathers = False  # rank 0 alone learns
+    seconds = 0.0  # spent in these calls so far, waiting included
+
+    def add_up(self, tensor: torch.Tensor) -> None:
+        """In place."""
+
+    def from_leader(self, tensor: torch.Tensor) -> None:
+        """In place."""
+
+    def sum(self, *values: float) -> list[float]:
+        totals = torch.tensor(values, dtype=torch.float64)
+        self.add_up(totals)
+        return totals.tolist()
+
+    def mean(self, value: float, weight: float = 1.0) -> float:
+        if self.size == 1:
+            return value
+        total, weights = self.sum(value * weight, weight)
+        return total / weights
+
+    def rows(self, values: Array) -> Array:
+        """Every rank's vector, a row each."""
+        table = torch.zeros((self.size, len(values)), dtype=torch.float64)
+        table[self.rank] = torch.as_tensor(values)
+        self.add_up(table)
+        return table.numpy()
+
+    def to_leader(self, tree: Any) -> list[Any]:
+        """On rank 0, every rank's tree of arrays and JSON values; elsewhere, none."""
+        return [tree]
+
+    def announce(self, tree: Any) -> Any:
+        """Rank 0's tree."""
+        return tree
+
+    def share(self, count: int) -> int:
+        """This rank's part of `count`."""
+        return count // self.size + (self.rank < count % self.size)
+
+
+SOLO = Team()
+
+
+class Ranks(Team):
+    """The processes of torch.distributed's default group."""
+
+    def __init__(self, local_rank: int, local_size: int, timeout: float) -> None:
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.local_rank, self.local_size, self.timeout = local_rank, local_size, timeout
+        self.group = None
+
+    def configure(self, timeout: float, gathers: bool, on_gpus: bool) -> None:
+        with self._talking():
+            backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
+            self.group = dist.new_group(timeout=timedelta(seconds=timeout), backend=backend)
+        self.timeout, self.gathers = timeout, gathers
+
+    def add_up(self, tensor: torch.Tensor) -> None:
+        with self._talking():
+            dist.all_reduce(tensor, group=self.group)
+
+    def from_leader(self, tensor: torch.Tensor) -> None:
+        with self._talking():
+            dist.broadcast(tensor, 0, group=self.group)
+
+    def to_leader(self, tree: Any) -> list[Any]:
+        packed = _packed(tree if self.rank else None)
+        lengths = self.rows(np.array([len(packed)]))[:, 0].astype(int).tolist()
+        padded = torch.nn.functional.pad(packed, (0, max(lengths) - len(packed)))
+        received = None if self.rank else [torch.empty_like(padded) for _ in lengths]
+        with self._talking():
+            dist.gather(padded, received, 0, group=self.group)
+        if received is None:
+            return []
+        return [
+            tree,
+            *(
+                _unpacked(each[:length])
+                for each, length in zip(received[1:], lengths[1:], strict=True)
+            ),
+        ]
+
+    def announce(self, tree: Any) -> Any:
+        packed = _packed(None if self.rank else tree)
+        length = torch.tensor([len(packed)])
+        self.from_leader(length)
+        self.from_leader(
+            packed := torch.empty(int(length), dtype=torch.uint8) if self.rank else packed
+        )
+        return _unpacked(packed) if self.rank else tree
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        started = perf_counter()
+        try:
+            yield
+        except RuntimeError as error:
+            is_late = "timed out" in str(error).lower() or "timeout" in str(error).lower()
+            cause = (
+                f"has not answered for {self.timeout:g} s (team.timeout)" if is_late else "has died"
+            )
+            raise TeamError(
+                f"another rank {cause}, so rank {self.rank} of {self.size} stops."
+            ) from error
+        finally:
+            self.seconds += perf_counter() - started
+
+
+class TeamError(RunError):
+    pass
+
+
+def _packed(tree: Any) -> torch.Tensor:
+    arrays: dict[str, Array] = {}
+    header = json.dumps(take_arrays(tree, ".", arrays)).encode()
+    content = save({"header": np.frombuffer(header, np.uint8), **arrays})
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+
+def _unpacked(packed: torch.Tensor) -> Any:
+    arrays = {name: array.copy() for name, array in load(packed.numpy().tobytes()).items()}
+    return put_arrays(json.loads(arrays["header"].tobytes()), arrays)

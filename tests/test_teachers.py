@@ -109,6 +109,18 @@ def test_options_bootstrap_from_the_next_option_and_pay_to_end(ending, at_end):
     np.testing.assert_allclose(method.returns.reshape(3, 8), 1 + np.array(ahead), rtol=1e-6)
 
 
+@pytest.mark.parametrize(("beta", "lasts"), [(0.6, 1), (0.1, 7)])  # 0.9⁷ < ½ < 0.9⁶
+def test_without_sampling_an_option_lasts_for_its_median_duration(beta, lasts):
+    with prepared(Counter, {"algo": "ppoc"}) as method:
+        policy, state, begins = method.policy, None, []
+    policy.termination.flat_weights().zero_()
+    policy.termination.linears[-1].bias.data[:] = np.log(beta / (1 - beta))
+    for _ in range(15):
+        state = policy.predict([0.0], state)[1]
+        begins.append(state[0, 1])
+    assert np.flatnonzero(begins).tolist() == list(range(0, 15, lasts))
+
+
 def test_options_last_longer_the_more_it_costs_to_end_them(cli):
     chosen = {"ppoc.termination_lr": 3e-3, "optim.epochs": 2, "eval.episodes": 2}
     free, costly = (

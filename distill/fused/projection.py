@@ -109,8 +109,8 @@ def pull_back(
             np.float64(projected[size + j, 0]),
         )
         slope = shares[count] * (a[j] - n[j] * along[count]) * way(region, now, before)[1]
-        y, steepness = way(region, now, after)
-        gap, gap_slope = distance(region, y)
+        away, steepness = way(region, now, after)
+        gap, gap_slope = distance(region, away)
         scale, weight = np.exp(-2 * knobs[5] * before), knobs[4] * np.exp(-2 * knobs[5] * after)
         for i in range(count):
             through = shares[i] * (slopes[j, i] - scale * (result[j, i] - old[j, i]) * along[i])

@@ -78,7 +78,7 @@ class OptionCritic(Critic):
         Where the rollout or the episode stops before that is drawn, it is the expectation.
         """
         rollout, envs = self.rollout, self.rollout.real.shape[1]
-        options, begins = np.moveaxis(rollout.next_states(), -1, 0)
+        options, begins, _ = np.moveaxis(rollout.next_states(), -1, 0)
         options = options.astype(int) - 1
         every = engine.infer(self.learner.network, self.every[:-envs]).reshape(*options.shape, -1)
         values = np.take_along_axis(every, options[..., None], -1)[..., 0]

@@ -207,7 +207,7 @@ class GraphNetwork(Network):
     def _log_probabilities(self, part: str, hidden: Tensor, allowed: Tensor, count: int) -> Tensor:
         """The batch's `count` nodes are padded to the most that a graph may have."""
         logits = self.scores[part](hidden.relu())[..., 0].masked_fill(~allowed, _MASKED)
-        padding = logits.new_full((len(logits), self.shape.nodes - count), 2 * _MASKED)
+        padding = logits.new_full((len(logits), self.shape.nodes - count), _MASKED)
         return torch.cat([logits[:, :count], padding, logits[:, count:]], 1).log_softmax(-1)
 
 

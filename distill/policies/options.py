@@ -23,7 +23,12 @@ def option_columns(family: Family, count: int) -> Array:
 
 
 class OptionPolicy(NetworkPolicy):
-    """Its state is 1 + the option that took the last step, and whether it began there."""
+    """Its state: 1 + the option that took the last step; whether it began there; and the chance
+    that it would have ended by now.
+
+    Without sampling, an option ends once that chance passes ½. Waiting for one step's β to pass ½
+    would hold for ever an option that in training ends slowly but surely.
+    """
 
     def __init__(
         self,
@@ -33,7 +38,7 @@ class OptionPolicy(NetworkPolicy):
         architecture: Architecture,
     ) -> None:
         super().__init__(observation_space, actions, source, architecture)
-        self.count, self.state_size = architecture.options, 2
+        self.count, self.state_size = architecture.options, 3
         layers = self.network.normaliser, architecture.hidden, architecture.activation
         self.termination = Network(*layers, Head(self.count))  # logits
         self.chooser = Network(*layers, Softmax([self.count]))
@@ -58,14 +63,17 @@ class OptionPolicy(NetworkPolicy):
         rng: np.random.Generator | None = None,
     ) -> tuple[Floats, Floats]:
         inputs, option = self.view(observations), state[:, 0].astype(int) - 1
-        begins = option < 0
+        begins, chance = option < 0, state[:, 2]
         if self.count > 1:
             beta = expit(infer(self.termination, inputs)[np.arange(len(state)), option])
-            begins |= beta > (0.5 if rng is None else rng.random(len(state)))
+            chance = chance + (1 - chance) * beta
+            begins |= chance > 0.5 if rng is None else beta > rng.random(len(state))
         if begins.any():
             option[begins] = self._choose(infer, inputs[begins], rng)
         parameters = self.of_options(infer(self.network, inputs), option)
-        return parameters, np.column_stack([option + 1, begins]).astype(np.float32)
+        return parameters, np.column_stack([option + 1, begins, chance * ~begins]).astype(
+            np.float32
+        )
 
     def of_options(self, outputs: Floats, options: Array) -> Floats:
         """Each row's distribution under its own option."""

@@ -103,7 +103,7 @@ VARIANTS: dict[type[Settings], dict[tuple[str, tuple[str, ...]], Table]] = {
             "ppo.normalize_advantages": False,
         },
         ("algo", ("gcpn",)): {
-            "steps": 150_000,
+            "steps": 250_000,
             "policy.hidden": [64, 64, 64],
             "rollout.envs": 64,
             "rollout.steps": 16,
@@ -115,7 +115,7 @@ VARIANTS: dict[type[Settings], dict[tuple[str, tuple[str, ...]], Table]] = {
             "ppo.scale_rewards": False,
             "ppo.normalize_advantages": True,
             "ppo.recompute_advantages": False,
-            "ppo.value_weight": 1.0,
+            "ppo.value_weight": 0.25,
             "ppo.entropy_weight": 0.01,
             "eval.episodes": 200,
         },

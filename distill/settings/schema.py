@@ -249,8 +249,8 @@ class GraphSettings(Part, frozen=True):
     ] = "standard"
     step_weight: Annotated[
         NonNegative, doc("Of the step discriminator's bonus, over a whole graph.")
-    ] = 0.1
-    final_weight: Annotated[NonNegative, doc("Of the final discriminator's bonus.")] = 0.1
+    ] = 0.5
+    final_weight: Annotated[NonNegative, doc("Of the final discriminator's bonus.")] = 0.5
     hidden: Annotated[Widths, doc("The discriminators' graph convolutions.")] = (32, 32, 32)
     lr: Annotated[Positive, doc("Their step size.")] = 1e-3
     updates: Annotated[Count, doc("Their steps in an iteration, on 32 graphs of each kind.")] = 2

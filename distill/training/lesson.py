@@ -1,5 +1,6 @@
 """What a method hands to the loop: a network, a loss, and the rows to train it on."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,11 +41,18 @@ class Lesson:
     minibatch: int
     # If given, the epoch is one step instead: on the mean of these parts' finite gradients.
     parts: Sequence[Array] = ()
+    cuts: Sequence[int] = ()  # where in `order` the later minibatches begin, if they are uneven
 
     @property
     def rows(self) -> int:
         return self.order.size if self.order.ndim == 1 else int((self.order != PADDING).sum())
 
+    @property
+    def updates(self) -> int:
+        return len(self.cuts) + 1 if self.cuts else math.ceil(len(self.order) / self.minibatch)
+
     def minibatches(self) -> list[Array]:
+        if self.cuts:
+            return np.split(self.order, self.cuts)
         starts = range(0, len(self.order), self.minibatch)
         return [self.order[start : start + self.minibatch] for start in starts]

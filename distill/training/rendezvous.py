@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 
 import torch.distributed as dist
 
@@ -20,23 +21,8 @@ TIMEOUT = TeamSettings().timeout  # until the run's own settings are known
 
 
 def launchers_store(launch: Launch) -> dist.Store:
-    serves, timeout = not launch.rank and not launch.has_store, timedelta(seconds=TIMEOUT)
     try:
-        # Left to itself, the store would listen on every interface.
-        listener = (
-            socket.create_server((LOOPBACK, launch.port)).detach()
-            if serves and launch.is_local
-            else None
-        )
-        store = dist.TCPStore(
-            launch.host,
-            launch.port,
-            None,
-            serves,
-            timeout,
-            wait_for_workers=False,
-            master_listen_fd=listener,
-        )
+        store = _store(launch)
         return dist.PrefixStore(_fresh_prefix(store, launch), store)
     except (OSError, RuntimeError) as error:
         raise RunError(
@@ -68,6 +54,24 @@ def joined(store: dist.Store, launch: Launch) -> Iterator[Ranks]:
     finally:
         if sets_interface:
             del os.environ[variable]
+
+
+@cache
+def _store(launch: Launch) -> dist.Store:
+    """One for the process's life, since a script may train several times."""
+    serves, listener = not launch.rank and not launch.has_store, None
+    if serves and launch.is_local:  # left to itself, it would listen on every interface
+        listener = socket.create_server((LOOPBACK, launch.port)).detach()
+    timeout = timedelta(seconds=TIMEOUT)
+    return dist.TCPStore(
+        launch.host,
+        launch.port,
+        None,
+        serves,
+        timeout,
+        wait_for_workers=False,
+        master_listen_fd=listener,
+    )
 
 
 def _fresh_prefix(store: dist.Store, launch: Launch) -> str:

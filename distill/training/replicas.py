@@ -89,10 +89,14 @@ def _joined(lesson: Lesson, shares: Sequence[Tree]) -> Lesson:
         orders.append(order)
         turns.append(np.arange(len(order)) // share["minibatch"])
         first += len(share["inputs"])
+    sizes = np.bincount(np.concatenate(turns), minlength=1)
+    minibatch = max(1, int(sizes[0]))
+    is_even = (sizes[:-1] == minibatch).all()
     return replace(
         lesson,
         inputs=np.concatenate([share["inputs"] for share in shares]),
         targets=np.concatenate([share["targets"] for share in shares]),
         order=np.concatenate(orders)[np.argsort(np.concatenate(turns), kind="stable")],
-        minibatch=sum(share["minibatch"] for share in shares),
+        minibatch=minibatch,
+        cuts=() if is_even else sizes.cumsum()[:-1].tolist(),
     )

@@ -32,7 +32,7 @@ class Steps:
             return Outcome(totals * math.nan, 0.0)
         if lesson.parts:
             return self._on_the_mean()
-        if self.mlp and self.kernel and self.adam:
+        if self.mlp and self.kernel and self.adam and not lesson.cuts:
             rows = (lesson.inputs, lesson.targets, lesson.order, lesson.minibatch)
             norms = update.run_epoch(self.mlp, self.kernel, self.adam, *rows, self.lr, totals)
         else:
@@ -40,9 +40,7 @@ class Steps:
                 totals += self.gradient(picks)
                 if not math.isfinite(norms := norms + self.apply()):
                     break
-        return Outcome(
-            totals / lesson.rows, norms / math.ceil(len(lesson.order) / lesson.minibatch)
-        )
+        return Outcome(totals / lesson.rows, norms / lesson.updates)
 
     def gradient(self, picks: Array) -> Array:
         """Fills the learner's gradient, and returns the sum of each reported term."""

@@ -61,7 +61,7 @@ class Molecules(GraphBuilding):
     def __init__(
         self,
         property: Any = "qed",
-        weight: float = 2.0,
+        weight: float = 5.0,
         max_nodes: int = 38,
         atoms: Sequence[str] = tuple(VALENCES)[:9],
         max_steps: int | None = None,

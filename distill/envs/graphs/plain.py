@@ -26,7 +26,7 @@ class PlainGraphs(GraphBuilding):
     def __init__(
         self,
         property: Any = "none",
-        weight: float = 2.0,
+        weight: float = 5.0,
         max_nodes: int = 20,
         max_degree: int = MAX_NODES,
         max_steps: int | None = None,

@@ -85,7 +85,7 @@ def take_arrays(node: Any, name: str, arrays: dict[str, Array]) -> Any:
         return {key: take_arrays(item, f"{name}.{key}", arrays) for key, item in node.items()}
     if isinstance(node, list | tuple):
         return [take_arrays(item, f"{name}.{i}", arrays) for i, item in enumerate(node)]
-    return node
+    return node.item() if isinstance(node, np.generic) else node
 
 
 def put_arrays(node: Any, arrays: dict[str, Array]) -> Any:

@@ -33,20 +33,19 @@ def compare_with_one_process(team):
             Learner("actor", each, OptimSettings(max_grad_norm=0))
             for each in (network, copy.deepcopy(network))
         )
-        order = np.arange(40, 47) if team.rank else np.arange(25)
+        order = np.arange(60, 67) if team.rank else np.arange(45)
         with open_engine(fused=fused, team=team) as engine:
             engine.teach([Lesson(own, loss, inputs, targets, order, 20)], 1e-2)
         with open_engine(fused=False) as engine:
-            engine.teach(
-                [Lesson(joined, loss, inputs, targets, np.r_[:20, 40:47, 20:25], 27)], 1e-2
-            )
+            for batch in (np.r_[:20, 60:67], np.r_[20:40], np.r_[40:45]):
+                engine.teach([Lesson(joined, loss, inputs, targets, batch, len(batch))], 1e-2)
         if not (team.rank and team.gathers):
             torch.testing.assert_close(own.mean, joined.mean, rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(own.weights, joined.weights, rtol=0, atol=1e-5)
         assert len(np.unique(team.rows(own.weights.numpy()), axis=0)) == 1
     moments = TeamMoments(5, team)
     moments.add(inputs[order])
-    np.testing.assert_allclose(moments.variance, inputs[np.r_[:25, 40:47]].var(0), rtol=1e-5)
+    np.testing.assert_allclose(moments.variance, inputs[np.r_[:45, 60:67]].var(0), rtol=1e-5)
     return ""
 
 
@@ -95,7 +94,7 @@ TEACHERS = [
     GRAPHS | {"gcpn.bonus": "wasserstein", "steps": 48},
 ]
 STUDENTS = [
-    {"policy.memory": "lstm", "student.beta": 0.5, "finetune.steps": 512},
+    {"env": "Pendulum-v1", "policy.memory": "lstm", "student.beta": 0.5, "finetune.steps": 512},
     {"dataset.file": "own.npz"},
 ]
 

@@ -210,7 +210,7 @@ def test_under_mpirun_rank_0_alone_speaks(started):
     assert (
         process.returncode == 0 and json.loads(out)["ranks"] == 2 and errors.count("Teacher:") == 1
     )
-    process = started(launch(*command, "--kl", "xx", MASTER_PORT=free_port()))
+    process = started(launch(*command, "--observe", "0:99", MASTER_PORT=free_port()))
     assert process.communicate(timeout=60)[1].count("error:") == 1 and process.returncode == 2
 
 

@@ -35,7 +35,7 @@ from distill.training.engine import Engine, open_engine
 from distill.training.limits import Used, passes_multiple, planned_steps
 from distill.training.loop import Callback, Checkpoints, Loop
 from distill.training.method import Local, Method
-from distill.training.team import Team
+from distill.training.team import SOLO, Team
 from distill.training.tensorboard import mirrored
 
 log = logging.getLogger(__name__)
@@ -130,6 +130,7 @@ class Job(ABC):
         if self.source is not None and (self.settings.workers > 1 or launched_team().size > 1):
             refuse_borrowed(self.source, "each rank")
             traveller.source = self.source.portable()
+            self._rehearse(is_new=saved is None)
         with open_team(self.settings, traveller.follow) as team, self._loop_on(team) as loop:
             self.check(loop.engine)
             if saved is None:
@@ -137,6 +138,17 @@ class Job(ABC):
             self._agree_on_the_start(loop, saved)
             del saved
             yield loop
+
+    def _rehearse(self, is_new: bool) -> None:
+        """Bad input is refused once, here, and not by every rank."""
+        twin = copy.copy(self)
+        twin.settings = replace(self.settings, rollout=replace(self.settings.rollout, envs=1))
+        with ExitStack() as quiet:
+            quiet.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.WARNING)
+            with twin._loop_on(SOLO) as loop:
+                if is_new:
+                    twin.first_weights(loop.method)
 
     @contextmanager
     def _loop_on(self, team: Team) -> Iterator[Loop]:

@@ -34,7 +34,7 @@ def launchers_store(launch: Launch) -> dist.Store:
 
 @contextmanager
 def joined(store: dist.Store, launch: Launch) -> Iterator[Ranks]:
-    variable = "GLOO_SOCKET_IFNAME"
+    variable, hook = "GLOO_SOCKET_IFNAME", sys.excepthook
     sets_interface = launch.is_local and variable not in os.environ
     if sets_interface:
         os.environ[variable] = "lo" if sys.platform == "linux" else "lo0"
@@ -51,6 +51,7 @@ def joined(store: dist.Store, launch: Launch) -> Iterator[Ranks]:
             yield Ranks(launch.local_rank, launch.local_size, TIMEOUT)
         finally:
             dist.destroy_process_group()
+            sys.excepthook = hook  # torch wraps it anew for each group
     finally:
         if sets_interface:
             del os.environ[variable]

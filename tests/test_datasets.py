@@ -164,6 +164,7 @@ def test_own_discrete_data_plays_in_an_environment(cli):
         CLEAN.replace("\n", "\r\n\r\n").encode("utf-16"),
         CLEAN.replace(",", ";").replace(".", ",").encode(),
         CLEAN.replace(",", "\t").encode(),
+        CLEAN.replace("action\n", "action\n-,-,-\n").encode(),
         ("# " + CLEAN.replace(",", "   ").replace(".", ",")).encode(),
         ("Run 2, the second\n\n" + CLEAN.replace("\n", ",,\n") + ",,,\n").encode(),
         ("sep=;\n" + CLEAN.replace(",", " ; ").replace("-", "−")).encode(),
@@ -195,6 +196,8 @@ def test_episodes_come_from_numbers_or_flags_and_other_columns_may_be_text():
         ("1,nan,3", ["line 4, column 2 (obs_1)", "'nan'"]),
         ("1,2,1e99", ["line 4, column 3", "1e99"]),
         ("1,,3", ["line 4, column 2", "empty"]),
+        ("#DIV/0!,2,3", ["line 4, column 1", "#DIV/0!"]),
+        ("1,2,", ["line 4, column 3", "empty"]),
         ("1,2", ["line 4 has 2 columns", "have 3"]),
         ("1,2,3,4", ["line 4 has 4 columns"]),
         ('"1,234",2,3', ["line 4, column 1"]),
@@ -230,3 +233,14 @@ def test_bad_arrays_are_named(cli, recorded):
         Path("bad.npz").write_bytes(content)
         cli("student", "--dataset", "bad.npz").refused("bad.npz")
     cli("student", "--dataset", recorded, "--env", "CartPole-v1").refused("Box(3)", "Box(4)")
+
+
+def test_numbered_columns_keep_their_order_and_a_bad_choice_is_named():
+    Path("t.csv").write_text("obs_10,action,obs_2,remarks\n" + "1,0,2,\n" * 3 + "1,0,2.5,odd\n")
+    assert read_own_data(Path("t.csv"), DatasetSettings(), None)[0].observations[0].tolist() == [
+        2,
+        1,
+    ]
+    spaces = gymnasium.spaces.MultiDiscrete([3, 3]), gymnasium.spaces.Discrete(2)
+    with pytest.raises(distill.InputError, match="line 5: the observation"):
+        read_own_data(Path("t.csv"), DatasetSettings(), spaces)

@@ -64,6 +64,10 @@ CASES = {
         actions_for(BOX),
         Architecture((6,), "tanh", image=Image(0, (2, 7, 6), True, (3, 2))),
     ),
+    "stacked images": (
+        actions_for(BOX),
+        Architecture((), "tanh", image=Image(4, (4, 4, 5), True, (3,), 2)),
+    ),
     "image among others": (
         actions_for(BOX),
         Architecture((6,), "tanh", image=Image(5, (3, 5, 5), False, (2,)), memory=Memory("gru", 3)),

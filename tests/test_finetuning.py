@@ -41,6 +41,8 @@ def test_fine_tuning_that_does_harm_returns_the_student_that_it_began_with(cli):
 
 def test_a_new_total_lengthens_the_fine_tuning(cli):
     cli("student", "--steps", 512, "--finetune", 512, "--out", "run", *QUICK_FLAGS)
+    cli("student", "--steps", 1, "--out", "plain", *QUICK_FLAGS)
+    cli("resume", "plain", "--set", "finetune.steps=9").refused("from the start")
     cli("resume", "run", "--steps", 400).refused("512 steps and then fine-tunes")
     assert cli("resume", "run", "--steps", 2048, "--json").json["steps"] == 2048
     assert np.isfinite(distill.Run.at("run").metrics["loss"]).sum() == 2

@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import distill
+from distill.jobs.arena import SELECTION_SEED
 from distill.launch import Launch
 from distill.storage import load_tree
 from tests import on_ranks
@@ -254,3 +255,23 @@ def test_torchrun_restarts_a_job_whose_node_was_killed(started):
     )
     assert_no_gap_or_repeat(folders[0].parent)
     assert not list(Path("node1").iterdir())
+
+
+def test_the_others_wait_for_as_long_as_rank_0s_evaluation_goes_on():
+    class Slow(Counter):
+        def reset(self, *, seed=None, options=None):
+            self.is_slow = seed == SELECTION_SEED
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            time.sleep(0.2 * self.is_slow)
+            return super().step(action)
+
+    chosen = QUICK | {
+        "team.timeout": 8,
+        "eval.every": 512,
+        "eval.episodes": 1,
+        "rollout.backend": "serial",
+    }
+    run = distill.train_teacher(lambda: Slow(50), steps=512, workers=2, settings=chosen)
+    assert run.metrics["eval_return"][-1] == 50 and run.summary["seconds"] > 10

@@ -162,3 +162,9 @@ def test_nan_from_the_environment_is_named_and_the_last_good_policy_kept(source)
         distill.train_teacher(make, out="run", settings=settings)
     assert distill.Run(Path("run")).metrics["steps"].tolist() == [256, 512]
     assert np.isfinite(weights("run")["network.layers.0.weight"]).all()
+
+
+def test_resuming_on_another_back_end_starts_the_episodes_afresh(cli):
+    cli("train-teacher", "--steps", 256, "--out", "run", *QUICK_FLAGS)
+    resumed = cli("resume", "run", "--steps", 512, "--set", "rollout.backend=serial", "--json")
+    assert resumed.json["backend"] == "Gymnasium" and "afresh" in resumed.err

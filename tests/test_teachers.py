@@ -7,6 +7,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import distill
 from distill.methods.balance import balanced
+from distill.policies.images import find_image
+from distill.settings.schema import PolicySettings
 from tests.helpers import QUICK, ROOT, Counter, Recall, prepared, weights
 
 CORRIDOR = f"{ROOT}/examples/corridor.py:Corridor"
@@ -48,6 +50,8 @@ def test_each_method_learns_and_teaches(method):
         ("--set trpl.projection=papi", "--algo trpl"),
         ("--set ppo.shared_trunk=true --set ppo.critic_lr=0.1", "one optimiser"),
         ("--set policy.encoder=cnn", "one image"),
+        ("--algo trpl --set trpl.entropy_equal=true", "without a trpl.entropy_schedule"),
+        ("--algo a2c --set ppo.clip=0.1", "clips no ratio"),
         ("--algo sac", "a2c"),
     ],
 )
@@ -223,3 +227,40 @@ def test_a_cnn_solves_a_task_that_needs_pixels_and_teaches_it(memory, length):
     student = distill.train_student(teacher, **options)
     assert student.summary["score"] >= 0.95
     assert distill.export_policy(student, "p.h", Spot, episodes=20)["agreement"] == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((9, 10), (1, 9, 10)),
+        ((9, 10, 3), (3, 9, 10)),
+        ((4, 9, 10), (4, 9, 10)),
+        ((4, 9, 10, 3), (12, 9, 10)),
+    ],
+)
+def test_an_image_is_found_however_it_is_laid_out(shape, expected):
+    image, _ = find_image(Box(0, 255, shape, np.uint8), None, PolicySettings())
+    assert image.shape == expected
+    pixels = torch.arange(np.prod(shape)).float()
+    planes = pixels.reshape(shape).movedim(-1, -3) if shape[-1] == 3 else pixels
+    convolutions, maps = image.module(), planes.reshape(1, *expected)
+    for layer in convolutions.layers:
+        maps = layer(maps).relu()
+    torch.testing.assert_close(convolutions(pixels[None]), maps.flatten(1))
+
+
+def test_shrink_searches_the_layers_after_a_cnn():
+    def teacher(observation):
+        return int(observation["picture"].any(0).sum() == 1)
+
+    chosen = QUICK | {
+        "policy.channels": [4],
+        "shrink.efforts": 1,
+        "shrink.episodes": 4,
+        "eval.episodes": 30,
+        "rollout.backend": "serial",
+    }
+    run = distill.shrink(
+        teacher, lambda: Spot(1), hidden=[3], steps=256, keep=9, seconds=6, settings=chosen
+    )
+    assert len(run.summary["candidates"]) > 2 and distill.load_policy(run).architecture.image

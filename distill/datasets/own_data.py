@@ -16,7 +16,7 @@ from distill.datasets.demonstrations import Demonstrations
 from distill.datasets.table import Table, read_table
 from distill.envs.spaces import flat_size, flatten, outline
 from distill.errors import InputError
-from distill.policies.actions import Actions, BoxActions, actions_for
+from distill.policies.actions import Actions, DiscreteActions, actions_for
 from distill.settings.schema import DatasetSettings
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def read_own_data(
         action_map = actions_for(_space_of(path, taken, settings.actions))
     else:
         space, action_map = env_spaces[0], actions_for(env_spaces[1])
-        observations = _fitted(path, observations, space)
+        observations = _fitted(path, columns, space)
     distributions = _distributions(path, columns, action_map)
     starts, values = (
         _starts(columns),
@@ -92,7 +92,7 @@ def _from_arrays(path: Path) -> Columns:
                 f"{len(rows[main[0]]):,} rows. Each array must have a row a step."
             )
     others = {name: rows[name][:, 0] for name in optional if name in rows}
-    return Columns(rows[main[0]], rows[main[1]], others, lambda row: f"{main[1]}[{row}]")
+    return Columns(rows[main[0]], rows[main[1]], others, lambda row: f"row {row}")
 
 
 def _from_table(table: Table, settings: DatasetSettings, action_space: Space | None) -> Columns:
@@ -116,6 +116,7 @@ def _from_table(table: Table, settings: DatasetSettings, action_space: Space | N
             )
         acted = free[-count:]
     observed = [column for column in observed or free if column not in acted]
+    observed, acted = _by_number(observed, names), _by_number(acted, names)
     if not observed:
         raise InputError(f"{table.path} has only actions. Add columns obs_0, obs_1, ….")
     if names:
@@ -133,8 +134,17 @@ def _from_table(table: Table, settings: DatasetSettings, action_space: Space | N
         np.ascontiguousarray(both[:, : len(observed)]),
         both[:, len(observed) :],
         others,
-        lambda row: f"the action on line {table.lines[row]}",
+        lambda row: f"line {table.lines[row]}",
     )
+
+
+def _by_number(columns: list[int], names: list[str]) -> list[int]:
+    """obs_2 comes before obs_10, however a tool has sorted them."""
+    matches = [re.fullmatch(r"(\D*)(\d{1,9})_?", names[column]) for column in columns if names]
+    numbered = [(int(match[2]), match[1]) for match in matches if match]
+    if len(numbered) < len(columns) or len({stem for _, stem in numbered}) > 1:
+        return columns
+    return [column for _, column in sorted(zip(numbered, columns, strict=True))]
 
 
 def _starts(columns: Columns) -> Flags | None:
@@ -169,9 +179,10 @@ def _space_of(path: Path, actions: Floats, kind: str) -> Space:
     )
 
 
-def _fitted(path: Path, observations: Floats, space: Space) -> Floats:
-    width = observations.shape[1]
+def _fitted(path: Path, columns: Columns, space: Space) -> Floats:
+    observations, width = columns.observations, columns.observations.shape[1]
     if isinstance(space, Discrete | MultiDiscrete) and width == np.size(space.start):
+        _refuse_outside(path, columns, "observation", observations, DiscreteActions(space))
         return flatten(space, observations)
     if width != flat_size(space):
         raise InputError(
@@ -188,12 +199,17 @@ def _distributions(path: Path, columns: Columns, action_map: Actions) -> Floats:
             f"{path} has actions of {taken.shape[1]} numbers, and the environment's "
             f"{outline(action_map.space)} has {action_map.family.size}. Check --env."
         )
-    taken = taken.reshape(len(taken), *(action_map.space.shape or ()))
-    if not isinstance(action_map, BoxActions) and len(
-        rows := np.flatnonzero(action_map.outside(taken))
-    ):
+    if isinstance(action_map, DiscreteActions):
+        _refuse_outside(path, columns, "action", taken, action_map)
+    return action_map.centred_on(taken.reshape(len(taken), *(action_map.space.shape or ())))
+
+
+def _refuse_outside(
+    path: Path, columns: Columns, what: str, values: Floats, choices: DiscreteActions
+) -> None:
+    values = values.reshape(len(values), *(choices.space.shape or ()))
+    if len(rows := np.flatnonzero(choices.outside(values))):
         raise InputError(
-            f"{path}: {columns.place(rows[0])} is {taken[rows[0]]}, which lies outside "
-            f"{action_map.space}. Mend it, or check --env."
+            f"{path}, {columns.place(rows[0])}: the {what} {values[rows[0]]} lies outside "
+            f"{choices.space}. Mend it, or check --env."
         )
-    return action_map.centred_on(taken)

@@ -4,10 +4,10 @@ import csv
 import math
 import re
 from array import array
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import multimode
 
 import numpy as np
 
@@ -53,52 +53,110 @@ class Table:
 def read_table(path: Path) -> Table:
     text = read_text(path, MAX_BYTES).translate(_TYPOGRAPHY)
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;|"')]
-    data = [line for _, line in lines if not line.lstrip().startswith("#")]
-    sample = data[len(data) // 2 :][:_SAMPLED_LINES]
-    separator = _separator(sample)
-    widths = Counter(len(_cells(line, separator)) for line in sample)
-    decimal_comma = separator != "," and any(re.search(r"\d,\d", line) for line in sample)
-    header, values, numbers, faults = (
-        list[str](),
-        array("d"),
-        array("q"),
-        dict[int, tuple[int, str]](),
-    )
-    width = max(widths, key=lambda each: (widths[each], each), default=0)
-    for number, line in lines:
-        is_comment = line.lstrip().startswith("#")
-        cells = _cells(line.lstrip("# ") if is_comment else line, separator)
-        row = [_number(cell, decimal_comma) for cell in cells]
-        if is_comment or (not numbers and _is_heading(cells, row, width)):
-            if not numbers and len(cells) == width and _is_heading(cells, row, width):
-                header = header if header and not is_comment and _are_units(cells) else cells
-            continue
-        if cells == header:  # files joined end to end
+    layout = _Layout.of([line for _, line in lines if not _is_comment(line)])
+    header, start = _header(lines, layout)
+    width = len(header) or layout.width
+    values, numbers, faults = array("d"), array("q"), dict[int, tuple[int, str]]()
+    for number, line in lines[start:]:
+        cells = layout.cells(line, width)
+        if _is_comment(line) or cells == header:  # a header again, in files joined end to end
             continue
         if len(cells) != width:
             raise InputError(
                 f"{path}, line {number} has {len(cells)} columns, and the other rows have {width}. "
                 "Mend or delete that line."
             )
-        for column, value in enumerate(row):
-            if value is None or not abs(value) <= _LARGEST:
-                faults.setdefault(column, (number, cells[column]))
+        for column, cell in enumerate(cells):
+            if (value := layout.number(cell)) is None or not abs(value) <= _LARGEST:
+                faults.setdefault(column, (number, cell))
                 value = math.nan
             values.append(value)
         numbers.append(number)
     if not numbers:
         raise InputError(f"{path} holds no rows of numbers. Check that it is the right file.")
     table = np.frombuffer(values).reshape(len(numbers), width)
-    if header and not header[0] and len(header) == width:  # a data frame's row numbers
+    if header and not header[0]:  # a data frame's row numbers
         faults = {column - 1: fault for column, fault in faults.items() if column}
         header, table = header[1:], table[:, 1:]
-    return Table(
-        path, header if len(header) == table.shape[1] else [], table, np.array(numbers), faults
-    )
+    return Table(path, header, table, np.array(numbers), faults)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str | None  # None stands for any run of spaces
+    decimal_comma: bool
+    width: int = 0  # of most rows
+    room: int = 0  # the same, with the empty cells at their ends
+
+    @classmethod
+    def of(cls, lines: list[str]) -> "_Layout":
+        sample = lines[len(lines) // 2 :][:_SAMPLED_LINES]
+        separator = _separator(sample)
+        layout = cls(
+            separator, separator != "," and any(re.search(r"\d,\d", line) for line in sample)
+        )
+        width, room = (
+            max(multimode(len(layout.cells(line, least)) for line in sample), default=0)
+            for least in (0, math.inf)
+        )
+        return replace(layout, width=width, room=room)
+
+    def cells(self, line: str, least: float = 0) -> list[str]:
+        """Without the empty ones that a spreadsheet leaves at the end, down to `least`."""
+        if self.separator is None:
+            cells = line.replace('"', " ").split()
+        elif '"' in line and len(line) < csv.field_size_limit():
+            cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+        else:
+            cells = line.split(self.separator)
+        cells = [cell.strip() for cell in cells]
+        while len(cells) > least and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def number(self, cell: str) -> float | None:
+        if self.decimal_comma and "." in cell:  # beside decimal commas, it might mark thousands
+            return None
+        # Between quotes in a CSV, "1,234" could mean either of two numbers.
+        if (
+            "," in cell
+            and not self.decimal_comma
+            and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell)
+        ):
+            return None
+        try:
+            return float(cell.replace(",", "."))
+        except ValueError:
+            return {"true": 1.0, "false": 0.0}.get(cell.lower())
+
+    def is_heading(self, cells: list[str]) -> bool:
+        """A title or a header, as against a row with a faulty cell."""
+        counted = [str(i) for i in range(len(cells))]
+        if len(cells) > 2 and cells in (counted, ["", *counted[:-1]]):  # a data frame with no names
+            return True
+        words = sum(self.number(cell) is None for cell in cells if cell)
+        return words > len(cells) / 2 or (words > 0 and not self.width <= len(cells) <= self.room)
+
+
+def _header(lines: list[tuple[int, str]], layout: _Layout) -> tuple[list[str], int]:
+    """The columns' names, if there are any, and where the rows begin."""
+    header: list[str] = []
+    for place, (_, line) in enumerate(lines):
+        cells = layout.cells(line.lstrip("# ") if _is_comment(line) else line)
+        if not layout.is_heading(cells):
+            if not _is_comment(line):
+                return header, place
+        elif layout.width <= len(cells) <= layout.room and not (header and _are_units(cells)):
+            header = cells
+    return header, len(lines)
+
+
+def _is_comment(line: str) -> bool:
+    """But not a spreadsheet's error in the first cell, such as #DIV/0! or #N/A."""
+    return re.match(r"\s*#(?![A-Z/0]+[!?]|N/[AV]\b|NV\b)", line) is not None
 
 
 def _separator(sample: list[str]) -> str | None:
-    """None stands for any run of spaces."""
     unquoted = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in sample]
     for separator in "\t;|":
         if sum(separator in line.rstrip("\t") for line in unquoted) > len(sample) / 2:
@@ -113,41 +171,7 @@ def _separator(sample: list[str]) -> str | None:
     return "," if has_commas and not are_decimal else None
 
 
-def _cells(line: str, separator: str | None) -> list[str]:
-    """Without the empty ones that a spreadsheet leaves at the end."""
-    if separator is None:
-        cells = line.replace('"', " ").split()
-    elif '"' in line and len(line) < csv.field_size_limit():
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    else:
-        cells = line.split(separator)
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _number(cell: str, decimal_comma: bool) -> float | None:
-    if decimal_comma and "." in cell:  # beside decimal commas, it might mark thousands
-        return None
-    # Between quotes in a CSV, "1,234" could mean either of two numbers.
-    if "," in cell and not decimal_comma and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
-        return None
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return {"true": 1.0, "false": 0.0}.get(cell.lower())
-
-
-def _is_heading(cells: list[str], row: list[float | None], width: int) -> bool:
-    """A title or a header, as against a row with a faulty cell."""
-    counted = [str(i) for i in range(len(cells))]
-    if len(cells) > 2 and cells in (counted, ["", *counted[:-1]]):  # a data frame with no names
-        return True
-    words = sum(value is None and bool(cell) for cell, value in zip(cells, row, strict=True))
-    return words > len(cells) / 2 or (words > 0 and len(cells) != width)
-
-
 def _are_units(cells: list[str]) -> bool:
     """A second header row, which must not replace the first."""
-    return any(re.fullmatch(r"[\[(].*[\])]|m|s|rad|.{1,3}/s", cell) for cell in cells)
+    is_unit = (re.fullmatch(r"[\[(].*[\])]|\W+|m|s|rad|.{1,3}/s", cell) for cell in cells)
+    return len(set(cells)) < len(cells) or any(is_unit)

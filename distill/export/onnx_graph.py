@@ -150,12 +150,13 @@ def _remembered(graph: Graph, output: BoxOutput | ChoiceOutput, action: str) -> 
 
 def _convolve(graph: Graph, convolved: Convolved, x: str, inputs: int) -> str:
     (channels, height, width), span = (image := convolved.image).shape, image.span
-    shape = (height, width, channels) if image.channels_last else image.shape
+    shape = (height, width, channels // image.frames) if image.channels_last else image.shape
     maps = graph(
         "Reshape", graph.columns(x, span.start, span.stop), np.array([-1, *shape], np.int64)
     )
     if image.channels_last:
         maps = graph("Transpose", maps, perm=[0, 3, 1, 2])
+        maps = graph("Reshape", maps, np.array([-1, *image.shape], np.int64))
     for layer, stage in zip(convolved.layers, image.stages, strict=True):
         maps = graph(
             "Relu", graph("Conv", maps, layer.weights, layer.bias, strides=[stage.stride] * 2)

@@ -12,7 +12,15 @@ from distill.policies.policy import Policy
 from distill.settings.schema import Settings
 from distill.training.collector import Collector, Pilot
 from distill.training.engine import Engine
-from distill.training.episodes import Episodes, Player, Witness, play, policy_player, random_player
+from distill.training.episodes import (
+    Episodes,
+    Player,
+    Witness,
+    play,
+    policy_player,
+    random_player,
+    showing_progress,
+)
 from distill.training.rollout import Rollout
 
 # For choosing between policies, and for data sets: apart from training's and evaluation's seeds.
@@ -41,6 +49,7 @@ class Arena:
         self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
 
     def play(self, player: Player, witness: Witness | None = None) -> Episodes:
+        player = showing_progress(player, self.engine.team)
         return play(self.envs, player, self.episodes, self.seed, self.max_steps, witness)
 
     def player(self, policy: Policy, stochastic: bool = False) -> Player:

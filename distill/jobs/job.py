@@ -189,6 +189,7 @@ class Job(ABC):
     def _agree_on_the_start(self, loop: Loop, saved: Tree | None) -> None:
         """Rank 0's checkpoint; or else its first weights, which may be another run's."""
         team = loop.engine.team
+        team.meet()
         if (saved := team.announce(saved)) is not None:
             loop.restore(saved)
         elif team.size > 1:

@@ -14,7 +14,7 @@ from distill.jobs.shrink.job import ShrinkJob
 from distill.jobs.student.dataset import DatasetJob
 from distill.jobs.student.online import OnlineJob
 from distill.jobs.teacher.train import teacher_job
-from distill.runs.folder import SUMMARY, Run, StrPath
+from distill.runs.folder import CONFIG, SUMMARY, Run, StrPath
 from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.settings.resolve import choices, flatten, resolve
@@ -74,9 +74,15 @@ def _changed(
     is_search = isinstance(before, ShrinkSettings)
     flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
     changes = choices(type(before), None, settings, flags)
-    chosen = flatten(before) | changes
+    chosen_before = flatten(before)
+    chosen = chosen_before | changes
     if is_search and seconds is not None and run.has(SUMMARY):
         chosen["shrink.efforts"] += 2  # it may have run out of passes, not time
+    if changes.get("finetune.steps") and not chosen_before.get("finetune.steps") and not is_search:
+        raise InputError(
+            "fine-tuning must be planned from the start. Repeat the run with "
+            f"--config {run.path / CONFIG} --finetune STEPS."
+        )
     if "steps" in changes and type(before) is StudentSettings and before.finetune.steps:
         chosen |= _longer_finetuning(before, chosen["steps"])
     return resolve(type(before), chosen)

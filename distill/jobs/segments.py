@@ -141,10 +141,11 @@ class SegmentTrainer:
         self.policy = policy = NetworkPolicy.untrained(
             observation_space, actions_for(action_space), None, settings.policy, rng
         )
-        self._inbox, self._forward = Inbox(settings.log.window), engine.forward(policy)
+        self._inbox = Inbox(settings.log.window)
         self._loop = Loop(
             SegmentPpo(policy, engine, rng, settings), self._inbox, engine, rng, settings
         )
+        self._forward = engine.forward(policy)  # only now are the weights where they will stay
 
     def _open(self, run: Run) -> None:
         loop, self.run, self._is_closed = self._loop, run, False

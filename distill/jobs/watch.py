@@ -23,7 +23,7 @@ from distill.extras import require
 from distill.files import prepare_output, replacing
 from distill.runs.folder import VIDEOS, Run
 from distill.settings.schema import EvalSettings
-from distill.training.episodes import Player, play, policy_player
+from distill.training.episodes import Player, play, policy_player, showing_progress
 from distill.training.limits import passes_multiple
 from distill.training.loop import Callback, Iteration, Loop
 
@@ -59,7 +59,9 @@ def filming(source: EnvSource, loop: Loop, run: Run) -> Callback:
     def film_if_due(iteration: Iteration) -> None:
         nonlocal before
         if passes_multiple(before, iteration.steps, settings.log.video_every):
-            player = policy_player(policy, loop.engine.forward(policy))
+            player = showing_progress(
+                policy_player(policy, loop.engine.forward(policy)), loop.engine.team
+            )
             record_video(
                 source, player, settings.eval, run.path / VIDEOS / f"{iteration.steps}.mp4"
             )

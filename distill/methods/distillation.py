@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from distill.maths.schedules import fading
-from distill.methods.examples import Examples
+from distill.methods.examples import Examples, buffer_rows
 from distill.methods.imitation_losses import agreement, imitation_loss
 from distill.methods.labels import Labeller
 from distill.methods.statistics import ObservationStatistics
@@ -16,8 +16,6 @@ from distill.training.engine import Engine
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson
 from distill.training.method import Collect, Method
-
-_IMAGE_BYTES = 512 << 20  # the most that a buffer of images may take; each checkpoint holds it
 
 
 class Distillation(Method):
@@ -40,9 +38,7 @@ class Distillation(Method):
         self.statistics = ObservationStatistics(
             network.normaliser, settings.policy.normalize, engine.team
         )
-        capacity = (
-            min(own.buffer, _IMAGE_BYTES // (4 * network.inputs)) if network.encoder else own.buffer
-        )
+        capacity = buffer_rows(own.buffer, network.inputs, bool(network.encoder))
         self.buffer = Examples(capacity, self.student, self.family.width)
         self.parts = {
             "student": self.student,

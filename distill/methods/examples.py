@@ -13,6 +13,11 @@ from distill.training.lesson import Lesson, Loss
 from distill.training.sequences import sequence_spans, sequences_in, windows
 
 _ROWS_PER_LESSON = 1 << 16  # short epochs are joined, to spend less time in Python
+_IMAGE_BYTES = 512 << 20  # the most that a buffer of images may take; each checkpoint holds it
+
+
+def buffer_rows(asked: int, width: int, are_images: bool) -> int:
+    return min(asked, _IMAGE_BYTES // (4 * width)) if are_images else asked
 
 
 class Examples(Buffer):

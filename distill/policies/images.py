@@ -32,6 +32,11 @@ class Image(Struct, frozen=True, forbid_unknown_fields=True):
     shape: tuple[Side, Side, Side]  # channels, height, width
     channels_last: bool
     channels: Widths  # of the convolutions
+    frames: Side = 1  # stacked before the rows, where channels come last; they share the channels
+
+    def __post_init__(self) -> None:
+        if self.shape[0] % self.frames:
+            raise ValueError("its frames do not share its channels evenly")
 
     @property
     def span(self) -> slice:
@@ -72,7 +77,8 @@ class Convolutions(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         (channels, height, width), span = self.image.shape, self.image.span
         if self.image.channels_last:
-            maps = x[..., span].reshape(-1, height, width, channels).permute(0, 3, 1, 2)
+            frames = x[..., span].reshape(-1, height, width, channels // self.image.frames)
+            maps = frames.permute(0, 3, 1, 2).reshape(-1, channels, height, width)
         else:
             maps = x[..., span].reshape(-1, channels, height, width)
         for layer in self.layers:
@@ -96,7 +102,9 @@ def find_image(
     """The image that is observed whole, if the settings want convolutions on it."""
     found, seen = [], np.array(view or ())
     for start, box in _boxes(space) if settings.encoder != "none" else ():
-        shape = (1, *box.shape) if len(box.shape) == 2 else box.shape
+        frames, *shape = (
+            box.shape if len(box.shape) == 4 else (1, *[1] * (len(box.shape) == 2), *box.shape)
+        )
         is_wanted = settings.encoder == "cnn" or box.dtype == np.uint8
         if (
             len(shape) != 3
@@ -109,11 +117,18 @@ def find_image(
             seen[place : place + box.low.size], start + np.arange(box.low.size)
         ):
             is_last = shape[2] < shape[0]
-            ordered = (shape[2], shape[0], shape[1]) if is_last else (shape[0], shape[1], shape[2])
-            found.append((Image(place, ordered, is_last, settings.channels), box))
+            depth, height, width = (shape[2], shape[0], shape[1]) if is_last else shape
+            found.append(
+                (
+                    Image(
+                        place, (frames * depth, height, width), is_last, settings.channels, frames
+                    ),
+                    box,
+                )
+            )
     if len(found) > 1 or (settings.encoder == "cnn" and not found):
         raise InputError(
-            "a CNN takes one image, a Box of 2 or 3 dimensions, and the policy observes "
+            "a CNN takes one image, a Box of 2 to 4 dimensions, and the policy observes "
             f"{len(found)}. "
             "Stack several along their channels, or set policy.encoder=none."
         )

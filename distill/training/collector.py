@@ -9,6 +9,7 @@ import numpy as np
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs
+from distill.envs.mujoco.batched import BatchedMujoco
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings
 from distill.training.rollout import Rollout
@@ -90,6 +91,7 @@ class Collector:
         running = ("observations", "readings", "state", "returns", "lengths")
         return {
             "envs": self.envs.snapshot(),
+            "is_batched": isinstance(self.envs, BatchedMujoco),
             "running": {name: getattr(self, name) for name in running},
             "sensors": self.sense.snapshot(),
             "episodes": self.episodes,
@@ -99,9 +101,9 @@ class Collector:
     def restore(self, saved: Tree) -> None:
         self.episodes = saved["episodes"]
         self.recent.extend(map(tuple, saved["recent"]))
-        if saved["envs"] is None:
+        if saved["envs"] is None or saved["is_batched"] != isinstance(self.envs, BatchedMujoco):
             log.warning(
-                "the state of %s cannot be saved, so its episodes start afresh, "
+                "the state of %s cannot be restored, so its episodes start afresh, "
                 "and the result will differ from an unbroken run's.",
                 self.envs.name,
             )

@@ -13,6 +13,7 @@ from distill.arrays import Array, Flags, Floats
 from distill.envs.base import Envs, Step
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings, Sensors
+from distill.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +84,19 @@ def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) ->
         return act
 
     return through_sensors(start, policy.sensors)
+
+
+def showing_progress(player: Player, team: Team) -> Player:
+    def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+        act = player(seeds)
+
+        def show_and_act(observations: Floats) -> Array:
+            team.show_progress()
+            return act(observations)
+
+        return show_and_act
+
+    return player if team.size == 1 else start
 
 
 def through_sensors(player: Player, sensors: Sensors) -> Player:

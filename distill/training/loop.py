@@ -107,7 +107,7 @@ class Loop:
         used.steps += taken or iteration_steps(self.settings)
         for monitor in self.monitors.values():
             metrics |= monitor.after(before, used.steps)
-        used.seconds += team.sum(0 if team.rank else perf_counter() - started)[0]
+        used.seconds += team.meet(0 if team.rank else perf_counter() - started)[0]
         row = {"steps": used.steps, "seconds": used.seconds, **metrics}
         expected = round(used.steps / (1 - self.remaining))
         return Iteration(used.iterations, used.steps, expected, used.seconds, row)
@@ -122,11 +122,12 @@ class Loop:
                     keep.writer.append_metrics(report.metrics)
                 for callback in callbacks:
                     callback(report)
+                stops, signals = self.engine.team.meet(report.stopped, interrupted.is_set())
                 keep.save_if_due()
-                stops, signals = self.engine.team.sum(report.stopped, interrupted.is_set())
                 if stops or signals:
                     break
             keep.save()
+        self.engine.team.disband()
         if signals or interrupted.is_set():
             raise KeyboardInterrupt
 
@@ -186,9 +187,10 @@ class Loop:
             seed = [self.settings.seed, 8, team.rank, self.used.steps]
             self.rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
         for name, part in self.parts.items():
+            if name not in saved["parts"]:  # a monitor or an environment that is new
+                continue
             if not isinstance(part, Local):
-                if name in saved["parts"] or name not in self.monitors:  # a monitor may be new
-                    part.restore(saved["parts"][name])
+                part.restore(saved["parts"][name])
             elif is_same_team:
                 part.restore(ranks[team.rank]["parts"][name])
             else:

@@ -1,6 +1,7 @@
 """The ranks of a job, and what they tell each other. All must make the same calls in turn."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -48,6 +49,18 @@ class Team:
         self.add_up(table)
         return table.numpy()
 
+    def meet(self, first: float = 0, second: float = 0) -> list[float]:
+        """A sum that the others wait for as long as rank 0, at work alone, shows progress."""
+        while (totals := self.sum(0, first, second))[0]:
+            pass
+        return totals[1:]
+
+    def show_progress(self) -> None:
+        """On rank 0, when the others' next call is `meet`."""
+
+    def disband(self) -> None:
+        """The others are leaving; rank 0 finishes alone."""
+
     def to_leader(self, tree: Any) -> list[Any]:
         """On rank 0, every rank's tree of arrays and JSON values; elsewhere, none."""
         return [tree]
@@ -70,7 +83,7 @@ class Ranks(Team):
     def __init__(self, local_rank: int, local_size: int, timeout: float) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.local_rank, self.local_size, self.timeout = local_rank, local_size, timeout
-        self.group = None
+        self.group, self.quiet_until = None, 0.0
 
     def configure(self, timeout: float, gathers: bool, on_gpus: bool) -> None:
         with self._talking():
@@ -85,6 +98,14 @@ class Ranks(Team):
     def from_leader(self, tensor: torch.Tensor) -> None:
         with self._talking():
             dist.broadcast(tensor, 0, group=self.group)
+
+    def show_progress(self) -> None:
+        if perf_counter() > self.quiet_until:
+            self.sum(1, 0, 0)
+            self.quiet_until = perf_counter() + min(1, self.timeout / 4)
+
+    def disband(self) -> None:
+        self.quiet_until = math.inf
 
     def to_leader(self, tree: Any) -> list[Any]:
         packed = _packed(tree if self.rank else None)

@@ -7,6 +7,7 @@ would leave: 0 is a perfect copy, and 1 has learnt nothing.
 import copy
 import shlex
 from dataclasses import asdict, dataclass
+from typing import cast
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -21,7 +22,7 @@ from distill.methods.statistics import ObservationStatistics
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
 from distill.runs.folder import Run
-from distill.settings.schema import MAX_HISTORY, PolicySettings, ShrinkSettings
+from distill.settings.schema import MAX_HISTORY, PolicySettings, ShrinkSettings, StudentSettings
 from distill.training.engine import Engine
 
 _UPDATES = 6000
@@ -86,7 +87,8 @@ def diagnose(evidence: Evidence, run: Run, student: NetworkPolicy, bar: float) -
     settings, e = run.settings, evidence
     folder, hidden = shlex.quote(str(run.path)), student.architecture.hidden
     again = f"distill student --config {shlex.quote(str(run.path / 'config.toml'))}"
-    longer = f"distill resume {folder} --steps {4 * settings.steps}"
+    total = settings.steps + cast(StudentSettings, settings).finetune.steps
+    longer = f"distill resume {folder} --steps {4 * total}"
     wider = f"{again} --hidden {','.join(str(max(16, 2 * width)) for width in hidden or (16, 16))}"
     noisier = f"{again} --set student.act=sample --steps {2 * settings.steps}"
     history = min(max(2, 2 * settings.policy.history), MAX_HISTORY)

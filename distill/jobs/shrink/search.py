@@ -18,6 +18,7 @@ from distill.jobs.baseline import Baseline
 from distill.jobs.shrink.plan import EFFORT_GROWTH, Candidate, Ladder, Shape, next_rungs, to_confirm
 from distill.jobs.shrink.trial import Outcome, Trials
 from distill.methods.buffer import Buffer
+from distill.methods.examples import buffer_rows
 from distill.methods.imitation_losses import imitation_loss
 from distill.methods.labels import mean_limits
 from distill.policies.architecture import Architecture
@@ -64,7 +65,8 @@ class Search:
         )
         self.rungs = self.ladder.rungs()
         width = architecture(()).width(space, actions)
-        self.pool = Buffer(settings.student.buffer, width, actions.family.width)
+        capacity = buffer_rows(settings.student.buffer, width, bool(architecture(()).image))
+        self.pool = Buffer(capacity, width, actions.family.width)
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
         self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
         self.confirmations: list[Tree] = []

@@ -149,9 +149,8 @@ class Trials:
             return policies[0]
         for policy in policies:
             policy.network.to(engine.device)
-            fit(
-                engine, policy.network, policy.actions, observations, labels, _AUDITION_UPDATES, rng
-            )
+            updates = _AUDITION_UPDATES // (1 if policy.network.is_mlp else 20)  # a CNN's are slow
+            fit(engine, policy.network, policy.actions, observations, labels, updates, rng)
         return min(
             policies,
             key=lambda p: mismatch(p.actions, engine.infer(p.network, observations), labels),
@@ -176,7 +175,7 @@ class Trials:
             and all(a >= b for a, b in zip(candidate.hidden, hidden, strict=True))
             and candidate.verdict != "hopeless"
         ]
-        if len(observations) and wider:
+        if len(observations) and wider and policy.network.is_mlp:
             _, parent = min(wider, key=lambda pair: (pair[0].parameters, -pair[0].score))
             prune_into(policy.network, parent.network, observations[:4096])
         elif len(observations):

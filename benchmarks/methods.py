@@ -32,6 +32,11 @@ def metrics(summary):
     return Run(Path(summary["run"])).metrics
 
 
+def mean_in_training(table):
+    returns = np.ma.masked_invalid(table["return_mean"])  # none before the first episode ends
+    return np.ma.average(returns, weights=np.diff(table["steps"], prepend=0))
+
+
 def main():
     header("Task", "Method", "Return")
     on_cart_pole = {name: METHODS[name] for name in ("PPO", "A2C")}
@@ -44,9 +49,9 @@ def main():
 
     print()
     header("`ppoc.cost`", "Steps an option lasts", "Return")
-    costs = {cost: ["--algo", "ppoc", *sets(f"ppoc.cost={cost}")] for cost in (0, 0.01, 0.1)}
+    costs = {cost: ["--algo", "ppoc", *sets(f"ppoc.cost={cost}")] for cost in (0, 0.01, 0.1, 1)}
     for cost, runs in compare("HalfCheetah-v5", "100k", costs).items():
-        durations = (metrics(run)["option_duration"][-5:].mean() for run in runs)
+        durations = (np.nanmean(metrics(run)["option_duration"][-16:]) for run in runs)
         row(cost, spread(durations, ".1f"), spread_of(runs, "return_mean", ",.0f"))
 
     print()
@@ -56,9 +61,7 @@ def main():
     }
     for mode, runs in compare(CORRIDOR, "100k", modes).items():
         tables = list(map(metrics, runs))
-        during = (
-            np.average(t["return_mean"], weights=np.diff(t["steps"], prepend=0)) for t in tables
-        )
+        during = map(mean_in_training, tables)
         wasted = (np.sum(t.get("wasted", 0)) / t["steps"][-1] for t in tables)
         row(
             mode,

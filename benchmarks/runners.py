@@ -1,12 +1,15 @@
 """TRPL and PPOC beside PPO, after 1M steps: median and range of 3 seeds."""
 
-from benchmarks.common import header, row, spread_of
-from benchmarks.methods import METHODS, compare
+from benchmarks.common import grid, header, row, selected, spread_of
+from benchmarks.methods import METHODS
+
+TASKS = ("Hopper-v5", "HalfCheetah-v5")
 
 
 def main():
-    header("Task", "Method", "Return")
-    for name in ("PPO", "PPOC", *(name for name in METHODS if name.startswith("TRPL"))):
-        for env in ("Hopper-v5", "HalfCheetah-v5"):
-            for runs in compare(env, "1M", {name: METHODS[name]}).values():
-                row(env, name, spread_of(runs, "return_mean", ",.0f"))
+    header("Method", *TASKS)
+    for name in filter(selected, ("PPO", "PPOC", *(n for n in METHODS if n.startswith("TRPL")))):
+        runs = grid(
+            {env: ["train-teacher", "--env", env, "--steps", "1M", *METHODS[name]] for env in TASKS}
+        )
+        row(name, *(spread_of(runs[env], "return_mean", ",.0f") for env in TASKS))

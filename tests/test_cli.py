@@ -10,7 +10,15 @@ from pathlib import Path
 import pytest
 
 import distill
-from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Counter, assert_same_weights, spawn
+from tests.helpers import (
+    QUICK,
+    QUICK_FLAGS,
+    ROOT,
+    Counter,
+    assert_same_run,
+    assert_same_weights,
+    spawn,
+)
 
 SHORT = ["--steps", 512, *QUICK_FLAGS]
 RUN_KEYS = {"run", "env", "steps", "seconds", "parameters", "return_mean", "return_std"}
@@ -128,6 +136,11 @@ def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
     out, err = spawn("inspect", "pretrained:Reacher-v5", "--json", **options).communicate()
     assert json.loads(out)["files"][0].startswith(str(tmp_path / "site")), err
     # This copy compiles its kernels afresh, so it also shows that the cache changes no bits.
+    for name in ("fresh", "cached"):
+        spawn(
+            "train-teacher", "--steps", "8k", "--out", f"../{name}", *QUICK_FLAGS, **options
+        ).communicate()
+    assert_same_run(distill.Run(Path("fresh")), distill.Run(Path("cached")))
     out, err = spawn("student", "--kl", "ts", *SHORT, "--json", **options).communicate()
     here = distill.train_student(steps=512, settings=QUICK)
     assert_same_weights(Path("empty", json.loads(out)["run"]), here)

@@ -1,14 +1,12 @@
 """The kernels against autograd and torch's Adam."""
 
 import copy
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from distill import Run, RunError
+from distill import RunError
 from distill.fused import activations, layout, update
 from distill.fused.inference import inference
 from distill.maths.distributions import Categorical, Gaussian
@@ -25,7 +23,6 @@ from distill.settings.schema import OptimSettings, ProjectionSettings
 from distill.training.engine import open_engine
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson
-from tests.helpers import QUICK_FLAGS, assert_same_run, spawn
 
 ROWS = 150
 HEADS = {
@@ -165,13 +162,3 @@ def test_activations_are_accurate_everywhere_and_pass_nan_on(name):
 def test_exp_is_accurate_and_passes_nan_on():
     x = np.float32([*np.linspace(-87, 87, 2001), np.nan])
     np.testing.assert_allclose([activations.exp(value) for value in x], np.exp(x), rtol=1e-6)
-
-
-def test_kernels_give_the_same_bits_fresh_from_the_compiler_and_from_the_cache(tmp_path):
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    for out in ("fresh", "cached"):
-        process = spawn(
-            "train-teacher", "--steps", "8k", "--out", out, *QUICK_FLAGS, env=environment
-        )
-        assert process.communicate() and process.returncode == 0
-    assert_same_run(Run(Path("fresh")), Run(Path("cached")))

@@ -60,11 +60,11 @@ def test_rsl_rl_layouts(version, logarithmic):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_recurrent_and_scripted_rsl_rl_files_are_refused(cli):
+def test_unknown_layers_and_scripted_rsl_rl_files_are_refused(cli):
     actor = nn.Sequential(nn.Linear(3, 1))
-    memory = prefixed("memory_a.rnn", nn.GRU(3, 3).state_dict())
-    torch.save({"model_state_dict": prefixed("actor", actor.state_dict()) | memory}, "model_1.pt")
-    cli("inspect", "model_1.pt").refused("memory_a")
+    encoder = prefixed("encoder", nn.Linear(3, 3).state_dict())
+    torch.save({"model_state_dict": prefixed("actor", actor.state_dict()) | encoder}, "model_1.pt")
+    cli("inspect", "model_1.pt").refused("encoder")
     torch.jit.script(actor).save("policy.pt")
     cli("inspect", "policy.pt").refused("TorchScript", "model_N.pt")
 

@@ -3,12 +3,13 @@ from pathlib import Path
 
 import pytest
 
+import distill
 from distill import InputError
 from distill.settings import reference
 from distill.settings.presets import PRESETS
 from distill.settings.resolve import choices, read_settings, resolve, to_toml
 from distill.settings.schema import StudentSettings, TeacherSettings
-from tests.helpers import ROOT
+from tests.helpers import QUICK_FLAGS, ROOT
 
 
 @pytest.mark.parametrize("text", ["1000000", "1_000_000", "1e6", "1M", "1000k", "0.001e9", 1e6])
@@ -94,3 +95,12 @@ def test_every_preset_survives_its_config_file(kind, task):
 
 def test_the_settings_reference_is_current():
     assert (ROOT / "docs/settings.md").read_text() == reference.render() + "\n", "run `make docs`"
+
+
+def test_a_run_opens_although_a_default_that_it_never_used_has_changed(cli):
+    cli("train-teacher", "--steps", 256, "--out", "run", *QUICK_FLAGS)
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace("mean_bound = 0.03", "mean_bound = 0.5"))
+    assert distill.Run(config.parent).settings.trpl.mean_bound == 0.5
+    again = cli("train-teacher", "--config", config)
+    assert again.status == 0 and "warning: trpl.mean_bound has no effect" in again.err

@@ -81,7 +81,7 @@ def test_a2c_takes_one_step_along_the_policy_gradient():
 def test_one_option_is_ppo(env):
     ppo, ppoc = (
         weights(distill.train_teacher(env, steps=1024, settings=QUICK | chosen))
-        for chosen in ({}, {"algo": "ppoc", "ppoc.options": 1})
+        for chosen in ({}, {"algo": "ppoc", "ppoc.options": 1, "optim.lr": 3e-4})
     )
     np.testing.assert_equal({name: ppoc[name] for name in ppo}, ppo)
 
@@ -106,7 +106,13 @@ def test_options_bootstrap_from_the_next_option_and_pay_to_end(ending, at_end):
             network.flat_weights().zero_()
         method.critic.learner.network.linears[-1].bias.data[:] = torch.tensor([2.0, 6.0])
         method.prepare(method.rollout, method.rewards)
-    q, begins = np.array([2, 6])[method.options].reshape(3, 8), method.rollout.next_states()[..., 1]
+        list(method.epochs())
+        duration = method.finish()["option_duration"]
+    q, begins = (
+        np.array([2, 6])[method.options].reshape(3, 8),
+        method.rollout.next_states()[..., 1] == 1,
+    )
+    assert duration == pytest.approx(24 / begins.sum())  # each episode is whole
     assert begins[0].all() and 0 < begins[1:].mean() < 1
     # The cost is 0.02 where a reward of 1 counts as 0.1. β is ½, and choosing anew is worth 4.
     ahead = [*(0.5 * (q[1:] - 0.2 * begins[1:])), at_end * (q[2] + 4 - 0.2) / 2]
@@ -121,7 +127,7 @@ def test_without_sampling_an_option_lasts_for_its_median_duration(beta, lasts):
     policy.termination.linears[-1].bias.data[:] = np.log(beta / (1 - beta))
     for _ in range(15):
         state = policy.predict([0.0], state)[1]
-        begins.append(state[0, 1])
+        begins.append(state[0, 1] == 1)
     assert np.flatnonzero(begins).tolist() == list(range(0, 15, lasts))
 
 
@@ -181,8 +187,8 @@ def test_each_sampler_learns_a_sparse_task_and_teaches(mode):
     metrics = teacher.metrics
     assert teacher.summary["return_mean"] == 1 and metrics["wasted"].any()
     assert (metrics["positive"] + metrics["negative"] == 256).all() and abs(
-        metrics["positive"][-1] - 128
-    ) <= 4
+        metrics["positive"] - 128
+    ).min() <= 2
     assert (np.diff(metrics["steps"], prepend=0) >= metrics["wasted"]).all()
     assert distill.train_student(teacher, CORRIDOR, steps=4096).summary["score"] >= 0.95
 

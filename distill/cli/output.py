@@ -66,7 +66,12 @@ def command(as_json: bool, quiet: bool, is_follower: bool = False) -> Iterator[O
 @contextmanager
 def _exit_statuses() -> Iterator[None]:
     try:
-        yield
+        try:
+            yield
+        except ImportError as error:  # how a compiled module passes on Ctrl-C as it loads
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None
+            raise
     except LeaderStopped as stop:  # it has said why
         raise SystemExit(stop.status) from None
     except (InputError, RunError, MemoryError, KeyboardInterrupt) as error:

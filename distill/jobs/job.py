@@ -31,10 +31,11 @@ from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.settings.schema import Settings
+from distill.training.checkpoints import Checkpoints, train_and_save
 from distill.training.engine import Engine, open_engine
 from distill.training.limits import Used, passes_multiple, planned_steps
-from distill.training.loop import Callback, Checkpoints, Loop
-from distill.training.method import Local, Method
+from distill.training.loop import Callback, Loop
+from distill.training.method import Method
 from distill.training.team import SOLO, Team
 from distill.training.tensorboard import mirrored
 
@@ -117,9 +118,9 @@ class Job(ABC):
     def follow(self, team: Team) -> str:
         """The part of any rank but 0."""
         with self._loop_on(team) as loop:
-            self._agree_on_the_start(loop, None)
+            loop.start(None)
             run = str(team.announce(None))
-            loop.run(Checkpoints(loop, None, lambda: loop.method.policy), [])
+            train_and_save(Checkpoints(loop, None, lambda: loop.method.policy), [])
         return run
 
     @contextmanager
@@ -135,7 +136,7 @@ class Job(ABC):
             self.check(loop.engine)
             if saved is None:
                 self.first_weights(loop.method)
-            self._agree_on_the_start(loop, saved)
+            loop.start(saved)
             del saved
             yield loop
 
@@ -174,34 +175,13 @@ class Job(ABC):
                 optim=replace(settings.optim, minibatch=minibatch),
             )
             method, self.backend = self.build_method(envs, engine, rng, own), envs and envs.backend
-            if team.rank:  # so far the ranks drew alike, for the same weights and held-out rows
-                rng.bit_generator.state = np.random.default_rng(
-                    [settings.seed, 8, team.rank]
-                ).bit_generator.state
-            else:
+            if not team.rank:
                 self._prepare_watching(method, engine)
             ranks = f" on each of {team.size} ranks ({settings.team.mode})" * (team.size > 1)
             threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}{ranks}"
             log.info("%s, %s step, %s.", where, _step_name(engine, method), threads)
             monitors = {"keeper": self.keeper} if self.keeper and not team.rank else {}
             yield Loop(method, envs, engine, rng, settings, monitors)
-
-    def _agree_on_the_start(self, loop: Loop, saved: Tree | None) -> None:
-        """Rank 0's checkpoint; or else its first weights, which may be another run's."""
-        team = loop.engine.team
-        team.meet()
-        if (saved := team.announce(saved)) is not None:
-            loop.restore(saved)
-        elif team.size > 1:
-            shared = {
-                name: part
-                for name, part in loop.method.parts.items()
-                if not isinstance(part, Local)
-            }
-            for name, state in team.announce(
-                {name: part.snapshot() for name, part in shared.items()}
-            ).items():
-                shared[name].restore(state)
 
     def _prepare_watching(self, method: Method, engine: Engine) -> None:
         every, films = self.settings.eval.every, self.settings.log.video_every
@@ -223,15 +203,17 @@ class Job(ABC):
         writer.begin()
         self.write_inputs(writer)
         log.info("Run: %s", run.path)
+
+        def best_so_far() -> NetworkPolicy:
+            return keeper.policy_of("best") if keeper else loop.method.policy
+
         with resumable(run):
             with mirrored(run, self.settings, loop.used.steps, loop.method.samples) as mirror:
                 loop.engine.team.announce(str(run.path))
-                keep = Checkpoints(
-                    loop, writer, lambda: keeper.policy_of("best") if keeper else loop.method.policy
-                )
-                loop.run(
-                    keep, [each for each in (mirror, *self.listeners(loop, run), callback) if each]
-                )
+                callbacks = [
+                    each for each in (mirror, *self.listeners(loop, run), callback) if each
+                ]
+                train_and_save(Checkpoints(loop, writer, best_so_far), callbacks)
             policy, results = self.conclude(loop)
             save_policy(policy, run.policy_path)
             if self.source is not None:

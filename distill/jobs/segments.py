@@ -18,10 +18,12 @@ from distill.policies.policy import Policy
 from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
+from distill.settings.idle import refuse_idle
 from distill.settings.resolve import choices, common_flags, resolve
 from distill.settings.schema import StartSettings, StopSettings, TeacherSettings
+from distill.training.checkpoints import Checkpoints
 from distill.training.engine import Engine
-from distill.training.loop import Checkpoints, Iteration, Loop
+from distill.training.loop import Iteration, Loop
 from distill.training.segments import Inbox, Segment
 from distill.training.tensorboard import mirrored
 
@@ -80,6 +82,7 @@ class SegmentTrainer:
                 "eval.every and "
                 "log.video_every."
             )
+        refuse_idle(resolved, settings)
         folder = unused_folder(out)
         self._build(observation_space, action_space, resolved)
         self._open(Run(new_folder(folder, TEACHERS, "segments")))

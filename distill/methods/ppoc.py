@@ -78,12 +78,12 @@ class OptionCritic(Critic):
         Where the rollout or the episode stops before that is drawn, it is the expectation.
         """
         rollout, envs = self.rollout, self.rollout.real.shape[1]
-        options, begins, _ = np.moveaxis(rollout.next_states(), -1, 0)
+        options, ages, _ = np.moveaxis(rollout.next_states(), -1, 0)
         options = options.astype(int) - 1
         every = engine.infer(self.learner.network, self.every[:-envs]).reshape(*options.shape, -1)
         values = np.take_along_axis(every, options[..., None], -1)[..., 0]
         next_values = np.empty_like(values)
-        next_values[:-1] = values[1:] - self.cost * begins[1:]
+        next_values[:-1] = values[1:] - self.cost * (ages[1:] == 1)
         next_values[-1] = self._on_arrival(engine, self.every[-envs:], options[-1])
         if len(self.last):
             next_values[rollout.done] = self._on_arrival(engine, self.last, options[rollout.done])
@@ -170,14 +170,21 @@ class Ppoc(Ppo):
 
     def finish(self) -> dict[str, float]:
         rollout, metrics = self.rollout, super().finish()
-        begins = rollout.rows(rollout.next_states())[:, 1]
-        metrics["option_duration"] = len(begins) / begins.sum() if begins.any() else np.nan
+        # The states of the options that ended: before another began, or with their episode.
+        before, begins = (
+            rollout.rows(rollout.states),
+            rollout.rows(rollout.next_states())[:, 1] == 1,
+        )
+        ended, ages, _ = np.concatenate(
+            [before[begins & (before[:, 0] > 0)], rollout.last_states]
+        ).T
+        metrics["option_duration"] = _mean(ages)
         for option in range(self.policy.count):
             own = self.options == option
             figures = {"share": own.mean()}
             if own.any():
                 figures |= {
-                    "duration": own.sum() / begins[own].sum() if begins[own].any() else np.nan,
+                    "duration": _mean(ages[ended == option + 1]),
                     "sigma": self.family.mean_sigma(self.old.numpy()[own]),
                     "termination": self.beta[own, option].mean(),
                     "advantage": self.option_advantages[own].mean(),
@@ -189,3 +196,7 @@ class Ppoc(Ppo):
         if self.policy.count == 1:
             return loss, targets
         return PerOption(loss, columns), np.column_stack([targets, self.options]).astype(np.float32)
+
+
+def _mean(values: Array) -> float:
+    return float(values.mean()) if len(values) else np.nan

@@ -23,8 +23,8 @@ def option_columns(family: Family, count: int) -> Array:
 
 
 class OptionPolicy(NetworkPolicy):
-    """Its state: 1 + the option that took the last step; whether it began there; and the chance
-    that it would have ended by now.
+    """Its state: 1 + the option that took the last step; how many steps it has taken; and the
+    chance that it would have ended by now.
 
     Without sampling, an option ends once that chance passes ½. Waiting for one step's β to pass ½
     would hold for ever an option that in training ends slowly but surely.
@@ -71,9 +71,9 @@ class OptionPolicy(NetworkPolicy):
         if begins.any():
             option[begins] = self._choose(infer, inputs[begins], rng)
         parameters = self.of_options(infer(self.network, inputs), option)
-        return parameters, np.column_stack([option + 1, begins, chance * ~begins]).astype(
-            np.float32
-        )
+        return parameters, np.column_stack(
+            [option + 1, 1 + state[:, 1] * ~begins, chance * ~begins]
+        ).astype(np.float32)
 
     def of_options(self, outputs: Floats, options: Array) -> Floats:
         """Each row's distribution under its own option."""

@@ -1,4 +1,4 @@
-"""Combinations of settings that make no sense, or that would silently have no effect."""
+"""Combinations of settings that make no sense."""
 
 from collections.abc import Iterator
 
@@ -32,31 +32,9 @@ def _conflicts(settings: Settings) -> Conflicts:
         yield from _student_conflicts(settings)
 
 
-def _idle(settings: Settings, name: str, keys: str, why: str) -> Conflicts:
-    """Those of a part's settings, or with no keys all of them, that are off their defaults."""
-    part = getattr(settings, name)
-    for key in keys.split() or part.__struct_fields__:
-        yield getattr(part, key) != getattr(type(part)(), key), f"{name}.{key} has no effect {why}."
-
-
 def _teacher_conflicts(settings: TeacherSettings) -> Conflicts:
     algo, policy, ppo, trpl = settings.algo, settings.policy, settings.ppo, settings.trpl
     is_recurrent, is_balanced = policy.memory != "none", settings.balance.mode != "none"
-    for name in {"trpl", "ppoc", "gcpn"} - {algo}:
-        yield from _idle(settings, name, "", f"on --algo {algo}. Add --algo {name}")
-    if trpl.entropy_schedule == "none":
-        keys = "entropy_target entropy_equal entropy_first"
-        yield from _idle(settings, "trpl", keys, "without a trpl.entropy_schedule")
-    if trpl.projection == "papi":
-        keys = "mean_bound covariance_bound mean_metric regression_weight regression_epochs"
-        yield from _idle(
-            settings, "trpl", keys, "on PAPI, which projects weights by trpl.papi_bound"
-        )
-    elif algo in ("a2c", "trpl"):
-        yield from _idle(
-            settings, "ppo", "clip clip_schedule", f"on --algo {algo}, which clips no ratio"
-        )
-        yield from _idle(settings, "trpl", "papi_bound", "without trpl.projection=papi")
     yield (
         is_balanced and is_recurrent,
         "balanced sampling picks single steps, and a recurrent cell learns from unbroken "
@@ -78,8 +56,6 @@ def _teacher_conflicts(settings: TeacherSettings) -> Conflicts:
         "projection.",
     )
     has_motion = settings.demos and algo != "gcpn"
-    if not has_motion:
-        yield from _idle(settings, "motion", "", "without reference motion. Add --demos FILE")
     yield (
         has_motion and not (settings.motion.task_weight or settings.motion.scale),
         "motion.task_weight and motion.scale are both 0, which leaves no reward.",
@@ -124,11 +100,6 @@ def _teacher_conflicts(settings: TeacherSettings) -> Conflicts:
 
 def _student_conflicts(settings: StudentSettings) -> Conflicts:
     is_search, finetunes = isinstance(settings, ShrinkSettings), settings.finetune.steps
-    if not finetunes:
-        keys = "critic_share kl_weight kl_share lr epochs checks"
-        yield from _idle(settings, "finetune", keys, "without --finetune STEPS")
-    if not settings.dataset.file:
-        yield from _idle(settings, "dataset", "", "without --dataset FILE")
     yield (
         settings.policy.covariance == "full",
         "a student learns each action's own σ, so its covariance is diagonal. "

@@ -119,6 +119,7 @@ VARIANTS: dict[type[Settings], dict[tuple[str, tuple[str, ...]], Table]] = {
             "ppo.entropy_weight": 0.01,
             "eval.episodes": 200,
         },
+        ("algo", ("ppoc",)): {"optim.lr": 8e-4},
         ("algo", ("trpl",)): {
             "optim.minibatch": 256,
             "optim.lr": 1e-3,

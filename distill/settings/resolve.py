@@ -167,5 +167,6 @@ def _unknown(kind: type[Settings], key: str) -> str:
             return f"{key} is a setting of `distill {command}`, and has no meaning here."
     name = key.rpartition(".")[2]
     misplaced = [known for known in fields(kind) if known.rpartition(".")[2] == name]
-    hint = did_you_mean(key, misplaced or fields(kind), cutoff=0)
+    # For a bare name, the first part that has it is the most common one.
+    hint = did_you_mean(key, misplaced[: 1 if key == name else None] or fields(kind), cutoff=0)
     return f"unknown setting {key}.{hint} docs/settings.md lists them all."

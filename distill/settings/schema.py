@@ -199,7 +199,7 @@ class OptionSettings(Part, frozen=True):
     cost: Annotated[
         NonNegative, doc("η of a termination, where the rewards' mean size counts as 0.1.")
     ] = 0.1
-    termination_lr: Annotated[Positive, doc("The step size of the terminations.")] = 1e-4
+    termination_lr: Annotated[Positive, doc("The step size of the terminations.")] = 1e-3
     entropy_weight: Annotated[NonNegative, doc("Of the policy over options.")] = 0.1
 
 

@@ -1,9 +1,9 @@
-"""The one loop: gather → teach → report → checkpoint."""
+"""The one loop: gather → teach → report."""
 
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from time import perf_counter
 from typing import Protocol
 
@@ -11,14 +11,10 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.envs.base import Envs
-from distill.policies.file import save_policy
-from distill.policies.network_policy import NetworkPolicy
-from distill.runs.writer import RunWriter
 from distill.settings.schema import Settings
 from distill.training.collector import Collector, Pilot
 from distill.training.engine import Engine
-from distill.training.interrupt import deferred_interrupts
-from distill.training.limits import Used, iteration_steps, passes_multiple
+from distill.training.limits import Used, iteration_steps
 from distill.training.method import Local, Method, Stateful
 from distill.training.rollout import Rollout
 
@@ -76,6 +72,9 @@ class Loop:
     ) -> None:
         """`source` may be None for a method that collects nothing."""
         self.method, self.engine, self.rng, self.settings = method, engine, rng, settings
+        self.used = Used()
+        if engine.team.rank:  # so far the ranks drew alike, for the same held-out rows
+            self._take_own_stream()
         if isinstance(source, Envs):
             forward = engine.forward(method.policy)
             source = Collector(source, method.policy, forward, rng, settings.log.window)
@@ -83,7 +82,6 @@ class Loop:
         self.parts: dict[str, Stateful] = {**method.parts, **self.monitors}
         if source is not None:
             self.parts["collector"] = source
-        self.used = Used()
 
     @property
     def remaining(self) -> float:
@@ -112,24 +110,10 @@ class Loop:
         expected = round(used.steps / (1 - self.remaining))
         return Iteration(used.iterations, used.steps, expected, used.seconds, row)
 
-    def run(self, keep: "Checkpoints", callbacks: Sequence[Callback]) -> None:
-        """Train to the end, or until a callback or a signal on any rank says to stop."""
-        with deferred_interrupts() as interrupted:
-            keep.save()
-            signals = 0.0
-            for report in self:
-                if keep.writer is not None:
-                    keep.writer.append_metrics(report.metrics)
-                for callback in callbacks:
-                    callback(report)
-                stops, signals = self.engine.team.meet(report.stopped, interrupted.is_set())
-                keep.save_if_due()
-                if stops or signals:
-                    break
-            keep.save()
-        self.engine.team.disband()
-        if signals or interrupted.is_set():
-            raise KeyboardInterrupt
+    def _take_own_stream(self) -> None:
+        """In place, since the method holds the same generator."""
+        seed = [self.settings.seed, 8, self.engine.team.rank, self.used.steps]
+        self.rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
 
     def _iterate(self) -> tuple[dict[str, float], int]:
         """This rank's metrics, and the steps that it took."""
@@ -173,6 +157,18 @@ class Loop:
         }
         return {"used": asdict(self.used), **own, "other_ranks": team.to_leader(own)[1:]}
 
+    def start(self, saved: Tree | None) -> None:
+        """On every rank: from rank 0's checkpoint, or else from its first weights."""
+        team = self.engine.team
+        team.meet()
+        if (saved := team.announce(saved)) is not None:
+            self.restore(saved)
+        elif team.size > 1:
+            shared = {name: p for name, p in self.method.parts.items() if not isinstance(p, Local)}
+            states = team.announce({name: part.snapshot() for name, part in shared.items()})
+            for name, part in shared.items():
+                part.restore(states[name])
+
     def restore(self, saved: Tree) -> None:
         team, ranks = self.engine.team, [saved, *saved["other_ranks"]]
         self.used, is_same_team = Used(**saved["used"]), len(ranks) == team.size
@@ -184,8 +180,7 @@ class Loop:
                 len(ranks),
                 "s" * (len(ranks) > 1),
             )
-            seed = [self.settings.seed, 8, team.rank, self.used.steps]
-            self.rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+            self._take_own_stream()
         for name, part in self.parts.items():
             if name not in saved["parts"]:  # a monitor or an environment that is new
                 continue
@@ -204,32 +199,3 @@ def _merged(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
         values = [row[name] for row in rows if not math.isnan(row.get(name, math.nan))]
         merged[name] = sum(values) / (1 if name in _COUNTS else len(values)) if values else math.nan
     return merged
-
-
-class Checkpoints:
-    """Every rank takes part in each; only rank 0 has a `writer`."""
-
-    def __init__(
-        self, loop: Loop, writer: RunWriter | None, result: Callable[[], NetworkPolicy]
-    ) -> None:
-        """`result` gives the policy that the folder should hold."""
-        self.loop, self.writer, self.result = loop, writer, result
-        self.saved_at, self.before = loop.used.seconds, replace(loop.used)
-
-    def save(self, kept_at: int | None = None) -> None:
-        snapshot = self.loop.snapshot()
-        if self.writer is not None:
-            self.writer.save_checkpoint(snapshot)
-            save_policy(self.result(), self.writer.run.policy_path)
-            if kept_at is not None:
-                self.writer.save_checkpoint(snapshot, kept_at)
-        self.saved_at = self.loop.used.seconds
-
-    def save_if_due(self) -> None:
-        """After each iteration. It is due if the end of the next would be too late."""
-        now, own = self.loop.used, self.loop.settings.log
-        if passes_multiple(self.before.steps, now.steps, own.keep_every):
-            self.save(kept_at=now.steps)
-        elif 2 * now.seconds - self.before.seconds - self.saved_at >= own.checkpoint_seconds:
-            self.save()
-        self.before = replace(now)

@@ -1,15 +1,17 @@
 """Quantising a policy without losing its score."""
 
 import logging
-from collections import deque
 
 import numpy as np
 
+from distill.arrays import Floats
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.export.quantise import quantised
 from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.methods.distillation import Distillation
+from distill.methods.fitting import mismatch
+from distill.methods.labels import bounded, mean_limits
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.resolve import resolve
 from distill.settings.schema import Settings, StudentSettings
@@ -19,13 +21,14 @@ from distill.training.loop import Loop
 log = logging.getLogger(__name__)
 
 _TOLERATED_LOSS = 0.01  # of the float policy's lead over random actions
-_CALIBRATION_STATES = 50_000
+_CALIBRATION_STATES, _CHECKED_STATES = 50_000, 4096
 _TRAINING = {
     "steps": 40_000,
     "policy.normalize": False,
     "student.kl": "st",
     "optim.lr": 3e-4,
     "optim.epochs": 25,
+    "rollout.steps": 32,
 }
 
 
@@ -50,7 +53,7 @@ def to_int8(
             rounded,
         )
         trained = quantised(policy, inputs)
-        _distil(trained, policy, source, engine, settings)
+        _distil(trained, policy, inputs[:_CHECKED_STATES], source, engine, settings)
         helped = arena.returns(trained).mean() > rounded
     return (trained, True) if helped else (calibrated, False)
 
@@ -58,17 +61,24 @@ def to_int8(
 def _distil(
     student: NetworkPolicy,
     teacher: NetworkPolicy,
+    inputs: Floats,
     source: EnvSource,
     engine: Engine,
     given: Settings,
 ) -> None:
-    memory = student.architecture.memory
-    chosen, rng = (
-        _TRAINING | {"policy.memory": memory.cell if memory else "none"},
-        np.random.default_rng(0),
-    )
+    """Rounded weights flip to and fro as they train, so the best fit to `inputs` is kept."""
+    memory, rng = student.architecture.memory, np.random.default_rng(0)
+    chosen = _TRAINING | {"policy.memory": memory.cell if memory else "none"}
+    labels = bounded(teacher.network.infer(inputs), mean_limits(teacher.actions, clip_mean=True))
     count = resolve(StudentSettings, chosen).rollout.envs
     with make_envs(source, count, engine.threads, given.rollout.backend) as envs:
         settings = resolve(StudentSettings, chosen | {"rollout.envs": envs.count})
         method = Distillation(student, teacher, engine, rng, settings)
-        deque(Loop(method, envs, engine, rng, settings), maxlen=0)
+        fits = (
+            (
+                mismatch(student.actions, student.network.infer(inputs), labels),
+                method.student.weights.clone(),
+            )
+            for _ in Loop(method, envs, engine, rng, settings)
+        )
+        method.student.weights.copy_(min(fits, key=lambda fit: fit[0])[1])

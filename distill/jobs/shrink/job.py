@@ -27,6 +27,7 @@ from distill.reports.search import save_search
 from distill.runs.folder import SUMMARY, Run, StrPath
 from distill.runs.places import STUDENTS, new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
+from distill.settings.idle import refuse_idle
 from distill.settings.resolve import choices, common_flags, resolve
 from distill.settings.schema import ShrinkSettings
 from distill.training.engine import open_engine
@@ -71,7 +72,8 @@ def shrink(
     policy, source, chosen = choose_teacher(
         teacher, env, choices(ShrinkSettings, config, settings, flags)
     )
-    return ShrinkJob(resolve(ShrinkSettings, chosen), source, policy).start(out, callback)
+    refuse_idle(resolved := resolve(ShrinkSettings, chosen), settings)
+    return ShrinkJob(resolved, source, policy).start(out, callback)
 
 
 @dataclass

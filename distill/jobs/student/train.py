@@ -9,8 +9,9 @@ from distill.jobs.load import PolicyLike
 from distill.jobs.ranks import on_every_rank
 from distill.jobs.student.dataset import DatasetJob
 from distill.jobs.student.online import OnlineJob
-from distill.jobs.student.shared import student_flags
+from distill.jobs.student.shared import StudentJob, student_flags
 from distill.runs.folder import Run, StrPath
+from distill.settings.idle import refuse_idle
 from distill.settings.resolve import choices, common_flags, resolve
 from distill.settings.schema import StudentSettings
 from distill.training.loop import Callback
@@ -48,7 +49,11 @@ def train_student(
         "dataset.file": dataset,
     }
     chosen = choices(StudentSettings, config, settings, flags)
+    job: StudentJob
     if chosen.get("dataset.file"):
-        return DatasetJob.of(chosen, teacher, env).start(out, callback)
-    policy, source, chosen = choose_teacher(teacher, env, chosen)
-    return OnlineJob(resolve(StudentSettings, chosen), source, policy).start(out, callback)
+        job = DatasetJob.of(chosen, teacher, env)
+    else:
+        policy, source, chosen = choose_teacher(teacher, env, chosen)
+        job = OnlineJob(resolve(StudentSettings, chosen), source, policy)
+    refuse_idle(job.settings, settings)
+    return job.start(out, callback)

@@ -11,6 +11,7 @@ from distill.jobs.teacher.graphs import GraphJob
 from distill.jobs.teacher.job import TeacherJob
 from distill.jobs.teacher.motion import MotionJob
 from distill.runs.folder import Run, StrPath
+from distill.settings.idle import refuse_idle
 from distill.settings.resolve import choices, common_flags, resolve
 from distill.settings.schema import Table, TeacherSettings
 from distill.training.loop import Callback
@@ -47,6 +48,7 @@ def train_teacher(
     source = EnvSource.of(env, chosen)
     files = {key: anchored(chosen[key]) for key in _FILES if key in chosen}
     resolved = resolve(TeacherSettings, chosen | files | source.as_settings())
+    refuse_idle(resolved, settings)
     return teacher_job(resolved, source).start(out, callback)
 
 

@@ -60,7 +60,7 @@ class Launch:
         job = "".join(environment.get(name, "") for name in _JOB_NAMES)
         port = _number(environment, "MASTER_PORT", 20_000 + zlib.crc32(job.encode()) % 10_000)
         has_store = environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-        if local_size == size and "TORCHELASTIC_RUN_ID" not in environment:
+        if local_size == size and not has_store:
             host = LOOPBACK
         elif not (host := environment.get("MASTER_ADDR") or _first_node(environment)):
             raise InputError(

@@ -113,7 +113,8 @@ def _train(
     job: str, as_json: bool, quiet: bool, pairs: list[str] | None = None, **arguments: Any
 ) -> None:
     """Flags are named as the job's arguments are."""
-    launch = Launch.detect()
+    with command(as_json=False, quiet=True):
+        launch = Launch.detect()
     if launch and launch.rank:  # rank 0 reads the arguments, and does the talking
         with command(as_json=False, quiet=True, is_follower=True):
             import_module("distill.jobs.ranks").follow(launch)

@@ -23,4 +23,4 @@ def main():
     )
     header("Bonus", "Return", f"Share of the teacher's {teacher:,.0f}")
     for name, run in zip(bonuses, runs, strict=True):
-        row(name, f"{run['return_mean']:,.0f}", f"{run['return_mean'] / teacher:.0%}")
+        row(name, f"{run['return_mean']:,.0f}", f"{run['return_mean'] / teacher:z.0%}")

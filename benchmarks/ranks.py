@@ -11,8 +11,8 @@ from distill import Run
 
 WAYS = {
     "1 rank": [],
-    "2 ranks, allreduce": ["--workers", 2],
-    "2 ranks, gather": ["--workers", 2, *sets("team.mode=gather")],
+    "2 ranks, allreduce": ["--workers", 2, *sets("team.mode=allreduce")],
+    "2 ranks, gather (the default here)": ["--workers", 2],
 }
 
 

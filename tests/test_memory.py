@@ -185,6 +185,8 @@ def test_shrink_and_report_work_with_memory(flags, cli):
         "shrink.efforts=1",
         "--set",
         "shrink.episodes=4",
+        "--seconds",
+        4,
     ]
     cli("shrink", "--observe", "0:6", "--hidden", 4, "--out", "s", *flags, *search, *QUICK_FLAGS)
     policy, summary = distill.load_policy("s"), distill.Run(Path("s")).summary

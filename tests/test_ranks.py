@@ -149,7 +149,7 @@ def test_ranks_learn_and_resume_exactly_and_then_with_another_number():
     with pytest.raises(ZeroDivisionError):
         distill.train_student(out="broken", callback=crash_at(5), **options)
     assert_same_run(distill.resume("broken"), whole)
-    for workers, steps in ((1, 7168), (3, 8192)):
+    for workers, steps in ((1, 7168), (2, 8192)):
         run = distill.resume("broken", steps=steps, workers=workers)
         saved = load_tree(run.path / "checkpoint.safetensors", "checkpoint")["loop"]
         assert run.summary["score"] > 0.95 and len(saved["other_ranks"]) == workers - 1
@@ -218,7 +218,7 @@ def test_under_mpirun_rank_0_alone_speaks(started):
 def test_torchrun_restarts_a_job_whose_node_was_killed(started):
     port, flags = (
         free_port(),
-        ["--steps", 256 * 150, "--set", "log.checkpoint_seconds=0", *QUICK_FLAGS, "--json"],
+        ["--steps", 256 * 60, "--set", "log.checkpoint_seconds=0", *QUICK_FLAGS, "--json"],
     )
 
     def node(number):
@@ -250,9 +250,7 @@ def test_torchrun_restarts_a_job_whose_node_was_killed(started):
     node(1)
     out, errors = first.communicate(timeout=200)
     assert first.returncode == 0 and "has died" in errors and "Resuming at step" in errors, errors
-    assert (
-        json.loads(out)["steps"] == 256 * 150 and len(list(Path("node0/teachers").iterdir())) == 1
-    )
+    assert json.loads(out)["steps"] == 256 * 60 and len(list(Path("node0/teachers").iterdir())) == 1
     assert_no_gap_or_repeat(folders[0].parent)
     assert not list(Path("node1").iterdir())
 

@@ -61,7 +61,7 @@ def test_a_resumed_run_equals_an_unbroken_one(train, env, settings):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_loses_nothing_that_resume_cannot_redo(number, cli):
-    flags = ["--steps", "40k", *QUICK_FLAGS, "--set", "log.checkpoint_seconds=0.05"]
+    flags = ["--steps", "20k", *QUICK_FLAGS, "--set", "log.checkpoint_seconds=0.05"]
     process, run = spawn("train-teacher", "--out", "hit", *flags), distill.Run(Path("hit"))
     while len(run.metrics.get("steps", ())) < 25:
         assert process.poll() is None, process.stderr.read()

@@ -177,7 +177,10 @@ class Job(ABC):
             method, self.backend = self.build_method(envs, engine, rng, own), envs and envs.backend
             if not team.rank:
                 self._prepare_watching(method, engine)
-            ranks = f" on each of {team.size} ranks ({settings.team.mode})" * (team.size > 1)
+            if team.size > 1 and settings.team.mode == "auto":
+                team.gathers = _step_name(engine, method) == "fused"
+            mode = "gather" if team.gathers else "allreduce"
+            ranks = f" on each of {team.size} ranks ({mode})" * (team.size > 1)
             threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}{ranks}"
             log.info("%s, %s step, %s.", where, _step_name(engine, method), threads)
             monitors = {"keeper": self.keeper} if self.keeper and not team.rank else {}

@@ -364,9 +364,12 @@ class SearchSettings(Part, frozen=True):
 
 class TeamSettings(Part, frozen=True):
     mode: Annotated[
-        Literal["allreduce", "gather"],
-        doc("Ranks average each gradient; or rank 0 learns from what they all collect (DPPO)."),
-    ] = "allreduce"
+        Literal["auto", "allreduce", "gather"],
+        doc(
+            "`allreduce` averages each gradient; in `gather` (DPPO), rank 0 learns from what all "
+            "collect. `auto` gathers on the fused path, whose steps take less time than a message."
+        ),
+    ] = "auto"
     timeout: Annotated[
         float,
         Meta(gt=0, le=10**7),

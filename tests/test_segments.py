@@ -133,3 +133,10 @@ def test_segments_are_played_with_the_latest_weights_of_a_shared_trunk():
     np.testing.assert_allclose(
         distribution, trainer.policy.forward(observation[None], state[None])[0][0], atol=1e-4
     )
+
+
+def test_an_empty_segment_passes_on_its_episodes_memory_and_return():
+    trainer = distill.SegmentTrainer(*SPACES, memory="gru")
+    first = played(trainer, [1, 2])
+    last = trainer.segment(played(trainer, [], first))
+    assert first.state.any() and (last.state == first.state).all() and last.totals == (3, 2)

@@ -21,8 +21,8 @@ class Segment:
         self, policy: Policy, forward: Forward, rng: np.random.Generator, after: "Segment | None"
     ) -> None:
         self._policy, self._forward, self._rng = policy, forward, rng
-        self.state: Floats = after.state.copy() if after else policy.initial_state(1)
-        self.earlier = after.totals if after else (0.0, 0)  # its episode's return and length
+        self.state: Floats = policy.initial_state(1) if after is None else after.state.copy()
+        self.earlier = (0.0, 0) if after is None else after.totals  # its episode's so far
         self.moments: list[tuple[Floats, ...]] = []  # observation, state, distribution, choice
         self.rewards: list[float] = []
         self.last: Floats | None = None

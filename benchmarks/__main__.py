@@ -13,7 +13,10 @@ from distill.cpus import available_cpus
 NAMES = (
     "startup",
     "speed",
-    "reacher",
+    "dagger",
+    "returns",
+    "faults",
+    "fuzz",
     "students",
     "scaling",
     "zoo",

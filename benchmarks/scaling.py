@@ -1,20 +1,37 @@
-"""Training time and peak memory as the steps grow, on Reacher-v5. The buffer holds 200k states."""
+"""Resident memory and CPU time over 10M steps on Reacher-v5, on one thread."""
 
-from benchmarks.common import header, job, row, warm_kernels
+import time
+
+import psutil
+
+import distill
+from benchmarks.common import header, row, selected
+
+MILLION = 1_000_000
+
+
+def each_million(train):
+    """Megabytes and CPU seconds, as each million steps pass."""
+    marks = []
+
+    def mark(iteration):
+        if iteration.steps // MILLION > len(marks):
+            marks.append((psutil.Process().memory_info().rss / 1e6, time.process_time()))
+
+    train(env="Reacher-v5", steps=10 * MILLION, threads=1, callback=mark)
+    return zip(*marks, strict=True)
 
 
 def main():
-    warm_kernels()
-    header("Command", "Steps", "Training seconds", "Ratio", "Peak MB")
-    for command, steps in (("train-teacher", 100_000), ("student", 200_000)):
-        short, long = (
-            job(command, "--env", "Reacher-v5", "--steps", n) for n in (steps, 10 * steps)
-        )
-        seconds = [run.summary["seconds"] for run in (short, long)]
-        row(
-            f"`{command}`",
-            f"{steps:,} → {10 * steps:,}",
-            "{:.1f} → {:.1f}".format(*seconds),
-            f"{seconds[1] / seconds[0]:.1f}",
-            f"{short.peak_megabytes:.0f} → {long.peak_megabytes:.0f}",
-        )
+    header("Command", "MB at 1M, 5M and 10M steps", "CPU seconds for the second million; the last")
+    for command, train in (
+        ("student", distill.train_student),
+        ("train-teacher", distill.train_teacher),
+    ):
+        if selected(command):
+            megabytes, seconds = each_million(train)
+            row(
+                f"`{command}`",
+                ", ".join(f"{megabytes[i]:.0f}" for i in (0, 4, 9)),
+                f"{seconds[1] - seconds[0]:.0f}; {seconds[9] - seconds[8]:.0f}",
+            )

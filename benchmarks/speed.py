@@ -1,54 +1,79 @@
 """PPO steps a second at 64 envs × 32 steps, 10 epochs, minibatch 64, and 2×64 tanh networks.
 
-Three interleaved rounds. Each times whole iterations after a first one that warms up; for
-Stable-Baselines3 it takes the faster of one torch thread and all.
+Three interleaved rounds, of whole iterations after a warm-up. Stable-Baselines3 gets the faster
+of one torch thread and all. The physics is `mujoco.batch` alone, on states that our round met.
 """
 
+import sys
 import time
+from statistics import median
+from unittest.mock import patch
 
-import torch
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from mujoco.batch import Batch
 
 import distill
-from benchmarks.common import SEEDS, header, row, spread
+from benchmarks.common import SEEDS, header, row, selected, spread
+from benchmarks.peers import own_python, peer
 from distill.cpus import available_cpus
-from distill.envs.source import EnvSource
+from distill.envs.mujoco.batched import BatchedMujoco
 
-ENVS, STEPS, EPOCHS, MINIBATCH = 64, 32, 10, 64
-BATCH = ENVS * STEPS
+TASKS = ("Reacher-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
+ENVS, ITERATION = 64, 64 * 32
+SETTINGS = {
+    "policy": {"hidden": [64, 64], "activation": "tanh", "initial_log_sigma": -0.5},
+    "rollout": {"envs": ENVS, "steps": 32},
+    "optim": {"epochs": 10, "minibatch": 64, "lr": 3e-4},
+    "ppo": {"critic_hidden": [64, 64], "recompute_advantages": True},
+    "eval.episodes": 1,
+}
 
 
-def ours(env, seed):
-    settings = {
-        "rollout": {"envs": ENVS, "steps": STEPS},
-        "optim": {"epochs": EPOCHS, "minibatch": MINIBATCH},
-        "eval.episodes": 1,
-    }
-    run = distill.train_teacher(
-        env, steps=101 * BATCH, hidden=(64, 64), seed=seed, settings=settings
-    )
+def ours_and_physics(env, seed):
+    met, step = [], BatchedMujoco._step
+
+    def recorded(envs, actions):
+        if envs.count == ENVS:
+            met.append((envs, envs.sim.state.copy(), actions))
+        return step(envs, actions)
+
+    with patch.object(BatchedMujoco, "_step", recorded):
+        run = distill.train_teacher(env, steps=31 * ITERATION, seed=seed, settings=SETTINGS)
     steps, seconds = run.metrics["steps"], run.metrics["seconds"]
-    return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0])
+    return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0]), physics(met[32:])
 
 
-def stable_baselines3(env, seed, threads):
-    torch.set_num_threads(threads)
-    envs = VecNormalize(make_vec_env(EnvSource(env).make, ENVS))
-    options = {"n_steps": STEPS, "n_epochs": EPOCHS, "batch_size": MINIBATCH}
-    model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **options).learn(BATCH)
-    started = time.perf_counter()
-    model.learn(5 * BATCH, reset_num_timesteps=False)
-    return 5 * BATCH / (time.perf_counter() - started)
+def physics(met):
+    envs, seconds = met[0][0], 0.0
+    sim = Batch(envs.task.model, ENVS, available_cpus())
+    controls = sim.bind("ctrl")
+    for _, state, actions in met:
+        sim.state[:], controls[:] = state, actions
+        started = time.perf_counter()
+        sim.step(nstep=envs.substeps)
+        seconds += time.perf_counter() - started
+    return len(met) * ENVS / seconds
+
+
+def rounds(env):
+    with (
+        peer(sys.executable, "run_ppo.py", "stable_baselines3", env) as sb3,
+        peer(own_python("sbx"), "run_ppo.py", "sbx", env) as sbx,
+    ):
+        for ask in (sb3, sbx):  # both must have started before anything is timed
+            ask(steps=ITERATION, threads=1)
+        for seed in SEEDS:
+            ours, limit = ours_and_physics(env, seed)
+            of_sb3 = max(sb3(steps=2 * ITERATION, threads=n) for n in {1, available_cpus()})
+            yield ours, of_sb3, sbx(steps=5 * ITERATION, threads=1), limit
 
 
 def main():
-    header("Task", "distill", "Stable-Baselines3", "Ratio")
-    for env in ("Reacher-v5", "HalfCheetah-v5"):
-        rounds = [
-            (ours(env, seed), max(stable_baselines3(env, seed, n) for n in {1, available_cpus()}))
-            for seed in SEEDS
+    names = ("distill", "Stable-Baselines3", "SBX", "Physics")
+    header("Task", *names, "× Stable-Baselines3", "× SBX", "Share of the physics")
+    for env in filter(selected, TASKS):
+        rates = list(rounds(env))
+        ratios = [
+            spread((each[0] / each[column] for each in rates), style)
+            for column, style in ((1, ".1f"), (2, ".1f"), (3, ".0%"))
         ]
-        rates = [spread(column, ",.0f") for column in zip(*rounds, strict=True)]
-        row(env, *rates, spread((a / b for a, b in rounds), ".1f"))
+        row(env, *(f"{median(column):,.0f}" for column in zip(*rates, strict=True)), *ratios)

@@ -7,9 +7,7 @@ if TYPE_CHECKING:
     from distill.errors import InputError, RunError
     from distill.jobs.evaluate import Evaluation, evaluate
     from distill.jobs.export.job import export_policy
-    from distill.jobs.generate import generate
     from distill.jobs.load import load_policy
-    from distill.jobs.record import record
     from distill.jobs.report.job import report
     from distill.jobs.resume import resume
     from distill.jobs.segments import SegmentTrainer
@@ -32,9 +30,7 @@ __all__ = [
     "SegmentTrainer",
     "evaluate",
     "export_policy",
-    "generate",
     "load_policy",
-    "record",
     "report",
     "resume",
     "shrink",
@@ -54,9 +50,7 @@ _MODULES = {
     "SegmentTrainer": "jobs.segments",
     "evaluate": "jobs.evaluate",
     "export_policy": "jobs.export.job",
-    "generate": "jobs.generate",
     "load_policy": "jobs.load",
-    "record": "jobs.record",
     "report": "jobs.report.job",
     "resume": "jobs.resume",
     "shrink": "jobs.shrink.job",

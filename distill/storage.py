@@ -73,7 +73,10 @@ def check_format(path: Path, kind: str, metadata: dict[str, str]) -> None:
 def _checksum(header: str, arrays: dict[str, Array]) -> str:
     checksum = zlib.crc32(header.encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+        array = arrays[name]
+        layout = f"{name} {array.dtype} {','.join(map(str, array.shape))}"
+        checksum = zlib.crc32(layout.encode(), checksum)
+        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
     return f"{checksum:08x}"
 
 

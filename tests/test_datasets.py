@@ -11,6 +11,7 @@ import pytest
 import distill
 from distill.datasets.own_data import read_own_data
 from distill.datasets.table import read_table
+from distill.jobs.record import record
 from distill.maths.returns import returns_to_go
 from distill.settings.schema import DatasetSettings
 from tests.helpers import QUICK, QUICK_FLAGS, assert_same_run, crash_at
@@ -22,7 +23,7 @@ NUMBERS = [[1.5, -2, 0.25], [3, 0.004, -1.75]]
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "pendulum.npz"
-    distill.record("pretrained:Pendulum-v1", path, episodes=60, stochastic=True)
+    record("pretrained:Pendulum-v1", path, episodes=60, stochastic=True)
     return path
 
 

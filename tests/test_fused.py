@@ -1,13 +1,15 @@
 """The kernels against autograd and torch's Adam."""
 
 import copy
+import itertools
 
+import numba
 import numpy as np
 import pytest
 import torch
 
 from distill import RunError
-from distill.fused import activations, layout, update
+from distill.fused import activations, layout, products, update
 from distill.fused.inference import inference
 from distill.maths.distributions import Categorical, Gaussian
 from distill.maths.projections import REGIONS
@@ -105,10 +107,7 @@ def test_outputs_terms_and_gradient_match_autograd(head, loss, activation, hidde
     mlp = layout.view(network)
     for picks in (np.random.default_rng(1).permutation(ROWS)[:67], np.array([5])):
         gradient, totals = np.full_like(mlp.weights, np.nan), np.zeros(len(loss.terms))
-        scratch = update.scratch_for(mlp, targets, len(picks))
-        update.compute_gradient(
-            mlp, loss.kernel(), inputs, targets, picks, scratch, gradient, totals
-        )
+        update.compute_gradient(mlp, loss.kernel(), inputs, targets, picks, gradient, totals)
         value, terms = loss(network(torch.tensor(inputs[picks])), torch.tensor(targets[picks]))
         parts = torch.autograd.grad(value, list(network.parameters()))
         expected = torch.cat([part.ravel() for part in parts]).numpy()
@@ -155,10 +154,26 @@ def test_a_gradient_that_is_not_finite_is_named_and_not_applied(fused):
 def test_activations_are_accurate_everywhere_and_pass_nan_on(name):
     x = np.float32([*np.linspace(-25, 25, 100_001), 1e-20, -1e-20, 1e30, -1e30, np.nan])
     expected = networks.ACTIVATIONS[name](torch.tensor(x).double()).numpy()
-    activations.activate(x, activations.CODES[name])
+    numba.njit(activations.activate, error_model="numpy")(x, activations.CODES[name])
     np.testing.assert_allclose(x, expected, rtol=1e-6)
 
 
 def test_exp_is_accurate_and_passes_nan_on():
     x = np.float32([*np.linspace(-87, 87, 2001), np.nan])
-    np.testing.assert_allclose([activations.exp(value) for value in x], np.exp(x), rtol=1e-6)
+    exp = numba.njit(activations.exp)
+    np.testing.assert_allclose([exp(value) for value in x], np.exp(x), rtol=1e-6)
+
+
+def test_products_are_numpys_for_every_remainder_of_a_tile():
+    rng = np.random.default_rng(0)
+    multiply, transposed = map(numba.njit, (products.multiply, products.multiply_transposed))
+    for rows, inner, count in itertools.product(range(1, 10), range(1, 6), (16, 48)):
+        shapes = ((rows, inner), (inner, count), rows)
+        weights, x, bias = (rng.standard_normal(shape, np.float32) for shape in shapes)
+        # A further row of each result shows a write that goes too far.
+        y, product = (np.full((rows + 1, n), 7, np.float32) for n in (count, inner))
+        multiply(weights, x, bias, y[:-1])
+        transposed(y[:-1], x, product[:-1])
+        np.testing.assert_allclose(y[:-1], weights @ x + bias[:, None], atol=1e-5)
+        np.testing.assert_allclose(product[:-1], y[:-1] @ x.T, atol=1e-4)
+        assert (y[-1] == 7).all() and (product[-1] == 7).all()

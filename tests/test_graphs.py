@@ -16,6 +16,7 @@ import distill
 from distill.datasets.graphs import read_graphs
 from distill.envs.graphs.molecules import Molecules, logp_terms
 from distill.envs.spaces import flatten
+from distill.jobs.generate import generate
 from distill.methods.gcpn.expert import Expert
 from distill.policies.actions import actions_for
 from distill.policies.graph_policy import GraphPolicy
@@ -294,7 +295,7 @@ def test_the_expert_term_alone_moves_degrees_to_the_data_sets():
             steps=steps,
             settings=TINY | {"gcpn.ppo_weight": 0, "optim.lr": lr},
         )
-        distill.generate(run, "a.csv", draw="a.png")
+        generate(run, "a.csv", draw="a.png")
         graphs = [networkx.from_graph6_bytes(row["graph6"].encode()) for row in rows_of("a.csv")]
         shares.append(np.mean([degree == 1 for graph in graphs for _, degree in graph.degree]))
     assert shares[0] < 0.4 and shares[1] == pytest.approx(18 / 21, abs=0.05)

@@ -6,14 +6,11 @@ import json
 import pickle
 import shutil
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import distill
 from distill.importers.inert_pickle import array, read_pickle
@@ -127,34 +124,6 @@ def test_bombs_are_refused_with_their_limit(agent, cli):
 def test_foreign_files(cli, content, words):
     Path("model.zip").write_bytes(content)
     cli("student", "--teacher", "model.zip", "--env", "Hopper-v4").refused("model.zip", words)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "Hopper-v3/data",
-        "Hopper-v3/policy.pth",
-        "Hopper-v3/vecnormalize.pkl",
-        "Hopper-v3/config.yml",
-    ],
-)
-@pytest.mark.filterwarnings("ignore")
-def test_mangled_files_load_or_are_refused_and_never_crash(agent, name):
-    shutil.unpack_archive(agent / "Hopper-v3.zip", agent / "Hopper-v3")
-    original, refusals = (agent / name).read_bytes(), []
-
-    @given(st.integers(0, min(len(original), 3000) - 1), st.binary(max_size=6), st.booleans())
-    def check(place, junk, cut):
-        (agent / name).write_bytes(
-            original[:place] + junk + (b"" if cut else original[place + len(junk) :])
-        )
-        refusals.append(True)
-        with suppress(distill.InputError):
-            assert distill.load_policy(agent / "Hopper-v3").predict(np.ones(11))[0].shape == (3,)
-            refusals.pop()
-
-    check()
-    assert refusals
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

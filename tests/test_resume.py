@@ -1,3 +1,4 @@
+import json
 import resource
 import signal
 import time
@@ -168,3 +169,17 @@ def test_resuming_on_another_back_end_starts_the_episodes_afresh(cli):
     cli("train-teacher", "--steps", 256, "--out", "run", *QUICK_FLAGS)
     resumed = cli("resume", "run", "--steps", 512, "--set", "rollout.backend=serial", "--json")
     assert resumed.json["backend"] == "Gymnasium" and "afresh" in resumed.err
+
+
+def test_a_command_killed_before_it_made_a_run_can_be_repeated():
+    Path("run").mkdir()
+    Path("run/.lock").touch()
+    Path("run/.config.toml.partial").write_text("env = ")
+    assert distill.train_teacher(steps=256, out="run", settings=QUICK).summary["steps"] == 256
+
+
+@pytest.mark.parametrize("change", [{"steps": "many"}, {"return_std": None}, {"keep": 0.9}])
+def test_an_edited_summary_is_refused_by_name(cli, change):
+    run = distill.train_teacher(steps=256, settings=QUICK)
+    (run.path / "summary.json").write_text(json.dumps(run.summary | change))
+    cli("resume", run.path).refused("summary.json is damaged")

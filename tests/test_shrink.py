@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distill
-from distill.jobs.shrink.plan import Candidate, Ladder, next_rungs
+from distill.jobs.shrink.plan import Ladder, next_rungs
 from distill.policies.networks import Head, Network, Normaliser
 from distill.policies.pruning import prune_into
+from distill.runs.shapes import Candidate
 from tests.helpers import Counter, assert_same_weights
 
 SMALL = {

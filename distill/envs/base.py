@@ -60,8 +60,8 @@ class Envs(ABC):
         """All that decides the steps to come, or None where that cannot be saved."""
 
     @abstractmethod
-    def restore(self, saved: Tree) -> None:
-        """Return to a snapshot. The environments must have been reset once."""
+    def restore(self, saved: Tree) -> bool:
+        """After a reset, return to a snapshot. False if another kind of back end took it."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from distill.envs.base import Envs
+from distill.envs.graphs.building import GraphBuilding
 from distill.envs.mujoco.batched import BatchedMujoco, task_for
 from distill.envs.processes import ProcessEnvs
 from distill.envs.source import AnyEnv, EnvSource
@@ -52,6 +53,15 @@ def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend 
                 raise InputError(f"{cause}. Use --set rollout.backend=serial.") from None
             log.info("%s, so it runs in this one.", cause)
     return SerialEnvs(source, count)
+
+
+def graph_env(source: EnvSource) -> GraphBuilding:
+    """One copy, for reading, writing and measuring graphs."""
+    env = source.make(num_envs=1)
+    env.close()
+    if not isinstance(env.unwrapped, GraphBuilding):
+        raise InputError(f"{source.name} builds no graphs. Use --env Molecules-v0 or Graphs-v0.")
+    return env.unwrapped
 
 
 def _check(source: EnvSource, env: AnyEnv, observation_space: gymnasium.Space) -> None:

@@ -65,9 +65,11 @@ class ProcessEnvs(Envs):
             return None
         return {"copies": [copy for share in saved for copy in share["copies"]]}
 
-    def restore(self, saved: Tree) -> None:
-        copies = saved["copies"]
-        self._ask([("restore", {"copies": [copies[i] for i in share]}) for share in self.shares])
+    def restore(self, saved: Tree) -> bool:
+        if "copies" not in saved:
+            return False
+        shares = ({"copies": [saved["copies"][i] for i in share]} for share in self.shares)
+        return all(self._ask([("restore", share) for share in shares]))
 
     def close(self) -> None:
         for connection in self.connections:

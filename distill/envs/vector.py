@@ -73,8 +73,8 @@ class VectorEnvs(Envs):
     def snapshot(self) -> Tree | None:
         return None
 
-    def restore(self, saved: Tree) -> None:
-        raise InputError(f"the run was not trained on {self.name}. Resume it without --env.")
+    def restore(self, saved: Tree) -> bool:
+        return False
 
     def close(self) -> None:
         if not self.borrowed:
@@ -146,9 +146,12 @@ class SerialEnvs(VectorEnvs):
             return None
         return {"copies": [classic.snapshot(env) for env in self.vector.envs]}
 
-    def restore(self, saved: Tree) -> None:
+    def restore(self, saved: Tree) -> bool:
+        if "copies" not in saved or not classic.can_save(self.vector.envs[0]):
+            return False
         for env, copy in zip(self.vector.envs, saved["copies"], strict=True):
             classic.restore(env, copy)
+        return True
 
 
 def _autoreset_mode(name: str, vector: VectorEnv) -> AutoresetMode:

@@ -4,7 +4,8 @@ import numpy as np
 from numpy import float32 as f32
 
 from distill.arrays import Floats
-from distill.fused.compiler import fma, kernel
+from distill.fused.compiler import inner
+from distill.fused.lanes import fma
 from distill.maths.tanh import DENOMINATOR, NUMERATOR
 
 TANH, RELU, ELU = range(3)
@@ -17,7 +18,7 @@ _LN_2, _LOG2_E, _EXP_LIMIT = f32(np.log(2)), f32(1 / np.log(2)), f32(87)
 ZERO, HALF, ONE, TWO, NINE = f32(0), f32(0.5), f32(1), f32(2), f32(9)
 
 
-@kernel
+@inner
 def tanh(x: f32) -> f32:
     x = NINE if x > NINE else x
     x = -NINE if x < -NINE else x
@@ -26,7 +27,7 @@ def tanh(x: f32) -> f32:
     return x * numerator / fma(s, fma(s, fma(s, fma(s, Q4, Q3), Q2), Q1), ONE)
 
 
-@kernel
+@inner
 def exp(x: f32) -> f32:
     """2ⁿ·eʳ, with 2ⁿ built from its bits and eʳ from its series. It saturates at e^±87."""
     x = _EXP_LIMIT if x > _EXP_LIMIT else x
@@ -39,7 +40,7 @@ def exp(x: f32) -> f32:
     return series * np.int32((exponent + 127) << 23).view(f32)
 
 
-@kernel
+@inner
 def activate(values: Floats, activation: int) -> None:
     if activation == TANH:
         for i in range(len(values)):
@@ -53,7 +54,7 @@ def activate(values: Floats, activation: int) -> None:
             values[i] = TWO * t / (ONE - t) if values[i] < ZERO else values[i]  # = eˣ − 1
 
 
-@kernel
+@inner
 def multiply_by_slope(gradient: Floats, activated: Floats, activation: int) -> None:
     if activation == TANH:
         for i in range(len(gradient)):

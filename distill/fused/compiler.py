@@ -1,33 +1,56 @@
-"""How kernels are compiled and cached."""
+"""The kinds of compiled function."""
 
+import threading
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-import numba
-from numba.extending import intrinsic
+from llvmlite import ir
+from numba import float32, int64, types, void
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
 
-F = TypeVar("F", bound=Callable[..., Any])
+from distill.maths.compiled import F, compiled
 
 # Numba checks only a kernel's own file, and would miss a change in one that it calls.
 _SOURCES = zlib.crc32(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.glob("*.py"))))
+_MATRIX, _VECTOR = float32[:, ::1], float32[::1]
+_LOSS = void(_MATRIX, _MATRIX, int64[::1], _VECTOR, _MATRIX, _MATRIX)
+_LOCK = threading.Lock()  # of two copies made at once, the cache would keep only one alive
 
 
 def kernel(function: F) -> F:
-    """No fast maths: Numba optimises a callee again inside each caller, and a process that
-    compiles runs other copies than one that loads the cache. Their bits would differ.
-    """
+    """One that Python calls."""
     function.__qualname__ += f"_{_SOURCES:08x}"
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(F, numba.njit(function, cache=True, **options))
-    except RuntimeError:  # nowhere to write a cache: compile in each process
-        return cast(F, numba.njit(function, **options))
+    return compiled(function)
+
+
+def inner(function: F) -> F:
+    """One that only kernels call. With no wrapper for Python, it compiles much sooner."""
+    return cast(F, register_jitable(error_model="numpy")(function))
+
+
+def address(loss: Callable[..., None]) -> int:
+    """Kernels call a loss by its address, so that a run compiles only those that it uses."""
+    with _LOCK:
+        return int(_c_function(loss).address)
 
 
 @intrinsic
-def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
-    """a·b + c in float32, rounded once."""
-    single = numba.float32
-    return single(single, single, single), lambda _, builder, __, values: builder.fma(*values)
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Numba's own function values take 0.3 ms to pass in."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        arrays = cgutils.unpack_tuple(builder, values[1])
+        kind = ir.FunctionType(ir.VoidType(), [array.type for array in arrays])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), arrays)
+
+    return void(address, types.Tuple(_LOSS.args)), build
+
+
+@cache
+def _c_function(loss: Callable[..., None]) -> Any:
+    loss.__qualname__ += f"_{_SOURCES:08x}"
+    return compiled(loss, _LOSS)

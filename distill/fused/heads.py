@@ -4,23 +4,23 @@ import numpy as np
 
 from distill.arrays import Floats
 from distill.fused.activations import ZERO, exp
-from distill.fused.compiler import kernel
-from distill.fused.layers import sum_samples
+from distill.fused.compiler import inner
 from distill.fused.layout import SHARED_SIGMA, SOFTMAX, STATE_SIGMA, Mlp
+from distill.fused.products import sum_samples
 from distill.policies.heads import MIN_LOG_SIGMA
 
 
-@kernel
-def copy(source: Floats, target: Floats, features: int) -> None:
+@inner
+def copy(source: Floats, target: Floats, features: int, count: int) -> None:
     for j in range(features):
-        for i in range(source.shape[1]):
+        for i in range(count):
             target[j, i] = source[j, i]
 
 
-@kernel
+@inner
 def forward(mlp: Mlp, outputs: Floats, result: Floats) -> None:
-    size, count = outputs.shape
-    copy(outputs, result, size)
+    size, count = len(outputs), result.shape[1]
+    copy(outputs, result, size, count)
     if mlp.head == SHARED_SIGMA:
         for j in range(size):
             log_sigma = mlp.weights[len(mlp.weights) - size + j]
@@ -48,12 +48,12 @@ def forward(mlp: Mlp, outputs: Floats, result: Floats) -> None:
                     logits[j, i] -= log_total
 
 
-@kernel
+@inner
 def backward(
     mlp: Mlp, outputs: Floats, result: Floats, d_result: Floats, d_outputs: Floats, gradient: Floats
 ) -> None:
-    size, count = outputs.shape
-    copy(d_result, d_outputs, size)
+    size, count = len(outputs), result.shape[1]
+    copy(d_result, d_outputs, size, count)
     if mlp.head == SHARED_SIGMA:
         sum_samples(d_result[size:], gradient[len(gradient) - size :])
     elif mlp.head == STATE_SIGMA:

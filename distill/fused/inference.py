@@ -39,7 +39,7 @@ def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
 @kernel
 def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
     results = np.empty((len(inputs), mlp.width), np.float32)
-    tape = np.empty(min(BLOCK, len(inputs)) * layers.tape_width(mlp), np.float32)
+    tape = np.empty(layers.tape_length(mlp, min(BLOCK, len(inputs))), np.float32)
     for start in range(0, len(inputs), BLOCK):
         count = min(BLOCK, len(inputs) - start)
         picks, result = np.empty(count, np.int64), np.empty((mlp.width, count), np.float32)

@@ -1,114 +1,91 @@
 """The losses of distill.methods, with their slopes worked by hand.
 
-Each takes the head's `result` and the minibatch's `targets`, fills `slopes` with each sample's
-∂loss/∂result, and adds each sample's reported terms to `terms`.
+Each takes the head's `result`, the minibatch's `targets`, a softmax's `groups` (or none) and its
+`knobs`. It fills `slopes` with each sample's ∂loss/∂result, and adds each sample's reported terms
+to `terms`.
 """
 
 import numpy as np
 
 from distill.arrays import Array, Floats
 from distill.fused.activations import HALF, ONE, TWO, ZERO, exp
-from distill.fused.compiler import kernel
-from distill.fused.layout import SOFTMAX, Mlp
+from distill.fused.compiler import inner
 from distill.fused.projection import project, pull_back
 
-SQUARED_ERROR, SURROGATE, FORWARD_KL, REVERSE_KL, HUBER, KICKSTART, PROJECTED = range(7)
 _HALF_LOG_2PI = np.float32(0.5 * np.log(2 * np.pi))
 
 
-@kernel
-def evaluate(
-    kind: int,
-    mlp: Mlp,
-    groups: Array,
-    result: Floats,
-    targets: Floats,
-    knobs: Floats,
-    slopes: Floats,
-    terms: Floats,
-) -> None:
-    if kind == SQUARED_ERROR:
-        squared_error(result[0], targets, knobs, slopes[0], terms[0])
-    elif kind == HUBER:
-        huber(result, targets, knobs, slopes, terms[0])
-    elif kind == SURROGATE:
-        surrogate(mlp, groups, result, targets, knobs, slopes, terms)
-    elif kind == PROJECTED:  # targets are the old distribution, then the surrogate's
-        old, taken = targets[: len(result)], targets[len(result) :]
-        projected, shares = np.empty(result.shape, np.float32), np.empty(result.shape[1] + 1)
-        project(result, old, knobs, projected, shares)
-        gaussian_surrogate(projected, taken, knobs, slopes, terms)
-        pull_back(result, old, knobs, projected, shares, slopes, terms[2])
-    elif kind == KICKSTART:
-        # Targets and knobs are the KL's around the surrogate's; the third knob is the KL's weight.
-        width, pull = len(result), np.empty(result.shape, np.float32)
-        surrogate(mlp, groups, result, targets[width:], knobs, slopes, terms)
-        divergence(mlp, kind == KICKSTART, result, targets[:width], knobs[3:], pull, terms[3:])
-        for j in range(width):
-            for i in range(result.shape[1]):
-                slopes[j, i] += knobs[2] * pull[j, i]
-    else:
-        divergence(mlp, kind == FORWARD_KL, result, targets, knobs, slopes, terms)
-
-
-@kernel
+@inner
 def surrogate(
-    mlp: Mlp,
-    groups: Array,
-    result: Floats,
-    targets: Floats,
-    knobs: Floats,
-    slopes: Floats,
-    terms: Floats,
+    result: Floats, targets: Floats, groups: Array, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
-    if mlp.head == SOFTMAX:
+    if len(groups):
         categorical_surrogate(groups, result, targets, knobs, slopes, terms)
     else:
         gaussian_surrogate(result, targets, knobs, slopes, terms)
 
 
-@kernel
-def divergence(
-    mlp: Mlp,
-    is_forward: bool,
-    result: Floats,
-    targets: Floats,
-    knobs: Floats,
-    slopes: Floats,
-    terms: Floats,
+def projected_surrogate(
+    result: Floats, targets: Floats, groups: Array, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
-    if mlp.head == SOFTMAX:
-        categorical_kl(is_forward, result, targets, slopes, terms)
+    """Targets are the old distribution, then the surrogate's."""
+    old, taken = targets[: len(result)], targets[len(result) :]
+    projected, shares = np.empty(result.shape, np.float32), np.empty(result.shape[1] + 1)
+    project(result, old, knobs, projected, shares)
+    gaussian_surrogate(projected, taken, knobs, slopes, terms)
+    pull_back(result, old, knobs, projected, shares, slopes, terms[2])
+
+
+@inner
+def divergence(
+    result: Floats, targets: Floats, groups: Array, knobs: Floats, slopes: Floats, terms: Floats
+) -> None:
+    """The first knob says whether it is the forward KL."""
+    if len(groups):
+        categorical_kl(knobs[0] != 0, result, targets, slopes, terms)
     else:
-        gaussian_kl(is_forward, result, targets, knobs, slopes, terms)
+        gaussian_kl(knobs[0] != 0, result, targets, knobs[1:], slopes, terms)
 
 
-@kernel
+def kickstart(
+    result: Floats, targets: Floats, groups: Array, knobs: Floats, slopes: Floats, terms: Floats
+) -> None:
+    """Targets and knobs are the KL's around the surrogate's; the third knob is the KL's weight."""
+    width, pull = len(result), np.empty(result.shape, np.float32)
+    surrogate(result, targets[width:], groups, knobs, slopes, terms)
+    divergence(result, targets[:width], groups, knobs[3:], pull, terms[3:])
+    for j in range(width):
+        for i in range(result.shape[1]):
+            slopes[j, i] += knobs[2] * pull[j, i]
+
+
 def squared_error(
-    values: Floats, targets: Floats, knobs: Floats, slopes: Floats, loss: Floats
+    result: Floats, targets: Floats, groups: Array, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
     """Targets: the return, then the old value if there is a knob, which is the clip range."""
+    values, loss = result[0], terms[0]
     for i in range(len(values)):
         error = values[i] - targets[0, i]
-        loss[i], slopes[i] = error * error, TWO * error
+        loss[i], slopes[0, i] = error * error, TWO * error
     for i in range(len(values) if len(knobs) else 0):
         clipped = min(max(values[i], targets[1, i] - knobs[0]), targets[1, i] + knobs[0])
         error = clipped - targets[0, i]
         if error * error > loss[i]:
-            loss[i], slopes[i] = error * error, ZERO
+            loss[i], slopes[0, i] = error * error, ZERO
 
 
-@kernel
+@inner
 def forgiven(ours: np.float32, theirs: np.float32, low: np.float32, high: np.float32) -> np.float32:
     """The error in a mean; none if it lies past a limit that the teacher's has reached."""
     agrees = ((theirs <= low) & (ours < low)) | ((theirs >= high) & (ours > high))
     return ZERO if agrees else ours - theirs
 
 
-@kernel
-def huber(result: Floats, targets: Floats, knobs: Floats, slopes: Floats, loss: Floats) -> None:
+def huber(
+    result: Floats, targets: Floats, groups: Array, knobs: Floats, slopes: Floats, terms: Floats
+) -> None:
     """Knobs: the lowest, then the highest, useful means; then δ."""
-    size, delta, endless = len(result) // 2, knobs[-1], np.float32(np.inf)
+    size, delta, endless, loss = len(result) // 2, knobs[-1], np.float32(np.inf), terms[0]
     for j in range(2 * size):
         low, high = (knobs[j], knobs[size + j]) if j < size else (-endless, endless)
         for i in range(len(loss)):
@@ -118,7 +95,7 @@ def huber(result: Floats, targets: Floats, knobs: Floats, slopes: Floats, loss: 
             slopes[j, i] = slope
 
 
-@kernel
+@inner
 def clipped_surrogate(log_prob: Floats, targets: Floats, clip: np.float32, terms: Floats) -> Floats:
     """∂loss/∂log-probability. Targets: the choice, its old log-probability, the advantage."""
     old, advantage, slopes = targets[-2], targets[-1], np.empty(len(log_prob), np.float32)
@@ -133,7 +110,7 @@ def clipped_surrogate(log_prob: Floats, targets: Floats, clip: np.float32, terms
     return slopes
 
 
-@kernel
+@inner
 def gaussian_surrogate(
     result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
@@ -160,7 +137,7 @@ def gaussian_surrogate(
             slopes[j, i] = slopes[j, i] * d_log_prob[i] - bonus
 
 
-@kernel
+@inner
 def categorical_surrogate(
     groups: Array, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
@@ -183,7 +160,7 @@ def categorical_surrogate(
         start += groups[g]
 
 
-@kernel
+@inner
 def gaussian_kl(
     is_forward: bool, result: Floats, targets: Floats, knobs: Floats, slopes: Floats, terms: Floats
 ) -> None:
@@ -203,7 +180,7 @@ def gaussian_kl(
             d_log_sigma[i] = ONE - spread if is_forward else ratio - ONE
 
 
-@kernel
+@inner
 def categorical_kl(
     is_forward: bool, result: Floats, targets: Floats, slopes: Floats, terms: Floats
 ) -> None:

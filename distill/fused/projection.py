@@ -12,13 +12,13 @@ import numpy as np
 
 from distill.arrays import Array, Floats
 from distill.fused.activations import TWO
-from distill.fused.compiler import kernel
+from distill.fused.compiler import inner
 
 REGION_CODES = {"frobenius": 0, "wasserstein": 1, "kl": 2}
 FROBENIUS, WASSERSTEIN, KL = REGION_CODES.values()
 
 
-@kernel
+@inner
 def way(region: int, log_sigma: float, old: float) -> tuple[float, float]:
     """x, and its slope in ln σ."""
     if region == FROBENIUS:
@@ -27,7 +27,7 @@ def way(region: int, log_sigma: float, old: float) -> tuple[float, float]:
     return np.expm1(power * (log_sigma - old)), power * np.exp(power * (log_sigma - old))
 
 
-@kernel
+@inner
 def arrival(region: int, y: float, old: float) -> tuple[float, float]:
     """ln σ at y, and its slope in y."""
     if region == FROBENIUS:
@@ -36,7 +36,7 @@ def arrival(region: int, y: float, old: float) -> tuple[float, float]:
     return old + np.log1p(y) / power, 1 / (power * (1 + y))
 
 
-@kernel
+@inner
 def distance(region: int, y: float) -> tuple[float, float]:
     """One dimension's, and its slope in y."""
     if region == KL:
@@ -44,7 +44,7 @@ def distance(region: int, y: float) -> tuple[float, float]:
     return y * y, 2 * y
 
 
-@kernel
+@inner
 def project(result: Floats, old: Floats, knobs: Floats, projected: Floats, shares: Array) -> None:
     """`shares` gets each sample's c for the mean, and then the covariance's."""
     size, count, region = len(result) // 2, result.shape[1], int(knobs[2])
@@ -71,7 +71,7 @@ def project(result: Floats, old: Floats, knobs: Floats, projected: Floats, share
             projected[size + j, i] = log_sigma
 
 
-@kernel
+@inner
 def pull_back(
     result: Floats,
     old: Floats,

@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from distill.arrays import Array, Floats
-from distill.fused import heads, layers, losses
+from distill.fused import heads, layers
 from distill.fused.activations import ZERO
-from distill.fused.compiler import kernel
+from distill.fused.compiler import call, inner, kernel
 from distill.fused.layout import SHARED_SIGMA, STATE_SIGMA, Mlp
+from distill.fused.products import row_sum
 
 BETA1, BETA2 = 0.9, 0.999
 _TINY = np.float32(1e-30)  # smaller moments become 0: subnormal numbers are very slow
 
 
 class KernelLoss(NamedTuple):
-    kind: int
+    address: int  # of a function in fused.losses
     knobs: Floats
     weight: float
     summed: bool  # over the minibatch, rather than averaged
@@ -32,13 +33,7 @@ class AdamState(NamedTuple):
     decay: Floats  # each weight's coefficient, or empty
 
 
-@kernel
-def scratch_for(mlp: Mlp, targets: Floats, rows: int) -> Floats:
-    width = 2 * (layers.tape_width(mlp) + mlp.width) + targets.shape[1]
-    return np.empty(rows * width, np.float32)
-
-
-@kernel
+@inner
 def exchange(mlp: Mlp, every: Floats, own: Floats, options: Floats, to_own: bool) -> None:
     """Between all options' rows and each sample's own; the other options' slopes become zero."""
     block = len(own) // (2 if mlp.head in (SHARED_SIGMA, STATE_SIGMA) else 1)
@@ -59,34 +54,32 @@ def compute_gradient(
     inputs: Floats,
     targets: Floats,
     picks: Array,
-    scratch: Floats,
     gradient: Floats,
     totals: Array,
 ) -> None:
     count = len(picks)
-    length = count * layers.tape_width(mlp)
-    tape, slopes = scratch[:length], scratch[length : 2 * length]
-    result = layers.matrix(scratch, 2 * length, mlp.width, count)
-    d_result = layers.matrix(scratch, 2 * length + result.size, mlp.width, count)
-    picked = layers.matrix(scratch, 2 * (length + result.size), targets.shape[1], count)
+    length = layers.tape_length(mlp, count)
+    tape, slopes = np.empty(length, np.float32), np.empty(length, np.float32)
+    result = np.empty((mlp.width, count), np.float32)
+    d_result = np.empty((mlp.width, count), np.float32)
+    picked = np.empty((targets.shape[1], count), np.float32)
     layers.gather(targets, picks, picked)
 
     layers.forward(mlp, inputs, picks, tape)
     outputs = layers.last_layer(mlp, tape, count)
     heads.forward(mlp, outputs, result)
-    terms, sums = np.zeros((len(totals), count), np.float32), np.empty(len(totals), np.float32)
+    terms = np.zeros((len(totals), count), np.float32)
     own, d_own = result, d_result
     if loss.options > 1:
         shape = (mlp.width // loss.options, count)
         own, d_own = np.empty(shape, np.float32), np.empty(shape, np.float32)
         exchange(mlp, result, own, picked[-1], True)
     groups, given = mlp.groups[: len(mlp.groups) // loss.options], len(picked) - (loss.options > 1)
-    losses.evaluate(loss.kind, mlp, groups, own, picked[:given], loss.knobs, d_own, terms)
+    call(loss.address, (own, picked[:given], groups, loss.knobs, d_own, terms))
     if loss.options > 1:
         exchange(mlp, d_result, d_own, picked[-1], False)
-    layers.sum_samples(terms, sums)
     for j in range(len(totals)):
-        totals[j] += sums[j]
+        totals[j] += row_sum(terms, j)
     weight = np.float32(loss.weight if loss.summed else loss.weight / count)
     for j in range(mlp.width):
         for i in range(count):
@@ -101,7 +94,7 @@ def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
     gradient, mean, square = adam.gradient, adam.mean, adam.square
     for i in range(len(adam.decay)):
         gradient[i] += adam.decay[i] * weights[i]
-    norm = np.sqrt(np.float64(np.dot(gradient, gradient)))
+    norm = np.sqrt(np.float64(row_sum(gradient.reshape((1, len(gradient))), 0, squared=True)))
     if not np.isfinite(norm):
         return norm
     shrink = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
@@ -132,11 +125,10 @@ def run_epoch(
     totals: Array,
 ) -> float:
     """A step for each minibatch of the rows in `order`. Returns the sum of the gradient norms."""
-    scratch = scratch_for(mlp, targets, min(minibatch, len(order)))
     norms = 0.0
     for start in range(0, len(order), minibatch):
         picks = order[start : start + minibatch]
-        compute_gradient(mlp, loss, inputs, targets, picks, scratch, adam.gradient, totals)
+        compute_gradient(mlp, loss, inputs, targets, picks, adam.gradient, totals)
         norms += apply_gradient(mlp.weights, adam, lr)
         if not np.isfinite(norms):
             break

@@ -35,7 +35,9 @@ class OnnxPolicy(Policy):
                 raise InputError(f"{path} has a loop, which might never end. {USE_A_FUNCTION}")
             options = runtime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = 1, 4
-            self.session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self.session = runtime.InferenceSession(
+                path, options, ["CPUExecutionProvider"], enable_fallback=0
+            )
             self._read_signature(path)
             example = self._run(np.zeros((1, self.size), np.float32), self.initial_state(1))[0]
         self.outputs, self.gives_integers = example.shape[1], example.dtype.kind in "iub"

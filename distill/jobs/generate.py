@@ -1,8 +1,6 @@
 """Sample graphs from a trained policy."""
 
-import csv
-import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +8,9 @@ import numpy as np
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs.base import Step
-from distill.envs.graphs.building import GraphBuilding
-from distill.envs.source import EnvSource
+from distill.envs.make import graph_env
 from distill.errors import InputError
-from distill.files import prepare_output, replacing, write_text
+from distill.files import csv_text, prepare_output, replacing, write_text
 from distill.jobs.arena import Arena
 from distill.jobs.load import PolicyLike, load_with_env
 from distill.policies.graph_policy import GraphPolicy
@@ -57,7 +54,8 @@ def generate(
         arena.play(arena.player(loaded), witness)
     natives = [built[number] for number in sorted(built)]
     rows = [(world.text(each), world.measure(each)) for each in natives]
-    write_text(path, as_csv([(world.notation, world.goal.name), *rows]))
+    lines = [(text, f"{value:.6g}") for text, value in rows]
+    write_text(path, csv_text([(world.notation, world.goal.name), *lines]))
     distinct = {world.identity(each): number for number, each in enumerate(natives)}
     best = sorted(distinct.values(), key=lambda number: -world.goal.merit(rows[number][1]))[:_DRAWN]
     if picture is not None:
@@ -77,19 +75,3 @@ def generate(
         "mean": float(np.mean([value for _, value in rows])),
         "best": [{world.notation: rows[n][0], world.goal.name: rows[n][1]} for n in best[:3]],
     }
-
-
-def graph_env(source: EnvSource) -> GraphBuilding:
-    """One copy, for reading, writing and measuring graphs."""
-    env = source.make(num_envs=1)
-    env.close()
-    if not isinstance(env.unwrapped, GraphBuilding):
-        raise InputError(f"{source.name} builds no graphs. Use --env Molecules-v0 or Graphs-v0.")
-    return env.unwrapped
-
-
-def as_csv(rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    cells = ([f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(cells)
-    return text.getvalue()

@@ -7,12 +7,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from distill.arrays import Array
+from distill.maths.compiled import compiled
 from distill.maths.covariances import (
     inverse,
     log_determinant,
@@ -104,7 +104,7 @@ def _root_distance(new: Tensor, old: Tensor) -> Tensor:
     return squared_norm(product(inverse(old), new - old))
 
 
-@numba.njit(cache=True, error_model="numpy")
+@compiled
 def _kl_shares(growth: Array, bound: float) -> Array:
     """By bisection: for each row, the largest share up to 1 that stays within the bound."""
     shares = np.empty(len(growth))

@@ -2,13 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
 
 from distill.arrays import Array, Flags
+from distill.maths.compiled import compiled
 
 
-@numba.njit(cache=True)
+@compiled
 def generalised_advantages(
     rewards: Array,
     values: Array,

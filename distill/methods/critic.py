@@ -10,7 +10,8 @@ from torch import Tensor
 from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import flat_size
 from distill.errors import InputError
-from distill.fused.losses import SQUARED_ERROR
+from distill.fused import losses
+from distill.fused.compiler import address
 from distill.fused.update import KernelLoss
 from distill.maths.returns import generalised_advantages
 from distill.methods.statistics import ObservationStatistics
@@ -42,7 +43,7 @@ class ValueLoss(Loss):
 
     def kernel(self) -> KernelLoss:
         knobs = np.array([self.clip] if self.clip else [], np.float32)
-        return KernelLoss(SQUARED_ERROR, knobs, float(self.weight), False)
+        return KernelLoss(address(losses.squared_error), knobs, float(self.weight), False)
 
 
 @dataclass(frozen=True)

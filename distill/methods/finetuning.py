@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from distill.arrays import Array, Floats
-from distill.fused.losses import KICKSTART
+from distill.fused import losses
+from distill.fused.compiler import address
 from distill.fused.update import KernelLoss
 from distill.maths.schedules import fading
 from distill.methods.critic import Critic
@@ -41,7 +42,9 @@ class Kickstart(Loss):
 
     def kernel(self) -> KernelLoss:
         knobs = (self.surrogate.kernel().knobs, [self.weight], self.anchor.kernel().knobs)
-        return KernelLoss(KICKSTART, np.concatenate(knobs, dtype=np.float32), 1.0, False)
+        return KernelLoss(
+            address(losses.kickstart), np.concatenate(knobs, dtype=np.float32), 1.0, False
+        )
 
 
 class Finetuning(Ppo):

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from distill.arrays import Floats
 from distill.errors import InputError
-from distill.fused.losses import FORWARD_KL, HUBER, REVERSE_KL
+from distill.fused import losses
+from distill.fused.compiler import address
 from distill.fused.update import KernelLoss
 from distill.maths.distributions import Family
 from distill.settings.schema import DistillationSettings
@@ -41,9 +42,9 @@ class KlLoss(Loss):
         return kl.sum() if self.summed else kl.mean(), [kl]
 
     def kernel(self) -> KernelLoss:
-        knobs = np.zeros(0, np.float32) if self.limits is None else self.limits.ravel()
-        kind = FORWARD_KL if self.direction == "ts" else REVERSE_KL
-        return KernelLoss(kind, knobs, 1.0, self.summed)
+        limits = np.zeros(0) if self.limits is None else self.limits.ravel()
+        knobs = np.array([self.direction == "ts", *limits], np.float32)
+        return KernelLoss(address(losses.divergence), knobs, 1.0, self.summed)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class HuberLoss(Loss):
 
     def kernel(self) -> KernelLoss:
         knobs = np.append(self.limits, self.delta).astype(np.float32)
-        return KernelLoss(HUBER, knobs, 1.0, self.summed)
+        return KernelLoss(address(losses.huber), knobs, 1.0, self.summed)
 
 
 def imitation_loss(family: Family, limits: Floats | None, settings: DistillationSettings) -> Loss:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from distill.arrays import Array, Floats
-from distill.fused.losses import SURROGATE
+from distill.fused import losses
+from distill.fused.compiler import address
 from distill.fused.update import KernelLoss
 from distill.maths.distributions import Family
 from distill.maths.returns import explained_variance
@@ -48,7 +49,7 @@ class ClippedSurrogate(Loss):
 
     def kernel(self) -> KernelLoss:
         knobs = np.array([self.clip, self.entropy_weight], np.float32)
-        return KernelLoss(SURROGATE, knobs, 1.0, False)
+        return KernelLoss(address(losses.surrogate), knobs, 1.0, False)
 
 
 class Ppo(Method):

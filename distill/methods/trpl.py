@@ -9,7 +9,8 @@ from torch import Tensor
 
 from distill.arrays import Floats, Tree
 from distill.errors import InputError
-from distill.fused.losses import PROJECTED
+from distill.fused import losses
+from distill.fused.compiler import address
 from distill.fused.projection import REGION_CODES
 from distill.fused.update import KernelLoss
 from distill.maths.covariances import mahalanobis, squared_norm
@@ -95,7 +96,9 @@ class ProjectedSurrogate(Loss):
         mean = own.mean_bound, REGIONS[own.projection].mean_weight, own.mean_metric == "mahalanobis"
         knobs = [np.inf, self.entropy_weight, REGION_CODES[own.projection], *mean]
         knobs += [own.covariance_bound, own.regression_weight]
-        return KernelLoss(PROJECTED, np.array(knobs, np.float32), 1.0, False)
+        return KernelLoss(
+            address(losses.projected_surrogate), np.array(knobs, np.float32), 1.0, False
+        )
 
 
 def _suits_kernel(settings: ProjectionSettings) -> bool:

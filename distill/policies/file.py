@@ -69,16 +69,12 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
     needed = architecture.parameters(observation_space, actions)
     if needed > (3 if architecture.options else 1) * sum(a.size for a in tree["network"].values()):
         raise ValueError("it has fewer weights than its architecture needs")
-    kind = (
-        GraphPolicy
-        if architecture.graph
-        else OptionPolicy
-        if architecture.options
-        else NetworkPolicy
-    )
+    kind = OptionPolicy if architecture.options else NetworkPolicy
+    if architecture.graph:
+        kind = GraphPolicy
     policy = kind(observation_space, actions, rebuild_source(tree), architecture)
-    policy.knows_spaces = bool(tree.get("knows_spaces", True))
-    policy.sensors = msgspec.convert(tree.get("sensors", {}), Sensors)
+    policy.knows_spaces = bool(tree["knows_spaces"])
+    policy.sensors = msgspec.convert(tree["sensors"], Sensors)
     if len(policy.sensors.noise) not in (0, spaces.flat_size(observation_space)):
         raise ValueError("its sensors do not fit its observations")
     for name, network in policy.networks.items():
@@ -104,7 +100,7 @@ def rebuild_source(tree: Tree) -> EnvSource | None:
         return None
     return EnvSource(
         msgspec.convert(tree["env"], str),
-        msgspec.convert(tree.get("env_kwargs", {}), Table),
-        msgspec.convert(tree.get("env_wrappers", []), tuple[Wrapper, ...]),
-        randomize=msgspec.convert(tree.get("randomize", {}), RandomizeSettings),
+        msgspec.convert(tree["env_kwargs"], Table),
+        msgspec.convert(tree["env_wrappers"], tuple[Wrapper, ...]),
+        randomize=msgspec.convert(tree["randomize"], RandomizeSettings),
     )

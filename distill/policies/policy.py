@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import Space
@@ -26,6 +27,13 @@ class Forward(Protocol):
 
         `rng` draws what a policy decides on the way, such as its option; without it, the likeliest.
         """
+
+
+class Move(NamedTuple):
+    parameters: Floats  # of the distribution
+    choices: Floats  # as drawn, before clipping
+    actions: Array
+    state: Floats  # for the next step
 
 
 class Policy(ABC):
@@ -98,11 +106,25 @@ class Policy(ABC):
             memory[:] = np.reshape(state, memory.shape)
             if episode_start is not None:
                 memory[np.broadcast_to(np.asarray(episode_start, bool), len(flat))] = 0
-        rng = None if deterministic else self._rng
-        parameters, memory = self.forward(flat, memory, rng)
-        actions = self.actions(self.choose(parameters, rng))
-        self.remember(memory, actions)
+        _, _, actions, memory = self.act(flat, memory, None if deterministic else self._rng)
         return (actions if batch else actions[0]), (memory if self.state_size else None)
+
+    def act(
+        self,
+        observations: Floats,
+        state: Floats,
+        rng: np.random.Generator | None = None,
+        forward: Forward | None = None,
+        steer: Callable[[Floats], Floats] | None = None,
+    ) -> Move:
+        """One step from flat observations. `steer` may replace the choices before they count."""
+        parameters, state = (forward or self.forward)(observations, state, rng)
+        choices = self.choose(parameters, rng)
+        if steer is not None:
+            choices = steer(choices)
+        actions = self.actions(choices)
+        self.remember(state, actions)
+        return Move(parameters, choices, actions, state)
 
     def refuse_if_generative(self, what: str) -> None:
         if self.is_generative:

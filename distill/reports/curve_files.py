@@ -1,10 +1,8 @@
 """Curves as PNG, SVG or CSV."""
 
-import csv
-import io
 from pathlib import Path
 
-from distill.files import prepare_output, replacing, write_text
+from distill.files import csv_text, prepare_output, replacing, write_text
 from distill.reports.curves import Curves
 from distill.runs.metrics import format_number
 
@@ -23,9 +21,9 @@ def save(curves: Curves, path: Path) -> None:
 def _table(curves: Curves) -> str:
     parts = {"mean": "", "low": "_min", "high": "_max"}
     columns = [name + suffix for name in curves.metrics for suffix in parts.values()]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["run", "seeds", curves.axis, *map(as_text, columns), "teacher_return_mean"])
+    rows: list[list[object]] = [
+        ["run", "seeds", curves.axis, *map(as_text, columns), "teacher_return_mean"]
+    ]
     for group in curves.groups:
         teacher = "" if group.teacher_return is None else format_number(group.teacher_return)
         for i, x in enumerate(group.x.tolist()):
@@ -35,8 +33,8 @@ def _table(curves: Curves) -> str:
                 for part in parts
             ]
             place = format_number(x)
-            writer.writerow([as_text(group.label), len(group.runs), place, *cells, teacher])
-    return text.getvalue()
+            rows.append([as_text(group.label), len(group.runs), place, *cells, teacher])
+    return csv_text(rows)
 
 
 def as_text(cell: str) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from distill.arrays import Array, Tree
 from distill.errors import InputError, did_you_mean
-from distill.runs.folder import BASELINE, Run
+from distill.runs.folder import Run
 from distill.settings.resolve import flatten
 from distill.settings.schema import Table
 
@@ -178,9 +178,8 @@ def _group(label: str, tables: dict[Run, dict[str, Array]], names: list[str], ax
             present = np.isfinite(series).sum(0)
             mean = np.nansum(series, 0) / np.where(present, present, np.nan)
             bands[name] = Band(mean, reduce(np.fmin, series), reduce(np.fmax, series))
-    baselines = [run.read_json(BASELINE) for run in tables if run.has(BASELINE)]
-    returns = [b["teacher_return_mean"] for b in baselines if "teacher_return_mean" in b]
-    return Group(label, list(tables), x, bands, returns[0] if returns else None)
+    returns = (value for run in tables if (value := run.teacher_return) is not None)
+    return Group(label, list(tables), x, bands, next(returns, None))
 
 
 def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str]:

@@ -36,7 +36,7 @@ def render_page(run: Run, findings: Tree) -> str:
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
         curves=_curves(run, summary),
-        search=search.draw_figure(summary) if "candidates" in summary else None,
+        search=search.draw_figure(summary) if summary.get("candidates") else None,
         paired=_paired(findings),
         robustness=_robustness(findings),
         samples_actions=flatten(run.settings)["student.act"] == "sample",
@@ -50,7 +50,9 @@ def _curves(run: Run, summary: Tree) -> Figure | None:
     if not (metrics := run.metrics):
         return None
     curves = gather([run])
-    if "winner" in summary:  # of all a search's candidates, the one that the page is about
+    if (
+        summary.get("candidates") and "candidate" in metrics
+    ):  # of all a search's candidates, the one that the page is about
         (group,) = curves.groups
         mine = np.flatnonzero(metrics["candidate"] == summary["winner"])
         curves = replace(curves, groups=[group.part(mine)])

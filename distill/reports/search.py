@@ -1,14 +1,12 @@
 """A search's candidates: score against parameters."""
 
-import csv
-import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distill.arrays import Tree
-from distill.files import replacing, write_text
+from distill.files import csv_text, replacing, write_text
 from distill.reports import terminal_plot
 from distill.reports.numbers import short
 from distill.runs.folder import CANDIDATES, SEARCH_PLOT, Run
@@ -32,15 +30,13 @@ def shape_words(hidden: Sequence[int]) -> str:
 
 
 def save_search(run: Run, summary: Tree) -> None:
-    text = io.StringIO()
-    columns = ["hidden", "parameters", "effort", "score", "low", "high", "episodes", "verdict"]
-    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
+    columns = ["parameters", "effort", "score", "low", "high", "episodes", "verdict"]
     # With a comma, a spreadsheet might take the widths for one number.
-    writer.writerows(
-        c | {"hidden": shape_words(c["hidden"]).replace(",", "x")} for c in summary["candidates"]
-    )
-    write_text(run.path / CANDIDATES, text.getvalue())
+    rows = [
+        [shape_words(each["hidden"]).replace(",", "x"), *(each[name] for name in columns)]
+        for each in summary["candidates"]
+    ]
+    write_text(run.path / CANDIDATES, csv_text([["hidden", *columns], *rows]))
     with replacing(run.path / SEARCH_PLOT) as partial:
         draw_figure(summary).savefig(partial, format="png", dpi=130)
 

@@ -41,7 +41,7 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
                 ["random", returns("random_"), zero, ""],
             ],
         )
-    if "candidates" not in summary:
+    if summary.get("candidates") is None:
         return Group(table, *map(Text, lines))
     from distill.reports.search import draw_in_terminal, shape_words  # not for --help
 
@@ -51,7 +51,7 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
 
 
 def _remarks(summary: Tree) -> Iterator[str]:
-    if "held_out_error" in summary:
+    if summary.get("held_out_error") is not None:
         ours, constant = summary["held_out_error"], summary["constant_error"]
         rows = f"On {summary['held_out_rows']:,} held-out rows"
         if summary["error_measure"] == "rms":
@@ -103,13 +103,8 @@ def evaluation_table(result: Tree) -> RenderableType:
 
 
 def export_table(result: Tree) -> RenderableType:
-    kind = (
-        "int8, trained in the loop"
-        if result["trained_in_int8"]
-        else "int8"
-        if result["int8"]
-        else "float32"
-    )
+    kind = "int8" if result["int8"] else "float32"
+    kind += ", trained in the loop" * result["trained_in_int8"]
     facts = {
         "wrote": f"{result['file']} ({result['bytes']:,} bytes)",
         "weights": f"{result['parameters']:,} parameters in "

@@ -2,12 +2,16 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.files import MIB, read_text
+from distill.runs import shapes
 from distill.runs.metrics import read_metrics
 from distill.settings.resolve import read_settings
 from distill.settings.schema import Settings
@@ -51,7 +55,13 @@ class Run:
     @property
     def summary(self) -> Tree:
         """What `--json` prints. Only a finished run has it."""
-        return self.read_json(SUMMARY)
+        return self._read_json(SUMMARY, shapes.Summary, shapes.SUMMARY_PARTS)
+
+    @property
+    def teacher_return(self) -> float | None:
+        if not self.has(BASELINE):
+            return None
+        return float(self._read_json(BASELINE, shapes.Baseline, {})["teacher_return_mean"])
 
     @property
     def metrics(self) -> dict[str, Array]:
@@ -76,11 +86,15 @@ class Run:
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 
-    def read_json(self, name: str) -> Tree:
+    def _read_json(self, name: str, shape: type, parts: Mapping[str, type]) -> Tree:
         text = read_text(self.path / name, 256 * MIB)
         try:
-            return dict(json.loads(text))
-        except (ValueError, TypeError, RecursionError) as error:
+            msgspec.convert(content := json.loads(text), shape)
+            for key, part in parts.items():
+                if content.get(key) is not None:
+                    msgspec.convert(content, part)
+            return dict(content)
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise InputError(
                 f"{self.path / name} is damaged ({error}). Restore it, or delete it."
             ) from None

@@ -11,6 +11,7 @@ from distill.runs.folder import CONFIG, METRICS, POLICY, SUMMARY, Run, StrPath
 
 TEACHERS, STUDENTS = Path("teachers"), Path("runs")
 PRETRAINED = "pretrained:"
+_BEFORE_A_RUN = {".lock", f".{CONFIG}.partial"}  # all that a process killed as it began has left
 
 
 def unused_folder(name: StrPath | None) -> Path | None:
@@ -18,7 +19,7 @@ def unused_folder(name: StrPath | None) -> Path | None:
     if name is None:
         return None
     out = Path(name).expanduser()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - _BEFORE_A_RUN):
         resume = f", or continue it with `distill resume {out}`" if (out / CONFIG).exists() else ""
         raise InputError(
             f"{out} already exists, and is never overwritten. Choose another --out{resume}."

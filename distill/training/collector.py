@@ -1,17 +1,17 @@
 """Collecting rollouts."""
 
 import logging
-from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs
-from distill.envs.mujoco.batched import BatchedMujoco
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings
+from distill.training.recent import RecentEpisodes
 from distill.training.rollout import Rollout
 from distill.training.team import Team
 
@@ -39,8 +39,7 @@ class Collector:
     ) -> None:
         self.envs, self.policy, self.forward, self.rng = envs, policy, forward, rng
         self.sense = Readings(policy.sensors, rng)
-        self.episodes, self.steps = 0, 0
-        self.recent: deque[tuple[float, int]] = deque(maxlen=window)  # returns and lengths
+        self.episodes, self.steps = RecentEpisodes(window), 0
         self._start_episodes()
 
     def collect(self, steps: int, sample: bool, pilot: Pilot | None = None) -> Rollout:
@@ -51,12 +50,10 @@ class Collector:
         all_real, has_transition = np.ones(self.envs.count, bool), False
         while len(records) < steps or not has_transition:
             starts = self.lengths == 0
-            parameters, self.state = self.forward(self.readings, self.state, rng)
-            choices = self.policy.choose(parameters, rng)
-            if pilot is not None:
-                choices = pilot.steer(self.observations, starts, choices)
-            actions = self.policy.actions(choices)
-            self.policy.remember(self.state, actions)
+            steer = None if pilot is None else partial(pilot.steer, self.observations, starts)
+            parameters, choices, actions, self.state = self.policy.act(
+                self.readings, self.state, rng, self.forward, steer
+            )
             step = self.envs.step(actions)
             real = all_real if step.idle is None else ~step.idle
             has_transition = has_transition or bool(real.any())
@@ -84,24 +81,20 @@ class Collector:
         )
 
     def metrics(self) -> dict[str, float]:
-        mean_return, mean_length = np.mean(self.recent or [(np.nan, np.nan)], axis=0).tolist()
-        return {"episodes": self.episodes, "return_mean": mean_return, "length_mean": mean_length}
+        return {"episodes": self.episodes.count, **self.episodes.means()}
 
     def snapshot(self) -> Tree:
         running = ("observations", "readings", "state", "returns", "lengths")
         return {
             "envs": self.envs.snapshot(),
-            "is_batched": isinstance(self.envs, BatchedMujoco),
             "running": {name: getattr(self, name) for name in running},
             "sensors": self.sense.snapshot(),
-            "episodes": self.episodes,
-            "recent": list(self.recent),
+            "episodes": self.episodes.snapshot(),
         }
 
     def restore(self, saved: Tree) -> None:
-        self.episodes = saved["episodes"]
-        self.recent.extend(map(tuple, saved["recent"]))
-        if saved["envs"] is None or saved["is_batched"] != isinstance(self.envs, BatchedMujoco):
+        self.episodes.restore(saved["episodes"])
+        if saved["envs"] is None or not self.envs.restore(saved["envs"]):
             log.warning(
                 "the state of %s cannot be restored, so its episodes start afresh, "
                 "and the result will differ from an unbroken run's.",
@@ -109,15 +102,14 @@ class Collector:
             )
             self._start_episodes()
             return
-        self.envs.restore(saved["envs"])
         self.sense.restore(saved["sensors"])
         for name, array in saved["running"].items():
             setattr(self, name, array.copy())
 
     def inherit(self, saved: Sequence[Tree], team: Team) -> None:
         """Its episodes start afresh."""
-        self.episodes = team.share(sum(each["episodes"] for each in saved))
-        self.recent.extend(map(tuple, saved[team.rank % len(saved)]["recent"]))
+        self.episodes.restore(saved[team.rank % len(saved)]["episodes"])
+        self.episodes.count = team.share(sum(each["episodes"]["count"] for each in saved))
         self._start_episodes()
 
     def _start_episodes(self) -> None:
@@ -129,7 +121,6 @@ class Collector:
         self.returns, self.lengths = np.zeros(count), np.zeros(count, np.int64)
 
     def _end_episodes(self, done: Flags) -> None:
-        ended = list(zip(self.returns[done].tolist(), self.lengths[done].tolist(), strict=True))
-        self.recent.extend(ended)
-        self.episodes += len(ended)
+        ended = zip(self.returns[done].tolist(), self.lengths[done].tolist(), strict=True)
+        self.episodes.add(ended)
         self.returns[done], self.lengths[done] = 0, 0

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads the kernels' BLAS, so that its threads can be limited)
+import scipy.linalg  # noqa: F401  (loads its BLAS, so that its threads can be limited)
 import torch
 from threadpoolctl import threadpool_limits
 

@@ -76,9 +76,7 @@ def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) ->
         rng = np.random.default_rng([seeds[0], 1]) if stochastic or policy.is_generative else None
 
         def act(observations: Floats) -> Array:
-            parameters, state[:] = forward(observations, state, rng)
-            actions = policy.actions(policy.choose(parameters, rng))
-            policy.remember(state, actions)
+            _, _, actions, state[:] = policy.act(observations, state, rng, forward)
             return actions
 
         return act

@@ -1,6 +1,7 @@
 """A network with its Adam state, which the torch step and the kernels share."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch.optim.adam import adam
@@ -63,6 +64,7 @@ class Learner:
         )
         return norm
 
+    @cached_property
     def kernel_state(self) -> AdamState:
         arrays = (tensor.numpy() for tensor in (self.gradient, self.mean, self.square, self.steps))
         gradient, mean, square, steps = arrays

@@ -16,6 +16,7 @@ from distill.training.collector import Collector, Pilot
 from distill.training.engine import Engine
 from distill.training.limits import Used, iteration_steps
 from distill.training.method import Local, Method, Stateful
+from distill.training.recent import RecentEpisodes
 from distill.training.rollout import Rollout
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class Source(Stateful, Protocol):
     """Where rollouts come from."""
 
     steps: int  # since it was made
-    episodes: int
+    episodes: RecentEpisodes
 
     def collect(self, steps: int, sample: bool, pilot: Pilot | None = None) -> Rollout: ...
 
@@ -96,7 +97,7 @@ class Loop:
         started, used, before = perf_counter(), self.used, self.used.steps
         team, talked = self.engine.team, self.engine.team.seconds
         metrics, taken = self._iterate()
-        episodes = self.source.episodes if self.source else 0
+        episodes = self.source.episodes.count if self.source else 0
         if team.size > 1:
             metrics = _merged(team.to_leader(metrics)) | {"talk_seconds": team.seconds - talked}
             taken, episodes = map(int, team.sum(taken, episodes))

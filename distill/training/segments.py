@@ -1,6 +1,5 @@
 """Stretches of play that the caller steps, and that become a rollout afterwards."""
 
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from distill.envs import spaces
 from distill.errors import InputError
 from distill.policies.policy import Forward, Policy
 from distill.training.collector import Pilot
+from distill.training.recent import RecentEpisodes
 from distill.training.rollout import Rollout
 
 
@@ -37,10 +37,9 @@ class Segment:
         flat, before = self._flat(observation), self.state
         if place := spaces.first_non_finite(flat):
             raise InputError(f"element {place[1]} of the observation is {flat[place]}.")
-        parameters, self.state = self._forward(flat, before, self._rng)
-        choice = self._policy.choose(parameters, self._rng)
-        action = self._policy.actions(choice)
-        self._policy.remember(self.state, action)
+        parameters, choice, action, self.state = self._policy.act(
+            flat, before, self._rng, self._forward
+        )
         self.moments.append((flat[0], before[0], parameters[0], choice[0]))
         self.rewards.append(0.0)
         return action[0]
@@ -85,8 +84,7 @@ class Inbox:
     """The loop's source of rollouts, in place of environments."""
 
     def __init__(self, window: int) -> None:
-        self.steps, self.episodes, self.dropped = 0, 0, 0
-        self.recent: deque[tuple[float, int]] = deque(maxlen=window)
+        self.episodes, self.steps, self.dropped = RecentEpisodes(window), 0, 0
         self.segments: list[Segment] = []
 
     def put(self, segments: Sequence[Segment]) -> None:
@@ -124,37 +122,31 @@ class Inbox:
         done = times == lengths - 1
         by_ending = [segments[number] for number in done.nonzero()[1]]
         last = np.array([segment.last for segment in by_ending])
-        ended = [segment.totals for segment in segments if segment.terminated or segment.truncated]
-        self.recent.extend(totals for totals in ended if np.isfinite(totals[0]))
-        self.steps, self.episodes = self.steps + int(lengths.sum()), self.episodes + len(ended)
+        self.episodes.add(each.totals for each in segments if each.terminated or each.truncated)
+        self.steps += int(lengths.sum())
         return Rollout(
-            *(
-                observations,
-                observations,
-                states,
-                (times == 0) & (lengths > 0),
-                parameters,
-                choices,
-            ),
-            padded([segment.rewards for segment in segments]),
-            *(done & [segment.terminated for segment in segments], done, times < lengths),
-            observations[:-1, :, :0],
-            *(last, last, np.concatenate([segment.state for segment in by_ending])),
+            observations=observations,
+            readings=observations,
+            states=states,
+            starts=(times == 0) & (lengths > 0),
+            parameters=parameters,
+            choices=choices,
+            rewards=padded([segment.rewards for segment in segments]),
+            terminated=done & [segment.terminated for segment in segments],
+            done=done,
+            real=times < lengths,
+            motion=observations[:-1, :, :0],
+            last_observations=last,
+            last_readings=last,
+            last_states=np.concatenate([segment.state for segment in by_ending]),
         )
 
     def metrics(self) -> dict[str, float]:
-        mean_return, mean_length = np.mean(self.recent or [(np.nan, np.nan)], axis=0).tolist()
-        return {
-            "episodes": self.episodes,
-            "return_mean": mean_return,
-            "length_mean": mean_length,
-            "segments": len(self.segments),
-            "dropped_segments": self.dropped,
-        }
+        own = {"segments": len(self.segments), "dropped_segments": self.dropped}
+        return {"episodes": self.episodes.count, **self.episodes.means(), **own}
 
     def snapshot(self) -> Tree:
-        return {"episodes": self.episodes, "recent": list(self.recent)}
+        return {"episodes": self.episodes.snapshot()}
 
     def restore(self, saved: Tree) -> None:
-        self.episodes = saved["episodes"]
-        self.recent.extend(map(tuple, saved["recent"]))
+        self.episodes.restore(saved["episodes"])

@@ -24,7 +24,7 @@ class Steps:
         """With an `mlp`, the gradient is the kernels'."""
         self.lesson, self.learner, self.mlp = lesson, lesson.learner, mlp
         self.lr, self.kernel = lr * lesson.learner.lr_factor, lesson.loss.kernel()
-        self.adam = self.learner.kernel_state() if fused_adam else None
+        self.adam = self.learner.kernel_state if fused_adam else None
 
     def epoch(self) -> Outcome:
         lesson, totals, norms = self.lesson, np.zeros(len(self.lesson.loss.terms)), 0.0
@@ -47,11 +47,8 @@ class Steps:
         lesson, network = self.lesson, self.learner.network
         if self.mlp and self.kernel and self.adam:
             totals = np.zeros(len(lesson.loss.terms))
-            scratch = update.scratch_for(self.mlp, lesson.targets, len(picks))
             rows = (lesson.inputs, lesson.targets, picks)
-            update.compute_gradient(
-                self.mlp, self.kernel, *rows, scratch, self.adam.gradient, totals
-            )
+            update.compute_gradient(self.mlp, self.kernel, *rows, self.adam.gradient, totals)
             return totals
         outputs = network(network.tensor(lesson.inputs[picks]))
         if picks.ndim == 2:

@@ -93,13 +93,16 @@ class BatchedMujoco(Envs):
             "physics": self.physics and self.physics.snapshot(),
         }
 
-    def restore(self, saved: Tree) -> None:
+    def restore(self, saved: Tree) -> bool:
+        if "state" not in saved:
+            return False
         if self.physics:
             self.physics.restore(saved["physics"])
         self.sim.state[:] = saved["state"]
         self.elapsed[:], self.landmarks[:] = saved["elapsed"], saved["landmarks"]
         for rng, state in zip(self.rngs, saved["rngs"], strict=True):
             rng.bit_generator.state = state
+        return True
 
     def close(self) -> None:
         """The batch's threads end when it is collected."""

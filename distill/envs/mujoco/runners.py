@@ -14,7 +14,7 @@ class Runner(Task):
     healthy_reward = 0.0
 
     def observe(self) -> Array:
-        velocities = self.qvel.clip(-self.speed_limit, self.speed_limit)
+        velocities = np.minimum(np.maximum(self.qvel, -self.speed_limit), self.speed_limit)
         return join(self.qpos[:, self.hidden_positions :], velocities)
 
     def healthy(self) -> Flags:
@@ -54,7 +54,7 @@ class Walker2d(Runner):
 
 class Hopper(Walker2d):
     def healthy(self) -> Flags:
-        bounded = between(-100, join(self.qpos[:, 2:], self.qvel), 100).all(1)
+        bounded = np.abs(join(self.qpos[:, 2:], self.qvel)).max(1) < 100
         return bounded & (self.qpos[:, 1] > 0.7) & between(-0.2, self.qpos[:, 2], 0.2)
 
 

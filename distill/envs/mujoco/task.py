@@ -27,6 +27,7 @@ class Task(ABC):
         self.qpos, self.qvel = self.sim.bind("qpos"), self.sim.bind("qvel")
         self.contact_forces = np.zeros((count, self.model.nbody, 6))
         self.never = np.zeros(count, bool)
+        self._positions: dict[str, Array] = {}
         self._scratch = mujoco.MjData(self.model)
         # A derived field is filled only by calls made after it is first bound.
         self.observe(), self.landmark(), self.outcome(self.sim.bind("ctrl"), self.landmark())
@@ -62,7 +63,10 @@ class Task(ABC):
             self.contact_forces[i] = self._scratch.cfrc_ext
 
     def position(self, body: str) -> Array:
-        return self.sim.bind("xpos")[:, self.model.body(body).id]
+        """A live view."""
+        if body not in self._positions:
+            self._positions[body] = self.sim.bind("xpos")[:, self.model.body(body).id]
+        return self._positions[body]
 
 
 def join(*blocks: Array) -> Array:

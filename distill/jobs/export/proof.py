@@ -132,7 +132,5 @@ def predict_microseconds(policy: Policy, observation: Floats) -> float:
 
 
 def _act(policy: Policy, observations: Floats, state: Floats) -> tuple[Array, Floats]:
-    parameters, state = policy.forward(observations, state)
-    actions = policy.actions(policy.choose(parameters, None))
-    policy.remember(state, actions)
+    _, _, actions, state = policy.act(observations, state)
     return actions.reshape(len(actions), -1).astype(float), state

@@ -86,7 +86,7 @@ def report(
         conditions = robustness.measure(
             source, engine, resolved, policies, theirs.observations.std(0)
         )
-        bar = summary.get("keep", GOOD_SCORE) if min_score is None else min_score
+        bar = (summary.get("keep") or GOOD_SCORE) if min_score is None else min_score
         # A search is held to its own rule.
         by_lower_end = min_score is None and "keep" in summary and bool(judged["score_interval"])
         reached = judged["score_interval"][0] if by_lower_end else judged["score"]

@@ -3,14 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
-from msgspec import Struct
+from distill.runs.shapes import Candidate
 
 Shape = tuple[int, ...]
-# unfinished: cut off by the budget. hopeless: dropped after its first episodes.
-# promising: likely to pass its confirmation.
-Verdict = Literal["unfinished", "hopeless", "short", "promising", "rejected", "confirmed"]
 
 EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
 _GROWTH = 1.1  # from one rung to the next
@@ -18,23 +14,6 @@ _REACH = 12  # rungs that one round may span, once the first pass is over or whi
 _LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
 # Each layer's width, relative to the first's.
 _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
-
-
-class Candidate(Struct):
-    hidden: Shape
-    parameters: int
-    rung: int
-    effort: int
-    score: float
-    low: float
-    high: float
-    episodes: int
-    verdict: Verdict
-    finetuned: bool = False
-
-    @property
-    def passes(self) -> bool:
-        return self.verdict in ("promising", "confirmed")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from distill.envs.source import EnvSource
 from distill.importers.function import FunctionPolicy
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
-from distill.jobs.shrink.plan import EFFORT_GROWTH, Candidate, Ladder, Shape, next_rungs, to_confirm
+from distill.jobs.shrink.plan import EFFORT_GROWTH, Ladder, Shape, next_rungs, to_confirm
 from distill.jobs.shrink.trial import Outcome, Trials
 from distill.methods.buffer import Buffer
 from distill.methods.examples import buffer_rows
@@ -29,6 +29,7 @@ from distill.policies.sensors import Sensors
 from distill.policies.view import parse_view
 from distill.reports.search import shape_words
 from distill.reports.tables import score_words
+from distill.runs.shapes import Candidate
 from distill.settings.schema import ShrinkSettings
 from distill.training.engine import Engine
 

@@ -13,7 +13,7 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.jobs.baseline import Baseline
-from distill.jobs.shrink.plan import EFFORT_GROWTH, Candidate, Shape, Verdict
+from distill.jobs.shrink.plan import EFFORT_GROWTH, Shape
 from distill.maths.score import forecast
 from distill.methods.buffer import Buffer
 from distill.methods.distillation import Distillation
@@ -25,6 +25,7 @@ from distill.policies.file import copy_of
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.pruning import prune_into
+from distill.runs.shapes import Candidate, Verdict
 from distill.settings.schema import ShrinkSettings
 from distill.training.engine import Engine
 from distill.training.loop import Loop

@@ -10,10 +10,10 @@ from distill.arrays import Array, Tree
 from distill.datasets.graphs import read_graphs
 from distill.envs.base import Envs
 from distill.envs.graphs.building import Graph
+from distill.envs.make import graph_env
 from distill.envs.source import EnvSource
 from distill.errors import InputError
-from distill.files import MIB, read_text, write_text, writing
-from distill.jobs.generate import as_csv, graph_env
+from distill.files import MIB, csv_text, read_text, write_text, writing
 from distill.jobs.teacher.job import TeacherJob
 from distill.methods.fingerprint import Fingerprint
 from distill.methods.gcpn.method import Gcpn
@@ -64,11 +64,13 @@ class GraphJob(TeacherJob):
             for line in lines
             if (steps := line.partition(",")[0]).isdecimal() and int(steps) <= loop.used.steps
         )
-        write_text(path, as_csv([("steps", env.notation, env.goal.name)]) + "".join(kept))
+        write_text(path, csv_text([("steps", env.notation, env.goal.name)]) + "".join(kept))
 
         def write(iteration: Iteration) -> None:
             natives = (env.native(env.graph_of(flat)) for flat in method.finished)
-            rows = as_csv((iteration.steps, env.text(each), env.measure(each)) for each in natives)
+            rows = csv_text(
+                (iteration.steps, env.text(each), f"{env.measure(each):.6g}") for each in natives
+            )
             with writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
                 file.write(rows)
 

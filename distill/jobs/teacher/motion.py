@@ -52,13 +52,9 @@ class MotionJob(TeacherJob):
             if frames.shape[1] == size != width:  # whole observations, as `record` writes them
                 frames = frames[:, columns]
         if frames.shape[1] != width:
-            whose = (
-                'info["motion"]'
-                if columns is None
-                else "motion.features"
-                if own.features
-                else "an observation"
-            )
+            whose = "motion.features" if own.features else "an observation"
+            if columns is None:
+                whose = 'info["motion"]'
             raise InputError(
                 f"{self.place} has {frames.shape[1]} columns, and {whose} of {envs.name} has "
                 f"{width}. "

@@ -67,7 +67,7 @@ class GraphRewards(Rewriter):
                 bonuses[kind][judged] = weight * judge.bonus(scores)
                 metrics |= self._train(judge, kind, reached[judged], scores)
         self.tally.add([validity, rollout.rewards - validity, *bonuses.values()], rollout.done)
-        return rollout.rewards + sum(bonuses.values()), self.tally.means() | metrics
+        return rollout.rewards + sum(bonuses.values()), self.tally.episodes.means() | metrics
 
     def _train(
         self, judge: Discriminator, kind: str, generated: Floats, scores: Floats

@@ -1,0 +1,66 @@
+"""Training seconds until a 32,32 student of RL Zoo's ppo/HalfCheetah scores 0.99 on 200 episodes.
+
+The imitation library's DAgger is scored after each round. Our step size decays over a run, so each
+of a ladder of lengths is a run of its own, and the first to score enough counts.
+"""
+
+import math
+
+import numpy as np
+
+import distill
+from benchmarks.common import SEEDS, ZOO, header, row, spread
+from benchmarks.peers import own_python, peer
+from distill.envs.source import EnvSource
+from distill.importers.mlp import Layer, Statistics, assemble
+from distill.jobs.arena import Arena
+from distill.jobs.baseline import Baseline
+from distill.policies.file import module_arrays
+from distill.settings.resolve import resolve
+from distill.settings.schema import Settings
+from distill.training.engine import open_engine
+
+TEACHER, BAR, MOST_SECONDS = ZOO / "ppo/HalfCheetah-v3_1", 0.99, 120
+LENGTHS = [round(12_000 * 2 ** (rung / 2)) for rung in range(10)]
+SETTINGS = {"eval.episodes": 1}
+PEERS_BATCH = 32
+
+
+def ours(seed):
+    for steps in LENGTHS:
+        run = distill.train_student(
+            TEACHER, hidden=(32, 32), steps=steps, seed=seed, settings=SETTINGS
+        )
+        yield run.summary["seconds"], distill.load_policy(run)
+
+
+def theirs(teacher, seed):
+    network = module_arrays(teacher.network)
+    np.savez("teacher.npz", **{name.partition(".")[2]: array for name, array in network.items()})
+    statistics = Statistics(network["normaliser.mean"], 1 / network["normaliser.scale"], 10.0)
+    with peer(own_python("imitation"), "run_dagger.py", "teacher.npz", seed, PEERS_BATCH) as ask:
+        while (answer := ask())["seconds"] < MOST_SECONDS:
+            layers = [Layer(*map(np.float32, layer)) for layer in answer["layers"]]
+            spaces = teacher.observation_space, teacher.actions
+            yield answer["seconds"], assemble(*spaces, layers, None, statistics, activation="tanh")
+
+
+def main():
+    teacher = distill.load_policy(TEACHER)
+    next(ours(seed=0))  # loads the kernels
+    with (
+        open_engine() as engine,
+        Arena(EnvSource(teacher.env), engine, resolve(Settings, {"eval.episodes": 200})) as arena,
+    ):
+        baseline = Baseline(arena.returns(teacher), arena.random_returns())
+
+        def seconds_needed(students):
+            for seconds, student in students:
+                if baseline.judge(arena.returns(student))["score"] >= BAR:
+                    return seconds
+            return math.inf
+
+        times = [(seconds_needed(ours(s)), seconds_needed(theirs(teacher, s))) for s in SEEDS]
+    header("distill", "imitation", "Ratio")
+    columns = [*zip(*times, strict=True), [other / own for own, other in times]]
+    row(*(spread(column, ".1f") for column in columns))

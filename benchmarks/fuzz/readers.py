@@ -1,0 +1,124 @@
+"""Each reader: the files to spoil, and a use of what it reads."""
+
+import io
+import random
+import shutil
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+
+import distill
+from benchmarks.common import SHARED, ZOO
+from benchmarks.fuzz.mutations import mutated
+from distill.datasets.graphs import read_graphs
+from distill.datasets.motion import read_motion
+from distill.datasets.own_data import read_own_data
+from distill.datasets.recording import is_recording, read_recording
+from distill.envs.make import graph_env
+from distill.envs.source import EnvSource
+from distill.envs.spaces import flat_size, unflatten
+from distill.jobs.inspect import inspect
+from distill.reports import curve_files, tables, terminal_plot
+from distill.reports.curves import gather
+from distill.settings.schema import DatasetSettings
+from distill.storage import load_tree
+
+RELEASED = Path(__file__).resolve().parents[2] / "tests/released/v1"
+ISAAC, OWN = SHARED / "teachers/isaac-leatherback", Path("originals")
+
+
+def write_originals():
+    OWN.mkdir(exist_ok=True)
+    rows = np.random.default_rng(0).normal(size=(12, 4)).round(3)
+    names = "obs_0,obs_1,obs_2,action_0"
+    np.savetxt(OWN / "data.csv", rows, "%g", ",", header=names, comments="")
+    european = (OWN / "data.csv").read_text().replace(",", ";").replace(".", ",")
+    (OWN / "european.csv").write_text(f"A title\n{european}")
+    np.savez(OWN / "data.npz", obs=rows[:, :3], actions=rows[:, 3] > 0, dones=rows[:, 0] > 1)
+    np.savetxt(OWN / "motion.dat", rows, "%g")
+    np.save(OWN / "motion.npy", rows)
+    (OWN / "some.smi").write_text("smiles,name\nCCO,a\nc1ccccc1O,b\nCC(=O)[O-],c\n")
+    (OWN / "some.g6").write_text("Ch\nD~{\nEhEG\n")
+
+
+def show(table):
+    Console(file=io.StringIO()).print(table)
+
+
+def use_policy(path):
+    show(tables.facts_table(inspect(path, None, None)))
+    policy, state = distill.load_policy(path), None
+    space = policy.observation_space
+    for _ in range(2):
+        _, state = policy.predict(unflatten(space, np.ones(flat_size(space), np.float32)), state)
+
+
+def use_zoo(path):
+    use_policy(Path("case"))
+
+
+def use_run(path):
+    """As `curves` does, and `resume` with a finished run."""
+    run = distill.Run.at(path.parent)
+    curves = gather([run])
+    terminal_plot.draw(curves, 60, colour=False)
+    curve_files.save(curves, Path("curves.csv"))
+    show(tables.summary_table(run.summary, 60))
+
+
+def use_data(path):
+    return (
+        read_recording(path) if is_recording(path) else read_own_data(path, DatasetSettings(), None)
+    )
+
+
+@cache
+def builder(suffix):
+    return graph_env(EnvSource("Molecules-v0" if suffix == ".smi" else "Graphs-v0"))
+
+
+def files(folder, *patterns):
+    return lambda: [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+
+READERS = {
+    "policy file": (files(RELEASED, "*/policy.safetensors"), use_policy),
+    "checkpoint": (files(RELEASED, "*/checkpoint.*"), lambda path: load_tree(path, "checkpoint")),
+    "config.toml": (files(RELEASED, "*/config.toml"), use_run),
+    "metrics.csv": (files(RELEASED, "*/metrics.csv"), use_run),
+    "a run's JSON": (files(RELEASED, "*/*.json"), use_run),
+    "recording": (files(RELEASED, "recording.npz"), use_data),
+    "data set": (files(OWN, "*.csv", "*.npz"), use_data),
+    "reference motion": (files(OWN, "motion.*"), read_motion),
+    "SMILES and graph6": (
+        files(OWN, "some.*"),
+        lambda path: read_graphs(path, builder(path.suffix)),
+    ),
+    "Stable-Baselines3": (files(ZOO, "*/[CPH][aeo][rnp]*/*.zip"), use_zoo),
+    "VecNormalize": (files(ZOO, "trpo/*/*/*.pkl"), use_zoo),
+    "RL Zoo's YAML": (files(ZOO, "ppo/Swimmer*/*/*.yml", "trpo/*/*/*.yml"), use_zoo),
+    "rsl_rl": (files(ISAAC, "*.pt", "params/*"), lambda path: use_policy("case/model_200.pt")),
+    "ONNX": (files(ISAAC, "exported/*.onnx"), use_policy),
+}
+
+
+def attempt(name, case):
+    """Case None is a whole file, which must be read."""
+    (originals, use), rng = READERS[name], random.Random(f"{name} {case}")
+    original = rng.choice(originals())
+    is_nested = original.suffix in (".pkl", ".yml", ".yaml")
+    folder = original.parents[1 if is_nested else 0]
+    shutil.rmtree("case", ignore_errors=True)
+    for file in folder.glob("*.*") if folder == RELEASED else folder.rglob("*.*"):
+        (copy := "case" / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    path = "case" / original.relative_to(folder)
+    if case is not None:
+        path.write_bytes(mutated(path.name, path.read_bytes(), rng))
+    try:
+        use(path)
+    except distill.InputError:
+        return "refused"
+    return "read"

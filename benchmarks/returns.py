@@ -1,0 +1,20 @@
+"""`train-teacher` with each task's preset: the final policy after 1M steps, over 200 episodes."""
+
+from benchmarks.common import SEEDS, header, job, row, selected, spread, warm_kernels
+
+TASKS = ("Reacher", "InvertedDoublePendulum", "Swimmer", "Hopper", "Walker2d", "HalfCheetah", "Ant")
+
+
+def main():
+    warm_kernels()
+    header("Task", "Return", "Training seconds", "Seconds, whole process")
+    for task in filter(selected, TASKS):
+        flags = ("--env", f"{task}-v5", "--steps", "1M", "--set", "eval.episodes=200")
+        runs = [job("train-teacher", *flags, "--seed", seed) for seed in SEEDS]
+        style = ".2f" if task == "Reacher" else ",.0f"
+        row(
+            f"{task}-v5",
+            spread((run.summary["return_mean"] for run in runs), style),
+            spread((run.summary["seconds"] for run in runs), ".0f"),
+            spread((run.seconds for run in runs), ".0f"),
+        )

@@ -1,0 +1,133 @@
+"""python -m tests.released.make: small runs of each kind, in a new format version's folder.
+
+An existing folder is never touched. interface.json gains whatever the interface has gained.
+"""
+
+import json
+import os
+import re
+from inspect import isfunction, signature
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from typer.main import get_command
+
+import distill
+from distill.cli.main import app
+from distill.envs.spaces import flatten, unflatten
+from distill.jobs.record import record
+from distill.settings.resolve import COMMANDS, fields
+from distill.storage import FORMAT_VERSION, load_tree, save_tree
+
+HERE = Path(__file__).resolve().parent
+TINY = {
+    "rollout": {"envs": 2, "steps": 16},
+    "optim.epochs": 1,
+    "eval.episodes": 4,
+    "ppo.critic_hidden": 2,
+    "policy.hidden": 2,
+}
+METHODS = {
+    "Iteration": ["stop"],
+    "Policy": ["predict"],
+    "Segment": ["act", "reward", "end"],
+    "SegmentTrainer": ["__init__", "resume", "segment", "update", "close"],
+}
+
+
+def interface():
+    """Every promised name, as a line."""
+    public = {name: getattr(distill, name) for name in distill.__all__}
+    functions = {name: each for name, each in public.items() if isfunction(each)}
+    for owner, names in METHODS.items():
+        functions |= {f"{owner}.{name}": getattr(public[owner], name) for name in names}
+    lines = list(public)
+    for name, function in functions.items():
+        for place, each in enumerate(signature(function).parameters.values()):
+            where = "" if each.kind is each.KEYWORD_ONLY else f" at {place}"
+            lines.append(f"{name}({each.name}{'=' * (each.default is not each.empty)}{where})")
+    for name in ("Evaluation", "Iteration"):
+        lines += [f"{name}.{field}" for field in public[name].__dataclass_fields__]
+    for name, command in get_command(app).commands.items():
+        lines += [f"distill {name} {flag}" for each in command.params for flag in each.opts]
+    for kind, command in COMMANDS.items():
+        lines += [f"distill {command} --set {key}" for key in fields(kind)]
+    return lines
+
+
+def actions(policy, observations):
+    state, taken = None, []
+    for flat in observations:
+        action, state = policy.predict(unflatten(policy.observation_space, np.float32(flat)), state)
+        taken.append(action.tolist())
+    return taken
+
+
+def train_each_kind():
+    def teacher(out, env, **settings):
+        distill.train_teacher(env, steps=64, out=out, settings=TINY | settings)
+
+    def student(train, out, settings, **options):
+        settings = TINY | {"student.buffer": 48} | settings
+        train(steps=64, out=out, settings=settings, **options)
+
+    record("pretrained:Pendulum-v1", "recording.npz", episodes=1)
+    teacher("ppo", "Hopper-v5", **{"eval.every": 32, "log.keep_every": 64, "randomize.mass": 0.1})
+    teacher("lstm", "CartPole-v1", **{"policy.memory": "lstm"})
+    teacher("trpl", "Reacher-v5", algo="trpl", **{"policy.covariance": "full"})
+    teacher("ppoc", "Pendulum-v1", algo="ppoc")
+    teacher("motion", "Pendulum-v1", demos="recording.npz", **{"motion.hidden": 2})
+    graphs = {"max_nodes": 4, "property": "density"}
+    teacher("gcpn", "Graphs-v0", algo="gcpn", env_kwargs=graphs)
+    robot = {"policy.history": 1, "sensors": {"observe": "0:2", "noise": 0.01, "delay": 1}}
+    student(distill.train_student, "student", robot, teacher="ppoc", finetune=64)
+    student(distill.train_student, "cloned", {}, dataset="recording.npz", memory="gru")
+    search = {"shrink": {"episodes": 2, "seconds": 0.001}}
+    student(distill.shrink, "shrink", search, teacher="pretrained:Pendulum-v1")
+    image, small = Box(0, 255, (8, 8, 1), np.uint8, seed=0), {"policy.channels": 2}
+    with distill.SegmentTrainer(
+        image, Discrete(2), hidden=2, out="segments", settings=small
+    ) as trainer:
+        play_a_segment(trainer)
+
+
+def play_a_segment(trainer):
+    segment, space = trainer.segment(), trainer.policy.observation_space
+    for _ in range(3):
+        segment.reward(segment.act(space.sample()))
+    segment.end(space.sample(), terminated=True)
+    return trainer.update([segment])
+
+
+def make_paths_relative():
+    here = re.escape(f"{Path.cwd()}{os.sep}")
+    for path in [*Path().rglob("*.toml"), *Path().rglob("*.json")]:
+        path.write_text(re.sub(here, "", path.read_text()))
+    for path in Path().rglob("checkpoint.safetensors"):
+        tree = load_tree(path, "checkpoint")
+        save_tree(path, "checkpoint", tree | {"settings": re.sub(here, "", tree["settings"])})
+
+
+def write_expected_actions():
+    expected = {}
+    for folder in sorted(path for path in Path().iterdir() if path.is_dir()):
+        (folder / ".lock").unlink(missing_ok=True)
+        (folder / "shrink.png").unlink(missing_ok=True)
+        policy = distill.load_policy(folder)
+        (space := policy.observation_space).seed(0)
+        observations = [flatten(space, space.sample())[0].round(2).tolist() for _ in range(3)]
+        expected[folder.name] = [observations, actions(policy, observations)]
+    Path("actions.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    promised = HERE / "interface.json"
+    lines = {*interface(), *(json.loads(promised.read_text()) if promised.exists() else ())}
+    promised.write_text(json.dumps(sorted(lines), indent=0) + "\n")
+    if not (folder := HERE / f"v{FORMAT_VERSION}").exists():
+        folder.mkdir()
+        os.chdir(folder)
+        train_each_kind()
+        make_paths_relative()
+        write_expected_actions()

@@ -1,0 +1,47 @@
+"""What a release has stored or offered, every later one must keep."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import distill
+from distill.storage import FORMAT_VERSION
+from tests.helpers import QUICK
+from tests.released.make import HERE, actions, interface, play_a_segment
+
+VERSIONS = [HERE / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
+RUNS = [(v, name) for v in VERSIONS for name in json.loads((v / "actions.json").read_text())]
+
+
+def test_no_promised_name_is_gone():
+    assert set(json.loads((HERE / "interface.json").read_text())) - set(interface()) == set()
+
+
+@pytest.mark.parametrize(("version", "name"), RUNS, ids=lambda each: Path(each).name)
+def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
+    shutil.copytree(version, ".", dirs_exist_ok=True)
+    observations, expected = json.loads(Path("actions.json").read_text())[name]
+    np.testing.assert_allclose(
+        actions(distill.load_policy(name), observations), expected, atol=1e-5
+    )
+    run = distill.Run(Path(name))
+    summary, metrics = run.summary, run.metrics
+    assert cli("curves", name).status == 0
+    if name == "segments":
+        with distill.SegmentTrainer.resume(name) as trainer:
+            play_a_segment(trainer)
+    else:
+        distill.resume(name, **({"seconds": 1} if name == "shrink" else {"steps": 192}))
+    assert run.summary.keys() >= summary.keys()
+    assert name == "shrink" or run.summary["steps"] > summary["steps"]
+    for column, values in metrics.items():
+        np.testing.assert_array_equal(run.metrics[column][: len(values)], values)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda each: each.name)
+def test_a_stored_recording_teaches(version):
+    run = distill.train_student(dataset=version / "recording.npz", steps=256, settings=QUICK)
+    assert run.summary["env"] == "Pendulum-v1" and run.summary["teacher_parameters"] == 4481

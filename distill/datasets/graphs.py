@@ -41,8 +41,7 @@ def read_graphs(path: Path, env: GraphBuilding) -> tuple[list[Graph], dict[str, 
     if not graphs:
         raise InputError(
             f"{path} has no usable {env.noun}{f' ({reasons})' * bool(reasons)}. It needs one a "
-            "line, "
-            f"in {env.notation}, within what env_kwargs allows."
+            f"line, in {env.notation}, within what env_kwargs allows."
         )
     log.info(
         "%s: %s %s.%s", path, f"{len(graphs):,}", env.noun, f" Left out: {reasons}." * bool(reasons)

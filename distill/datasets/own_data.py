@@ -54,10 +54,8 @@ def read_own_data(
         space, action_map = env_spaces[0], actions_for(env_spaces[1])
         observations = _fitted(path, columns, space)
     distributions = _distributions(path, columns, action_map)
-    starts, values = (
-        _starts(columns),
-        next((columns.others[n] for n in _VALUES if n in columns.others), None),
-    )
+    starts = _starts(columns)
+    values = next((columns.others[n] for n in _VALUES if n in columns.others), None)
     first = np.arange(len(taken)) == 0
     actions = action_map(action_map.family.mode(distributions))
     data = Demonstrations(

@@ -72,6 +72,13 @@ class EnvSource:
             self.kwargs or self.wrappers or self.reads_motion
         )
 
+    def refuse_if_borrowed(self, who: str = "playing episodes during training") -> None:
+        if isinstance(self.given, VectorEnv):
+            raise InputError(
+                f"{who} needs environments of its own. "
+                "Pass a function that makes the vector environment, and not the object."
+            )
+
     def as_settings(self) -> Table:
         return {
             "env": user_code.anchored(self.name),

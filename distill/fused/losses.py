@@ -118,12 +118,10 @@ def gaussian_surrogate(
     size, count = len(result) // 2, result.shape[1]
     log_prob, entropy, entropy_weight = np.zeros(count, np.float32), terms[1], knobs[1]
     for j in range(size):
-        mean, log_sigma, d_mean, d_log_sigma = (
-            result[j],
-            result[size + j],
-            slopes[j],
-            slopes[size + j],
-        )
+        mean = result[j]
+        log_sigma = result[size + j]
+        d_mean = slopes[j]
+        d_log_sigma = slopes[size + j]
         for i in range(count):
             inverse_sigma = exp(-log_sigma[i])
             z = (targets[j, i] - mean[i]) * inverse_sigma

@@ -87,10 +87,8 @@ def pull_back(
     a, n = np.zeros(size), np.empty(size)  # of the covariance
     for j in range(size):
         before = np.float64(old[size + j, 0])
-        scale, x = (
-            np.exp(-2 * knobs[5] * before),
-            way(region, np.float64(result[size + j, 0]), before)[0],
-        )
+        scale = np.exp(-2 * knobs[5] * before)
+        x = way(region, np.float64(result[size + j, 0]), before)[0]
         for i in range(count):
             along[i] += slopes[j, i] * (result[j, i] - old[j, i])
             normal[i] += scale * (result[j, i] - old[j, i]) * (result[j, i] - old[j, i])
@@ -103,11 +101,9 @@ def pull_back(
     for i in range(count + 1):
         along[i] = along[i] / normal[i] if shares[i] < 1 else 0.0
     for j in range(size):
-        now, before, after = (
-            np.float64(result[size + j, 0]),
-            np.float64(old[size + j, 0]),
-            np.float64(projected[size + j, 0]),
-        )
+        now = np.float64(result[size + j, 0])
+        before = np.float64(old[size + j, 0])
+        after = np.float64(projected[size + j, 0])
         slope = shares[count] * (a[j] - n[j] * along[count]) * way(region, now, before)[1]
         away, steepness = way(region, now, after)
         gap, gap_slope = distance(region, away)

@@ -47,7 +47,10 @@ def read_checkpoint(path: Path) -> NetworkPolicy:
         policy = assemble(
             unbounded((cell["weight_ih_l0"] if cell else layers[0].weight).shape[1]),
             BoxActions.unscaled(Box(-bound, bound, layers[-1].bias.shape, np.float32)),
-            *(layers, log_sigma, statistics, cell),
+            layers,
+            log_sigma,
+            statistics,
+            cell,
             activation=activation_named(activation or "elu", agent_file),
         )
     policy.format, policy.knows_spaces = "rsl_rl", False

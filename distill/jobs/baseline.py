@@ -45,7 +45,8 @@ class Baseline:
         if not is_ahead(baseline.teacher, baseline.random):
             log.warning(
                 "the teacher does no better than random actions (%.5g against %.5g). Likely: %s.",
-                *(*means, _likely_cause(teacher, arena.envs.name)),
+                *means,
+                _likely_cause(teacher, arena.envs.name),
             )
         return baseline
 
@@ -86,7 +87,8 @@ def _check_inputs(teacher: Policy, observations: Floats, state: Floats) -> None:
                 "the teacher's inputs %s lie far outside its stored statistics (up to %.3g σ). "
                 "Likely: the statistics of another run (--normalizer), or another version of the "
                 "environment, or other arguments or wrappers than in its training.",
-                *(", ".join(map(str, far[:8])) + ", …" * (len(far) > 8), sigmas[:, far].max()),
+                ", ".join(map(str, far[:8])) + ", …" * (len(far) > 8),
+                sigmas[:, far].max(),
             )
 
 

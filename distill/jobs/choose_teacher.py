@@ -3,12 +3,11 @@
 import copy
 import logging
 import os
-from pathlib import Path
 
 from distill import user_code
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
-from distill.jobs.load import PolicyLike, load_with_env
+from distill.jobs.load import PolicyLike, anchored, load_with_env
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.runs.folder import TEACHER, Run
@@ -56,13 +55,6 @@ def kept_teacher(
     if teacher is None and run.has(TEACHER):
         return chosen | {"student.normalizer": ""}, run.path / TEACHER
     return chosen, teacher
-
-
-def anchored(name: str) -> str:
-    """A name that finds the same thing from any folder."""
-    path = Path(name).expanduser()
-    is_path = name and (path.exists() or Path(f"{path}.zip").exists())
-    return str(path.resolve()) if is_path else user_code.anchored(name)
 
 
 def _default_teacher(env: EnvLike | None) -> tuple[str, str]:

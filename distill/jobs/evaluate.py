@@ -55,6 +55,11 @@ def evaluate(
         played = arena.play(player)
     returns = played.returns
     return Evaluation(
-        *(arena.envs.name, resolved.eval.seed, returns.tolist(), played.lengths.tolist()),
-        *(float(returns.mean()), float(returns.std()), played.cut_off),
+        arena.envs.name,
+        resolved.eval.seed,
+        returns.tolist(),
+        played.lengths.tolist(),
+        float(returns.mean()),
+        float(returns.std()),
+        played.cut_off,
     )

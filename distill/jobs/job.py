@@ -20,7 +20,7 @@ from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.extras import require
 from distill.jobs.arena import Arena
-from distill.jobs.keeper import Keeper, refuse_borrowed
+from distill.jobs.keeper import Keeper
 from distill.jobs.ranks import launched_team, open_team
 from distill.jobs.restarts import interrupted_attempt, mark_attempt
 from distill.jobs.summary import write_summary
@@ -129,7 +129,7 @@ class Job(ABC):
             require("tensorboard", "tensorboard", "log.tensorboard")
         traveller = copy.copy(self)
         if self.source is not None and (self.settings.workers > 1 or launched_team().size > 1):
-            refuse_borrowed(self.source, "each rank")
+            self.source.refuse_if_borrowed("each rank")
             traveller.source = self.source.portable()
             self._rehearse(is_new=saved is None)
         with open_team(self.settings, traveller.follow) as team, self._loop_on(team) as loop:
@@ -194,7 +194,7 @@ class Job(ABC):
             raise InputError(
                 "eval.every and log.video_every need an environment. Pass one with --env."
             )
-        refuse_borrowed(self.source)
+        self.source.refuse_if_borrowed()
         if every:
             is_due = partial(passes_multiple, interval=every)
             self.keeper = Keeper(method.policy, self.source, engine, self.settings, is_due)

@@ -3,25 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gymnasium.vector import VectorEnv
-
 from distill.arrays import Array, Tree
 from distill.envs.source import EnvSource
-from distill.errors import InputError
 from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.maths.score import is_ahead
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import Settings
 from distill.training.engine import Engine
-
-
-def refuse_borrowed(source: EnvSource, who: str = "playing episodes during training") -> None:
-    if isinstance(source.given, VectorEnv):
-        raise InputError(
-            f"{who} needs environments of its own. "
-            "Pass a function that makes the vector environment, and not the object."
-        )
 
 
 @dataclass
@@ -36,7 +25,7 @@ class Keeper:
     kept: Tree = field(default_factory=dict)  # the first and the best; whole, with their statistics
 
     def __post_init__(self) -> None:
-        refuse_borrowed(self.source)
+        self.source.refuse_if_borrowed()
 
     def after(self, before: int, steps: int) -> dict[str, float]:
         return self.measure(steps) if self.is_due(before, steps) else {}

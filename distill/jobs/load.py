@@ -124,9 +124,18 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
     elif left_out := stored.kwargs.keys() - kwargs.keys():
         log.warning(
             "the policy was trained on %s with %s, which %s is not given. See env_kwargs.",
-            *(stored.name, ", ".join(sorted(left_out)), source.name),
+            stored.name,
+            ", ".join(sorted(left_out)),
+            source.name,
         )
     return replace(source, kwargs=kwargs).randomized(chosen)
+
+
+def anchored(name: str) -> str:
+    """A name that finds the same thing from any folder."""
+    path = Path(name).expanduser()
+    is_path = name and (path.exists() or Path(f"{path}.zip").exists())
+    return str(path.resolve()) if is_path else user_code.anchored(name)
 
 
 def _inline(value: Any) -> str:

@@ -90,7 +90,12 @@ def _play(
     values = np.concatenate([returns_to_go(each, ended, gamma) for each, ended in episodes])
     starts = np.diff(numbers[order], prepend=-1) != 0
     data = Demonstrations(
-        *(policy.observation_space, policy.actions, observations, actions, distributions),
-        *(starts, values.astype(np.float32)),
+        policy.observation_space,
+        policy.actions,
+        observations,
+        actions,
+        distributions,
+        starts,
+        values.astype(np.float32),
     )
     return data, rewards.astype(np.float32), played.returns

@@ -77,10 +77,8 @@ class SegmentTrainer:
         ):
             raise InputError(
                 "segment updates are plain PPO on the CPU, and their caller steps the world and "
-                "ends "
-                "the run. Leave out algo, demos, start.*, workers, device, balance.*, stop.*, "
-                "eval.every and "
-                "log.video_every."
+                "ends the run. Leave out algo, demos, start.*, workers, device, balance.*, "
+                "stop.*, eval.every and log.video_every."
             )
         refuse_idle(resolved, settings)
         folder = unused_folder(out)
@@ -137,10 +135,8 @@ class SegmentTrainer:
     def _build(
         self, observation_space: Space, action_space: Space, settings: TeacherSettings
     ) -> None:
-        rng, engine = (
-            np.random.default_rng(settings.seed),
-            Engine(1, torch.device("cpu"), settings.optim.fused),
-        )
+        rng = np.random.default_rng(settings.seed)
+        engine = Engine(1, torch.device("cpu"), settings.optim.fused)
         self.policy = policy = NetworkPolicy.untrained(
             observation_space, actions_for(action_space), None, settings.policy, rng
         )

@@ -15,10 +15,8 @@ def balanced(
     if mode == "filter":
         kept = _filtered(positive, batch)
     else:
-        classes, shares = (
-            (np.flatnonzero(positive), np.flatnonzero(~positive)),
-            (batch // 2, batch - batch // 2),
-        )
+        classes = (np.flatnonzero(positive), np.flatnonzero(~positive))
+        shares = (batch // 2, batch - batch // 2)
         draw = _repeated if mode == "oversample" else _first
         kept = np.concatenate(
             [draw(each, share, rng) for each, share in zip(classes, shares, strict=True)]

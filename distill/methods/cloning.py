@@ -38,10 +38,8 @@ class Cloning(Method):
     ) -> None:
         """A `critic` learns the recorded values, in units of `value_scale`."""
         self.policy, self.engine, self.rng, self.optim = policy, engine, rng, settings.optim
-        self.rows, self.family = (
-            round(engine.team.mean(iteration_steps(settings))),
-            policy.actions.family,
-        )
+        self.rows = round(engine.team.mean(iteration_steps(settings)))
+        self.family = policy.actions.family
         self.limits = mean_limits(policy.actions, settings.student.clip_mean)
         self.loss = imitation_loss(self.family, self.limits, settings.student)
         self.student = Learner("student", policy.network.to(engine.device), self.optim)
@@ -82,10 +80,8 @@ class Cloning(Method):
 
     def finish(self) -> dict[str, float]:
         """On held-out rows."""
-        ours, theirs = (
-            self._predict(self.policy, self.watched),
-            bounded(self.watched.distributions, self.limits),
-        )
+        ours = self._predict(self.policy, self.watched)
+        theirs = bounded(self.watched.distributions, self.limits)
         metrics = agreement(self.family, self.limits, ours, theirs)
         metrics["held_out_error"] = self._error(ours, theirs)
         if self.critic is not None and self.watched.values is not None:
@@ -143,10 +139,8 @@ def _replay(
     for t in range(lengths[0]):
         rows = firsts[lengths > t] + t
         sense.keep_first(len(rows))
-        readings, state = (
-            sense(data.observations[rows], np.full(len(rows), t == 0)),
-            state[: len(rows)],
-        )
+        readings = sense(data.observations[rows], np.full(len(rows), t == 0))
+        state = state[: len(rows)]
         inputs[rows], after = policy.features(readings, state)
         state = policy.forward(readings, state)[1] if needs_cell else after
         policy.remember(state, data.actions[rows])

@@ -94,8 +94,7 @@ class Critic:
             if settings.ppo.critic_lr or settings.ppo.critic_epochs:
                 raise InputError(
                     "a CNN shares its layers with its critic, which so has no optimiser of its "
-                    "own. "
-                    "Leave out ppo.critic_lr and ppo.critic_epochs."
+                    "own. Leave out ppo.critic_lr and ppo.critic_epochs."
                 )
             return cls(
                 Learner("actor", SharedTrunk(actor, rng).to(engine.device), settings.optim), look
@@ -155,8 +154,13 @@ class Critic:
         values, next_values = self.values_along(engine)
         gae_lambda = settings.gae_lambda if settings.returns == "gae" else 1
         advantages = generalised_advantages(
-            *(rewards, values, next_values, rollout.terminated, rollout.done),
-            *(float(settings.gamma), float(gae_lambda)),
+            rewards,
+            values,
+            next_values,
+            rollout.terminated,
+            rollout.done,
+            float(settings.gamma),
+            float(gae_lambda),
         )
         return rollout.rows(advantages), rollout.rows(values)
 

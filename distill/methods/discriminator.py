@@ -109,21 +109,17 @@ class Discriminator:
     ) -> dict[str, float]:
         """A step on each `pairs` of the rows, of which there are as many real as generated."""
         shares = rng.random((len(real), 1), np.float32)
-        loss, targets, minibatch = (
-            Wasserstein() if self.form == "wasserstein" else CrossEntropy(),
-            shares,
-            pairs,
-        )
+        loss = Wasserstein() if self.form == "wasserstein" else CrossEntropy()
+        targets = shares
+        minibatch = pairs
         if self.form == "wasserstein":
             inputs = np.hstack([real, generated, shares])
         elif mixup:
             inputs = shares * real + (1 - shares) * generated
         else:
             inputs = np.stack([real, generated], 1).reshape(-1, real.shape[1])
-            targets, minibatch = (
-                np.tile(np.array([[self.real_label], [0]], np.float32), (len(real), 1)),
-                2 * pairs,
-            )
+            targets = np.tile(np.array([[self.real_label], [0]], np.float32), (len(real), 1))
+            minibatch = 2 * pairs
         lesson = Lesson(self.learner, loss, inputs, targets, np.arange(len(inputs)), minibatch)
         metrics = self.engine.teach([lesson], self.lr)
         return {f"loss_{self.name}": metrics["loss"]}

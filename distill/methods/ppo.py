@@ -161,10 +161,8 @@ class Ppo(Method):
             numbers, begins = self.rollout.by_episode()
             spans = sequence_spans(begins, self.optim.sequence)
             firsts = self.rng.permutation(np.flatnonzero(spans))
-            order, minibatch = (
-                windows(firsts, spans[firsts], numbers),
-                sequences_in(minibatch, spans[firsts]),
-            )
+            order = windows(firsts, spans[firsts], numbers)
+            minibatch = sequences_in(minibatch, spans[firsts])
         return Lesson(learner, loss, inputs, targets, order, minibatch)
 
     def distributions(self) -> Floats:

@@ -171,10 +171,8 @@ class Ppoc(Ppo):
     def finish(self) -> dict[str, float]:
         rollout, metrics = self.rollout, super().finish()
         # The states of the options that ended: before another began, or with their episode.
-        before, begins = (
-            rollout.rows(rollout.states),
-            rollout.rows(rollout.next_states())[:, 1] == 1,
-        )
+        before = rollout.rows(rollout.states)
+        begins = rollout.rows(rollout.next_states())[:, 1] == 1
         ended, ages, _ = np.concatenate(
             [before[begins & (before[:, 0] > 0)], rollout.last_states]
         ).T

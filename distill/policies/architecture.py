@@ -51,7 +51,9 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
         size = settings.memory_size or (*settings.hidden, _LINEAR_MEMORY)[0]
         found = find_image(space, observe, settings)
         return cls(
-            *(settings.hidden, settings.activation, settings.sigma),
+            settings.hidden,
+            settings.activation,
+            settings.sigma,
             covariance=settings.covariance,
             observe=observe,
             history=settings.history,

@@ -129,8 +129,7 @@ def find_image(
     if len(found) > 1 or (settings.encoder == "cnn" and not found):
         raise InputError(
             "a CNN takes one image, a Box of 2 to 4 dimensions, and the policy observes "
-            f"{len(found)}. "
-            "Stack several along their channels, or set policy.encoder=none."
+            f"{len(found)}. Stack several along their channels, or set policy.encoder=none."
         )
     if found and (settings.history or not settings.channels):
         raise InputError(

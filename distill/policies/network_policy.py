@@ -76,10 +76,8 @@ class NetworkPolicy(Policy):
         options: int = 0,
     ) -> Self:
         view = parse_view(sensors.observe, observation_space) if sensors else None
-        architecture, image = (
-            Architecture.of(settings, observation_space, view),
-            find_image(observation_space, view, settings),
-        )
+        architecture = Architecture.of(settings, observation_space, view)
+        image = find_image(observation_space, view, settings)
         if settings.covariance == "full" and not isinstance(actions, BoxActions):
             raise InputError("discrete actions have no covariance. Leave out policy.covariance.")
         policy = cls(observation_space, actions, source, replace(architecture, options=options))

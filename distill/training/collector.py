@@ -75,7 +75,9 @@ class Collector:
         observations, readings, states = zip(*moments, strict=True)
         raw = np.array(observations)
         return Rollout(
-            *(raw, raw if self.policy.sensors.are_exact else np.array(readings), np.array(states)),
+            raw,
+            raw if self.policy.sensors.are_exact else np.array(readings),
+            np.array(states),
             *map(np.array, zip(*records, strict=True)),
             *map(np.concatenate, zip(*endings, strict=True)),
         )

@@ -62,7 +62,10 @@ def play(
     if cut_off := int(running.sum()):
         log.warning(
             "%s states no time limit: %d of %d episodes were cut off at %d steps (eval.max_steps).",
-            *(envs.name, cut_off, count, cap),
+            envs.name,
+            cut_off,
+            count,
+            cap,
         )
     return Episodes(
         returns.ravel()[:count], lengths.ravel()[:count], terminated.ravel()[:count], cut_off

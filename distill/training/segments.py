@@ -54,11 +54,9 @@ class Segment:
     def end(self, observation: Any, *, terminated: bool = False, truncated: bool = False) -> None:
         """`observation` is where the last action led. With neither flag, the episode goes on."""
         self._must_be_open()
-        self.last, self.terminated, self.truncated = (
-            self._flat(observation)[0],
-            bool(terminated),
-            bool(truncated),
-        )
+        self.last = self._flat(observation)[0]
+        self.terminated = bool(terminated)
+        self.truncated = bool(truncated)
 
     @property
     def totals(self) -> tuple[float, int]:

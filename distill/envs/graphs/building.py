@@ -56,12 +56,10 @@ class GraphBuilding(gymnasium.Env, ABC):
             )
         if not isinstance(weight, int | float) or not math.isfinite(weight):
             raise InputError(f"env_kwargs.weight must be a number, not {weight!r}.")
-        self.max_nodes, self.valences, self.goal, self.weight = (
-            max_nodes,
-            np.array([0, *valences]),
-            goal,
-            weight,
-        )
+        self.max_nodes = max_nodes
+        self.valences = np.array([0, *valences])
+        self.goal = goal
+        self.weight = weight
         if max_steps is not None and (
             type(max_steps) is not int or not 0 < max_steps <= MAX_NODES**2
         ):

@@ -164,7 +164,8 @@ def _warn_of_losses(result: Tree) -> None:
     ):
         log.warning(
             "the file scores %.3f below the policy. More --episodes will show if that is chance%s.",
-            *(loss, "; if it is not, leave out --int8" * result["int8"]),
+            loss,
+            "; if it is not, leave out --int8" * result["int8"],
         )
 
 

@@ -108,10 +108,8 @@ def closed_loop(arena: Arena, runner: Runner, policy: NetworkPolicy, teacher: Po
 
         return act
 
-    returns, own = (
-        arena.play(through_sensors(player, policy.sensors)).returns,
-        arena.returns(policy),
-    )
+    returns = arena.play(through_sensors(player, policy.sensors)).returns
+    own = arena.returns(policy)
     baseline = Baseline(
         own if teacher is policy else arena.returns(teacher), arena.random_returns()
     )

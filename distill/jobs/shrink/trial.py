@@ -100,11 +100,9 @@ class Trials:
         self, near: Outcome, engine: Engine, rng: np.random.Generator, must_stop: Callable[[], bool]
     ) -> Outcome:
         """Fine-tunes a copy, which takes the candidate's place only if it does better."""
-        settings, teacher, before = (
-            self._for(self.settings.finetune.steps),
-            self.teacher,
-            near.candidate,
-        )
+        settings = self._for(self.settings.finetune.steps)
+        teacher = self.teacher
+        before = near.candidate
         policy = copy_of(near.policy)
         label = Labeller(
             teacher, engine.forward(teacher), settings.rollout.envs, settings.student.clip_mean

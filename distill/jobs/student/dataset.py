@@ -48,12 +48,10 @@ class DatasetJob(StudentJob):
         teacher: Policy | None,
         recording: Recording | None,
     ) -> None:
-        self.settings, self.source, self.teacher, self.recording = (
-            settings,
-            source,
-            teacher,
-            recording,
-        )
+        self.settings = settings
+        self.source = source
+        self.teacher = teacher
+        self.recording = recording
         self.path = Path(settings.dataset.file)
         self.name = f"{self.path.stem}-offline"
         self.baseline: Baseline | None = None

@@ -57,8 +57,8 @@ class MotionJob(TeacherJob):
                 whose = 'info["motion"]'
             raise InputError(
                 f"{self.place} has {frames.shape[1]} columns, and {whose} of {envs.name} has "
-                f"{width}. "
-                "Check --env, or say which columns the file holds with --set motion.features=0:8."
+                f"{width}. Check --env, or say which columns the file holds with --set "
+                "motion.features=0:8."
             )
         method = super().build_ppo(envs, engine, rng, settings)
         if own.bonus == "distance":

@@ -5,7 +5,7 @@ from typing import Any
 
 from distill.envs.graphs import GRAPHS, MOLECULES
 from distill.envs.source import EnvLike, EnvSource
-from distill.jobs.choose_teacher import anchored
+from distill.jobs.load import anchored
 from distill.jobs.ranks import on_every_rank
 from distill.jobs.teacher.graphs import GraphJob
 from distill.jobs.teacher.job import TeacherJob

@@ -10,11 +10,9 @@ from distill.envs.graphs.building import Graph, GraphBuilding
 
 class Expert:
     def __init__(self, graphs: list[Graph], env: GraphBuilding, rng: np.random.Generator) -> None:
-        self.graphs, self.env, self.rng = (
-            sorted(graphs, key=lambda graph: len(graph.nodes)),
-            env,
-            rng,
-        )
+        self.graphs = sorted(graphs, key=lambda graph: len(graph.nodes))
+        self.env = env
+        self.rng = rng
         # A graph is drawn as often as it has steps, or stopping would be learnt too early.
         self.steps_until = np.cumsum(
             [np.count_nonzero(graph.edges) // 2 + 1 for graph in self.graphs]

@@ -22,8 +22,7 @@ from distill.training.engine import open_engine
 
 TEACHER, BAR, MOST_SECONDS = ZOO / "ppo/HalfCheetah-v3_1", 0.99, 120
 LENGTHS = [round(12_000 * 2 ** (rung / 2)) for rung in range(10)]
-SETTINGS = {"eval.episodes": 1}
-PEERS_BATCH = 32
+SETTINGS = {"student.beta": 1, "optim.lr": 1e-2, "rollout.steps": 64, "eval.episodes": 1}
 
 
 def ours(seed):
@@ -38,7 +37,7 @@ def theirs(teacher, seed):
     network = module_arrays(teacher.network)
     np.savez("teacher.npz", **{name.partition(".")[2]: array for name, array in network.items()})
     statistics = Statistics(network["normaliser.mean"], 1 / network["normaliser.scale"], 10.0)
-    with peer(own_python("imitation"), "run_dagger.py", "teacher.npz", seed, PEERS_BATCH) as ask:
+    with peer(own_python("imitation"), "run_dagger.py", "teacher.npz", seed) as ask:
         while (answer := ask())["seconds"] < MOST_SECONDS:
             layers = [Layer(*map(np.float32, layer)) for layer in answer["layers"]]
             spaces = teacher.observation_space, teacher.actions

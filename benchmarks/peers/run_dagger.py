@@ -1,4 +1,4 @@
-"""run_dagger.py TEACHER.npz SEED BATCH: rounds of the imitation library's DAgger on HalfCheetah.
+"""run_dagger.py TEACHER.npz SEED: rounds of the imitation library's DAgger on HalfCheetah.
 
 Each answer is the training seconds so far, and the student's layers.
 """
@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 import time
+import warnings
 from contextlib import redirect_stdout
 
 import datasets
@@ -22,9 +23,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 ENVS = 3  # a round needs three episodes
 
-teacher, (seed, batch) = dict(np.load(sys.argv[1])), map(int, sys.argv[2:])
+teacher, seed = dict(np.load(sys.argv[1])), int(sys.argv[2])
 mujoco.set_mju_user_warning(lambda _: None)
 datasets.disable_progress_bars()
+warnings.simplefilter("ignore")
 torch.set_num_threads(1)
 torch.manual_seed(seed)
 
@@ -54,7 +56,7 @@ for i, layer in enumerate(layers(expert)):
 
 with tempfile.TemporaryDirectory() as folder:
     silent = configure(folder, format_strs=[])
-    cloning = BC(**spaces, rng=rng, batch_size=batch, custom_logger=silent)  # its default is 32,32
+    cloning = BC(**spaces, rng=rng, custom_logger=silent)  # its default is 32,32
     trainer = SimpleDAggerTrainer(
         venv=envs,
         scratch_dir=folder,

@@ -32,7 +32,9 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
     "eval.episodes": 200,
 }
 
+_OF_RETURNS = {"ppo.gamma", "ppo.gae_lambda", "ppo.normalize_advantages"}
 _CLASSIC: Table = {"rollout.envs": 16, "rollout.steps": 128, "ppo.normalize_advantages": True}
+_GAIT: Table = {"ppo.normalize_advantages": True, "optim.minibatch": 256}
 _GRAPH_STUDENT: Table = {
     "steps": 40_000,
     "policy.hidden": [32, 32, 32],
@@ -48,23 +50,54 @@ _GRAPH_STUDENT: Table = {
 
 PRESETS: dict[type[Settings], dict[str, Table]] = {
     TeacherSettings: {
-        "Reacher": {"ppo.gamma": 0.9, "ppo.gae_lambda": 1.0},
+        "Reacher": {
+            "ppo.gamma": 0.95,
+            "ppo.gae_lambda": 0.9,
+            "policy.initial_log_sigma": -1.0,
+            "rollout.envs": 40,
+            "rollout.steps": 50,  # whole episodes
+            "optim.minibatch": 125,
+            "optim.lr": 6e-4,
+        },
         "Pusher": {"ppo.gamma": 0.95},
         "InvertedPendulum": {"steps": 300_000},
-        "InvertedDoublePendulum": {},
-        "Swimmer": {"ppo.gamma": 0.9999},
-        "Hopper": {
-            "ppo.gamma": 0.995,
+        # Without the entropy, falls become so rare that the policy drifts back into them.
+        "InvertedDoublePendulum": {
             "ppo.gae_lambda": 0.97,
-            "ppo.normalize_advantages": True,
+            "ppo.entropy_weight": 0.003,
+            "rollout.steps": 64,
+            "optim.minibatch": 256,
+        },
+        # A good stroke pays only hundreds of steps later.
+        "Swimmer": {
+            **_GAIT,
+            "ppo.gamma": 0.9999,
+            "ppo.gae_lambda": 0.99,
+            "rollout.envs": 16,
+            "rollout.steps": 250,
+            "optim.lr": 6e-4,
+        },
+        "Hopper": {
+            **_GAIT,
+            "ppo.gamma": 0.995,
+            "ppo.critic_lr": 2e-3,
+            "rollout.steps": 64,
+            "optim.lr": 1e-3,
+        },
+        "Walker2d": {
+            **_GAIT,
+            "policy.initial_log_sigma": -1.0,
             "rollout.envs": 32,
             "rollout.steps": 128,
-            "optim.minibatch": 128,
+            "optim.lr": 6e-4,
         },
-        "HalfCheetah": {},
-        "Walker2d": {},
-        "Ant": {},
-        "Humanoid": {},
+        "Ant": {
+            **_GAIT,
+            "ppo.gamma": 0.98,
+            "ppo.gae_lambda": 0.8,
+            "ppo.critic_lr": 1e-3,
+            "policy.initial_log_sigma": -1.2,
+        },
         "CartPole": {**_CLASSIC, "steps": 150_000},
         "Acrobot": {**_CLASSIC, "steps": 200_000},
         "Pendulum": {**_CLASSIC, "steps": 300_000, "ppo.gamma": 0.9, "optim.lr": 1e-3},
@@ -149,10 +182,12 @@ def defaults(kind: type[Settings], chosen: Table) -> Table:
     table = DEFAULTS.get(kind, {}) | _preset(kind, env)
     if not issubclass(kind, TeacherSettings) and hasattr(kind(), "ppo"):
         teachers = _preset(TeacherSettings, env)  # the task's discount suits fine-tuning too
-        table = {key: teachers[key] for key in teachers if key.startswith("ppo.")} | table
+        table = {key: teachers[key] for key in teachers.keys() & _OF_RETURNS} | table
     for (key, values), changes in VARIANTS.get(kind, {}).items():
         if chosen.get(key) in values:
             table |= changes
+    if chosen.get("ppo.shared_trunk"):  # it has one optimiser
+        table.pop("ppo.critic_lr", None)
     return table
 
 

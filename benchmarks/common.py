@@ -48,7 +48,8 @@ def selected(name):
 
 
 def warm_kernels():
-    job("train-teacher", "--steps", 1, "--set", "eval.episodes=1")
+    for command in ("train-teacher", "student"):
+        job(command, "--steps", 1, "--set", "eval.episodes=1")
 
 
 def header(*names):

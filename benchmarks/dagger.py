@@ -1,9 +1,11 @@
 """Training seconds until a 32,32 student of RL Zoo's ppo/HalfCheetah scores 0.99 on 200 episodes.
 
 The imitation library's DAgger is scored after each round. Our step size decays over a run, so each
-of a ladder of lengths is a run of its own, and the first to score enough counts.
+of a ladder of lengths is a run of its own, and the first to score enough counts. The peer has
+one torch thread; inf means that it had not got there after 120 s.
 """
 
+import json
 import math
 
 import numpy as np
@@ -22,22 +24,32 @@ from distill.training.engine import open_engine
 
 TEACHER, BAR, MOST_SECONDS = ZOO / "ppo/HalfCheetah-v3_1", 0.99, 120
 LENGTHS = [round(12_000 * 2 ** (rung / 2)) for rung in range(10)]
-SETTINGS = {"student.beta": 1, "optim.lr": 1e-2, "rollout.steps": 64, "eval.episodes": 1}
+# Ours and the peer's. Both were tuned on seeds from 100 up.
+SETTINGS = {
+    "defaults": ({}, {}),
+    "tuned": (
+        {"student.beta": 1, "optim.lr": 1e-2, "rollout.steps": 64},
+        {"optimizer_kwargs": {"lr": 3e-3}},
+    ),
+}
 
 
-def ours(seed):
+def ours(seed, chosen):
+    settings = chosen | {"eval.episodes": 1}
     for steps in LENGTHS:
         run = distill.train_student(
-            TEACHER, hidden=(32, 32), steps=steps, seed=seed, settings=SETTINGS
+            TEACHER, hidden=(32, 32), steps=steps, seed=seed, settings=settings
         )
         yield run.summary["seconds"], distill.load_policy(run)
 
 
-def theirs(teacher, seed):
+def theirs(teacher, seed, chosen):
     network = module_arrays(teacher.network)
     np.savez("teacher.npz", **{name.partition(".")[2]: array for name, array in network.items()})
     statistics = Statistics(network["normaliser.mean"], 1 / network["normaliser.scale"], 10.0)
-    with peer(own_python("imitation"), "run_dagger.py", "teacher.npz", seed) as ask:
+    with peer(
+        own_python("imitation"), "run_dagger.py", "teacher.npz", seed, json.dumps(chosen)
+    ) as ask:
         while (answer := ask())["seconds"] < MOST_SECONDS:
             layers = [Layer(*map(np.float32, layer)) for layer in answer["layers"]]
             spaces = teacher.observation_space, teacher.actions
@@ -46,7 +58,7 @@ def theirs(teacher, seed):
 
 def main():
     teacher = distill.load_policy(TEACHER)
-    next(ours(seed=0))  # loads the kernels
+    next(ours(0, {}))  # loads the kernels
     with (
         open_engine() as engine,
         Arena(EnvSource(teacher.env), engine, resolve(Settings, {"eval.episodes": 200})) as arena,
@@ -59,7 +71,11 @@ def main():
                     return seconds
             return math.inf
 
-        times = [(seconds_needed(ours(s)), seconds_needed(theirs(teacher, s))) for s in SEEDS]
-    header("distill", "imitation", "Ratio")
-    columns = [*zip(*times, strict=True), [other / own for own, other in times]]
-    row(*(spread(column, ".1f") for column in columns))
+        header("Settings", "distill", "imitation", "Ratio")
+        for name, (own, other) in SETTINGS.items():
+            times = [
+                (seconds_needed(ours(seed, own)), seconds_needed(theirs(teacher, seed, other)))
+                for seed in SEEDS
+            ]
+            columns = [*zip(*times, strict=True), [slow / fast for fast, slow in times]]
+            row(name, *(spread(column, ".1f") for column in columns))

@@ -1,6 +1,7 @@
 """Resident memory and CPU time over 10M steps on Reacher-v5, on one thread."""
 
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
@@ -8,6 +9,7 @@ import distill
 from benchmarks.common import header, row, selected
 
 MILLION = 1_000_000
+TRAINERS = {"student": distill.train_student, "train-teacher": distill.train_teacher}
 
 
 def each_million(train):
@@ -19,17 +21,15 @@ def each_million(train):
             marks.append((psutil.Process().memory_info().rss / 1e6, time.process_time()))
 
     train(env="Reacher-v5", steps=10 * MILLION, threads=1, callback=mark)
-    return zip(*marks, strict=True)
+    return list(zip(*marks, strict=True))
 
 
 def main():
     header("Command", "MB at 1M, 5M and 10M steps", "CPU seconds for the second million; the last")
-    for command, train in (
-        ("student", distill.train_student),
-        ("train-teacher", distill.train_teacher),
-    ):
+    for command, train in TRAINERS.items():
         if selected(command):
-            megabytes, seconds = each_million(train)
+            with ProcessPoolExecutor(1) as fresh:  # with no heap left by the other
+                megabytes, seconds = fresh.submit(each_million, train).result()
             row(
                 f"`{command}`",
                 ", ".join(f"{megabytes[i]:.0f}" for i in (0, 4, 9)),

@@ -2,6 +2,7 @@
 
 Three interleaved rounds, of whole iterations after a warm-up. Stable-Baselines3 gets the faster
 of one torch thread and all. The physics is `mujoco.batch` alone, on states that our round met.
+The peers step their environments in one process, as is their default.
 """
 
 import sys

@@ -9,7 +9,7 @@ from benchmarks.common import header, job, row, run, spread
 
 def first_and_second(*command):
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
-        return [job(*command, "--steps", 2048).seconds for _ in range(2)]
+        return [job(*command, "--steps", 1).seconds for _ in range(2)]
 
 
 def main():
@@ -18,7 +18,7 @@ def main():
     for command in ("train-teacher", "student"):
         pairs = [first_and_second(command) for _ in range(3)]
         row(
-            f"`{command} --steps 2048`",
+            f"`{command}`, one iteration",
             spread((second for _, second in pairs), ".1f"),
             spread((first - second for first, second in pairs), ".1f"),
         )

@@ -135,7 +135,7 @@ def test_no_transition_spans_two_episodes_in_any_autoreset_mode(mode, vector):
     assert (rollout.rows(rollout.rewards) == 1).all()
     assert (rollout.rows(rollout.starts) == (rollout.rows(rollout.observations) == 0)).all()
     assert rollout.size == (17 if mode == AutoresetMode.NEXT_STEP else 24)
-    assert set(collector.recent) == {(2, 2), (3, 3)}
+    assert set(collector.episodes.rows) == {(2, 2), (3, 3)}
 
 
 def test_a_last_observation_that_the_reset_overwrote_is_reported(caplog):

@@ -97,7 +97,7 @@ def test_a_run_stops_at_its_nearest_limit_and_its_schedule_follows(limit, iterat
     run = distill.Run(Path("run"))
     second = {3: 2 / 3, 2: 14 / 30, 1: 1}[iterations]
     assert len(run.metrics["lr"]) == iterations and run.metrics["lr"][:2][-1] == pytest.approx(
-        3e-4 * second
+        run.settings.optim.lr * second
     )
     assert "is finished" in cli("resume", "run").out
     more = cli("resume", "run", "--set", f"stop.{limit.split('=')[0]}=0", "--steps", 4000, "--json")

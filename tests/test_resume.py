@@ -83,7 +83,9 @@ def test_more_steps_extend_a_finished_run_and_recompute_the_schedule(cli):
     assert "is finished" in cli("resume", run.path).out
     cli("resume", run.path, "--steps", 100).refused("already taken 512")
     assert cli("resume", run.path, "--steps", "1024", "--json").json["steps"] == 1024
-    np.testing.assert_allclose(run.metrics["lr"], 3e-4 * np.array([1, 0.5, 0.5, 0.25]))
+    np.testing.assert_allclose(
+        run.metrics["lr"], run.settings.optim.lr * np.array([1, 0.5, 0.5, 0.25])
+    )
     assert run.settings.steps == 1024
 
 
@@ -183,3 +185,10 @@ def test_an_edited_summary_is_refused_by_name(cli, change):
     run = distill.train_teacher(steps=256, settings=QUICK)
     (run.path / "summary.json").write_text(json.dumps(run.summary | change))
     cli("resume", run.path).refused("summary.json is damaged")
+
+
+def test_a_vector_environment_of_another_size_is_refused_and_the_run_left_whole():
+    run = distill.train_teacher("CartPole-v1", steps=256, settings=QUICK)
+    with pytest.raises(distill.InputError, match=r"on 4 copies .* has 3"):
+        distill.resume(run, steps=512, env=lambda: gymnasium.make_vec("CartPole-v1", 3))
+    assert run.summary["steps"] == 256 and run.settings.rollout.envs == 4

@@ -32,7 +32,7 @@ def test_each_layer_overrides_the_one_before():
     )
     settings = resolve(TeacherSettings, chosen)
     ppo = settings.ppo
-    assert (ppo.value_weight, ppo.gamma, ppo.gae_lambda, ppo.clip) == (0.25, 0.9, 0.5, 0.4)
+    assert (ppo.value_weight, ppo.gamma, ppo.gae_lambda, ppo.clip) == (0.25, 0.95, 0.5, 0.4)
     assert (settings.seed, settings.steps) == (3, 1)
 
 
@@ -104,3 +104,12 @@ def test_a_run_opens_although_a_default_that_it_never_used_has_changed(cli):
     assert distill.Run(config.parent).settings.trpl.mean_bound == 0.5
     again = cli("train-teacher", "--config", config)
     assert again.status == 0 and "warning: trpl.mean_bound has no effect" in again.err
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [{"optim.lr": 1e-5}, {"ppo.shared_trunk": True}, {"algo": "a2c"}, {"env_wrappers": ["X"]}],
+)
+def test_a_presets_critic_step_size_gives_way(chosen):
+    assert resolve(TeacherSettings, {"env": "Hopper-v5"}).ppo.critic_lr == 2e-3
+    assert resolve(TeacherSettings, {"env": "Hopper-v5"} | chosen).ppo.critic_lr == 0

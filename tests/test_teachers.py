@@ -79,9 +79,10 @@ def test_a2c_takes_one_step_along_the_policy_gradient():
 
 @pytest.mark.parametrize("env", ["Hopper-v5", "CartPole-v1"])
 def test_one_option_is_ppo(env):
+    settings = QUICK | {"optim.lr": 3e-4}
     ppo, ppoc = (
-        weights(distill.train_teacher(env, steps=1024, settings=QUICK | chosen))
-        for chosen in ({}, {"algo": "ppoc", "ppoc.options": 1, "optim.lr": 3e-4})
+        weights(distill.train_teacher(env, steps=1024, settings=settings | chosen))
+        for chosen in ({}, {"algo": "ppoc", "ppoc.options": 1})
     )
     np.testing.assert_equal({name: ppoc[name] for name in ppo}, ppo)
 

@@ -1,4 +1,5 @@
-"""Mutated files for every reader, each under a cap of 2 GiB and 10 s. BENCH_CASES sets how many.
+"""Mutated files for every reader, each under a cap of 2 GiB and 10 s. BENCH_CASES sets how many,
+and BENCH_FIRST the first one's number.
 
 A case must work, or be refused with an InputError. The files of any other are kept in `found/`.
 """
@@ -18,7 +19,7 @@ import psutil
 import torch
 
 from benchmarks.common import header, row, selected
-from benchmarks.fuzz.readers import READERS, attempt, write_originals
+from benchmarks.fuzz.readers import READERS, attempt, reads_every_original, write_originals
 
 MEMORY, SECONDS = 2 << 30, 10
 OUTCOMES = ("read", "refused", "faulty")
@@ -59,7 +60,7 @@ def main():
     )
     header("Reader", *map(str.capitalize, OUTCOMES))
     for name in filter(selected, READERS):
-        assert attempt(name, None) == "read"
+        assert reads_every_original(name)
         counts = multiprocessing.RawArray("q", len(OUTCOMES))
         while sum(counts) < total:
             cases = range(first + sum(counts), first + total)

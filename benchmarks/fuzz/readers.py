@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import shutil
 from functools import cache
 from pathlib import Path
@@ -85,7 +86,10 @@ def files(folder, *patterns):
 
 READERS = {
     "policy file": (files(RELEASED, "*/policy.safetensors"), use_policy),
-    "checkpoint": (files(RELEASED, "*/checkpoint.*"), lambda path: load_tree(path, "checkpoint")),
+    "checkpoint's bytes": (
+        files(RELEASED, "*/checkpoint.*"),
+        lambda path: load_tree(path, "checkpoint"),
+    ),
     "config.toml": (files(RELEASED, "*/config.toml"), use_run),
     "metrics.csv": (files(RELEASED, "*/metrics.csv"), use_run),
     "a run's JSON": (files(RELEASED, "*/*.json"), use_run),
@@ -104,10 +108,16 @@ READERS = {
 }
 
 
+def reads_every_original(name):
+    return {_try(name, original, None) for original in READERS[name][0]()} == {"read"}
+
+
 def attempt(name, case):
-    """Case None is a whole file, which must be read."""
-    (originals, use), rng = READERS[name], random.Random(f"{name} {case}")
-    original = rng.choice(originals())
+    rng = random.Random(f"{name} {case}")
+    return _try(name, rng.choice(READERS[name][0]()), rng)
+
+
+def _try(name, original, rng):
     is_nested = original.suffix in (".pkl", ".yml", ".yaml")
     folder = original.parents[1 if is_nested else 0]
     shutil.rmtree("case", ignore_errors=True)
@@ -115,10 +125,12 @@ def attempt(name, case):
         (copy := "case" / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     path = "case" / original.relative_to(folder)
-    if case is not None:
+    if rng is not None:
         path.write_bytes(mutated(path.name, path.read_bytes(), rng))
     try:
-        use(path)
-    except distill.InputError:
+        READERS[name][1](path)
+    except distill.InputError as error:
+        if re.search("MemoryError|allocate|bad_alloc", repr(error.__context__)):
+            raise  # only the cap stopped it
         return "refused"
     return "read"

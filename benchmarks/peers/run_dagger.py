@@ -1,6 +1,6 @@
-"""run_dagger.py TEACHER.npz SEED: rounds of the imitation library's DAgger on HalfCheetah.
+"""run_dagger.py TEACHER.npz SEED OPTIONS: rounds of the imitation library's DAgger on HalfCheetah.
 
-Each answer is the training seconds so far, and the student's layers.
+Each answer is the training seconds so far, and the student's layers, which are 32,32 by default.
 """
 
 import json
@@ -24,6 +24,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 ENVS = 3  # a round needs three episodes
 
 teacher, seed = dict(np.load(sys.argv[1])), int(sys.argv[2])
+options = json.loads(sys.argv[3])
 mujoco.set_mju_user_warning(lambda _: None)
 datasets.disable_progress_bars()
 warnings.simplefilter("ignore")
@@ -56,7 +57,7 @@ for i, layer in enumerate(layers(expert)):
 
 with tempfile.TemporaryDirectory() as folder:
     silent = configure(folder, format_strs=[])
-    cloning = BC(**spaces, rng=rng, custom_logger=silent)  # its default is 32,32
+    cloning = BC(**spaces, rng=rng, custom_logger=silent, **options)
     trainer = SimpleDAggerTrainer(
         venv=envs,
         scratch_dir=folder,

@@ -15,7 +15,11 @@ from numba.extending import intrinsic, register_jitable
 from distill.maths.compiled import F, compiled
 
 # Numba checks only a kernel's own file, and would miss a change in one that it calls.
-_SOURCES = zlib.crc32(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.glob("*.py"))))
+_PACKAGE = Path(__file__).parents[1]
+_INPUTS = ("fused/*.py", "maths/compiled.py", "maths/tanh.py", "policies/heads.py")
+_SOURCES = zlib.crc32(
+    b"".join(path.read_bytes() for name in _INPUTS for path in sorted(_PACKAGE.glob(name)))
+)
 _MATRIX, _VECTOR = float32[:, ::1], float32[::1]
 _LOSS = void(_MATRIX, _MATRIX, int64[::1], _VECTOR, _MATRIX, _MATRIX)
 _LOCK = threading.Lock()  # of two copies made at once, the cache would keep only one alive

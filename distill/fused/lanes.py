@@ -58,13 +58,11 @@ def spread(_: Any, value: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a·b + c, rounded once: of lanes, or of single floats."""
+    """a·b + c of lanes, or of single floats; in one instruction where the processor has it."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if a != _LANES:
-            return builder.fma(*values)
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        name = f"llvm.fma.v{LANES}f32"
+        kind = ir.FunctionType(values[0].type, [values[0].type] * 3)
+        name = f"llvm.fmuladd.v{LANES}f32" if a == _LANES else "llvm.fmuladd.f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
     each = _LANES if a == _LANES else float32

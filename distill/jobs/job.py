@@ -127,12 +127,17 @@ class Job(ABC):
     def _set_up(self, saved: Tree | None) -> Iterator[Loop]:
         if self.settings.log.tensorboard or self.settings.log.histograms:
             require("tensorboard", "tensorboard", "log.tensorboard")
-        traveller = copy.copy(self)
+        traveller, copies = copy.copy(self), self.settings.rollout.envs
         if self.source is not None and (self.settings.workers > 1 or launched_team().size > 1):
             self.source.refuse_if_borrowed("each rank")
             traveller.source = self.source.portable()
             self._rehearse(is_new=saved is None)
         with open_team(self.settings, traveller.follow) as team, self._loop_on(team) as loop:
+            if saved is not None and self.settings.rollout.envs != copies:
+                raise InputError(
+                    f"the run was trained on {copies} copies of its environment, and this vector "
+                    f"environment has {self.settings.rollout.envs}. Give it {copies}."
+                )
             self.check(loop.engine)
             if saved is None:
                 self.first_weights(loop.method)

@@ -94,7 +94,7 @@ class Critic:
             if settings.ppo.critic_lr or settings.ppo.critic_epochs:
                 raise InputError(
                     "a CNN shares its layers with its critic, which so has no optimiser of its "
-                    "own. Leave out ppo.critic_lr and ppo.critic_epochs."
+                    "own. Set ppo.critic_lr and ppo.critic_epochs to 0."
                 )
             return cls(
                 Learner("actor", SharedTrunk(actor, rng).to(engine.device), settings.optim), look

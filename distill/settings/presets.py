@@ -186,7 +186,9 @@ def defaults(kind: type[Settings], chosen: Table) -> Table:
     for (key, values), changes in VARIANTS.get(kind, {}).items():
         if chosen.get(key) in values:
             table |= changes
-    if chosen.get("ppo.shared_trunk"):  # it has one optimiser
+    # The critic's own step size was tuned beside the preset's, on a critic with its own layers.
+    may_share = chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers")
+    if may_share or "optim.lr" in chosen or chosen.get("algo") in ("a2c", "gcpn"):
         table.pop("ppo.critic_lr", None)
     return table
 

@@ -23,7 +23,8 @@ class Steps:
     def __init__(self, lesson: Lesson, lr: float, mlp: Mlp | None, fused_adam: bool) -> None:
         """With an `mlp`, the gradient is the kernels'."""
         self.lesson, self.learner, self.mlp = lesson, lesson.learner, mlp
-        self.lr, self.kernel = lr * lesson.learner.lr_factor, lesson.loss.kernel()
+        self.lr = lr * lesson.learner.lr_factor
+        self.kernel = lesson.loss.kernel() if mlp else None
         self.adam = self.learner.kernel_state if fused_adam else None
 
     def epoch(self) -> Outcome:

@@ -142,7 +142,7 @@ class Recall(gymnasium.Env):
 def prepared(env, chosen):
     """A teacher's method that has gathered its first iteration's rollouts."""
     source, rng = EnvSource.of(env), np.random.default_rng(0)
-    settings = resolve(TeacherSettings, {"rollout.envs": 4} | chosen)
+    settings = resolve(TeacherSettings, {"env": source.name, "rollout.envs": 4} | chosen)
     job = teacher_job(settings, source)
     with open_engine() as engine, make_envs(job.source, settings.rollout.envs) as envs:
         method = job.build_method(envs, engine, rng, settings)

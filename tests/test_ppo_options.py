@@ -62,10 +62,11 @@ def test_a_clipped_value_gains_nothing_past_its_range():
 
 def test_the_critic_can_have_its_own_step_size_and_epochs():
     chosen = {
+        "optim.lr": 3e-4,
         "ppo.critic_lr": 0.03,
         "ppo.critic_epochs": 3,
         "optim.epochs": 1,
-        "optim.minibatch": 128,
+        "optim.minibatch": 1024,
     }
     with prepared("Reacher-v5", chosen) as method:
         learners, epochs = (method.actor, method.critic.learner), list(method.epochs())

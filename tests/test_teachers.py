@@ -17,7 +17,8 @@ METHODS = {
     "a2c": {"algo": "a2c", "optim.lr": 5e-3},
     "kl": TRPL,
     "wasserstein, full": TRPL | {"trpl.projection": "wasserstein", "policy.covariance": "full"},
-    "frobenius, state": TRPL | {"trpl.projection": "frobenius", "policy.sigma": "state", "policy.initial_log_sigma": -0.5},
+    "frobenius, state": TRPL
+    | {"trpl.projection": "frobenius", "policy.sigma": "state", "policy.initial_log_sigma": -0.5},
     "papi": {"algo": "trpl", "trpl.projection": "papi"},
     "ppoc": {"algo": "ppoc"},
     "shared trunk": {

@@ -10,9 +10,8 @@ def flags(env, name):
     """Hopper's preset is tuned for PPO alone, so there all get a plainer recipe."""
     if env != "Hopper-v5":
         return METHODS[name]
-    shared = ("rollout.envs=32", "rollout.steps=128", "ppo.gae_lambda=0.97", "ppo.critic_lr=0")
-    own = {"PPO": ["optim.minibatch=128", "optim.lr=3e-4"], "PPOC": ["optim.minibatch=128"]}
-    return METHODS[name] + sets(*shared, *own.get(name, ()))
+    shared = ("rollout.steps=128", "ppo.gamma=0.995", "ppo.gae_lambda=0.97", "ppo.critic_lr=0")
+    return METHODS[name] + sets(*shared, *["optim.lr=3e-4"] * (name == "PPO"))
 
 
 def main():

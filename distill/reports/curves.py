@@ -152,7 +152,9 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
         _group(label, {run: tables[run] for run in group}, names, axis)
         for label, group in zip(_labels(settings_of, members), members.values(), strict=True)
     ]
-    return Curves(", ".join(dict.fromkeys(s["env"] for s in settings_of)), axis, names, groups)
+    return Curves(
+        ", ".join(dict.fromkeys(s["env"] for s in settings_of if s["env"])), axis, names, groups
+    )
 
 
 def _read(runs: Sequence[Run]) -> dict[Run, dict[str, Array]]:

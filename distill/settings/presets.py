@@ -79,9 +79,11 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
         },
         "Hopper": {
             **_GAIT,
-            "ppo.gamma": 0.995,
+            "ppo.gamma": 0.993,
             "ppo.critic_lr": 2e-3,
+            "rollout.envs": 32,
             "rollout.steps": 64,
+            "optim.minibatch": 128,
             "optim.lr": 1e-3,
         },
         "Walker2d": {

@@ -82,3 +82,10 @@ def test_bad_requests(cli, teacher_run):
     cli("curves", "nowhere").refused("nowhere does not exist")
     cli("curves", teacher_run.path, "--metric", "entropi").refused("Did you mean entropy?")
     cli("curves", teacher_run.path, "--out", "c.gif").refused(".png or .svg or .csv")
+
+
+@pytest.mark.parametrize("steps", ["", "inf", "-1", "0"])
+def test_a_row_with_impossible_steps_is_named(teacher_run, cli, steps):
+    shutil.copytree(teacher_run.path, "run")
+    Path("run/metrics.csv").write_text(f"steps,seconds,return_mean\n1,1,0\n{steps},2,0\n")
+    cli("curves", "run").refused("line 3", "its steps")

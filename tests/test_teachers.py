@@ -13,12 +13,18 @@ from tests.helpers import QUICK, ROOT, Counter, Recall, prepared, weights
 
 CORRIDOR = f"{ROOT}/examples/corridor.py:Corridor"
 TRPL = {"algo": "trpl", "optim.epochs": 5, "optim.lr": 3e-3}
+# Frobenius's bound does not scale with σ, and it learns slowly under Reacher's preset.
+WIDE = {
+    "ppo.gamma": 0.9,
+    "ppo.gae_lambda": 1.0,
+    "rollout.envs": 64,
+    "policy.initial_log_sigma": -0.5,
+}
 METHODS = {
     "a2c": {"algo": "a2c", "optim.lr": 5e-3},
     "kl": TRPL,
     "wasserstein, full": TRPL | {"trpl.projection": "wasserstein", "policy.covariance": "full"},
-    "frobenius, state": TRPL
-    | {"trpl.projection": "frobenius", "policy.sigma": "state", "policy.initial_log_sigma": -0.5},
+    "frobenius, state": TRPL | {"trpl.projection": "frobenius", "policy.sigma": "state", **WIDE},
     "papi": {"algo": "trpl", "trpl.projection": "papi"},
     "ppoc": {"algo": "ppoc"},
     "shared trunk": {

@@ -12,6 +12,7 @@ from distill.errors import InputError
 from distill.files import MIB, read_text
 
 MAX_BYTES = 1024 * MIB
+_MOST = 1e15  # steps, or seconds
 
 
 def format_number(value: float) -> str:
@@ -46,12 +47,15 @@ def read_metrics(path: Path) -> dict[str, Array]:
     names = [name.strip() for name in header]
     if "steps" not in names or "seconds" not in names:
         raise _damaged(path, lines[0][0], "it does not name the columns steps and seconds")
-    values = []
+    values, steps, seconds = [], names.index("steps"), names.index("seconds")
     for (number, _), cells in zip(lines[1:], rows, strict=False):
         try:
             if len(cells) != len(names):
                 raise ValueError(f"it has {len(cells)} cells, and the header {len(names)}")
-            values.append([float(cell.strip().replace(",", ".") or "nan") for cell in cells])
+            row = [float(cell.strip().replace(",", ".") or "nan") for cell in cells]
+            if not (1 <= row[steps] < _MOST and 0 <= row[seconds] < _MOST):
+                raise ValueError(f"its steps and seconds are {row[steps]:g} and {row[seconds]:g}")
+            values.append(row)
         except ValueError as error:
             if number != lines[-1][0] or text.endswith("\n"):
                 raise _damaged(path, number, str(error)) from None

@@ -211,3 +211,24 @@ def test_the_classic_experiment_takes_one_step_of_adam_per_environment_step():
     saved = load_tree(run.path / "checkpoint.safetensors", "checkpoint")
     assert saved["loop"]["parts"]["student"]["adam"]["steps"] == len(run.metrics["kl_st"]) == 120
     assert run.summary["parameters"] == 10 * 64 + 64 + 64 * 64 + 64 + 64 * 2 + 2
+
+
+def test_the_old_policy_stays_fixed_through_an_update():
+    with prepared("Hopper-v5", {"optim.epochs": 3}) as ppo:
+        taken, before = [], ppo.distributions()
+        for lessons in ppo.epochs():
+            taken.append(
+                lessons[0].targets[:, :-1].copy()
+            )  # the choice and its old log-probability
+            ppo.engine.teach(lessons, lr=1e-2)
+        assert abs(ppo.distributions() - before).max() > 0.1
+    np.testing.assert_array_equal(taken, [taken[0]] * 3)
+
+
+def test_a_students_statistics_are_those_of_all_that_it_saw_and_its_buffer_is_bounded():
+    settings = QUICK | {"student.buffer": 100}
+    run = distill.train_student(lambda _: [0.0], lambda: Counter(4), steps=512, settings=settings)
+    normaliser = distill.load_policy(run).network.normaliser
+    assert (normaliser.mean.item(), normaliser.scale.item()) == pytest.approx((1.5, 1.25**-0.5))
+    parts = load_tree(run.path / "checkpoint.safetensors", "checkpoint")["loop"]["parts"]
+    assert parts["statistics"]["count"] == 512 and len(parts["buffer"]["columns"][0]) == 100

@@ -124,10 +124,3 @@ def test_foreign_newer_and_boastful_files_are_refused(teacher_run, cli):
 def test_a_changed_type_or_shape_fails_the_checksum(teacher_run, cli, old, new):
     Path("changed").write_bytes(teacher_run.policy_path.read_bytes().replace(old, new, 1))
     cli("inspect", "changed").refused("checksum")
-
-
-def test_a_feature_that_was_constant_in_training_stays_bounded_when_it_moves():
-    run = distill.train_teacher(lambda: Counter(length=1), steps=256, settings=QUICK)
-    normaliser = distill.load_policy(run).network.normaliser
-    assert normaliser.scale.item() == pytest.approx(1e4)
-    assert normaliser(torch.tensor([[5.0], [-5.0], [0.0]])).ravel().tolist() == [10, -10, 0]

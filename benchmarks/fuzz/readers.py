@@ -100,6 +100,7 @@ READERS = {
         files(OWN, "some.*"),
         lambda path: read_graphs(path, builder(path.suffix)),
     ),
+    # CartPole, Pendulum and Hopper: small files, of four families.
     "Stable-Baselines3": (files(ZOO, "*/[CPH][aeo][rnp]*/*.zip"), use_zoo),
     "VecNormalize": (files(ZOO, "trpo/*/*/*.pkl"), use_zoo),
     "RL Zoo's YAML": (files(ZOO, "ppo/Swimmer*/*/*.yml", "trpo/*/*/*.yml"), use_zoo),

@@ -50,9 +50,8 @@ def _curves(run: Run, summary: Tree) -> Figure | None:
     if not (metrics := run.metrics):
         return None
     curves = gather([run])
-    if (
-        summary.get("candidates") and "candidate" in metrics
-    ):  # of all a search's candidates, the one that the page is about
+    # Of all a search's candidates, the one that the page is about.
+    if summary.get("candidates") and "candidate" in metrics:
         (group,) = curves.groups
         mine = np.flatnonzero(metrics["candidate"] == summary["winner"])
         curves = replace(curves, groups=[group.part(mine)])

@@ -16,6 +16,7 @@ from distill.runs.metrics import read_metrics
 from distill.settings.resolve import read_settings
 from distill.settings.schema import Settings
 
+LOCK = ".lock"
 CONFIG = "config.toml"
 POLICY = "policy.safetensors"
 METRICS = "metrics.csv"
@@ -90,9 +91,8 @@ class Run:
         text = read_text(self.path / name, 256 * MIB)
         try:
             msgspec.convert(content := json.loads(text), shape)
-            for key, part in parts.items():
-                if content.get(key) is not None:
-                    msgspec.convert(content, part)
+            for part in dict.fromkeys(parts[key] for key in parts if content.get(key) is not None):
+                msgspec.convert(content, part)
             return dict(content)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise InputError(

@@ -7,11 +7,11 @@ from itertools import count
 from pathlib import Path
 
 from distill.errors import InputError
-from distill.runs.folder import CONFIG, METRICS, POLICY, SUMMARY, Run, StrPath
+from distill.runs.folder import CONFIG, LOCK, METRICS, POLICY, SUMMARY, Run, StrPath
 
 TEACHERS, STUDENTS = Path("teachers"), Path("runs")
 PRETRAINED = "pretrained:"
-_BEFORE_A_RUN = {".lock", f".{CONFIG}.partial"}  # all that a process killed as it began has left
+_BEFORE_A_RUN = {LOCK, f".{CONFIG}.partial"}  # all that a process killed as it began has left
 
 
 def unused_folder(name: StrPath | None) -> Path | None:

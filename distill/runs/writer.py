@@ -13,7 +13,7 @@ from distill.arrays import Tree
 from distill.errors import InputError
 from distill.files import read_text, write_text, writing
 from distill.runs import metrics
-from distill.runs.folder import BASELINE, CHECKPOINT, CONFIG, METRICS, SUMMARY, TEACHER, Run
+from distill.runs.folder import BASELINE, CHECKPOINT, CONFIG, LOCK, METRICS, SUMMARY, TEACHER, Run
 from distill.settings.resolve import flatten, to_toml
 from distill.settings.schema import Settings
 from distill.storage import load_tree, save_tree
@@ -44,7 +44,7 @@ _FREE_IN_A_BRANCH = {
 @contextmanager
 def locked(run: Run) -> Iterator[None]:
     """The operating system frees the lock when its process dies, however that happens."""
-    lock = FileLock(run.path / ".lock")
+    lock = FileLock(run.path / LOCK)
     try:
         lock.acquire(timeout=0)
     except Timeout:

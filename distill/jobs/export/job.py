@@ -19,6 +19,7 @@ from distill.extras import require
 from distill.files import prepare_output, replacing
 from distill.jobs.arena import Arena
 from distill.jobs.export import proof
+from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
 from distill.jobs.load import PolicyLike, load_for, load_policy, source_for, with_sensors
 from distill.policies.network_policy import NetworkPolicy
@@ -102,7 +103,7 @@ def export_policy(
             result |= proof.compare(runner, exported, original, samples)
             result |= _timings(runner, exported, original, teacher, samples)
             if arena is not None:
-                result |= proof.closed_loop(arena, runner, original, teacher)
+                result |= closed_loop(arena, runner, original, teacher)
     with replacing(path) as partial:
         partial.write_bytes(content)
     _warn_of_losses(result)

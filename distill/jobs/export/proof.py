@@ -1,6 +1,5 @@
 """Checking an exported file against the policy that it came from."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +10,9 @@ from distill.errors import RunError
 from distill.export.c_header import Examples
 from distill.export.runners import Runner, microseconds_per_call
 from distill.jobs.arena import Arena
-from distill.jobs.baseline import Baseline
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.training.episodes import through_sensors
 
 _MOST_SAMPLES, _EXAMPLES = 4096, 8
 
@@ -93,35 +90,6 @@ def compare(runner: Runner, exported: NetworkPolicy, original: Policy, samples: 
     if isinstance(original.actions, BoxActions):
         return {"max_error": float(errors.max()), "states": len(errors)}
     return {"agreement": float((errors == 0).all(1).mean()), "states": len(errors)}
-
-
-def closed_loop(arena: Arena, runner: Runner, policy: NetworkPolicy, teacher: Policy) -> Tree:
-    """The file's score and the policy's, on the same episodes."""
-    space = policy.action_space
-
-    def player(seeds: Sequence[int]) -> Callable[[Floats], Array]:
-        state = policy.initial_state(len(seeds))
-
-        def act(observations: Floats) -> Array:
-            actions, state[:] = runner.act(policy.view(observations), state)
-            return actions.reshape(len(seeds), *(space.shape or ())).astype(space.dtype)
-
-        return act
-
-    returns = arena.play(through_sensors(player, policy.sensors)).returns
-    own = arena.returns(policy)
-    baseline = Baseline(
-        own if teacher is policy else arena.returns(teacher), arena.random_returns()
-    )
-    return {
-        **baseline.judge(returns),
-        "score_against": "the policy" if teacher is policy else "its teacher",
-        "episodes": len(returns),
-        "return_mean": float(returns.mean()),
-        "return_std": float(returns.std()),
-        "policy_return_mean": float(own.mean()),
-        "policy_score": baseline.judge(own)["score"],
-    }
 
 
 def predict_microseconds(policy: Policy, observation: Floats) -> float:

@@ -1,0 +1,40 @@
+"""Playing an exported file in its environment, beside the policy that it came from."""
+
+from collections.abc import Callable, Sequence
+
+from distill.arrays import Array, Floats, Tree
+from distill.export.runners import Runner
+from distill.jobs.arena import Arena
+from distill.jobs.baseline import Baseline
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.training.episodes import through_sensors
+
+
+def closed_loop(arena: Arena, runner: Runner, policy: NetworkPolicy, teacher: Policy) -> Tree:
+    """The file's score and the policy's, on the same episodes."""
+    space = policy.action_space
+
+    def player(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+        state = policy.initial_state(len(seeds))
+
+        def act(observations: Floats) -> Array:
+            actions, state[:] = runner.act(policy.view(observations), state)
+            return actions.reshape(len(seeds), *(space.shape or ())).astype(space.dtype)
+
+        return act
+
+    returns = arena.play(through_sensors(player, policy.sensors)).returns
+    own = arena.returns(policy)
+    baseline = Baseline(
+        own if teacher is policy else arena.returns(teacher), arena.random_returns()
+    )
+    return {
+        **baseline.judge(returns),
+        "score_against": "the policy" if teacher is policy else "its teacher",
+        "episodes": len(returns),
+        "return_mean": float(returns.mean()),
+        "return_std": float(returns.std()),
+        "policy_return_mean": float(own.mean()),
+        "policy_score": baseline.judge(own)["score"],
+    }

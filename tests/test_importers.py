@@ -50,7 +50,7 @@ def test_rsl_rl_layouts(version, logarithmic):
     expected = actor((raw - statistics["_mean"]) / (statistics["_std"] + 0.01)).detach()
     policy = distill.load_policy("model_9.pt")
     np.testing.assert_allclose(policy.predict(raw.numpy())[0], expected, atol=1e-5)
-    assert any("ELU" in note for note in policy.assumed) == (version == 2)
+    assert ("activation" in policy.assumptions.guesses) == (version == 2)
     in_pendulum = distill.load_policy("model_9.pt", "Pendulum-v1")
     np.testing.assert_allclose(
         in_pendulum.predict(raw.numpy())[0], expected.clamp(-2, 2), atol=1e-5

@@ -59,6 +59,7 @@ def evaluate(
     ] = None,
     render: Annotated[bool, Option("--render", help="Show the first episode in a window.")] = False,
     normalizer: options.Normalizer = None,
+    assume: options.Assume = None,
     pairs: options.Set = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -76,6 +77,7 @@ def evaluate(
                 seed=seed,
                 stochastic=stochastic,
                 normalizer=normalizer,
+                assume=options.assumptions(assume),
                 video=video,
                 render=render,
                 settings=settings,
@@ -90,6 +92,7 @@ def inspect(
     policy: options.PolicyName,
     env: options.Env = None,
     normalizer: options.Normalizer = None,
+    assume: options.Assume = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -97,7 +100,7 @@ def inspect(
     with command(as_json, quiet) as output:
         from distill.jobs.inspect import inspect
 
-        facts = inspect(policy, env, normalizer)
+        facts = inspect(policy, env, normalizer, options.assumptions(assume))
         output.result(facts, tables.facts_table(facts))
 
 
@@ -113,6 +116,7 @@ def record(
     seed: Annotated[str | None, options.option("S", "Episode i starts from seed S + i.")] = None,
     stochastic: options.Stochastic = False,
     normalizer: options.Normalizer = None,
+    assume: options.Assume = None,
     pairs: options.Set = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -130,6 +134,7 @@ def record(
             seed=seed,
             stochastic=stochastic,
             normalizer=normalizer,
+            assume=options.assumptions(assume),
             settings=settings,
         )
         output.result(facts, tables.recording_line(facts))
@@ -143,6 +148,7 @@ def generate(
     seed: options.Seed = None,
     env: options.Env = None,
     normalizer: options.Normalizer = None,
+    assume: options.Assume = None,
     pairs: options.Set = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -152,6 +158,7 @@ def generate(
         from distill.jobs.generate import generate
         from distill.jobs.load import load_policy
 
-        loaded, settings = load_policy(policy, normalizer=normalizer), options.assignments(pairs)
+        loaded = load_policy(policy, normalizer=normalizer, assume=options.assumptions(assume))
+        settings = options.assignments(pairs)
         facts = generate(loaded, out, count=count, seed=seed, draw=draw, env=env, settings=settings)
         output.result(facts, tables.samples_table(facts))

@@ -26,6 +26,9 @@ Teacher = Annotated[
     str | None, option("POLICY", f"{POLICY_FORMS} Default: your newest, or a pretrained one.")
 ]
 Normalizer = Annotated[str | None, option("FILE|none", "The policy's VecNormalize file.")]
+Assume = Annotated[
+    list[str] | None, option("KEY=VALUE", "What the policy's file does not say; repeatable.")
+]
 Steps = Annotated[str | None, option("N", "Environment steps in all, such as 500k or 1M.")]
 Hidden = Annotated[str | None, option("64,64", "Hidden layers; 0 is a linear policy.")]
 Memory = Annotated[str | None, option("none|gru|lstm", "A recurrent cell.")]
@@ -40,6 +43,17 @@ Workers = Annotated[str | None, option("N", "Ranks to train on, as processes her
 Device = Annotated[str | None, option("NAME", "cpu, cuda, …")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", help="Print only results, warnings and errors.")]
+
+
+def assumptions(pairs: list[str] | None) -> dict[str, str]:
+    assume: dict[str, str] = {}
+    for pair in pairs or ():
+        key, _, value = map(str.strip, pair.partition("="))
+        if not (key and value):
+            raise InputError(f"--assume takes KEY=VALUE, such as activation=elu, not {pair!r}.")
+        if assume.setdefault(key, value) != value:
+            raise InputError(f"--assume gives {key} as both {assume[key]} and {value}. Give one.")
+    return assume
 
 
 def assignments(pairs: list[str] | None) -> dict[str, Any]:

@@ -19,6 +19,7 @@ def train_teacher(
     demos: Annotated[
         Path | None, options.option("FILE", "Reference motion, molecules or graphs.")
     ] = None,
+    assume: options.Assume = None,
     steps: options.Steps = None,
     hidden: options.Hidden = None,
     memory: options.Memory = None,
@@ -40,6 +41,7 @@ def student(
     teacher: options.Teacher = None,
     env: options.Env = None,
     normalizer: options.Normalizer = None,
+    assume: options.Assume = None,
     kl: Annotated[
         str | None, options.option("ts|st", "ts is KL(teacher ‖ student), st the reverse.")
     ] = None,
@@ -69,6 +71,7 @@ def shrink(
     teacher: options.Teacher = None,
     env: options.Env = None,
     normalizer: options.Normalizer = None,
+    assume: options.Assume = None,
     keep: Annotated[float | None, options.option("SCORE", "The score to keep (0.95).")] = None,
     seconds: Annotated[float | None, options.option("S", "The time budget (270).")] = None,
     observe: options.Observe = None,
@@ -122,6 +125,8 @@ def _train(
     with command(as_json, quiet) as output:
         if pairs:
             arguments["settings"] = options.assignments(pairs)
+        if "assume" in arguments:
+            arguments["assume"] = options.assumptions(arguments["assume"])
         train = getattr(import_module("distill"), job)  # torch loads here, and not for --help
         with progress(output) as callback:
             run = train(callback=callback, **arguments)

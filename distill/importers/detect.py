@@ -1,6 +1,7 @@
 """Telling policy files apart, by their content."""
 
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from distill.errors import InputError
@@ -10,6 +11,7 @@ from distill.importers.reading import MAX_BYTES, reading
 from distill.importers.rsl_rl import read_checkpoint
 from distill.importers.sb3.model import read_model
 from distill.importers.torch_file import is_stream_format
+from distill.policies.assumptions import Assumptions
 from distill.policies.file import read_policy
 from distill.policies.policy import Policy
 from distill.runs.folder import POLICY
@@ -17,15 +19,26 @@ from distill.runs.folder import POLICY
 _FORMATS = "distill reads its own policies, Stable-Baselines3's, rsl_rl's, and ONNX"
 
 
-def open_policy(path: Path, normalizer: str | None, env_name: str | None) -> Policy:
+def open_policy(
+    path: Path, normalizer: str | None, env_name: str | None, assume: Mapping[str, str]
+) -> Policy:
     path = _model_at(path)
     kind = "sb3" if path.is_dir() else _kind_of(path)
-    if kind == "sb3":
-        return read_model(path, normalizer, env_name)
-    refuse_normalizer(normalizer, str(path))
-    if kind == "onnx":
-        return OnnxPolicy(path)
-    return read_checkpoint(path) if kind == "torch" else read_policy(path)
+    if kind != "sb3":
+        refuse_normalizer(normalizer, str(path))
+    policy: Policy
+    assumptions = Assumptions(assume)
+    if kind == "distill":
+        policy = read_policy(path)
+        assumptions = policy.assumptions.confirmed(assume, str(path))
+    elif kind == "sb3":
+        policy = read_model(path, normalizer, env_name)
+    elif kind == "onnx":
+        policy = OnnxPolicy(path)
+    else:
+        policy = read_checkpoint(path, assumptions)
+    policy.assumptions = assumptions
+    return policy
 
 
 def refuse_normalizer(normalizer: str | None, name: str) -> None:

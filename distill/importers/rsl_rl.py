@@ -11,7 +11,9 @@ from distill.importers.mlp import Statistics, Tensors, activation_named, assembl
 from distill.importers.reading import read_yaml, reading
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import BoxActions
+from distill.policies.assumptions import Assumptions
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import ACTIVATIONS
 
 _EPSILON = 0.01  # added to σ
 _SIGMAS = ("std", "distribution.std_param")
@@ -19,7 +21,7 @@ _LOG_SIGMAS = ("log_std", "distribution.log_std_param")
 _NORMALISERS = ("actor_obs_normalizer.", "obs_normalizer.")
 
 
-def read_checkpoint(path: Path) -> NetworkPolicy:
+def read_checkpoint(path: Path, assumptions: Assumptions) -> NetworkPolicy:
     agent_file = path.parent / "params" / "agent.yaml"
     agent = read_yaml(agent_file) if agent_file.is_file() else {}
     with reading(path, "an rsl_rl checkpoint"):
@@ -43,6 +45,11 @@ def read_checkpoint(path: Path) -> NetworkPolicy:
             )
         stated = [(agent.get(part) or {}).get("activation") for part in ("actor", "policy")]
         activation = next((name for name in stated if isinstance(name, str)), None)
+        if activation is None:
+            reason = f"no params/agent.yaml beside {path} names its activation, so ELU is taken."
+            activation = assumptions.guess("activation", "elu", reason, ACTIVATIONS)
+        else:
+            assumptions.state("activation", activation_named(activation, agent_file), agent_file)
         bound = float(agent.get("clip_actions") or np.inf)
         policy = assemble(
             unbounded((cell["weight_ih_l0"] if cell else layers[0].weight).shape[1]),
@@ -51,12 +58,10 @@ def read_checkpoint(path: Path) -> NetworkPolicy:
             log_sigma,
             statistics,
             cell,
-            activation=activation_named(activation or "elu", agent_file),
+            activation=activation_named(activation, agent_file),
         )
     policy.format, policy.knows_spaces = "rsl_rl", False
     policy.files = [str(path), *([str(agent_file)] if agent else [])]
-    if activation is None:
-        policy.assumed.append("its activation is ELU: no params/agent.yaml beside it names one")
     return policy
 
 

@@ -34,12 +34,13 @@ def evaluate(
     seed: int | str | None = None,
     stochastic: bool = False,
     normalizer: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
     video: StrPath | None = None,
     render: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Play `episodes` (50) episodes to their ends; number i starts as `reset(seed=seed + i)`."""
-    flags = {"eval.episodes": episodes, "eval.seed": seed}
+    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume}
     chosen = choices(PlaySettings, None, settings, flags)
     resolved = resolve(PlaySettings, chosen)
     loaded, source = load_with_env(policy, env, chosen, normalizer)

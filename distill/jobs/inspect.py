@@ -5,8 +5,8 @@ from distill.envs.spaces import outline
 from distill.jobs.load import PolicyLike, load_policy
 
 
-def inspect(policy: PolicyLike, env: str | None, normalizer: str | None) -> Tree:
-    loaded = load_policy(policy, env, normalizer=normalizer)
+def inspect(policy: PolicyLike, env: str | None, normalizer: str | None, assume: Tree) -> Tree:
+    loaded = load_policy(policy, env, normalizer=normalizer, assume=assume)
     source = loaded.source
     return {
         "format": loaded.format,
@@ -18,5 +18,5 @@ def inspect(policy: PolicyLike, env: str | None, normalizer: str | None) -> Tree
         "actions": outline(loaded.action_space),
         "parameters": loaded.parameters,
         **loaded.details(),
-        "assumed": loaded.assumed,
+        "assumed": [*loaded.assumed, *map(str, loaded.assumptions.guesses.values())],
     }

@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,14 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
 from distill.importers.detect import open_policy, refuse_normalizer
 from distill.importers.function import FunctionPolicy
+from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.runs.folder import StrPath
 from distill.runs.places import PRETRAINED, pretrained_teachers
-from distill.settings.resolve import overridden
-from distill.settings.schema import SensorSettings, Table
+from distill.settings.resolve import choices, overridden
+from distill.settings.schema import SensorSettings, Settings, Table
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +34,20 @@ PolicyLike = StrPath | Policy | Callable[[Any], Any]
 
 
 def load_policy(
-    policy: PolicyLike, env: EnvLike | None = None, *, normalizer: StrPath | None = None
+    policy: PolicyLike,
+    env: EnvLike | None = None,
+    *,
+    normalizer: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
 ) -> Policy:
-    """Open a policy in any form. `env` gives the spaces where the policy's file does not."""
+    """Open a policy in any form. `env` gives the spaces where the policy's file does not.
+
+    `assume` gives what else the file leaves unsaid, such as {"activation": "elu"}.
+    """
     source = None if env is None else EnvSource.of(env)
-    loaded = load_for(policy, source, normalizer)
+    given = choices(Settings, flags={"assume": assume}).get("assume", {})
+    loaded = load_for(policy, source, normalizer, given)
+    refuse_unused(given, loaded.assumptions)
     if source is not None and not loaded.knows_spaces:
         with make_envs(source, 1) as envs:
             loaded = loaded.fitted_to(envs)
@@ -49,9 +59,10 @@ def load_with_env(
     policy: PolicyLike, env: EnvLike | None, chosen: Table, normalizer: StrPath | None = None
 ) -> tuple[Policy, EnvSource]:
     """The policy, and the environment that the user chose or else the one that it names."""
-    env = chosen.get("env") if env is None else env
+    env, assume = chosen.get("env") if env is None else env, chosen.get("assume", {})
     asked = None if env is None else EnvSource.of(env, chosen)
-    loaded = load_for(policy, asked, normalizer)
+    loaded = load_for(policy, asked, normalizer, assume)
+    refuse_unused(assume, loaded.assumptions)
     return loaded, source_for(loaded.source, asked, chosen)
 
 
@@ -72,20 +83,44 @@ def with_sensors(policy: Policy, chosen: Table) -> Policy:
 
 
 def load_for(
-    policy: PolicyLike, source: EnvSource | None, normalizer: StrPath | None = None
+    policy: PolicyLike,
+    source: EnvSource | None,
+    normalizer: StrPath | None = None,
+    assume: Mapping[str, str] | None = None,
 ) -> Policy:
-    """`source` is the environment that it is to run in, if that is known."""
+    """Every command opens its policies here, and so warns of each guess that `assume` leaves open.
+
+    `source` is the environment that the policy is to run in, if that is known.
+    """
+    loaded = _open(policy, source, normalizer, assume or {})
+    loaded.assumptions.warn()
+    return loaded
+
+
+def _open(
+    policy: PolicyLike,
+    source: EnvSource | None,
+    normalizer: StrPath | None,
+    assume: Mapping[str, str],
+) -> Policy:
     statistics = None if normalizer is None else os.fspath(normalizer)
+    if isinstance(policy, list | tuple):
+        raise InputError("a run takes one policy, and this is a list of them. Name one.")
     if isinstance(policy, str | os.PathLike):
         name = os.fspath(policy)
         if name.startswith(PRETRAINED):
-            return open_policy(_pretrained(name.removeprefix(PRETRAINED)), statistics, None)
+            path = _pretrained(name.removeprefix(PRETRAINED))
+            return open_policy(path, statistics, None, assume)
         if not user_code.names_code(name) or Path(name).exists():
-            return open_policy(Path(name).expanduser(), statistics, source.name if source else None)
+            env_name = source.name if source else None
+            return open_policy(Path(name).expanduser(), statistics, env_name, assume)
     else:
         name = getattr(policy, "__name__", type(policy).__name__)
     refuse_normalizer(statistics, name)
     if isinstance(policy, Policy):
+        if policy.assumptions.known:
+            policy = copy.copy(policy)
+            policy.assumptions = policy.assumptions.confirmed(assume, "this policy")
         return policy
     function = user_code.load_callable(name) if isinstance(policy, str | os.PathLike) else policy
     if not callable(function):

@@ -32,12 +32,13 @@ def record(
     seed: int | str | None = None,
     stochastic: bool = False,
     normalizer: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tree:
     """Write `episodes` (50) episodes to FILE.npz, or their observations alone to FILE.dat."""
     path = Path(out).expanduser()
     prepare_output(path, (".npz", ".dat"))
-    flags = {"eval.episodes": episodes, "eval.seed": seed}
+    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume}
     chosen = {"eval.seed": RECORDING_SEED} | choices(RecordSettings, None, settings, flags)
     loaded, source = load_with_env(policy, env, chosen, normalizer)
     loaded.refuse_if_generative("record")

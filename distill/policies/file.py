@@ -12,6 +12,7 @@ from distill.envs import spaces
 from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
 from distill.policies.architecture import Architecture
+from distill.policies.assumptions import Assumptions
 from distill.policies.graph_policy import GraphPolicy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.options import OptionPolicy
@@ -32,6 +33,7 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
         "observations": spaces.describe(policy.observation_space),
         "actions": policy.actions.describe(),
         "architecture": msgspec.to_builtins(policy.architecture),
+        **({"assumptions": policy.assumptions.describe()} if policy.assumptions.known else {}),
         **{name: module_arrays(network) for name, network in policy.networks.items()},
     }
 
@@ -75,6 +77,8 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
     policy = kind(observation_space, actions, rebuild_source(tree), architecture)
     policy.knows_spaces = bool(tree["knows_spaces"])
     policy.sensors = msgspec.convert(tree["sensors"], Sensors)
+    if "assumptions" in tree:
+        policy.assumptions = Assumptions.rebuild(tree["assumptions"])
     if len(policy.sensors.noise) not in (0, spaces.flat_size(observation_space)):
         raise ValueError("its sensors do not fit its observations")
     for name, network in policy.networks.items():

@@ -16,6 +16,7 @@ from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.maths.distributions import Family
 from distill.policies.actions import Actions, BoxActions
+from distill.policies.assumptions import Assumptions
 from distill.policies.sensors import Sensors
 
 
@@ -54,7 +55,8 @@ class Policy(ABC):
         self.actions = actions
         self.source = source
         self.files: list[str] = []  # what it was read from
-        self.assumed: list[str] = []  # what those files did not say
+        self.assumed: list[str] = []  # notes on how it is run and how it teaches
+        self.assumptions = Assumptions()  # on what its files did not say about its actions
         self.sensors = Sensors()  # of the robot that it was made for; only simulation applies them
         self._rng = np.random.default_rng()
 
@@ -168,6 +170,7 @@ class Policy(ABC):
                     f"the {role} {verb} {spaces.outline(ours)}, but {envs.name} has "
                     f"{spaces.outline(theirs)}. {advice}"
                 )
+        fitted.assumptions.warn()  # some guesses arise only once the spaces are known
         ours, theirs = fitted.action_space, envs.action_space
         if isinstance(ours, Box) and isinstance(theirs, Box) and not _within(ours, theirs):
             raise InputError(

@@ -72,6 +72,10 @@ def _teacher_conflicts(settings: TeacherSettings) -> Conflicts:
         "this run has no discriminator for start.discriminator to begin. Add --demos FILE.",
     )
     yield (
+        settings.assume and not settings.start.policy,
+        "--assume is about a policy's file, and this run reads none. Leave it out.",
+    )
+    yield (
         algo == "gcpn" and not (policy.hidden and settings.gcpn.hidden),
         "a graph network needs at least one convolution. Give --hidden and gcpn.hidden a width.",
     )
@@ -127,6 +131,10 @@ def _student_conflicts(settings: StudentSettings) -> Conflicts:
     yield (
         is_search and settings.dataset.file,
         "shrink needs a teacher. Use dataset.file with `distill student`.",
+    )
+    yield (
+        settings.assume and settings.dataset.file and not settings.student.teacher,
+        "--assume is about a teacher's file, and this run has no teacher. Leave it out.",
     )
     yield (
         settings.dataset.file and settings.student.beta,

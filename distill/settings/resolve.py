@@ -33,7 +33,7 @@ COMMANDS: dict[type[Settings], str] = {
     StudentSettings: "student",
     ShrinkSettings: "shrink",
 }
-_KWARGS = "env_kwargs"
+_OPEN_TABLES = ("env_kwargs", "assume")  # whose keys are the user's own, and add up over the layers
 
 
 class Field(NamedTuple):
@@ -70,10 +70,11 @@ def choices(
     chosen: Table = {}
     for table, source in layers:
         for key, value in _leaves(kind, table):
-            if key.startswith(f"{_KWARGS}."):
-                key, value = _KWARGS, {key.partition(".")[2]: value}
+            part, _, inner = key.partition(".")
+            if inner and part in _OPEN_TABLES:
+                key, value = part, {inner: value}
             value = _checked(kind, key, value, source)
-            chosen[key] = chosen.get(key, {}) | value if key == _KWARGS else value
+            chosen[key] = chosen.get(key, {}) | value if key in _OPEN_TABLES else value
     return chosen
 
 

@@ -423,6 +423,10 @@ class Settings(Part, frozen=True):
             '`module:Wrapper`, or a table such as `{name = "TimeLimit", max_episode_steps = 50}`.'
         ),
     ] = ()
+    assume: Annotated[
+        dict[str, str],
+        doc("What a teacher's file, or `start.policy`, leaves unsaid: `--assume KEY=VALUE`."),
+    ] = field(default_factory=dict)
     steps: Annotated[Count, doc("Environment steps, rounded up to whole iterations.")] = 1_000_000
     seed: Annotated[Seed, doc("Decides the first weights, the episodes and all sampling.")] = 0
     threads: Annotated[

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from decimal import Decimal
 from os import PathLike, fspath
 from typing import Any
@@ -56,7 +57,16 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
             return listed if isinstance(listed, list) else [listed]
         case inspect.DictType(), str():
             return toml_value(value)
+        case inspect.DictType(value_type=inspect.StrType()), Mapping():
+            return {key: _as_typed(item) for key, item in value.items()}
     return value
+
+
+def _as_typed(value: Any) -> str:
+    """As it would be written after an equals sign on the command line."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value).strip()
 
 
 def _widths(value: Any, name: str) -> Any:

@@ -47,6 +47,7 @@ def shrink(
     observe: str | Sequence[int | str] | None = None,
     finetune: int | str | None = None,
     normalizer: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
     hidden: Sequence[int] | str | None = None,
     memory: str | None = None,
@@ -66,7 +67,7 @@ def shrink(
     own = {
         "shrink.keep": keep,
         "shrink.seconds": seconds,
-        **student_flags(observe, finetune, normalizer),
+        **student_flags(observe, finetune, normalizer, assume),
     }
     flags = common_flags(steps, hidden, memory, seed, threads, device, workers) | own
     policy, source, chosen = choose_teacher(

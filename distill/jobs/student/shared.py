@@ -23,13 +23,14 @@ from distill.training.loop import Loop
 from distill.training.method import Method
 
 
-def student_flags(observe: Any, finetune: Any, normalizer: Any) -> Table:
+def student_flags(observe: Any, finetune: Any, normalizer: Any, assume: Any) -> Table:
     if observe is not None and not isinstance(observe, str):
         observe = ",".join(map(str, np.atleast_1d(observe))) or ","
     return {
         "sensors.observe": observe,
         "finetune.steps": finetune,
         "student.normalizer": normalizer,
+        "assume": assume,
     }
 
 

@@ -27,6 +27,7 @@ def train_student(
     observe: str | Sequence[int | str] | None = None,
     finetune: int | str | None = None,
     normalizer: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
     hidden: Sequence[int] | str | None = None,
     memory: str | None = None,
@@ -44,7 +45,7 @@ def train_student(
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale.
     """
     flags = common_flags(steps, hidden, memory, seed, threads, device, workers)
-    flags |= student_flags(observe, finetune, normalizer) | {
+    flags |= student_flags(observe, finetune, normalizer, assume) | {
         "student.kl": kl,
         "dataset.file": dataset,
     }

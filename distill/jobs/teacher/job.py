@@ -61,7 +61,7 @@ class TeacherJob(Job):
 
     def first_weights(self, method: Method) -> None:
         assert isinstance(method, Ppo)
-        start_from(self.settings.start, method)
+        start_from(self.settings.start, self.settings.assume, method)
 
     def results(self, returns: Array | None) -> Tree:
         return {"algo": self.settings.algo}

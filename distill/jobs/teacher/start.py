@@ -13,7 +13,7 @@ from distill.policies.file import load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Trainable
 from distill.runs.folder import CHECKPOINT, Run
-from distill.settings.schema import StartSettings
+from distill.settings.schema import StartSettings, Table
 from distill.storage import load_tree
 
 log = logging.getLogger(__name__)
@@ -21,9 +21,9 @@ log = logging.getLogger(__name__)
 _TRUSTED_ROWS = 100_000  # what inherited statistics count as, so that they move slowly
 
 
-def start_from(settings: StartSettings, method: Ppo) -> None:
+def start_from(settings: StartSettings, assume: Table, method: Ppo) -> None:
     if settings.policy:
-        _take_policy(settings.policy, method)
+        _take_policy(settings.policy, assume, method)
     if settings.discriminator and method.rewriter:
         run = Run.at(settings.discriminator)
         parts = load_tree(run.path / CHECKPOINT, "checkpoint")["loop"]["parts"]
@@ -38,8 +38,8 @@ def start_from(settings: StartSettings, method: Ppo) -> None:
         log.info("Starting from the discriminator of %s.", run.path)
 
 
-def _take_policy(name: str, method: Ppo) -> None:
-    theirs, ours = load_policy(name), method.policy
+def _take_policy(name: str, assume: Table, method: Ppo) -> None:
+    theirs, ours = load_policy(name, assume=assume), method.policy
     if not isinstance(theirs, NetworkPolicy) or not is_same_map(theirs.actions, ours.actions):
         raise InputError(
             f"{name} is not a network with this run's actions, so it cannot be trained further. "

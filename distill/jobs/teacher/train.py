@@ -25,6 +25,7 @@ def train_teacher(
     *,
     algo: str | None = None,
     demos: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
     hidden: Sequence[int] | str | None = None,
     memory: str | None = None,
@@ -41,6 +42,7 @@ def train_teacher(
     flags = common_flags(steps, hidden, memory, seed, threads, device, workers) | {
         "algo": algo,
         "demos": demos,
+        "assume": assume,
     }
     chosen = choices(TeacherSettings, config, settings, flags)
     if env is None:

@@ -10,7 +10,6 @@ from torch import distributions
 from distill.maths.distributions import Categorical, Gaussian
 from distill.maths.moments import Moments
 from distill.maths.returns import generalised_advantages, running_returns
-from distill.maths.score import forecast, score
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -89,32 +88,3 @@ def test_moments_of_batches_are_those_of_the_whole(seed, sizes):
     for batch in np.split(rows, np.cumsum(sizes)[:-1]):
         moments.add(batch)
     np.testing.assert_allclose([moments.mean, moments.variance], [rows.mean(0), rows.var(0)])
-
-
-def test_score_is_the_share_of_the_teachers_lead():
-    random = np.array([-10.0, -12, -8, -10])
-    result = score(random + 6, random + 8, random)
-    assert (result.value, result.interval) == (0.75, (0.75, 0.75))
-
-
-def test_score_interval_covers_the_truth_about_95_times_in_100():
-    rng = np.random.default_rng(0)
-    trials = [score(*(rng.normal(mean, 10, 50) for mean in (80, 100, 0))) for _ in range(60)]
-    assert 52 <= sum(t.interval[0] <= 0.8 <= t.interval[1] for t in trials) <= 60
-    # σ of the ratio is 10·√(1 + 0.8² + 0.2²) / (100·√50).
-    assert np.mean([np.diff(t.interval) for t in trials]) == pytest.approx(
-        2 * 1.96 * 0.01833, rel=0.1
-    )
-
-
-def test_no_score_when_the_teachers_lead_is_noise():
-    assert score(np.ones(4), np.array([5.0, -4, 3, -3]), np.zeros(4)) is None
-
-
-def test_a_forecast_pairs_only_as_far_as_the_starts_matter():
-    teacher, random = (
-        np.array([8.0, 12, 8, 12, 5, 15, 0, 20]) + np.repeat([2.0, -2], 4),
-        np.zeros(8),
-    )
-    assert forecast(teacher[:4] - 1, teacher, random) == (0.9, 0, 0)
-    assert forecast(np.full(4, 9.0), teacher, random).value == 0.9

@@ -1,7 +1,9 @@
 import csv
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distill
-from distill.jobs.shrink.plan import Ladder, next_rungs
+from distill.jobs.shrink.plan import Ladder, next_rungs, unexplored
 from distill.policies.networks import Head, Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
@@ -74,7 +76,7 @@ def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
         and summary["score_interval"][0] >= 0.98
         and 22 < summary["parameters"] < 800
     )
-    again = distill.evaluate(reacher, episodes=30, seed=summary["eval_seed"])
+    again = distill.evaluate(reacher, episodes=summary["episodes"], seed=summary["eval_seed"])
     assert again.return_mean == summary["return_mean"]
     rows = list(csv.DictReader((reacher.path / "candidates.csv").read_text().splitlines()))
     assert rows[0]["hidden"] == "linear" and rows[summary["winner"]]["verdict"] == "confirmed"
@@ -104,9 +106,7 @@ def test_a_search_can_be_reported_on(reacher):
 
 
 def test_a_linear_policy_wins_where_it_can():
-    summary = distill.shrink(
-        "pretrained:CartPole-v1", settings=SMALL | {"eval.episodes": 8}
-    ).summary
+    summary = distill.shrink("pretrained:CartPole-v1", keep=0.85, settings=SMALL).summary
     assert (summary["hidden"], summary["parameters"], summary["passed"]) == ([], 10, True)
 
 
@@ -134,3 +134,48 @@ def test_a_teacher_with_no_lead_is_refused():
     with pytest.raises(distill.InputError, match="no score to keep"):
         distill.shrink(lambda _: 0.0, Counter)
     assert not list(Path().iterdir())
+
+
+def test_a_search_that_ran_out_of_time_names_the_sizes_it_never_tried(cli):
+    flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
+    out = cli("shrink", "--keep", 0.3, "--seconds", 0.01, *flags, "--out", "run").out
+    summary = distill.Run(Path("run")).summary
+    assert summary["passed"] and (summary["hidden"], len(summary["candidates"])) == ([32, 32], 2)
+    assert summary["untried"][0] > 22 and 1000 < summary["untried"][-1] < summary["parameters"]
+    assert f"Never tried: {len(summary['untried'])} sizes" in out and "The smallest" not in out
+
+
+def test_sizes_are_undecided_until_they_or_a_larger_one_fall_short():
+    verdicts = {0: "hopeless", 2: "promising", 4: "short", 6: "unfinished", 8: "confirmed"}
+    tried = [Candidate((), 9, rung, 0, 0, 0, 0, 9, verdict) for rung, verdict in verdicts.items()]
+    assert unexplored(tried, tried[-1]) == ([1, 3, 5, 7], [2, 5, 6, 7])
+
+
+def test_a_search_plays_the_episodes_that_its_keep_needs(reacher, cli):
+    # With none of n episodes failed, a failure rate of 2% is ruled out only if 0.98ⁿ < 2.5%.
+    assert 0.98 ** reacher.summary["episodes"] < 0.025
+    assert reacher.settings.eval.episodes == reacher.summary["episodes"]
+    cli("shrink", "--keep", 0.99999).refused("cannot be shown", "eval.episodes")
+
+
+def test_more_episodes_confirm_a_finished_search_again(reacher, cli):
+    shutil.copytree(reacher.path, "run")
+    first = reacher.summary
+    summary = cli("resume", "run", "--set", "eval.episodes=600", "--json").json
+    assert summary["episodes"] == distill.Run(Path("run")).settings.eval.episodes == 600
+    assert summary["eval_seed"] >= first["eval_seed"] + first["episodes"] and summary["passed"]
+    config = Path("run/config.toml").read_text()
+    cli("resume", "run", "--set", "eval.floor=idle").refused("eval.floor")
+    assert "is finished" in cli("resume", "run", "--steps", 99).out
+    assert Path("run/config.toml").read_text() == config
+
+
+def test_a_search_runs_on_a_vector_environment_of_fixed_size():
+    run = distill.shrink(
+        "pretrained:CartPole-v1",
+        lambda: gymnasium.make_vec("CartPole-v1", 4, "sync"),
+        keep=0.3,
+        seconds=0.01,
+        settings=SMALL | {"student.beta": 0.5, "eval.episodes": 12, "shrink.episodes": 4},
+    )
+    assert run.settings.rollout.envs == 4 and len(run.summary["candidates"]) == 2

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from distill.cli import looking, shipping, training
+from distill.cli import looking, options, shipping, training
 
 app = Typer(
     help="Distil a reinforcement-learning policy into a small one that still does the job.",
@@ -27,7 +27,7 @@ for function in (
     shipping.export,
     shipping.report,
 ):
-    app.command()(function)
+    app.command(cls=options.Command)(function)
 
 
 def _show_version(asked: bool) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from distill.errors import InputError
 
@@ -43,6 +44,19 @@ Workers = Annotated[str | None, option("N", "Ranks to train on, as processes her
 Device = Annotated[str | None, option("NAME", "cpu, cuda, …")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", help="Print only results, warnings and errors.")]
+
+
+class Command(TyperCommand):
+    """Of a repeated flag the last counts. For these, that would drop an input without a word."""
+
+    INPUTS = ("teacher", "env", "dataset", "demos", "config", "normalizer")
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = [flag.name for flag in self.make_parser(ctx).parse_args(list(args))[2]]
+        for name in self.INPUTS:
+            if given.count(name) > 1:
+                ctx.fail(f"--{name} is given more than once, and this command takes one. Name one.")
+        return super().parse_args(ctx, args)
 
 
 def assumptions(pairs: list[str] | None) -> dict[str, str]:

@@ -100,6 +100,11 @@ def resume(
     from_step: Annotated[
         str | None, options.option("STEP", "Branch from a kept checkpoint.", "--from")
     ] = None,
+    env: Annotated[
+        str | None, options.option("ENV", "The run's environment, if it has moved.", "--env")
+    ] = None,
+    teacher: Annotated[str | None, options.option("POLICY", "Its teacher, if moved.")] = None,
+    assume: options.Assume = None,
     out: options.OutFolder = None,
     pairs: options.Set = None,
     threads: options.Threads = None,

@@ -27,6 +27,15 @@ class Played(msgspec.Struct, frozen=True):
     seed: int
     returns: list[float]
     parameters: int | None
+    # For each episode too, as in `Episodes`. The first recordings have none of these.
+    lengths: list[int] = []
+    ended_early: list[bool] = []
+    action_changes: list[float] = []
+
+    def __post_init__(self) -> None:
+        sizes = {len(each) for each in (self.lengths, self.ended_early, self.action_changes)}
+        if sizes not in ({0}, {len(self.returns)}):
+            raise ValueError("its figures for each episode differ in number")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Environments kept apart from training's, in which every player meets the same episodes."""
 
+import logging
 import math
 from typing import Self
 
@@ -23,6 +24,8 @@ from distill.training.episodes import (
 )
 from distill.training.rollout import Rollout
 
+log = logging.getLogger(__name__)
+
 # For choosing between policies, and for data sets: apart from training's and evaluation's seeds.
 SELECTION_SEED, RECORDING_SEED = 2**29, 2**28
 _MOST_BATCHED, _MOST_COPIES = 64, 10
@@ -39,6 +42,7 @@ class Arena:
     ) -> None:
         """`episodes` and `seed` override the settings' `eval`."""
         self.engine, self.max_steps = engine, settings.eval.max_steps
+        self.floor = settings.eval.floor
         self.episodes = episodes or settings.eval.episodes
         self.seed = settings.eval.seed if seed is None else seed
         # A user's simulator may be heavy, so evaluation never makes more copies than training.
@@ -49,15 +53,34 @@ class Arena:
         self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
 
     def play(self, player: Player, witness: Witness | None = None) -> Episodes:
+        played = self.play_quietly(player, witness=witness)
+        if played.cut_off:
+            log.warning(
+                "%s states no time limit: %d of %d episodes were cut off at %d steps "
+                "(eval.max_steps).",
+                self.envs.name,
+                played.cut_off,
+                self.episodes,
+                self.max_steps,
+            )
+        return played
+
+    def play_quietly(
+        self, player: Player, count: int | None = None, witness: Witness | None = None
+    ) -> Episodes:
+        """The first `count` episodes, or all, with no warning of those that were cut off."""
         player = showing_progress(player, self.engine.team)
-        return play(self.envs, player, self.episodes, self.seed, self.max_steps, witness)
+        return play(self.envs, player, count or self.episodes, self.seed, self.max_steps, witness)
 
     def player(self, policy: Policy, stochastic: bool = False) -> Player:
         fitted = policy.fitted_to(self.envs)
         return policy_player(fitted, self.engine.forward(fitted), stochastic)
 
+    def play_policy(self, policy: Policy) -> Episodes:
+        return self.play(self.player(policy))
+
     def returns(self, policy: Policy) -> Array:
-        return self.play(self.player(policy)).returns
+        return self.play_policy(policy).returns
 
     def random_returns(self) -> Array:
         return self.play(random_player(self.envs.action_space)).returns

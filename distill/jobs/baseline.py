@@ -1,47 +1,100 @@
-"""Playing a teacher before it teaches: the two ends of the score, and signs of a wrong set-up."""
+"""What a student is scored against: its teacher, random actions and doing nothing."""
 
 import logging
 from dataclasses import dataclass
 
-from distill.arrays import Array, Tree
+import numpy as np
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs.base import Step
 from distill.jobs.arena import Arena
+from distill.jobs.idle import idle_returns
 from distill.jobs.teacher_check import TeacherCheck
-from distill.maths.score import score
+from distill.maths.score import Score, is_ahead, score
 from distill.policies.policy import Policy
-from distill.training.episodes import policy_player
+from distill.training.episodes import Episodes, policy_player
 
 log = logging.getLogger(__name__)
+
+FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
+_KEPT_OBSERVATIONS = 16
 
 
 @dataclass(frozen=True)
 class Baseline:
-    teacher: Array  # returns, episode by episode
+    """Returns, episode by episode, on the same seeds."""
+
+    teacher: Array
+    teacher_figures: Tree  # as `Episodes.describe` gives them
     random: Array
+    idle: Array
+    floor_name: str  # which of the last two scores 0
+    observations: Floats | None = None  # a few that the teacher met
+
+    @classmethod
+    def beside(
+        cls, arena: Arena, teacher: Episodes, observations: Floats | None = None
+    ) -> "Baseline":
+        floors = arena.random_returns(), idle_returns(arena)
+        figures = teacher.describe("teacher_")
+        return cls(teacher.returns, figures, *floors, arena.floor, observations)
 
     @classmethod
     def measure(cls, arena: Arena, teacher: Policy) -> "Baseline":
-        check = TeacherCheck(teacher, arena.engine.forward(teacher))
-        baseline = cls(arena.play(policy_player(teacher, check)).returns, arena.random_returns())
-        means = baseline.teacher.mean(), baseline.random.mean()
-        log.info("The teacher's return is %.5g; random actions get %.5g.", *means)
+        """Plays the teacher too, and warns of signs that it is set up wrongly."""
+        check, met = TeacherCheck(teacher, arena.engine.forward(teacher)), list[Floats]()
+
+        def witness(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+            if len(met) < _KEPT_OBSERVATIONS:
+                met.append(observations[len(met) % len(observations)].copy())
+
+        played = arena.play(policy_player(teacher, check), witness)
+        baseline = cls.beside(arena, played, np.array(met))
+        log.info(
+            "The teacher's return is %.5g; random actions get %.5g, and doing nothing %.5g.",
+            *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
+        )
         check.warn(arena.envs.name, baseline.teacher, baseline.random)
         return baseline
 
+    @property
+    def floor(self) -> Array:
+        return self.idle if self.floor_name == "idle" else self.random
+
+    @property
+    def lack_of_scale(self) -> str | None:
+        """Why no student can be scored, if that is so."""
+        if is_ahead(self.teacher, self.floor):
+            return None
+        return f"the teacher is no better than {FLOOR_WORDS[self.floor_name]}"
+
+    def score(self, returns: Array) -> Score | None:
+        """Of a student with these returns on the first of the same seeds."""
+        first = slice(len(returns))
+        failure = float(min(self.random.mean(), self.idle.mean()))
+        return score(returns, self.teacher[first], self.floor[first], failure)
+
     def means(self) -> Tree:
-        return {
-            "teacher_return_mean": float(self.teacher.mean()),
-            "teacher_return_std": float(self.teacher.std()),
-            "random_return_mean": float(self.random.mean()),
-            "random_return_std": float(self.random.std()),
-        }
+        figures = dict(self.teacher_figures)
+        for name, returns in {"random": self.random, "idle": self.idle}.items():
+            figures[f"{name}_return_mean"] = float(returns.mean())
+            figures[f"{name}_return_std"] = float(returns.std())
+        return figures
 
     def describe(self) -> Tree:
-        returns = {"teacher_returns": self.teacher.tolist(), "random_returns": self.random.tolist()}
-        return self.means() | returns
+        returns = {"teacher": self.teacher, "random": self.random, "idle": self.idle}
+        return self.means() | {f"{who}_returns": each.tolist() for who, each in returns.items()}
 
     def judge(self, returns: Array) -> Tree:
-        """The score of a student with these returns on the same seeds."""
-        if (result := score(returns, self.teacher, self.random)) is None:
-            why = "the teacher is no better than random actions, so there is no scale to score on"
-            return self.means() | {"score": None, "score_interval": None, "score_note": why}
-        return self.means() | {"score": result.value, "score_interval": result.interval}
+        """The score of a student with these returns, and the figures that it rests on."""
+        figures = self.means() | {"floor": self.floor_name}
+        if (result := self.score(returns)) is None:
+            why = f"{self.lack_of_scale}, so there is no scale to score on"
+            return figures | {"score": None, "score_interval": None, "score_note": why}
+        lead = (self.teacher - self.floor).mean()
+        return figures | {
+            "score": result.value,
+            "score_interval": result.interval,
+            "idle_score": float((self.idle - self.floor).mean() / lead),
+            "random_score": float((self.random - self.floor).mean() / lead),
+        }

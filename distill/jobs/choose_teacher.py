@@ -10,9 +10,8 @@ from distill.errors import InputError
 from distill.jobs.load import PolicyLike, anchored, load_with_env
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
-from distill.runs.folder import TEACHER, Run
+from distill.runs.folder import Run
 from distill.runs.places import PRETRAINED, finished_teachers, pretrained_teachers
-from distill.settings.resolve import flatten
 from distill.settings.schema import StudentSettings, Table
 
 log = logging.getLogger(__name__)
@@ -39,22 +38,6 @@ def choose_teacher(
         log.info("Assuming that %s.", assumption)
     recorded = {"student.teacher": anchored(name), "student.normalizer": anchored(normalizer)}
     return policy, source, chosen | source.as_settings() | recorded
-
-
-def teacher_of(
-    run: Run, teacher: PolicyLike | None = None, env: EnvLike | None = None
-) -> tuple[Policy, EnvSource]:
-    """A student run's teacher and environment, by its settings; the run's own copy comes first."""
-    chosen, teacher = kept_teacher(run, teacher, flatten(run.settings))
-    return choose_teacher(teacher, env, chosen)[:2]
-
-
-def kept_teacher(
-    run: Run, teacher: PolicyLike | None, chosen: Table
-) -> tuple[Table, PolicyLike | None]:
-    if teacher is None and run.has(TEACHER):
-        return chosen | {"student.normalizer": ""}, run.path / TEACHER
-    return chosen, teacher
 
 
 def _default_teacher(env: EnvLike | None) -> tuple[str, str]:

@@ -24,6 +24,8 @@ class Evaluation:
     return_mean: float
     return_std: float
     cut_off: int  # episodes stopped at eval.max_steps, where the environment has no time limit
+    early_ends: int = 0  # episodes that terminated before the time limit
+    action_rate: float | None = None  # the RMS change of the action in one step
 
 
 def evaluate(
@@ -54,13 +56,11 @@ def evaluate(
         if render:
             show_window(source, player, resolved.eval)
         played = arena.play(player)
-    returns = played.returns
     return Evaluation(
-        arena.envs.name,
-        resolved.eval.seed,
-        returns.tolist(),
-        played.lengths.tolist(),
-        float(returns.mean()),
-        float(returns.std()),
-        played.cut_off,
+        env=arena.envs.name,
+        seed=resolved.eval.seed,
+        returns=played.returns.tolist(),
+        lengths=played.lengths.tolist(),
+        cut_off=played.cut_off,
+        **played.describe(),
     )

@@ -27,13 +27,14 @@ from distill.jobs.summary import write_summary
 from distill.jobs.watch import check_video, filming
 from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
+from distill.runs.changes import changed, for_finished_run
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.settings.schema import Settings
 from distill.training.checkpoints import Checkpoints, train_and_save
 from distill.training.engine import Engine, open_engine
-from distill.training.limits import Used, passes_multiple, planned_steps
+from distill.training.limits import Used, passes_multiple, planned_steps, refuse_other_stages
 from distill.training.loop import Callback, Loop
 from distill.training.method import Method
 from distill.training.team import SOLO, Team
@@ -99,17 +100,18 @@ class Job(ABC):
         saved = writer.load_checkpoint()
         used = Used(**saved["used"]) if saved else Used()
         done = used.steps
-        if saved and done > planned_steps(self.settings) < planned_steps(run.settings):
-            raise InputError(
-                f"{run.path} has already taken {done:,} steps. --steps is the new total: give more."
-            )
+        if saved:
+            refuse_other_stages(writer.trained, self.settings, done)
         if not used.remaining(self.settings) and run.has(SUMMARY):
-            log.info(
-                "%s is finished. To train it further, give a larger --steps%s.",
-                run.path,
-                ", or stop.*" * (done < planned_steps(self.settings)),
-            )
-            return run
+            is_stopped = done < planned_steps(self.settings)
+            self.settings = writer.settings = for_finished_run(writer.trained, self.settings)
+            if not changed(writer.trained, self.settings):
+                log.info(
+                    "%s is finished. To train it further, give a larger --steps%s.",
+                    run.path,
+                    ", or stop.*" * is_stopped,
+                )
+                return run
         with self._set_up(saved) as loop:
             del saved
             log.info("Resuming at step %s.", f"{done:,}")
@@ -127,17 +129,14 @@ class Job(ABC):
     def _set_up(self, saved: Tree | None) -> Iterator[Loop]:
         if self.settings.log.tensorboard or self.settings.log.histograms:
             require("tensorboard", "tensorboard", "log.tensorboard")
-        traveller, copies = copy.copy(self), self.settings.rollout.envs
+        traveller = copy.copy(self)
         if self.source is not None and (self.settings.workers > 1 or launched_team().size > 1):
             self.source.refuse_if_borrowed("each rank")
             traveller.source = self.source.portable()
             self._rehearse(is_new=saved is None)
         with open_team(self.settings, traveller.follow) as team, self._loop_on(team) as loop:
-            if saved is not None and self.settings.rollout.envs != copies:
-                raise InputError(
-                    f"the run was trained on {copies} copies of its environment, and this vector "
-                    f"environment has {self.settings.rollout.envs}. Give it {copies}."
-                )
+            if saved is not None:
+                refuse_other_copies(traveller.settings, self.settings)
             self.check(loop.engine)
             if saved is None:
                 self.first_weights(loop.method)
@@ -227,13 +226,15 @@ class Job(ABC):
             if self.source is not None:
                 log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
                 with Arena(self.source, loop.engine, self.settings) as arena:
-                    returns = arena.returns(policy)
+                    played = arena.play_policy(policy)
+                returns = played.returns
+                results |= played.describe() | {"episodes": len(returns)}
         results |= self.results(returns) | {
             "backend": self.backend,
             "ranks": loop.engine.team.size,
             "update": _step_name(loop.engine, loop.method),
         }
-        write_summary(writer, policy, loop.used.steps, loop.used.seconds, returns, results)
+        write_summary(writer, policy, loop.used.steps, loop.used.seconds, results)
         return run
 
 
@@ -247,6 +248,15 @@ def resumable(run: Run) -> Iterator[None]:
             command = f"distill resume {shlex.quote(str(run.path))}"
             error.add_note(f"The last checkpoint is kept. Continue with: {command}")
         raise
+
+
+def refuse_other_copies(asked: Settings, actual: Settings) -> None:
+    """A user's vector environment decides the number of copies, which a resumed run must keep."""
+    if (copies := asked.rollout.envs) != actual.rollout.envs:
+        raise InputError(
+            f"the run was trained on {copies} copies of its environment, and this vector "
+            f"environment has {actual.rollout.envs}. Give it {copies}."
+        )
 
 
 def _step_name(engine: Engine, method: Method) -> str:

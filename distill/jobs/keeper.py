@@ -37,6 +37,11 @@ class Keeper:
 
     def measure(self, steps: int) -> dict[str, float]:
         mean = float(self._play(self.policy, SELECTION_SEED).mean())
+        # A resumed run may play other episodes, on which the best so far must be measured again.
+        episodes = [self.settings.eval.episodes, self.settings.eval.max_steps]
+        if self.kept.setdefault("episodes", episodes) != episodes:
+            again = float(self._play(self.policy_of("best"), SELECTION_SEED).mean())
+            self.kept |= {"episodes": episodes, "best": self.kept["best"] | {"return_mean": again}}
         entry = {"steps": steps, "return_mean": mean, "policy": policy_tree(self.policy)}
         self.kept.setdefault("first", entry)
         if "best" not in self.kept or mean > self.kept["best"]["return_mean"]:

@@ -20,7 +20,7 @@ from distill.runs.folder import StrPath
 from distill.settings.resolve import choices, resolve
 from distill.settings.schema import EvalSettings, RecordSettings
 from distill.training.engine import open_engine
-from distill.training.episodes import policy_player
+from distill.training.episodes import Episodes, policy_player
 
 
 def record(
@@ -46,30 +46,37 @@ def record(
     with open_engine(resolved.threads, fused=resolved.optim.fused) as engine:
         with Arena(source, engine, resolved) as arena:
             loaded = with_sensors(loaded.fitted_to(arena.envs), chosen)
-            data, rewards, returns = _play(arena, loaded, stochastic, resolved.ppo.gamma)
+            data, rewards, recorded = _play(arena, loaded, stochastic, resolved.ppo.gamma)
         if path.suffix.lower() == ".dat":
             with replacing(path) as partial:
                 np.savetxt(partial, data.observations, "%.9g")
         else:
             scoring = EvalSettings()
             with Arena(source, engine, resolved, scoring.episodes, scoring.seed) as arena:
-                played = Played(scoring.seed, arena.returns(loaded).tolist(), loaded.parameters)
+                scored = arena.play_policy(loaded)
+            played = Played(
+                scoring.seed,
+                scored.returns.tolist(),
+                loaded.parameters,
+                scored.lengths.tolist(),
+                scored.ended_early.tolist(),
+                scored.action_changes.tolist(),
+            )
             save_recording(Recording(data, rewards, source, played), path)
     return {
         "file": str(path),
         "env": source.name,
-        "episodes": len(returns),
+        "episodes": len(recorded.returns),
         "steps": len(rewards),
         "seed": resolved.eval.seed,
-        "return_mean": float(returns.mean()),
-        "return_std": float(returns.std()),
+        **recorded.describe(),
     }
 
 
 def _play(
     arena: Arena, policy: Policy, stochastic: bool, gamma: float
-) -> tuple[Demonstrations, Floats, Array]:
-    """The data, its rewards, and each episode's return."""
+) -> tuple[Demonstrations, Floats, Episodes]:
+    """The data, its rewards, and its episodes."""
     forward, latest, steps = arena.engine.forward(policy), list[Floats](), list[list[Array]]()
 
     def watched(
@@ -99,4 +106,4 @@ def _play(
         starts,
         values.astype(np.float32),
     )
-    return data, rewards.astype(np.float32), played.returns
+    return data, rewards.astype(np.float32), played

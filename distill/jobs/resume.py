@@ -1,23 +1,31 @@
 """Continue a run."""
 
+import json
 import logging
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from distill.envs.source import EnvLike, EnvSource
+from distill.envs.source import EnvLike
 from distill.errors import InputError
-from distill.jobs.choose_teacher import kept_teacher, teacher_of
-from distill.jobs.load import PolicyLike
+from distill.jobs.choose_teacher import FROM_PYTHON
+from distill.jobs.job import Job
+from distill.jobs.load import PolicyLike, anchored
 from distill.jobs.ranks import on_every_rank
+from distill.jobs.resume_inputs import refuse_if_gone, refuse_other_spaces, same_env, same_teacher
 from distill.jobs.segments import SEGMENTS
 from distill.jobs.shrink.job import ShrinkJob
-from distill.jobs.student.dataset import DatasetJob
+from distill.jobs.student.dataset import DatasetJob, read_if_recording
 from distill.jobs.student.online import OnlineJob
 from distill.jobs.teacher.train import teacher_job
-from distill.runs.folder import CONFIG, SUMMARY, Run, StrPath
+from distill.runs.changes import last_saved, refuse_changes
+from distill.runs.folder import SUMMARY, Run, StrPath
+from distill.runs.moves import moved_with
 from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
-from distill.settings.resolve import choices, flatten, resolve
+from distill.settings.idle import refuse_idle
+from distill.settings.resolve import OPEN_TABLES, choices, flatten, resolve
 from distill.settings.schema import (
     Settings,
     ShrinkSettings,
@@ -31,6 +39,8 @@ from distill.training.limits import planned_steps, whole_iterations
 from distill.training.loop import Callback
 
 log = logging.getLogger(__name__)
+
+_FILES = ("student.teacher", "student.normalizer", "dataset.file", "demos")
 
 
 @on_every_rank
@@ -47,45 +57,80 @@ def resume(
     workers: int | str | None = None,
     env: EnvLike | None = None,
     teacher: PolicyLike | None = None,
+    assume: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
 ) -> Run:
     """Continue from the last checkpoint. `steps` and `seconds` are new totals.
 
     With `from_step`, a new run in `out` branches from that kept checkpoint instead.
-    An `env` or `teacher` that was a Python function must be given again.
+    `env` and `teacher` are the run's own, where they have moved or were Python objects.
     """
     folder = Run.at(run)
-    flags = {"steps": steps, "threads": threads, "device": device, "workers": workers}
     if folder.settings.env == SEGMENTS:
         raise InputError(f"{folder.path} is fed from Python. Use distill.SegmentTrainer.resume.")
-    resolved = _changed(folder, settings, flags, seconds)
-    if from_step is not None:
-        folder = _branch(folder, resolved, parse_count(str(from_step), "--from"), out)
-    elif out is not None:
+    if from_step is None and out is not None:
         raise InputError("--out names the folder of a branch. Add --from STEP, or leave it out.")
+    flags: Table = {"steps": steps, "threads": threads, "device": device, "workers": workers}
+    flags["assume"] = assume
+    if isinstance(env, str):
+        flags["env"], env = env, None
+    if isinstance(teacher, str | os.PathLike):
+        flags["student.teacher"], teacher = os.fspath(teacher), None
+    elif teacher is not None and not flatten(folder.settings).get("student.teacher"):
+        flags["student.teacher"] = FROM_PYTHON
+    trained, was_at = last_saved(folder)
+    resolved = _changed(folder, was_at, settings, flags, seconds)
+    job = _job(folder, trained, resolved, env, teacher, from_step is not None)
+    if from_step is not None:
+        refuse_idle(job.settings, settings)
+        folder = _branch(folder, job.settings, parse_count(str(from_step), "--from"), out)
     with locked(folder):
-        return _continue(folder, resolved, env, teacher, callback)
+        return job.resume(folder, callback)
 
 
 def _changed(
-    run: Run, settings: Mapping[str, Any] | None, flags: Table, seconds: float | None
+    run: Run, was_at: str, settings: Mapping[str, Any] | None, flags: Table, seconds: float | None
 ) -> Settings:
     before = run.settings
     is_search = isinstance(before, ShrinkSettings)
     flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
-    changes = choices(type(before), None, settings, flags)
-    chosen_before = flatten(before)
-    chosen = chosen_before | changes
+    changes, chosen = choices(type(before), None, settings, flags), flatten(before)
+    changes |= {key: anchored(changes[key]) for key in _FILES if key in changes}
+    changes |= {key: chosen[key] | changes[key] for key in OPEN_TABLES if key in changes}
+    chosen |= moved_with(run, was_at, chosen) | changes
     if is_search and seconds is not None and run.has(SUMMARY):
         chosen["shrink.efforts"] += 2  # it may have run out of passes, not time
-    if changes.get("finetune.steps") and not chosen_before.get("finetune.steps") and not is_search:
-        raise InputError(
-            "fine-tuning must be planned from the start. Repeat the run with "
-            f"--config {run.path / CONFIG} --finetune STEPS."
-        )
     if "steps" in changes and type(before) is StudentSettings and before.finetune.steps:
         chosen |= _longer_finetuning(before, chosen["steps"])
     return resolve(type(before), chosen)
+
+
+def _job(
+    run: Run,
+    trained: Table,
+    settings: Settings,
+    env: EnvLike | None,
+    teacher: PolicyLike | None,
+    is_branch: bool,
+) -> Job | ShrinkJob:
+    """`env` and `teacher` are Python objects, if those were given."""
+    source, settings = same_env(settings, env)
+    refuse_changes(trained, settings, is_branch)
+    if source is not None:
+        refuse_if_gone("environment", settings.env, "--env")
+        if env is not None or settings.env != trained["env"]:
+            refuse_other_spaces(run, source)
+    if isinstance(settings, TeacherSettings):
+        assert source is not None
+        return teacher_job(settings, source)
+    assert isinstance(settings, StudentSettings)
+    policy = same_teacher(run, trained, settings, source, teacher)
+    if settings.dataset.file:
+        return DatasetJob(settings, source, policy, read_if_recording(Path(settings.dataset.file)))
+    assert source is not None and policy is not None
+    if isinstance(settings, ShrinkSettings):
+        return ShrinkJob(settings, source, policy)
+    return OnlineJob(settings, source, policy)
 
 
 def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> Run:
@@ -100,7 +145,7 @@ def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> 
             + (f"It has: {listed}." if kept else "To keep some, train with --set log.keep_every=N.")
         )
     checkpoint = load_tree(parent.kept_path(near[0]), "checkpoint")
-    RunWriter(parent, settings).refuse_to_branch(checkpoint)
+    refuse_changes(json.loads(checkpoint["settings"]), settings, is_branch=True)
     if near[0] > planned_steps(settings):
         raise InputError(f"--steps is the total, which must not lie before --from {near[0]}.")
     place = TEACHERS if isinstance(settings, TeacherSettings) else STUDENTS
@@ -108,28 +153,6 @@ def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> 
     RunWriter(branch, settings).branch_from(parent, checkpoint)
     log.info("Branching at step %s into %s.", f"{near[0]:,}", branch.path)
     return branch
-
-
-def _continue(
-    folder: Run,
-    settings: Settings,
-    env: EnvLike | None,
-    teacher: PolicyLike | None,
-    callback: Callback | None,
-) -> Run:
-    chosen = flatten(settings)
-    if isinstance(settings, TeacherSettings):
-        source = EnvSource.of(settings.env if env is None else env, chosen)
-        return teacher_job(settings, source).resume(folder, callback)
-    assert isinstance(settings, StudentSettings)
-    if settings.dataset.file:
-        job = DatasetJob.of(*kept_teacher(folder, teacher, chosen), env)
-        job.settings = settings
-        return job.resume(folder, callback)
-    policy, source = teacher_of(folder, teacher, env)
-    if isinstance(settings, ShrinkSettings):
-        return ShrinkJob(settings, source, policy).resume(folder, callback)
-    return OnlineJob(settings, source, policy).resume(folder, callback)
 
 
 def _longer_finetuning(settings: StudentSettings, total: int) -> Table:

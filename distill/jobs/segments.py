@@ -119,9 +119,7 @@ class SegmentTrainer:
             self._is_closed, used = True, self._loop.used
             with self._opened:
                 self._checkpoints.save()
-                write_summary(
-                    self._writer, self.policy, used.steps, used.seconds, None, {"algo": "ppo"}
-                )
+                write_summary(self._writer, self.policy, used.steps, used.seconds, {"algo": "ppo"})
         return self.run
 
     def __enter__(self) -> Self:

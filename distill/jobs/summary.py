@@ -3,7 +3,7 @@
 import platform
 from importlib.metadata import version
 
-from distill.arrays import Array, Tree
+from distill.arrays import Tree
 from distill.policies.policy import Policy
 from distill.runs.folder import SUMMARY
 from distill.runs.writer import RunWriter
@@ -16,18 +16,17 @@ def write_summary(
     policy: Policy,
     steps: int,
     seconds: float,
-    returns: Array | None,
     results: Tree,
 ) -> None:
+    """`results` hold the final evaluation's figures, if there was one."""
     summary = {
         "run": str(writer.run.path),
         "env": policy.env,
         "steps": steps,
         "seconds": round(seconds, 3),
         "parameters": policy.parameters,
-        "return_mean": None if returns is None else float(returns.mean()),
-        "return_std": None if returns is None else float(returns.std()),
-        "episodes": 0 if returns is None else len(returns),
+        **dict.fromkeys(("return_mean", "return_std", "early_ends", "action_rate")),
+        "episodes": 0,
         "eval_seed": writer.settings.eval.seed,
         **results,
         "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},

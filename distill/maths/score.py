@@ -1,12 +1,15 @@
-"""The score: how much of the way from random actions to the teacher a student gets."""
+"""The score: how much of the way from a floor (random actions) to the teacher a student gets."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from distill.arrays import Array
 
-_RESAMPLES = 2000
+_RESAMPLES, _DRAWS = 2000, 4000
+_WEIGHTS_AT_ONCE = 1 << 22
+_TAIL = 0.025  # on each side of a 95% interval
 
 
 class Score(NamedTuple):
@@ -19,16 +22,52 @@ def is_ahead(one: Array, other: Array) -> bool:
     return bool(np.percentile(_resampled_means(one - other), 2.5) > 0)
 
 
-def score(student: Array, teacher: Array, random: Array) -> Score | None:
-    """From returns on the same seeds, with a paired bootstrap. None if the teacher has no lead."""
-    if not is_ahead(teacher, random):
+def score(student: Array, teacher: Array, floor: Array, failure: float = math.inf) -> Score | None:
+    """From returns on the same seeds. None if the teacher has no lead over the floor.
+
+    `failure` is the return of an outright failure, where that is below the floor's mean.
+    """
+    if not is_ahead(teacher, floor):
         return None
-    value = float((student - random).mean() / (teacher - random).mean())
+    ours, theirs = student - floor, teacher - floor
+    value = float(ours.mean() / theirs.mean())
     if len(student) == 1:
         return Score(value, None)
-    leads = np.maximum(_resampled_means(teacher - random), np.finfo(np.float32).tiny)
-    low, high = np.percentile(_resampled_means(student - random) / leads, [2.5, 97.5])
-    return Score(value, (float(low), float(high)))
+    return Score(value, _interval(ours, theirs, max(0.0, float(floor.mean()) - failure)))
+
+
+def _interval(ours: Array, theirs: Array, below_floor: float) -> tuple[float, float]:
+    """Of the ratio of two mean leads, by a Dirichlet bootstrap with one more episode (Gaffke 2005).
+
+    A plain bootstrap knows nothing of failures that are too rare to have been seen. So the lower
+    end adds an episode that the student fails, and the upper end one that the teacher fails. Each
+    is at least as bad as the worst that was seen.
+    """
+    lead, gaps = float(theirs.mean()), ours - theirs
+    loss = max(lead + below_floor, -gaps.min())
+    gain = max(lead + below_floor, gaps.max())
+    # Dirichlet weights are exponential ones over their sum, which cancels in a ratio.
+    rng, leads = np.random.default_rng(0), np.column_stack([ours, theirs])
+    extra = rng.standard_exponential(_DRAWS)
+    blocks = np.array_split(extra, min(_DRAWS, math.ceil(_DRAWS * len(ours) / _WEIGHTS_AT_ONCE)))
+    our_sums, their_sums = np.concatenate(
+        [rng.standard_exponential((len(block), len(ours))) @ leads for block in blocks]
+    ).T
+    their_sums = np.maximum(their_sums, 1e-3 * lead)
+    low = (our_sums + extra * (lead - loss)) / (their_sums + extra * lead)
+    high = (our_sums + extra * gain) / their_sums
+    return float(np.quantile(low, _TAIL)), float(np.quantile(high, 1 - _TAIL))
+
+
+def expected_margin(spread: float, episodes: int) -> float:
+    """About how far the interval will reach below the score. `spread` is as in `Forecast`."""
+    unseen = -math.log(_TAIL) - 1  # the added episode's weight at the tail, beyond its mean of 1
+    return (1 + math.hypot(1.96 * spread * math.sqrt(episodes), unseen)) / episodes
+
+
+def episodes_to_show(bar: float, share: float = 1.0) -> int:
+    """Episodes in which a perfect student's margin is `share` of the way from 1 down to `bar`."""
+    return math.ceil(math.log(_TAIL) / math.log1p(-share * (1 - bar)))
 
 
 def _resampled_means(values: Array) -> Array:
@@ -44,13 +83,13 @@ class Forecast(NamedTuple):
     spread: float  # σ of one episode's contribution to a paired score
 
 
-def forecast(student: Array, teacher: Array, random: Array) -> Forecast:
+def forecast(student: Array, teacher: Array, floor: Array) -> Forecast:
     """The score from a student's first few episodes, where the teacher has played many more.
 
     Pairing helps only as far as the starts decide the return; the rest of the teacher's luck on
     those few episodes would be noise. So its returns serve as a control variate.
     """
-    paired, lead = teacher[: len(student)], float((teacher - random).mean())
+    paired, lead = teacher[: len(student)], float((teacher - floor).mean())
     centred = paired - paired.mean()
     slope = float(np.clip(centred @ student / max(centred @ centred, 1e-12), 0, 1))
     unexplained = student - slope * (paired - teacher.mean())

@@ -14,7 +14,7 @@ from distill.files import read_text
 from distill.reports import figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
-from distill.reports.tables import score_words, verdict_words
+from distill.reports.tables import idle_note, score_words, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten
 
@@ -33,6 +33,7 @@ def render_page(run: Run, findings: Tree) -> str:
         f=findings,
         verdict=verdict_words(findings),
         score=score_words(findings),
+        idle_note=idle_note(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
         curves=_curves(run, summary),
@@ -61,10 +62,10 @@ def _curves(run: Run, summary: Tree) -> Figure | None:
 def _paired(findings: Tree) -> Figure:
     drawing, (scatter, ranked) = figure.blank(2, width=5.2, height=3.4)
     teacher, student = (np.array(findings[who]["returns"]) for who in _COLOURS)
-    ended = np.array(findings["student"]["terminated"])
+    ended = np.array(findings["student"]["ended_early"])
     for chosen, marker, colour, label in (
         (~ended, "o", "C0", "ran to the limit"),
-        (ended, "x", "C3", "terminated"),
+        (ended, "x", "C3", "ended early"),
     ):
         if chosen.any():
             scatter.scatter(
@@ -94,13 +95,12 @@ def _robustness(findings: Tree) -> Figure:
         means, sigmas = (
             np.array([row[f"{who}_return_{x}"] for row in rows]) for x in ("mean", "std")
         )
-        margins = 1.96 * sigmas / np.sqrt(findings["robustness_episodes"])
         axes.errorbar(
-            means, np.arange(len(rows)) + shift, xerr=margins, fmt="o", color=colour, label=who
+            means, np.arange(len(rows)) + shift, xerr=sigmas, fmt="o", color=colour, label=who
         )
     axes.set_yticks(range(len(rows)), [row["condition"] for row in rows])
     axes.invert_yaxis()
-    axes.set_xlabel("mean return, with its 95% interval")
+    axes.set_xlabel("return: mean ± σ of the episodes")
     drawing.legend(loc="outside right upper", frameon=False)
     return drawing
 

@@ -14,6 +14,8 @@ from distill.runs.folder import CANDIDATES, SEARCH_PLOT, Run
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_LISTED = 4
+
 # By verdict: its words, a character, a matplotlib marker and a colour.
 _STYLES = {
     "unfinished": ("out of time", "?", "+", "0.6"),
@@ -27,6 +29,32 @@ _STYLES = {
 
 def shape_words(hidden: Sequence[int]) -> str:
     return ",".join(map(str, hidden)) or "linear"
+
+
+def outcome_lines(summary: Tree) -> list[str]:
+    """What the search has shown, and which smaller sizes it leaves open."""
+    keep, shape = summary["keep"], shape_words(summary["hidden"])
+    undecided = summary.get("undecided", [])
+    untried = summary.get("untried", [])
+    if not summary["passed"]:
+        return [f"The best, which does NOT keep {keep}: {shape}."]
+    if not undecided:
+        lines = [f"The smallest that keeps {keep}: {shape}."]
+        if untried:
+            lines.append(f"Never tried, since a larger size fell short: {_sizes(untried)}.")
+        return lines
+    lines = [f"{shape} keeps {keep}, but the search ended early, and a smaller student may too."]
+    if untried:
+        lines.append(f"Never tried: {_sizes(untried)}.")
+    if begun := sorted({*undecided} - {*untried}):
+        lines.append(f"Begun, but not trained to the end or not confirmed: {_sizes(begun)}.")
+    return [*lines, f"Search on with `distill resume {summary['run']} --seconds …`."]
+
+
+def _sizes(parameters: Sequence[int]) -> str:
+    if len(parameters) <= _MOST_LISTED:
+        return f"{'; '.join(f'{count:,}' for count in parameters)} parameters"
+    return f"{len(parameters)} sizes, from {parameters[0]:,} to {parameters[-1]:,} parameters"
 
 
 def save_search(run: Run, summary: Tree) -> None:

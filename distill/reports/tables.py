@@ -12,12 +12,11 @@ from distill.arrays import Tree
 from distill.reports.numbers import amount, short
 
 _MOST_NUMBERS = 6
+_HIGH_IDLE_SCORE = 0.5
+_BEHAVIOUR = ("early\nends", "action\nrate")
 
 
 def summary_table(summary: Tree, width: int) -> RenderableType:
-    def returns(who: str) -> str:
-        return f"{amount(summary[who + 'return_mean'])} ± {amount(summary[who + 'return_std'])}"
-
     played = f" Returns are mean ± σ of {summary['episodes']} episodes." * bool(summary["episodes"])
     where = summary["env"] or "No environment"
     lines = [
@@ -30,24 +29,56 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
         return Group(*map(Text, [f"A student of {size} parameters.", *lines]))
     if summary.get("teacher_return_mean") is None:
         who = "student" if "score" in summary else "teacher"
-        table = grid(["", "return", "parameters"], [[who, returns(""), size]])
+        row = [who, _returns(summary), *_behaviour(summary), size]
+        table = grid(["", "return", *_BEHAVIOUR, "parameters"], [row])
     else:
-        one, zero = ("1", "0") if summary["score"] is not None else ("–", "–")
-        table = grid(
-            ["", "return", "score (95% interval)", "parameters"],
-            [
-                ["teacher", returns("teacher_"), one, _count(summary["teacher_parameters"])],
-                ["student", returns(""), score_words(summary), size],
-                ["random", returns("random_"), zero, ""],
-            ],
-        )
+        table = _score_table(summary)
     if summary.get("candidates") is None:
         return Group(table, *map(Text, lines))
-    from distill.reports.search import draw_in_terminal, shape_words  # not for --help
+    from distill.reports.search import draw_in_terminal, outcome_lines  # not for --help
 
-    verdict = "The smallest that keeps" if summary["passed"] else "The best, which does NOT keep"
-    headline = f"{verdict} {summary['keep']}: {shape_words(summary['hidden'])}."
-    return Group(Text(draw_in_terminal(summary, width)), table, *map(Text, [headline, *lines]))
+    lines = [*outcome_lines(summary), *lines]
+    return Group(Text(draw_in_terminal(summary, width)), table, *map(Text, lines))
+
+
+def _score_table(summary: Tree) -> Table:
+    has_scale = summary["score"] is not None
+    scores = {"teacher_": "1" if has_scale else "–", "": score_words(summary)}
+    rows = [
+        [
+            who[:-1] or "student",
+            _returns(summary, who),
+            score,
+            *_behaviour(summary, who),
+            _count(summary[f"{who}parameters"]),
+        ]
+        for who, score in scores.items()
+    ]
+    for who in ("idle", "random"):
+        if f"{who}_return_mean" in summary:
+            score = summary.get(f"{who}_score", 0)
+            shown = "–" if not has_scale else f"{score:.3f}" if score else "0"
+            rows.append([who, _returns(summary, f"{who}_"), shown])
+    return grid(["", "return", "score (95% interval)", *_BEHAVIOUR, "parameters"], rows)
+
+
+def _returns(figures: Tree, who: str = "") -> str:
+    return f"{amount(figures[who + 'return_mean'])} ± {amount(figures.get(who + 'return_std', 0))}"
+
+
+def _behaviour(figures: Tree, who: str = "") -> list[str]:
+    """Runs that were stored without these figures show dashes."""
+    ends, rate = figures.get(f"{who}early_ends"), figures.get(f"{who}action_rate")
+    return ["–" if ends is None else f"{ends:,}", "–" if rate is None else f"{rate:.3g}"]
+
+
+def idle_note(result: Tree) -> str | None:
+    if (score := result.get("idle_score", 0)) <= _HIGH_IDLE_SCORE:
+        return None
+    return (
+        f"Doing nothing already scores {score:.2f} here. To measure the score from that, and not "
+        "from random actions, use --set eval.floor=idle."
+    )
 
 
 def _remarks(summary: Tree) -> Iterator[str]:
@@ -66,13 +97,14 @@ def _remarks(summary: Tree) -> Iterator[str]:
             yield f"Fine-tuning gave no clear gain ({change}), so this is the student before it."
     if "score_note" in summary:
         yield f"No score: {summary['score_note']}."
+    if note := idle_note(summary):
+        yield note
 
 
 def recording_line(facts: Tree) -> RenderableType:
     return Text(
         f"Wrote {facts['file']}: {facts['steps']:,} steps in {facts['episodes']} episodes of "
-        f"{facts['env']}, with a return of {amount(facts['return_mean'])} ± "
-        f"{amount(facts['return_std'])}."
+        f"{facts['env']}, with a return of {_returns(facts)}. {facts['early_ends']} ended early."
     )
 
 
@@ -95,10 +127,11 @@ def score_words(result: Tree) -> str:
 def evaluation_table(result: Tree) -> RenderableType:
     returns, lengths = result["returns"], result["lengths"]
     row = [
-        f"{amount(result['return_mean'])} ± {amount(result['return_std'])}",
+        _returns(result),
         *(amount(min(returns)), amount(max(returns)), f"{sum(lengths) / len(lengths):,.0f}"),
+        *_behaviour(result),
     ]
-    table = grid(["", "return", "worst", "best", "length"], [[result["env"], *row]])
+    table = grid(["", "return", "worst", "best", "length", *_BEHAVIOUR], [[result["env"], *row]])
     return Group(table, Text(f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."))
 
 
@@ -127,10 +160,19 @@ def export_table(result: Tree) -> RenderableType:
     if "return_mean" in result:
         played = f"{amount(result['return_mean'])} over {result['episodes']} episodes"
         facts["return"] = f"{played}; the policy gets {amount(result['policy_return_mean'])}"
+        facts["floors"] = (
+            f"doing nothing gets {amount(result['idle_return_mean'])}, and random actions "
+            f"{amount(result['random_return_mean'])}"
+        )
+        rows = zip(_BEHAVIOUR, _behaviour(result), _behaviour(result, "policy_"), strict=True)
+        for name, ours, theirs in rows:
+            facts[name.replace("\n", " ")] = f"{ours}; the policy has {theirs}"
         facts["score"] = result.get("score_note") or (
             f"{score_words(result)} against {result['score_against']}; the "
             f"policy gets {result['policy_score']:.3f}"
         )
+        if note := idle_note(result):
+            facts["score"] += f"\n{note}"
     if "timings" in result:
         facts["per action"] = "\n".join(
             f"{short(time)} µs  {name}" for name, time in result["timings"].items()
@@ -152,7 +194,7 @@ def verdict_words(findings: Tree) -> str:
 
 
 def report_lines(findings: Tree) -> RenderableType:
-    lines = [verdict_words(findings)]
+    lines = [verdict_words(findings), *filter(None, [idle_note(findings)])]
     if diagnosis := findings["diagnosis"]:
         lines += [
             f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}",
@@ -172,7 +214,7 @@ def facts_table(facts: Tree) -> RenderableType:
 
 
 def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for i, name in enumerate(header):
         table.add_column(name, justify="right" if i else "left", overflow="fold")
     for row in rows:

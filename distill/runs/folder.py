@@ -65,6 +65,13 @@ class Run:
         return float(self._read_json(BASELINE, shapes.Baseline, {})["teacher_return_mean"])
 
     @property
+    def teacher_examples(self) -> Tree | None:
+        """Some observations with the teacher's actions, where the run holds no copy of it."""
+        if not self.has(BASELINE):
+            return None
+        return self._read_json(BASELINE, shapes.Baseline, {}).get("teacher_examples")
+
+    @property
     def metrics(self) -> dict[str, Array]:
         """The columns of metrics.csv."""
         return read_metrics(self.path / METRICS)

@@ -12,8 +12,18 @@ Figure = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Verdict = Literal["unfinished", "hopeless", "short", "promising", "rejected", "confirmed"]
 
 
+class TeacherExamples(Struct):
+    observations: Annotated[list[list[Figure]], Meta(min_length=1)]
+    actions: list[list[Figure]]
+
+    def __post_init__(self) -> None:
+        if any(len({*map(len, rows)}) != 1 for rows in (self.observations, self.actions)):
+            raise ValueError("its examples differ in length")
+
+
 class Baseline(Struct):
     teacher_return_mean: Figure
+    teacher_examples: TeacherExamples | None = None
 
 
 class Summary(Struct):
@@ -31,6 +41,8 @@ class Summary(Struct):
 
 class Played(Struct):
     return_std: Figure
+    early_ends: CountOrZero | None = None
+    action_rate: Figure | None = None
 
 
 class Scored(Struct):
@@ -41,6 +53,12 @@ class Scored(Struct):
     random_return_std: Figure
     score: Figure | None
     score_interval: tuple[Figure, Figure] | None
+    teacher_early_ends: CountOrZero | None = None
+    teacher_action_rate: Figure | None = None
+    idle_return_mean: Figure = 0
+    idle_return_std: Figure = 0
+    idle_score: Figure = 0
+    random_score: Figure = 0
 
 
 class Cloned(Struct):
@@ -83,6 +101,8 @@ class Searched(Struct):
     hidden: Widths
     keep: Figure
     passed: bool
+    untried: list[Count] = []
+    undecided: list[Count] = []
 
     def __post_init__(self) -> None:
         if self.winner >= len(self.candidates):

@@ -12,33 +12,20 @@ from filelock import FileLock, Timeout
 from distill.arrays import Tree
 from distill.errors import InputError
 from distill.files import read_text, write_text, writing
-from distill.runs import metrics
-from distill.runs.folder import BASELINE, CHECKPOINT, CONFIG, LOCK, METRICS, SUMMARY, TEACHER, Run
-from distill.settings.resolve import flatten, to_toml
-from distill.settings.schema import Settings
+from distill.runs import changes, metrics
+from distill.runs.folder import (
+    BASELINE,
+    CHECKPOINT,
+    CONFIG,
+    LOCK,
+    METRICS,
+    SUMMARY,
+    TEACHER,
+    Run,
+)
+from distill.settings.resolve import to_toml
+from distill.settings.schema import Settings, Table
 from distill.storage import load_tree, save_tree
-
-# What may differ between the sittings of one run.
-_FREE_TO_CHANGE = {
-    *("env", "steps", "threads", "device", "optim.fused", "rollout.backend", "log", "eval", "stop"),
-    *("workers", "team"),
-    *("shrink.seconds", "shrink.efforts", "finetune.steps"),
-}
-# And what a branch may change too: nothing that shapes what a checkpoint holds.
-_FREE_IN_A_BRANCH = {
-    *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),
-    *("optim.weight_decay", "ppo.clip", "ppo.clip_schedule", "ppo.value_clip", "ppo.gae_lambda"),
-    *("ppo.entropy_weight", "ppo.value_weight", "ppo.critic_lr", "ppo.critic_epochs", "balance"),
-    *(
-        "trpl.mean_bound",
-        "trpl.covariance_bound",
-        "ppoc.cost",
-        "motion.task_weight",
-        "motion.scale",
-        "student.kl",
-        "student.act",
-    ),
-}
 
 
 @contextmanager
@@ -62,6 +49,7 @@ def locked(run: Run) -> Iterator[None]:
 class RunWriter:
     def __init__(self, run: Run, settings: Settings) -> None:
         self.run, self.settings = run, settings
+        self.trained: Table = {}  # the settings of the checkpoint that was loaded
         self.rows = 0
         self.columns: list[str] = []
 
@@ -75,7 +63,8 @@ class RunWriter:
                 )
             return None
         checkpoint = load_tree(self.run.path / CHECKPOINT, "checkpoint")
-        self._refuse_changes(checkpoint, _FREE_TO_CHANGE)
+        self.trained = json.loads(checkpoint["settings"])
+        changes.refuse_changes(self.trained, self.settings)
         self.rows = checkpoint["rows"]
         return dict(checkpoint["loop"])
 
@@ -88,9 +77,6 @@ class RunWriter:
         self.rows = checkpoint["rows"]
         self.begin()
         self.save_checkpoint(checkpoint["loop"])
-
-    def refuse_to_branch(self, checkpoint: Tree) -> None:
-        self._refuse_changes(checkpoint, _FREE_TO_CHANGE | _FREE_IN_A_BRANCH)
 
     def begin(self) -> None:
         """Mark the run unfinished, and drop the metrics that came after its checkpoint."""
@@ -123,8 +109,9 @@ class RunWriter:
         path = self.run.path / METRICS
         with writing(path), path.open("ab") as file:
             os.fsync(file.fileno())  # the checkpoint must not count rows that a crash could lose
-        settings = json.dumps(flatten(self.settings), default=str)
-        tree = {"settings": settings, "rows": self.rows, "loop": loop}
+        settings = json.dumps(changes.as_stored(self.settings))
+        folder = str(self.run.path.resolve())  # to find the files that move together with the run
+        tree = {"settings": settings, "folder": folder, "rows": self.rows, "loop": loop}
         path = self.run.path / CHECKPOINT if kept_at is None else self.run.kept_path(kept_at)
         with writing(path):
             path.parent.mkdir(exist_ok=True)
@@ -132,12 +119,3 @@ class RunWriter:
 
     def write_json(self, name: str, content: Tree) -> None:
         write_text(self.run.path / name, json.dumps(content, indent=2, allow_nan=False) + "\n")
-
-    def _refuse_changes(self, checkpoint: Tree, free: set[str]) -> None:
-        now = json.loads(json.dumps(flatten(self.settings), default=str))
-        for key, then in json.loads(checkpoint["settings"]).items():
-            if now.get(key) != then and not {key, key.partition(".")[0]} & free:
-                raise InputError(
-                    f"{key} is {now.get(key)!r} for {self.run.path}, but the run was trained "
-                    f"with {then!r}. Change it back, or start a new run with --config."
-                )

@@ -33,7 +33,7 @@ COMMANDS: dict[type[Settings], str] = {
     StudentSettings: "student",
     ShrinkSettings: "shrink",
 }
-_OPEN_TABLES = ("env_kwargs", "assume")  # whose keys are the user's own, and add up over the layers
+OPEN_TABLES = ("env_kwargs", "assume")  # whose keys are the user's own, and add up over the layers
 
 
 class Field(NamedTuple):
@@ -71,10 +71,10 @@ def choices(
     for table, source in layers:
         for key, value in _leaves(kind, table):
             part, _, inner = key.partition(".")
-            if inner and part in _OPEN_TABLES:
+            if inner and part in OPEN_TABLES:
                 key, value = part, {inner: value}
             value = _checked(kind, key, value, source)
-            chosen[key] = chosen.get(key, {}) | value if key in _OPEN_TABLES else value
+            chosen[key] = chosen.get(key, {}) | value if key in OPEN_TABLES else value
     return chosen
 
 

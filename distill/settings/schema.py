@@ -349,7 +349,10 @@ class SearchSettings(Part, frozen=True):
     keep: Annotated[
         float,
         Meta(gt=0, le=10),
-        doc("The score that the lower end of the 95% interval must reach."),
+        doc(
+            "The score that the lower end of the 95% interval must reach. Above 0.95 it raises "
+            "the default of `eval.episodes`."
+        ),
     ] = 0.95
     seconds: Annotated[Positive, doc("The time budget, confirmation included.")] = 270.0
     episodes: Annotated[
@@ -380,6 +383,9 @@ class TeamSettings(Part, frozen=True):
 class EvalSettings(Part, frozen=True):
     episodes: Annotated[int, Meta(ge=1, le=10**6), doc("Episodes of the final evaluation.")] = 50
     seed: Annotated[Seed, doc("Episode i starts as `env.reset(seed=seed + i)` does.")] = 0
+    floor: Annotated[
+        Literal["random", "idle"], doc("What scores 0: random actions, or doing nothing.")
+    ] = "random"
     max_steps: Annotated[
         Count, doc("Where an episode is cut off if the environment states no time limit.")
     ] = 10_000

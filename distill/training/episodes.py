@@ -1,6 +1,5 @@
 """Playing whole episodes from fixed seeds."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,13 +8,11 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector.utils import batch_space
 
-from distill.arrays import Array, Flags, Floats
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs, Step
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings, Sensors
 from distill.training.team import Team
-
-log = logging.getLogger(__name__)
 
 # Given the episodes' seeds, a function from their observations to their actions.
 Player = Callable[[Sequence[int]], Callable[[Floats], Array]]
@@ -27,8 +24,26 @@ Witness = Callable[[Array, Floats, Array, Step], None]
 class Episodes:
     returns: Array
     lengths: Array
-    terminated: Flags  # ended by the environment, before any time limit
+    terminated: Flags  # ended by the environment, and not by a time limit alone
+    ended_early: Flags  # terminated before the time limit
+    action_changes: Array  # each episode's sum, over its steps, of the action's mean squared change
     cut_off: int  # how many reached the cap on an environment with no time limit
+
+    def describe(self, who: str = "") -> Tree:
+        """As JSON, with `who` before each key."""
+        figures = {
+            "return_mean": float(self.returns.mean()),
+            "return_std": float(self.returns.std()),
+            "early_ends": int(self.ended_early.sum()),
+            "action_rate": action_rate(self.action_changes, self.lengths),
+        }
+        return {who + name: value for name, value in figures.items()}
+
+
+def action_rate(changes: Array, lengths: Array) -> float | None:
+    """The RMS change of the action in one step. None if no episode has two steps."""
+    pairs = int((lengths - 1).sum())
+    return math.sqrt(changes.sum() / pairs) if pairs > 0 else None
 
 
 def play(
@@ -44,31 +59,34 @@ def play(
     shape = (math.ceil(count / envs.count), envs.count)
     numbers = np.arange(math.prod(shape)).reshape(shape)
     returns, lengths, running = np.zeros(shape), np.zeros(shape, np.int64), numbers < count
-    terminated = np.zeros(shape, bool)
+    terminated, early, changes = np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape)
     for wave in range(len(numbers)):
         seeds = [seed + number for number in numbers[wave].tolist()]
         observations, act = envs.reset(seeds), player(seeds)
+        previous = None
         for _ in range(cap):
-            step = envs.step(actions := act(observations))
+            actions = act(observations)
+            taken = actions.reshape(envs.count, -1).astype(float)
+            if previous is not None:
+                changes[wave] += np.square(taken - previous).mean(1) * running[wave]
+            step, previous = envs.step(actions), taken
             if witness is not None:
                 witness(np.where(running[wave], numbers[wave], -1), observations, actions, step)
             observations = step.observations
             returns[wave] += step.rewards * running[wave]
             lengths[wave] += running[wave]
             terminated[wave] |= running[wave] & step.terminated
+            early[wave] |= running[wave] & step.terminated & ~step.truncated
             running[wave] &= ~(step.terminated | step.truncated)
             if not running[wave].any():
                 break
-    if cut_off := int(running.sum()):
-        log.warning(
-            "%s states no time limit: %d of %d episodes were cut off at %d steps (eval.max_steps).",
-            envs.name,
-            cut_off,
-            count,
-            cap,
-        )
     return Episodes(
-        returns.ravel()[:count], lengths.ravel()[:count], terminated.ravel()[:count], cut_off
+        returns.ravel()[:count],
+        lengths.ravel()[:count],
+        terminated.ravel()[:count],
+        early.ravel()[:count],
+        changes.ravel()[:count],
+        cut_off=int(running.sum()),
     )
 
 
@@ -121,3 +139,7 @@ def random_player(action_space: Space) -> Player:
         return lambda _: batch.sample()
 
     return start
+
+
+def constant_player(action: Array) -> Player:
+    return lambda seeds: lambda _: np.repeat(action[None], len(seeds), axis=0)

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from distill.settings.schema import Settings, StudentSettings
+from distill.errors import InputError
+from distill.settings.schema import Settings, StudentSettings, Table
 
 
 @dataclass
@@ -40,3 +41,24 @@ def whole_iterations(steps: int, settings: Settings) -> int:
 def planned_steps(settings: Settings) -> int:
     more = settings.finetune.steps if isinstance(settings, StudentSettings) else 0
     return whole_iterations(settings.steps, settings) + whole_iterations(more, settings)
+
+
+def refuse_other_stages(trained: Table, settings: Settings, done: int) -> None:
+    """A run that has taken `done` steps may change its length, but not what those steps were."""
+    first, second = trained["steps"], trained.get("finetune.steps", 0)
+    before, now = whole_iterations(first, settings), whole_iterations(settings.steps, settings)
+    finetunes = isinstance(settings, StudentSettings) and settings.finetune.steps
+    if done > planned_steps(settings) < before + whole_iterations(second, settings):
+        raise InputError(
+            f"the run has already taken {done:,} steps. --steps is the new total: give more."
+        )
+    if finetunes and not second:
+        raise InputError(
+            "fine-tuning must be planned from the start. Repeat the run with its config.toml as "
+            "--config, and --finetune STEPS."
+        )
+    if second and (not finetunes or now != before) and done >= min(now, before):
+        raise InputError(
+            f"the run distils for {before:,} steps and then fine-tunes, and has taken {done:,}. "
+            "Only the length of its fine-tuning can change now."
+        )

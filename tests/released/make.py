@@ -106,6 +106,7 @@ def make_paths_relative():
         path.write_text(re.sub(here, "", path.read_text()))
     for path in Path().rglob("checkpoint.safetensors"):
         tree = load_tree(path, "checkpoint")
+        del tree["folder"]
         save_tree(path, "checkpoint", tree | {"settings": re.sub(here, "", tree["settings"])})
 
 

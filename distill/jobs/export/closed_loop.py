@@ -24,17 +24,13 @@ def closed_loop(arena: Arena, runner: Runner, policy: NetworkPolicy, teacher: Po
 
         return act
 
-    returns = arena.play(through_sensors(player, policy.sensors)).returns
-    own = arena.returns(policy)
-    baseline = Baseline(
-        own if teacher is policy else arena.returns(teacher), arena.random_returns()
-    )
+    played, own = arena.play(through_sensors(player, policy.sensors)), arena.play_policy(policy)
+    baseline = Baseline.beside(arena, own if teacher is policy else arena.play_policy(teacher))
     return {
-        **baseline.judge(returns),
+        **baseline.judge(played.returns),
         "score_against": "the policy" if teacher is policy else "its teacher",
-        "episodes": len(returns),
-        "return_mean": float(returns.mean()),
-        "return_std": float(returns.std()),
-        "policy_return_mean": float(own.mean()),
-        "policy_score": baseline.judge(own)["score"],
+        "episodes": len(played.returns),
+        **played.describe(),
+        **own.describe("policy_"),
+        "policy_score": baseline.judge(own.returns)["score"],
     }

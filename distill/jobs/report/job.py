@@ -78,9 +78,7 @@ def report(
             student = cast(NetworkPolicy, student.fitted_to(arena.envs))
             policies = {"teacher": teacher, "student": student}
             played = {who: arena.play(arena.player(policy)) for who, policy in policies.items()}
-            judged = Baseline(played["teacher"].returns, arena.random_returns()).judge(
-                played["student"].returns
-            )
+            judged = Baseline.beside(arena, played["teacher"]).judge(played["student"].returns)
             theirs, own = (Labelled.visited(arena, student, teacher, by) for by in (True, False))
         log.info("Testing robustness.")
         conditions = robustness.measure(
@@ -104,8 +102,7 @@ def report(
             "finished": bool(summary),
             "episodes": count,
             "seed": resolved.eval.seed,
-            "return_mean": float(played["student"].returns.mean()),
-            "return_std": float(played["student"].returns.std()),
+            **played["student"].describe(),
             **judged,
             "min_score": bar,
             "by_lower_end": by_lower_end,
@@ -141,6 +138,7 @@ def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:
         "returns": played.returns.tolist(),
         "lengths": played.lengths.tolist(),
         "terminated": played.terminated.tolist(),
+        "ended_early": played.ended_early.tolist(),
         "predict_microseconds": predict_microseconds(policy, states.observations[0]),
         "weight_bytes": None,
         "c_microseconds": None,

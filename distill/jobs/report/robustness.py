@@ -56,13 +56,8 @@ def measure(
             noise = condition.noise * sigma * continuous(arena.envs.observation_space)
             row: Tree = {"condition": condition.name}
             for who, policy in policies.items():
-                returns = arena.play(
-                    disturbed(arena.player(policy), noise, condition.delay)
-                ).returns
-                row |= {
-                    f"{who}_return_mean": float(returns.mean()),
-                    f"{who}_return_std": float(returns.std()),
-                }
+                played = arena.play(disturbed(arena.player(policy), noise, condition.delay))
+                row |= played.describe(f"{who}_")
         rows.append(row)
     return rows
 

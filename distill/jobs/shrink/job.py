@@ -8,22 +8,26 @@ from time import perf_counter
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
+from distill.envs.vector import VectorEnvs
 from distill.errors import InputError
 from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.jobs.baseline import Baseline
 from distill.jobs.choose_teacher import choose_teacher
-from distill.jobs.job import resumable
+from distill.jobs.job import refuse_other_copies, resumable
 from distill.jobs.load import PolicyLike
 from distill.jobs.ranks import launched_team, on_every_rank
+from distill.jobs.shrink.episodes import with_enough_episodes
 from distill.jobs.shrink.search import Search
 from distill.jobs.student.shared import keep_teacher, student_flags, teacher_facts
 from distill.jobs.summary import write_summary
-from distill.maths.score import is_ahead
 from distill.policies.file import save_policy
 from distill.policies.policy import Policy
 from distill.reports.search import save_search
+from distill.runs.changes import changed, for_finished_run
 from distill.runs.folder import SUMMARY, Run, StrPath
 from distill.runs.places import STUDENTS, new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
@@ -35,6 +39,9 @@ from distill.training.loop import Callback, Iteration
 from distill.training.tensorboard import mirrored
 
 log = logging.getLogger(__name__)
+
+_BASELINE_EPISODES = 200
+_BUDGET = {"shrink.seconds", "shrink.efforts"}
 
 
 @on_every_rank
@@ -74,6 +81,7 @@ def shrink(
         teacher, env, choices(ShrinkSettings, config, settings, flags)
     )
     refuse_idle(resolved := resolve(ShrinkSettings, chosen), settings)
+    resolved = with_enough_episodes(resolved, "eval.episodes" in chosen)
     return ShrinkJob(resolved, source, policy).start(out, callback)
 
 
@@ -92,12 +100,16 @@ class ShrinkJob:
 
     def resume(self, run: Run, callback: Callback | None) -> Run:
         """The caller holds the run's lock."""
-        if run.has(SUMMARY) and self.settings == run.settings:
-            log.info("%s is finished. To search further, give more --seconds.", run.path)
-            return run
         writer = RunWriter(run, self.settings)
         saved = writer.load_checkpoint()
+        if run.has(SUMMARY) and not changed(writer.trained, self.settings).keys() & _BUDGET:
+            self.settings = for_finished_run(writer.trained, self.settings)
+            if not changed(writer.trained, self.settings):
+                log.info("%s is finished. To search further, give more --seconds.", run.path)
+                return run
+        self.settings = writer.settings = with_enough_episodes(self.settings, is_chosen=True)
         with self._set_up() as search:
+            refuse_other_copies(writer.settings, self.settings)
             if saved is not None:
                 search.restore(saved)
             log.info("Resuming after %d candidates.", len(search.tried))
@@ -112,21 +124,25 @@ class ShrinkJob:
                 "Use --threads in place of --workers or a launcher."
             )
         self.teacher.refuse_if_generative("shrink")
-        if settings.eval.episodes < 2:
-            raise InputError(
-                "eval.episodes must be 2 or more: a winner is confirmed by its interval."
-            )
-        episodes = max(settings.shrink.episodes, settings.eval.episodes)
+        # More than the default would only slow the start: these set the scale for the candidates.
+        episodes = max(settings.shrink.episodes, min(settings.eval.episodes, _BASELINE_EPISODES))
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
             with Arena(self.source, engine, settings, episodes, SELECTION_SEED) as arena:
                 teacher = self.teacher.fitted_to(arena.envs, "teacher")
                 baseline = Baseline.measure(arena, teacher)
-            if not is_ahead(baseline.teacher, baseline.random):
+            if lack := baseline.lack_of_scale:
                 raise InputError(
-                    "the teacher is no better than random actions, so there is no score to keep. "
+                    f"{lack}, so there is no score to keep. "
                     "Check it with `distill inspect` and `distill evaluate`."
                 )
-            yield Search(settings, self.source, teacher, engine, baseline, perf_counter() - started)
+            seconds = (perf_counter() - started) * max(1, settings.eval.episodes / episodes)
+            if type(arena.envs) is VectorEnvs:  # it decides the number of copies itself
+                with make_envs(self.source, settings.rollout.envs) as envs:
+                    rollout = replace(settings.rollout, envs=envs.count)
+                self.settings = replace(settings, rollout=rollout)
+            search = Search(self.settings, self.source, teacher, engine, baseline)
+            search.seconds, search.confirm_seconds = perf_counter() - started, 1.5 * seconds
+            yield search
 
     def _search(self, search: Search, writer: RunWriter, callback: Callback | None) -> Run:
         run, budget = writer.run, self.settings.shrink.seconds
@@ -162,9 +178,10 @@ class ShrinkJob:
             "passed": final["passed"],
             "hidden": winner.hidden,
             "winner": final["candidate"],
+            **search.unexplored_sizes(winner),
             "confirmations": len(search.confirmations),
             "candidates": msgspec.to_builtins(search.candidates),
         }
         save_search(run, results | {"env": self.source.name})
-        write_summary(writer, policy, search.steps, search.seconds, final["returns"], results)
+        write_summary(writer, policy, search.steps, search.seconds, results)
         return run

@@ -69,3 +69,15 @@ def to_confirm(tried: list[Candidate]) -> Candidate | None:
     """The smallest that passes, unless it is confirmed already."""
     best = min((c for c in tried if c.passes), key=lambda c: (c.parameters, -c.score), default=None)
     return best if best is not None and best.verdict == "promising" else None
+
+
+def unexplored(tried: list[Candidate], winner: Candidate) -> tuple[list[int], list[int]]:
+    """The rungs below the winner's that were never tried, and those that may still hold a pass."""
+    failed = [
+        each.rung
+        for each in tried
+        if each.rung < winner.rung and not each.passes and each.verdict != "unfinished"
+    ]
+    waiting = {each.rung for each in tried if each.passes and each.rung < winner.rung}
+    untried = {*range(winner.rung)} - {each.rung for each in tried}
+    return sorted(untried), sorted({*range(max(failed, default=-1) + 1, winner.rung), *waiting})

@@ -15,7 +15,14 @@ from distill.envs.source import EnvSource
 from distill.importers.function import FunctionPolicy
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
-from distill.jobs.shrink.plan import EFFORT_GROWTH, Ladder, Shape, next_rungs, to_confirm
+from distill.jobs.shrink.plan import (
+    EFFORT_GROWTH,
+    Ladder,
+    Shape,
+    next_rungs,
+    to_confirm,
+    unexplored,
+)
 from distill.jobs.shrink.trial import Outcome, Trials
 from distill.methods.buffer import Buffer
 from distill.methods.examples import buffer_rows
@@ -48,7 +55,6 @@ class Search:
         teacher: Policy,
         engine: Engine,
         baseline: Baseline,
-        baseline_seconds: float,
     ) -> None:
         self.settings, self.source, self.teacher, self.engine = settings, source, teacher, engine
         space, actions = teacher.observation_space, teacher.actions
@@ -71,9 +77,9 @@ class Search:
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
         self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
         self.confirmations: list[Tree] = []
-        self.effort, self.steps, self.seconds = 0, 0, baseline_seconds
+        self.effort, self.steps, self.seconds = 0, 0, 0.0
         self.round_seconds = 0.0  # of the last round, as if at the least effort
-        self.confirm_seconds = 2 * baseline_seconds  # until one is timed
+        self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
         self.is_parallel = is_batched(source, settings.rollout.backend) and not isinstance(
             teacher, FunctionPolicy
@@ -82,6 +88,12 @@ class Search:
     @property
     def candidates(self) -> list[Candidate]:
         return [candidate for candidate, _ in self.tried]
+
+    @property
+    def valid_confirmations(self) -> list[Tree]:
+        """Those played on today's number of episodes, and judged by today's interval."""
+        episodes = self.settings.eval.episodes
+        return [each for each in self.confirmations if each["result"].get("episodes") == episodes]
 
     def __iter__(self) -> Iterator[list[Mapping[str, float]]]:
         """Search, yielding the new rows of metrics whenever there is something to save."""
@@ -106,16 +118,24 @@ class Search:
     def conclude(self) -> Tree:
         """The confirmation of the smallest that passed, or else of the best that did not."""
         for attempt in range(_LAST_ATTEMPTS):
-            if any(each["passed"] for each in self.confirmations):
+            if any(each["passed"] for each in self.valid_confirmations):
                 break
             waiting = [each for each in self.candidates if each.verdict != "rejected"]
             best = max(waiting, key=lambda each: (each.passes, each.low), default=None)
-            scores = [each["result"]["score"] or 0 for each in self.confirmations]
+            scores = [each["result"]["score"] or 0 for each in self.valid_confirmations]
             if best is not None and (best.passes or all(best.low > score for score in scores)):
                 self._confirm(best if attempt else to_confirm(self.candidates) or best)
-        if passed := [each for each in self.confirmations if each["passed"]]:
+        if passed := [each for each in self.valid_confirmations if each["passed"]]:
             return min(passed, key=lambda each: self.candidates[each["candidate"]].parameters)
-        return max(self.confirmations, key=lambda each: each["result"]["score"] or 0)
+        return max(self.valid_confirmations, key=lambda each: each["result"]["score"] or 0)
+
+    def unexplored_sizes(self, winner: Candidate) -> Tree:
+        """In parameters: sizes below the winner's that were never tried, or are still undecided."""
+        untried, undecided = (
+            [max(map(self.ladder.parameters, self.rungs[rung])) for rung in rungs]
+            for rungs in unexplored(self.candidates, winner)
+        )
+        return {"untried": untried, "undecided": undecided}
 
     def leader(self) -> NetworkPolicy:
         """The best so far."""
@@ -141,6 +161,10 @@ class Search:
         ]
         self.confirmations = saved["confirmations"]
         self.pool.restore(saved["pool"])
+        judged = {each["candidate"] for each in self.valid_confirmations}
+        for number, each in enumerate(self.candidates):
+            if each.verdict in ("confirmed", "rejected") and number not in judged:
+                each.verdict = "promising" if each.score >= self.settings.shrink.keep else "short"
 
     def _opening(self) -> list[tuple[int, list[Shape]]]:
         """A linear policy, and one large enough to fill the pool with good states."""
@@ -200,10 +224,12 @@ class Search:
         """Every confirmation has seeds of its own, since its result steers the search."""
         started, evaluation = self._elapsed(), self.settings.eval
         number = next(i for i, each in enumerate(self.candidates) if each is candidate)
-        seed = evaluation.seed + len(self.confirmations) * evaluation.episodes
+        seed = evaluation.seed + sum(len(each["returns"]) for each in self.confirmations)
         with Arena(self.source, self.engine, self.settings, seed=seed) as arena:
-            returns = arena.returns(self.tried[number][1])
-            result = Baseline(arena.returns(self.teacher), arena.random_returns()).judge(returns)
+            played = arena.play_policy(self.tried[number][1])
+            baseline = Baseline.beside(arena, arena.play_policy(self.teacher))
+        returns = played.returns
+        result: Tree = played.describe() | {"episodes": len(returns)} | baseline.judge(returns)
         interval = result["score_interval"]
         passed = interval is not None and interval[0] >= self.settings.shrink.keep
         candidate.verdict = "confirmed" if passed else "rejected"

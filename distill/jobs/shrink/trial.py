@@ -1,6 +1,5 @@
 """Training and judging one candidate."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from distill.envs.source import EnvSource
 from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.jobs.baseline import Baseline
 from distill.jobs.shrink.plan import EFFORT_GROWTH, Shape
-from distill.maths.score import forecast
+from distill.maths.score import expected_margin, forecast
 from distill.methods.buffer import Buffer
 from distill.methods.distillation import Distillation
 from distill.methods.finetuning import Finetuning
@@ -190,15 +189,17 @@ class Trials:
         for total in sorted({min(_FIRST_EPISODES, episodes), episodes // 2, episodes}):
             more = self._play(engine, policy, len(returns), total - len(returns))
             returns = np.append(returns, more)
-            value, error, spread = forecast(returns, self.baseline.teacher, self.baseline.random)
-            # What a confirmation's interval will take off the score.
-            needed = keep + 1.96 * spread / math.sqrt(self.settings.eval.episodes)
+            value, error, spread = forecast(returns, self.baseline.teacher, self.baseline.floor)
+            needed = keep + expected_margin(spread, self.settings.eval.episodes)
             if value < hopeless or value + error < needed:
                 break
         verdict: Verdict = "hopeless" if value < hopeless else "short"
         if len(returns) == episodes and value - 0.5 * error >= needed:
             verdict = "promising"
-        figures = value, value - 1.96 * error, value + 1.96 * error, len(returns)
+        paired = self.baseline.score(returns)
+        # On a few episodes the teacher may have no clear lead; then nothing is known of the score.
+        low, high = (paired and paired.interval) or (0.0, 1.0)
+        figures = value, min(low, value), max(high, value), len(returns)
         return Candidate(
             policy.architecture.hidden, policy.parameters, rung, effort, *figures, verdict
         )

@@ -16,6 +16,7 @@ from distill.errors import InputError
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
 from distill.jobs.choose_teacher import choose_teacher
+from distill.jobs.idle import idle_returns
 from distill.jobs.load import PolicyLike, source_for
 from distill.jobs.student.shared import StudentJob, keep_teacher, teacher_facts
 from distill.methods.cloning import Cloning
@@ -32,12 +33,17 @@ from distill.runs.writer import RunWriter
 from distill.settings.resolve import resolve
 from distill.settings.schema import Settings, StudentSettings, Table
 from distill.training.engine import Engine
+from distill.training.episodes import action_rate
 from distill.training.loop import Loop
 from distill.training.method import Method
 
 log = logging.getLogger(__name__)
 
 _FEWEST_ROWS = 10
+
+
+def read_if_recording(path: Path) -> Recording | None:
+    return read_recording(path) if is_recording(path) else None
 
 
 class DatasetJob(StudentJob):
@@ -62,7 +68,7 @@ class DatasetJob(StudentJob):
     @classmethod
     def of(cls, chosen: Table, teacher: PolicyLike | None, env: EnvLike | None) -> "DatasetJob":
         path = Path(chosen["dataset.file"]).expanduser()
-        recording = read_recording(path) if is_recording(path) else None
+        recording = read_if_recording(path)
         log.info("Data set: %s", path)
         chosen = {key: value for key, value in chosen.items() if key != "env" or value}
         policy: Policy | None = None
@@ -129,8 +135,8 @@ class DatasetJob(StudentJob):
             if self.teacher is not None:
                 self.teacher = self.teacher.fitted_to(arena.envs, "teacher")
                 self.baseline = Baseline.measure(arena, self.teacher)
-            elif (returns := self._recorded_returns()) is not None:
-                self.baseline = Baseline(returns, arena.random_returns())
+            else:
+                self.baseline = self._recorded_baseline(arena)
 
     def write_inputs(self, writer: RunWriter) -> None:
         if self.baseline is not None:
@@ -151,7 +157,7 @@ class DatasetJob(StudentJob):
             else "the teacher's returns on these episodes are unknown; name it with --teacher"
         )
         return facts | {
-            "teacher_return_mean": None,
+            **dict.fromkeys(("teacher_return_mean", "teacher_early_ends", "teacher_action_rate")),
             "score": None,
             "score_interval": None,
             "score_note": why,
@@ -178,17 +184,26 @@ class DatasetJob(StudentJob):
             )
         return data
 
-    def _recorded_returns(self) -> Array | None:
-        """The recorded policy's, if it played the very episodes of this run's evaluation."""
-        recording, evaluation = self.recording, self.settings.eval
+    def _recorded_baseline(self, arena: Arena) -> Baseline | None:
+        """With the recorded policy as teacher, if it played the very episodes of the evaluation."""
+        recording, count = self.recording, arena.episodes
         if recording is None or recording.source is None or self.source is None:
             return None
-        first = evaluation.seed - recording.played.seed
-        returns = (
-            recording.played.returns[first : first + evaluation.episodes] if first >= 0 else []
-        )
+        played, first = recording.played, arena.seed - recording.played.seed
         is_same = recording.source.as_settings() == self.source.as_settings()
-        return np.array(returns) if is_same and len(returns) == evaluation.episodes else None
+        if not is_same or first < 0 or first + count > len(played.returns):
+            return None
+        returns, lengths, early, changes = (
+            np.array(each[first : first + count])
+            for each in (played.returns, played.lengths, played.ended_early, played.action_changes)
+        )
+        figures = {
+            "teacher_return_mean": float(returns.mean()),
+            "teacher_return_std": float(returns.std()),
+            "teacher_early_ends": int(early.sum()) if len(early) else None,
+            "teacher_action_rate": action_rate(changes, lengths),
+        }
+        return Baseline(returns, figures, arena.random_returns(), idle_returns(arena), arena.floor)
 
 
 class Frozen:

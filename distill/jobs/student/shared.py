@@ -9,6 +9,7 @@ from distill.arrays import Tree
 from distill.jobs.baseline import Baseline
 from distill.jobs.job import Job
 from distill.jobs.keeper import Keeper
+from distill.jobs.same_teacher import example_actions
 from distill.methods.finetuning import Finetuning
 from distill.methods.sequel import Sequel
 from distill.policies.file import save_policy
@@ -66,9 +67,12 @@ class StudentJob(Job):
 
 
 def keep_teacher(writer: RunWriter, teacher: Policy | None, baseline: Baseline) -> None:
-    writer.write_json(BASELINE, baseline.describe())
+    figures = baseline.describe()
     if isinstance(teacher, NetworkPolicy):
         save_policy(teacher, writer.run.path / TEACHER)
+    elif teacher is not None and baseline.observations is not None:
+        figures["teacher_examples"] = example_actions(teacher, baseline.observations)
+    writer.write_json(BASELINE, figures)
 
 
 def teacher_facts(settings: StudentSettings, parameters: int | None) -> Tree:

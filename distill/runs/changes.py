@@ -1,0 +1,77 @@
+"""Which settings may change when a run is resumed, so that its config.toml says what ran."""
+
+import json
+from collections.abc import Collection
+
+from distill.errors import InputError
+from distill.runs.folder import CHECKPOINT, Run
+from distill.runs.moves import PATHS, has_moved
+from distill.settings.resolve import S, flatten, resolve
+from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
+from distill.storage import load_tree
+
+# Each name is a setting, or a whole section.
+_COMPUTING = {"threads", "device", "workers", "team", "optim.fused", "rollout.backend", "log"}
+_LENGTH = {"steps", "stop", "finetune.steps", "shrink.seconds", "shrink.efforts"}
+# `resume` checks these by the teacher's actions, and not by its name.
+_TEACHER = {"student.teacher", "student.normalizer", "assume"}
+_SCORING = {"eval.episodes", "eval.seed", "eval.max_steps", "eval.floor"}
+# What a branch may change too: nothing that shapes what a checkpoint holds.
+_IN_A_BRANCH = {
+    *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),
+    *("optim.weight_decay", "ppo.clip", "ppo.clip_schedule", "ppo.value_clip", "ppo.gae_lambda"),
+    *("ppo.entropy_weight", "ppo.value_weight", "ppo.critic_lr", "ppo.critic_epochs", "balance"),
+    *("trpl.mean_bound", "trpl.covariance_bound", "ppoc.cost"),
+    *("motion.task_weight", "motion.scale", "student.kl", "student.act"),
+}
+
+
+def as_stored(settings: Settings) -> Table:
+    """As a checkpoint holds them."""
+    return dict(json.loads(json.dumps(flatten(settings), default=str)))
+
+
+def last_saved(run: Run) -> tuple[Table, str]:
+    """Its settings and its folder's place, as of its checkpoint: config.toml may be edited."""
+    saved = load_tree(run.path / CHECKPOINT, "checkpoint") if run.has(CHECKPOINT) else {}
+    trained = json.loads(saved["settings"]) if saved else as_stored(run.settings)
+    return trained, saved.get("folder", str(run.path.resolve()))
+
+
+def changed(trained: Table, settings: Settings) -> Table:
+    """The settings that differ from those that were `trained` with, with their earlier values."""
+    before = as_stored(type(settings)()) | trained  # an older run lacks the newer settings
+    return {key: before[key] for key, now in as_stored(settings).items() if now != before[key]}
+
+
+def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) -> None:
+    free, now = _free(settings) | (_IN_A_BRANCH if is_branch else set()), as_stored(settings)
+    if not trained["env"]:  # a student of a data set may gain one, to be scored in
+        free |= {"env", "env_kwargs", "env_wrappers"}
+    for key, then in changed(trained, settings).items():
+        if not (_is_among(key, free) or (key in PATHS and has_moved(then, now[key]))):
+            raise InputError(
+                f"{key} is {now[key]!r}, but the run was trained with {then!r}. "
+                "Change it back, or start a new run with --config."
+            )
+
+
+def for_finished_run(trained: Table, settings: S) -> S:
+    """Without the changes that only more training would bring into effect."""
+    earlier = {
+        key: then
+        for key, then in changed(trained, settings).items()
+        if key not in {*_SCORING, *_TEACHER, *PATHS}
+    }
+    return resolve(type(settings), flatten(settings) | earlier)
+
+
+def _free(settings: Settings) -> set[str]:
+    if isinstance(settings, ShrinkSettings):  # its candidates' scores must stay comparable
+        return {*_COMPUTING, *_LENGTH, *_TEACHER, "eval.episodes"}
+    teacher = _TEACHER if isinstance(settings, StudentSettings) else set()
+    return {*_COMPUTING, *_LENGTH, *_SCORING, *teacher, "eval.every"}
+
+
+def _is_among(key: str, names: Collection[str]) -> bool:
+    return key in names or key.partition(".")[0] in names

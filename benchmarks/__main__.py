@@ -15,6 +15,7 @@ NAMES = (
     "speed",
     "dagger",
     "returns",
+    "pretrained",
     "faults",
     "fuzz",
     "students",

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -65,6 +66,13 @@ def spread(values, style):
     """The median, and the range."""
     values = list(values)
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def mean_return(mean, sigma, episodes):
+    """With its 95% margin, and no more digits than that supports."""
+    margin = 1.96 * sigma / math.sqrt(episodes)
+    digits = min(2, -math.floor(math.log10(margin))) if margin else 0
+    return " ± ".join(f"{round(each, digits):,.{max(0, digits)}f}" for each in (mean, margin))
 
 
 def jobs(commands, threads=("--threads", 1)):

@@ -1,4 +1,7 @@
-"""`train-teacher` with each task's preset: the final policy after 1M steps, over 200 episodes."""
+"""`train-teacher` with each task's preset: the final policy after 1M steps.
+
+It plays 200 episodes, and on Reacher, where the start decides most of the return, 10,000.
+"""
 
 from benchmarks.common import SEEDS, header, job, row, selected, spread, warm_kernels
 
@@ -9,7 +12,8 @@ def main():
     warm_kernels()
     header("Task", "Return", "Training seconds", "Seconds, whole process")
     for task in filter(selected, TASKS):
-        flags = ("--env", f"{task}-v5", "--steps", "1M", "--set", "eval.episodes=200")
+        episodes = 10_000 if task == "Reacher" else 200
+        flags = ("--env", f"{task}-v5", "--steps", "1M", "--set", f"eval.episodes={episodes}")
         runs = [job("train-teacher", *flags, "--seed", seed) for seed in SEEDS]
         style = ".2f" if task == "Reacher" else ",.0f"
         row(

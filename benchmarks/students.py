@@ -8,7 +8,6 @@ def main():
     warm_kernels()
     header(
         "Teacher",
-        "Its return",
         "Parameters",
         "Score, `ts`",
         "Score, `st`",
@@ -25,7 +24,6 @@ def main():
         first = ts[0].summary
         row(
             env,
-            f"{first['teacher_return_mean']:,.5g}",
             f"{first['teacher_parameters']:,} → {first['parameters']:,}",
             *(spread((run.summary["score"] for run in runs), ".3f") for runs in (ts, st)),
             spread((run.seconds for run in ts + st), ".0f"),

@@ -8,7 +8,7 @@ import numpy as np
 from distill.arrays import Array
 
 _RESAMPLES, _DRAWS = 2000, 4000
-_WEIGHTS_AT_ONCE = 1 << 22
+_NUMBERS_AT_ONCE = 1 << 16
 _TAIL = 0.025  # on each side of a 95% interval
 
 
@@ -49,9 +49,8 @@ def _interval(ours: Array, theirs: Array, below_floor: float) -> tuple[float, fl
     # Dirichlet weights are exponential ones over their sum, which cancels in a ratio.
     rng, leads = np.random.default_rng(0), np.column_stack([ours, theirs])
     extra = rng.standard_exponential(_DRAWS)
-    blocks = np.array_split(extra, min(_DRAWS, math.ceil(_DRAWS * len(ours) / _WEIGHTS_AT_ONCE)))
     our_sums, their_sums = np.concatenate(
-        [rng.standard_exponential((len(block), len(ours))) @ leads for block in blocks]
+        [rng.standard_exponential(size) @ leads for size in _blocks(_DRAWS, len(ours))]
     ).T
     their_sums = np.maximum(their_sums, 1e-3 * lead)
     low = (our_sums + extra * (lead - loss)) / (their_sums + extra * lead)
@@ -71,10 +70,15 @@ def episodes_to_show(bar: float, share: float = 1.0) -> int:
 
 
 def _resampled_means(values: Array) -> Array:
-    # A fixed seed draws the same episodes for every array, which is what pairs them.
-    rng = np.random.default_rng(0)
-    count = len(values)
-    return np.array([values[rng.integers(count, size=count)].mean() for _ in range(_RESAMPLES)])
+    rng, count = np.random.default_rng(0), len(values)
+    blocks = _blocks(_RESAMPLES, count)
+    return np.concatenate([values[rng.integers(count, size=size)].mean(1) for size in blocks])
+
+
+def _blocks(rows: int, columns: int) -> list[tuple[int, int]]:
+    """The shapes in which to draw a table of random numbers, so that it takes little memory."""
+    step = max(1, _NUMBERS_AT_ONCE // columns)
+    return [(min(step, rows - start), columns) for start in range(0, rows, step)]
 
 
 class Forecast(NamedTuple):

@@ -8,6 +8,7 @@ import pytest
 from distill.envs.make import make_envs
 from distill.envs.mujoco.batched import TASKS
 from distill.envs.source import EnvSource
+from distill.settings.schema import RandomizeSettings
 
 IDS = [f"{task}-v{v}" for task in TASKS for v in (4, 5) if (task, v) != ("Pusher", 4)]
 
@@ -37,6 +38,43 @@ def test_matches_gymnasium_step_for_step_through_resets(env_id):
                 observation, resets = env.reset()[0], resets + 1
             assert np.array_equal(step.observations[i], np.float32(observation))
     assert resets >= 2
+
+
+PHYSICS = {
+    "random masses": {"randomize": RandomizeSettings(mass=0.3)},
+    "random friction": {"randomize": RandomizeSettings(friction=0.5)},
+    "fixed factors": {"mass": 1.3, "friction": 0.6},
+    "all": {"mass": 0.8, "friction": 1.2, "randomize": RandomizeSettings(mass=0.3, friction=0.5)},
+}
+
+
+@pytest.mark.parametrize("physics", PHYSICS)
+@pytest.mark.parametrize("env_id", IDS)
+def test_matches_gymnasium_under_other_physics_through_resets_and_a_restore(env_id, physics):
+    source, rng, seeds = EnvSource(env_id, **PHYSICS[physics]), np.random.default_rng(0), [7, 123]
+    envs, heir = make_envs(source, 2), make_envs(source, 2)
+    assert envs.backend == "batched MuJoCo"
+    envs.time_limit = heir.time_limit = 40
+    copies = [gymnasium.wrappers.TimeLimit(source.make(), 40) for _ in seeds]
+    first = [env.reset(seed=seed)[0] for env, seed in zip(copies, seeds, strict=True)]
+    np.testing.assert_array_equal(envs.reset(seeds), np.float32(first))
+    model, usual = copies[0].unwrapped.model, EnvSource(env_id).make().unwrapped.model
+    assert (model.body_mass != usual.body_mass).any() == (physics != "random friction")
+    assert (model.geom_friction != usual.geom_friction).any() == (physics != "random masses")
+    for number in range(100):
+        if number == 55:
+            heir.reset([0, 1]), heir.restore(envs.snapshot())
+            envs = heir
+        actions = random_actions(envs, rng)
+        step = envs.step(actions)
+        for i, env in enumerate(copies):
+            observation, reward, terminated, truncated, _ = env.step(actions[i])
+            assert (step.terminated[i], step.truncated[i]) == (terminated, truncated)
+            assert step.rewards[i] == pytest.approx(reward, abs=1e-6)
+            assert np.array_equal(step.reached[i], np.float32(observation))
+            if terminated or truncated:
+                observation = env.reset()[0]
+            assert np.array_equal(step.observations[i], np.float32(observation))
 
 
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]

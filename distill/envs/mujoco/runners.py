@@ -107,8 +107,8 @@ class Humanoid(Runner):
         )
 
     def landmark(self) -> Array:
-        masses = self.model.body_mass
-        return (self.sim.bind("xipos")[:, :, 0] * masses).sum(1) / masses.sum()
+        masses = self.masses()
+        return (self.sim.bind("xipos")[:, :, 0] * masses).sum(1) / masses.sum(-1)
 
     def healthy(self) -> Flags:
         return between(1.0, self.qpos[:, 2], 2.0)

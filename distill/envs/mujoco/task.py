@@ -57,10 +57,16 @@ class Task(ABC):
 
     def refresh_contact_forces(self) -> None:
         # The batch's own cfrc_ext is not computed after the last substep, as Gymnasium's is.
+        # The nominal model serves: a simulation's own masses and frictions act through its data.
         for i in range(self.sim.nsim):
             self.sim.get_data(i, self._scratch)
             mujoco.mj_rnePostConstraint(self.model, self._scratch)
             self.contact_forces[i] = self._scratch.cfrc_ext
+
+    def masses(self) -> Array:
+        """[simulations, bodies] where they are randomised; otherwise the model's [bodies]."""
+        own = self.sim.expanded("body_mass")
+        return self.model.body_mass if own is None else own
 
     def position(self, body: str) -> Array:
         """A live view."""

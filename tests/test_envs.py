@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from distill import InputError, RunError
 from distill.cpus import available_cpus
@@ -32,6 +33,34 @@ def test_no_transition_spans_two_episodes_and_reused_arrays_are_copied(backend):
     assert [step.reached[1, 0] for step in steps] == [1, 2, 3, 1]
     assert [step.observations[1, 0] for step in steps] == [1, 2, 0, 1]
     assert [step.rewards[1] for step in steps] == [1, 1, 1, 1]
+
+
+class StartsFromOptions(Counter):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if options is not None:
+            self.count[:] = options["start"]
+        return self.count, {}
+
+
+def own_vector(kind):
+    vector = kind([StartsFromOptions] * 2, autoreset_mode=AutoresetMode.DISABLED)
+    return gymnasium.wrappers.vector.TransformReward(vector, np.negative)
+
+
+@pytest.mark.parametrize(
+    ("make", "backend"),
+    [
+        (StartsFromOptions, "serial"),
+        (StartsFromOptions, "processes"),
+        (lambda: own_vector(SyncVectorEnv), "auto"),
+        (lambda: own_vector(AsyncVectorEnv), "auto"),
+    ],
+)
+def test_an_automatic_reset_gives_no_options(make, backend):
+    with make_envs(EnvSource.of(make), 2, 2, backend) as envs:
+        envs.reset([0, 1])
+        assert [envs.step(STILL).observations[1, 0] for _ in range(7)] == [1, 2, 0, 1, 2, 0, 1]
 
 
 def test_workers_give_what_one_process_gives_and_take_its_snapshot():

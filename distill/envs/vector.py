@@ -11,6 +11,7 @@ from gymnasium.wrappers import TimeLimit
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import classic
 from distill.envs.base import Envs, Step
+from distill.envs.masked_reset import reset_masked
 from distill.envs.source import AnyEnv, EnvSource
 from distill.envs.spaces import flat_size, flatten
 from distill.envs.wrappers import layers
@@ -55,7 +56,7 @@ class VectorEnvs(Envs):
             terminated, truncated = terminated & ~idle, truncated & ~idle
             rewards, self.resetting = np.where(idle, 0.0, rewards), done & ~idle
         elif done.any() and self.mode == AutoresetMode.DISABLED:
-            observations = self._flat(self.vector.reset(options={"reset_mask": done.copy()})[0])
+            observations = self._flat(reset_masked(self.vector, done))
         elif done.any():
             reached = observations.copy()
             reached[done] = self._final_observations(info, done)

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 from distill.errors import InputError
 
-# The rank, the number of ranks, and the same within this machine. The innermost launcher is first.
-_VARIABLES = (
-    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
-    (
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_SIZE",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-        "OMPI_COMM_WORLD_LOCAL_SIZE",
-    ),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    # Not SLURM_NTASKS, which a batch script has too, where only one process runs.
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
+# Each launcher's rank, number of ranks, and the same two within this machine.
+_TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_OPEN_MPI = (
+    "OMPI_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
 )
+# MPICH's and Intel's mpirun set all four; `srun --mpi=pmi2` sets the first two.
+_PMI = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
+# Not SLURM_NTASKS, which a batch script has too, where only one process runs.
+_SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE")
+_VARIABLES = (_TORCHRUN, _OPEN_MPI, _PMI, _SRUN)  # the innermost launcher is first
 _JOB_NAMES = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID", "SLURM_STEP_ID")
 LOOPBACK = "127.0.0.1"
 
@@ -53,6 +53,10 @@ class Launch:
             raise InputError(
                 f"{names[0]} is {rank}, and {names[1]} only {size}. Check the launcher."
             )
+        if names == _OPEN_MPI or (names == _PMI and names[3] in environment):
+            environment = _without_slurm_step(environment, names)
+        elif names != _TORCHRUN and not rank and _is_in_srun_shell(environment):
+            return None
         local_rank = _number(environment, names[2], _number(environment, "SLURM_LOCALID", 0))
         local_size = _number(
             environment, names[3], _number(environment, "SLURM_STEP_TASKS_PER_NODE", 1)
@@ -74,6 +78,32 @@ def torchrun_agent(environment: Mapping[str, str] = os.environ) -> str | None:
     """Names the torchrun that started this process; it stays the same when that restarts it."""
     run = environment.get("TORCHELASTIC_RUN_ID")
     return None if run is None else f"{run} {socket.gethostname()} {os.getppid()}"
+
+
+def _without_slurm_step(environment: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+    """mpirun starts ranks on its own node directly, and on the others through an srun step.
+
+    So only the variables of the whole Slurm job are the same for every rank.
+    """
+    of_step = ("SLURM_STEP_", "SLURM_LOCALID")
+    kept = {name: value for name, value in environment.items() if not name.startswith(of_step)}
+    if names != _OPEN_MPI:  # only Open MPI replaces the step's namespace by its own
+        kept.pop("PMIX_NAMESPACE", None)
+    return kept
+
+
+def _is_in_srun_shell(environment: Mapping[str, str]) -> bool:
+    """Whether the command was typed in the shell of `srun --pty`, whose other tasks do not run it.
+
+    An srun typed in that shell passes SLURM_PTY_PORT on to its tasks, but gives them no terminal.
+    """
+    task = environment.get("SLURM_TASK_PID")
+    if "SLURM_PTY_PORT" not in environment or task == str(os.getpid()):
+        return False
+    try:
+        return os.readlink(f"/proc/{task}/fd/0").startswith("/dev/pts/")
+    except OSError:
+        return True
 
 
 def _number(environment: Mapping[str, str], name: str, default: int) -> int:

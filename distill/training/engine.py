@@ -129,7 +129,8 @@ def open_engine(
 ) -> Iterator[Engine]:
     """Libraries' own thread pools only slow small matrices down, so they rest meanwhile."""
     if device == "cuda" and team.size > 1:
-        device = f"cuda:{team.local_rank}"
+        # A launcher may show each rank only its own GPU, as srun --gpus-per-task=1 does.
+        device = f"cuda:{team.local_rank % max(1, torch.cuda.device_count())}"
     engine = Engine(thread_count(threads, team.local_size), _usable_device(device), fused, team)
     with _torch_threads(1), threadpool_limits(1, "blas"), engine._pool:
         yield engine

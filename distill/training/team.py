@@ -139,6 +139,10 @@ class Ranks(Team):
         try:
             yield
         except RuntimeError as error:
+            if "Duplicate GPU" in str(error):  # NCCL's words
+                raise RunError(
+                    "two ranks are on one GPU. Start no more ranks on a machine than it has GPUs."
+                ) from error
             is_late = "timed out" in str(error).lower() or "timeout" in str(error).lower()
             cause = (
                 f"has not answered for {self.timeout:g} s (team.timeout)" if is_late else "has died"

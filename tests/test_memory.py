@@ -1,5 +1,6 @@
 """Histories and recurrent cells, in students and in teachers."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from distill.policies.history import History
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.collector import Collector
 from distill.training.sequences import sequence_spans, windows
-from tests.helpers import QUICK, QUICK_FLAGS, Counter, Recall
+from tests.helpers import QUICK, QUICK_FLAGS, Counter, Recall, assert_same_weights
 
 
 def scrambled(env, **architecture):
@@ -193,3 +194,31 @@ def test_shrink_and_report_work_with_memory(flags, cli):
     assert policy.state_size and policy.observed == 6
     assert summary["candidates"][summary["winner"]]["parameters"] == policy.parameters
     assert distill.report("s", min_score=-9)["return_mean"] == summary["return_mean"]
+
+
+def move_to_a_new_buffer(rnn):
+    """What flatten_parameters does with cuDNN. On a CPU it does nothing."""
+    parameters = list(rnn.parameters())
+    torch.nn.utils.vector_to_parameters(
+        torch.nn.utils.parameters_to_vector(parameters).detach(), parameters
+    )
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_a_cell_keeps_learning_when_torch_moves_its_weights(cell, monkeypatch):
+    options = {"memory": cell, "steps": 512, "finetune": 512, "settings": QUICK}
+    unmoved = distill.train_student("pretrained:Pendulum-v1", **options)
+    monkeypatch.setattr(torch.nn.RNNBase, "flatten_parameters", move_to_a_new_buffer)
+    assert_same_weights(distill.train_student("pretrained:Pendulum-v1", **options), unmoved)
+
+    network = distill.load_policy(unmoved).network
+    flat, twin = network.flat_weights(), copy.deepcopy(network)
+    before = flat.clone()
+    network.to("cpu")
+    flat += 1
+    assert torch.equal(torch.nn.utils.parameters_to_vector(network.parameters()), before + 1)
+    move_to_a_new_buffer(network.cell.rnn)
+    assert network.flat_weights() is flat
+    flat.zero_()
+    assert not any(parameter.any() for parameter in network.parameters())
+    assert torch.equal(twin.flat_weights(), before)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -89,10 +89,21 @@ class Trainable(nn.Module):
     def flat_weights(self) -> Tensor:
         """One vector that every parameter is a view of: an MLP's layers in turn, then its head."""
         parameters = list(self.parameters())
-        if self._flat.data_ptr() != parameters[0].data_ptr():
+        sizes = [parameter.numel() for parameter in parameters]
+        if self._flat.data_ptr() != parameters[0].data_ptr() or len(self._flat) != sum(sizes):
             self._flat = nn.utils.parameters_to_vector(parameters).detach()
-            nn.utils.vector_to_parameters(self._flat, parameters)
+        # A parameter that moved goes back into the same vector, which an optimiser may hold.
+        for parameter, part in zip(parameters, self._flat.split(sizes), strict=True):
+            if parameter.data_ptr() != part.data_ptr():
+                parameter.data = part.view_as(parameter).copy_(parameter.data)
         return self._flat
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """On a GPU every `.to()`, even to the same device, moves a cell's weights for cuDNN."""
+        super()._apply(fn, recurse)
+        if len(self._flat):
+            self.flat_weights()
+        return self
 
 
 class Network(Trainable):

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from distill.cli import looking, options, shipping, training
+from distill.streams import protect_standard_streams
 
 app = Typer(
     help="Distil a reinforcement-learning policy into a small one that still does the job.",
@@ -48,4 +49,5 @@ def _root(
 
 
 def main() -> None:
+    protect_standard_streams()
     app(prog_name="distill")

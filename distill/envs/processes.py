@@ -21,6 +21,7 @@ from distill.envs.base import Envs, Step
 from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs
 from distill.errors import InputError, RunError
+from distill.streams import protect_standard_streams
 
 _SHARED_FACTS = ("observation_space", "action_space", "time_limit")
 _WORKER = (
@@ -108,6 +109,7 @@ class ProcessEnvs(Envs):
 
 def serve(descriptor: int) -> None:
     """A worker's life: answer requests until the run closes the connection, or dies."""
+    protect_standard_streams()
     connection = Connection(descriptor)
     envs: SerialEnvs | None = None
     with suppress(EOFError, OSError):

@@ -1,0 +1,41 @@
+"""Standard output and error that cannot end a run, whatever their encoding and their reader."""
+
+import io
+import os
+import sys
+from typing import Any
+
+
+def protect_standard_streams() -> None:
+    """A character that the encoding lacks becomes "?", and output to a closed pipe is dropped."""
+    for name in ("stdout", "stderr"):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+            setattr(sys, name, _IgnoreBrokenPipe(stream))
+
+
+class _IgnoreBrokenPipe:
+    """It wraps the stream, and not our own calls, since a user's environment may print too."""
+
+    def __init__(self, stream: io.TextIOWrapper) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            return self._stream.write(text)
+        except BrokenPipeError:
+            self._send_to_null()
+            return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except BrokenPipeError:
+            self._send_to_null()
+
+    def _send_to_null(self) -> None:
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), self._stream.fileno())

@@ -6,6 +6,7 @@ import socket
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from distill.errors import InputError
 
@@ -101,7 +102,7 @@ def _is_in_srun_shell(environment: Mapping[str, str]) -> bool:
     if "SLURM_PTY_PORT" not in environment or task == str(os.getpid()):
         return False
     try:
-        return os.readlink(f"/proc/{task}/fd/0").startswith("/dev/pts/")
+        return Path(f"/proc/{task}/fd/0").readlink().is_relative_to("/dev/pts")
     except OSError:
         return True
 

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 
@@ -37,5 +38,5 @@ class _IgnoreBrokenPipe:
             self._send_to_null()
 
     def _send_to_null(self) -> None:
-        with open(os.devnull, "wb") as null:
+        with Path(os.devnull).open("wb") as null:
             os.dup2(null.fileno(), self._stream.fileno())

@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
@@ -81,7 +82,7 @@ def test_a_launcher_typed_in_that_shell_still_gives_ranks():
             assert Launch.detect(PTY | shell | launcher).size == 2
     assert Launch.detect(PTY | {"SLURM_TASK_PID": str(os.getpid())}).size == 4
     assert Launch.detect(PTY | {"SLURM_PROCID": "3"}).rank == 3
-    if os.path.isdir("/proc"):
+    if Path("/proc").is_dir():
         with slurm_task(has_terminal=False) as script:
             assert Launch.detect(PTY | script).size == 4
 

@@ -1,4 +1,6 @@
 import csv
+import json
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,6 +10,8 @@ import pytest
 from matplotlib.image import imread
 
 import distill
+from distill.reports import figure, terminal_plot
+from distill.reports.curves import gather
 from tests.helpers import QUICK
 
 
@@ -89,3 +93,52 @@ def test_a_row_with_impossible_steps_is_named(teacher_run, cli, steps):
     shutil.copytree(teacher_run.path, "run")
     Path("run/metrics.csv").write_text(f"steps,seconds,return_mean\n1,1,0\n{steps},2,0\n")
     cli("curves", "run").refused("line 3", "its steps")
+
+
+def sweep(run, count):
+    """Long names, and an environment and a teacher each. Run i's return rises to i."""
+    config, baseline = (run.path / "config.toml").read_text(), run.path / "baseline.json"
+    runs, steps = [], np.arange(1, 21)
+    for i in np.random.default_rng(0).permutation(count):
+        folder = Path(f"{'a-long-name-' * 6}{i:03}{'-and-its-tail' * 6}")
+        folder.mkdir()
+        env = f'env = "my_package.environments:Robot{i}-v0"'
+        (folder / "config.toml").write_text(re.sub(r"(?m)^env = .*", env, config))
+        teacher = json.loads(baseline.read_text()) | {"teacher_return_mean": 300 + int(i)}
+        (folder / "baseline.json").write_text(json.dumps(teacher))
+        rows = np.column_stack([steps, steps, i * steps / 20, (1 + i) / steps])
+        header = "steps,seconds,return_mean,kl_ts"
+        np.savetxt(folder / "metrics.csv", rows, "%g", ",", header=header, comments="")
+        runs.append(distill.Run(folder))
+    return runs
+
+
+@pytest.mark.parametrize(("count", "metrics"), [(200, []), (10, ["return_mean"]), (3, [])])
+def test_the_legend_of_many_runs_leaves_the_plots_their_room(student_runs, count, metrics):
+    drawing = figure.draw(gather(sweep(student_runs["ts", 0], count), metrics))
+    drawing.draw_without_rendering()
+    (legend,) = drawing.legends
+    for artist in (legend, *drawing.texts):
+        box = artist.get_window_extent()
+        assert box.x0 >= 0 and box.x1 <= drawing.bbox.x1 and box.y0 >= 0
+        assert not any(box.overlaps(axes.get_tightbbox()) for axes in drawing.axes)
+    assert all(axes.bbox.height > 2.5 * drawing.dpi for axes in drawing.axes)
+    labels = [text.get_text() for text in legend.texts]
+    styles = {(line.get_color(), line.get_linestyle()) for line in legend.get_lines()}
+    assert len(styles) == len(set(labels)) == len(labels) == {200: 12, 10: 12, 3: 6}[count]
+    for label, entry in zip(labels[: min(count, 9)], legend.get_lines(), strict=False):
+        (line,) = (each for each in drawing.axes[0].lines if each.get_color() == entry.get_color())
+        assert f"{line.get_ydata()[-1]:03.0f}" in label
+    if count == 200:
+        assert all(str(199 - i) in labels[i] for i in range(9)) and labels[9] == "191 other runs"
+        assert [line.get_ydata()[0] for line in drawing.axes[0].lines[200:]] == [499, 300]
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_many_runs_fit_a_terminal(student_runs, colour):
+    curves = gather(sweep(student_runs["ts", 0], 200))
+    text = terminal_plot.plain(terminal_plot.draw(curves, 80, colour))
+    assert len(lines := text.splitlines()) < 45 and max(map(len, lines)) <= 80
+    assert "200 environments: return against steps" in text and "195 other runs" in text
+    assert re.findall(r"(\d{3})-and", text) == ["199", "198", "197", "196", "195"]
+    assert "highest of 200 teachers: 499" in text and len(curves.describe()["curves"]) == 200

@@ -43,6 +43,7 @@ _NO_EFFECT_ON_LEARNING = (
 )
 _MOST_POINTS = 200
 _LONGEST_LABEL = 48
+_MOST_ENVS = 3  # named in the title
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,6 @@ class Group:
     x: Array
     bands: dict[str, Band]
     teacher_return: float | None
-
-    @property
-    def legend(self) -> str:
-        return self.label + (f" ({len(self.runs)} seeds)" if len(self.runs) > 1 else "")
 
     def part(self, rows: Array) -> "Group":
         """These consecutive rows alone, counted from where they begin."""
@@ -91,15 +88,6 @@ class Curves:
     axis: str
     metrics: list[str]
     groups: list[Group]
-
-    @property
-    def teacher_lines(self) -> dict[str, float]:
-        """By label; groups that have the same teacher share a line."""
-        owners = {g.teacher_return: g for g in self.groups if g.teacher_return is not None}
-        return {
-            "teacher" if len(owners) == 1 else f"teacher of {group.label}": value
-            for value, group in owners.items()
-        }
 
     def describe(self) -> Tree:
         groups = [
@@ -152,9 +140,9 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
         _group(label, {run: tables[run] for run in group}, names, axis)
         for label, group in zip(_labels(settings_of, members), members.values(), strict=True)
     ]
-    return Curves(
-        ", ".join(dict.fromkeys(s["env"] for s in settings_of if s["env"])), axis, names, groups
-    )
+    envs = list(dict.fromkeys(s["env"] for s in settings_of if s["env"]))
+    title = ", ".join(envs) if len(envs) <= _MOST_ENVS else f"{len(envs)} environments"
+    return Curves(title, axis, names, groups)
 
 
 def _read(runs: Sequence[Run]) -> dict[Run, dict[str, Array]]:

@@ -1,16 +1,21 @@
 """Curves drawn by matplotlib."""
 
-from itertools import cycle
+from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from distill.reports.curves import RETURN, TITLES, Curves
+from distill.reports.curves import RETURN, TITLES, Curves, Group
+from distill.reports.legend import Legend, shortened
 from distill.reports.numbers import short
 
 _MOST_COLUMNS = 3
+_TITLE_LETTERS = 9  # an inch
+_COLOURS = [f"C{i}" for i in (0, 1, 2, 3, 4, 5, 6, 8, 9, 7)]  # grey last, as unnamed runs are grey
+_DASHES = ("--", ":", "-.")
 
 
 def blank(panels: int, width: float = 4.3, height: float = 3.4) -> tuple[Figure, list[Axes]]:
@@ -26,37 +31,56 @@ def blank(panels: int, width: float = 4.3, height: float = 3.4) -> tuple[Figure,
 
 def draw(curves: Curves) -> Figure:
     figure, panels = blank(len(curves.metrics))
-    figure.suptitle(literal(curves.title))
-    legend = {}
+    figure.suptitle(literal(shortened(curves.title, int(figure.get_figwidth() * _TITLE_LETTERS))))
+    legend = Legend.of(curves, len(_COLOURS))
+    entries: dict[int, tuple[Artist, str]] = {}  # by place in the legend
     for metric, axes in zip(curves.metrics, panels, strict=True):
         axes.set(title=literal(TITLES.get(metric, metric)), xlabel=curves.axis)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: short(x)))
-        drawn = False
-        for i, group in enumerate(group.thinned() for group in curves.groups):
-            if (band := group.bands.get(metric)) and (known := np.isfinite(band.mean).sum()):
-                marker, drawn = "o" if known == 1 else "", True
-                (legend[group.legend],) = axes.plot(group.x, band.mean, f"C{i % 10}", marker=marker)
-                axes.fill_between(group.x, band.low, band.high, color=f"C{i % 10}", alpha=0.2, lw=0)
-        if not drawn:
+        for group in legend.others:
+            if line := _mean_line(axes, group, metric, color="0.8", linewidth=0.6, zorder=0.5):
+                entries[len(legend.named)] = line, legend.others_label
+        for i, (label, group) in enumerate(legend.named):
+            if line := _mean_line(axes, group, metric, color=_COLOURS[i]):
+                entries[i], band = (line, label), group.bands[metric]
+                axes.fill_between(group.x, band.low, band.high, color=_COLOURS[i], alpha=0.2, lw=0)
+        if not axes.lines:
             axes.text(0.5, 0.3, "no values yet", ha="center", transform=axes.transAxes)
         elif curves.is_logarithmic(metric):
             axes.set_yscale("log")
-        if metric == RETURN:
-            for (label, value), dashes in zip(
-                curves.teacher_lines.items(), cycle(["--", ":", "-."])
-            ):
-                legend[label] = axes.axhline(value, color="0.3", linestyle=dashes, linewidth=1)
+        for i, (label, value) in enumerate(legend.teachers if metric == RETURN else ()):
+            line = axes.axhline(value, color="0.3", linestyle=_DASHES[i], linewidth=1)
+            entries[len(_COLOURS) + i] = line, label
         axes.set_xlim(0, max(group.x[-1] for group in curves.groups) * 1.02)
-    if legend:
-        labels = [literal(label) for label in legend]
-        figure.legend(
-            legend.values(),
-            labels,
-            loc="outside lower center",
-            ncols=min(len(panels), _MOST_COLUMNS) + 1,
-            frameon=False,
-        )
+    if entries:
+        _add_legend(figure, [entries[place] for place in sorted(entries)], legend.heading)
     return figure
+
+
+def _mean_line(axes: Axes, group: Group, metric: str, **style: Any) -> Artist | None:
+    band = group.bands.get(metric)
+    if band is None or not (known := np.isfinite(band.mean).sum()):
+        return None
+    return axes.plot(group.x, band.mean, marker="o" if known == 1 else "", **style)[0]
+
+
+def _add_legend(figure: Figure, entries: list[tuple[Artist, str]], heading: str) -> None:
+    """Below the panels, in as many columns as fit. The figure grows, so that they do not shrink."""
+    lines, labels = [line for line, _ in entries], [literal(label) for _, label in entries]
+    for columns in range(_MOST_COLUMNS + 1, 0, -1):
+        figure.legends.clear()
+        box = figure.legend(
+            lines,
+            labels,
+            title=literal(heading) or None,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+        ).get_window_extent()
+        if box.width <= figure.bbox.width:
+            break
+    width, height = figure.get_size_inches()
+    figure.set_size_inches(max(width, box.width / figure.dpi), height + box.height / figure.dpi)
 
 
 def literal(text: str) -> str:

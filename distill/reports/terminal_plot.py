@@ -1,17 +1,19 @@
 """Curves drawn with characters."""
 
-from itertools import cycle
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import plotext
 
 from distill.arrays import Array
 from distill.reports.curves import RETURN, TITLES, Curves
+from distill.reports.legend import Legend, shortened
 from distill.reports.numbers import short
 
 _COLOURS = ("cyan", "orange", "green", "magenta", "red", "blue")
 _SYMBOLS = "•x+o*#"  # tell runs apart where there is no colour
+_OTHERS = (".", "gray")  # the marker and colour of the runs that the legend does not name
+_LOG = " (log scale)"
 _TALL, _SHORT = 18, 11
 
 
@@ -24,39 +26,61 @@ class Trace(NamedTuple):
 
 
 def draw(curves: Curves, width: int, colour: bool) -> str:
-    markers = ["braille"] if colour or len(curves.groups) == 1 else _SYMBOLS
-    styles = list(
-        zip((g.thinned() for g in curves.groups), cycle(markers), cycle(_COLOURS), strict=False)
-    )
-    panels = [_panel(curves, metric, styles, width) for metric in curves.metrics]
-    legend = [
-        plotext.colorize(f"{'⠤⠤' if marker == 'braille' else marker * 2} ", shade).string()
-        + group.legend
-        for group, marker, shade in styles
+    legend = Legend.of(curves, len(_COLOURS))
+    markers = ["braille"] * len(_COLOURS) if colour or len(curves.groups) == 1 else _SYMBOLS
+    styles = list(zip(markers, _COLOURS, strict=True))
+    panels = [_panel(curves, metric, legend, styles, width) for metric in curves.metrics]
+    entries = [(label, *style) for (label, _), style in zip(legend.named, styles, strict=False)]
+    if legend.others:
+        entries.append((legend.others_label, *_OTHERS))
+    words = [
+        plotext.colorize(f"{'⠤⠤' if marker == 'braille' else marker * 2} ", shade).string() + label
+        for label, marker, shade in entries
     ]
     if RETURN in curves.metrics:
-        legend += [f"-- {label}: {value:.5g}" for label, value in curves.teacher_lines.items()]
-    text = "\n".join([*panels, "   ".join(legend)])
+        words += [f"-- {label}: {value:.5g}" for label, value in legend.teachers]
+    heading = [f"{legend.heading}:"] if legend.heading else []
+    text = "\n".join([*panels, *heading, *_in_lines(words, width)])
     return text if colour else plain(text)
 
 
-def _panel(curves: Curves, metric: str, styles: list[Any], width: int) -> str:
-    bands = [(g, g.bands[metric], *style) for g, *style in styles if metric in g.bands]
-    title = f"{curves.title}: {TITLES.get(metric, metric)} against {curves.axis}"
-    if not any(np.isfinite(band.mean).any() for _, band, *_ in bands):
-        return f"{title}: no values yet\n"
+def _in_lines(entries: list[str], width: int) -> list[str]:
+    lines = entries[:1]
+    for entry in entries[1:]:
+        if len(plain(joined := f"{lines[-1]}   {entry}")) <= width:
+            lines[-1] = joined
+        else:
+            lines.append(entry)
+    return lines
+
+
+def _panel(
+    curves: Curves, metric: str, legend: Legend, styles: list[tuple[str, str]], width: int
+) -> str:
     is_log = curves.is_logarithmic(metric)
+    subject = f": {TITLES.get(metric, metric)} against {curves.axis}"
+    title = shortened(curves.title, max(12, width - len(subject + _LOG * is_log) - 12)) + subject
+    traces = [
+        Trace(group.x, group.bands[metric].mean, *_OTHERS, joined=False)
+        for group in legend.others
+        if metric in group.bands
+    ]
+    for (_, group), (marker, shade) in zip(legend.named, styles, strict=False):
+        if band := group.bands.get(metric):
+            edges = (band.low, band.high) if len(group.runs) > 1 else ()
+            traces += [Trace(group.x, edge, "·", shade, joined=False) for edge in edges]
+            traces.append(Trace(group.x, band.mean, marker, shade))
+    if not any(np.isfinite(trace.y).any() for trace in traces):
+        return f"{title}: no values yet\n"
     span = np.array([0, max(group.x[-1] for group in curves.groups)])
-    lines = curves.teacher_lines.values() if metric == RETURN else ()
-    traces = [Trace(span, np.full(2, value), "-") for value in lines]
-    for group, band, marker, shade in bands:
-        edges = (band.low, band.high) if len(group.runs) > 1 else ()
-        traces += [Trace(group.x, edge, "·", shade, joined=False) for edge in edges]
-        traces.append(Trace(group.x, band.mean, marker, shade))
+    teachers = legend.teachers if metric == RETURN else []
+    # Later traces cover earlier ones: the teachers go over the unnamed runs, and under the rest.
+    unnamed = sum(metric in group.bands for group in legend.others)
+    traces[unnamed:unnamed] = [Trace(span, np.full(2, value), "-") for _, value in teachers]
     if is_log:
         traces = [trace._replace(y=np.log10(trace.y)) for trace in traces]
     size = width, _TALL if metric == curves.metrics[0] else _SHORT
-    return chart(title + " (log scale)" * is_log, traces, span, size, log_y=is_log)
+    return chart(title + _LOG * is_log, traces, span, size, log_y=is_log)
 
 
 def chart(

@@ -1,6 +1,7 @@
 """`record`, and students of data sets."""
 
 import io
+import logging
 import zipfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import distill
+from distill.datasets.motion import read_motion
 from distill.datasets.own_data import read_own_data
 from distill.datasets.table import read_table
 from distill.jobs.record import record
@@ -245,3 +247,78 @@ def test_numbered_columns_keep_their_order_and_a_bad_choice_is_named():
     spaces = gymnasium.spaces.MultiDiscrete([3, 3]), gymnasium.spaces.Discrete(2)
     with pytest.raises(distill.InputError, match="line 5: the observation"):
         read_own_data(Path("t.csv"), DatasetSettings(), spaces)
+
+
+def test_a_column_named_value_is_an_observation(shared, cli):
+    path = shared / "inputs/setpoint-value.csv"
+    data = read_own_data(path, DatasetSettings(), None)[0]
+    expected = np.loadtxt(path, np.float32, delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(data.observations, expected[:, :2])
+    assert data.values is None
+    result = cli("student", "--dataset", path, "--steps", "8k", "--json")
+    assert "Observations: setpoint, value" in result.err
+    assert result.json["held_out_error"] < 0.1 * result.json["constant_error"]
+
+
+@pytest.mark.parametrize(
+    ("header", "sizes", "observed", "acted", "listed"),
+    [
+        ("obs_0,obs_1,value,action", None, [0, 1], [3], "Values, for the critic: value"),
+        ("obs_0,value,values,action", None, [0], [3], "Unused: value"),
+        ("state_1,state_0,value,action", None, [1, 0], [3], "Values, for the critic: value"),
+        ("x,y,value,action", (2, 1), [0, 1], [3], "Values, for the critic: value"),
+        ("x,y,value,action", (3, 1), [0, 1, 2], [3], "Observations: x, y, value"),
+        ("x,terminal,episode,action", None, [0, 1, 2], [3], "Observations: x, terminal, episode"),
+        ("obs_0,terminal,action", None, [0], [2], "Unused: terminal"),
+        ("state_of_charge,load,time,action", None, [0, 1], [3], "Unused: time"),
+        ("state,action,reward,next_state", None, [0], [1], "Unused: reward, next_state"),
+        ("state_x,state_y,cost,action", (2, 1), [0, 1], [3], "Unused: cost"),
+        ("set_speed,act_speed,action", None, [0, 1], [2], "Actions: action"),
+        ("x,action,action_prob", None, [0], [1], "Unused: action_prob"),
+        ("x,action,action_grip", (1, 2), [0], [1, 2], "Actions: action, action_grip"),
+        ("x,act_left,act_right", None, [0], [1, 2], "Actions: act_left, act_right"),
+        (",x,action", None, [1], [2], "Unused: column 1 (no name, so taken for row numbers)"),
+    ],
+)
+def test_an_ordinary_word_hides_no_observation(header, sizes, observed, acted, listed, caplog):
+    caplog.set_level(logging.INFO)
+    cells = np.random.default_rng(0).uniform(-1, 1, (12, header.count(",") + 1)).astype(np.float32)
+    np.savetxt("t.csv", cells, delimiter=",", header=header, comments="")
+    spaces = sizes and tuple(gymnasium.spaces.Box(-1, 1, (size,)) for size in sizes)
+    data, has_episodes = read_own_data(Path("t.csv"), DatasetSettings(), spaces)
+    np.testing.assert_array_equal(data.observations, cells[:, observed])
+    np.testing.assert_allclose(data.actions, cells[:, acted], atol=1e-6)
+    assert listed in caplog.messages and not has_episodes
+    assert (data.values is not None) == ("value" in header and len(observed) < 3)
+
+
+def test_every_column_and_array_that_is_no_input_is_listed(caplog):
+    caplog.set_level(logging.INFO)
+    extras = [f"extra{i}" for i in range(20)]
+    names = ["obs", "action", "done", "episode", "value", *extras]
+    np.savetxt("t.csv", np.zeros((3, 25)), delimiter=",", header=",".join(names), comments="")
+    np.savez("t.npz", **dict.fromkeys(names, np.zeros(3)))
+    for name in ("t.csv", "t.npz"):
+        caplog.clear()
+        read_own_data(Path(name), DatasetSettings(), None)
+        assert caplog.messages[:6] == [
+            "Observations: obs",
+            "Actions: action",
+            "Episode ends: done",
+            "Episode numbers: episode",
+            "Values, for the critic: value",
+            f"Unused: {', '.join(extras)}",
+        ]
+    caplog.clear()
+    read_motion(Path("t.npz"))
+    assert caplog.messages == ["Frames: obs", f"Unused: {', '.join(names[1:])}"]
+
+
+def test_a_run_whose_table_now_gives_other_observations_is_refused(cli):
+    for header, flags in (
+        ("obs_0,obs_1,c,action", ["student", "--dataset", "t.csv", "--steps", 256, "--out", "run"]),
+        ("obs_0,obs_1,obs_2,action", ["resume", "run", "--steps", 9000]),
+    ):
+        np.savetxt("t.csv", np.hstack(linear_data(20)), delimiter=",", header=header, comments="")
+        result = cli(*flags)
+    result.refused("has changed")

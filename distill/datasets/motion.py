@@ -1,13 +1,17 @@
 """Reference motion: a row a frame, a column a feature."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 
 from distill.arrays import Floats
 from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
+from distill.datasets.roles import abridged, log_unused
 from distill.datasets.table import read_table
 from distill.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _NAMES = ("motion", "observations", "obs", "frames", "features")
 
@@ -23,9 +27,15 @@ def read_motion(path: Path) -> tuple[Floats, str]:
             )
         frames = finite_rows(path, name or "its array", read_arrays(path, [name])[0][name])
         place = f"{path}: each row"
+        if len(names) > 1:
+            log.info("Frames: %s", name)
+            log_unused([other for other in names if other != name])
     else:
         table = read_table(path)
         frames, place = table.numbers(range(table.width)), f"{path}, line {table.lines[0]}"
+        if table.names:
+            log.info("Features: %s", abridged(list(map(table.label, range(table.width)))))
+            log_unused(table.unused(range(table.width)))
     if len(frames) < 2:
         raise InputError(f"{path} has one frame. Reference motion needs a row for each of many.")
     return np.ascontiguousarray(frames), place

@@ -1,7 +1,6 @@
 """A user's own observations and actions, in a .npz or a table."""
 
 import logging
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,17 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from distill.arrays import Array, Flags, Floats
 from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
 from distill.datasets.demonstrations import Demonstrations
+from distill.datasets.roles import (
+    ACTIONS,
+    ENDS,
+    NUMBERS,
+    OBSERVATIONS,
+    OPTIONAL,
+    STARTS,
+    VALUES,
+    log_roles,
+    roles_of,
+)
 from distill.datasets.table import Table, read_table
 from distill.envs.spaces import flat_size, flatten, outline
 from distill.errors import InputError
@@ -21,12 +31,6 @@ from distill.settings.schema import DatasetSettings
 
 log = logging.getLogger(__name__)
 
-_OBSERVATIONS = ("observations", "observation", "obs", "states", "state")
-_ACTIONS = ("actions", "action", "acts", "act")
-_STARTS = ("episode_starts", "episode_start")
-_ENDS = ("dones", "done", "terminals", "terminal", "terminated", "timeouts", "truncated")
-_NUMBERS = ("episode", "episodes", "episode_id")
-_VALUES = ("values", "value")
 _MOST_CHOICES = 64  # that whole numbers are taken to be, where nothing says what they are
 
 
@@ -45,7 +49,7 @@ def read_own_data(
     if is_numpy(path):
         columns = _from_arrays(path)
     else:
-        columns = _from_table(read_table(path), settings, env_spaces and env_spaces[1])
+        columns = _from_table(read_table(path), settings, env_spaces)
     observations, taken = columns.observations, columns.actions
     if env_spaces is None:
         space: Space = Box(-np.inf, np.inf, observations.shape[1:], np.float32)
@@ -55,7 +59,7 @@ def read_own_data(
         observations = _fitted(path, columns, space)
     distributions = _distributions(path, columns, action_map)
     starts = _starts(columns)
-    values = next((columns.others[n] for n in _VALUES if n in columns.others), None)
+    values = next((columns.others[n] for n in VALUES if n in columns.others), None)
     first = np.arange(len(taken)) == 0
     actions = action_map(action_map.family.mode(distributions))
     data = Demonstrations(
@@ -71,9 +75,8 @@ def read_own_data(
 
 
 def _from_arrays(path: Path) -> Columns:
-    optional = (*_STARTS, *_ENDS, *_NUMBERS, *_VALUES)
-    arrays, names = read_arrays(path, (*_OBSERVATIONS, *_ACTIONS, *optional))
-    main = [next((n for n in group if n in arrays), "") for group in (_OBSERVATIONS, _ACTIONS)]
+    arrays, names = read_arrays(path, (*OBSERVATIONS, *ACTIONS, *OPTIONAL))
+    main = [next((n for n in group if n in arrays), "") for group in (OBSERVATIONS, ACTIONS)]
     if not all(main):
         raise InputError(
             f"{path} must hold the arrays `observations` and `actions`, but has "
@@ -81,52 +84,40 @@ def _from_arrays(path: Path) -> Columns:
             "Save it with numpy.savez(file, observations=…, actions=…)."
         )
     rows = {
-        name: finite_rows(path, name, arrays[name]) for name in (*main, *optional) if name in arrays
+        name: finite_rows(path, name, arrays[name]) for name in (*main, *OPTIONAL) if name in arrays
     }
     for name, array in rows.items():
-        if len(array) != len(rows[main[0]]) or (name in optional and array.shape[1] != 1):
+        if len(array) != len(rows[main[0]]) or (name in OPTIONAL and array.shape[1] != 1):
             raise InputError(
                 f"{path}: {name} has the shape {arrays[name].shape}, and {main[0]} has "
                 f"{len(rows[main[0]]):,} rows. Each array must have a row a step."
             )
-    others = {name: rows[name][:, 0] for name in optional if name in rows}
+    others = {name: rows[name][:, 0] for name in OPTIONAL if name in rows}
+    if set(VALUES) <= others.keys():
+        del others[VALUES[1]]
+    unused = [name for name in names if name not in (*main, *others)]
+    log_roles(main[:1], main[1:], {name: name for name in others}, unused)
     return Columns(rows[main[0]], rows[main[1]], others, lambda row: f"row {row}")
 
 
-def _from_table(table: Table, settings: DatasetSettings, action_space: Space | None) -> Columns:
-    names = [re.sub(r"\W+", "_", name.strip().lower()) for name in table.names]
-    optional = (*_STARTS, *_ENDS, *_NUMBERS, *_VALUES)
-    special = {name: names.index(name) for name in optional if name in names}
-    free = [column for column in range(table.width) if column not in special.values()]
-    observed, acted = (
-        [i for i, name in enumerate(names) if re.match(rf"({'|'.join(group)})(\d|_|$)", name)]
-        for group in (_OBSERVATIONS, _ACTIONS)
+def _from_table(
+    table: Table, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
+) -> Columns:
+    action_size, observation_sizes = 0, []
+    if env_spaces is not None:
+        action_size, space = actions_for(env_spaces[1]).family.size, env_spaces[0]
+        observation_sizes = [flat_size(space)]
+        if isinstance(space, Discrete | MultiDiscrete):
+            observation_sizes.append(np.size(space.start))
+    roles = roles_of(table, settings.action_columns, action_size, observation_sizes)
+    observed, acted = roles.observed, roles.acted
+    log_roles(
+        [table.label(column) for column in observed],
+        [table.label(column) for column in acted],
+        {name: table.label(column) for name, column in roles.optional.items()},
+        table.unused({*observed, *acted, *roles.optional.values()}),
     )
-    if settings.action_columns or not acted:
-        count = settings.action_columns or (
-            actions_for(action_space).family.size if action_space else 0
-        )
-        if not 0 < count < len(free):
-            raise InputError(
-                f"cannot tell which of the {table.width} columns of {table.path} are actions. "
-                "Name them action_0, action_1, … in a header; or put them last, and pass --env or "
-                "--set dataset.action_columns=N."
-            )
-        acted = free[-count:]
-    observed = [column for column in observed or free if column not in acted]
-    observed, acted = _by_number(observed, names), _by_number(acted, names)
-    if not observed:
-        raise InputError(f"{table.path} has only actions. Add columns obs_0, obs_1, ….")
-    if names:
-        for role, columns in (
-            ("Observations", observed),
-            ("Actions", acted),
-            ("Unused", sorted({*free} - {*observed, *acted})),
-        ):
-            if columns:
-                listed = ", ".join(table.names[column] for column in columns[:12])
-                log.info("%s: %s%s", role, listed, ", …" * (len(columns) > 12))
-    others = {name: table.numbers([column])[:, 0] for name, column in special.items()}
+    others = {name: table.numbers([column])[:, 0] for name, column in roles.optional.items()}
     both = table.numbers(observed + acted)
     return Columns(
         np.ascontiguousarray(both[:, : len(observed)]),
@@ -136,23 +127,14 @@ def _from_table(table: Table, settings: DatasetSettings, action_space: Space | N
     )
 
 
-def _by_number(columns: list[int], names: list[str]) -> list[int]:
-    """obs_2 comes before obs_10, however a tool has sorted them."""
-    matches = [re.fullmatch(r"(\D*)(\d{1,9})_?", names[column]) for column in columns if names]
-    numbered = [(int(match[2]), match[1]) for match in matches if match]
-    if len(numbered) < len(columns) or len({stem for _, stem in numbered}) > 1:
-        return columns
-    return [column for _, column in sorted(zip(numbered, columns, strict=True))]
-
-
 def _starts(columns: Columns) -> Flags | None:
     flags = []
     for name, column in columns.others.items():
-        if name in _STARTS:
+        if name in STARTS:
             flags.append(column != 0)
-        elif name in _ENDS:
+        elif name in ENDS:
             flags.append(np.roll(column != 0, 1))
-        elif name in _NUMBERS:
+        elif name in NUMBERS:
             flags.append(column != np.roll(column, 1))
     return np.any(flags, axis=0) if flags else None
 

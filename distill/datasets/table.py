@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import multimode
@@ -30,10 +30,19 @@ class Table:
     values: Array  # NaN where a cell is no finite number
     lines: Array  # of each row
     faults: dict[int, tuple[int, str]]  # by column: the line and text of its first such cell
+    has_index: bool = False  # the file's first column has no name, and is left out of `values`
 
     @property
     def width(self) -> int:
         return int(self.values.shape[1])
+
+    def label(self, column: int) -> str:
+        return (self.names and self.names[column]) or f"column {column + 1 + self.has_index}"
+
+    def unused(self, used: Collection[int]) -> list[str]:
+        """The labels of all the file's other columns."""
+        others = [self.label(column) for column in range(self.width) if column not in used]
+        return ["column 1 (no name, so taken for row numbers)"] * self.has_index + others
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """Other columns may hold anything."""
@@ -44,8 +53,8 @@ class Table:
             name = f" ({self.names[column]})" if self.names else ""
             content = f"holds {text[:40]!r}, which is not a finite number" if text else "is empty"
             raise InputError(
-                f"{self.path}, line {line}, column {column + 1}{name} {content}. "
-                "Mend or delete that line."
+                f"{self.path}, line {line}, column {column + 1 + self.has_index}{name} "
+                f"{content}. Mend or delete that line."
             )
         return self.values[:, list(columns)].astype(np.float32)
 
@@ -75,10 +84,10 @@ def read_table(path: Path) -> Table:
     if not numbers:
         raise InputError(f"{path} holds no rows of numbers. Check that it is the right file.")
     table = np.frombuffer(values).reshape(len(numbers), width)
-    if header and not header[0]:  # a data frame's row numbers
+    if has_index := bool(header and not header[0]):  # a data frame's row numbers
         faults = {column - 1: fault for column, fault in faults.items() if column}
         header, table = header[1:], table[:, 1:]
-    return Table(path, header, table, np.array(numbers), faults)
+    return Table(path, header, table, np.array(numbers), faults, has_index)
 
 
 @dataclass(frozen=True)

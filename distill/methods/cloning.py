@@ -53,8 +53,9 @@ class Cloning(Method):
         labels = bounded(self.training.distributions, self.limits)
         self.examples.add_episodes(inputs, labels, self.training.starts)
         self.parts = {
-            "student": self.student,
+            # First, so that data of another width is refused before the weights fail to load.
             "data": Fingerprint(data.observations, data.distributions),
+            "student": self.student,
         }
         if self.examples.is_recurrent:  # their stored states change as it trains
             self.parts["examples"] = self.examples

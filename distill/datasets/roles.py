@@ -1,0 +1,160 @@
+"""Which columns of a user's table are observations, actions, episode boundaries and values."""
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distill.datasets.table import Table
+from distill.errors import InputError
+
+log = logging.getLogger(__name__)
+
+OBSERVATIONS = ("observations", "observation", "obs", "states", "state")
+ACTIONS = ("actions", "action", "acts", "act")
+STARTS = ("episode_starts", "episode_start")
+ENDS = ("dones", "done", "terminals", "terminal", "terminated", "timeouts", "truncated")
+NUMBERS = ("episode", "episodes", "episode_id")
+VALUES = ("values", "value")
+OPTIONAL = (*STARTS, *ENDS, *NUMBERS, *VALUES)
+# What logs of transitions hold beside the state, and a policy does not observe.
+_NOT_STATE = r"(next_.*|.*_next|rewards?|returns?|t|time(_?(steps?|stamp))?|steps?|index|infos?)_?"
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Roles:
+    observed: list[int]
+    acted: list[int]
+    optional: dict[str, int]  # by its name in OPTIONAL
+
+
+def roles_of(
+    table: Table, last_actions: int, action_size: int, observation_sizes: Collection[int]
+) -> Roles:
+    """`last_actions` is dataset.action_columns. The sizes are the environment's, if there is one.
+
+    `value`, `state` and `act` are also ordinary words, so such a name alone hides no observation,
+    unless the environment's sizes show that it is meant in RL's sense.
+    """
+    names = [re.sub(r"\W+", "_", name.strip().lower()) for name in table.names]
+    cautious, literal = (
+        _assign(table, names, last_actions, action_size, is_literal) for is_literal in (False, True)
+    )
+    fitting = (
+        each for each in (cautious, literal) if each and len(each.observed) in observation_sizes
+    )
+    if (roles := next(fitting, cautious)) is None:
+        raise InputError(
+            f"cannot tell which of the {table.width} columns of {table.path} are actions. "
+            "Name them action_0, action_1, … in a header; or put them last, and pass --env or "
+            "--set dataset.action_columns=N."
+        )
+    if not roles.observed:
+        raise InputError(f"{table.path} has only actions. Add columns obs_0, obs_1, ….")
+    return roles
+
+
+def log_roles(
+    observed: Sequence[str], acted: Sequence[str], optional: dict[str, str], unused: Sequence[str]
+) -> None:
+    """Each is a name as the file has it; `optional` is by the name in OPTIONAL."""
+    log.info("Observations: %s", abridged(observed))
+    log.info("Actions: %s", abridged(acted))
+    for role, group in (
+        ("Episode starts", STARTS),
+        ("Episode ends", ENDS),
+        ("Episode numbers", NUMBERS),
+        ("Values, for the critic", VALUES),
+    ):
+        if found := [shown for name, shown in optional.items() if name in group]:
+            log.info("%s: %s", role, ", ".join(found))
+    log_unused(unused)
+
+
+def log_unused(names: Sequence[str]) -> None:
+    if names:
+        log.info("Unused: %s", ", ".join(names))
+
+
+def abridged(names: Sequence[str]) -> str:
+    if len(names) <= _MOST_LISTED:
+        return ", ".join(names)
+    return f"{', '.join(names[: _MOST_LISTED - 1])}, …, {names[-1]} ({len(names):,} in all)"
+
+
+def _assign(
+    table: Table, names: list[str], last_actions: int, action_size: int, is_literal: bool
+) -> Roles | None:
+    """None if no columns can be told to be actions. `is_literal` takes each name in RL's sense."""
+    named = _starting_with(OBSERVATIONS, names)
+    are_named = bool(named) and (
+        is_literal
+        or any(names[column].startswith("obs") for column in named)
+        or all(re.fullmatch(r"states?_?\d+_?", names[column]) for column in named)
+    )
+    optional = {
+        name: names.index(name)
+        for name in OPTIONAL
+        if name in names and _can_be(name, table, names.index(name), is_literal or are_named)
+    }
+    if set(VALUES) <= optional.keys():
+        del optional[VALUES[1]]
+    free = [column for column in range(table.width) if column not in optional.values()]
+    acted = like_actions = _starting_with(ACTIONS, names)
+    if last_actions or not acted:
+        if not 0 < (count := last_actions or action_size) < len(free):
+            return None
+        acted, like_actions = free[-count:], []
+    elif len(acted) != action_size:
+        acted = _plainest(acted, names)
+    if are_named:
+        observed = named
+    else:
+        # A column such as action_prob describes the action, and must not be an input.
+        about_actions = [column for column in like_actions if names[column].startswith("action")]
+        observed = [column for column in free if column not in about_actions]
+        if named:
+            observed = [c for c in observed if c in named or _may_be_state(table, names, c)]
+    observed = [column for column in observed if column not in acted]
+    return Roles(_by_number(observed, names), _by_number(acted, names), optional)
+
+
+def _starting_with(words: Sequence[str], names: list[str]) -> list[int]:
+    return [i for i, name in enumerate(names) if re.match(rf"({'|'.join(words)})(\d|_|$)", name)]
+
+
+def _can_be(name: str, table: Table, column: int, is_literal: bool) -> bool:
+    """Whether the column's numbers suit the role that its name suggests."""
+    if name in VALUES:
+        return is_literal
+    numbers = table.values[:, column]
+    numbers = numbers[np.isfinite(numbers)]  # a faulty cell is reported later, with its line
+    if name in NUMBERS or is_literal:
+        return bool((numbers % 1 == 0).all())
+    return bool(np.isin(numbers, (0, 1)).all())
+
+
+def _plainest(columns: list[int], names: list[str]) -> list[int]:
+    """Beside `action`, neither action_prob nor act_speed is an action."""
+    for pattern in (r"(actions?|acts?)", r"actions?(\d|_).*", r"acts?_?\d+_?"):
+        if found := [column for column in columns if re.fullmatch(pattern, names[column])]:
+            numbered = [c for c in columns if re.fullmatch(r"(actions?|acts?)_?\d+_?", names[c])]
+            return sorted({*found, *numbered})
+    return columns
+
+
+def _may_be_state(table: Table, names: list[str], column: int) -> bool:
+    has_numbers = np.isfinite(table.values[:, column]).any()
+    return bool(has_numbers) and not re.fullmatch(_NOT_STATE, names[column])
+
+
+def _by_number(columns: list[int], names: list[str]) -> list[int]:
+    """obs_2 comes before obs_10, however a tool has sorted them."""
+    matches = [re.fullmatch(r"(\D*)(\d{1,9})_?", names[column]) for column in columns if names]
+    numbered = [(int(match[2]), match[1]) for match in matches if match]
+    if len(numbered) < len(columns) or len({stem for _, stem in numbered}) > 1:
+        return columns
+    return [column for _, column in sorted(zip(numbered, columns, strict=True))]

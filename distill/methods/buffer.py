@@ -1,11 +1,30 @@
 """A bounded, first-in-first-out store of rows."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 
 from distill.arrays import Floats, Tree
+from distill.files import MIB
 from distill.training.team import Team
+
+log = logging.getLogger(__name__)
+
+MOST_BYTES = 512 * MIB  # each checkpoint holds the whole buffer
+
+
+def rows_that_fit(asked: int, width: int, default: int) -> int:
+    """Within MOST_BYTES; but asking for more rows than the `default` raises that in proportion."""
+    return min(asked, max(1, MOST_BYTES * max(asked, default) // (default * 4 * width)))
+
+
+def note_if_fewer(setting: str, asked: int, rows: int, width: int) -> None:
+    if rows < asked:
+        log.info(
+            f"{setting} is {asked:,}, but at most {rows:,} rows are kept: at {width:,} numbers "
+            f"each they take {4 * width * rows / MIB:,.0f} MiB, in memory and in each checkpoint."
+        )
 
 
 class Buffer:
@@ -36,7 +55,12 @@ class Buffer:
         return {"added": self.added, "columns": self.columns}
 
     def restore(self, saved: Tree) -> None:
+        """Of a buffer that had another capacity, the newest rows that fit."""
         self.added, self._columns = saved["added"], saved["columns"]
+        if (stored := len(self._columns[0])) != len(self):
+            self.added = min(stored, self.capacity)
+            places = np.arange(saved["added"] - self.added, saved["added"]) % stored
+            self._columns = [column[places] for column in self._columns]
 
     def inherit(self, saved: Sequence[Tree], team: Team) -> None:
         """Whole buffers, oldest rows first, so that no sequence is cut."""

@@ -11,7 +11,7 @@ from distill.methods.labels import Labeller
 from distill.methods.statistics import ObservationStatistics
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.settings.schema import StudentSettings
+from distill.settings.schema import ShrinkSettings, StudentSettings
 from distill.training.engine import Engine
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson
@@ -38,7 +38,8 @@ class Distillation(Method):
         self.statistics = ObservationStatistics(
             network.normaliser, settings.policy.normalize, engine.team
         )
-        capacity = buffer_rows(own.buffer, network.inputs, bool(network.encoder))
+        is_candidate = isinstance(settings, ShrinkSettings)  # a search notes the limit only once
+        capacity = buffer_rows(own.buffer, network.inputs, bool(network.encoder), is_candidate)
         self.buffer = Examples(capacity, self.student, self.family.width)
         self.parts = {
             "student": self.student,

@@ -6,18 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from distill.arrays import Array, Flags, Floats
-from distill.methods.buffer import Buffer
+from distill.methods.buffer import Buffer, note_if_fewer, rows_that_fit
 from distill.policies.networks import Network
+from distill.settings.schema import DistillationSettings
 from distill.training.learner import Learner
 from distill.training.lesson import Lesson, Loss
 from distill.training.sequences import sequence_spans, sequences_in, windows
 
 _ROWS_PER_LESSON = 1 << 16  # short epochs are joined, to spend less time in Python
-_IMAGE_BYTES = 512 << 20  # the most that a buffer of images may take; each checkpoint holds it
 
 
-def buffer_rows(asked: int, width: int, are_images: bool) -> int:
-    return min(asked, _IMAGE_BYTES // (4 * width)) if are_images else asked
+def buffer_rows(asked: int, width: int, are_images: bool, quiet: bool = False) -> int:
+    """The capacity of a student's buffer. For images, asking for more never raises the limit."""
+    rows = rows_that_fit(asked, width, asked if are_images else DistillationSettings().buffer)
+    if not quiet:
+        note_if_fewer("student.buffer", asked, rows, width)
+    return rows
 
 
 class Examples(Buffer):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from distill.arrays import Array, Floats
-from distill.methods.buffer import Buffer
+from distill.methods.buffer import Buffer, note_if_fewer, rows_that_fit
 from distill.methods.discriminator import Discriminator
 from distill.methods.rewards import Rewriter
 from distill.policies.heads import Head
@@ -82,7 +82,10 @@ class Adversarial(MotionPrior):
         network.normaliser.set(self.mean, self.sigma)
         network.initialise(rng, last_gain=1.0)
         self.discriminator = Discriminator("discriminator", network, engine, settings.lr)
-        self.rng, self.replay = rng, Buffer(settings.replay, reference.shape[1])
+        width = reference.shape[1]
+        rows = rows_that_fit(settings.replay, width, MotionSettings().replay)
+        note_if_fewer("motion.replay", settings.replay, rows, width)
+        self.rng, self.replay = rng, Buffer(rows, width)
         self.discriminators = [self.discriminator]
         self.parts = {"discriminator": self.discriminator.learner, "replay": self.replay}
 

@@ -292,6 +292,15 @@ def test_an_ordinary_word_hides_no_observation(header, sizes, observed, acted, l
     assert (data.values is not None) == ("value" in header and len(observed) < 3)
 
 
+def test_a_row_of_totals_is_no_step_and_a_column_of_text_is_named(caplog):
+    Path("t.csv").write_text("time,obs,action\n10:00,1,0.5\n10:01,2,0.25\nTotal,3,0.75\n")
+    data = read_own_data(Path("t.csv"), DatasetSettings(), None)[0]
+    assert data.observations.tolist() == [[1], [2]] and "line 4 is a row of totals" in caplog.text
+    Path("t.csv").write_text("x,remarks,action\n1,fine,0.5\n2,odd,0.25\n")
+    with pytest.raises(distill.InputError, match=r"\(remarks\).*delete that column"):
+        read_own_data(Path("t.csv"), DatasetSettings(), None)
+
+
 def test_every_column_and_array_that_is_no_input_is_listed(caplog):
     caplog.set_level(logging.INFO)
     extras = [f"extra{i}" for i in range(20)]

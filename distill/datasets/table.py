@@ -1,6 +1,7 @@
 """Tables of numbers in text files: CSV as spreadsheets save it, or columns between spaces."""
 
 import csv
+import logging
 import math
 import re
 from array import array
@@ -14,6 +15,8 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.errors import InputError
 from distill.files import MIB, read_text
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 512 * MIB
 _LARGEST = float(np.finfo(np.float32).max)
@@ -52,9 +55,10 @@ class Table:
             line, text, column = min(faults)
             name = f" ({self.names[column]})" if self.names else ""
             content = f"holds {text[:40]!r}, which is not a finite number" if text else "is empty"
+            part = "line" if np.isfinite(self.values[:, column]).any() else "column"
             raise InputError(
                 f"{self.path}, line {line}, column {column + 1 + self.has_index}{name} "
-                f"{content}. Mend or delete that line."
+                f"{content}. Mend or delete that {part}."
             )
         return self.values[:, list(columns)].astype(np.float32)
 
@@ -64,6 +68,8 @@ def read_table(path: Path) -> Table:
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;|"')]
     layout = _Layout.of([line for _, line in lines if not _is_comment(line)])
     header, start = _header(lines, layout)
+    if len(lines) > start + 1 and _is_totals(*(layout.cells(line) for _, line in lines[-2:])):
+        log.warning("%s, line %d is a row of totals, and is left out.", path, lines.pop()[0])
     width = len(header) or layout.width
     values, numbers, faults = array("d"), array("q"), dict[int, tuple[int, str]]()
     for number, line in lines[start:]:
@@ -158,6 +164,12 @@ def _header(lines: list[tuple[int, str]], layout: _Layout) -> tuple[list[str], i
         elif layout.width <= len(cells) <= layout.room and not (header and _are_units(cells)):
             header = cells
     return header, len(lines)
+
+
+def _is_totals(before: list[str], last: list[str]) -> bool:
+    """A spreadsheet's last row, which would pass for data if its label is in an unused column."""
+    is_label = r"(grand )?(totals?|sum|average|mean):?"
+    return before[:1] != last[:1] and any(re.fullmatch(is_label, cell, re.I) for cell in last[:1])
 
 
 def _is_comment(line: str) -> bool:

@@ -1,6 +1,16 @@
 """`student --hidden 64,64` on ten RL Zoo agents: median and range of 3 seeds."""
 
-from benchmarks.common import SEEDS, ZOO, header, job, row, selected, spread, warm_kernels
+from benchmarks.common import (
+    SEEDS,
+    ZOO,
+    header,
+    job,
+    mean_return,
+    row,
+    selected,
+    spread,
+    warm_kernels,
+)
 
 
 def main():
@@ -11,7 +21,9 @@ def main():
         first = runs[0].summary
         row(
             f"{model.parts[-3]}/{model.stem}",
-            f"{first['teacher_return_mean']:,.5g}",
+            mean_return(
+                first["teacher_return_mean"], first["teacher_return_std"], first["episodes"]
+            ),
             f"{first['teacher_parameters']:,} → {first['parameters']:,}",
             spread((run.summary["score"] for run in runs), ".3f"),
             spread((run.seconds for run in runs), ".0f"),

@@ -349,10 +349,7 @@ class SearchSettings(Part, frozen=True):
     keep: Annotated[
         float,
         Meta(gt=0, le=10),
-        doc(
-            "The score that the lower end of the 95% interval must reach. Above 0.95 it raises "
-            "the default of `eval.episodes`."
-        ),
+        doc("The score that the lower end of the 95% interval must reach."),
     ] = 0.95
     seconds: Annotated[Positive, doc("The time budget, confirmation included.")] = 270.0
     episodes: Annotated[
@@ -381,7 +378,11 @@ class TeamSettings(Part, frozen=True):
 
 
 class EvalSettings(Part, frozen=True):
-    episodes: Annotated[int, Meta(ge=1, le=10**6), doc("Episodes of the final evaluation.")] = 50
+    episodes: Annotated[
+        int,
+        Meta(ge=1, le=10**6),
+        doc("Episodes of the final evaluation. A search raises it to what `shrink.keep` needs."),
+    ] = 50
     seed: Annotated[Seed, doc("Episode i starts as `env.reset(seed=seed + i)` does.")] = 0
     floor: Annotated[
         Literal["random", "idle"], doc("What scores 0: random actions, or doing nothing.")

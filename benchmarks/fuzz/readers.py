@@ -28,6 +28,7 @@ from distill.storage import load_tree
 
 RELEASED = Path(__file__).resolve().parents[2] / "tests/released/v1"
 ISAAC, OWN = SHARED / "teachers/isaac-leatherback", Path("originals")
+PUBLIC, INPUTS = SHARED / "teachers/public", SHARED / "inputs"
 
 
 def write_originals():
@@ -49,7 +50,7 @@ def show(table):
 
 
 def use_policy(path):
-    show(tables.facts_table(inspect(path, None, None)))
+    show(tables.facts_table(inspect(path, None, None, {})))
     policy, state = distill.load_policy(path), None
     space = policy.observation_space
     for _ in range(2):
@@ -105,7 +106,16 @@ READERS = {
     "VecNormalize": (files(ZOO, "trpo/*/*/*.pkl"), use_zoo),
     "RL Zoo's YAML": (files(ZOO, "ppo/Swimmer*/*/*.yml", "trpo/*/*/*.yml"), use_zoo),
     "rsl_rl": (files(ISAAC, "*.pt", "params/*"), lambda path: use_policy("case/model_200.pt")),
-    "ONNX": (files(ISAAC, "exported/*.onnx"), use_policy),
+    "rsl_rl's agent.yaml": (
+        files(INPUTS, "rsl-[cgns]*/params/agent.yaml"),
+        lambda path: use_policy("case/model_1.pt"),
+    ),
+    "Genesis's cfgs.pkl": (
+        files(PUBLIC, "genesis-drone/cfgs.pkl"),
+        lambda path: use_policy("case/model_500.pt"),
+    ),
+    "ONNX": (files(SHARED, "teachers/isaac-*/exported/*.onnx", "inputs/three*.onnx"), use_policy),
+    "recurrent ONNX": (files(PUBLIC, "frozen-lstm/*.onnx"), use_policy),
 }
 
 
@@ -119,10 +129,10 @@ def attempt(name, case):
 
 
 def _try(name, original, rng):
-    is_nested = original.suffix in (".pkl", ".yml", ".yaml")
+    is_nested = original.suffix in (".pkl", ".yml", ".yaml") and original.name != "cfgs.pkl"
     folder = original.parents[1 if is_nested else 0]
     shutil.rmtree("case", ignore_errors=True)
-    for file in folder.glob("*.*") if folder == RELEASED else folder.rglob("*.*"):
+    for file in folder.glob("*.*") if folder in (RELEASED, INPUTS) else folder.rglob("*.*"):
         (copy := "case" / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     path = "case" / original.relative_to(folder)

@@ -4,11 +4,12 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.files import check_readable
-from distill.importers.onnx import OnnxPolicy
+from distill.importers.onnx.policy import OnnxPolicy
 from distill.importers.reading import MAX_BYTES, reading
-from distill.importers.rsl_rl import read_checkpoint
+from distill.importers.rsl_rl.checkpoint import read_checkpoint
 from distill.importers.sb3.model import read_model
 from distill.importers.torch_file import is_stream_format
 from distill.policies.assumptions import Assumptions
@@ -20,21 +21,21 @@ _FORMATS = "distill reads its own policies, Stable-Baselines3's, rsl_rl's, and O
 
 
 def open_policy(
-    path: Path, normalizer: str | None, env_name: str | None, assume: Mapping[str, str]
+    path: Path, normalizer: str | None, source: EnvSource | None, assume: Mapping[str, str]
 ) -> Policy:
     path = _model_at(path)
     kind = "sb3" if path.is_dir() else _kind_of(path)
     if kind != "sb3":
         refuse_normalizer(normalizer, str(path))
-    policy: Policy
-    assumptions = Assumptions(assume)
     if kind == "distill":
         policy = read_policy(path)
-        assumptions = policy.assumptions.confirmed(assume, str(path))
-    elif kind == "sb3":
-        policy = read_model(path, normalizer, env_name)
-    elif kind == "onnx":
-        policy = OnnxPolicy(path)
+        policy.confirm(assume, str(path))
+        return policy
+    assumptions = Assumptions(assume)
+    if kind == "onnx":
+        return OnnxPolicy(path, assumptions)
+    if kind == "sb3":
+        policy = read_model(path, normalizer, source, assumptions)
     else:
         policy = read_checkpoint(path, assumptions)
     policy.assumptions = assumptions

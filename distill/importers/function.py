@@ -10,6 +10,8 @@ from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import outline, unflatten
 from distill.errors import InputError
 from distill.policies.actions import FIXED_SIGMA, actions_for
+from distill.policies.assumptions import Assumptions
+from distill.policies.fitting import ask_about_actions, centred_on
 from distill.policies.policy import Policy
 
 
@@ -22,9 +24,11 @@ class FunctionPolicy(Policy):
         name: str,
         observation_space: Space,
         action_space: Space,
+        assumptions: Assumptions,
     ) -> None:
         super().__init__(observation_space, actions_for(action_space), None)
-        self.function, self.name = function, name
+        self.function, self.name, self.assumptions = function, name, assumptions
+        ask_about_actions(assumptions)
         self.assumed = [
             "it remembers nothing between calls, which come from many episodes in turn",
             f"it gives only actions, so it teaches continuous ones with σ = {FIXED_SIGMA}",
@@ -38,9 +42,8 @@ class FunctionPolicy(Policy):
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
         results = [self.function(unflatten(self.observation_space, row)) for row in observations]
-        return self.actions.centred_on(
-            np.array([self._action(result) for result in results])
-        ), state
+        outputs = np.array([self._action(result) for result in results])
+        return centred_on(outputs, self.actions, self.assumptions), state
 
     def details(self) -> Tree:
         return {"function": self.name}

@@ -6,7 +6,7 @@ any amount of memory. Here nothing is imported or called: every object becomes a
 
 import pickletools
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice
 from typing import IO, Any
 
 import numpy as np
@@ -102,6 +102,32 @@ def mapping(value: Any) -> dict[Any, Any]:
     if not isinstance(value, dict):
         raise TypeError(f"a {type(value).__name__} stands where a dict should")
     return value
+
+
+def plain(value: Any, limit: int) -> Any:
+    """As dicts, lists and scalars, with at most `limit` values. Other objects become their names.
+
+    A pickle may refer to one list many times, so a short one can stand for a vast tree.
+    """
+    counter = count(1)
+
+    def convert(item: Any) -> Any:
+        if next(counter) > limit:
+            raise ValueError(f"it has more than the limit of {limit:,} values")
+        match item:
+            case dict() | Record(kind="OrderedDict" | "defaultdict"):
+                return {key: convert(each) for key, each in mapping(item).items()}
+            case list() | tuple():
+                return [convert(each) for each in item]
+            case Record(kind="scalar"):
+                return array(item).item()
+            case Record():
+                return item.name
+            case str() | bytes():
+                return item[:200]
+        return item
+
+    return convert(value)
 
 
 def array(value: Any) -> Array:

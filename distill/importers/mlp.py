@@ -71,7 +71,7 @@ class Tensors:
             )
 
 
-def activation_named(name: str, path: Path) -> Activation:
+def activation_named(name: str, path: Path | None) -> Activation:
     """From a class's text, such as <class 'torch.nn.modules.activation.ReLU'>, or a plain word."""
     word = re.sub(r"^<class 'torch\.nn\.[\w.]*\.(\w+)'>$", r"\1", name).lower()
     word = {"leakyrelu": "leaky_relu", "lrelu": "leaky_relu", "swish": "silu"}.get(word, word)

@@ -12,7 +12,7 @@ from distill.errors import InputError
 from distill.files import MIB, read_text
 
 MAX_BYTES = 512 * MIB  # of a file, and of what is unpacked from it
-_MAX_YAML_NODES = 20_000
+MAX_VALUES = 20_000  # in a file of settings
 
 
 @contextmanager
@@ -64,8 +64,8 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         waiting, count = [root], 0
         while waiting:
             node = waiting.pop()
-            if (count := count + 1) + len(waiting) > _MAX_YAML_NODES:
-                raise ValueError(f"it has more than the limit of {_MAX_YAML_NODES:,} values")
+            if (count := count + 1) + len(waiting) > MAX_VALUES:
+                raise ValueError(f"it has more than the limit of {MAX_VALUES:,} values")
             if isinstance(node, yaml.MappingNode):
                 waiting.extend(part for pair in node.value for part in pair)
             elif isinstance(node, yaml.SequenceNode):

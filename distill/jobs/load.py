@@ -19,7 +19,7 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
 from distill.importers.detect import open_policy, refuse_normalizer
 from distill.importers.function import FunctionPolicy
-from distill.policies.assumptions import refuse_unused
+from distill.policies.assumptions import Assumptions, refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
@@ -112,15 +112,14 @@ def _open(
             path = _pretrained(name.removeprefix(PRETRAINED))
             return open_policy(path, statistics, None, assume)
         if not user_code.names_code(name) or Path(name).exists():
-            env_name = source.name if source else None
-            return open_policy(Path(name).expanduser(), statistics, env_name, assume)
+            return open_policy(Path(name).expanduser(), statistics, source, assume)
     else:
         name = getattr(policy, "__name__", type(policy).__name__)
     refuse_normalizer(statistics, name)
     if isinstance(policy, Policy):
-        if policy.assumptions.known:
+        if policy.assumptions.known or not policy.knows_spaces:
             policy = copy.copy(policy)
-            policy.assumptions = policy.assumptions.confirmed(assume, "this policy")
+            policy.confirm(assume, "this policy")
         return policy
     function = user_code.load_callable(name) if isinstance(policy, str | os.PathLike) else policy
     if not callable(function):
@@ -128,7 +127,8 @@ def _open(
     if source is None:
         raise InputError(f"{name} is a function, and names no environment. Pass one with --env.")
     with make_envs(source, 1) as envs:
-        return FunctionPolicy(function, name, envs.observation_space, envs.action_space)
+        spaces = envs.observation_space, envs.action_space
+        return FunctionPolicy(function, name, *spaces, Assumptions(assume))
 
 
 def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table) -> EnvSource:

@@ -1,8 +1,9 @@
 """What a policy's files leave unsaid: the user's word on it, or else a guess that is warned of."""
 
 import logging
+import math
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgspec
 
@@ -29,7 +30,7 @@ class Assumptions:
         self.given = dict(given or {})  # by --assume
         self.known: dict[str, str | None] = {}  # the keys that apply, with the values in force
         self.guesses: dict[str, Guess] = {}
-        self._warned: set[str] = set()
+        self._warned: set[Guess] = set()
 
     def guess(self, key: str, value: str, reason: str, choices: Collection[str] = ()) -> str:
         """The user's value for `key`; without one, `value`, which stays a warning."""
@@ -49,6 +50,39 @@ class Assumptions:
         self.known[key] = self.known.get(key) if value is None else value
         return value
 
+    def default(self, key: str, value: str | None, choices: Collection[str] = ()) -> str | None:
+        """The user's value for `key`; without one, `value`, which is too likely to warn of."""
+        self.known[key] = self.lookup(key, choices) or value
+        return self.known[key]
+
+    def number(self, key: str, kind: Callable[[str], float]) -> float | None:
+        """`lookup`, for a positive int or float."""
+        if (text := self.lookup(key)) is None:
+            return None
+        try:
+            if 0 < (value := kind(text)) < math.inf:
+                return value
+        except ValueError:
+            pass
+        words = "whole number" if kind is int else "number"
+        raise InputError(f"--assume {key} must be a positive {words}, not {text!r}.")
+
+    def ignore(self, settings: Sequence[str], source: object) -> None:
+        """The file `source` has these `settings` for its actor, which distill does not know."""
+        if not settings:
+            return
+        names = ",".join(sorted(settings))
+        reason = (
+            f"{source} has settings that distill does not know: {names}. "
+            "They are taken to have no effect on its actions."
+        )
+        given = self.guess("ignore", names, reason)
+        if left := sorted(set(settings) - {name.strip() for name in given.split(",")}):
+            raise InputError(
+                f"--assume ignore={given} leaves out {', '.join(left)}. "
+                f"Pass --assume {shlex.quote(f'ignore={names}')}."
+            )
+
     def state(self, key: str, value: str, source: object) -> str:
         """`value`, which the file `source` gives. The user may repeat it, but not contradict it."""
         if self.lookup(key) not in (None, value):
@@ -59,12 +93,14 @@ class Assumptions:
         self.known[key] = value
         return value
 
-    def confirmed(self, given: Mapping[str, str], name: str) -> "Assumptions":
-        """A copy for a policy that is already built, whose guesses `given` can only confirm."""
-        twin = Assumptions(given)
+    def confirmed(
+        self, given: Mapping[str, str], name: str, still_open: Collection[str] = ()
+    ) -> "Assumptions":
+        """A copy for a policy that is already built: `given` can change only what is still open."""
+        twin = Assumptions(self.given | dict(given))
         twin.known = dict(self.known)
         for key, value in self.known.items():
-            if given.get(key, value) != value:
+            if key not in still_open and given.get(key, value) != value:
                 raise InputError(
                     f"--assume {key}={given[key]} comes too late: {name} was made with "
                     f"{value or 'another value'}. Start again from the original policy file."
@@ -72,12 +108,18 @@ class Assumptions:
         twin.guesses = {key: each for key, each in self.guesses.items() if key not in given}
         return twin
 
+    def copy(self) -> "Assumptions":
+        """One that can take further guesses, and repeats no warning of the original's."""
+        twin = Assumptions(self.given)
+        twin.known, twin.guesses, twin._warned = dict(self.known), dict(self.guesses), self._warned
+        return twin
+
     def warn(self) -> None:
         """Of each guess, once."""
-        for key in self.guesses:
-            if key not in self._warned:
-                self._warned.add(key)
-                log.warning("%s", self.guesses[key])
+        for guess in self.guesses.values():
+            if guess not in self._warned:
+                self._warned.add(guess)
+                log.warning("%s", guess)
 
     def describe(self) -> Tree:
         return {"known": self.known, "guesses": msgspec.to_builtins(list(self.guesses.values()))}

@@ -17,6 +17,7 @@ from distill.maths.distributions import Categorical, Family, FullGaussian
 from distill.policies import heads
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.architecture import Architecture
+from distill.policies.fitting import view_in
 from distill.policies.history import History
 from distill.policies.images import find_image
 from distill.policies.networks import Network, Normaliser
@@ -148,6 +149,19 @@ class NetworkPolicy(Policy):
     def view(self, observations: Floats) -> Floats:
         """The elements that it observes."""
         return observations if self.columns is None else observations.take(self.columns, axis=-1)
+
+    def _observe(self, space: Space) -> None:
+        view = view_in(space, flat_size(self.observation_space), self.assumptions)
+        if view is None:
+            return
+        self.observation_space = space
+        if view != tuple(range(flat_size(space))):
+            self.columns = self.view(np.array(view))
+            self.architecture = replace(self.architecture, observe=tuple(self.columns.tolist()))
+            if self.sensors.noise:
+                noise = np.zeros(flat_size(space))
+                noise[list(view)] = self.sensors.noise
+                self.sensors = replace(self.sensors, noise=tuple(noise.tolist()))
 
     def remember(self, state: Floats, actions: Array) -> None:
         if self.history:

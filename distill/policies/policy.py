@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.maths.distributions import Family
+from distill.policies import fitting
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.assumptions import Assumptions
 from distill.policies.sensors import Sensors
@@ -154,6 +155,15 @@ class Policy(ABC):
         """Its distribution in the family that a student has."""
         return parameters
 
+    def confirm(self, assume: Mapping[str, str], name: str) -> None:
+        """Take --assume for a policy that is already built, such as a run's copy of its teacher."""
+        still_open = () if self.knows_spaces else (fitting.OBSERVES, fitting.ACTIONS)
+        self.assumptions = self.assumptions.confirmed(assume, name, still_open)
+        if not self.knows_spaces:
+            self.assumptions.lookup(fitting.OBSERVES)
+            if fitting.ACTIONS in assume and fitting.ACTIONS in self.assumptions.known:
+                fitting.ask_about_actions(self.assumptions)
+
     def fitted_to(self, envs: Envs, role: str = "policy") -> "Policy":
         """This policy in the environment's spaces; refused if they differ from its own."""
         remedy = f"Pass --env {self.env}" if self.env not in (None, envs.name) else "Check --env"
@@ -181,11 +191,14 @@ class Policy(ABC):
     def _adopt(self, observation_space: Space, action_space: Space) -> "Policy":
         """A copy that takes over each space whose size is right."""
         adopted = copy.copy(self)
-        adopted.knows_spaces = True
-        if spaces.flat_size(observation_space) == spaces.flat_size(self.observation_space):
-            adopted.observation_space = observation_space
+        adopted.knows_spaces, adopted.assumptions = True, self.assumptions.copy()
+        adopted._observe(observation_space)
         adopted.actions = self._actions_in(action_space) or self.actions
         return adopted
+
+    def _observe(self, space: Space) -> None:
+        """Take over `space`, if some of its elements are this policy's inputs."""
+        raise NotImplementedError("a policy that does not know its spaces must define this")
 
     def _actions_in(self, space: Space) -> Actions | None:
         ours = self.actions
@@ -194,7 +207,7 @@ class Policy(ABC):
             and isinstance(space, Box)
             and space.low.size == ours.family.size
         ):
-            return BoxActions(space, ours.offset, ours.scale, ours.squash)
+            return fitting.actions_within(ours, space, self.assumptions)
         return None
 
 

@@ -16,15 +16,17 @@ def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, .
     """Indices into the flat observation, in the order given; None for all of it."""
     if not text.strip():
         return None
-    keys, indices = _keys(space), list[int]()
+    keys, size, indices = _keys(space), flat_size(space), list[int]()
     for item in filter(None, map(str.strip, text.split(","))):
+        if len(indices) > size:  # some are named twice, and a file could name millions
+            break
         key, _, inner = item.removesuffix("]").partition("[")
         if item in keys:
             indices += keys[item]
         elif key in keys and item.endswith("]"):
             indices += _pick(inner, keys[key], item, key, flag)
         elif _RANGE.fullmatch(item):
-            indices += _pick(item, range(flat_size(space)), item, outline(space), flag)
+            indices += _pick(item, range(size), item, outline(space), flag)
         else:
             known = f"Its keys are {', '.join(keys)}." if keys else "Write indices, as in 0:8,12."
             raise InputError(

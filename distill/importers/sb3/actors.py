@@ -35,6 +35,10 @@ class Actor:
         """Those that meet the observation."""
         return self.cell["weight_ih_l0"] if self.cell else self.layers[0].weight
 
+    def ignore_inputs(self, columns: Array) -> None:
+        """As if those inputs were always zero."""
+        self.input_weights[:, columns] = 0
+
     def reorder_inputs(self, order: Array) -> None:
         weights = self.input_weights[:, order]
         if self.cell:

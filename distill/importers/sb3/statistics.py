@@ -6,65 +6,83 @@ from pathlib import Path
 
 import numpy as np
 
-from distill.arrays import Array
+from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.files import MIB, check_readable
 from distill.importers.inert_pickle import Record, array, mapping, read_pickle
 from distill.importers.mlp import Statistics
 from distill.importers.reading import reading
+from distill.importers.sb3.last_observation import Keyed, LastObservation, keyed
 from distill.importers.sb3.zoo import Zoo
+from distill.policies.assumptions import Assumptions
 
 MAX_BYTES = 256 * MIB
 _CHECKPOINT = r"(.*)_(\d+)_steps"
+_MOST_FILES = 16  # that are compared with one model
 _REMEDY = "Name the right one with --normalizer FILE, or pass --normalizer none."
 
 
 def find_statistics(
-    model: Path, zoo: Zoo, were_used: bool | None
-) -> tuple[Path | None, str | None]:
-    """The file, and what that choice assumes. `were_used` is None if the model does not say."""
+    model: Path, zoo: Zoo, last: LastObservation, assumptions: Assumptions
+) -> Path | None:
+    """The model's VecNormalize file, if it has one. Where the files cannot tell, it is a guess."""
     stem = model.name.removesuffix(".zip")
     paired = model.with_name(re.sub(_CHECKPOINT, r"\1_vecnormalize_\2_steps.pkl", stem))
     if paired.suffix == ".pkl" and paired.is_file():
-        return paired, None
+        return paired
+    were_used = last.were_used if zoo.normalises is None else zoo.normalises
     if were_used is False:
-        return None, None
+        return None
     folders = dict.fromkeys(filter(None, (zoo.folder, model.parent)))
     found = [path for folder in folders for path in sorted(folder.iterdir()) if _is_candidate(path)]
     found = [path for path in found if path.parent == zoo.folder] or found
-    found = [
+    named = [
         path for path in found if stem in re.split(r"[_.-]?vec_?norm\w*[_.-]?|\.pkl", path.name)
-    ] or found
+    ]
+    found = named or found
+    matching = [path for path in found[:_MOST_FILES] if _saved_with(path, last)]
+    if matching:
+        return matching[0]
     if len(found) > 1:
         names = ", ".join(path.name for path in found[:4])
         raise InputError(f"several files of statistics lie beside {model} ({names}). {_REMEDY}")
     if found:
-        is_final = found[0].parent == zoo.folder and not re.fullmatch(
-            f"best_model|{_CHECKPOINT}", stem
+        file = found[0]
+        is_final = file.parent == zoo.folder and not re.fullmatch(f"best_model|{_CHECKPOINT}", stem)
+        is_only_pair = not last.given and set(model.parent.glob("*.zip")) <= {model}
+        if named or is_final or is_only_pair:
+            return file
+        reason = (
+            f"{file} holds the statistics from the moment that it was saved, which may not be that "
+            f"of {model}, nor of the same run; --normalizer FILE names others. They are applied."
         )
-        doubt = f"{found[0].name} holds the statistics from the moment that the model was saved"
-        return found[0], None if is_final else doubt
+        choice = assumptions.guess("statistics", file.name, reason, (file.name, "none"))
+        return None if choice == "none" else file
     if were_used:
         raise InputError(
             f"{model} was trained on normalised observations, but its statistics were not found.\n"
             "Put the file saved by VecNormalize.save() beside it, or name it with --normalizer "
             "FILE. If only rewards were normalised, pass --normalizer none."
         )
-    return None, "it was trained on raw observations: no VecNormalize file lies beside it"
+    if zoo.folder or last.looks_raw:  # the Zoo's settings name `normalize` if it is used
+        assumptions.default("statistics", "none", ["none"])
+    else:
+        reason = (
+            f"{model} does not show whether it was trained with VecNormalize, and no such file "
+            "lies beside it; --normalizer FILE names one. It is given raw observations."
+        )
+        assumptions.guess("statistics", "none", reason, ["none"])
+    return None
 
 
 def read_statistics(path: Path, columns: dict[str | None, Array]) -> Statistics | None:
     """For one frame of the model's inputs. None if the file normalises only rewards."""
-    check_readable(path, MAX_BYTES)
     size = sum(map(len, columns.values()))
     with reading(path, "a file saved by VecNormalize.save()"):
-        state = mapping(getattr(read_pickle(io.BytesIO(path.read_bytes())), "state", None))
-        if not state["norm_obs"]:
+        if not (state := _state(path))["norm_obs"]:
             return None
-        moments = state["obs_rms"]
-        is_keyed = not (isinstance(moments, Record) and moments.kind == "RunningMeanStd")
         mean, sigma, limit = np.zeros(size), np.ones(size), np.full(size, np.inf)
-        for key, record in (mapping(moments) if is_keyed else {None: moments}).items():
+        for key, record in _moments(state).items():
             means, variances = (array(record.state[name]).ravel() for name in ("mean", "var"))
             if len(columns.get(key, ())) != len(means):
                 raise InputError(
@@ -77,6 +95,43 @@ def read_statistics(path: Path, columns: dict[str | None, Array]) -> Statistics 
         if not (np.isfinite(mean).all() and (sigma > 0).all() and (limit > 0).all()):
             raise ValueError("its statistics are not finite")
     return Statistics(mean, sigma, limit)
+
+
+def _state(path: Path) -> Tree:
+    check_readable(path, MAX_BYTES)
+    return mapping(getattr(read_pickle(io.BytesIO(path.read_bytes())), "state", None))
+
+
+def _moments(state: Tree) -> dict[str | None, Record]:
+    moments = state["obs_rms"]
+    is_keyed = not (isinstance(moments, Record) and moments.kind == "RunningMeanStd")
+    return mapping(moments) if is_keyed else {None: moments}
+
+
+def _saved_with(path: Path, last: LastObservation) -> bool:
+    """Whether these statistics turn a last raw observation into what the model was last given."""
+    try:
+        state = _state(path)
+        raws = (keyed(state.get("old_obs")), last.original)
+        return any(_normalises_to(state, raw, last.given) for raw in raws if raw and last.given)
+    except (InputError, ValueError, LookupError, TypeError, AttributeError):
+        return False  # if it is the one that is chosen, reading it names the fault
+
+
+def _normalises_to(state: Tree, raw: Keyed, given: Keyed) -> bool:
+    expected = dict(raw)
+    for key, record in _moments(state).items() if state["norm_obs"] else ():
+        mean, variance = (array(record.state[name]).ravel() for name in ("mean", "var"))
+        limit = array(state["clip_obs"])
+        with np.errstate(all="ignore"):
+            scaled = (raw[key] - mean) / np.sqrt(variance + array(state["epsilon"]))
+        expected[key] = scaled.clip(-limit, limit)
+    # Of stacked frames, the newest comes last.
+    newest = {key: given[key][:, -values.shape[1] :] for key, values in expected.items()}
+    return all(
+        values.shape == newest[key].shape and np.allclose(values, newest[key], 1e-4, 1e-4)
+        for key, values in expected.items()
+    )
 
 
 def _is_candidate(path: Path) -> bool:

@@ -13,9 +13,18 @@ from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.importers.mlp import USE_A_FUNCTION
 from distill.importers.reading import read_yaml, reading
+from distill.policies.assumptions import Assumptions
 from distill.settings.schema import Table
 
 _CHANGE_NOTHING = ("Monitor", "VecMonitor", "VecCheckNan")
+# Most of the Zoo's settings are for training alone. By their names, these could change the actor.
+_ABOUT_THE_ACTOR = re.compile(
+    r"obs|(^|_)action|wrapper|frame|stack|history|normali[sz]|policy_class"
+)
+_KNOWN = (
+    *("env_wrapper", "vec_env_wrapper", "frame_stack", "normalize", "normalize_kwargs"),
+    *("normalize_advantage", "action_noise"),
+)
 
 
 @dataclass
@@ -26,12 +35,14 @@ class Zoo:
     files: list[Path] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     source: EnvSource | None = None
+    trained_on: str = ""  # the id as the Zoo had it, which may no longer exist
+    unknown: list[str] = field(default_factory=list)  # settings that could change the actor
     normalises: bool | None = None  # observations
     time_limit: int = 0
     frames: int = 1
 
 
-def read_zoo(model: Path) -> Zoo:
+def read_zoo(model: Path, assumptions: Assumptions) -> Zoo:
     folder = _find_folder(model)
     if folder is None:
         return Zoo()
@@ -45,12 +56,16 @@ def read_zoo(model: Path) -> Zoo:
         if env is not None:
             kwargs = (config.get("env_kwargs") or {}) | (args.get("env_kwargs") or {})
             zoo.source = _source(env, msgspec.convert(kwargs, Table), args.get("gym_packages"), zoo)
+            zoo.trained_on = env
+        zoo.unknown = [
+            key for key in map(str, config) if key not in _KNOWN and _ABOUT_THE_ACTOR.search(key)
+        ]
         if "normalize" in config:
             is_off = r"^(false|none)$|norm_obs['\"]?\s*[:=]\s*false"
             zoo.normalises = not re.search(is_off, str(config["normalize"]).lower())
         zoo.frames = int(config.get("frame_stack") or 1)
         for name, arguments in _wrappers(config.get("env_wrapper"), config.get("vec_env_wrapper")):
-            _apply(name, arguments, zoo)
+            _apply(name, arguments, zoo, assumptions)
     return zoo
 
 
@@ -87,17 +102,26 @@ def _wrappers(*entries: Any) -> list[tuple[str, Table]]:
     return found
 
 
-def _apply(name: str, arguments: Table, zoo: Zoo) -> None:
+def _apply(name: str, arguments: Table, zoo: Zoo, assumptions: Assumptions) -> None:
     kind = name.rpartition(".")[2]
     if kind == "TimeFeatureWrapper" and not arguments.get("test_mode") and not zoo.time_limit:
         source = zoo.source or EnvSource("")
         spec = gymnasium.registry.get(source.name)
         stated = source.kwargs.get("max_episode_steps", spec and spec.max_episode_steps)
-        zoo.time_limit = stated or arguments.get("max_steps", 1000)
-        if not stated:
-            zoo.assumed.append(f"the time feature counts down from {zoo.time_limit} steps")
+        zoo.time_limit = stated or _guess_time_limit(arguments, zoo, assumptions)
     elif kind not in _CHANGE_NOTHING:
         raise InputError(
             f"{zoo.files[0]} says that the model was trained with the wrapper {name}, "
             f"which distill cannot apply. {USE_A_FUNCTION}"
         )
+
+
+def _guess_time_limit(arguments: Table, zoo: Zoo, assumptions: Assumptions) -> int:
+    """TimeFeatureWrapper takes the environment's time limit, and `max_steps` if there is none."""
+    steps = arguments.get("max_steps", 1000)
+    reason = (
+        f"{zoo.files[0]} has a time feature, which counts down from the environment's time limit. "
+        f"That limit is not known, so {steps} steps are taken."
+    )
+    assumptions.number("time_limit", int)
+    return int(assumptions.guess("time_limit", str(steps), reason))

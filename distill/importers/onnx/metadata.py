@@ -1,0 +1,78 @@
+"""What distill's own ONNX exports record about the policy that they came from."""
+
+import json
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+from gymnasium import Space, spaces
+
+from distill.envs.source import EnvSource
+from distill.envs.spaces import MAX_SIZE, flat_size
+from distill.policies.file import rebuild_source
+from distill.policies.sensors import Sensors
+
+
+@dataclass
+class Metadata:
+    is_ours: bool = False
+    source: EnvSource | None = None
+    observations: str | None = None  # the outline of the environment's observation space
+    observes: str | None = None  # the graph's inputs among those, as --observe writes them
+    sensors: Sensors = field(default_factory=Sensors)
+
+
+def read_metadata(model: Any) -> Metadata:
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    source = EnvSource(entries["env"]) if entries.get("env") else None
+    if model.producer_name != "distill":
+        return Metadata(source=source)
+    return Metadata(
+        True,
+        rebuild_source(json.loads(entries["source"])) if "source" in entries else source,
+        entries.get("observations"),
+        entries.get("observes"),
+        msgspec.json.decode(entries.get("sensors", "{}"), type=Sensors),
+    )
+
+
+def space_of(outline: str, limit: int = MAX_SIZE) -> Space:
+    """A space with this outline, of at most `limit` numbers. Its boxes are unbounded."""
+    kind, _, inner = outline.removesuffix(")").partition("(")
+    if kind in ("Dict", "Tuple"):
+        members = []
+        for item in _items(inner):
+            key, _, part = item.partition(": ") if kind == "Dict" else ("", "", item)
+            members.append((key, member := space_of(part, limit)))
+            limit -= flat_size(member)
+        return spaces.Dict(members) if kind == "Dict" else spaces.Tuple(m for _, m in members)
+    text, _, start = inner.partition(", start=")
+    is_discrete = kind.endswith("Discrete")
+    sizes = np.array(json.loads(text if is_discrete else f"[{text}]"), np.int64)
+    numbers = sizes.ravel().tolist()
+    if min(numbers, default=1) < 1 or (sum if is_discrete else math.prod)(numbers) > limit:
+        raise ValueError(f"its observations are empty, or pass the limit of {MAX_SIZE:,} numbers")
+    match kind:
+        case "Box":
+            return spaces.Box(-np.inf, np.inf, tuple(numbers), np.float32)
+        case "MultiBinary":
+            return spaces.MultiBinary(numbers)
+        case "Discrete":
+            return spaces.Discrete(int(sizes), start=int(start or 0))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(sizes, start=json.loads(start or "null"))
+    raise ValueError(f"it observes an unknown space, {kind[:40]}")
+
+
+def _items(text: str) -> list[str]:
+    """Split at the commas that lie outside all brackets."""
+    items, depth, start = [], 0, 0
+    for mark in re.finditer(r"[()]|, ", text):
+        depth += {"(": 1, ")": -1}.get(mark[0], 0)
+        if mark[0] == ", " and not depth:
+            items.append(text[start : mark.start()])
+            start = mark.end()
+    return [*items, text[start:]]

@@ -1,0 +1,71 @@
+"""Which of an ONNX graph's outputs is the action, and what is doubtful about it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from distill.errors import InputError
+from distill.importers.onnx.graph import ModelGraph
+from distill.policies.assumptions import Assumptions
+
+_EXACTLY_ACTION = re.compile(r"actions?", re.IGNORECASE)
+_LIKE_ACTION = re.compile(r"action|deterministic|(^|_)(mus?|means?)($|_)", re.IGNORECASE)
+_NO_ACTION = re.compile(
+    r"^(state_)?values?(_\w+)?$|critic|std|sigma|log_?p|log_?var|entropy|mask", re.IGNORECASE
+)
+
+
+def choose_output(
+    path: Path, graph: ModelGraph, inputs: list[str], outputs: list[str], assumptions: Assumptions
+) -> str:
+    varying = graph.computed_from(inputs)
+    outputs = [name for name in outputs if name in varying] or outputs
+    if (given := assumptions.lookup("output", outputs)) is not None:
+        return given
+    possible = [name for name in outputs if not _NO_ACTION.search(name)] or outputs
+    deterministic = [name for name in possible if not graph.sampler(name)]
+    for found in (
+        list(filter(_EXACTLY_ACTION.fullmatch, deterministic)),
+        list(filter(_LIKE_ACTION.search, deterministic)),
+        list(filter(_EXACTLY_ACTION.fullmatch, possible)),
+        possible,
+    ):
+        if len(found) == 1:
+            assumptions.default("output", found[0])
+            return found[0]
+        if found:
+            break
+    listed = [name + " (sampled)" * bool(graph.sampler(name)) for name in outputs[:12]]
+    raise InputError(
+        f"{path} has the outputs {', '.join(listed)}, and their names do not show which is the "
+        f"action. Name it with --assume output=NAME, such as --assume output={found[0]}."
+    )
+
+
+def doubt_output(
+    path: Path,
+    graph: ModelGraph,
+    inputs: list[str],
+    output: str,
+    assumptions: Assumptions,
+    onnx: Any,
+) -> None:
+    if operator := graph.sampler(output):
+        assumptions.guess(
+            "sampling",
+            "intended",
+            f"{path} samples its output {output!r} with {operator}, so its actions are noisy and "
+            "no seed repeats them. Export the distribution's mode, or name an output that holds "
+            "it with --assume output=NAME. The samples are taken as its actions.",
+            ["intended"],
+        )
+    if cell := graph.frozen_cell(output, inputs, onnx):
+        assumptions.guess(
+            "memory",
+            "none",
+            f"the state of the {cell} in {path} is a constant, frozen at export, so the policy "
+            "forgets everything between steps and will not act as it did in training. Use its "
+            "checkpoint, or export it with its state as an input and an output. It is run "
+            "without memory.",
+            ["none"],
+        )

@@ -1,0 +1,103 @@
+"""Fitting a policy whose file gives only sizes to an environment's spaces."""
+
+from contextlib import suppress
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict
+
+from distill.arrays import Array, Floats
+from distill.envs.spaces import flat_size, outline
+from distill.errors import InputError
+from distill.policies.actions import Actions, BoxActions
+from distill.policies.assumptions import Assumptions
+from distill.policies.view import describe_view, parse_view
+
+# The keys of --assume that take effect when the policy meets an environment.
+OBSERVES, ACTIONS = "observes", "actions"
+CLIP_ACTIONS = "clip_actions"
+RAW, NORMALIZED = "raw", "normalized"
+
+
+def ask_about_actions(assumptions: Assumptions) -> None:
+    """For a policy whose file does not say whether its outputs are in the action box's units."""
+    assumptions.default(ACTIONS, RAW, (RAW, NORMALIZED))
+
+
+def are_normalized(assumptions: Assumptions) -> bool:
+    """Whether the policy's outputs from −1 to 1 are to span the action box."""
+    return assumptions.known.get(ACTIONS) == NORMALIZED
+
+
+def centred_on(outputs: Array, actions: Actions, assumptions: Assumptions) -> Floats:
+    """A narrow distribution around each output of a policy that gives only actions."""
+    if isinstance(actions, BoxActions) and are_normalized(assumptions):
+        outputs = actions.offset + actions.scale * outputs.reshape(len(outputs), -1)
+    return actions.centred_on(outputs)
+
+
+def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...] | None:
+    """The elements of `space` that are a policy's `size` inputs, in order; None if none fit."""
+    stated, total = assumptions.known.get(OBSERVES), flat_size(space)
+    if stated and OBSERVES in assumptions.given:
+        view = parse_view(stated, space, f"--assume {OBSERVES}") or ()
+        if len(view) != size:
+            raise InputError(
+                f"--assume {OBSERVES}={stated} names {len(view)} numbers, "
+                f"but the policy takes {size}."
+            )
+        return view
+    if stated:
+        with suppress(InputError):  # the environment may name its keys otherwise, or have none
+            if len(view := parse_view(stated, space) or ()) == size:
+                return view
+    has_keys = isinstance(space, Dict) and _leaves(space) > 1
+    if total != size:
+        if has_keys and total > size:
+            raise InputError(
+                f"the policy observes Box({size}), but the environment has {outline(space)}. "
+                f"Name the keys that it takes, in its order, with --assume {OBSERVES}=KEY,KEY; "
+                "or check --env."
+            )
+        return None
+    view = tuple(range(size))
+    if has_keys:
+        says = f"names the inputs {stated}" if stated else "gives no order for its inputs"
+        assumptions.guess(
+            OBSERVES,
+            ",".join(describe_view(view, space)),
+            f"the policy's file {says}, and the environment has {outline(space)}. "
+            "The keys are joined in alphabetical order.",
+        )
+    return view
+
+
+def clip_limit(assumptions: Assumptions) -> float:
+    """The bound to which the policy's trainer clipped its outputs, whatever the environment."""
+    return float(assumptions.known.get(CLIP_ACTIONS) or np.inf)
+
+
+def actions_within(ours: BoxActions, space: Box, assumptions: Assumptions) -> BoxActions:
+    """`ours` in the environment's box, narrowed to the policy's own clip limit."""
+    limit = clip_limit(assumptions)
+    low, high = (np.full(space.low.size, each) for each in (-limit, limit))
+    offset, scale = ours.offset, ours.scale
+    if are_normalized(assumptions):
+        span = BoxActions.spanning(space)
+        low, high = (span.offset + span.scale * each for each in (low, high))
+        offset, scale = span.offset + span.scale * offset, span.scale * scale
+    if space.dtype.kind != "f":
+        low, high = np.ceil(low), np.floor(high)
+    low, high = low.reshape(space.shape), high.reshape(space.shape)
+    if (low > space.high).any() or (high < space.low).any():
+        raise InputError(
+            f"the policy acts in {ours.space}, which lies outside the environment's {space}. "
+            "Check --env."
+        )
+    low = np.where(low > space.low, low, space.low).astype(space.dtype)
+    high = np.where(high < space.high, high, space.high).astype(space.dtype)
+    return BoxActions(Box(low, high, dtype=space.dtype.type), offset, scale, ours.squash)
+
+
+def _leaves(space: Space) -> int:
+    return sum(map(_leaves, space.spaces.values())) if isinstance(space, Dict) else 1

@@ -27,6 +27,7 @@ from distill.errors import InputError, LeaderStopped, RunError
 from distill.launch import LOOPBACK, Launch
 from distill.runs.folder import Run
 from distill.settings.schema import Settings
+from distill.streams import protect_standard_streams
 from distill.training.rendezvous import joined, launchers_store
 from distill.training.team import SOLO, Ranks, Team, TeamError
 
@@ -137,6 +138,7 @@ def follow(launch: Launch, store: dist.Store | None = None) -> Run:
 def work(rank: str, size: str, store: str) -> None:
     """A process that `--workers` started. It speaks only of a fault of its own."""
     logging.getLogger("distill").setLevel(logging.ERROR)
+    protect_standard_streams()
     try:
         follow(_local_launch(int(rank), int(size)), dist.FileStore(store, int(size)))
     except (LeaderStopped, KeyboardInterrupt):

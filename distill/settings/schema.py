@@ -303,7 +303,7 @@ class DistillationSettings(Part, frozen=True):
         Literal["mean", "sample"], doc("Whether the student acts by its mean or by sampling.")
     ] = "mean"
     buffer: Annotated[
-        Count, doc("Labelled states kept; the oldest leave first. Images stop at 512 MiB.")
+        Count, doc("Labelled states kept; the oldest leave first. Wide ones stop at 512 MiB.")
     ] = 200_000
     clip_mean: Annotated[
         bool, doc("Ignore differences between the means that lie outside the action box.")
@@ -401,7 +401,10 @@ class LogSettings(Part, frozen=True):
         Meta(ge=1, le=10**6),
         doc("Recent episodes that `return_mean` in the metrics averages."),
     ] = 100
-    checkpoint_seconds: Annotated[NonNegative, doc("Longest time between checkpoints.")] = 15.0
+    checkpoint_seconds: Annotated[
+        NonNegative,
+        doc("Time between checkpoints; longer if saving would take over a twentieth of the run."),
+    ] = 15.0
     tensorboard: Annotated[bool, doc("Also write the metrics to `tensorboard/` in the run.")] = (
         False
     )

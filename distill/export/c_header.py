@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distill.arrays import Array, Floats
-from distill.export.program import BoxOutput, Program
+from distill.export.program import INVALID_FROM, BoxOutput, Program
 from distill.export.quantise import LEVELS
 from distill.maths import tanh
 
@@ -49,6 +49,8 @@ def to_c(program: Program, name: str, examples: Examples) -> str:
         activation=_ACTIVATIONS[program.activation].replace("NAME", name),
         tanh=tanh,
         levels=LEVELS,
+        invalid_from=INVALID_FROM,
+        invalid_bits=int(np.float32(INVALID_FROM).view(np.uint32)),
     )
 
 

@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from distill.export.program import BoxOutput, Cell, ChoiceOutput, Convolved, Dense, Program, Scaling
+from distill.export.program import (
+    INVALID_FROM,
+    BoxOutput,
+    Cell,
+    ChoiceOutput,
+    Convolved,
+    Dense,
+    Program,
+    Scaling,
+)
 from distill.export.quantise import LEVELS
 from distill.extras import require
 from distill.policies.history import History
@@ -41,6 +50,10 @@ class Graph:
     def clip(self, x: str, low: Any, high: Any) -> str:
         return self("Min", self("Max", x, low), high)
 
+    def valid_or(self, x: str, fallback: Any, out: str | None = None) -> str:
+        """`x`, with `fallback` in place of each invalid element. NaN fails the comparison."""
+        return self("Where", self("Less", self("Abs", x), INVALID_FROM), x, fallback, out=out)
+
     def columns(self, x: str, start: int, stop: int) -> str:
         return self("Slice", x, *(np.array([n], np.int64) for n in (start, stop, 1)))
 
@@ -60,7 +73,8 @@ class Graph:
 
 def to_onnx(program: Program) -> bytes:
     graph = Graph()
-    x, state = _history(graph, program.history) if program.history else _inputs(graph, program)
+    x, history = graph.valid_or("obs", program.fallback), program.history
+    x, state = _history(graph, history, x) if history else _inputs(graph, program, x)
     carried: list[str] = []
     if program.scaling:
         x = _scale(graph, program.scaling, x)
@@ -68,11 +82,13 @@ def to_onnx(program: Program) -> bytes:
         x = _convolve(graph, program.convolved, x, len(program.blank))
     if program.cell:
         x, carried = _cell(graph, program.cell, x)
+    if program.may_round_nan:
+        x = graph.valid_or(x, 0.0)
     for layer in program.layers:
         x = _dense(graph, layer, x)
         if layer is not program.layers[-1]:
             x = _activate(graph, program.activation, x)
-    output = program.output
+    x, output = graph.valid_or(x, 0.0), program.output
     if isinstance(output, BoxOutput):
         x, action = _box(graph, output, x), graph.value("action", "FLOAT", program.action_size)
     else:
@@ -80,11 +96,11 @@ def to_onnx(program: Program) -> bytes:
         x, action = _choices(graph, output, x), graph.value("action", "INT64", *shape)
     graph("Identity", x, out="action")
     inputs, outputs = [graph.value("obs", "FLOAT", program.observed)], [action]
-    if history := program.history:
+    if history:
         older = graph.columns("state_in", history.actions_at, history.state_size - history.acted)
         state += [_remembered(graph, output, x), *[older] * (history.steps > 1)]
     if program.state_size:
-        graph("Concat", *state, *carried, axis=1, out="state_out")
+        graph.valid_or(graph("Concat", *state, *carried, axis=1), 0.0, out="state_out")
         inputs.append(graph.value("state_in", "FLOAT", program.state_size))
         outputs.append(graph.value("state_out", "FLOAT", program.state_size))
     helper = graph.onnx.helper
@@ -101,9 +117,9 @@ def to_onnx(program: Program) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _inputs(graph: Graph, program: Program) -> tuple[str, list[str]]:
+def _inputs(graph: Graph, program: Program, x: str) -> tuple[str, list[str]]:
     """The network's inputs, and the parts of the next state."""
-    inputs, x = program.inputs, "obs"
+    inputs = program.inputs
     if inputs.zeros:
         x = graph("Pad", x, np.array([0, 0, 0, inputs.zeros], np.int64))
     if not inputs.counts_steps:
@@ -121,13 +137,13 @@ def _inputs(graph: Graph, program: Program) -> tuple[str, list[str]]:
     return x, state
 
 
-def _history(graph: Graph, history: History) -> tuple[str, list[str]]:
+def _history(graph: Graph, history: History, obs: str) -> tuple[str, list[str]]:
     begun = graph.columns("state_in", 0, 1)
     change = graph(
-        "Mul", graph("Sub", "obs", graph.columns("state_in", 1, 1 + history.observed)), begun
+        "Mul", graph("Sub", obs, graph.columns("state_in", 1, 1 + history.observed)), begun
     )
     older = graph.columns("state_in", 1 + history.observed, history.state_size)
-    x = graph("Concat", "obs", change, older, axis=1)
+    x = graph("Concat", obs, change, older, axis=1)
     return x, [graph("Max", begun, 1.0), graph.columns(x, 0, history.actions_at - 1)]
 
 

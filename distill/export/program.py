@@ -22,6 +22,10 @@ from distill.policies.networks import Network
 from distill.policies.policy import Policy
 from distill.settings.schema import Activation
 
+# A float is invalid if it is NaN, or at least this large. The gap up to float32's largest value
+# keeps differences and weighted sums of valid observations from overflowing.
+INVALID_FROM = 1e30
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -93,6 +97,7 @@ class Program:
     observation_words: str
     observes: list[str] | None  # which parts of the observation it takes, if not all
     observed: int
+    fallback: Floats  # replaces invalid observations: a value for each element, or one for all
     state_size: int
     inputs: Inputs
     blank: Floats  # the frames before an episode's start
@@ -107,6 +112,11 @@ class Program:
     @property
     def action_size(self) -> int:
         return len(self.output.low if isinstance(self.output, BoxOutput) else self.output.groups)
+
+    @property
+    def may_round_nan(self) -> bool:
+        """Whether a damaged state or an overflow can bring NaN to the first int8 layer."""
+        return self.layers[0].step is not None and bool(self.state_size or self.convolved)
 
     @property
     def weight_bytes(self) -> int:
@@ -130,6 +140,7 @@ def compile_policy(policy: NetworkPolicy) -> Program:
         outline(policy.observation_space),
         policy.view_words,
         policy.observed,
+        _fallback(policy),
         policy.state_size,
         policy.inputs,
         policy.network.normaliser.mean.numpy(),
@@ -141,6 +152,12 @@ def compile_policy(policy: NetworkPolicy) -> Program:
         policy.network.activation,
         _output(policy),
     )
+
+
+def _fallback(policy: NetworkPolicy) -> Floats:
+    """The training mean of the observation, which is the last of any stacked frames."""
+    start = (policy.inputs.frames - 1) * policy.inputs.frame_width(policy.observed)
+    return _shortened(policy.network.normaliser.mean.numpy()[start : start + policy.observed])
 
 
 def _scaling(network: Network) -> Scaling:

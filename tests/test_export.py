@@ -118,7 +118,7 @@ def compile_and_run(source, compiler, *flags):
 @pytest.mark.parametrize("in_int8", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_both_formats_follow_predict_through_an_episode(case, in_int8):
-    original = policy = random_policy(case)
+    policy = random_policy(case)
     samples = Samples.invented(policy)
     if in_int8:
         policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
@@ -128,7 +128,7 @@ def test_both_formats_follow_predict_through_an_episode(case, in_int8):
         .astype(np.float32)
     )
     for name in (None, "p"):
-        content, runner = build(policy, original, samples, name)
+        content, runner = build(policy, samples, name)
         state, memory, agreements = policy.initial_state(30), None, []
         for batch in observations:
             actions, state = runner.act(policy.view(batch), state)
@@ -245,7 +245,7 @@ def test_names_stay_text_in_c():
     policy = random_policy("tanh")
     policy.observation_space = spaces.Dict({"*/ #error ??/\n": FLAT})
     policy.source = EnvSource("*/ int main; /*\\")
-    Path("p.h").write_bytes(build(policy, policy, Samples.invented(policy), "p")[0])
+    Path("p.h").write_bytes(build(policy, Samples.invented(policy), "p")[0])
     main = '#include "p.h"\nint main(void) { return p_self_test(); }\n'
     assert compile_and_run(main, "gcc", "-std=c99").returncode == 0
 

@@ -12,7 +12,8 @@ from distill.export.onnx_graph import to_onnx
 from distill.export.program import compile_policy
 from distill.export.quantise import quantised
 from distill.export.runners import OnnxRunner
-from distill.jobs.export.proof import Samples, examples
+from distill.jobs.export.proof import Samples
+from distill.jobs.export.self_test import examples
 from tests.test_export import random_policy
 
 UBSAN = ("-O1", "-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -47,7 +48,7 @@ class Exports:
             policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
         self.policy, program, space = policy, compile_policy(policy), policy.action_space
         self.onnx, self.action_size = OnnxRunner(to_onnx(program)), program.action_size
-        Path("p.h").write_text(to_c(program, "p", examples(policy, policy, samples)))
+        Path("p.h").write_text(to_c(program, "p", examples(policy, samples)))
         start = "p_act(&state, obs" if policy.state_size else "p_act(obs"
         Path("main.c").write_text(
             MAIN

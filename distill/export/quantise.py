@@ -34,7 +34,10 @@ class Grid(nn.Module):
         self.register_buffer("gain", torch.tensor(gain, dtype=torch.float32))
 
     def forward(self, x: Tensor) -> Tensor:
-        return round_half_up(((x - self.centre) * self.gain).clamp(-LEVELS, LEVELS))
+        return round_half_up(self.unrounded(x))
+
+    def unrounded(self, x: Tensor) -> Tensor:
+        return ((x - self.centre) * self.gain).clamp(-LEVELS, LEVELS)
 
     def integer_layer(self, layer: nn.Linear) -> tuple[Tensor, Tensor, Tensor]:
         """Whole weights, a step for each output, and a bias: layer(x) ≈ weights·q · step + bias."""
@@ -63,6 +66,18 @@ class QuantisedNetwork(Network):
     def apply_layer(self, number: int, x: Tensor) -> Tensor:
         weights, step, bias = self.grids[number].integer_layer(self.linears[number])
         return (self.grids[number](x) @ weights.T) * step + bias
+
+    @torch.no_grad()
+    def rounding_margins(self, inputs: Floats) -> Floats:
+        """[batch, all layers' inputs]: how far each is, in levels, from rounding the other way."""
+        hidden, margins = self.encode(self.tensor(inputs))[0], []
+        for number, grid in enumerate(self.grids):
+            margins.append((grid.unrounded(hidden) % 1 - 0.5).abs())
+            hidden = ACTIVATIONS[self.activation](self.apply_layer(number, hidden))
+        if self.is_mlp:  # an export adds the mean to the first grid's centre, in float32
+            size = (self.normaliser.mean * self.normaliser.scale * self.grids[0].gain).abs()
+            margins[0] = (margins[0] - torch.finfo(torch.float32).eps * size).clamp(min=0)
+        return torch.cat(margins, 1).cpu().numpy()
 
 
 def quantised(policy: NetworkPolicy, inputs: Floats) -> NetworkPolicy:

@@ -18,7 +18,7 @@ from distill.export.runners import CRunner, OnnxRunner, Runner, find_compiler
 from distill.extras import require
 from distill.files import prepare_output, replacing
 from distill.jobs.arena import Arena
-from distill.jobs.export import proof
+from distill.jobs.export import proof, self_test
 from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
 from distill.jobs.load import PolicyLike, load_for, load_policy, source_for, with_sensors
@@ -79,7 +79,7 @@ def export_policy(
             if int8:
                 exported, was_trained = to_int8(original, source, engine, resolved)
         teacher = _teacher_beside(policy) or original
-        content, runner = build(exported, original, samples, None if is_onnx else identifier(path))
+        content, runner = build(exported, samples, None if is_onnx else identifier(path))
         result = {
             "file": str(path),
             "format": "onnx" if is_onnx else "c",
@@ -113,13 +113,13 @@ def export_policy(
 
 
 def build(
-    exported: NetworkPolicy, original: Policy, samples: proof.Samples, c_name: str | None
+    exported: NetworkPolicy, samples: proof.Samples, c_name: str | None
 ) -> tuple[bytes, Runner | None]:
     """The file's content, and a way to run that very content if this machine has one."""
     program = compile_policy(exported)
     if c_name is None:
         return (model := to_onnx(program)), OnnxRunner(model)
-    header = to_c(program, c_name, proof.examples(exported, original, samples))
+    header = to_c(program, c_name, self_test.examples(exported, samples))
     if (compiler := find_compiler()) is None:
         return header.encode(), None
     runner = CRunner(compiler, header, program, c_name)

@@ -7,14 +7,13 @@ import numpy as np
 from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import flat_size, unflatten
 from distill.errors import RunError
-from distill.export.c_header import Examples
 from distill.export.runners import Runner, microseconds_per_call
 from distill.jobs.arena import Arena
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 
-_MOST_SAMPLES, _EXAMPLES = 4096, 8
+_MOST_SAMPLES, _OPENING_STEPS = 4096, 8
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Samples:
         rollout = arena.visit(policy, steps=500)
         picks = np.random.default_rng(0).permutation(rollout.size)[:_MOST_SAMPLES]
         rows = (rollout.rows(array)[picks] for array in (rollout.readings, rollout.states))
-        return cls(next(rows), next(rows), rollout.readings[:_EXAMPLES, 0])
+        return cls(next(rows), next(rows), rollout.readings[:_OPENING_STEPS, 0])
 
     @classmethod
     def invented(cls, policy: NetworkPolicy) -> "Samples":
@@ -43,34 +42,10 @@ class Samples:
         observations[:, seen] = np.random.default_rng(0).normal(
             mean, 1 / scale, (_MOST_SAMPLES, len(mean))
         )
-        return cls(observations, policy.initial_state(_MOST_SAMPLES), observations[:_EXAMPLES])
+        return cls(observations, policy.initial_state(_MOST_SAMPLES), observations[:_OPENING_STEPS])
 
     def actions(self, policy: Policy) -> Array:
         return _act(policy, self.observations, self.states)[0]
-
-
-def examples(exported: NetworkPolicy, original: Policy, samples: Samples) -> Examples:
-    """What the self-test expects. It comes from Python's arithmetic, not from the header's."""
-    if exported.state_size:
-        observations, state, steps = samples.opening, exported.initial_state(1), []
-        for observation in observations:
-            action, state = _act(exported, observation[None], state)
-            steps.append(action[0])
-        actions = np.array(steps)
-    else:
-        picks = np.arange(len(samples.observations))
-        if not isinstance(exported.actions, BoxActions):  # near ties may fall either way
-            log_probabilities = exported.forward(samples.observations, samples.states)[0]
-            picks = np.argsort((np.exp(log_probabilities) ** 2).sum(1))[len(picks) // 2 :]
-        picks = picks[:: max(1, len(picks) // _EXAMPLES)][:_EXAMPLES]
-        observations, actions = samples.observations[picks], samples.actions(exported)[picks]
-    # With int8, another target's last bit may round an input the other way.
-    rounding = float(np.abs(samples.actions(exported) - samples.actions(original)).max())
-    return Examples(
-        exported.view(observations),
-        actions,
-        max(1e-4 * max(1, float(np.abs(actions).max())), rounding),
-    )
 
 
 def compare(runner: Runner, exported: NetworkPolicy, original: Policy, samples: Samples) -> Tree:

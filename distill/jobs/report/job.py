@@ -148,7 +148,7 @@ def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:
         observations = np.ascontiguousarray(states.observations[:256])
         samples = Samples(observations, policy.initial_state(len(observations)), observations[:4])
         if policy.parameters <= _MOST_TIMED_PARAMETERS and (
-            runner := build(policy, policy, samples, "policy")[1]
+            runner := build(policy, samples, "policy")[1]
         ):
             facts["c_microseconds"] = runner.microseconds(policy.view(observations), samples.states)
     return facts

@@ -16,6 +16,13 @@ def export(
     policy: options.PolicyName,
     out: Annotated[Path, options.option("FILE", "A .onnx file, or a C header (.h).")],
     env: options.Env = None,
+    teacher: Annotated[
+        str | None, options.option("POLICY", "To score against, where the run holds no copy.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        options.option("NAME", "The prefix of the C names (default: the file's).", "--name"),
+    ] = None,
     int8: Annotated[bool, Option("--int8", help="Quantise weights and activations.")] = False,
     episodes: Episodes = None,
     normalizer: options.Normalizer = None,
@@ -29,7 +36,15 @@ def export(
 
         settings = options.assignments(pairs)
         result = export_policy(
-            policy, out, env, int8=int8, episodes=episodes, normalizer=normalizer, settings=settings
+            policy,
+            out,
+            env,
+            teacher=teacher,
+            name=name,
+            int8=int8,
+            episodes=episodes,
+            normalizer=normalizer,
+            settings=settings,
         )
         output.result(result, tables.export_table(result))
 

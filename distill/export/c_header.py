@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distill.arrays import Array, Floats
+from distill.errors import InputError
 from distill.export.program import INVALID_FROM, BoxOutput, Program
 from distill.export.quantise import LEVELS
 from distill.maths import tanh
@@ -34,14 +36,21 @@ class Examples:
     tolerance: float
 
 
-def identifier(path: Path) -> str:
-    """The prefix of the header's names: the file's own, as far as C allows."""
+def identifier(path: Path, chosen: str | None = None) -> str:
+    """The prefix of the header's names: the chosen one, or the file's own as far as C allows."""
+    if chosen is not None:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", chosen):
+            raise InputError(
+                f"--name {chosen!r} cannot begin a C identifier. Use ASCII letters, digits and "
+                "underscores, starting with a letter, as in left_leg."
+            )
+        return chosen
     name = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")
     return name if name[:1].isalpha() else f"policy_{name}".rstrip("_")
 
 
 def to_c(program: Program, name: str, examples: Examples) -> str:
-    return render(
+    header = render(
         "header.h.j2",
         program,
         name,
@@ -52,6 +61,7 @@ def to_c(program: Program, name: str, examples: Examples) -> str:
         invalid_from=INVALID_FROM,
         invalid_bits=int(np.float32(INVALID_FROM).view(np.uint32)),
     )
+    return header.replace("@CHECKSUM@", f"{zlib.crc32(header.encode()):#010x}u")
 
 
 def render(template: str, program: Program, name: str, **values: object) -> str:

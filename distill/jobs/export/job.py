@@ -1,7 +1,6 @@
 """Export a policy; the file is written only once it has passed its checks."""
 
 import logging
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -21,10 +20,11 @@ from distill.jobs.arena import Arena
 from distill.jobs.export import proof, self_test
 from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
-from distill.jobs.load import PolicyLike, load_for, load_policy, source_for, with_sensors
+from distill.jobs.export.teacher import Reference
+from distill.jobs.load import PolicyLike, load_for, source_for, with_sensors
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import POLICY, TEACHER, StrPath
+from distill.runs.folder import StrPath
 from distill.settings.resolve import choices, resolve
 from distill.settings.schema import PlaySettings
 from distill.training.engine import open_engine
@@ -39,16 +39,25 @@ def export_policy(
     out: StrPath,
     env: EnvLike | None = None,
     *,
+    teacher: PolicyLike | None = None,
+    name: str | None = None,
     int8: bool = False,
     episodes: int | str | None = None,
     normalizer: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tree:
-    """Write FILE.onnx or FILE.h, and return what its checks found."""
+    """Write FILE.onnx or FILE.h, and return what its checks found.
+
+    `teacher` is the policy to score against, where a student's run holds no copy of it. `name` is
+    the prefix of a header's C names; by default it comes from the file's name.
+    """
     path = Path(out).expanduser()
     prepare_output(path, (".onnx", ".h"))
     if is_onnx := path.suffix.lower() == ".onnx":
+        if name is not None:
+            raise InputError("--name is the prefix of a C header's names. Leave it out for ONNX.")
         require("onnxruntime", "onnx", "exporting ONNX")
+    c_name = None if is_onnx else identifier(path, name)
     chosen: Tree = {"eval.episodes": 100} | choices(
         PlaySettings, None, settings, {"eval.episodes": episodes}
     )
@@ -56,9 +65,8 @@ def export_policy(
     asked = None if env is None else EnvSource.of(env, chosen)
     original = load_for(policy, asked, normalizer)
     original.refuse_if_generative("export")
-    source = (
-        source_for(original.source, asked, chosen) if original.source or asked or int8 else None
-    )
+    will_play = original.source or asked or int8 or teacher is not None
+    source = source_for(original.source, asked, chosen) if will_play else None
     if not is_exportable(original):
         raise InputError(
             f"{original.kind} has no network that distill can export. "
@@ -66,7 +74,7 @@ def export_policy(
         )
     unchecked = []
     with open_engine(resolved.threads) as engine, ExitStack() as cleanup:
-        arena, exported, was_trained = None, original, False
+        arena, exported, was_trained, reference = None, original, False, Reference()
         if source is None:
             unchecked.append("closed loop: the policy names no environment; pass one with --env")
             samples = proof.Samples.invented(original)
@@ -75,14 +83,18 @@ def export_policy(
             original = exported = cast(
                 NetworkPolicy, with_sensors(original.fitted_to(arena.envs), chosen)
             )
+            reference = Reference.find(original, teacher, source, arena.envs)
+            if reference.why_missing:
+                unchecked.append(f"the score against its teacher: {reference.why_missing}")
             samples = proof.Samples.visited(arena, original)
             if int8:
                 exported, was_trained = to_int8(original, source, engine, resolved)
-        teacher = _teacher_beside(policy) or original
-        content, runner = build(exported, samples, None if is_onnx else identifier(path))
+        against = reference.teacher or original
+        content, runner = build(exported, samples, c_name)
         result = {
             "file": str(path),
             "format": "onnx" if is_onnx else "c",
+            "name": c_name,
             "env": source.name if source else None,
             "inputs": original.observed,
             "observes": original.view_words,
@@ -101,15 +113,15 @@ def export_policy(
             )
         else:
             result |= proof.compare(runner, exported, original, samples)
-            result |= _timings(runner, exported, original, teacher, samples)
+            result |= _timings(runner, exported, original, against, samples)
             if arena is not None:
-                result |= closed_loop(arena, runner, original, teacher)
+                result |= closed_loop(arena, runner, original, against)
     with replacing(path) as partial:
         partial.write_bytes(content)
     _warn_of_losses(result)
     for words in unchecked:
-        log.warning("NOT CHECKED: %s.", words)
-    return result | {"unchecked": unchecked}
+        log.warning("NOT CHECKED: %s", words)  # no full stop: it may end with a flag to copy
+    return reference.qualify(result) | {"unchecked": unchecked}
 
 
 def build(
@@ -168,12 +180,3 @@ def _warn_of_losses(result: Tree) -> None:
             loss,
             "; if it is not, leave out --int8" * result["int8"],
         )
-
-
-def _teacher_beside(policy: PolicyLike) -> Policy | None:
-    """The copy of its teacher that a student's run keeps."""
-    if not isinstance(policy, str | os.PathLike):
-        return None
-    path = Path(policy).expanduser()
-    kept = (path.parent if path.name == POLICY else path) / TEACHER
-    return load_policy(kept) if kept.is_file() else None

@@ -30,8 +30,8 @@ def examples(policy: NetworkPolicy, samples: Samples) -> Examples:
         actions = _play(policy, iter(observations[:, None]))[0][:, 0]
     else:
         (actions,), penalties = _play(policy, iter([samples.observations]))
-        best = penalties.argsort(kind="stable")[:_EXAMPLES]
-        observations, actions = samples.observations[best], actions[best]
+        picks = penalties.argsort(kind="stable")[:_EXAMPLES]
+        observations, actions = samples.observations[picks], actions[picks]
     box = policy.actions
     unit = min(1.0, float(np.abs(box.scale).max())) if isinstance(box, BoxActions) else 1.0
     tolerance = _TOLERANCE * max(unit, float(np.abs(actions).max()))

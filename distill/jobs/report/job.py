@@ -2,25 +2,23 @@
 
 import logging
 import math
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from distill import user_code
 from distill.arrays import Tree
-from distill.envs.source import EnvLike, EnvSource
+from distill.envs.source import EnvLike
 from distill.errors import InputError
 from distill.export.program import compile_policy, is_exportable
 from distill.files import prepare_output, write_text
 from distill.jobs.arena import Arena
 from distill.jobs.baseline import Baseline
-from distill.jobs.choose_teacher import FROM_PYTHON
 from distill.jobs.export.job import build
 from distill.jobs.export.proof import Samples, predict_microseconds
-from distill.jobs.load import PolicyLike, load_for, load_with_env
+from distill.jobs.load import PolicyLike, load_with_env
+from distill.jobs.recorded_teacher import load_teacher, recorded_teacher
 from distill.jobs.report import robustness
 from distill.jobs.report.diagnosis import diagnose, gather_evidence
 from distill.jobs.report.fidelity import Labelled, action_errors
@@ -28,7 +26,7 @@ from distill.policies.file import read_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.reports.page import render_page
-from distill.runs.folder import SUMMARY, TEACHER, Run, StrPath
+from distill.runs.folder import SUMMARY, Run, StrPath
 from distill.settings.resolve import choices, flatten, resolve
 from distill.settings.schema import Settings, StudentSettings
 from distill.training.engine import open_engine
@@ -69,7 +67,8 @@ def report(
     count, student = resolved.eval.episodes, read_policy(folder.policy_path)
     student.refuse_if_generative("a report")
     source = load_with_env(student, env, chosen)[1]
-    teacher = _teacher(folder, stored, source) if teacher is None else load_for(teacher, source)
+    teacher = recorded_teacher(folder, source) if teacher is None else load_teacher(teacher, source)
+    assert teacher is not None  # a teacher's run was refused above
 
     with open_engine(resolved.threads) as engine:
         log.info("Playing %d paired episodes.", count)
@@ -115,20 +114,6 @@ def report(
         }
     write_text(path, render_page(folder, findings))
     return findings
-
-
-def _teacher(run: Run, settings: StudentSettings, source: EnvSource) -> Policy:
-    """A report may be on someone else's run, so its settings cause no import."""
-    if run.has(TEACHER):
-        return load_for(run.path / TEACHER, source)
-    if not (name := settings.student.teacher):
-        raise InputError("the run learnt from a data set. Name its teacher with --teacher.")
-    if user_code.names_code(name) or name == FROM_PYTHON:
-        raise InputError(
-            "the run's teacher is code, which distill does not import on a file's word. "
-            f"If you trust it, pass: --teacher {shlex.quote(name)}"
-        )
-    return load_for(name, source)
 
 
 def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:

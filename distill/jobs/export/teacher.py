@@ -1,0 +1,62 @@
+"""What an export is scored against, and what its result says when the teacher is not at hand."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from distill.arrays import Tree
+from distill.envs.base import Envs
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.jobs.load import PolicyLike
+from distill.jobs.recorded_teacher import load_teacher, recorded_teacher
+from distill.policies.policy import Policy
+from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run
+
+
+@dataclass(frozen=True)
+class Reference:
+    teacher: Policy | None = None  # without one, the file is played against the policy itself
+    why_missing: str = ""  # for a student whose teacher cannot be loaded; it gives the remedy
+    may_be_student: bool = False  # a policy file outside its run does not say
+
+    @classmethod
+    def find(
+        cls, policy: Policy, given: PolicyLike | None, source: EnvSource, envs: Envs
+    ) -> "Reference":
+        if given is not None:
+            return cls(load_teacher(given, source).fitted_to(envs, "teacher"))
+        if (run := _run_of(policy)) is None:
+            return cls(may_be_student=policy.format == "distill")
+        try:
+            teacher = recorded_teacher(run, source)
+            return cls(None if teacher is None else teacher.fitted_to(envs, "teacher"))
+        except InputError as error:
+            return cls(why_missing=str(error).removesuffix("."))
+
+    def qualify(self, result: Tree) -> Tree:
+        """The result, in which a score against the policy cannot pass for a student's score."""
+        if "return_mean" not in result:
+            return result
+        if self.why_missing:
+            unknown = ["score", "score_interval", "score_against", "policy_score"]
+            unknown += [key for key in result if key.startswith("teacher_")]
+            note = f"NOT CHECKED: {self.why_missing}"
+            return result | dict.fromkeys(unknown) | {"score_note": note}
+        if self.may_be_student and result["score"] is not None:
+            note = (
+                f"{result['score']:.3f} against the policy itself, which shows only what exporting "
+                "lost. If it is a student, pass --teacher for its score against its teacher."
+            )
+            return result | {"score_note": note}
+        return result
+
+
+def _run_of(policy: Policy) -> Run | None:
+    """The run whose final policy, or kept checkpoint, this was read from."""
+    if not policy.files:
+        return None
+    path = Path(policy.files[0]).absolute()
+    if path.name != POLICY and path.parent.name != KEPT:
+        return None
+    run = Run(path.parent if path.name == POLICY else path.parent.parent)
+    return run if run.has(CONFIG) or run.has(TEACHER) else None

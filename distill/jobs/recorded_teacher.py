@@ -1,0 +1,51 @@
+"""The teacher that a finished student is scored against."""
+
+import copy
+import shlex
+
+from distill import user_code
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.jobs.choose_teacher import FROM_PYTHON
+from distill.jobs.load import PolicyLike, load_for
+from distill.policies.policy import Policy
+from distill.policies.sensors import Sensors
+from distill.runs.folder import TEACHER, Run
+from distill.runs.places import PRETRAINED
+from distill.settings.schema import StudentSettings
+
+
+def load_teacher(teacher: PolicyLike, source: EnvSource, normalizer: str | None = None) -> Policy:
+    """A teacher sees exact observations, even one that was trained with sensor noise."""
+    exact = copy.copy(load_for(teacher, source, normalizer))
+    exact.sensors = Sensors()
+    return exact
+
+
+def recorded_teacher(run: Run, source: EnvSource) -> Policy | None:
+    """The run's copy of its teacher, or else the file that it names. None for a teacher's run.
+
+    The run may be someone else's, so its settings cause no import.
+    """
+    if run.has(TEACHER):
+        return load_teacher(run.path / TEACHER, source)
+    if not isinstance(settings := run.settings, StudentSettings):
+        return None
+    if not (name := settings.student.teacher):
+        raise InputError("the run learnt from a data set. Name its teacher with --teacher POLICY.")
+    if name == FROM_PYTHON:
+        raise InputError(
+            "the run's teacher was a Python object. Pass it again as teacher=, or name it with "
+            "--teacher file.py:function."
+        )
+    if user_code.names_code(name) and not name.startswith(PRETRAINED):
+        raise InputError(
+            "the run's teacher is code, which distill does not import on a file's word. "
+            f"If you trust it, pass: --teacher {shlex.quote(name)}"
+        )
+    try:
+        return load_teacher(name, source, settings.student.normalizer or None)
+    except InputError as error:
+        raise InputError(
+            f"the run's teacher does not open: {error} If it has moved, pass --teacher POLICY."
+        ) from None

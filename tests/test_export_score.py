@@ -1,0 +1,111 @@
+"""What an export's score is measured against."""
+
+import shutil
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import distill
+from distill.export import quantise
+from distill.jobs.export import job
+from distill.policies.sensors import Sensors
+from tests.helpers import QUICK, play_in_gymnasium
+
+TEACHER = "pretrained:CartPole-v1"
+CODE = """from pathlib import Path
+Path("imported").touch()
+def balance(o): return int(o[2] + 0.5 * o[3] + 0.05 * o[1] > 0)
+"""
+
+
+def poor_student(teacher=None, **arguments):
+    settings = QUICK | {"optim.lr": 1e-9}
+    return distill.train_student(teacher, "CartPole-v1", steps=256, settings=settings, **arguments)
+
+
+def export(cli, policy, *flags):
+    return cli("export", policy, "--out", "p.onnx", "--episodes", 4, *flags)
+
+
+def assert_unchecked(result, *words):
+    (unchecked,) = result["unchecked"]
+    assert all(word in unchecked for word in words), unchecked
+    for key in ("score", "score_interval", "policy_score", "teacher_return_mean"):
+        assert result[key] is None
+    assert result["return_mean"] == result["policy_return_mean"] > 0
+
+
+def assert_scores_as_in_training(result, run):
+    assert (result["score_against"], result["unchecked"]) == ("its teacher", [])
+    assert result["score"] == pytest.approx(run.summary["score"]) and result["score"] < 0.7
+
+
+def test_a_teacher_that_is_code_is_imported_only_when_passed(cli):
+    Path("rule.py").write_text(CODE)
+    run, name = poor_student("rule.py:balance"), f"{Path('rule.py').resolve()}:balance"
+    Path("imported").unlink()
+    Path("rule.py").write_text(CODE)  # a changed file would be run again
+    Path(run.path, "checkpoints").mkdir(exist_ok=True)
+    kept = shutil.copy(run.policy_path, run.kept_path(256))
+    for policy in (run.path, run.policy_path, kept):
+        assert_unchecked(export(cli, policy, "--json").json, f"--teacher {name}")
+    printed = export(cli, run.path)
+    assert "NOT CHECKED" in printed.out and "1.000" not in printed.out
+    assert "NOT CHECKED" in printed.err and not Path("imported").exists()
+    assert_scores_as_in_training(export(cli, run.path, "--teacher", name, "--json").json, run)
+
+
+def test_an_onnx_teacher_is_found_until_it_moves(cli):
+    distill.export_policy(TEACHER, "teacher.onnx", episodes=2)
+    run = poor_student("teacher.onnx")
+    assert_scores_as_in_training(export(cli, run.path, "--json").json, run)
+    Path("teacher.onnx").rename("moved.onnx")
+    assert_unchecked(export(cli, run.path, "--json").json, "teacher.onnx", "--teacher")
+    found = export(cli, run.path, "--teacher", "moved.onnx", "--json").json
+    assert_scores_as_in_training(found, run)
+    export(cli, run.path, "--teacher", "teacher.onnx").refused("teacher.onnx")
+    export(cli, run.path, "--teacher", "pretrained:Hopper-v5").refused("the teacher observes")
+
+
+def test_students_of_a_python_object_or_a_data_set_have_no_score_without_a_teacher(cli):
+    def lean(observation):
+        return int(observation[2] + observation[3] > 0)
+
+    run = poor_student(lean)
+    for policy in (run, distill.load_policy(run)):
+        assert_unchecked(distill.export_policy(policy, "p.onnx", episodes=4), "teacher=")
+    assert_scores_as_in_training(distill.export_policy(run, "p.h", teacher=lean, episodes=4), run)
+    cli("record", TEACHER, "--out", "data.npz", "--episodes", 2)
+    cloned = distill.export_policy(poor_student(dataset="data.npz"), "p.onnx", episodes=4)
+    assert_unchecked(cloned, "data set", "--teacher")
+
+
+def test_a_given_teacher_sees_exact_observations():
+    noisy = distill.load_policy(TEACHER)
+    noisy.sensors = Sensors(noise=(5.0,) * 4)
+    result = distill.export_policy(TEACHER, "p.onnx", teacher=noisy, episodes=4)
+    exact = np.mean(play_in_gymnasium(noisy, gymnasium.make("CartPole-v1"), range(4)))
+    assert result["teacher_return_mean"] == exact > 5 * distill.evaluate(noisy).return_mean
+
+
+def test_a_file_copied_out_of_its_run_says_what_its_score_means(cli):
+    shutil.copy(distill.load_policy(TEACHER).files[0], "policy.safetensors")
+    result = export(cli, "policy.safetensors", "--json").json
+    assert (result["score"], result["score_against"], result["unchecked"]) == (1, "the policy", [])
+    printed = " ".join(export(cli, "policy.safetensors").out.split())
+    assert "1.000 against the policy itself" in printed and "pass --teacher" in printed
+    assert "--teacher" not in export(cli, TEACHER).out
+
+
+def test_a_loss_to_int8_is_warned_of_without_a_teacher(cli, monkeypatch):
+    shutil.copytree(Path(distill.load_policy(TEACHER).files[0]).parent, "run")
+    shutil.copy(poor_student(lambda _: 0).path / "config.toml", "run")
+
+    def calibrated_far_off(policy, *_):
+        return quantise.quantised(policy, np.ones((2, 4), np.float32)), False
+
+    monkeypatch.setattr(job, "to_int8", calibrated_far_off)
+    finished = export(cli, "run", "--int8", "--json")
+    assert finished.json["score"] is None and "below the policy" in finished.err

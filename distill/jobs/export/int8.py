@@ -9,6 +9,7 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.export.quantise import quantised
 from distill.jobs.arena import SELECTION_SEED, Arena
+from distill.jobs.export.calibration import visited_inputs, with_headroom
 from distill.methods.distillation import Distillation
 from distill.methods.fitting import mismatch
 from distill.methods.labels import bounded, mean_limits
@@ -21,7 +22,7 @@ from distill.training.loop import Loop
 log = logging.getLogger(__name__)
 
 _TOLERATED_LOSS = 0.01  # of the float policy's lead over random actions
-_CALIBRATION_STATES, _CHECKED_STATES = 50_000, 4096
+_CHECKED_STATES = 4096
 _TRAINING = {
     "steps": 40_000,
     "policy.normalize": False,
@@ -37,9 +38,8 @@ def to_int8(
 ) -> tuple[NetworkPolicy, bool]:
     """The int8 policy, and whether it had to be trained. It never sees the evaluation's seeds."""
     with Arena(source, engine, settings, seed=SELECTION_SEED) as arena:
-        inputs = arena.visit(policy).inputs(policy)
-        inputs = np.random.default_rng(0).permutation(inputs)[:_CALIBRATION_STATES]
-        calibrated = quantised(policy, inputs)
+        inputs = visited_inputs(arena, policy)
+        calibrated = quantised(policy, with_headroom(inputs))
         exact, rounded = arena.returns(policy).mean(), arena.returns(calibrated).mean()
         if rounded >= exact or exact - rounded <= _TOLERATED_LOSS * abs(
             exact - arena.random_returns().mean()
@@ -52,7 +52,7 @@ def to_int8(
             exact,
             rounded,
         )
-        trained = quantised(policy, inputs)
+        trained = quantised(policy, with_headroom(inputs))
         _distil(trained, policy, inputs[:_CHECKED_STATES], source, engine, settings)
         helped = arena.returns(trained).mean() > rounded
     return (trained, True) if helped else (calibrated, False)

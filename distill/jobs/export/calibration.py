@@ -1,0 +1,64 @@
+"""The inputs from which an int8 policy's ranges are set."""
+
+import numpy as np
+
+from distill.arrays import Flags, Floats
+from distill.jobs.arena import Arena
+from distill.maths.distributions import Categorical, Family
+from distill.policies.network_policy import NetworkPolicy
+from distill.training.rollout import Rollout
+
+_MOST_ROWS = 12_500  # with action noise, and again without
+_NOISY_STEPS, _MOST_NOISE = 500, 0.3
+_FAILING_STEPS = 20
+_HEADROOM = 1.25
+
+
+class ActionNoise:
+    """Perturbs the policy's choices, by an amount that rises from one environment to the next.
+
+    The amount is the σ of Gaussian noise, or the chance that a discrete choice is made at random.
+    """
+
+    def __init__(self, family: Family, rng: np.random.Generator) -> None:
+        self.family, self.rng = family, rng
+
+    def steer(self, observations: Floats, starts: Flags, choices: Floats) -> Floats:
+        amounts = np.linspace(0, _MOST_NOISE, len(choices) + 1)[1:, None]
+        if isinstance(self.family, Categorical):
+            at_random = self.rng.integers(self.family.groups, size=choices.shape)
+            noisy = np.where(self.rng.random(choices.shape) < amounts, at_random, choices)
+        else:
+            noisy = choices + amounts * self.rng.standard_normal(choices.shape)
+        return noisy.astype(np.float32)
+
+
+def visited_inputs(arena: Arena, policy: NetworkPolicy) -> Floats:
+    """The network's inputs, shuffled, in calm episodes and while it recovers from action noise.
+
+    A good policy stays close to one trajectory, so its calm episodes alone give ranges that the
+    first push leaves.
+    """
+    rng = np.random.default_rng(0)
+    calm = rng.permutation(arena.visit(policy).inputs(policy))[:_MOST_ROWS]
+    rollout = arena.visit(policy, _NOISY_STEPS, ActionNoise(policy.family, rng))
+    noisy = rng.permutation(rollout.inputs(policy)[~_is_failing(rollout)])[:_MOST_ROWS]
+    return rng.permutation(np.vstack([calm, noisy]))
+
+
+def _is_failing(rollout: Rollout) -> Flags:
+    """The steps just before a termination. Ranges that covered falls would be needlessly coarse."""
+    is_failing = rollout.terminated.copy()
+    for ahead in range(1, _FAILING_STEPS):
+        is_failing[:-ahead] |= rollout.terminated[ahead:]
+    return rollout.rows(is_failing).ravel()
+
+
+def with_headroom(inputs: Floats) -> Floats:
+    """The inputs, and a copy stretched about their mean.
+
+    Stretching the inputs, not the ranges, spends no levels beyond what the normaliser's clipping
+    or a bounded activation lets through.
+    """
+    mean = inputs.mean(0, dtype=float).astype(np.float32)
+    return np.vstack([inputs, mean + _HEADROOM * (inputs - mean)])

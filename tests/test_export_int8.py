@@ -34,7 +34,8 @@ def falls_after_a_kick(act, step, speed, seed):
 
 def test_int8_recovers_from_a_kick_as_float_does():
     name = "pretrained:InvertedDoublePendulum-v5"
-    assert distill.export_policy(name, "p.onnx", int8=True, episodes=20)["score"] > 0.99
+    result = distill.export_policy(name, "p.onnx", int8=True, episodes=20, settings={"threads": 1})
+    assert result["score"] > 0.99
     session, policy = onnxruntime.InferenceSession("p.onnx"), distill.load_policy(name)
     for kick in ((100, 1.0, 0), (50, -1.0, 100)):
         in_float = falls_after_a_kick(lambda x: policy.predict(x)[0], *kick)

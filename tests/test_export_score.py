@@ -34,6 +34,7 @@ def assert_unchecked(result, *words):
     assert all(word in unchecked for word in words), unchecked
     for key in ("score", "score_interval", "policy_score", "teacher_return_mean"):
         assert result[key] is None
+    assert "idle_score" not in result
     assert result["return_mean"] == result["policy_return_mean"] > 0
 
 

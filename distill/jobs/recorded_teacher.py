@@ -2,6 +2,7 @@
 
 import copy
 import shlex
+from collections.abc import Mapping
 
 from distill import user_code
 from distill.envs.source import EnvSource
@@ -15,9 +16,14 @@ from distill.runs.places import PRETRAINED
 from distill.settings.schema import StudentSettings
 
 
-def load_teacher(teacher: PolicyLike, source: EnvSource, normalizer: str | None = None) -> Policy:
+def load_teacher(
+    teacher: PolicyLike,
+    source: EnvSource,
+    normalizer: str | None = None,
+    assume: Mapping[str, str] | None = None,
+) -> Policy:
     """A teacher sees exact observations, even one that was trained with sensor noise."""
-    exact = copy.copy(load_for(teacher, source, normalizer))
+    exact = copy.copy(load_for(teacher, source, normalizer, assume))
     exact.sensors = Sensors()
     return exact
 
@@ -44,7 +50,7 @@ def recorded_teacher(run: Run, source: EnvSource) -> Policy | None:
             f"If you trust it, pass: --teacher {shlex.quote(name)}"
         )
     try:
-        return load_teacher(name, source, settings.student.normalizer or None)
+        return load_teacher(name, source, settings.student.normalizer or None, settings.assume)
     except InputError as error:
         raise InputError(
             f"the run's teacher does not open: {error} If it has moved, pass --teacher POLICY."

@@ -41,7 +41,8 @@ class Reference:
             unknown = ["score", "score_interval", "score_against", "policy_score"]
             unknown += [key for key in result if key.startswith("teacher_")]
             note = f"NOT CHECKED: {self.why_missing}"
-            return result | dict.fromkeys(unknown) | {"score_note": note}
+            kept = {key: result[key] for key in result if key not in ("idle_score", "random_score")}
+            return kept | dict.fromkeys(unknown) | {"score_note": note}
         if self.may_be_student and result["score"] is not None:
             note = (
                 f"{result['score']:.3f} against the policy itself, which shows only what exporting "

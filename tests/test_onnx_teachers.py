@@ -166,6 +166,10 @@ def test_our_own_metadata_gives_the_environment_and_is_checked(cli):
     describe(source=json.dumps(source), observations="Box(3)", sensors='{"delay": 2}')
     assert cli("inspect", "policy.onnx", "--json").json["env_kwargs"] == {"g": 3.0}
     assert distill.load_policy("policy.onnx", "Pendulum-v1").sensors.delay == 2
+    settings = {"sensors.delay": 0}  # a teacher sees the true state
+    exact = distill.evaluate("policy.onnx", episodes=QUICK["eval.episodes"], settings=settings)
+    run = distill.train_student("policy.onnx", steps=1, settings=QUICK)
+    assert run.summary["teacher_return_mean"] == pytest.approx(exact.return_mean)
     describe(observations="Box(99999, 99999)", observes="0:3")
     cli("inspect", "policy.onnx").refused("limit of 4,194,304")
     describe(observations="Box(3)", observes="0:2")

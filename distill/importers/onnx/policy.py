@@ -114,7 +114,7 @@ class OnnxPolicy(Policy):
         }
 
     def _apply_metadata(self) -> None:
-        metadata = self.metadata
+        metadata, self.sensors = self.metadata, self.metadata.sensors
         has_keys = (metadata.observations or "").startswith("Dict")  # which hold in any other Dict
         self.assumptions.default(fitting.OBSERVES, metadata.observes if has_keys else None)
         if not metadata.is_ours:  # our own exports give actions in the box's units
@@ -135,12 +135,12 @@ class OnnxPolicy(Policy):
             or (self.columns is not None and not isinstance(space, Dict))
         )
         if is_its_own and fitting.OBSERVES not in self.assumptions.given:
-            sensors = self.metadata.sensors
             self.observation_space = space
-            self.sensors = sensors if len(sensors.noise) in (0, flat_size(space)) else Sensors()
         elif view := fitting.view_in(space, self.size, self.assumptions):
             self.observation_space = space
             self.columns = None if view == tuple(range(flat_size(space))) else np.array(view)
+        if len(self.sensors.noise) not in (0, flat_size(space)):  # it was for another space
+            self.sensors = Sensors(delay=self.sensors.delay)
 
     def _actions_in(self, space: Space) -> Actions | None:
         actions = actions_for(space)

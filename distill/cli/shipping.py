@@ -26,6 +26,7 @@ def export(
     int8: Annotated[bool, Option("--int8", help="Quantise weights and activations.")] = False,
     episodes: Episodes = None,
     normalizer: options.Normalizer = None,
+    assume: options.Assume = None,
     pairs: options.Set = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -44,6 +45,7 @@ def export(
             int8=int8,
             episodes=episodes,
             normalizer=normalizer,
+            assume=options.assumptions(assume),
             settings=settings,
         )
         output.result(result, tables.export_table(result))
@@ -56,6 +58,7 @@ def report(
     episodes: Episodes = None,
     env: options.Env = None,
     teacher: Annotated[str | None, options.option("POLICY", "Needed if it was a function.")] = None,
+    assume: options.Assume = None,
     pairs: options.Set = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -71,6 +74,7 @@ def report(
             episodes=episodes,
             env=env,
             teacher=teacher,
+            assume=options.assumptions(assume),
             settings=options.assignments(pairs),
         )
         output.result(findings, tables.report_lines(findings))

@@ -112,6 +112,7 @@ def to_onnx(program: Program) -> bytes:
     )
     facts = {"env": program.env, "observations": program.observation_words}
     facts["observes"] = ",".join(program.observes or ())
+    facts |= program.metadata | {"guesses": "\n".join(program.guesses)}
     helper.set_model_props(model, {key: value for key, value in facts.items() if value})
     graph.onnx.checker.check_model(model, full_check=True)
     return bytes(model.SerializeToString())

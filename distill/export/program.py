@@ -1,9 +1,11 @@
 """A policy's deterministic action as plain arrays: what both exports spell out."""
 
+import json
 from dataclasses import dataclass
 from itertools import chain
 from typing import TypeGuard
 
+import msgspec
 import numpy as np
 import torch
 from gymnasium.spaces import MultiBinary
@@ -13,7 +15,7 @@ from distill.envs.spaces import outline
 from distill.export.quantise import LEVELS, QuantisedNetwork
 from distill.policies.actions import BoxActions
 from distill.policies.cells import Memory
-from distill.policies.file import module_arrays
+from distill.policies.file import describe_source, module_arrays
 from distill.policies.history import History
 from distill.policies.images import Image
 from distill.policies.inputs import Inputs
@@ -108,6 +110,8 @@ class Program:
     layers: list[Dense]
     activation: Activation
     output: BoxOutput | ChoiceOutput
+    guesses: list[str]  # made in reading the policy, and not settled with --assume
+    metadata: dict[str, str]  # with which distill can play the ONNX file as it plays the policy
 
     @property
     def action_size(self) -> int:
@@ -151,6 +155,11 @@ def compile_policy(policy: NetworkPolicy) -> Program:
         _layers(policy),
         policy.network.activation,
         _output(policy),
+        list(map(str, policy.assumptions.guesses.values())),
+        {
+            "source": json.dumps(describe_source(policy.source)),
+            "sensors": msgspec.json.encode(policy.sensors).decode(),
+        },
     )
 
 

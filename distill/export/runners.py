@@ -90,9 +90,11 @@ def find_compiler() -> list[str] | None:
 def _load_compiled(compiler: list[str], sources: dict[str, str]) -> ctypes.CDLL:
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, text in sources.items():
-            Path(folder, name).write_text(text)
+            Path(folder, name).write_text(text, encoding="utf-8")
         command = [*compiler, *C_FLAGS, "-shared", "-fPIC", "run.c", "-o", "run.so", "-lm"]
-        built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        built = subprocess.run(
+            command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+        )
         if built.returncode:
             raise RunError(f"{compiler[0]} could not compile the header:\n{built.stderr[:2000]}")
         return ctypes.CDLL(str(Path(folder, "run.so")))

@@ -28,13 +28,13 @@ def load_teacher(
     return exact
 
 
-def recorded_teacher(run: Run, source: EnvSource) -> Policy | None:
+def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> Policy | None:
     """The run's copy of its teacher, or else the file that it names. None for a teacher's run.
 
     The run may be someone else's, so its settings cause no import.
     """
     if run.has(TEACHER):
-        return load_teacher(run.path / TEACHER, source)
+        return load_teacher(run.path / TEACHER, source, assume=assume)
     if not isinstance(settings := run.settings, StudentSettings):
         return None
     if not (name := settings.student.teacher):
@@ -50,7 +50,8 @@ def recorded_teacher(run: Run, source: EnvSource) -> Policy | None:
             f"If you trust it, pass: --teacher {shlex.quote(name)}"
         )
     try:
-        return load_teacher(name, source, settings.student.normalizer or None, settings.assume)
+        normalizer = settings.student.normalizer or None
+        return load_teacher(name, source, normalizer, {**settings.assume, **assume})
     except InputError as error:
         raise InputError(
             f"the run's teacher does not open: {error} If it has moved, pass --teacher POLICY."

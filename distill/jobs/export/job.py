@@ -22,6 +22,7 @@ from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
 from distill.jobs.export.teacher import Reference
 from distill.jobs.load import PolicyLike, load_for, source_for, with_sensors
+from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
@@ -44,6 +45,7 @@ def export_policy(
     int8: bool = False,
     episodes: int | str | None = None,
     normalizer: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tree:
     """Write FILE.onnx or FILE.h, and return what its checks found.
@@ -59,11 +61,11 @@ def export_policy(
         require("onnxruntime", "onnx", "exporting ONNX")
     c_name = None if is_onnx else identifier(path, name)
     chosen: Tree = {"eval.episodes": 100} | choices(
-        PlaySettings, None, settings, {"eval.episodes": episodes}
+        PlaySettings, None, settings, {"eval.episodes": episodes, "assume": assume}
     )
     resolved, env = resolve(PlaySettings, chosen), chosen.get("env") if env is None else env
     asked = None if env is None else EnvSource.of(env, chosen)
-    original = load_for(policy, asked, normalizer)
+    original = load_for(policy, asked, normalizer, resolved.assume)
     original.refuse_if_generative("export")
     will_play = original.source or asked or int8 or teacher is not None
     source = source_for(original.source, asked, chosen) if will_play else None
@@ -83,13 +85,14 @@ def export_policy(
             original = exported = cast(
                 NetworkPolicy, with_sensors(original.fitted_to(arena.envs), chosen)
             )
-            reference = Reference.find(original, teacher, source, arena.envs)
+            reference = Reference.find(original, teacher, source, arena.envs, resolved.assume)
             if reference.why_missing:
                 unchecked.append(f"the score against its teacher: {reference.why_missing}")
             samples = proof.Samples.visited(arena, original)
             if int8:
                 exported, was_trained = to_int8(original, source, engine, resolved)
         against = reference.teacher or original
+        refuse_unused(resolved.assume, original.assumptions, against.assumptions)
         content, runner = build(exported, samples, c_name)
         result = {
             "file": str(path),
@@ -104,6 +107,7 @@ def export_policy(
             "parameters": original.parameters,
             "bytes": len(content),
             "weight_bytes": compile_policy(exported).weight_bytes,
+            "guesses": list(map(str, original.assumptions.guesses.values())),
             "score": None,
             "microseconds": None,
         }

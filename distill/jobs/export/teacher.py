@@ -21,16 +21,18 @@ class Reference:
 
     @classmethod
     def find(
-        cls, policy: Policy, given: PolicyLike | None, source: EnvSource, envs: Envs
+        cls, policy: Policy, given: PolicyLike | None, source: EnvSource, envs: Envs, assume: Tree
     ) -> "Reference":
         if given is not None:
-            return cls(load_teacher(given, source).fitted_to(envs, "teacher"))
+            return cls(load_teacher(given, source, assume=assume).fitted_to(envs, "teacher"))
         if (run := _run_of(policy)) is None:
             return cls(may_be_student=policy.format == "distill")
         try:
-            teacher = recorded_teacher(run, source)
+            teacher = recorded_teacher(run, source, assume)
             return cls(None if teacher is None else teacher.fitted_to(envs, "teacher"))
         except InputError as error:
+            if assume:  # which was meant for that teacher
+                raise
             return cls(why_missing=str(error).removesuffix("."))
 
     def qualify(self, result: Tree) -> Tree:

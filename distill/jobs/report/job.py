@@ -22,6 +22,7 @@ from distill.jobs.recorded_teacher import load_teacher, recorded_teacher
 from distill.jobs.report import robustness
 from distill.jobs.report.diagnosis import diagnose, gather_evidence
 from distill.jobs.report.fidelity import Labelled, action_errors
+from distill.policies.assumptions import refuse_unused
 from distill.policies.file import read_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -46,11 +47,12 @@ def report(
     episodes: int | str | None = None,
     env: EnvLike | None = None,
     teacher: PolicyLike | None = None,
+    assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tree:
     """Write RUN/report.html, and return its figures. `passed` says whether it met `min_score`."""
     folder = Run.at(run)
-    chosen = choices(Settings, None, settings, {"eval.episodes": episodes})
+    chosen = choices(Settings, None, settings, {"eval.episodes": episodes, "assume": assume})
     stored = folder.settings
     if not isinstance(stored, StudentSettings):
         raise InputError(
@@ -66,9 +68,14 @@ def report(
     resolved = resolve(type(stored), flatten(stored) | seed | chosen)
     count, student = resolved.eval.episodes, read_policy(folder.policy_path)
     student.refuse_if_generative("a report")
+    given = chosen.pop("assume", {})  # on the teacher, since a student's own file says everything
     source = load_with_env(student, env, chosen)[1]
-    teacher = recorded_teacher(folder, source) if teacher is None else load_teacher(teacher, source)
+    if teacher is None:
+        teacher = recorded_teacher(folder, source, given)
+    else:
+        teacher = load_teacher(teacher, source, assume=given)
     assert teacher is not None  # a teacher's run was refused above
+    refuse_unused(given, teacher.assumptions)
 
     with open_engine(resolved.threads) as engine:
         log.info("Playing %d paired episodes.", count)
@@ -103,6 +110,7 @@ def report(
             "seed": resolved.eval.seed,
             **played["student"].describe(),
             **judged,
+            "guesses": list(map(str, teacher.assumptions.guesses.values())),
             "min_score": bar,
             "by_lower_end": by_lower_end,
             "passed": passed,

@@ -5,7 +5,6 @@ from benchmarks.common import (
     ZOO,
     header,
     job,
-    mean_return,
     row,
     selected,
     spread,
@@ -15,15 +14,12 @@ from benchmarks.common import (
 
 def main():
     warm_kernels()
-    header("Teacher", "Its return", "Parameters", "Score", "Seconds, whole process")
+    header("Teacher", "Parameters", "Score", "Seconds, whole process")
     for model in filter(selected, sorted(ZOO.glob("*/*/*.zip"))):
         runs = [job("student", "--teacher", model, "--hidden", "64,64", "--seed", s) for s in SEEDS]
         first = runs[0].summary
         row(
             f"{model.parts[-3]}/{model.stem}",
-            mean_return(
-                first["teacher_return_mean"], first["teacher_return_std"], first["episodes"]
-            ),
             f"{first['teacher_parameters']:,} → {first['parameters']:,}",
             spread((run.summary["score"] for run in runs), ".3f"),
             spread((run.seconds for run in runs), ".0f"),

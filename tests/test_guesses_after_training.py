@@ -40,9 +40,28 @@ def test_a_students_commands_warn_of_its_teachers_guess(checkpoint, cli):
     for command in (*commands, ["resume", "run", "--steps", 512]):
         assert FLAG in cli(*command).err
         cli(*command, "--assume", "activation=tanh").refused("elu")
-        assert "--assume" not in cli(*command, *FLAG.split()).err
+        assert FLAG not in cli(*command, *FLAG.split()).err
     assert distill.Run(Path("run")).settings.assume == {"activation": "elu"}
-    assert "--assume" not in cli(*commands[0]).err
+    assert FLAG not in cli(*commands[0]).err
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace('activation = "elu"', ""))
+    cli("resume", "run", "--steps", 768).refused("assume is {}")
+
+
+def test_a_guess_lives_on_in_our_onnx(checkpoint, cli):
+    cli("export", checkpoint, "--out", "p.onnx")
+    assert FLAG in cli("inspect", "p.onnx").err
+    assert cli("inspect", "p.onnx", *FLAG.split()).err == ""
+
+
+def test_a_teacher_that_is_named_again_is_read_as_its_run_read_it(cli):
+    Path("pid.py").write_text("def unit(x):\n    return [max(-1, min(1, -x[1]))]\n")
+    teacher = ["--teacher", "pid.py:unit"]
+    flags = ["--env", "Pendulum-v1", "--assume", "actions=normalized", "--steps", 256, *QUICK_FLAGS]
+    summary = cli("student", *teacher, *flags, "--out", "run", "--json").json
+    for command in (["report", "run"], ["export", "run", "--out", "p.onnx", "--episodes", 4]):
+        result = cli(*command, *teacher, "--json").json
+        assert result["teacher_return_mean"] == pytest.approx(summary["teacher_return_mean"])
 
 
 def test_genesis_drone_exports_as_the_tanh_network_that_it_is(shared, cli):

@@ -147,7 +147,7 @@ def test_the_score_can_be_measured_from_doing_nothing():
     findings = distill.report(runs["idle"], min_score=-100)
     assert findings["score"] == runs["idle"].summary["score"]
     assert "(student − idle)" in Path(findings["file"]).read_text()
-    keys = ("idle_return_mean", "early_ends", "teacher_early_ends", "teacher_action_rate")
+    keys = ("floor", "idle_return_mean", "early_ends", "teacher_early_ends", "teacher_action_rate")
     exported = distill.export_policy(runs["idle"], "p.onnx", episodes=4)
     assert all(findings[key] == exported[key] == runs["idle"].summary[key] for key in keys)
 

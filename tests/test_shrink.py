@@ -137,11 +137,22 @@ def test_a_teacher_with_no_lead_is_refused():
 
 
 def test_a_search_that_ran_out_of_time_names_the_sizes_it_never_tried(cli):
-    flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
-    out = cli("shrink", "--keep", 0.3, "--seconds", 0.01, *flags, "--out", "run").out
+    flags = ["--set", "eval.episodes=30", "--set", "shrink.episodes=8"]
+    out = cli(
+        "shrink",
+        "--teacher",
+        "pretrained:Pendulum-v1",
+        "--keep",
+        0.5,
+        "--seconds",
+        0.01,
+        *flags,
+        "--out",
+        "run",
+    ).out
     summary = distill.Run(Path("run")).summary
     assert summary["passed"] and (summary["hidden"], len(summary["candidates"])) == ([32, 32], 2)
-    assert summary["untried"][0] > 22 and 1000 < summary["untried"][-1] < summary["parameters"]
+    assert summary["untried"][0] > 4 and 1000 < summary["untried"][-1] < summary["parameters"]
     assert f"Never tried: {len(summary['untried'])} sizes" in out and "The smallest" not in out
 
 

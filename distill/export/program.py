@@ -158,6 +158,7 @@ def compile_policy(policy: NetworkPolicy) -> Program:
         list(map(str, policy.assumptions.guesses.values())),
         {
             "source": json.dumps(describe_source(policy.source)),
+            "assumptions": json.dumps(policy.assumptions.describe()),
             "sensors": msgspec.json.encode(policy.sensors).decode(),
         },
     )

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from distill.training.episodes import Episodes, policy_player
 log = logging.getLogger(__name__)
 
 FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
-_KEPT_OBSERVATIONS = 16
+_KEPT_OBSERVATIONS = 128
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,14 @@ class Baseline:
     def measure(cls, arena: Arena, teacher: Policy) -> "Baseline":
         """Plays the teacher too, and warns of signs that it is set up wrongly."""
         check, met = TeacherCheck(teacher, arena.engine.forward(teacher)), list[Floats]()
+        rng, steps = np.random.default_rng(0), count()
 
         def witness(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
-            if len(met) < _KEPT_OBSERVATIONS:
-                met.append(observations[len(met) % len(observations)].copy())
+            """Keeps a uniform sample of all steps (reservoir sampling)."""
+            seen = next(steps)
+            place = seen if seen < _KEPT_OBSERVATIONS else rng.integers(seen + 1)
+            if place < _KEPT_OBSERVATIONS:
+                met[place : place + 1] = [observations[rng.choice(np.flatnonzero(numbers >= 0))]]
 
         played = arena.play(policy_player(teacher, check), witness)
         baseline = cls.beside(arena, played, np.array(met))

@@ -1,6 +1,7 @@
 """The teacher that a finished student is scored against."""
 
 import copy
+import os
 import shlex
 from collections.abc import Mapping
 
@@ -8,10 +9,11 @@ from distill import user_code
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.jobs.choose_teacher import FROM_PYTHON
-from distill.jobs.load import PolicyLike, load_for
+from distill.jobs.load import PolicyLike, anchored, load_for
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
-from distill.runs.folder import TEACHER, Run
+from distill.runs.folder import CONFIG, TEACHER, Run
+from distill.runs.moves import has_moved
 from distill.runs.places import PRETRAINED
 from distill.settings.schema import StudentSettings
 
@@ -26,6 +28,18 @@ def load_teacher(
     exact = copy.copy(load_for(teacher, source, normalizer, assume))
     exact.sensors = Sensors()
     return exact
+
+
+def named_teacher(
+    run: Run | None, teacher: PolicyLike, source: EnvSource, assume: Mapping[str, str]
+) -> Policy:
+    """One given by --teacher. If it is the run's own, it is read as the run read it."""
+    name = anchored(os.fspath(teacher)) if isinstance(teacher, str | os.PathLike) else FROM_PYTHON
+    settings = run.settings if run and run.has(CONFIG) else None
+    if isinstance(settings, StudentSettings) and has_moved(settings.student.teacher, name):
+        normalizer = settings.student.normalizer if name != FROM_PYTHON else None
+        return load_teacher(teacher, source, normalizer or None, {**settings.assume, **assume})
+    return load_teacher(teacher, source, assume=assume)
 
 
 def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> Policy | None:

@@ -6,6 +6,7 @@ from contextlib import closing
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from distill import user_code
 from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Arguments in a spec that say how an environment is run, and not what it is.
 _INCIDENTAL = {"render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
+_INCIDENTAL |= {"max_episode_steps"}  # which make_vec copies there from the spec itself
 
 
 def same_env(settings: Settings, given: EnvLike | None) -> tuple[EnvSource | None, Settings]:
@@ -67,7 +69,8 @@ def same_teacher(
         with make_envs(source, 1) as envs:
             is_known = refuse_another_teacher(run, teacher, envs)
         then = trained["student.teacher"]
-        if not is_known and then and not has_moved(then, own.teacher):
+        is_code = user_code.names_code(then) and not run.has(TEACHER)  # a sample cannot prove that
+        if (is_code or not is_known) and then and not has_moved(then, own.teacher):
             raise InputError(
                 f"the run was trained with the teacher {then}, and not {own.teacher}. "
                 "Name that one, or start a new run."

@@ -171,6 +171,8 @@ def export_table(result: Tree) -> RenderableType:
             f"{score_words(result)} against {result['score_against']}; the "
             f"policy gets {result['policy_score']:.3f}"
         )
+        if result["floor"] == "idle":
+            facts["score"] += "\nIt is measured from doing nothing (eval.floor)."
         if note := idle_note(result):
             facts["score"] += f"\n{note}"
     if "timings" in result:

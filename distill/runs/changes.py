@@ -49,7 +49,10 @@ def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) 
     if not trained["env"]:  # a student of a data set may gain one, to be scored in
         free |= {"env", "env_kwargs", "env_wrappers"}
     for key, then in changed(trained, settings).items():
-        if not (_is_among(key, free) or (key in PATHS and has_moved(then, now[key]))):
+        drops_assumption = key == "assume" and not then.items() <= now[key].items()
+        if drops_assumption or not (
+            _is_among(key, free) or (key in PATHS and has_moved(then, now[key]))
+        ):
             raise InputError(
                 f"{key} is {now[key]!r}, but the run was trained with {then!r}. "
                 "Change it back, or start a new run with --config."

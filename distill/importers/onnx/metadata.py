@@ -12,6 +12,7 @@ from gymnasium import Space, spaces
 
 from distill.envs.source import EnvSource
 from distill.envs.spaces import MAX_SIZE, flat_size
+from distill.policies.assumptions import Guess
 from distill.policies.file import rebuild_source
 from distill.policies.sensors import Sensors
 
@@ -23,6 +24,7 @@ class Metadata:
     observations: str | None = None  # the outline of the environment's observation space
     observes: str | None = None  # the graph's inputs among those, as --observe writes them
     sensors: Sensors = field(default_factory=Sensors)
+    guesses: list[Guess] = field(default_factory=list)  # made in reading the exported policy
 
 
 def read_metadata(model: Any) -> Metadata:
@@ -36,6 +38,9 @@ def read_metadata(model: Any) -> Metadata:
         entries.get("observations"),
         entries.get("observes"),
         msgspec.json.decode(entries.get("sensors", "{}"), type=Sensors),
+        msgspec.convert(
+            json.loads(entries.get("assumptions", "{}")).get("guesses", []), list[Guess]
+        ),
     )
 
 

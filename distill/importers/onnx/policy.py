@@ -115,6 +115,9 @@ class OnnxPolicy(Policy):
 
     def _apply_metadata(self) -> None:
         metadata, self.sensors = self.metadata, self.metadata.sensors
+        for each in metadata.guesses:  # now part of the graph, so they can only be confirmed
+            if each.key not in (fitting.OBSERVES, fitting.ACTIONS):
+                self.assumptions.guess(each.key, each.value, each.reason, [each.value])
         has_keys = (metadata.observations or "").startswith("Dict")  # which hold in any other Dict
         self.assumptions.default(fitting.OBSERVES, metadata.observes if has_keys else None)
         if not metadata.is_ours:  # our own exports give actions in the box's units

@@ -20,12 +20,12 @@ from distill.jobs.arena import Arena
 from distill.jobs.export import proof, self_test
 from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
-from distill.jobs.export.teacher import Reference
+from distill.jobs.export.teacher import Reference, run_of
 from distill.jobs.load import PolicyLike, load_for, source_for, with_sensors
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import StrPath
+from distill.runs.folder import CONFIG, StrPath
 from distill.settings.resolve import choices, resolve
 from distill.settings.schema import PlaySettings
 from distill.training.engine import open_engine
@@ -63,9 +63,12 @@ def export_policy(
     chosen: Tree = {"eval.episodes": 100} | choices(
         PlaySettings, None, settings, {"eval.episodes": episodes, "assume": assume}
     )
-    resolved, env = resolve(PlaySettings, chosen), chosen.get("env") if env is None else env
+    env = chosen.get("env") if env is None else env
     asked = None if env is None else EnvSource.of(env, chosen)
-    original = load_for(policy, asked, normalizer, resolved.assume)
+    original = load_for(policy, asked, normalizer, chosen.get("assume"))
+    if (run := run_of(original)) and run.has(CONFIG):  # so that its score is on the run's scale
+        chosen = {"eval.floor": run.settings.eval.floor} | chosen
+    resolved = resolve(PlaySettings, chosen)
     original.refuse_if_generative("export")
     will_play = original.source or asked or int8 or teacher is not None
     source = source_for(original.source, asked, chosen) if will_play else None

@@ -8,7 +8,7 @@ from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.jobs.load import PolicyLike
-from distill.jobs.recorded_teacher import load_teacher, recorded_teacher
+from distill.jobs.recorded_teacher import named_teacher, recorded_teacher
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run
 
@@ -23,9 +23,10 @@ class Reference:
     def find(
         cls, policy: Policy, given: PolicyLike | None, source: EnvSource, envs: Envs, assume: Tree
     ) -> "Reference":
+        run = run_of(policy)
         if given is not None:
-            return cls(load_teacher(given, source, assume=assume).fitted_to(envs, "teacher"))
-        if (run := _run_of(policy)) is None:
+            return cls(named_teacher(run, given, source, assume).fitted_to(envs, "teacher"))
+        if run is None:
             return cls(may_be_student=policy.format == "distill")
         try:
             teacher = recorded_teacher(run, source, assume)
@@ -54,7 +55,7 @@ class Reference:
         return result
 
 
-def _run_of(policy: Policy) -> Run | None:
+def run_of(policy: Policy) -> Run | None:
     """The run whose final policy, or kept checkpoint, this was read from."""
     if not policy.files:
         return None

@@ -18,7 +18,7 @@ from distill.jobs.baseline import Baseline
 from distill.jobs.export.job import build
 from distill.jobs.export.proof import Samples, predict_microseconds
 from distill.jobs.load import PolicyLike, load_with_env
-from distill.jobs.recorded_teacher import load_teacher, recorded_teacher
+from distill.jobs.recorded_teacher import named_teacher, recorded_teacher
 from distill.jobs.report import robustness
 from distill.jobs.report.diagnosis import diagnose, gather_evidence
 from distill.jobs.report.fidelity import Labelled, action_errors
@@ -73,7 +73,7 @@ def report(
     if teacher is None:
         teacher = recorded_teacher(folder, source, given)
     else:
-        teacher = load_teacher(teacher, source, assume=given)
+        teacher = named_teacher(folder, teacher, source, given)
     assert teacher is not None  # a teacher's run was refused above
     refuse_unused(given, teacher.assumptions)
 

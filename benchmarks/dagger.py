@@ -14,9 +14,9 @@ import distill
 from benchmarks.common import SEEDS, ZOO, header, row, spread
 from benchmarks.peers import own_python, peer
 from distill.envs.source import EnvSource
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.evaluator import Evaluator
 from distill.importers.mlp import Layer, Statistics, assemble
-from distill.jobs.arena import Arena
-from distill.jobs.baseline import Baseline
 from distill.policies.file import module_arrays
 from distill.settings.resolve import resolve
 from distill.settings.schema import Settings
@@ -61,13 +61,15 @@ def main():
     next(ours(0, {}))  # loads the kernels
     with (
         open_engine() as engine,
-        Arena(EnvSource(teacher.env), engine, resolve(Settings, {"eval.episodes": 200})) as arena,
+        Evaluator(
+            EnvSource(teacher.env), engine, resolve(Settings, {"eval.episodes": 200})
+        ) as evaluator,
     ):
-        baseline = Baseline(arena.returns(teacher), arena.random_returns())
+        baseline = Baseline(evaluator.returns(teacher), evaluator.random_returns())
 
         def seconds_needed(students):
             for seconds, student in students:
-                if baseline.judge(arena.returns(student))["score"] >= BAR:
+                if baseline.judge(evaluator.returns(student))["score"] >= BAR:
                     return seconds
             return math.inf
 

@@ -5,29 +5,60 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distill.errors import InputError, RunError
+    from distill.importers.load import load_policy
     from distill.jobs.evaluate import Evaluation, evaluate
     from distill.jobs.export.job import export_policy
-    from distill.jobs.load import load_policy
-    from distill.jobs.report.job import report
-    from distill.jobs.resume import resume
+    from distill.jobs.report import report
+    from distill.jobs.resume.job import resume
     from distill.jobs.segments import SegmentTrainer
     from distill.jobs.shrink.job import shrink
     from distill.jobs.student.train import train_student
-    from distill.jobs.teacher.train import train_teacher
+    from distill.jobs.teacher.job import train_teacher
+    from distill.methods.critic import Critic
     from distill.policies.policy import Policy
     from distill.runs.folder import Run
     from distill.training.loop import Iteration
+    from distill.training.method import Method
+    from distill.training.rollout import Rollout
     from distill.training.segments import Segment
+    from distill.training.update import Update
 
+# Loaded on first use: torch takes two seconds to import, and `--help` does without it.
+_MODULES = {
+    "Critic": "methods.critic",
+    "Evaluation": "jobs.evaluate",
+    "InputError": "errors",
+    "Iteration": "training.loop",
+    "Method": "training.method",
+    "Policy": "policies.policy",
+    "Rollout": "training.rollout",
+    "Run": "runs.folder",
+    "RunError": "errors",
+    "Segment": "training.segments",
+    "SegmentTrainer": "jobs.segments",
+    "Update": "training.update",
+    "evaluate": "jobs.evaluate",
+    "export_policy": "jobs.export.job",
+    "load_policy": "importers.load",
+    "report": "jobs.report",
+    "resume": "jobs.resume.job",
+    "shrink": "jobs.shrink.job",
+    "train_student": "jobs.student.train",
+    "train_teacher": "jobs.teacher.job",
+}
 __all__ = [
+    "Critic",
     "Evaluation",
     "InputError",
     "Iteration",
+    "Method",
     "Policy",
+    "Rollout",
     "Run",
     "RunError",
     "Segment",
     "SegmentTrainer",
+    "Update",
     "evaluate",
     "export_policy",
     "load_policy",
@@ -37,26 +68,6 @@ __all__ = [
     "train_student",
     "train_teacher",
 ]
-
-# Loaded on first use: torch takes two seconds to import, and `--help` does without it.
-_MODULES = {
-    "Evaluation": "jobs.evaluate",
-    "InputError": "errors",
-    "Iteration": "training.loop",
-    "Policy": "policies.policy",
-    "Run": "runs.folder",
-    "RunError": "errors",
-    "Segment": "training.segments",
-    "SegmentTrainer": "jobs.segments",
-    "evaluate": "jobs.evaluate",
-    "export_policy": "jobs.export.job",
-    "load_policy": "jobs.load",
-    "report": "jobs.report.job",
-    "resume": "jobs.resume",
-    "shrink": "jobs.shrink.job",
-    "train_student": "jobs.student.train",
-    "train_teacher": "jobs.teacher.train",
-}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 
 import distill
-from distill.jobs.ranks import open_team
-from distill.methods.statistics import TeamMoments
-from distill.settings.schema import OptimSettings, Settings, TeamSettings
+from distill.settings.schema import DistributedSettings, OptimSettings, Settings
+from distill.training.distributed.ranks import open_group
 from distill.training.engine import open_engine
-from distill.training.learner import Learner
-from distill.training.lesson import Lesson
 from distill.training.loop import Loop
 from distill.training.method import Local
+from distill.training.optimiser import Optimiser
+from distill.training.statistics import SharedMoments
+from distill.training.update import Update
 from tests.helpers import QUICK
 from tests.test_fused import make_case
 
 
-def compare_with_one_process(team):
+def compare_with_one_process(group):
     """The ranks have unequal shares of a batch, and rank 1's run out first."""
     for head, name, fused in [
         ("shared", "ppo", True),
@@ -30,46 +30,46 @@ def compare_with_one_process(team):
     ]:
         network, loss, inputs, targets = make_case(head, name)
         own, joined = (
-            Learner("actor", each, OptimSettings(max_grad_norm=0))
+            Optimiser("actor", each, OptimSettings(max_grad_norm=0))
             for each in (network, copy.deepcopy(network))
         )
-        order = np.arange(60, 67) if team.rank else np.arange(45)
-        with open_engine(fused=fused, team=team) as engine:
-            engine.teach([Lesson(own, loss, inputs, targets, order, 20)], 1e-2)
+        order = np.arange(60, 67) if group.rank else np.arange(45)
+        with open_engine(fused=fused, group=group) as engine:
+            engine.optimise([Update(own, loss, inputs, targets, order, 20)], 1e-2)
         with open_engine(fused=False) as engine:
             for batch in (np.r_[:20, 60:67], np.r_[20:40], np.r_[40:45]):
-                engine.teach([Lesson(joined, loss, inputs, targets, batch, len(batch))], 1e-2)
-        if not (team.rank and team.gathers):
+                engine.optimise([Update(joined, loss, inputs, targets, batch, len(batch))], 1e-2)
+        if not (group.rank and group.gathers):
             torch.testing.assert_close(own.mean, joined.mean, rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(own.weights, joined.weights, rtol=0, atol=1e-5)
-        assert len(np.unique(team.rows(own.weights.numpy()), axis=0)) == 1
-    moments = TeamMoments(5, team)
+        assert len(np.unique(group.rows(own.weights.numpy()), axis=0)) == 1
+    moments = SharedMoments(5, group)
     moments.add(inputs[order])
     np.testing.assert_allclose(moments.variance, inputs[np.r_[:45, 60:67]].var(0), rtol=1e-5)
     return ""
 
 
 def gradients(mode):
-    with open_team(
-        Settings(workers=2, team=TeamSettings(mode=mode)), compare_with_one_process
-    ) as team:
-        compare_with_one_process(team)
+    with open_group(
+        Settings(workers=2, group=DistributedSettings(mode=mode)), compare_with_one_process
+    ) as group:
+        compare_with_one_process(group)
 
 
 def checked_step(loop, step=Loop.step):
     """After each iteration the ranks have the same weights and statistics, from other episodes."""
-    iteration, team = step(loop), loop.engine.team
+    iteration, group = step(loop), loop.engine.group
     arrays = [
         a.numpy() for n in loop.method.policy.networks.values() for a in n.state_dict().values()
     ]
     for part in loop.method.parts.values():
-        learner = getattr(part, "learner", part)
-        if isinstance(learner, Learner) and not isinstance(part, Local):
-            arrays.append(learner.weights.numpy())
-        if isinstance(part, TeamMoments):
+        optimiser = getattr(part, "learner", part)
+        if isinstance(optimiser, Optimiser) and not isinstance(part, Local):
+            arrays.append(optimiser.weights.numpy())
+        if isinstance(part, SharedMoments):
             arrays.append(part.variance)
     stream = loop.rng.bit_generator.state["state"]["inc"] % 2**40
-    ours, theirs = team.rows(np.array([zlib.crc32(b"".join(a.tobytes() for a in arrays)), stream]))
+    ours, theirs = group.rows(np.array([zlib.crc32(b"".join(a.tobytes() for a in arrays)), stream]))
     assert ours[0] == theirs[0] and ours[1] != theirs[1], loop.method
     return iteration
 

@@ -9,14 +9,14 @@ import pytest
 
 import distill
 from distill.methods import buffer
-from distill.methods.buffer import Buffer
-from distill.methods.examples import buffer_rows
+from distill.methods.imitation.labelled_buffer import buffer_rows
 from distill.settings.resolve import resolve
 from distill.settings.schema import TeacherSettings
 from distill.storage import load_tree
 from distill.training import checkpoints
-from distill.training.limits import Used
-from distill.training.team import SOLO, Team
+from distill.training.buffer import Buffer
+from distill.training.distributed.group import SINGLE_PROCESS, ProcessGroup
+from distill.training.progress import Progress
 from tests.helpers import QUICK, assert_same_run, crash_at
 
 REACHER_ROW = 40  # bytes
@@ -76,10 +76,10 @@ def test_the_motion_replay_has_the_limit_too(monkeypatch):
     assert saved_rows(run, "replay") == 100
 
 
-def times_of_saves(monkeypatch, interval, save_seconds, team=SOLO):
+def times_of_saves(monkeypatch, interval, save_seconds, group=SINGLE_PROCESS):
     """Over 200 iterations of one second, on a simulated clock."""
     times, settings = [], resolve(TeacherSettings, {"log.checkpoint_seconds": interval})
-    loop = SimpleNamespace(used=Used(), settings=settings, engine=SimpleNamespace(team=team))
+    loop = SimpleNamespace(used=Progress(), settings=settings, engine=SimpleNamespace(group=group))
     loop.snapshot = lambda: times.append(loop.used.seconds)
     monkeypatch.setattr(checkpoints, "perf_counter", lambda: len(times) * save_seconds)
     keep = checkpoints.Checkpoints(loop, None, None)
@@ -93,6 +93,6 @@ def test_slow_saves_are_spaced_out_alike_on_every_rank(monkeypatch):
     assert times_of_saves(monkeypatch, 15, 0.1) == list(range(14, 201, 14))
     assert times_of_saves(monkeypatch, 15, 4) == [14, 94, 174]
     assert times_of_saves(monkeypatch, 0, 4) == list(range(1, 201))
-    follower = Team()
-    follower.rank, follower.meet = 1, lambda own: [own + 4]  # a sum, to which rank 0 adds 4
+    follower = ProcessGroup()
+    follower.rank, follower.barrier = 1, lambda own: [own + 4]  # a sum, to which rank 0 adds 4
     assert times_of_saves(monkeypatch, 15, 0.5, follower) == [14, 94, 174]

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import distill
-from distill.datasets.motion import read_motion
 from distill.datasets.own_data import read_own_data
 from distill.datasets.table import read_table
 from distill.jobs.record import record
 from distill.maths.returns import returns_to_go
+from distill.methods.motion.reference import read_motion
 from distill.settings.schema import DatasetSettings
 from tests.helpers import QUICK, QUICK_FLAGS, assert_same_run, crash_at
 

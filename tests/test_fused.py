@@ -9,22 +9,22 @@ import pytest
 import torch
 
 from distill import RunError
-from distill.fused import activations, layout, products, update
-from distill.fused.inference import inference
+from distill.kernels import activations, layout, products, update
+from distill.kernels.inference import inference
 from distill.maths.distributions import Categorical, Gaussian
-from distill.maths.projections import REGIONS
 from distill.methods.critic import ValueLoss
-from distill.methods.finetuning import Kickstart
-from distill.methods.imitation_losses import HuberLoss, KlLoss
-from distill.methods.ppo import ClippedSurrogate
-from distill.methods.ppoc import PerOption
-from distill.methods.trpl import ProjectedSurrogate, TrustRegion
+from distill.methods.imitation.finetuning import Kickstart
+from distill.methods.imitation.losses import HuberLoss, KlLoss
+from distill.methods.options.method import PerOption
+from distill.methods.options.policy import option_columns
+from distill.methods.ppo.method import ClippedSurrogate
+from distill.methods.trpl.layers import ProjectedSurrogate, TrustRegion
+from distill.methods.trpl.projections import REGIONS
 from distill.policies import heads, networks
-from distill.policies.options import option_columns
 from distill.settings.schema import OptimSettings, ProjectionSettings
 from distill.training.engine import open_engine
-from distill.training.learner import Learner
-from distill.training.lesson import Lesson
+from distill.training.optimiser import Optimiser
+from distill.training.update import Update
 
 ROWS = 150
 HEADS = {
@@ -128,13 +128,13 @@ def test_an_epoch_matches_torchs_adam(head, loss, max_grad_norm, decay, fused):
         (decay / 2 * sum(layer.weight.square().sum() for layer in reference.linears)).backward()
         torch.nn.utils.clip_grad_norm_(reference.parameters(), max_grad_norm or np.inf)
         adam.step()
-    learner = Learner(
+    optimiser = Optimiser(
         "actor", network, OptimSettings(eps=1e-5, max_grad_norm=max_grad_norm, weight_decay=decay)
     )
     with open_engine(fused=fused) as engine:
         assert engine.fuses(network) == fused
-        engine.teach([Lesson(learner, loss, inputs, targets, order, 16)], lr=3e-3)
-    assert learner.steps == 10
+        engine.optimise([Update(optimiser, loss, inputs, targets, order, 16)], lr=3e-3)
+    assert optimiser.steps == 10
     torch.testing.assert_close(network.state_dict(), reference.state_dict(), atol=1e-5, rtol=0)
 
 
@@ -142,11 +142,11 @@ def test_an_epoch_matches_torchs_adam(head, loss, max_grad_norm, decay, fused):
 def test_a_gradient_that_is_not_finite_is_named_and_not_applied(fused):
     network, loss, inputs, targets = make_case("value", "value")
     before, targets[0] = network.flat_weights().clone(), np.nan
-    lesson = Lesson(
-        Learner("critic", network, OptimSettings()), loss, inputs, targets, np.arange(9), 4
+    update = Update(
+        Optimiser("critic", network, OptimSettings()), loss, inputs, targets, np.arange(9), 4
     )
     with open_engine(fused=fused) as engine, pytest.raises(RunError, match="critic's gradient"):
-        engine.teach([lesson], lr=0.1)
+        engine.optimise([update], lr=0.1)
     assert torch.equal(network.flat_weights(), before)
 
 

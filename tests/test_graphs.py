@@ -13,13 +13,13 @@ from rdkit import Chem
 from rdkit.Chem import QED
 
 import distill
-from distill.datasets.graphs import read_graphs
-from distill.envs.graphs.molecules import Molecules, logp_terms
 from distill.envs.spaces import flatten
 from distill.jobs.generate import generate
+from distill.methods.gcpn.envs.molecules import Molecules, logp_terms
 from distill.methods.gcpn.expert import Expert
+from distill.methods.gcpn.policy import GraphPolicy
+from distill.methods.gcpn.reference import read_graphs
 from distill.policies.actions import actions_for
-from distill.policies.graph_policy import GraphPolicy
 from tests.helpers import assert_same_run, crash_at, prepared
 
 SMILES = ["CCO", "c1ccccc1O", "CC(=O)Nc1ccc(O)cc1", "C1CC2CC1CC2C#N", "ClCCS(=O)(=O)N"]
@@ -192,13 +192,13 @@ def test_the_gradient_is_a_fifth_of_ppos_and_a_twentieth_of_the_experts(demos):
     with prepared(
         "Molecules-v0", {"algo": "gcpn", "demos": demos, "gcpn.ppo_start": 0, "policy.hidden": [8]}
     ) as method:
-        (lesson,) = next(method.epochs())
-    picks = lesson.minibatches()[0]
+        (update,) = next(method.epochs())
+    picks = update.minibatches()[0]
     outputs, targets = (
-        lesson.learner.network(torch.tensor(lesson.inputs[picks])),
-        torch.tensor(lesson.targets[picks]),
+        update.optimiser.network(torch.tensor(update.inputs[picks])),
+        torch.tensor(update.targets[picks]),
     )
-    ppo = lesson.loss.ppo(outputs[:-32], targets[:-32, :-1])[0]
+    ppo = update.loss.ppo(outputs[:-32], targets[:-32, :-1])[0]
     parts = outputs[-32:, :-3].split([38, 47, 3, 2], 1)
     logs = torch.stack(
         [
@@ -207,7 +207,7 @@ def test_the_gradient_is_a_fifth_of_ppos_and_a_twentieth_of_the_experts(demos):
         ]
     )
     expert = -(logs[3] + logs[:3].sum(0) * (1 - targets[-32:, 3])).mean()
-    torch.testing.assert_close(lesson.loss(outputs, targets)[0], 0.2 * ppo + 0.05 * expert)
+    torch.testing.assert_close(update.loss(outputs, targets)[0], 0.2 * ppo + 0.05 * expert)
 
 
 @pytest.mark.parametrize("bonus", ["standard", "non_saturating", "wasserstein"])

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from distill.launch import Launch
 from distill.training import engine
-from distill.training.team import Team
+from distill.training.distributed.group import ProcessGroup
+from distill.training.distributed.launch import Launch
 
 JOB = {"SLURM_JOB_ID": "81", "SLURM_JOB_NODELIST": "n[01-03]", "SLURM_PROCID": "0"}
 DAEMONS = {  # the step in which mpirun starts its daemons, on the nodes other than its own
@@ -91,7 +91,7 @@ def test_a_launcher_typed_in_that_shell_still_gives_ranks():
 def test_a_rank_asks_for_a_gpu_that_it_can_see(monkeypatch, visible, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
     monkeypatch.setattr(engine, "_usable_device", torch.device)
-    team = Team()
-    team.size, team.local_size, team.local_rank = 4, 4, 3
-    with engine.open_engine(1, "cuda", team=team) as opened:
+    group = ProcessGroup()
+    group.size, group.local_size, group.local_rank = 4, 4, 3
+    with engine.open_engine(1, "cuda", group=group) as opened:
         assert str(opened.device) == expected

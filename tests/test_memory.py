@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 import distill
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.methods.labels import Labeller
+from distill.methods.imitation.labels import Labeller
 from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.cells import Memory
@@ -80,9 +80,9 @@ def test_a_teacher_labels_with_its_state_carried_along_the_students_steps(beta):
     collector = Collector(envs, student, student.forward, rng, 1)
     label, state = Labeller(teacher, teacher.forward, 1, clip_mean=False), None
     for _ in range(3):
-        pilot = label.pilot(beta, rng, samples=True) if beta else None
-        rollout = collector.collect(4, True, pilot)
-        for t, labels in enumerate(label(rollout, pilot)):
+        forcing = label.forcing(beta, rng, samples=True) if beta else None
+        rollout = collector.collect(4, True, forcing)
+        for t, labels in enumerate(label(rollout, forcing)):
             state = teacher.initial_state(1) if rollout.starts[t] else state
             expected, state = teacher.forward(rollout.observations[t], state)
             state[0, 2] = rollout.choices[t].clip(-1, 1).item()

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import distill
 from distill.maths.distributions import Gaussian
-from distill.methods.buffer import Buffer
-from distill.methods.imitation_losses import HuberLoss, KlLoss
+from distill.methods.imitation.losses import HuberLoss, KlLoss
 from distill.storage import load_tree
+from distill.training.buffer import Buffer
 from distill.training.engine import Engine
 from tests.helpers import QUICK, ROOT, Counter, Match, assert_same_weights, prepared, weights
 
@@ -108,16 +108,16 @@ def test_weights_follow_the_seed_and_not_the_threads_or_the_evaluation(train):
 def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped():
     ratios = []
 
-    def watch(self, lesson, lr):
-        if lesson.learner.name == "actor":
+    def watch(self, update, lr):
+        if update.optimiser.name == "actor":
             outputs, targets = (
-                torch.tensor(lesson.learner.network.infer(lesson.inputs)),
-                lesson.targets,
+                torch.tensor(update.optimiser.network.infer(update.inputs)),
+                update.targets,
             )
             log_prob = Gaussian(3).log_prob(outputs, torch.tensor(targets[:, :-2]))
             ratios.append(np.exp(log_prob.numpy() - targets[:, -2]))
             assert abs(targets[:, :-2]).max() > 1
-        return steps_of(self, lesson, lr)
+        return steps_of(self, update, lr)
 
     steps_of = Engine._steps
     with mock.patch.object(Engine, "_steps", watch):
@@ -130,7 +130,7 @@ def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped
 def test_a_time_limit_bootstraps_from_the_true_last_observation(ending, last):
     chosen = {"ppo.gamma": 0.5, "ppo.gae_lambda": 0, "ppo.critic_hidden": [], "rollout.steps": 4}
     with prepared(lambda: Counter(3, ending), chosen) as ppo:
-        ppo.critic.learner.weights[:] = torch.tensor([1.0, 0.0])  # V(s) = s, the step count
+        ppo.critic.optimiser.weights[:] = torch.tensor([1.0, 0.0])  # V(s) = s, the step count
         ppo.prepare(ppo.rollout, ppo.rollout.rewards)
     assert ppo.advantages.reshape(4, 4)[:, 0].tolist() == [1.5, 1.0, last, 1.5]
 
@@ -216,11 +216,11 @@ def test_the_classic_experiment_takes_one_step_of_adam_per_environment_step():
 def test_the_old_policy_stays_fixed_through_an_update():
     with prepared("Hopper-v5", {"optim.epochs": 3}) as ppo:
         taken, before = [], ppo.distributions()
-        for lessons in ppo.epochs():
+        for updates in ppo.epochs():
             taken.append(
-                lessons[0].targets[:, :-1].copy()
+                updates[0].targets[:, :-1].copy()
             )  # the choice and its old log-probability
-            ppo.engine.teach(lessons, lr=1e-2)
+            ppo.engine.optimise(updates, lr=1e-2)
         assert abs(ppo.distributions() - before).max() > 0.1
     np.testing.assert_array_equal(taken, [taken[0]] * 3)
 

@@ -11,9 +11,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from scipy.spatial.distance import cdist
 
 import distill
-from distill.datasets.motion import read_motion
 from distill.methods.discriminator import Discriminator
-from distill.methods.motion import NearestFrame
+from distill.methods.motion.reference import read_motion
+from distill.methods.motion.rewards import NearestFrame
 from distill.policies.heads import Head
 from distill.policies.networks import Network, Normaliser
 from distill.settings.schema import MotionSettings

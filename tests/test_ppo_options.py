@@ -49,7 +49,7 @@ def test_plain_returns_bootstrap_only_past_a_time_limit_or_the_rollout(ending, e
         "rollout.steps": 4,
     }
     with prepared(lambda: Counter(3, ending), chosen) as method:
-        weights = method.critic.learner.weights
+        weights = method.critic.optimiser.weights
         weights[:], weights[-1] = 0, 4  # every state is worth 4
         method.prepare(method.rollout, method.rewards)
     assert method.returns.reshape(4, 4)[:, 0].tolist() == expected
@@ -69,13 +69,13 @@ def test_the_critic_can_have_its_own_step_size_and_epochs():
         "optim.minibatch": 1024,
     }
     with prepared("Reacher-v5", chosen) as method:
-        learners, epochs = (method.actor, method.critic.learner), list(method.epochs())
-        before = [learner.weights.clone() for learner in learners]
-        method.engine.teach(epochs[0], method.begin(0, remaining=0.5))
+        learners, epochs = (method.actor, method.critic.optimiser), list(method.epochs())
+        before = [optimiser.weights.clone() for optimiser in learners]
+        method.engine.optimise(epochs[0], method.begin(0, remaining=0.5))
     assert list(map(len, epochs)) == [2, 1, 1]
     moved = [
-        float((learner.weights - old).abs().max())
-        for learner, old in zip(learners, before, strict=True)
+        float((optimiser.weights - old).abs().max())
+        for optimiser, old in zip(learners, before, strict=True)
     ]
     assert moved == pytest.approx([1.5e-4, 0.015], rel=1e-2)  # Adam's first step is its step size
 

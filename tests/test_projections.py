@@ -11,7 +11,7 @@ from torch.distributions import MultivariateNormal, kl_divergence
 import distill
 from distill.maths import projections
 from distill.maths.distributions import FullGaussian, Gaussian
-from distill.methods.trpl import TrustRegion
+from distill.methods.trpl.layers import TrustRegion
 from distill.settings.schema import ProjectionSettings
 from tests.helpers import QUICK
 

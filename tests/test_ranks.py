@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 import distill
-from distill.jobs.arena import SELECTION_SEED
-from distill.launch import Launch
+from distill.evaluation.evaluator import SELECTION_SEED
 from distill.storage import load_tree
+from distill.training.distributed.launch import Launch
 from tests import on_ranks
 from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Counter, assert_same_run, crash_at, spawn
 

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 import distill
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.jobs.report.robustness import disturbed
+from distill.evaluation.disturbances import disturbed
 from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.inputs import Inputs

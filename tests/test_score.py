@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from scipy import stats
 
 import distill
-from distill.maths.score import episodes_to_show, expected_margin, forecast, score
+from distill.evaluation.score import episodes_to_show, expected_margin, forecast, score
 from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Counter
 
 RATES = (0.005, 0.01, 0.02, 0.05, 0.1)

@@ -61,7 +61,7 @@ def test_an_epoch_steps_on_the_mean_of_the_segments_gradients():
     trainer = distill.SegmentTrainer(
         *SPACES, settings=plain | {"optim.epochs": 1, "ppo.critic_hidden": 0}
     )
-    critic = trainer._loop.method.critic.learner
+    critic = trainer._loop.method.critic.optimiser
     critic.weights[:] = torch.tensor([1.0, 0.0])  # V(s) = s
     first = played(trainer, [1, 1, 1])
     iteration = trainer.update([first, played(trainer, [5], first, terminated=True)])

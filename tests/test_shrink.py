@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distill
-from distill.jobs.shrink.plan import Ladder, next_rungs, unexplored
+from distill.jobs.shrink.plan import Sizes, next_sizes, unexplored
 from distill.policies.networks import Head, Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
@@ -31,18 +31,18 @@ def mlp_size(inputs, outputs):
 
 
 def test_the_ladder_climbs_from_linear_to_just_under_the_teacher():
-    ladder = Ladder(mlp_size(17, 6), ceiling=5702)
-    sizes = [[ladder.parameters(shape) for shape in rung] for rung in ladder.rungs()]
-    assert sizes[0] == [108] and ladder.parameters((12, 12)) == 450 and 5000 < max(sizes[-1]) < 5702
+    sizes = Sizes(mlp_size(17, 6), ceiling=5702)
+    sizes = [[sizes.parameters(shape) for shape in rung] for rung in sizes.rungs()]
+    assert sizes[0] == [108] and sizes.parameters((12, 12)) == 450 and 5000 < max(sizes[-1]) < 5702
     assert all(max(lower) < min(upper) for lower, upper in pairwise(sizes))
-    assert {len(shape) for rung in ladder.rungs() for shape in rung} == {0, 1, 2, 3}
-    assert Ladder(mlp_size(4, 1), ceiling=5).rungs() == [[()]]
+    assert {len(shape) for rung in sizes.rungs() for shape in rung} == {0, 1, 2, 3}
+    assert Sizes(mlp_size(4, 1), ceiling=5).rungs() == [[()]]
 
 
 @given(st.integers(0, 59), st.integers(1, 8))
 def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
     tried, rounds = [], 0
-    while rungs := next_rungs(tried, 0, 60, at_once, is_last=True):
+    while rungs := next_sizes(tried, 0, 60, at_once, is_last=True):
         verdicts = ("promising" if rung >= edge else "short" for rung in rungs)
         tried += [
             Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(rungs, verdicts, strict=True)
@@ -50,7 +50,7 @@ def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
         rounds += 1
     assert min(each.rung for each in tried if each.passes) == edge and rounds <= 12
     assert len({each.rung for each in tried}) == len(tried)
-    assert all(rung < edge for rung in next_rungs(tried, 1, 60, at_once, is_last=True))
+    assert all(rung < edge for rung in next_sizes(tried, 1, 60, at_once, is_last=True))
 
 
 def test_pruning_loses_nothing_when_units_are_redundant():

@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
 import distill
-from distill.methods.balance import balanced
+from distill.methods.ppo.balance import balanced
 from distill.policies.images import find_image
 from distill.settings.schema import PolicySettings
 from tests.helpers import QUICK, ROOT, Counter, Recall, prepared, weights
@@ -69,7 +69,7 @@ def test_a_senseless_combination_is_refused_before_training(flags, words, cli, t
 
 def test_a2c_takes_one_step_along_the_policy_gradient():
     with prepared("Hopper-v5", {"algo": "a2c", "optim.max_grad_norm": 0}) as method:
-        (lessons,) = list(method.epochs())
+        (updates,) = list(method.epochs())
         outputs = method.policy.network(torch.tensor(method.inputs))
         normal = torch.distributions.Normal(outputs[:, :3], outputs[:, 3:].exp())
         log_prob = normal.log_prob(torch.tensor(method.taken[:, :3])).sum(1)
@@ -77,7 +77,7 @@ def test_a2c_takes_one_step_along_the_policy_gradient():
             log_prob * torch.tensor(method.advantages[:, 0]) + 0.01 * normal.entropy().sum(1)
         ).mean()
         expected = torch.autograd.grad(loss, list(method.policy.network.parameters()))
-        method.engine.teach(lessons, 1e-3)
+        method.engine.optimise(updates, 1e-3)
     assert method.actor.steps == 1
     torch.testing.assert_close(
         method.actor.gradient, torch.cat([part.ravel() for part in expected])
@@ -107,12 +107,12 @@ def test_options_bootstrap_from_the_next_option_and_pay_to_end(ending, at_end):
         lambda: Counter(3, ending), chosen | {"rollout.envs": 8, "rollout.steps": 3}
     ) as method:
         for network in (
-            method.critic.learner.network,
+            method.critic.optimiser.network,
             method.policy.termination,
             method.policy.chooser,
         ):
             network.flat_weights().zero_()
-        method.critic.learner.network.linears[-1].bias.data[:] = torch.tensor([2.0, 6.0])
+        method.critic.optimiser.network.linears[-1].bias.data[:] = torch.tensor([2.0, 6.0])
         method.prepare(method.rollout, method.rewards)
         list(method.epochs())
         duration = method.finish()["option_duration"]

@@ -102,7 +102,7 @@ def test_the_isaac_lab_checkpoint_agrees_with_its_onnx_export(shared):
 
 def test_reading_needs_neither_stable_baselines3_nor_pickle(zoo):
     script = f"""
-import pickle, sys, distill.jobs.load
+import pickle, sys, distill.importers.load
 sys.modules["stable_baselines3"] = sys.modules["sb3_contrib"] = sys.modules["gym"] = None
 sys.addaudithook(lambda event, _: event == "pickle.find_class" and sys.exit(3))
 print(distill.load_policy({str(zoo / "trpo/Hopper-v3_1")!r}).parameters)

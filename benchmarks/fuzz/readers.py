@@ -13,14 +13,14 @@ from rich.console import Console
 import distill
 from benchmarks.common import SHARED, ZOO
 from benchmarks.fuzz.mutations import mutated
-from distill.datasets.graphs import read_graphs
-from distill.datasets.motion import read_motion
 from distill.datasets.own_data import read_own_data
 from distill.datasets.recording import is_recording, read_recording
 from distill.envs.make import graph_env
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, unflatten
 from distill.jobs.inspect import inspect
+from distill.methods.gcpn.reference import read_graphs
+from distill.methods.motion.reference import read_motion
 from distill.reports import curve_files, tables, terminal_plot
 from distill.reports.curves import gather
 from distill.settings.schema import DatasetSettings

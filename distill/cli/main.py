@@ -4,8 +4,9 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from distill.cli import looking, options, shipping, training
-from distill.streams import protect_standard_streams
+from distill.cli.commands import COMMANDS
+from distill.cli.flags import Command
+from distill.standard_streams import protect_standard_streams
 
 app = Typer(
     help="Distil a reinforcement-learning policy into a small one that still does the job.",
@@ -15,20 +16,8 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for function in (
-    training.train_teacher,
-    training.student,
-    training.shrink,
-    training.resume,
-    looking.curves,
-    looking.evaluate,
-    looking.inspect,
-    looking.record,
-    looking.generate,
-    shipping.export,
-    shipping.report,
-):
-    app.command(cls=options.Command)(function)
+for name, function in COMMANDS.items():
+    app.command(name, cls=Command)(function)
 
 
 def _show_version(asked: bool) -> None:

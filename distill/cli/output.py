@@ -1,4 +1,4 @@
-"""Where a command's words go, and how it ends."""
+"""Where a command's output goes, and its exit status."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ class Output(logging.Handler):
         super().__init__(logging.WARNING if quiet else logging.INFO)
         self.as_json, self.quiet = as_json, quiet
         self.console = Console(stderr=as_json, highlight=False, soft_wrap=True)
-        self.missed: str | None = None  # a gate, if the result fell short of one
+        self.missed: str | None = None  # why it exits 1, if --keep or --min-score was missed
         self.answer: Tree | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -34,6 +34,10 @@ class Output(logging.Handler):
     def say(self, text: str) -> None:
         self.console.print(Text(text))
 
+    def note(self, text: str) -> None:
+        if not self.quiet:
+            self.say(text)
+
     def result(self, answer: Tree, shown: RenderableType) -> None:
         self.answer = answer
         if not (self.as_json and self.quiet):
@@ -41,7 +45,7 @@ class Output(logging.Handler):
 
 
 @contextmanager
-def command(as_json: bool, quiet: bool, is_follower: bool = False) -> Iterator[Output]:
+def command_output(as_json: bool, quiet: bool, is_follower: bool = False) -> Iterator[Output]:
     output, log = Output(as_json, quiet), logging.getLogger("distill")
     with ExitStack() as undo:
         log.addHandler(output)

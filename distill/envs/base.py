@@ -20,9 +20,9 @@ class Step(NamedTuple):
     truncated: Flags
     reached: Floats  # what the action led to, before any reset
     # Only where a vector environment takes a step of its own to reset: the copies that did so now.
-    # Theirs is no transition, and their `observations` a step earlier were only a placeholder.
-    idle: Flags | None = None
-    motion: Floats | None = None  # info["motion"], where the source asks for it
+    # Their step is no transition, and their `observations` a step earlier were a placeholder.
+    resetting: Flags | None = None
+    info: dict[str, Floats] = {}  # noqa: RUF012  (the entries that `EnvSource.info_keys` names)
 
 
 class Envs(ABC):
@@ -32,6 +32,7 @@ class Envs(ABC):
     observation_space: Space  # of one environment
     action_space: Space
     time_limit: int | None
+    identity: Tree | None = None  # the registered id and arguments behind a user's factory
 
     def reset(self, seeds: Sequence[int]) -> Floats:
         """Start environment i as Gymnasium's `reset(seed=seeds[i])` does."""
@@ -45,8 +46,8 @@ class Envs(ABC):
         if step.observations is not step.reached:
             self._check_finite("observation", step.observations)
         self._check_finite("reward", step.rewards)
-        if step.motion is not None:
-            self._check_finite('info["motion"]', step.motion)
+        for key, values in step.info.items():
+            self._check_finite(f'info["{key}"]', values)
         return step
 
     @abstractmethod

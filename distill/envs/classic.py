@@ -1,4 +1,4 @@
-"""Saving and restoring classic control and graph building, so that they resume exactly."""
+"""Saving and restoring classic control, and environments that declare their state."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from distill.arrays import Tree
-from distill.envs.graphs.building import GraphBuilding
 from distill.envs.wrappers import layers
+from distill.state import Stateful
 
 
 def can_save(env: gymnasium.Env) -> bool:
     """Subclasses and other wrappers may hold state that we do not know of."""
     *wrappers, core = map(type, layers(env))
-    if issubclass(core, GraphBuilding):
+    if issubclass(core, Stateful):
         return set(wrappers) <= {OrderEnforcing, PassiveEnvChecker}
     return (
         core.__module__.startswith("gymnasium.envs.classic_control.")
@@ -24,7 +24,7 @@ def can_save(env: gymnasium.Env) -> bool:
 
 
 def snapshot(env: gymnasium.Env) -> Tree:
-    if isinstance(env.unwrapped, GraphBuilding):
+    if isinstance(env.unwrapped, Stateful):
         return env.unwrapped.snapshot()
     return {
         "state": np.array(env.get_wrapper_attr("state")),
@@ -35,7 +35,7 @@ def snapshot(env: gymnasium.Env) -> Tree:
 
 def restore(env: gymnasium.Env, saved: Tree) -> None:
     core: Any = env.unwrapped
-    if isinstance(core, GraphBuilding):
+    if isinstance(core, Stateful):
         core.restore(saved)
         return
     core.state = saved["state"]

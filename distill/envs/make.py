@@ -8,8 +8,8 @@ from contextlib import closing
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from distill.arrays import Tree
 from distill.envs.base import Envs
-from distill.envs.graphs.building import GraphBuilding
 from distill.envs.mujoco.batched import BatchedMujoco, task_for
 from distill.envs.processes import ProcessEnvs
 from distill.envs.source import AnyEnv, EnvSource
@@ -32,11 +32,28 @@ def is_batched(source: EnvSource, backend: Backend) -> bool:
 
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
     """`count` copies; but a user's vector environment has as many as it has."""
-    workers, probe = min(threads, count), source.make(num_envs=count)
+    probe = source.make(num_envs=count)
+    identity, envs = identity_of(probe), _choose_back_end(source, probe, count, threads, backend)
+    envs.identity = identity
+    return envs
+
+
+def identity_of(env: AnyEnv) -> Tree | None:
+    """Its registered id and numeric arguments, if it has a spec. Text may be a path that moves."""
+    if (spec := env.spec) is None:
+        return None
+    numbers = {k: v for k, v in spec.kwargs.items() if type(v) in (bool, int, float)}
+    return {"id": spec.id, "arguments": {k: v for k, v in numbers.items() if k != "num_envs"}}
+
+
+def _choose_back_end(
+    source: EnvSource, probe: AnyEnv, count: int, threads: int, backend: Backend
+) -> Envs:
+    workers = min(threads, count)
     if isinstance(probe, VectorEnv):
         _check(source, probe, probe.single_observation_space)
         envs = VectorEnvs(source.name, probe, borrowed=isinstance(source.given, VectorEnv))
-        envs.reads_motion = source.reads_motion
+        envs.info_keys = source.info_keys
         return envs
     with closing(probe):
         _check(source, probe, probe.observation_space)
@@ -53,15 +70,6 @@ def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend 
                 raise InputError(f"{cause}. Use --set rollout.backend=serial.") from None
             log.info("%s, so it runs in this one.", cause)
     return SerialEnvs(source, count)
-
-
-def graph_env(source: EnvSource) -> GraphBuilding:
-    """One copy, for reading, writing and measuring graphs."""
-    env = source.make(num_envs=1)
-    env.close()
-    if not isinstance(env.unwrapped, GraphBuilding):
-        raise InputError(f"{source.name} builds no graphs. Use --env Molecules-v0 or Graphs-v0.")
-    return env.unwrapped
 
 
 def _check(source: EnvSource, env: AnyEnv, observation_space: gymnasium.Space) -> None:

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from distill.arrays import Array, Tree
+from distill.seeds import Stream
 from distill.settings.schema import RandomizeSettings
 
 FIELDS = ("body_mass", "body_inertia", "geom_friction", "pair_friction")
@@ -43,7 +44,7 @@ def drawn(
 
 def stream(seed: int | None) -> np.random.Generator:
     """Apart from the environment's own, so that episodes start as they otherwise would."""
-    return np.random.default_rng(None if seed is None else [seed, 4])
+    return np.random.default_rng() if seed is None else Stream.PHYSICS.generator(seed)
 
 
 def apply(model: Any, fields: dict[str, Array]) -> None:

@@ -21,7 +21,7 @@ from distill.envs.base import Envs, Step
 from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs
 from distill.errors import InputError, RunError
-from distill.streams import protect_standard_streams
+from distill.standard_streams import protect_standard_streams
 
 _SHARED_FACTS = ("observation_space", "action_space", "time_limit")
 _WORKER = (
@@ -57,8 +57,9 @@ class ProcessEnvs(Envs):
 
     def _step(self, actions: Array) -> Step:
         steps = self._ask([("_step", actions[share]) for share in self.shares])
-        fields = zip(*steps, strict=True)
-        return Step._make(None if parts[0] is None else np.concatenate(parts) for parts in fields)
+        *arrays, _, infos = zip(*steps, strict=True)  # a worker's copies never take a step to reset
+        info = {key: np.concatenate([each[key] for each in infos]) for key in infos[0]}
+        return Step._make([*map(np.concatenate, arrays), None, info])
 
     def snapshot(self) -> Tree | None:
         saved = self._ask([("snapshot",)] * len(self.shares))

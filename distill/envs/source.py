@@ -17,8 +17,8 @@ from gymnasium.vector import VectorEnv
 
 from distill import user_code
 from distill.envs import physics, wrappers
-from distill.envs.graphs.building import names_own_property
 from distill.errors import InputError, did_you_mean
+from distill.settings.registry import built_in
 from distill.settings.resolve import overridden
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
 
@@ -30,6 +30,10 @@ _HANDLER_LOCK = threading.RLock()
 AnyEnv = gymnasium.Env | VectorEnv
 EnvLike = str | Callable[..., AnyEnv] | VectorEnv
 
+for _spec in built_in():
+    for _id, _entry_point in _spec.environments.items():
+        gymnasium.register(_id, _entry_point)
+
 
 @dataclass(frozen=True)
 class EnvSource:
@@ -40,7 +44,7 @@ class EnvSource:
     mass: float = 1.0  # factors on a MuJoCo model
     friction: float = 1.0
     randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
-    reads_motion: bool = False  # from each step's info
+    info_keys: tuple[str, ...] = ()  # the entries of each step's info that the method needs
 
     @classmethod
     def of(cls, env: EnvLike, settings: Table | None = None) -> "EnvSource":
@@ -69,7 +73,7 @@ class EnvSource:
     def is_plain(self) -> bool:
         """Whether it is a registered environment, as it comes."""
         return self.name in gymnasium.registry and not (
-            self.kwargs or self.wrappers or self.reads_motion
+            self.kwargs or self.wrappers or self.info_keys
         )
 
     def refuse_if_borrowed(self, who: str = "playing episodes during training") -> None:
@@ -79,15 +83,17 @@ class EnvSource:
                 "Pass a function that makes the vector environment, and not the object."
             )
 
+    @property
+    def code_arguments(self) -> dict[str, str]:
+        """Those of its arguments that name code, which the environment would import."""
+        values = {key: self.kwargs.get(key) for spec in built_in() for key in spec.code_arguments}
+        return {k: v for k, v in values.items() if isinstance(v, str) and user_code.names_code(v)}
+
     def as_settings(self) -> Table:
+        code = {key: user_code.anchored(name) for key, name in self.code_arguments.items()}
         return {
             "env": user_code.anchored(self.name),
-            "env_kwargs": self.kwargs
-            | (
-                {"property": user_code.anchored(self.kwargs["property"])}
-                if names_own_property(self.kwargs)
-                else {}
-            ),
+            "env_kwargs": self.kwargs | code,
             "env_wrappers": [wrappers.anchored(wrapper) for wrapper in self.wrappers],
             "randomize.mass": self.randomize.mass,
             "randomize.friction": self.randomize.friction,

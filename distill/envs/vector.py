@@ -29,7 +29,7 @@ class VectorEnvs(Envs):
     """A vector environment in any autoreset mode."""
 
     backend = "your vector environment"
-    reads_motion, motion_width = False, 0
+    info_keys: tuple[str, ...] = ()
 
     def __init__(self, name: str, vector: VectorEnv, borrowed: bool = False) -> None:
         self.name, self.vector, self.borrowed = name, vector, borrowed
@@ -38,7 +38,7 @@ class VectorEnvs(Envs):
         self.action_space = vector.single_action_space
         self.time_limit = None  # its wrappers may change what its parts say
         self.mode = _autoreset_mode(name, vector)
-        self.has_warned = False
+        self.has_warned, self.blanks = False, dict[str, Floats]()  # zeros for each info entry
         self.resetting = np.zeros(self.count, bool)
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
@@ -49,12 +49,12 @@ class VectorEnvs(Envs):
         batch, rewards, *ends, info = self.vector.step(actions)
         terminated, truncated = (np.array(flags, bool) for flags in ends)
         observations = reached = self._flat(batch)
-        idle, done = None, terminated | truncated
-        motion = self._motion(info, done) if self.reads_motion else None
+        resetting, done = None, terminated | truncated
+        entries = {key: self._entry(info, key, done) for key in self.info_keys}
         if self.mode == AutoresetMode.NEXT_STEP:
-            idle = self.resetting
-            terminated, truncated = terminated & ~idle, truncated & ~idle
-            rewards, self.resetting = np.where(idle, 0.0, rewards), done & ~idle
+            resetting = self.resetting
+            terminated, truncated = terminated & ~resetting, truncated & ~resetting
+            rewards, self.resetting = np.where(resetting, 0.0, rewards), done & ~resetting
         elif done.any() and self.mode == AutoresetMode.DISABLED:
             observations = self._flat(reset_masked(self.vector, done))
         elif done.any():
@@ -68,7 +68,13 @@ class VectorEnvs(Envs):
                     self.name,
                 )
         return Step(
-            observations, np.array(rewards, float), terminated, truncated, reached, idle, motion
+            observations,
+            np.array(rewards, float),
+            terminated,
+            truncated,
+            reached,
+            resetting,
+            entries,
         )
 
     def snapshot(self) -> Tree | None:
@@ -94,24 +100,22 @@ class VectorEnvs(Envs):
     def width(self) -> int:
         return flat_size(self.observation_space)
 
-    def _motion(self, info: dict[str, Any], done: Flags) -> Floats:
-        """A copy that reset within the step has the step's own in final_info."""
+    def _entry(self, info: dict[str, Any], key: str, done: Flags) -> Floats:
+        """A copy that reset within the step has that step's entry in final_info."""
         rows: list[Any] = [None] * self.count
         for place, allowed in (
             (info, ~done | ("final_info" not in info)),
             (info.get("final_info", {}), done),
         ):
-            if "motion" in place:
-                for i in np.flatnonzero(allowed & place.get("_motion", True)):
-                    rows[i] = np.array(place["motion"][i], np.float32).ravel()
-        self.motion_width = next((len(row) for row in rows if row is not None), self.motion_width)
+            if key in place:
+                for i in np.flatnonzero(allowed & place.get(f"_{key}", True)):
+                    rows[i] = np.array(place[key][i], np.float32).ravel()
+                    self.blanks[key] = np.zeros_like(rows[i])
         if any(row is None for row, resets in zip(rows, self.resetting, strict=True) if not resets):
             raise InputError(
-                f'{self.name} gave no info["motion"] with a step, as motion.features=info asks.'
+                f'{self.name} gave no info["{key}"] with a step, which this run needs.'
             )
-        return np.array(
-            [np.zeros(self.motion_width) if row is None else row for row in rows], np.float32
-        )
+        return np.array([self.blanks[key] if row is None else row for row in rows])
 
     def _final_observations(self, info: dict[str, Any], done: Flags) -> Floats:
         if "final_obs" not in info:
@@ -135,7 +139,7 @@ class SerialEnvs(VectorEnvs):
         # Resetting by mask keeps the last observation apart from the first, whatever the space.
         mode = AutoresetMode.DISABLED
         super().__init__(source.name, SyncVectorEnv([source.make] * count, False, "same", mode))
-        self.time_limit, self.reads_motion = time_limit(self.vector.envs[0]), source.reads_motion
+        self.time_limit, self.info_keys = time_limit(self.vector.envs[0]), source.info_keys
         if len({id(env.unwrapped) for env in self.vector.envs}) < count:
             raise InputError(f"{self.name} gave the same object twice. It must make a new one.")
 

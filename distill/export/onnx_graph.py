@@ -29,7 +29,7 @@ _ACTIVATIONS = {
 }
 
 
-class Graph:
+class OnnxBuilder:
     def __init__(self) -> None:
         self.onnx = require("onnx", "onnx", "exporting ONNX")
         self.nodes: list[Any] = []
@@ -72,7 +72,7 @@ class Graph:
 
 
 def to_onnx(program: Program) -> bytes:
-    graph = Graph()
+    graph = OnnxBuilder()
     x, history = graph.valid_or("obs", program.fallback), program.history
     x, state = _history(graph, history, x) if history else _inputs(graph, program, x)
     carried: list[str] = []
@@ -118,7 +118,7 @@ def to_onnx(program: Program) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _inputs(graph: Graph, program: Program, x: str) -> tuple[str, list[str]]:
+def _inputs(graph: OnnxBuilder, program: Program, x: str) -> tuple[str, list[str]]:
     """The network's inputs, and the parts of the next state."""
     inputs = program.inputs
     if inputs.zeros:
@@ -138,7 +138,7 @@ def _inputs(graph: Graph, program: Program, x: str) -> tuple[str, list[str]]:
     return x, state
 
 
-def _history(graph: Graph, history: History, obs: str) -> tuple[str, list[str]]:
+def _history(graph: OnnxBuilder, history: History, obs: str) -> tuple[str, list[str]]:
     begun = graph.columns("state_in", 0, 1)
     change = graph(
         "Mul", graph("Sub", obs, graph.columns("state_in", 1, 1 + history.observed)), begun
@@ -148,7 +148,7 @@ def _history(graph: Graph, history: History, obs: str) -> tuple[str, list[str]]:
     return x, [graph("Max", begun, 1.0), graph.columns(x, 0, history.actions_at - 1)]
 
 
-def _remembered(graph: Graph, output: BoxOutput | ChoiceOutput, action: str) -> str:
+def _remembered(graph: OnnxBuilder, output: BoxOutput | ChoiceOutput, action: str) -> str:
     if isinstance(output, BoxOutput):
         return action
     if output.is_bits:
@@ -165,7 +165,7 @@ def _remembered(graph: Graph, output: BoxOutput | ChoiceOutput, action: str) -> 
     )
 
 
-def _convolve(graph: Graph, convolved: Convolved, x: str, inputs: int) -> str:
+def _convolve(graph: OnnxBuilder, convolved: Convolved, x: str, inputs: int) -> str:
     (channels, height, width), span = (image := convolved.image).shape, image.span
     shape = (height, width, channels // image.frames) if image.channels_last else image.shape
     maps = graph(
@@ -182,7 +182,7 @@ def _convolve(graph: Graph, convolved: Convolved, x: str, inputs: int) -> str:
     return graph("Concat", graph("Flatten", maps), *others, axis=1)
 
 
-def _cell(graph: Graph, cell: Cell, x: str) -> tuple[str, list[str]]:
+def _cell(graph: OnnxBuilder, cell: Cell, x: str) -> tuple[str, list[str]]:
     """Spelt out in plain operators, which small runtimes are likelier to have than GRU and LSTM."""
     size, outputs, cells = cell.memory.size, [], []
 
@@ -207,12 +207,12 @@ def _cell(graph: Graph, cell: Cell, x: str) -> tuple[str, list[str]]:
     return graph("Concat", inputs, x, axis=1) if cell.memory.skip else x, outputs + cells
 
 
-def _scale(graph: Graph, scaling: Scaling, x: str) -> str:
+def _scale(graph: OnnxBuilder, scaling: Scaling, x: str) -> str:
     x = graph("Mul", graph("Sub", x, scaling.centre), scaling.gain)
     return graph.clip(x, -scaling.limit, scaling.limit)
 
 
-def _dense(graph: Graph, layer: Dense, x: str) -> str:
+def _dense(graph: OnnxBuilder, layer: Dense, x: str) -> str:
     if layer.scaling:
         x = _scale(graph, layer.scaling, x)
     if layer.step is None:
@@ -222,7 +222,7 @@ def _dense(graph: Graph, layer: Dense, x: str) -> str:
     return graph("Add", graph("Mul", graph.cast(sums, "FLOAT"), layer.step), layer.bias)
 
 
-def _activate(graph: Graph, activation: str, x: str) -> str:
+def _activate(graph: OnnxBuilder, activation: str, x: str) -> str:
     if activation == "silu":
         return graph("Mul", x, graph("Sigmoid", x))
     if activation == "gelu":
@@ -231,7 +231,7 @@ def _activate(graph: Graph, activation: str, x: str) -> str:
     return graph(_ACTIVATIONS[activation], x)
 
 
-def _box(graph: Graph, output: BoxOutput, x: str) -> str:
+def _box(graph: OnnxBuilder, output: BoxOutput, x: str) -> str:
     if output.max_mean is not None:
         x = graph.clip(x, -float(output.max_mean), float(output.max_mean))
     x = graph(
@@ -240,7 +240,7 @@ def _box(graph: Graph, output: BoxOutput, x: str) -> str:
     return graph.clip(graph("Round", x) if output.whole else x, output.low, output.high)
 
 
-def _choices(graph: Graph, output: ChoiceOutput, x: str) -> str:
+def _choices(graph: OnnxBuilder, output: ChoiceOutput, x: str) -> str:
     if output.is_bits:
         return graph.cast(graph("Greater", x, 0.0), "INT64")
     starts, ends = np.array(output.starts, np.int64), np.cumsum(output.groups).tolist()

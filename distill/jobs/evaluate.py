@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from distill.envs.source import EnvLike
-from distill.jobs.arena import Arena
-from distill.jobs.load import PolicyLike, load_with_env, with_sensors
-from distill.jobs.watch import record_video, show_window
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.video import record_video, show_window
+from distill.importers.load import PolicyLike, load_with_env, with_sensors
 from distill.runs.folder import StrPath
 from distill.settings.resolve import choices, resolve
 from distill.settings.schema import PlaySettings
@@ -48,16 +48,18 @@ def evaluate(
     loaded, source = load_with_env(policy, env, chosen, normalizer)
     with (
         open_engine(resolved.threads, fused=resolved.optim.fused) as engine,
-        Arena(source, engine, resolved) as arena,
+        Evaluator(source, engine, resolved) as evaluator,
     ):
-        player = arena.player(with_sensors(loaded.fitted_to(arena.envs), chosen), stochastic)
+        player = evaluator.player(
+            with_sensors(loaded.fitted_to(evaluator.envs), chosen), stochastic
+        )
         if video is not None:
             record_video(source, player, resolved.eval, Path(video))
         if render:
             show_window(source, player, resolved.eval)
-        played = arena.play(player)
+        played = evaluator.play(player)
     return Evaluation(
-        env=arena.envs.name,
+        env=evaluator.envs.name,
         seed=resolved.eval.seed,
         returns=played.returns.tolist(),
         lengths=played.lengths.tolist(),

@@ -1,12 +1,14 @@
 """Say what a policy is."""
 
+from typing import Any
+
 from distill.arrays import Tree
 from distill.envs.spaces import outline
-from distill.jobs.load import PolicyLike, load_policy
+from distill.importers.load import PolicyLike, load_policy
 
 
-def inspect(policy: PolicyLike, env: str | None, normalizer: str | None, assume: Tree) -> Tree:
-    loaded = load_policy(policy, env, normalizer=normalizer, assume=assume)
+def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
+    loaded = load_policy(policy, env, **options)
     source = loaded.source
     return {
         "format": loaded.format,

@@ -11,16 +11,17 @@ from distill.datasets.demonstrations import Demonstrations
 from distill.datasets.recording import Played, Recording, save_recording
 from distill.envs.base import Step
 from distill.envs.source import EnvLike
+from distill.evaluation.episodes import Episodes, policy_player
+from distill.evaluation.evaluator import Evaluator
 from distill.files import prepare_output, replacing
-from distill.jobs.arena import RECORDING_SEED, Arena
-from distill.jobs.load import PolicyLike, load_with_env, with_sensors
+from distill.importers.load import PolicyLike, load_with_env, with_sensors
 from distill.maths.returns import returns_to_go
 from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
+from distill.seeds import RECORDING_SEED
 from distill.settings.resolve import choices, resolve
 from distill.settings.schema import EvalSettings, RecordSettings
 from distill.training.engine import open_engine
-from distill.training.episodes import Episodes, policy_player
 
 
 def record(
@@ -44,16 +45,16 @@ def record(
     loaded.refuse_if_generative("record")
     resolved = resolve(RecordSettings, chosen | {"env": source.name})
     with open_engine(resolved.threads, fused=resolved.optim.fused) as engine:
-        with Arena(source, engine, resolved) as arena:
-            loaded = with_sensors(loaded.fitted_to(arena.envs), chosen)
-            data, rewards, recorded = _play(arena, loaded, stochastic, resolved.ppo.gamma)
+        with Evaluator(source, engine, resolved) as evaluator:
+            loaded = with_sensors(loaded.fitted_to(evaluator.envs), chosen)
+            data, rewards, recorded = _play(evaluator, loaded, stochastic, resolved.ppo.gamma)
         if path.suffix.lower() == ".dat":
             with replacing(path) as partial:
                 np.savetxt(partial, data.observations, "%.9g")
         else:
             scoring = EvalSettings()
-            with Arena(source, engine, resolved, scoring.episodes, scoring.seed) as arena:
-                scored = arena.play_policy(loaded)
+            with Evaluator(source, engine, resolved, scoring.episodes, scoring.seed) as evaluator:
+                scored = evaluator.play_policy(loaded)
             played = Played(
                 scoring.seed,
                 scored.returns.tolist(),
@@ -74,10 +75,10 @@ def record(
 
 
 def _play(
-    arena: Arena, policy: Policy, stochastic: bool, gamma: float
+    evaluator: Evaluator, policy: Policy, stochastic: bool, gamma: float
 ) -> tuple[Demonstrations, Floats, Episodes]:
     """The data, its rewards, and its episodes."""
-    forward, latest, steps = arena.engine.forward(policy), list[Floats](), list[list[Array]]()
+    forward, latest, steps = evaluator.engine.forward(policy), list[Floats](), list[list[Array]]()
 
     def watched(
         observations: Floats, state: Floats, rng: np.random.Generator | None = None
@@ -86,11 +87,11 @@ def _play(
         latest[:] = [policy.as_label(distributions)]
         return distributions, state
 
-    def witness(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+    def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
         columns = (numbers, observations, actions, latest[0], step.rewards)
         steps.append([column[numbers >= 0] for column in columns])
 
-    played = arena.play(policy_player(policy, watched, stochastic), witness)
+    played = evaluator.play(policy_player(policy, watched, stochastic), observer)
     numbers, *columns = map(np.concatenate, zip(*steps, strict=True))
     order = np.argsort(numbers, kind="stable")
     observations, actions, distributions, rewards = (column[order] for column in columns)

@@ -1,31 +1,35 @@
 """Training in a world that cannot be stepped from here."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium import Space
 
+from distill.arrays import Tree
 from distill.errors import InputError
-from distill.jobs.summary import write_summary
-from distill.methods.segments import SegmentPpo
+from distill.methods.ppo.method import Experience, Ppo
 from distill.policies.actions import actions_for
 from distill.policies.file import read_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import Run, StrPath
-from distill.runs.places import TEACHERS, new_folder, unused_folder
-from distill.runs.writer import RunWriter, locked
-from distill.settings.idle import refuse_idle
-from distill.settings.resolve import choices, common_flags, resolve
-from distill.settings.schema import StartSettings, StopSettings, TeacherSettings
-from distill.training.checkpoints import Checkpoints
+from distill.runs.places import TEACHERS
+from distill.settings.flags import training_flags
+from distill.settings.ineffective import refuse_ineffective
+from distill.settings.resolve import choices, resolve
+from distill.settings.schema import StartSettings, StopSettings, Table, TeacherSettings
+from distill.training.distributed.group import ProcessGroup
 from distill.training.engine import Engine
-from distill.training.loop import Iteration, Loop
-from distill.training.segments import Inbox, Segment
-from distill.training.tensorboard import mirrored
+from distill.training.job import Job
+from distill.training.loop import Iteration, Loop, open_loop
+from distill.training.method import Setup
+from distill.training.segments import Segment, SegmentQueue
+from distill.training.trainer import Trainer
+from distill.training.update import Update
 
 SEGMENTS = "<segments>"  # in place of an environment's name
 _DEFAULTS = {"optim.lr": 3e-3, "optim.schedule": "constant", "ppo.normalize_advantages": True}
@@ -40,9 +44,6 @@ class SegmentTrainer:
     policy: Policy
     run: Run
     _is_closed: bool
-    _opened: ExitStack
-    _checkpoints: Checkpoints
-    _writer: RunWriter
 
     def __init__(
         self,
@@ -56,34 +57,22 @@ class SegmentTrainer:
         config: StrPath | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        chosen = choices(
-            TeacherSettings,
-            config,
-            settings,
-            common_flags(None, hidden, memory, seed, None, None, None),
-        )
-        resolved = resolve(TeacherSettings, _DEFAULTS | chosen | {"env": SEGMENTS})
-        needs_stepping = (
-            resolved.eval.every or resolved.log.video_every or resolved.balance.mode != "none"
-        )
+        chosen = choices(TeacherSettings, config, settings, training_flags(locals()))
+        asked = resolve(TeacherSettings, _DEFAULTS | chosen | {"env": SEGMENTS})
+        needs_stepping = asked.eval.every or asked.log.video_every or asked.balance.mode != "none"
+        is_plain = (asked.algo, asked.workers, asked.device, asked.demos) == ("ppo", 1, "cpu", "")
         if (
-            resolved.algo != "ppo"
-            or resolved.workers > 1
-            or resolved.demos
-            or resolved.start != StartSettings()
-            or needs_stepping
-            or resolved.stop != StopSettings()
-            or resolved.device != "cpu"
+            needs_stepping
+            or not is_plain
+            or (asked.start, asked.stop) != (StartSettings(), StopSettings())
         ):
             raise InputError(
                 "segment updates are plain PPO on the CPU, and their caller steps the world and "
                 "ends the run. Leave out algo, demos, start.*, workers, device, balance.*, "
                 "stop.*, eval.every and log.video_every."
             )
-        refuse_idle(resolved, settings)
-        folder = unused_folder(out)
-        self._build(observation_space, action_space, resolved)
-        self._open(Run(new_folder(folder, TEACHERS, "segments")))
+        refuse_ineffective(asked, chosen, settings)
+        self._enter(Trainer(_SegmentJob(asked, observation_space, action_space)).new_run(out))
 
     @classmethod
     def resume(cls, run: StrPath) -> Self:
@@ -92,8 +81,8 @@ class SegmentTrainer:
         if not isinstance(settings := folder.settings, TeacherSettings) or settings.env != SEGMENTS:
             raise InputError(f"{folder.path} was not trained on segments. Use distill.resume.")
         policy = read_policy(folder.policy_path)
-        trainer._build(policy.observation_space, policy.action_space, settings)
-        trainer._open(folder)
+        job = _SegmentJob(settings, policy.observation_space, policy.action_space)
+        trainer._enter(Trainer(job).existing_run(folder))
         return trainer
 
     def segment(self, after: Segment | None = None) -> Segment:
@@ -105,21 +94,18 @@ class SegmentTrainer:
         """Learn from ended segments. The policy that played them is the old one throughout."""
         if self._is_closed:
             raise InputError("the trainer is closed. Continue with SegmentTrainer.resume(run).")
-        self._inbox.put(list(segments))
-        iteration = self._loop.step()
-        self._writer.append_metrics(iteration.metrics)
-        if self._mirror:
-            self._mirror(iteration)
-        self._checkpoints.save_if_due()
+        self._loop.source.put(list(segments))
+        self._opened.record(iteration := self._loop.step())
+        self._opened.save_if_due()
         return iteration
 
     def close(self) -> Run:
         """Save the run and its summary."""
         if not self._is_closed:
-            self._is_closed, used = True, self._loop.used
-            with self._opened:
-                self._checkpoints.save()
-                write_summary(self._writer, self.policy, used.steps, used.seconds, {"algo": "ppo"})
+            self._is_closed = True
+            with self._stack:
+                self._opened.save()
+                self._opened.finish()
         return self.run
 
     def __enter__(self) -> Self:
@@ -128,33 +114,51 @@ class SegmentTrainer:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is None:
             self.close()
-        self._opened.close()  # after an error, the last checkpoint stands
+        self._stack.close()  # after an error, the last checkpoint stands
 
-    def _build(
-        self, observation_space: Space, action_space: Space, settings: TeacherSettings
-    ) -> None:
-        rng = np.random.default_rng(settings.seed)
-        engine = Engine(1, torch.device("cpu"), settings.optim.fused)
-        self.policy = policy = NetworkPolicy.untrained(
-            observation_space, actions_for(action_space), None, settings.policy, rng
-        )
-        self._inbox = Inbox(settings.log.window)
-        self._loop = Loop(
-            SegmentPpo(policy, engine, rng, settings), self._inbox, engine, rng, settings
-        )
-        self._forward = engine.forward(policy)  # only now are the weights where they will stay
+    def _enter(self, opening: Any) -> None:
+        with ExitStack() as stack:
+            self._opened = stack.enter_context(opening)
+            self._opened.save()
+            self._stack, self._is_closed = stack.pop_all(), False
+        self._loop, self.run = self._opened.training, self._opened.writer.run
+        self.policy, self._forward = self._loop.policy, self._loop.engine.forward(self._loop.policy)
 
-    def _open(self, run: Run) -> None:
-        loop, self.run, self._is_closed = self._loop, run, False
-        with ExitStack() as opened:
-            opened.enter_context(locked(run))
-            self._writer = RunWriter(run, loop.settings)
-            if (saved := self._writer.load_checkpoint()) is not None:
-                loop.restore(saved)
-            self._writer.begin()
-            self._mirror = opened.enter_context(
-                mirrored(run, loop.settings, loop.used.steps, loop.method.samples)
-            )
-            self._checkpoints = Checkpoints(loop, self._writer, lambda: loop.method.policy)
-            self._checkpoints.save()
-            self._opened = opened.pop_all()
+
+@dataclass
+class _SegmentJob(Job):
+    settings: TeacherSettings
+    observation_space: Space
+    action_space: Space
+    source, parent, name = None, TEACHERS, "segments"
+
+    def build_method(self, setup: Setup[Any]) -> Ppo:
+        spaces = self.observation_space, actions_for(self.action_space)
+        policy = NetworkPolicy.untrained(*spaces, None, self.settings.policy, setup.rng)
+        return Ppo(setup, policy, sampler=_mean_over_segments)
+
+    @contextmanager
+    def open(self, group: ProcessGroup) -> Iterator[Loop]:
+        """It stays open between the caller's calls, so it leaves torch's threads as they are."""
+        settings, queue = self.settings, SegmentQueue(self.settings.log.window)
+        engine, rng = (
+            Engine(1, torch.device("cpu"), settings.optim.fused),
+            np.random.default_rng(settings.seed),
+        )
+        with open_loop(self.build_method, settings, queue, engine, rng) as loop:
+            yield loop
+
+    def how_to_continue(self, saved: Tree, trained: Table) -> None:
+        """Its caller decides when it ends, so it can always go on."""
+
+    def conclude(self, training: Loop, run: Run) -> tuple[NetworkPolicy, Tree]:
+        return training.policy, {"algo": "ppo"}
+
+
+def _mean_over_segments(ppo: Ppo, experience: Experience, update: Update) -> Update:
+    """One step in each epoch, on the mean of the segments' gradients."""
+    numbers, begins = experience.rollout.by_episode()
+    segments = np.split(numbers, np.flatnonzero(begins)[1:])
+    if update.optimiser.network.state_size:
+        segments = [segment[None] for segment in segments]  # each is one sequence
+    return replace(update, minibatch=len(update.order), segments=segments)

@@ -1,7 +1,7 @@
 """Action distributions as functions of a parameter array, one row a state.
 
-Acting uses NumPy, which costs less a call; losses use torch, for its gradients. A `choice` is a
-draw before the policy maps it into the environment's action space.
+Acting uses NumPy, which costs less a call; losses use torch, for its gradients. An `action` here
+is unclipped: the policy then scales and clips it into the environment's action space.
 """
 
 from dataclasses import dataclass
@@ -35,9 +35,9 @@ class Gaussian:
     def mean_sigma(self, parameters: Floats) -> float:
         return float(np.exp(parameters[:, self.size :]).mean())
 
-    def log_prob(self, parameters: Tensor, choice: Tensor) -> Tensor:
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
         mean, log_sigma = parameters.chunk(2, -1)
-        z = (choice - mean) * torch.exp(-log_sigma)
+        z = (action - mean) * torch.exp(-log_sigma)
         return (-0.5 * z**2 - log_sigma - 0.5 * np.log(2 * np.pi)).sum(-1)
 
     def entropy(self, parameters: Tensor) -> Tensor:
@@ -82,8 +82,8 @@ class FullGaussian(Gaussian):
     def mean_sigma(self, parameters: Floats) -> float:
         return super().mean_sigma(self.marginals(parameters))
 
-    def log_prob(self, parameters: Tensor, choice: Tensor) -> Tensor:
-        z = self._whiten(parameters, (choice - parameters[:, : self.size])[..., None])
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
+        z = self._whiten(parameters, (action - parameters[:, : self.size])[..., None])
         return 0.5 * (self.size - z.square().sum((1, 2))) - self.entropy(parameters)
 
     def entropy(self, parameters: Tensor) -> Tensor:
@@ -132,10 +132,10 @@ class Categorical:
         return np.cumsum((0, *self.groups[:-1])).tolist()
 
     def mode(self, parameters: Floats) -> Floats:
-        choice = np.empty((len(parameters), self.size), np.float32)
+        action = np.empty((len(parameters), self.size), np.float32)
         for i, (start, count) in enumerate(zip(self.starts, self.groups, strict=True)):
-            choice[:, i] = parameters[:, start : start + count].argmax(1)
-        return choice
+            action[:, i] = parameters[:, start : start + count].argmax(1)
+        return action
 
     def sample(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         return self.mode(parameters + rng.gumbel(size=parameters.shape).astype(np.float32))
@@ -143,8 +143,8 @@ class Categorical:
     def mean_sigma(self, parameters: Floats) -> float:
         return float("nan")
 
-    def log_prob(self, parameters: Tensor, choice: Tensor) -> Tensor:
-        columns = choice.long() + torch.tensor(self.starts, device=choice.device)
+    def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
+        columns = action.long() + torch.tensor(self.starts, device=action.device)
         return parameters.gather(-1, columns).sum(-1)
 
     def entropy(self, parameters: Tensor) -> Tensor:
@@ -153,35 +153,6 @@ class Categorical:
     def kl(self, p: Tensor, q: Tensor) -> Tensor:
         """KL(p ‖ q), [batch]."""
         return (p.exp() * (p - q)).sum(-1)
-
-
-@dataclass(frozen=True)
-class Chained(Categorical):
-    """Each group's log-probabilities depend on the choices before it.
-
-    So the first `drawn` choices were made on the way, and end the row of parameters. Entropy and
-    KL are sums over the groups, along those choices.
-    """
-
-    drawn: int
-
-    @property
-    def width(self) -> int:
-        return sum(self.groups) + self.drawn
-
-    def mode(self, parameters: Floats) -> Floats:
-        return np.hstack([parameters[:, -self.drawn :], super().mode(parameters)[:, self.drawn :]])
-
-    def sample(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        noise = rng.gumbel(size=parameters.shape).astype(np.float32)
-        noise[:, -self.drawn :] = 0
-        return self.mode(parameters + noise)
-
-    def entropy(self, parameters: Tensor) -> Tensor:
-        return super().entropy(parameters[:, : -self.drawn])
-
-    def kl(self, p: Tensor, q: Tensor) -> Tensor:
-        return super().kl(p[:, : -self.drawn], q[:, : -self.drawn])
 
 
 Family = Gaussian | Categorical

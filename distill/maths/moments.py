@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from distill.arrays import Array, Tree
+from distill.arrays import Array
+from distill.state import Stateful
 
 # Keeps a feature that was constant in training from exploding when it moves later.
 SIGMA_FLOOR = 1e-4
 
 
-class Moments:
+class Moments(Stateful):
+    saved: tuple[str, ...] = ("count", "mean", "variance")
+
     def __init__(self, size: int) -> None:
         self.count = 0
         self.mean = np.zeros(size)
@@ -22,16 +25,10 @@ class Moments:
         self.merge(len(rows), rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64))
 
     def merge(self, count: int, mean: Array, variance: Array) -> None:
-        """Those of another batch (Chan et al. 1979)."""
+        """Add a batch that has these moments (Chan et al. 1979)."""
         self.count += count
         share, shift = count / self.count, mean - self.mean
         self.mean = self.mean + share * shift
         self.variance = (
             (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
         )
-
-    def snapshot(self) -> Tree:
-        return {"count": self.count, "mean": self.mean, "variance": self.variance}
-
-    def restore(self, saved: Tree) -> None:
-        self.count, self.mean, self.variance = saved["count"], saved["mean"], saved["variance"]

@@ -1,1 +1,1 @@
-"""One file a method; all run on the loop in distill.training."""
+"""The training methods. Each has its own file or folder, and all run on the one loop."""

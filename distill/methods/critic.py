@@ -1,189 +1,135 @@
-"""A critic and the advantages that it gives, for every method that learns from rewards."""
+"""A value function and the advantages that it gives, for any method that learns from rewards."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from distill.arrays import Array, Floats, Tree
-from distill.envs.spaces import flat_size
 from distill.errors import InputError
-from distill.fused import losses
-from distill.fused.compiler import address
-from distill.fused.update import KernelLoss
+from distill.kernels import losses
 from distill.maths.returns import generalised_advantages
-from distill.methods.statistics import ObservationStatistics
 from distill.policies.heads import Head
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network, Normaliser, SharedTrunk
-from distill.settings.schema import PpoSettings, RewardLearning
-from distill.training.engine import Engine
-from distill.training.learner import Learner
-from distill.training.lesson import Loss
+from distill.state import Stateful
+from distill.training.method import Setup
 from distill.training.rollout import Rollout
+from distill.training.statistics import ObservationStatistics
+from distill.training.update import Batch, Kernel, Loss, LossValue
 
 
 @dataclass(frozen=True)
 class ValueLoss(Loss):
-    """Targets are the return; with a `clip`, and then the old value."""
+    """The squared error from batch["return"]. With a `clip` it needs batch["old_value"] too."""
 
     weight: float
     clip: float = 0.0
-    terms = ("loss_value",)
 
-    def __call__(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor]]:
-        values, returns = outputs[:, 0], targets[:, 0]
+    def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
+        values, returns = outputs[:, 0], batch["return"]
         error = (values - returns).square()
         if self.clip:
-            clipped = values.clamp(targets[:, 1] - self.clip, targets[:, 1] + self.clip)
+            clipped = values.clamp(batch["old_value"] - self.clip, batch["old_value"] + self.clip)
             error = error.maximum((clipped - returns).square())
-        return self.weight * error.mean(), [error]
+        return self.weight * error.mean(), {"loss_value": error}
 
-    def kernel(self) -> KernelLoss:
-        knobs = np.array([self.clip] if self.clip else [], np.float32)
-        return KernelLoss(address(losses.squared_error), knobs, float(self.weight), False)
-
-
-@dataclass(frozen=True)
-class JointLoss(Loss):
-    """For a shared trunk. Its outputs and targets are the actor's, then the critic's."""
-
-    actor: Loss
-    critic: ValueLoss
-
-    @property
-    def terms(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.actor.terms + self.critic.terms
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor]]:
-        edge = -2 if self.critic.clip else -1
-        actor_loss, actor_terms = self.actor(outputs[:, :-1], targets[:, :edge])
-        critic_loss, critic_terms = self.critic(outputs[:, -1:], targets[:, edge:])
-        return actor_loss + critic_loss, actor_terms + critic_terms
+    def kernel(self) -> Kernel:
+        fields = ("return", "old_value") if self.clip else ("return",)
+        return Kernel(losses.squared_error, fields, [self.clip], ("loss_value",), self.weight)
 
 
-# Observations, the policy's readings of them and its states → the critic's inputs.
-Look = Callable[[Floats, Floats, Floats], Floats]
+class CriticInputs(NamedTuple):
+    """A rollout as the critic sees it, prepared once for all of an iteration's estimates."""
+
+    rollout: Rollout
+    rewards: Array  # [time, environment]
+    rows: Floats  # for each transition
+    every: Floats  # for each step of each environment, and for the one after the last
+    last: Floats  # for the end of each episode
 
 
-class Critic:
-    def __init__(
-        self, learner: Learner, look: Look, statistics: ObservationStatistics | None = None
-    ) -> None:
-        """`statistics` are its own, if it does not share the actor's."""
-        self.learner, self.look, self.statistics = learner, look, statistics
+class Critic(Stateful):
+    """A network of its own, with the `ppo.*` settings, that sees what the policy's network does.
 
-    @classmethod
-    def beside(
-        cls,
-        policy: NetworkPolicy,
-        engine: Engine,
-        rng: np.random.Generator,
-        settings: RewardLearning,
-        outputs: int = 1,
-    ) -> Self:
-        """One that sees what the actor's network does, its cell's state included."""
+    Public: `inputs_of`, `estimate`, `optimiser`, `loss` and `follow`.
+    """
 
-        def look(observations: Floats, readings: Floats, states: Floats) -> Floats:
-            return policy.features(readings, states)[0]
+    outputs = 1
 
-        actor = policy.network
-        if settings.ppo.shared_trunk or actor.encoder:
-            if settings.ppo.critic_lr or settings.ppo.critic_epochs:
-                raise InputError(
-                    "a CNN shares its layers with its critic, which so has no optimiser of its "
-                    "own. Set ppo.critic_lr and ppo.critic_epochs to 0."
-                )
-            return cls(
-                Learner("actor", SharedTrunk(actor, rng).to(engine.device), settings.optim), look
-            )
-        inputs = actor.inputs + actor.state_size if actor.state_size else actor.normaliser
-        return cls._new(inputs, look, engine, rng, settings, outputs)
+    def __init__(self, setup: Setup[Any], policy: NetworkPolicy) -> None:
+        self.policy, self.engine, self.ppo = policy, setup.engine, setup.settings.ppo
+        self.statistics: ObservationStatistics | None = None  # unless it shares the actor's
+        self.loss: Loss = ValueLoss(self.ppo.value_weight, self.ppo.value_clip)
+        self._build(setup)
 
-    @classmethod
-    def privileged(
-        cls,
-        policy: NetworkPolicy,
-        engine: Engine,
-        rng: np.random.Generator,
-        settings: RewardLearning,
-    ) -> Self:
-        """One that sees the whole, exact observation, whatever the actor does."""
-        width = flat_size(policy.observation_space)
-        return cls._new(width, lambda observations, *_: observations, engine, rng, settings)
+    def _build(self, setup: Setup[Any], width: int = 0) -> None:
+        actor, activation = self.policy.network, setup.settings.policy.activation
+        width = width or (actor.inputs + actor.state_size) * bool(actor.state_size)
+        normaliser = Normaliser(width) if width else actor.normaliser
+        network = Network(normaliser, self.ppo.critic_hidden, activation, Head(self.outputs))
+        network.initialise(setup.rng, last_gain=1.0)
+        self.optimiser = setup.optimiser("critic", network, self.ppo.critic_lr)
+        if width:
+            self.statistics = ObservationStatistics(normaliser, True, self.engine.group)
 
-    @classmethod
-    def _new(
-        cls,
-        inputs: int | Normaliser,
-        look: Look,
-        engine: Engine,
-        rng: np.random.Generator,
-        settings: RewardLearning,
-        outputs: int = 1,
-    ) -> Self:
-        normaliser = Normaliser(inputs) if isinstance(inputs, int) else inputs
-        network = Network(
-            normaliser, settings.ppo.critic_hidden, settings.policy.activation, Head(outputs)
-        )
-        network.initialise(rng, last_gain=1.0)
-        learner = Learner(
-            "critic", network.to(engine.device), settings.optim, settings.ppo.critic_lr
-        )
-        if normaliser is inputs:
-            return cls(learner, look)
-        return cls(learner, look, ObservationStatistics(normaliser, True, engine.team))
+    def features(self, observations: Floats, readings: Floats, states: Floats) -> Floats:
+        return self.policy.features(readings, states)[0]
 
-    def take(self, rollout: Rollout) -> None:
-        self.rollout = rollout
-        moments = (rollout.observations, rollout.readings, rollout.states)
-        count = rollout.real.size + rollout.real.shape[1]
-        self.every = self.look(*(array.reshape(count, array.shape[2]) for array in moments))
-        self.last = self.look(rollout.last_observations, rollout.last_readings, rollout.last_states)
-        self.inputs = rollout.rows(
-            self.every.reshape(len(rollout.observations), -1, self.every.shape[1])
-        )
+    def inputs_of(self, rollout: Rollout, rewards: Array) -> CriticInputs:
+        steps, envs = rollout.observations.shape[:2]
+        seen = (rollout.observations, rollout.readings, rollout.states)
+        every = self.features(*(array.reshape(steps * envs, array.shape[2]) for array in seen))
+        last = self.features(rollout.last_observations, rollout.last_readings, rollout.last_states)
+        rows = rollout.rows(every.reshape(steps, envs, every.shape[1]))
+        return CriticInputs(rollout, rewards, rows, every, last)
 
-    def estimate(
-        self, engine: Engine, rewards: Array, settings: PpoSettings
-    ) -> tuple[Floats, Floats]:
-        """Advantages and values, [transitions, 1]."""
-        rollout = self.rollout
-        values, next_values = self.values_along(engine)
-        gae_lambda = settings.gae_lambda if settings.returns == "gae" else 1
+    def estimate(self, inputs: CriticInputs) -> tuple[Floats, Floats]:
+        """The advantage, by GAE, and the value of each transition. Their sum is its return."""
+        rollout, (values, next_values) = inputs.rollout, self.values_along(inputs)
+        gae_lambda = float(self.ppo.gae_lambda if self.ppo.returns == "gae" else 1)
+        ends = rollout.terminated, rollout.done
         advantages = generalised_advantages(
-            rewards,
-            values,
-            next_values,
-            rollout.terminated,
-            rollout.done,
-            float(settings.gamma),
-            float(gae_lambda),
+            inputs.rewards, values, next_values, *ends, float(self.ppo.gamma), gae_lambda
         )
-        return rollout.rows(advantages), rollout.rows(values)
+        return rollout.rows(advantages)[:, 0], rollout.rows(values)[:, 0]
 
-    def values_along(self, engine: Engine) -> tuple[Floats, Floats]:
-        """[time, environment]: of each step's state, and of the one that it truly led to."""
-        every = self.values(engine, self.every).reshape(-1, self.rollout.real.shape[1])
+    def values_along(self, inputs: CriticInputs) -> tuple[Floats, Floats]:
+        """[time, environment]: the value of each step's state, and of the state that it led to."""
+        every = self.values(inputs.every).reshape(-1, inputs.rollout.valid.shape[1])
         next_values = every[1:].copy()
-        if len(self.last):
-            next_values[self.rollout.done] = self.values(engine, self.last)
+        if len(inputs.last):
+            next_values[inputs.rollout.done] = self.values(inputs.last)
         return every[:-1], next_values
 
-    def values(self, engine: Engine, inputs: Floats) -> Floats:
-        return engine.infer(self.learner.network, inputs)[:, -1]
+    def set_reward_unit(self, unit: float) -> None:
+        """PPO says what it divides the rewards by, for a critic that was trained before."""
 
-    def finish(self) -> None:
+    def values(self, rows: Floats) -> Floats:
+        return self.engine.infer(self.optimiser.network, rows)[:, -1]
+
+    def follow(self, inputs: CriticInputs) -> None:
+        """After the update: move its own input statistics, which a recurrent policy's has."""
         if self.statistics is not None:
-            self.statistics.follow(self.inputs)
+            self.statistics.follow(inputs.rows)
 
     def snapshot(self) -> Tree:
-        own = {} if self.statistics is None else {"statistics": self.statistics.snapshot()}
-        return self.learner.snapshot() | own
+        statistics = {} if self.statistics is None else {"statistics": self.statistics.snapshot()}
+        return self.optimiser.snapshot() | statistics
 
     def restore(self, saved: Tree) -> None:
-        self.learner.restore(saved)
+        self.optimiser.restore(saved)
         if self.statistics is not None:
             self.statistics.restore(saved["statistics"])
+
+
+class SharedCritic(Critic):
+    """One more output of the actor's network, so that one optimiser trains both."""
+
+    def _build(self, setup: Setup[Any], width: int = 0) -> None:
+        if self.ppo.critic_lr or self.ppo.critic_epochs:
+            raise InputError(
+                "a CNN shares its layers with its critic, which therefore has no optimiser of its "
+                "own. Set ppo.critic_lr and ppo.critic_epochs to 0."
+            )
+        self.optimiser = setup.optimiser("actor", SharedTrunk(self.policy.network, setup.rng))

@@ -14,32 +14,23 @@ from distill.arrays import Floats
 from distill.policies.networks import Network, Trainable
 from distill.settings.schema import OptimSettings
 from distill.training.engine import Engine
-from distill.training.learner import Learner
-from distill.training.lesson import Lesson, Loss
+from distill.training.optimiser import Optimiser
+from distill.training.update import Batch, LossValue, Update
 
 Form = Literal["standard", "non_saturating", "wasserstein"]
 MAX_BONUS, PENALTY_WEIGHT = 10.0, 10.0
 
 
-class CrossEntropy(Loss):
-    """Outputs are logits; targets, the probability of being real."""
-
-    terms = ("loss",)
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor]]:
-        loss = binary_cross_entropy_with_logits(outputs[:, 0], targets[:, 0], reduction="none")
-        return loss.mean(), [loss]
+def cross_entropy(logits: Tensor, batch: Batch) -> LossValue:
+    loss = binary_cross_entropy_with_logits(logits[:, 0], batch["is_real"], reduction="none")
+    return loss.mean(), {"loss": loss}
 
 
-class Wasserstein(Loss):
-    """On the outputs of `Penalised` (Gulrajani et al. 2017)."""
-
-    terms = ("loss",)
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, list[Tensor]]:
-        real, generated, slope = outputs.unbind(1)
-        loss = generated - real + PENALTY_WEIGHT * (slope - 1).square()
-        return loss.mean(), [loss]
+def wasserstein(outputs: Tensor, batch: Batch) -> LossValue:
+    """With a gradient penalty (Gulrajani et al. 2017), on the outputs of `Penalised`."""
+    real, generated, gradient_norm = outputs.unbind(1)
+    loss = generated - real + PENALTY_WEIGHT * (gradient_norm - 1).square()
+    return loss.mean(), {"loss": loss}
 
 
 # From real rows, generated rows and shares: blends that can be differentiated, and their scores.
@@ -47,7 +38,7 @@ Blend = Callable[[Network, Tensor, Tensor, Tensor], tuple[list[Tensor], Tensor]]
 
 
 class Penalised(Trainable):
-    """Rows: a real example, a generated one and a share. Outputs: both scores, and a slope."""
+    """Maps a real example, a generated one and a share to both scores and a gradient norm."""
 
     def __init__(self, network: Network, blend: Blend) -> None:
         super().__init__()
@@ -56,9 +47,11 @@ class Penalised(Trainable):
     def forward(self, rows: Tensor) -> Tensor:
         real, generated = rows[:, :-1].chunk(2, 1)
         blends, scores = self.blend(self.network, real, generated, rows[:, -1])
-        slopes = torch.autograd.grad(scores.sum(), blends, create_graph=True)
-        slope = (torch.cat([each.flatten(1) for each in slopes], 1).square().sum(1) + 1e-12).sqrt()
-        return torch.column_stack([self.network(real), self.network(generated), slope])
+        gradients = torch.autograd.grad(scores.sum(), blends, create_graph=True)
+        norm = (
+            torch.cat([each.flatten(1) for each in gradients], 1).square().sum(1) + 1e-12
+        ).sqrt()
+        return torch.column_stack([self.network(real), self.network(generated), norm])
 
     def flat_weights(self) -> Tensor:
         return self.network.flat_weights()
@@ -79,10 +72,10 @@ class Discriminator:
         if self.form == "wasserstein":
             assert self.blend is not None
             trained = Penalised(self.network, self.blend)
-        self.learner = Learner(self.name, trained, OptimSettings(max_grad_norm=10.0))
+        self.optimiser = Optimiser(self.name, trained, OptimSettings(max_grad_norm=10.0))
 
     def scores(self, rows: Floats) -> Floats:
-        """Above 0, it takes a row to be real."""
+        """A score above 0 means that it takes the row to be real."""
         return self.engine.infer(self.network, rows)[:, 0] if len(rows) else np.zeros(0, np.float32)
 
     def bonus(self, scores: Floats) -> Floats:
@@ -93,7 +86,7 @@ class Discriminator:
         return scores
 
     def accuracy(self, real: Floats, generated: Floats) -> float:
-        """From scores. A Wasserstein critic's have no zero, so they are split at their middle."""
+        """Its accuracy, from scores. Wasserstein scores have no zero, so are split at the mean."""
         if not (len(real) and len(generated)):
             return float("nan")
         edge = (real.mean() + generated.mean()) / 2 if self.form == "wasserstein" else 0
@@ -107,19 +100,17 @@ class Discriminator:
         rng: np.random.Generator,
         mixup: bool = False,
     ) -> dict[str, float]:
-        """A step on each `pairs` of the rows, of which there are as many real as generated."""
+        """One epoch, with this many `pairs` of a real and a generated row in each minibatch."""
         shares = rng.random((len(real), 1), np.float32)
-        loss = Wasserstein() if self.form == "wasserstein" else CrossEntropy()
-        targets = shares
-        minibatch = pairs
+        loss = wasserstein if self.form == "wasserstein" else cross_entropy
+        is_real, minibatch = shares[:, 0], pairs
         if self.form == "wasserstein":
             inputs = np.hstack([real, generated, shares])
         elif mixup:
             inputs = shares * real + (1 - shares) * generated
         else:
-            inputs = np.stack([real, generated], 1).reshape(-1, real.shape[1])
-            targets = np.tile(np.array([[self.real_label], [0]], np.float32), (len(real), 1))
-            minibatch = 2 * pairs
-        lesson = Lesson(self.learner, loss, inputs, targets, np.arange(len(inputs)), minibatch)
-        metrics = self.engine.teach([lesson], self.lr)
-        return {f"loss_{self.name}": metrics["loss"]}
+            inputs, minibatch = np.stack([real, generated], 1).reshape(-1, real.shape[1]), 2 * pairs
+            is_real = np.tile(np.array([self.real_label, 0], np.float32), len(real))
+        order = np.arange(len(inputs))
+        update = Update(self.optimiser, loss, inputs, {"is_real": is_real}, order, minibatch)
+        return {f"loss_{self.name}": self.engine.optimise([update], self.lr).get("loss", np.nan)}

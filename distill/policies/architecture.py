@@ -1,7 +1,7 @@
 """The shape of a network policy, as its file records it."""
 
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from gymnasium import Space
 from gymnasium.spaces import MultiBinary
@@ -11,7 +11,6 @@ from distill.envs.spaces import flat_size
 from distill.maths.distributions import Categorical
 from distill.policies.actions import Actions
 from distill.policies.cells import Memory
-from distill.policies.graph_networks import GraphShape
 from distill.policies.history import History
 from distill.policies.images import Image, find_image
 from distill.policies.inputs import Inputs
@@ -27,27 +26,26 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     max_log_sigma: float = 10.0
     max_mean: float | None = None  # only with σ from features
     covariance: Literal["diagonal", "full"] = "diagonal"
-    options: Annotated[int, Meta(ge=0, le=64)] = 0
     # From an observation to the layers, in this order:
     observe: tuple[Annotated[int, Meta(ge=0)], ...] | None = None
     inputs: Inputs = Inputs()
     history: Annotated[int, Meta(ge=0, le=MAX_HISTORY)] = 0
     image: Image | None = None
     memory: Memory | None = None
-    graph: GraphShape | None = None  # in place of all those
 
     def __post_init__(self) -> None:
         if self.history and not self.inputs.is_identity:
             raise ValueError("it has both a history and another tool's wrappers")
-        if self.options and (
-            self.history or self.memory or self.image or not self.inputs.is_identity
-        ):
-            raise ValueError("its options are not on a plain network")
+
+    @property
+    def heads(self) -> int:
+        """How many distributions the last layer gives, side by side."""
+        return 1
 
     @classmethod
     def of(
-        cls, settings: PolicySettings, space: Space, observe: tuple[int, ...] | None
-    ) -> "Architecture":
+        cls, settings: PolicySettings, space: Space, observe: tuple[int, ...] | None, **more: Any
+    ) -> Self:
         size = settings.memory_size or (*settings.hidden, _LINEAR_MEMORY)[0]
         found = find_image(space, observe, settings)
         return cls(
@@ -59,29 +57,25 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
             history=settings.history,
             image=found and found[0],
             memory=None if settings.memory == "none" else Memory(settings.memory, size),
+            **more,
         )
 
     def observed(self, space: Space) -> int:
         return len(self.observe) if self.observe else flat_size(space)
 
     def width(self, observation_space: Space, actions: Actions) -> int:
-        """Of the network's inputs."""
+        """The width of the network's inputs."""
         observed = self.observed(observation_space)
         if self.history:
             return History(self.history, observed, flat_size(actions.space)).width
         return self.inputs.width(observed)
 
     def parameters(self, observation_space: Space, actions: Actions) -> int:
-        """Those that the deterministic action needs, counted without building anything."""
-        if self.graph:  # a lower bound, which is enough to check a file by
-            return self.graph.parameters + 8 * self.graph.widths[-1] ** 2
-        width, before = self.encoded(observation_space, actions)
-        family, options = actions.family, max(1, self.options)
+        """How many the deterministic action needs, counted without building anything."""
+        (width, before), family = self.encoded(observation_space, actions), actions.family
         is_softmax = isinstance(family, Categorical) and not isinstance(actions.space, MultiBinary)
-        count = before + _in_layers(
-            width, *self.hidden, options * (family.width if is_softmax else family.size)
-        )
-        return count + 2 * _in_layers(width, *self.hidden, options) * (options > 1)
+        outputs = self.heads * (family.width if is_softmax else family.size)
+        return before + mlp_parameters(width, *self.hidden, outputs)
 
     def encoded(self, observation_space: Space, actions: Actions) -> tuple[int, int]:
         """The width of the first layer's inputs, and the parameters that come before it."""
@@ -98,5 +92,5 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
         return width, parameters
 
 
-def _in_layers(*sizes: int) -> int:
+def mlp_parameters(*sizes: int) -> int:
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))

@@ -1,6 +1,7 @@
 """The policy file: weights, statistics, spaces, architecture and environment together."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 
 import msgspec
 import numpy as np
@@ -13,10 +14,9 @@ from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
 from distill.policies.architecture import Architecture
 from distill.policies.assumptions import Assumptions
-from distill.policies.graph_policy import GraphPolicy
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.options import OptionPolicy
 from distill.policies.sensors import Sensors
+from distill.settings.registry import built_in
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
 from distill.storage import damaged, load_tree, save_tree
 
@@ -39,7 +39,7 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
 
 
 def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
-    """With weights of its own, on the CPU."""
+    """A copy with weights of its own, on the CPU."""
     twin = rebuild_policy(policy_tree(policy))
     twin.source = policy.source
     return twin
@@ -66,15 +66,19 @@ def load_module(module: nn.Module, arrays: dict[str, Array]) -> None:
 def rebuild_policy(tree: Tree) -> NetworkPolicy:
     observation_space = spaces.rebuild(tree["observations"])
     actions = rebuild_actions(tree["actions"])
-    architecture = msgspec.convert(tree["architecture"], Architecture)
+    # Version 1 files hold the keys of every kind of policy, with 0 or null for the other kinds.
+    described = {
+        k: v for k, v in tree["architecture"].items() if v or k in Architecture.__struct_fields__
+    }
+    classes = {key: name for spec in built_in() for key, name in spec.policy_classes.items()}
+    kind = next((resolve_name(classes[key]) for key in described if key in classes), NetworkPolicy)
+    architecture = msgspec.convert(described, kind.architecture_type)
     # Compare sizes before allocating, so that a small file cannot claim a vast network.
-    needed = architecture.parameters(observation_space, actions)
-    if needed > (3 if architecture.options else 1) * sum(a.size for a in tree["network"].values()):
+    tables = (each for each in tree.values() if isinstance(each, dict))
+    stored = sum(a.size for each in tables for a in each.values() if isinstance(a, np.ndarray))
+    if architecture.parameters(observation_space, actions) > stored:
         raise ValueError("it has fewer weights than its architecture needs")
-    kind = OptionPolicy if architecture.options else NetworkPolicy
-    if architecture.graph:
-        kind = GraphPolicy
-    policy = kind(observation_space, actions, rebuild_source(tree), architecture)
+    policy: NetworkPolicy = kind(observation_space, actions, rebuild_source(tree), architecture)
     policy.knows_spaces = bool(tree["knows_spaces"])
     policy.sensors = msgspec.convert(tree["sensors"], Sensors)
     if "assumptions" in tree:

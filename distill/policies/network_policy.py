@@ -1,7 +1,8 @@
 """A policy that is one of our own networks."""
 
 from collections.abc import Callable
-from typing import Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -30,6 +31,10 @@ Infer = Callable[[Network, Floats], Floats]
 
 
 class NetworkPolicy(Policy):
+    architecture_type: ClassVar[type[Architecture]] = (
+        Architecture  # a subclass of the policy may have its own
+    )
+
     def __init__(
         self,
         observation_space: Space,
@@ -74,14 +79,15 @@ class NetworkPolicy(Policy):
         settings: PolicySettings,
         rng: np.random.Generator,
         sensors: SensorSettings | None = None,
-        options: int = 0,
+        **more: Any,
     ) -> Self:
+        """`more` are further fields of a subclass's architecture."""
         view = parse_view(sensors.observe, observation_space) if sensors else None
-        architecture = Architecture.of(settings, observation_space, view)
+        architecture = cls.architecture_type.of(settings, observation_space, view, **more)
         image = find_image(observation_space, view, settings)
         if settings.covariance == "full" and not isinstance(actions, BoxActions):
             raise InputError("discrete actions have no covariance. Leave out policy.covariance.")
-        policy = cls(observation_space, actions, source, replace(architecture, options=options))
+        policy = cls(observation_space, actions, source, architecture)
         if sensors:
             policy.sensors = Sensors.of(sensors, observation_space, view)
         if image:
@@ -95,7 +101,7 @@ class NetworkPolicy(Policy):
 
     @property
     def networks(self) -> dict[str, Network]:
-        """By their names in its file."""
+        """Its networks, by their names in its file."""
         return {"network": self.network}
 
     @property
@@ -145,6 +151,14 @@ class NetworkPolicy(Policy):
     def conditioned(self, features: Floats, parameters: Floats) -> Floats:
         """The inputs with which its network gives these `parameters` again."""
         return features
+
+    def as_acted(self, outputs: Floats, next_states: Floats) -> Floats:
+        """From the network's outputs, the distributions of the steps that led to these states."""
+        return outputs
+
+    def write_samples(self, source: Any, finals: Floats, path: Path, picture: Path | None) -> Tree:
+        """For a generative policy: write what its episodes built, and return figures on them."""
+        raise NotImplementedError
 
     def view(self, observations: Floats) -> Floats:
         """The elements that it observes."""
@@ -206,8 +220,7 @@ class NetworkPolicy(Policy):
 
 
 def _head(actions: Actions, architecture: Architecture, inputs: int) -> heads.Head:
-    """With options, it gives every option's distribution side by side."""
-    family, copies = actions.family, max(1, architecture.options)
+    family, copies = actions.family, architecture.heads
     size, is_full = copies * family.size, architecture.covariance == "full"
     if isinstance(actions.space, MultiBinary):
         return heads.Bits(size)

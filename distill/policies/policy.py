@@ -31,9 +31,9 @@ class Forward(Protocol):
         """
 
 
-class Move(NamedTuple):
-    parameters: Floats  # of the distribution
-    choices: Floats  # as drawn, before clipping
+class Acted(NamedTuple):
+    distribution: Floats  # its parameters
+    unclipped: Floats  # the actions as sampled, before they are scaled and clipped
     actions: Array
     state: Floats  # for the next step
 
@@ -46,7 +46,7 @@ class Policy(ABC):
 
     format = "distill"
     knows_spaces = True  # false where its file gives only sizes, and an environment the rest
-    is_generative = False  # it is always played by sampling: its mode is one result, or a loop
+    is_generative = False  # it builds samples such as graphs, so it is never played by its mode
     state_size = 0  # the state is all zeros at an episode's start
 
     def __init__(
@@ -118,16 +118,16 @@ class Policy(ABC):
         state: Floats,
         rng: np.random.Generator | None = None,
         forward: Forward | None = None,
-        steer: Callable[[Floats], Floats] | None = None,
-    ) -> Move:
-        """One step from flat observations. `steer` may replace the choices before they count."""
-        parameters, state = (forward or self.forward)(observations, state, rng)
-        choices = self.choose(parameters, rng)
-        if steer is not None:
-            choices = steer(choices)
-        actions = self.actions(choices)
+        override: Callable[[Floats], Floats] | None = None,
+    ) -> Acted:
+        """One step from flat observations. `override` may replace the unclipped actions."""
+        distribution, state = (forward or self.forward)(observations, state, rng)
+        unclipped = self.choose(distribution, rng)
+        if override is not None:
+            unclipped = override(unclipped)
+        actions = self.actions(unclipped)
         self.remember(state, actions)
-        return Move(parameters, choices, actions, state)
+        return Acted(distribution, unclipped, actions, state)
 
     def refuse_if_generative(self, what: str) -> None:
         if self.is_generative:
@@ -152,7 +152,7 @@ class Policy(ABC):
         return self.actions.family
 
     def as_label(self, parameters: Floats) -> Floats:
-        """Its distribution in the family that a student has."""
+        """These parameters of its distribution, in the family that a student has."""
         return parameters
 
     def confirm(self, assume: Mapping[str, str], name: str) -> None:

@@ -6,10 +6,11 @@ import numpy as np
 from gymnasium import Space
 from msgspec import Meta, Struct
 
-from distill.arrays import Flags, Floats, Tree
+from distill.arrays import Flags, Floats
 from distill.envs.spaces import continuous, flat_size
 from distill.errors import InputError
 from distill.settings.schema import MAX_HISTORY, NonNegative, SensorSettings
+from distill.state import Stateful
 
 
 class Sensors(Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,14 +39,14 @@ class Sensors(Struct, frozen=True, forbid_unknown_fields=True):
         return not (self.noise or self.delay)
 
 
-class Readings:
+class Readings(Stateful):
     """What the sensors of several environments report, step by step."""
+
+    per_rank = ("queue",)
 
     def __init__(self, sensors: Sensors, rng: np.random.Generator) -> None:
         self.sensors, self.rng, self.sigma = sensors, rng, np.array(sensors.noise, np.float32)
-        self.queue: Floats = np.zeros(
-            (0, 0, 0), np.float32
-        )  # [delay + 1, environments, n], oldest first
+        self.queue: Floats = np.zeros((0, 0, 0), np.float32)  # [delay + 1, envs, n], oldest first
 
     def __call__(self, observations: Floats, starts: Flags) -> Floats:
         """Until a late reading arrives, an episode's first is held."""
@@ -64,14 +65,8 @@ class Readings:
         return self.queue[1, done] if self.sensors.delay else self._noisy(reached[done])
 
     def keep_first(self, count: int) -> None:
-        """The other environments have ended for good."""
+        """Drop all environments but the first `count`, since their episodes are over."""
         self.queue = self.queue[:, :count]
-
-    def snapshot(self) -> Tree:
-        return {"queue": self.queue}
-
-    def restore(self, saved: Tree) -> None:
-        self.queue = saved["queue"]
 
     def _noisy(self, observations: Floats) -> Floats:
         if not self.sigma.size:

@@ -14,6 +14,7 @@ import numpy as np
 from distill.arrays import Array, Tree
 from distill.errors import InputError, did_you_mean
 from distill.runs.folder import Run
+from distill.settings.registry import built_in
 from distill.settings.resolve import flatten
 from distill.settings.schema import Table
 
@@ -27,11 +28,7 @@ TITLES = {
     "kl_st": "KL(student ‖ teacher)",
     "kl_update": "KL(old ‖ new)",
     "held_out_error": "held-out error",
-    "bonus": "bonus per step",
-    "discriminator_accuracy": "discriminator's accuracy",
-    "return_property": "return from the property",
-    "valid_steps": "share of steps that are valid",
-    "loss_expert": "expert's negative log-likelihood",
+    **{name: title for spec in built_in() for name, title in spec.curves.items()},
 }
 _NO_EFFECT_ON_LEARNING = (
     "seed",
@@ -121,10 +118,8 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
             )
     has_student = "kl_ts" in known
     usual = [RETURN, "kl_ts", "kl_st"] if has_student else [RETURN, "kl_update"]
-    if "bonus" in known:
-        usual = [RETURN, "bonus", "discriminator_accuracy"]
-    if "valid_steps" in known:
-        usual = [RETURN, "return_property", "valid_steps", "loss_expert"]
+    for spec in built_in():
+        usual = [RETURN, *spec.curves] if spec.curves.keys() & known else usual
     if "held_out_error" in known:
         has_returns = any(np.isfinite(table[RETURN]).any() for table in tables.values())
         usual = [*usual[:has_returns], "held_out_error", *usual[1:2]]
@@ -189,7 +184,7 @@ def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str
 
 def _method_words(settings: Table) -> str:
     if "student.kl" not in settings:
-        return str(settings["algo"]).upper()
+        return str(settings["algo"]).rpartition(":")[2].upper()
     return (
         f"student {settings['student.kl' if settings['student.loss'] == 'kl' else 'student.loss']}"
     )

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from distill.errors import InputError
 from distill.runs.folder import CHECKPOINT, Run
 from distill.runs.moves import PATHS, has_moved
-from distill.settings.resolve import S, flatten, resolve
+from distill.settings.registry import built_in
+from distill.settings.resolve import S, flatten, resolve, unused_sections
 from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
 from distill.storage import load_tree
 
@@ -21,8 +22,7 @@ _IN_A_BRANCH = {
     *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),
     *("optim.weight_decay", "ppo.clip", "ppo.clip_schedule", "ppo.value_clip", "ppo.gae_lambda"),
     *("ppo.entropy_weight", "ppo.value_weight", "ppo.critic_lr", "ppo.critic_epochs", "balance"),
-    *("trpl.mean_bound", "trpl.covariance_bound", "ppoc.cost"),
-    *("motion.task_weight", "motion.scale", "student.kl", "student.act"),
+    *("student.kl", "student.act"),
 }
 
 
@@ -40,12 +40,16 @@ def last_saved(run: Run) -> tuple[Table, str]:
 
 def changed(trained: Table, settings: Settings) -> Table:
     """The settings that differ from those that were `trained` with, with their earlier values."""
-    before = as_stored(type(settings)()) | trained  # an older run lacks the newer settings
-    return {key: before[key] for key, now in as_stored(settings).items() if now != before[key]}
+    now, newer = as_stored(settings), as_stored(type(settings)())  # than the run's release
+    before, unused = now | newer | trained, unused_sections(now) & unused_sections(trained)
+    differing = (key for key in now if now[key] != before[key])
+    return {key: before[key] for key in differing if not _is_among(key, unused)}
 
 
 def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) -> None:
     free, now = _free(settings) | (_IN_A_BRANCH if is_branch else set()), as_stored(settings)
+    for spec in built_in() if is_branch else ():
+        free |= {f"{spec.name}.{name}" for name in spec.free_in_a_branch}
     if not trained["env"]:  # a student of a data set may gain one, to be scored in
         free |= {"env", "env_kwargs", "env_wrappers"}
     for key, then in changed(trained, settings).items():

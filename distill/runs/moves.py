@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 # The settings that may hold a path, alone or as file.py:name.
 PATHS = (
     *("env", "env_kwargs", "env_wrappers", "student.teacher", "student.normalizer"),
-    *("dataset.file", "demos", "start.policy", "start.discriminator"),
+    *("algo", "dataset.file", "demos", "start.policy", "start.discriminator"),
 )
 PYTHON_OBJECT = "<python"  # how the name of an environment or teacher that was an object begins
 

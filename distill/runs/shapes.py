@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from distill.settings.schema import Count, CountOrZero, Seed, Widths
 
@@ -81,7 +81,7 @@ class Finetuned(Struct):
 class Candidate(Struct):
     hidden: Widths
     parameters: Count
-    rung: int
+    size: int = field(name="rung")  # its number among the search's sizes
     effort: int
     score: Figure
     low: Figure

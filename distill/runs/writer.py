@@ -50,6 +50,7 @@ class RunWriter:
     def __init__(self, run: Run, settings: Settings) -> None:
         self.run, self.settings = run, settings
         self.trained: Table = {}  # the settings of the checkpoint that was loaded
+        self.env_identity: Tree | None = None  # as in `Envs`
         self.rows = 0
         self.columns: list[str] = []
 
@@ -64,6 +65,7 @@ class RunWriter:
             return None
         checkpoint = load_tree(self.run.path / CHECKPOINT, "checkpoint")
         self.trained = json.loads(checkpoint["settings"])
+        self.env_identity = checkpoint.get("env_identity")
         changes.refuse_changes(self.trained, self.settings)
         self.rows = checkpoint["rows"]
         return dict(checkpoint["loop"])
@@ -74,7 +76,7 @@ class RunWriter:
             if parent.has(name):
                 with writing(self.run.path / name):
                     shutil.copyfile(parent.path / name, self.run.path / name)
-        self.rows = checkpoint["rows"]
+        self.rows, self.env_identity = checkpoint["rows"], checkpoint.get("env_identity")
         self.begin()
         self.save_checkpoint(checkpoint["loop"])
 
@@ -90,9 +92,13 @@ class RunWriter:
             (self.run.path / SUMMARY).unlink(missing_ok=True)
             for scrap in self.run.path.glob(".tmp??????"):  # safetensors', from a killed save
                 scrap.unlink()
-        write_text(self.run.path / CONFIG, to_toml(self.settings))
+        self.write_settings(self.settings)
         write_text(path, "".join(kept) if self.rows else "")
         self.columns = list(self.run.metrics)
+
+    def write_settings(self, settings: Settings) -> None:
+        self.settings = settings
+        write_text(self.run.path / CONFIG, to_toml(settings))
 
     def append_metrics(self, row: Mapping[str, float]) -> None:
         """A row may lack columns, or bring new ones."""
@@ -111,7 +117,8 @@ class RunWriter:
             os.fsync(file.fileno())  # the checkpoint must not count rows that a crash could lose
         settings = json.dumps(changes.as_stored(self.settings))
         folder = str(self.run.path.resolve())  # to find the files that move together with the run
-        tree = {"settings": settings, "folder": folder, "rows": self.rows, "loop": loop}
+        tree: Tree = {"settings": settings, "folder": folder, "rows": self.rows, "loop": loop}
+        tree["env_identity"] = self.env_identity
         path = self.run.path / CHECKPOINT if kept_at is None else self.run.kept_path(kept_at)
         with writing(path):
             path.parent.mkdir(exist_ok=True)

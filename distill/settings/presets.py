@@ -2,6 +2,7 @@
 
 import re
 
+from distill.settings.registry import built_in
 from distill.settings.schema import (
     Settings,
     ShrinkSettings,
@@ -35,20 +36,8 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
 _OF_RETURNS = {"ppo.gamma", "ppo.gae_lambda", "ppo.normalize_advantages"}
 _CLASSIC: Table = {"rollout.envs": 16, "rollout.steps": 128, "ppo.normalize_advantages": True}
 _GAIT: Table = {"ppo.normalize_advantages": True, "optim.minibatch": 256}
-_GRAPH_STUDENT: Table = {
-    "steps": 40_000,
-    "policy.hidden": [32, 32, 32],
-    "student.act": "sample",
-    "student.buffer": 20_000,
-    "rollout.envs": 64,
-    "rollout.steps": 16,
-    "rollout.backend": "serial",
-    "optim.epochs": 5,
-    "optim.minibatch": 64,
-    "eval.episodes": 200,
-}
 
-PRESETS: dict[type[Settings], dict[str, Table]] = {
+_PRESETS: dict[type[Settings], dict[str, Table]] = {
     TeacherSettings: {
         "Reacher": {
             "ppo.gamma": 0.95,
@@ -116,86 +105,44 @@ PRESETS: dict[type[Settings], dict[str, Table]] = {
         "Swimmer": {"policy.sigma": "shared", "student.act": "sample"},
         # The pretrained teacher runs fast enough that a small error flips it over.
         "HalfCheetah-v5": {"steps": 300_000, "policy.hidden": [48, 48], "student.act": "sample"},
-        **dict.fromkeys(("Molecules", "Graphs"), _GRAPH_STUDENT),
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
 }
 
 
-# Laid over a task's preset where the key has one of the values.
-VARIANTS: dict[type[Settings], dict[tuple[str, tuple[str, ...]], Table]] = {
-    TeacherSettings: {
-        ("policy.memory", ("gru", "lstm")): {"optim.minibatch": 512, "optim.lr": 1e-3},
-        ("algo", ("a2c",)): {
-            "rollout.envs": 16,
-            "rollout.steps": 8,
-            "optim.epochs": 1,
-            "optim.lr": 2e-3,
-            "ppo.returns": "plain",
-            "ppo.value_weight": 0.5,
-            "ppo.entropy_weight": 0.01,
-            "ppo.normalize_advantages": False,
-        },
-        ("algo", ("gcpn",)): {
-            "steps": 250_000,
-            "policy.hidden": [64, 64, 64],
-            "rollout.envs": 64,
-            "rollout.steps": 16,
-            "rollout.backend": "serial",
-            "optim.lr": 2e-3,
-            "optim.epochs": 2,
-            "optim.minibatch": 128,
-            "ppo.gamma": 1.0,
-            "ppo.scale_rewards": False,
-            "ppo.normalize_advantages": True,
-            "ppo.recompute_advantages": False,
-            "ppo.value_weight": 0.25,
-            "ppo.entropy_weight": 0.01,
-            "eval.episodes": 200,
-        },
-        ("algo", ("ppoc",)): {"optim.lr": 8e-4},
-        ("algo", ("trpl",)): {
-            "optim.minibatch": 256,
-            "optim.lr": 1e-3,
-            "ppo.normalize_advantages": True,
-        },
-    },
-    StudentSettings: {
-        ("policy.memory", ("gru", "lstm")): {
-            "optim.minibatch": 512,
-            "optim.epochs": 30,
-            "finetune.minibatch": 512,
-        },
-    },
-    ShrinkSettings: {
-        ("policy.memory", ("gru", "lstm")): {
-            "optim.minibatch": 512,
-            "optim.epochs": 60,
-            "finetune.minibatch": 512,
-        },
-    },
+# Laid over the task's preset when the policy has a recurrent cell.
+RECURRENT: dict[type[Settings], Table] = {
+    TeacherSettings: {"optim.minibatch": 512, "optim.lr": 1e-3},
+    StudentSettings: {"optim.minibatch": 512, "optim.epochs": 30, "finetune.minibatch": 512},
+    ShrinkSettings: {"optim.minibatch": 512, "optim.epochs": 60, "finetune.minibatch": 512},
 }
 
 
+def presets(kind: type[Settings]) -> dict[str, Table]:
+    """By task, with those of the tasks that methods bring."""
+    found = dict(_PRESETS.get(kind, {}))
+    for spec in built_in() if kind is StudentSettings else ():
+        found |= spec.student_presets
+    return found
+
+
 def defaults(kind: type[Settings], chosen: Table) -> Table:
-    """Where they differ from the schema's, given the task and the method that were chosen."""
+    """Where they differ from the schema's, given the task that was chosen."""
     env = chosen.get("env", kind().env)
     table = DEFAULTS.get(kind, {}) | _preset(kind, env)
     if not issubclass(kind, TeacherSettings) and hasattr(kind(), "ppo"):
         teachers = _preset(TeacherSettings, env)  # the task's discount suits fine-tuning too
         table = {key: teachers[key] for key in teachers.keys() & _OF_RETURNS} | table
-    for (key, values), changes in VARIANTS.get(kind, {}).items():
-        if chosen.get(key) in values:
-            table |= changes
+    if chosen.get("policy.memory", "none") != "none":
+        table |= RECURRENT.get(kind, {})
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.
-    may_share = chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers")
-    if may_share or "optim.lr" in chosen or chosen.get("algo") in ("a2c", "gcpn"):
+    if chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers") or "optim.lr" in chosen:
         table.pop("ppo.critic_lr", None)
     return table
 
 
 def _preset(kind: type[Settings], env: str) -> Table:
     """The preset for this id, or else for any version of its task; empty for other tasks."""
-    presets = PRESETS.get(kind, {})
-    return presets.get(env, presets.get(re.sub(r"-v\d+$", "", env), {}))
+    by_task = presets(kind)
+    return by_task.get(env, by_task.get(re.sub(r"-v\d+$", "", env), {}))

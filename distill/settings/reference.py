@@ -4,17 +4,19 @@ import json
 
 from msgspec import inspect
 
-from distill.settings.presets import PRESETS, VARIANTS
+from distill.settings.presets import RECURRENT, presets
+from distill.settings.registry import algorithms
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
-from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Settings, Table
+from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table, TeacherSettings
 
 _INTRODUCTION = f"""\
 # Settings
 
 <!-- Made by `make docs` from distill/settings. Edit those files, not this one. -->
 
-Settings apply in this order: defaults, the environment's preset, `--config FILE.toml`,
-`--set KEY=VALUE`, flags. From Python, `settings={{"optim.lr": 1e-3}}` stands for `--set`.
+Settings apply in this order: defaults, the environment's preset, the method's,
+`--config FILE.toml`, `--set KEY=VALUE`, flags.
+From Python, `settings={{"optim.lr": 1e-3}}` stands for `--set`.
 In a file, `optim.lr` is `lr` under `[optim]`. Counts may be written `1000000`, `1_000_000`,
 `1e6`, `1M` or `500k`.
 
@@ -26,14 +28,17 @@ name code to run.
 
 def render() -> str:
     defaults = {
-        kind: flatten(resolve(kind, {"env": ""})) | {"env": kind().env} for kind in COMMANDS
+        kind: {key: field.default for key, field in fields(kind).items()}
+        | flatten(resolve(kind, {"env": ""}))
+        | {"env": kind().env}
+        for kind in COMMANDS
     }
     every = {key: field for kind in COMMANDS for key, field in fields(kind).items()}
     lines, section = [_INTRODUCTION.rstrip()], None
     for key, field in sorted(every.items(), key=lambda item: "." in item[0]):
-        if (part := key.rpartition(".")[0]) != section:
-            section = part
-            lines += ["", f"## `[{part}]`" if part else "## The run", ""]
+        if (prefix := key.rpartition(".")[0]) != section:
+            section = prefix
+            lines += ["", f"## `[{prefix}]`" if prefix else "## The run", ""]
             lines += ["| Key | Teacher | Student | Shrink | Meaning |", "|---|---|---|---|---|"]
         values = [f"`{json.dumps(d[key])}`" if key in d else "" for d in defaults.values()]
         meaning = field.description
@@ -42,23 +47,16 @@ def render() -> str:
         lines.append(f"| `{key}` | {' | '.join(values)} | {meaning} |")
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
-        if presets := PRESETS.get(kind):
-            lines += ["| Task | Differs from the defaults in |", "|---|---|"]
-            lines += [f"| {task} | {_changes(preset)} |" for task, preset in presets.items()] + [""]
-        lines += _variants(kind)
+        rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
+        for name, spec in algorithms().items() if kind is TeacherSettings else ():
+            rows |= {f"with `--algo {name}`": spec.defaults} if spec.defaults else {}
+        lines += ["| Task or case | Differs from the defaults in |", "|---|---|"]
+        lines += [f"| {case} | {_changes(preset)} |" for case, preset in rows.items()]
     return "\n".join(lines)
 
 
-def _variants(kind: type[Settings]) -> list[str]:
-    rows = [
-        f"| `{key}` is {' or '.join(values)} | {_changes(changes)} |"
-        for (key, values), changes in VARIANTS.get(kind, {}).items()
-    ]
-    return ["| Where | Then also |", "|---|---|", *rows] if rows else []
-
-
 def _changes(preset: Table) -> str:
-    return ", ".join(f"`{key}={json.dumps(value)}`" for key, value in preset.items()) or "nothing"
+    return ", ".join(f"`{key}={json.dumps(value)}`" for key, value in preset.items())
 
 
 if __name__ == "__main__":

@@ -5,18 +5,21 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 import tomli_w
 from msgspec import inspect
 from msgspec.structs import replace
 
+from distill import user_code
 from distill.errors import InputError, did_you_mean
 from distill.files import read_text
 from distill.settings.conflicts import refuse_conflicts
 from distill.settings.presets import defaults
+from distill.settings.registry import built_in, specs_for
 from distill.settings.schema import (
+    DistributedSettings,
     Settings,
     ShrinkSettings,
     StudentSettings,
@@ -33,6 +36,7 @@ COMMANDS: dict[type[Settings], str] = {
     StudentSettings: "student",
     ShrinkSettings: "shrink",
 }
+_SECTIONS = "sections"  # the field that holds the methods' own settings
 OPEN_TABLES = ("env_kwargs", "assume")  # whose keys are the user's own, and add up over the layers
 
 
@@ -40,19 +44,23 @@ class Field(NamedTuple):
     annotation: Any
     type: inspect.Type
     description: str
+    default: Any
 
 
 @cache
-def fields(kind: type[msgspec.Struct]) -> dict[str, Field]:
-    """Every setting of `kind`, by dotted key."""
+def fields(kind: type) -> dict[str, Field]:
+    """Every setting of `kind` by dotted key; for a teacher, those of every built-in method too."""
     found: dict[str, Field] = {}
-    for field in msgspec.structs.fields(kind):
-        info = inspect.type_info(field.type)
+    for name, annotation in get_type_hints(kind, include_extras=True).items():
+        info, text = inspect.type_info(annotation), ""
+        if isinstance(info, inspect.Metadata):
+            text, info = (info.extra_json_schema or {}).get("description", ""), info.type
         if isinstance(info, inspect.StructType):
-            found |= {f"{field.name}.{key}": inner for key, inner in fields(info.cls).items()}
-        else:
-            assert isinstance(info, inspect.Metadata) and info.extra_json_schema
-            found[field.name] = Field(field.type, info.type, info.extra_json_schema["description"])
+            found |= _section_fields(name, info.cls)
+        elif name != _SECTIONS:
+            found[name] = Field(annotation, info, text, getattr(kind(), name))
+    for spec in built_in() if kind is TeacherSettings else ():
+        found |= _section_fields(spec.name, spec.Settings)
     return found
 
 
@@ -61,63 +69,106 @@ def choices(
     config: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     flags: Mapping[str, Any] | None = None,
+    *,
+    base: Table | None = None,
+    may_import: bool = True,
 ) -> Table:
-    """What the user chose, checked, by dotted key. A flag that is None was not given."""
+    """What the user chose, checked, by dotted key. A flag that is None was not given.
+
+    `base` holds the settings that these will be laid over, whose method decides the known keys.
+    """
     given = {key: value for key, value in (flags or {}).items() if value is not None}
     layers = [(settings or {}, ""), (given, "")]
     if config is not None:
         layers.insert(0, (read_toml(Path(config)), f"{config}: "))
-    chosen: Table = {}
-    for table, source in layers:
-        for key, value in _leaves(kind, table):
-            part, _, inner = key.partition(".")
-            if inner and part in OPEN_TABLES:
-                key, value = part, {inner: value}
-            value = _checked(kind, key, value, source)
+    leaves = [(*leaf, source) for table, source in layers for leaf in _leaves(kind, table)]
+    known, chosen, unchecked = fields(kind), dict[str, Any](), None
+    if kind is TeacherSettings:
+        for key, value, source in leaves:
+            if key == "algo":
+                algo = _checked(known, key, value, source).strip()
+                chosen[key] = user_code.anchored(algo) if ":" in algo else algo.lower()
+        spec = specs_for((base or {}) | chosen, may_import)[0]
+        if spec.Settings is dict:
+            unchecked = spec.name
+        else:
+            known = known | _section_fields(spec.name, spec.Settings)
+    for key, value, source in leaves:
+        section, _, name = key.partition(".")
+        if name and section in OPEN_TABLES:
+            key, value = section, {name: value}
+        if section != unchecked:
+            value = _checked(known, key, value, source)
+        if key != "algo":
             chosen[key] = chosen.get(key, {}) | value if key in OPEN_TABLES else value
     return chosen
 
 
-def common_flags(
-    steps: Any, hidden: Any, memory: Any, seed: Any, threads: Any, device: Any, workers: Any
-) -> Table:
-    """The flags of every training command, by the settings that they stand for."""
-    flags = {"steps": steps, "seed": seed, "threads": threads, "device": device, "workers": workers}
-    return flags | {"policy.hidden": hidden, "policy.memory": memory}
-
-
-def resolve(kind: type[S], chosen: Table) -> S:
-    """The defaults, then the presets, then what was chosen."""
+def resolve(kind: type[S], chosen: Table, may_import: bool = True) -> S:
+    """The defaults, then the task's preset, then the method's, then what was chosen."""
+    specs = specs_for(chosen, may_import) if kind is TeacherSettings else []
+    table = defaults(kind, chosen)
+    for spec in specs:
+        table |= choices(kind, None, spec.defaults, base=chosen, may_import=may_import)
     nested: Table = {}
-    for key, value in (defaults(kind, chosen) | chosen).items():
-        part, _, name = key.rpartition(".")
-        (nested.setdefault(part, {}) if part else nested)[name] = value
-    settings = msgspec.convert(nested, kind)
-    refuse_conflicts(settings)
+    for key, value in (table | chosen).items():
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    shared = {name: value for name, value in nested.items() if name in kind.__struct_fields__}
+    try:
+        if specs:  # the sections of methods that this run does not use are dropped
+            shared[_SECTIONS] = {
+                spec.name: msgspec.to_builtins(
+                    msgspec.convert(nested.get(spec.name, {}), spec.Settings)
+                )
+                for spec in specs
+                if spec.Settings
+            }
+    except msgspec.ValidationError as error:  # from the __post_init__ of a user's settings
+        raise InputError(f"the settings of {specs[0].name} are refused: {error}") from None
+    settings = msgspec.convert(shared, kind)
+    refuse_conflicts(settings, specs)
     return settings
 
 
-def overridden(part: P, name: str, chosen: Table) -> P:
-    """`part` with those of its settings, under `name`, that were chosen."""
-    keys = {key: f"{name}.{key}" for key in part.__struct_fields__}
-    return replace(part, **{key: chosen[full] for key, full in keys.items() if full in chosen})
+def overridden(section: P, name: str, chosen: Table) -> P:
+    """`section` with those of its settings, under `name`, that were chosen."""
+    keys = {key: f"{name}.{key}" for key in section.__struct_fields__}
+    return replace(section, **{key: chosen[full] for key, full in keys.items() if full in chosen})
 
 
 def flatten(settings: Settings) -> Table:
-    return dict(_leaves(type(settings), msgspec.to_builtins(settings)))
+    """Every setting of a run, by dotted key."""
+    return dict(_leaves(type(settings), _nested(settings)))
+
+
+def unused_sections(flat: Table) -> set[str]:
+    """The shared sections that have no effect on a run with these settings."""
+    is_unused = {
+        "finetune": not flat.get("finetune.steps"),
+        "ppo": flat.get("finetune.steps") == 0,  # a student's
+        "dataset": not flat.get("dataset.file"),
+        "balance": flat.get("balance.mode") == "none",
+        "start": not (flat.get("start.policy") or flat.get("start.discriminator")),
+        # A launcher's ranks do not show in the settings, so values that were chosen are kept.
+        "team": flat["workers"] == 1
+        and overridden(DistributedSettings(), "team", flat) == DistributedSettings(),
+    }
+    return {name for name, applies in is_unused.items() if applies}
 
 
 def read_settings(path: Path) -> Settings:
-    """A run's own config.toml."""
-    parts = read_toml(path)
-    kind = next(
-        (k for k, command in reversed(COMMANDS.items()) if command in parts), TeacherSettings
-    )
-    return resolve(kind, choices(kind, path))
+    """A run's own config.toml. This imports none of the code that it names."""
+    tables = read_toml(path)
+    kind = next((k for k, name in reversed(COMMANDS.items()) if name in tables), TeacherSettings)
+    return resolve(kind, choices(kind, path, may_import=False), may_import=False)
 
 
 def to_toml(settings: Settings) -> str:
-    return tomli_w.dumps(msgspec.to_builtins(settings))
+    """With only the sections that apply to the run."""
+    unused = unused_sections(flatten(settings))
+    tables = _nested(settings).items()
+    return tomli_w.dumps({name: each for name, each in tables if name not in unused and each != {}})
 
 
 def read_toml(path: Path) -> Table:
@@ -132,19 +183,37 @@ def read_toml(path: Path) -> Table:
         ) from None
 
 
-def _leaves(kind: type[Settings], table: Mapping[str, Any], part: str = "") -> Iterator[Any]:
+def _nested(settings: Settings) -> Table:
+    nested = msgspec.to_builtins(settings)
+    sections = nested.pop(_SECTIONS, {})
+    return dict(nested | sections)
+
+
+def _section_fields(name: str, kind: type | None) -> dict[str, Field]:
+    if kind is None:
+        return {}
+    try:
+        msgspec.to_builtins(kind())
+        return {f"{name}.{key}": field for key, field in fields(kind).items()}
+    except TypeError as error:
+        raise InputError(
+            f"the Settings of {name} must be a dataclass with a default for each field ({error})."
+        ) from None
+
+
+def _leaves(kind: type[Settings], table: Mapping[str, Any], prefix: str = "") -> Iterator[Any]:
     for name, value in table.items():
-        key = f"{part}{name}"
-        if isinstance(value, Mapping) and not part and key not in fields(kind):
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and not prefix and key not in fields(kind):
             yield from _leaves(kind, value, f"{key}.")
         else:
             yield key, value
 
 
-def _checked(kind: type[Settings], key: str, given: Any, source: str) -> Any:
-    if key not in fields(kind):
-        raise InputError(source + _unknown(kind, key))
-    field = fields(kind)[key]
+def _checked(known: dict[str, Field], key: str, given: Any, source: str) -> Any:
+    if key not in known:
+        raise InputError(source + _unknown(known, key))
+    field = known[key]
     try:
         value = msgspec.convert(coerce(given, field.type, source + key), field.annotation)
         tomli_w.dumps({key: value})
@@ -162,12 +231,12 @@ def _checked(kind: type[Settings], key: str, given: Any, source: str) -> Any:
     return value
 
 
-def _unknown(kind: type[Settings], key: str) -> str:
+def _unknown(known: dict[str, Field], key: str) -> str:
     for other, command in COMMANDS.items():
         if key in fields(other):
             return f"{key} is a setting of `distill {command}`, and has no meaning here."
     name = key.rpartition(".")[2]
-    misplaced = [known for known in fields(kind) if known.rpartition(".")[2] == name]
-    # For a bare name, the first part that has it is the most common one.
-    hint = did_you_mean(key, misplaced[: 1 if key == name else None] or fields(kind), cutoff=0)
+    misplaced = [each for each in known if each.rpartition(".")[2] == name]
+    # For a bare name, the first section that has it is the most common one.
+    hint = did_you_mean(key, misplaced[: 1 if key == name else None] or known, cutoff=0)
     return f"unknown setting {key}.{hint} docs/settings.md lists them all."

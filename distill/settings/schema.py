@@ -29,14 +29,15 @@ def doc(text: str) -> Meta:
     return Meta(description=text)
 
 
-class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of config.toml."""
 
 
-class PolicySettings(Part, frozen=True):
+class PolicySettings(Section, frozen=True):
     hidden: Annotated[Widths, doc("Widths of the hidden layers; `0` or `[]` is linear.")] = (64, 64)
     activation: Annotated[
-        Activation, doc("Of the hidden layers. The fused kernels serve tanh, relu and elu.")
+        Activation,
+        doc("The hidden layers' activation. The fused kernels serve tanh, relu and elu."),
     ] = "tanh"
     sigma: Annotated[
         Literal["shared", "state"], doc("One σ for all states, or one computed from each state.")
@@ -48,7 +49,7 @@ class PolicySettings(Part, frozen=True):
     history: Annotated[
         int,
         Meta(ge=0, le=MAX_HISTORY),
-        doc("Earlier steps whose observations and actions are inputs too."),
+        doc("How many earlier steps' observations and actions are inputs too."),
     ] = 0
     memory: Annotated[Literal["none", Cell], doc("A recurrent cell before the layers.")] = "none"
     memory_size: Annotated[
@@ -57,20 +58,21 @@ class PolicySettings(Part, frozen=True):
         doc("The cell's width; 0 is the first hidden layer's, or 4 if there is none."),
     ] = 0
     covariance: Annotated[
-        Literal["diagonal", "full"], doc("Of a teacher's Gaussian. `full` lets actions correlate.")
+        Literal["diagonal", "full"],
+        doc("The covariance of a teacher's Gaussian. `full` lets actions correlate."),
     ] = "diagonal"
     encoder: Annotated[
         Literal["auto", "cnn", "none"],
         doc("`auto` puts convolutions on a uint8 image whose sides are 8 or more."),
     ] = "auto"
-    channels: Annotated[Widths, doc("Of the convolutions, each of which halves the image.")] = (
+    channels: Annotated[Widths, doc("Channels of each convolution.")] = (
         16,
         32,
         32,
     )
 
 
-class SensorSettings(Part, frozen=True):
+class SensorSettings(Section, frozen=True):
     observe: Annotated[
         str, doc("What the student sees: indices, ranges such as `0:8`, Dict keys. Empty: all.")
     ] = ""
@@ -83,18 +85,20 @@ class SensorSettings(Part, frozen=True):
     ] = 0
 
 
-class RandomizeSettings(Part, frozen=True):
+class RandomizeSettings(Section, frozen=True):
     mass: Annotated[
         float,
         Meta(ge=0, lt=1),
         doc("Each MuJoCo episode scales each body's mass by a uniform factor within 1 ± this."),
     ] = 0.0
     friction: Annotated[
-        float, Meta(ge=0, lt=1), doc("Likewise for sliding friction, with one factor an episode.")
+        float,
+        Meta(ge=0, lt=1),
+        doc("Each MuJoCo episode scales all sliding friction by one factor within 1 ± this."),
     ] = 0.0
 
 
-class RolloutSettings(Part, frozen=True):
+class RolloutSettings(Section, frozen=True):
     envs: Annotated[
         int, Meta(ge=1, le=65536), doc("Environments stepped together, over all ranks.")
     ] = 64
@@ -108,13 +112,13 @@ class RolloutSettings(Part, frozen=True):
     ] = "auto"
 
 
-class OptimSettings(Part, frozen=True):
+class OptimSettings(Section, frozen=True):
     lr: Annotated[Positive, doc("Adam's step size.")] = 3e-4
     schedule: Annotated[Schedule, doc("How `lr` changes over the run.")] = "linear"
     epochs: Annotated[
         Count,
         doc(
-            "Passes per iteration. A pass has as many minibatches as cover one rollout; "
+            "Epochs per iteration. An epoch has as many minibatches as cover one rollout; "
             "a student draws them from its whole buffer."
         ),
     ] = 10
@@ -132,148 +136,59 @@ class OptimSettings(Part, frozen=True):
     fused: Annotated[bool, doc("Use the compiled kernels where they apply.")] = True
 
 
-class PpoSettings(Part, frozen=True):
+class PpoSettings(Section, frozen=True):
     gamma: Annotated[Share, doc("Discount γ.")] = 0.99
     gae_lambda: Annotated[Share, doc("λ of generalised advantage estimation.")] = 0.95
     returns: Annotated[
-        Literal["gae", "plain"], doc("`plain` is discounted returns, as λ = 1 gives them.")
+        Literal["gae", "plain"],
+        doc("The critic's targets: from GAE, or `plain` discounted returns."),
     ] = "gae"
     clip: Annotated[Positive, doc("Clip range of the probability ratio.")] = 0.2
     clip_schedule: Annotated[Schedule, doc("How `clip` changes over the run.")] = "constant"
     value_clip: Annotated[
-        NonNegative, doc("The critic gains nothing by moving a value further; 0 is no limit.")
+        NonNegative, doc("Clip range of a value's change in one update; 0 is no clipping.")
     ] = 0.0
     entropy_weight: Annotated[NonNegative, doc("Weight of the entropy bonus.")] = 0.0
     value_weight: Annotated[Positive, doc("Weight of the critic's squared error.")] = 0.25
     critic_hidden: Annotated[Widths, doc("Widths of the critic's hidden layers.")] = (64, 64)
     critic_lr: Annotated[NonNegative, doc("The critic's own step size; 0 is `optim.lr`.")] = 0.0
-    critic_epochs: Annotated[CountOrZero, doc("The critic's own passes; 0 is `optim.epochs`.")] = 0
+    critic_epochs: Annotated[
+        CountOrZero, doc("The critic's own number of epochs; 0 is `optim.epochs`.")
+    ] = 0
     shared_trunk: Annotated[
-        bool, doc("The value is one more head on the actor's layers. A CNN's always is.")
+        bool, doc("The critic is one more head on the actor's layers. With a CNN it always is.")
     ] = False
     scale_rewards: Annotated[bool, doc("Divide rewards by the discounted return's σ.")] = True
     normalize_advantages: Annotated[bool, doc("Standardise advantages over the rollout.")] = False
     recompute_advantages: Annotated[bool, doc("Estimate advantages anew each epoch.")] = True
 
 
-class BalanceSettings(Part, frozen=True):
+class BalanceSettings(Section, frozen=True):
     mode: Annotated[
         Literal["none", "filter", "oversample", "returns"],
         doc("How to balance a batch between rewarded samples and the rest."),
     ] = "none"
     waste_limit: Annotated[
-        Count, doc("Batches' worth of steps to discard, before taking whatever comes.")
+        Count, doc("How many batches' worth of steps balancing may discard in one iteration.")
     ] = 10
 
 
-class ProjectionSettings(Part, frozen=True):
-    projection: Annotated[
-        Literal["kl", "wasserstein", "frobenius", "papi"], doc("The trust region.")
-    ] = "kl"
-    mean_bound: Annotated[Positive, doc("ε of the mean, for each state.")] = 0.03
-    covariance_bound: Annotated[Positive, doc("ε of the covariance, for each state.")] = 1e-3
-    mean_metric: Annotated[
-        Literal["mahalanobis", "euclidean"], doc("Whether the old σ scales the mean's distance.")
-    ] = "mahalanobis"
-    papi_bound: Annotated[Positive, doc("PAPI's ε, on the batch's mean KL(new ‖ old).")] = 0.015
-    regression_weight: Annotated[
-        NonNegative, doc("α: the weight of the policy's distance from its projection.")
-    ] = 8.0
-    regression_epochs: Annotated[
-        CountOrZero, doc("Passes after the update that only pull it onto its projection.")
-    ] = 0
-    entropy_schedule: Annotated[
-        Literal["none", "linear", "exponential"],
-        doc("How the bound on entropy moves from the first policy's to the target."),
-    ] = "none"
-    entropy_target: Annotated[
-        float, Meta(ge=-1e6, le=1e6), doc("In nats, over all dimensions of the action.")
-    ] = 0.0
-    entropy_equal: Annotated[bool, doc("Hold entropy at its bound, not just above it.")] = False
-    entropy_first: Annotated[bool, doc("Project entropy before the trust region.")] = False
-    float64: Annotated[bool, doc("Project in double precision.")] = False
-
-
-class OptionSettings(Part, frozen=True):
-    options: Annotated[int, Meta(ge=1, le=64), doc("The number of options.")] = 2
-    cost: Annotated[
-        NonNegative, doc("η of a termination, where the rewards' mean size counts as 0.1.")
-    ] = 0.1
-    termination_lr: Annotated[Positive, doc("The step size of the terminations.")] = 1e-3
-    entropy_weight: Annotated[NonNegative, doc("Of the policy over options.")] = 0.1
-
-
-class MotionSettings(Part, frozen=True):
-    bonus: Annotated[
-        Literal["adversarial", "distance"],
-        doc("From a discriminator, or from the nearest frame of `demos`."),
-    ] = "adversarial"
-    features: Annotated[
-        str,
-        doc('Columns, as for `--observe`; or `info` for `info["motion"]`. Empty: all.'),
-    ] = ""
-    task_weight: Annotated[NonNegative, doc("Of the environment's own reward.")] = 1.0
-    scale: Annotated[NonNegative, doc("Of the bonus.")] = 1.0
-    hidden: Annotated[Widths, doc("The discriminator's layers.")] = (256, 256)
-    lr: Annotated[Positive, doc("Its step size.")] = 3e-4
-    minibatch: Annotated[Count, doc("Frames of each kind, per gradient step.")] = 128
-    first_epochs: Annotated[CountOrZero, doc("Its passes over the first rollout.")] = 10
-    updates: Annotated[CountOrZero, doc("Its steps in each later iteration that retrains it.")] = 2
-    threshold: Annotated[
-        NonNegative, doc("It is retrained when the mean bonus passes this; 0 is always.")
-    ] = 0.0
-    replay: Annotated[Count, doc("Generated frames that it trains against; the oldest leave.")] = (
-        1_000_000
-    )
-    replay_share: Annotated[float, Meta(gt=0, le=1), doc("Of each rollout, fed to the replay.")] = (
-        0.01
-    )
-    blend: Annotated[bool, doc("Train it on mixtures of real and generated frames (mixup).")] = (
-        False
-    )
-
-
-class GraphSettings(Part, frozen=True):
-    ppo_weight: Annotated[NonNegative, doc("Of PPO's loss in the gradient.")] = 0.2
-    expert_weight: Annotated[NonNegative, doc("Of the likelihood of `demos` in the gradient.")] = (
-        0.05
-    )
-    ppo_start: Annotated[CountOrZero, doc("The iteration at which PPO begins.")] = 10
-    ppo_end: Annotated[CountOrZero, doc("And ends; 0 is never.")] = 0
-    expert_start: Annotated[CountOrZero, doc("The iteration at which the expert term begins.")] = 0
-    expert_end: Annotated[CountOrZero, doc("And ends; 0 is never.")] = 0
-    expert_minibatch: Annotated[Count, doc("Expert steps in each gradient step.")] = 32
-    bonus: Annotated[
-        Literal["standard", "non_saturating", "wasserstein"],
-        doc("The discriminators' loss and bonus."),
-    ] = "standard"
-    step_weight: Annotated[
-        NonNegative, doc("Of the step discriminator's bonus, over a whole graph.")
-    ] = 0.5
-    final_weight: Annotated[NonNegative, doc("Of the final discriminator's bonus.")] = 0.5
-    hidden: Annotated[Widths, doc("The discriminators' graph convolutions.")] = (32, 32, 32)
-    lr: Annotated[Positive, doc("Their step size.")] = 1e-3
-    updates: Annotated[Count, doc("Their steps in an iteration, on 32 graphs of each kind.")] = 2
-    levels: Annotated[
-        Count, doc("Of the curriculum, which adds ever larger graphs of `demos`.")
-    ] = 6
-    level_iterations: Annotated[Count, doc("Iterations on each level.")] = 3
-
-
-class StartSettings(Part, frozen=True):
+class StartSettings(Section, frozen=True):
     policy: Annotated[
-        str, doc("A run or policy file whose weights and statistics to begin with.")
+        str, doc("A run or policy file whose weights and statistics this run starts from.")
     ] = ""
-    discriminator: Annotated[str, doc("A run whose discriminators to begin with.")] = ""
+    discriminator: Annotated[str, doc("A run whose discriminators this run starts from.")] = ""
 
 
-class StopSettings(Part, frozen=True):
-    episodes: Annotated[CountOrZero, doc("End here, if before `steps`; 0 is no limit.")] = 0
-    iterations: Annotated[CountOrZero, doc("Likewise.")] = 0
-    seconds: Annotated[NonNegative, doc("Likewise. Schedules follow the nearest limit.")] = 0.0
+class StopSettings(Section, frozen=True):
+    episodes: Annotated[
+        CountOrZero, doc("End after this many episodes, if before `steps`; 0 is no limit.")
+    ] = 0
+    iterations: Annotated[CountOrZero, doc("End after this many iterations; 0 is no limit.")] = 0
+    seconds: Annotated[NonNegative, doc("End after this much training time; 0 is no limit.")] = 0.0
 
 
-class DistillationSettings(Part, frozen=True):
+class DistillationSettings(Section, frozen=True):
     teacher: Annotated[
         str, doc("The teacher policy. Empty: the newest in `./teachers`, else a pretrained one.")
     ] = ""
@@ -313,7 +228,7 @@ class DistillationSettings(Part, frozen=True):
     ] = "mean"
 
 
-class DatasetSettings(Part, frozen=True):
+class DatasetSettings(Section, frozen=True):
     file: Annotated[str, doc("Learn from this `.npz` or table, and not by acting.")] = ""
     action_columns: Annotated[
         CountOrZero,
@@ -321,31 +236,36 @@ class DatasetSettings(Part, frozen=True):
     ] = 0
     actions: Annotated[
         Literal["auto", "continuous", "discrete"],
-        doc("With no environment to say. `auto` takes a few whole numbers to be discrete."),
+        doc(
+            "The kind of action, where no environment says. "
+            "`auto` takes a few whole numbers to be discrete."
+        ),
     ] = "auto"
     held_out: Annotated[
         float, Meta(gt=0, lt=1), doc("The share of the data that only measures the error.")
     ] = 0.1
 
 
-class FinetuneSettings(Part, frozen=True):
+class FinetuneSettings(Section, frozen=True):
     steps: Annotated[CountOrZero, doc("Steps of PPO after those of distillation.")] = 0
     critic_share: Annotated[
-        float, Meta(ge=0, lt=1), doc("The share of them in which only the critic learns.")
+        float,
+        Meta(ge=0, lt=1),
+        doc("The share of fine-tuning, at its start, in which only the critic learns."),
     ] = 0.05
     kl_weight: Annotated[
-        NonNegative, doc("λ of the KL term at the start; it falls linearly to 0.")
+        NonNegative, doc("The first weight of the KL to the teacher; it falls linearly to 0.")
     ] = 0.05
     kl_share: Annotated[
-        float, Meta(gt=0, le=1), doc("The share of the steps after which λ is 0.")
+        float, Meta(gt=0, le=1), doc("The share of fine-tuning after which the KL's weight is 0.")
     ] = 0.25
-    lr: Annotated[Positive, doc("In place of `optim.lr`.")] = 3e-4
-    epochs: Annotated[Count, doc("In place of `optim.epochs`.")] = 10
-    minibatch: Annotated[Count, doc("In place of `optim.minibatch`.")] = 64
-    checks: Annotated[Count, doc("Evaluations on the way, of which the best is kept.")] = 4
+    lr: Annotated[Positive, doc("Adam's step size while fine-tuning.")] = 3e-4
+    epochs: Annotated[Count, doc("PPO's epochs while fine-tuning.")] = 10
+    minibatch: Annotated[Count, doc("PPO's minibatch size while fine-tuning.")] = 64
+    checks: Annotated[Count, doc("Evaluations during fine-tuning; the best policy is kept.")] = 4
 
 
-class SearchSettings(Part, frozen=True):
+class SearchSettings(Section, frozen=True):
     keep: Annotated[
         float,
         Meta(gt=0, le=10),
@@ -362,7 +282,7 @@ class SearchSettings(Part, frozen=True):
     ] = 8
 
 
-class TeamSettings(Part, frozen=True):
+class DistributedSettings(Section, frozen=True):
     mode: Annotated[
         Literal["auto", "allreduce", "gather"],
         doc(
@@ -377,7 +297,7 @@ class TeamSettings(Part, frozen=True):
     ] = 300.0
 
 
-class EvalSettings(Part, frozen=True):
+class EvalSettings(Section, frozen=True):
     episodes: Annotated[
         int,
         Meta(ge=1, le=10**6),
@@ -388,14 +308,16 @@ class EvalSettings(Part, frozen=True):
         Literal["random", "idle"], doc("What scores 0: random actions, or doing nothing.")
     ] = "random"
     max_steps: Annotated[
-        Count, doc("Where an episode is cut off if the environment states no time limit.")
+        Count,
+        doc("The step at which an episode is cut off, if the environment states no time limit."),
     ] = 10_000
     every: Annotated[
-        CountOrZero, doc("Steps between evaluations on other seeds. The best becomes the result.")
+        CountOrZero,
+        doc("Steps between evaluations on separate seeds; the best policy is the result."),
     ] = 0
 
 
-class LogSettings(Part, frozen=True):
+class LogSettings(Section, frozen=True):
     window: Annotated[
         int,
         Meta(ge=1, le=10**6),
@@ -417,7 +339,7 @@ class LogSettings(Part, frozen=True):
     video_every: Annotated[CountOrZero, doc("Steps between films of an episode, in `videos/`.")] = 0
 
 
-class Settings(Part, frozen=True):
+class Settings(Section, frozen=True):
     """What every training run has."""
 
     env: Annotated[str, doc("The environment. A student's default is its teacher's.")] = (
@@ -438,21 +360,23 @@ class Settings(Part, frozen=True):
         doc("What a teacher's file, or `start.policy`, leaves unsaid: `--assume KEY=VALUE`."),
     ] = field(default_factory=dict)
     steps: Annotated[Count, doc("Environment steps, rounded up to whole iterations.")] = 1_000_000
-    seed: Annotated[Seed, doc("Decides the first weights, the episodes and all sampling.")] = 0
+    seed: Annotated[
+        Seed, doc("The seed of the initial weights, the episodes and all sampling.")
+    ] = 0
     threads: Annotated[
         int, Meta(ge=0), doc("Threads or worker processes, at most the CPUs available; 0 is all.")
     ] = 0
     workers: Annotated[
         int,
         Meta(ge=1, le=1024),
-        doc("Ranks to start on this machine. A launcher's count overrides it."),
+        doc("Ranks to start on this machine. Under a launcher, its number of ranks counts."),
     ] = 1
     device: Annotated[str, doc("Where torch computes: `cpu`, `cuda`, `cuda:1`, `mps`.")] = "cpu"
     randomize: RandomizeSettings = RandomizeSettings()
     policy: PolicySettings = PolicySettings()
     rollout: RolloutSettings = RolloutSettings()
     optim: OptimSettings = OptimSettings()
-    team: TeamSettings = TeamSettings()
+    team: DistributedSettings = DistributedSettings()
     stop: StopSettings = StopSettings()
     eval: EvalSettings = EvalSettings()
     log: LogSettings = LogSettings()
@@ -469,15 +393,12 @@ class RecordSettings(PlaySettings, frozen=True):
 
 
 class TeacherSettings(Settings, frozen=True):
-    algo: Annotated[Literal["ppo", "a2c", "trpl", "ppoc", "gcpn"], doc("The method.")] = "ppo"
-    demos: Annotated[str, doc("Reference motion; or for `gcpn`, molecules or graphs.")] = ""
+    algo: Annotated[str, doc("The method: a built-in one by name, or `file.py:Class`.")] = "ppo"
+    demos: Annotated[str, doc("A file of examples to learn from, such as reference motion.")] = ""
     ppo: PpoSettings = PpoSettings()
     balance: BalanceSettings = BalanceSettings()
-    trpl: ProjectionSettings = ProjectionSettings()
-    ppoc: OptionSettings = OptionSettings()
-    motion: MotionSettings = MotionSettings()
-    gcpn: GraphSettings = GraphSettings()
     start: StartSettings = StartSettings()
+    sections: dict[str, Table] = field(default_factory=dict)  # each method's own, by its name
 
 
 class StudentSettings(Settings, frozen=True):

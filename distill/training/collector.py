@@ -11,23 +11,37 @@ from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings
+from distill.seeds import TRAINING_SEEDS
+from distill.state import Stateful
 from distill.training.recent import RecentEpisodes
 from distill.training.rollout import Rollout
-from distill.training.team import Team
 
 log = logging.getLogger(__name__)
 
-# Far above the seeds that evaluation uses, and within what every simulator accepts.
-TRAINING_SEEDS = (2**30, 2**31)
+_SEEN = ("observations", "readings", "state")  # what the policy meets in each step
 
 
-class Pilot(Protocol):
-    """Someone who watches each step, and may take it instead."""
+class TeacherForcing(Protocol):
+    """Sees each step before it is taken, and may replace the policy's unclipped actions."""
 
-    def steer(self, observations: Floats, starts: Flags, choices: Floats) -> Floats: ...
+    def override(self, observations: Floats, starts: Flags, actions: Floats) -> Floats: ...
 
 
-class Collector:
+class RolloutSource(Stateful):
+    """Where the loop's rollouts come from."""
+
+    def __init__(self, window: int) -> None:
+        self.episodes, self.steps = RecentEpisodes(window), 0  # steps since it was made
+
+    def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:
+        raise NotImplementedError
+
+    def metrics(self) -> dict[str, float]:
+        return {"episodes": self.episodes.count, **self.episodes.means()}
+
+
+class Collector(RolloutSource):
+    per_rank = (*_SEEN, "returns", "lengths")
     readings: Floats
     observations: Floats
     state: Floats
@@ -39,57 +53,64 @@ class Collector:
     ) -> None:
         self.envs, self.policy, self.forward, self.rng = envs, policy, forward, rng
         self.sense = Readings(policy.sensors, rng)
-        self.episodes, self.steps = RecentEpisodes(window), 0
+        super().__init__(window)
         self._start_episodes()
 
-    def collect(self, steps: int, sample: bool, pilot: Pilot | None = None) -> Rollout:
-        moments = [(self.observations, self.readings, self.state)]
-        records: list[tuple[Array, ...]] = []
-        endings = [tuple(array[:0] for array in moments[0])]
+    def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:
+        seen = {name: [getattr(self, name)] for name in _SEEN}  # one step longer than the rest
+        last = {name: [getattr(self, name)[:0]] for name in _SEEN}  # where episodes ended
+        records: list[dict[str, Array]] = []
+        infos: list[dict[str, Floats]] = []
         rng = self.rng if sample else None
-        all_real, has_transition = np.ones(self.envs.count, bool), False
+        all_valid, has_transition = np.ones(self.envs.count, bool), False
         while len(records) < steps or not has_transition:
             starts = self.lengths == 0
-            steer = None if pilot is None else partial(pilot.steer, self.observations, starts)
-            parameters, choices, actions, self.state = self.policy.act(
-                self.readings, self.state, rng, self.forward, steer
-            )
-            step = self.envs.step(actions)
-            real = all_real if step.idle is None else ~step.idle
-            has_transition = has_transition or bool(real.any())
+            override = partial(forcing.override, self.observations, starts) if forcing else None
+            acted = self.policy.act(self.readings, self.state, rng, self.forward, override)
+            self.state, step = acted.state, self.envs.step(acted.actions)
+            valid = all_valid if step.resetting is None else ~step.resetting
+            has_transition = has_transition or bool(valid.any())
             self.returns += step.rewards
-            self.lengths += real
+            self.lengths += valid
             if (done := step.terminated | step.truncated).any():
-                last_readings = self.sense.last(step.reached, done)
-                endings.append((step.reached[done], last_readings, self.state[done]))
+                last["observations"].append(step.reached[done])
+                last["readings"].append(self.sense.last(step.reached, done))
+                last["state"].append(self.state[done])
                 self._end_episodes(done)
             self.state[restarted := self.lengths == 0] = 0
             self.observations = step.observations
             self.readings = self.sense(step.observations, restarted)
-            motion = step.observations[:, :0] if step.motion is None else step.motion
-            moments.append((self.observations, self.readings, self.state))
+            for name, values in seen.items():
+                values.append(getattr(self, name))
+            infos.append(step.info)
             records.append(
-                (starts, parameters, choices, step.rewards, step.terminated, done, real, motion)
+                {
+                    "starts": starts,
+                    "distributions": acted.distribution,
+                    "actions": acted.unclipped,
+                    "rewards": step.rewards,
+                    "terminated": step.terminated,
+                    "done": done,
+                    "valid": valid,
+                }
             )
         self.steps += steps * self.envs.count
-        observations, readings, states = zip(*moments, strict=True)
-        raw = np.array(observations)
+        raw = np.array(seen["observations"])
         return Rollout(
-            raw,
-            raw if self.policy.sensors.are_exact else np.array(readings),
-            np.array(states),
-            *map(np.array, zip(*records, strict=True)),
-            *map(np.concatenate, zip(*endings, strict=True)),
+            observations=raw,
+            readings=raw if self.policy.sensors.are_exact else np.array(seen["readings"]),
+            states=np.array(seen["state"]),
+            **_stacked(records),
+            last_observations=np.concatenate(last["observations"]),
+            last_readings=np.concatenate(last["readings"]),
+            last_states=np.concatenate(last["state"]),
+            info=_stacked(infos),
         )
 
-    def metrics(self) -> dict[str, float]:
-        return {"episodes": self.episodes.count, **self.episodes.means()}
-
     def snapshot(self) -> Tree:
-        running = ("observations", "readings", "state", "returns", "lengths")
         return {
             "envs": self.envs.snapshot(),
-            "running": {name: getattr(self, name) for name in running},
+            "running": {name: getattr(self, name) for name in self.per_rank},
             "sensors": self.sense.snapshot(),
             "episodes": self.episodes.snapshot(),
         }
@@ -105,13 +126,12 @@ class Collector:
             self._start_episodes()
             return
         self.sense.restore(saved["sensors"])
-        for name, array in saved["running"].items():
-            setattr(self, name, array.copy())
+        super().restore(saved["running"])
 
-    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
-        """Its episodes start afresh."""
-        self.episodes.restore(saved[team.rank % len(saved)]["episodes"])
-        self.episodes.count = team.share(sum(each["episodes"]["count"] for each in saved))
+    def redistribute(self, saved: Sequence[Tree], rank: int, ranks: int) -> None:
+        self.episodes.restore(saved[rank % len(saved)]["episodes"])
+        total = sum(each["episodes"]["count"] for each in saved)
+        self.episodes.count = len(range(rank, total, ranks))
         self._start_episodes()
 
     def _start_episodes(self) -> None:
@@ -126,3 +146,7 @@ class Collector:
         ended = zip(self.returns[done].tolist(), self.lengths[done].tolist(), strict=True)
         self.episodes.add(ended)
         self.returns[done], self.lengths[done] = 0, 0
+
+
+def _stacked(steps: list[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.array([step[name] for step in steps]) for name in steps[0]}

@@ -16,14 +16,14 @@ from threadpoolctl import threadpool_limits
 from distill.arrays import Floats
 from distill.cpus import thread_count
 from distill.errors import InputError, RunError
-from distill.fused import layout
-from distill.fused.inference import BLOCK, fastest_forward, inference
+from distill.kernels import layout
+from distill.kernels.inference import BLOCK, fastest_forward, inference
 from distill.policies.networks import Trainable
 from distill.policies.policy import Forward, Policy
-from distill.training.lesson import Lesson
-from distill.training.replicas import all_reduced, gathered
-from distill.training.steps import Outcome, Steps
-from distill.training.team import SOLO, Team
+from distill.training.distributed.group import SINGLE_PROCESS, ProcessGroup
+from distill.training.distributed.updates import all_reduced, gathered
+from distill.training.steps import Steps, UpdateResult
+from distill.training.update import Update
 
 T = TypeVar("T")
 
@@ -32,8 +32,10 @@ _WORK_FOR_THREADS = 2e7  # weights × rows; on a smaller step, torch's threads o
 
 
 class Engine:
-    def __init__(self, threads: int, device: torch.device, fused: bool, team: Team = SOLO) -> None:
-        self.threads, self.device, self.team = threads, device, team
+    def __init__(
+        self, threads: int, device: torch.device, fused: bool, group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
+        self.threads, self.device, self.group = threads, device, group
         self.fused = fused and device.type == "cpu"
         self._pool = ThreadPoolExecutor(max(1, threads - 1))
         self._view = cache(layout.view)
@@ -41,7 +43,7 @@ class Engine:
         self.fuses = cache(lambda network: self.fused and layout.is_supported(network))
 
     def single(self) -> "Engine":
-        """One for a thread of its own, to work beside others."""
+        """An engine for one thread, to work in parallel with others."""
         return Engine(1, self.device, self.fused)
 
     def forward(self, policy: Policy) -> Forward:
@@ -62,56 +64,55 @@ class Engine:
         calls = [partial(infer, inputs[i : i + rows]) for i in range(0, len(inputs), rows)]
         return np.concatenate(self._together(calls))
 
-    def teach(self, lessons: Sequence[Lesson], lr: float) -> dict[str, float]:
-        """Run lessons that share no weights. Returns the mean of each reported term."""
-        if self.team.size == 1:
-            outcomes = self._side_by_side(lessons, lr)
-        elif self.team.gathers:
-            outcomes = gathered(self.team, lessons, partial(self._side_by_side, lr=lr))
+    def optimise(self, updates: Sequence[Update], lr: float) -> dict[str, float]:
+        """Run updates of networks that share no weights. Returns their metrics."""
+        if self.group.size == 1:
+            results = self._in_parallel(updates, lr)
+        elif self.group.gathers:
+            results = gathered(self.group, updates, partial(self._in_parallel, lr=lr))
         else:
-            with self._threads_for(lessons):
-                outcomes = all_reduced(self.team, [self._steps(lesson, lr) for lesson in lessons])
+            with self._threads_for(updates):
+                results = all_reduced(self.group, [self._steps(update, lr) for update in updates])
         metrics: dict[str, float] = {}
-        for lesson, outcome in zip(lessons, outcomes, strict=True):
-            learner = lesson.learner
-            if not math.isfinite(outcome.norm):
+        for update, result in zip(updates, results, strict=True):
+            optimiser = update.optimiser
+            if not math.isfinite(result.norm):
                 raise RunError(
-                    f"the {learner.name}'s gradient is {outcome.norm}. "
+                    f"the {optimiser.name}'s gradient is {result.norm}. "
                     "Lower optim.lr, or check the size of the observations and rewards."
                 )
-            metrics |= dict(zip(lesson.loss.terms, outcome.terms.tolist(), strict=True))
-            metrics[f"grad_norm_{learner.name}"] = outcome.norm
-            if learner.settings.weight_decay:
-                metrics[f"loss_decay_{learner.name}"] = learner.decay_loss()
-            if lesson.parts:
-                metrics[f"dropped_{learner.name}"] = outcome.dropped
+            metrics |= result.metrics | {f"grad_norm_{optimiser.name}": result.norm}
+            if optimiser.settings.weight_decay:
+                metrics[f"loss_decay_{optimiser.name}"] = optimiser.decay_loss()
+            if update.segments:
+                metrics[f"dropped_{optimiser.name}"] = result.dropped
         return metrics
 
-    def _has_kernel(self, lesson: Lesson) -> bool:
-        return self.fuses(lesson.learner.network) and lesson.loss.kernel() is not None
+    def _has_kernel(self, update: Update) -> bool:
+        return self.fuses(update.optimiser.network) and update.kernel is not None
 
-    def _steps(self, lesson: Lesson, lr: float) -> Steps:
-        mlp = self._view(lesson.learner.network) if self._has_kernel(lesson) else None
-        return Steps(lesson, lr, mlp, self.fused)
+    def _steps(self, update: Update, lr: float) -> Steps:
+        mlp = self._view(update.optimiser.network) if self._has_kernel(update) else None
+        return Steps(update, lr, mlp, self.fused)
 
-    def _side_by_side(self, lessons: Sequence[Lesson], lr: float) -> list[Outcome]:
-        """Kernels free the interpreter, so they run beside each other, and beside torch."""
-        fused = [lesson for lesson in lessons if self._has_kernel(lesson)]
-        plain = [lesson for lesson in lessons if not self._has_kernel(lesson)]
+    def _in_parallel(self, updates: Sequence[Update], lr: float) -> list[UpdateResult]:
+        """Kernels release the GIL, so each runs on a thread; torch's updates share another."""
+        fused = [update for update in updates if self._has_kernel(update)]
+        plain = [update for update in updates if not self._has_kernel(update)]
 
-        def in_turn(group: Sequence[Lesson]) -> dict[int, Outcome]:
-            with self._threads_for(group):
-                return {id(lesson): self._steps(lesson, lr).epoch() for lesson in group}
+        def in_turn(some: Sequence[Update]) -> dict[int, UpdateResult]:
+            with self._threads_for(some):
+                return {id(update): self._steps(update, lr).epoch() for update in some}
 
-        calls = [partial(in_turn, group) for group in (plain, *zip(fused)) if group]
-        outcomes = ChainMap(*self._together(calls))
-        return [outcomes[id(lesson)] for lesson in lessons]
+        calls = [partial(in_turn, some) for some in (plain, *zip(fused)) if some]
+        results = ChainMap(*self._together(calls))
+        return [results[id(update)] for update in updates]
 
-    def _threads_for(self, lessons: Sequence[Lesson]) -> AbstractContextManager[None]:
+    def _threads_for(self, updates: Sequence[Update]) -> AbstractContextManager[None]:
         """Torch's own threads, if a step is large enough to gain from them."""
         is_heavy = any(
-            len(each.learner.weights) * each.order[: each.minibatch].size > _WORK_FOR_THREADS
-            for each in lessons
+            len(each.optimiser.weights) * each.order[: each.minibatch].size > _WORK_FOR_THREADS
+            for each in updates
             if not self._has_kernel(each)
         )
         return _torch_threads(self.threads) if is_heavy else nullcontext()
@@ -125,13 +126,13 @@ class Engine:
 
 @contextmanager
 def open_engine(
-    threads: int = 0, device: str = "cpu", fused: bool = True, team: Team = SOLO
+    threads: int = 0, device: str = "cpu", fused: bool = True, group: ProcessGroup = SINGLE_PROCESS
 ) -> Iterator[Engine]:
-    """Libraries' own thread pools only slow small matrices down, so they rest meanwhile."""
-    if device == "cuda" and team.size > 1:
+    """Meanwhile torch and BLAS have one thread each: more only slow small matrices down."""
+    if device == "cuda" and group.size > 1:
         # A launcher may show each rank only its own GPU, as srun --gpus-per-task=1 does.
-        device = f"cuda:{team.local_rank % max(1, torch.cuda.device_count())}"
-    engine = Engine(thread_count(threads, team.local_size), _usable_device(device), fused, team)
+        device = f"cuda:{group.local_rank % max(1, torch.cuda.device_count())}"
+    engine = Engine(thread_count(threads, group.local_size), _usable_device(device), fused, group)
     with _torch_threads(1), threadpool_limits(1, "blas"), engine._pool:
         yield engine
 

@@ -1,27 +1,30 @@
-"""The one loop: gather → teach → report."""
+"""The one training loop: collect, optimise, report."""
 
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from time import perf_counter
-from typing import Protocol
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from distill.arrays import Tree
-from distill.envs.base import Envs
+from distill.envs.make import make_envs
+from distill.envs.source import EnvSource
+from distill.policies.network_policy import NetworkPolicy
+from distill.seeds import Stream
 from distill.settings.schema import Settings
-from distill.training.collector import Collector, Pilot
+from distill.state import Stateful
+from distill.training.collector import Collector, RolloutSource, TeacherForcing
 from distill.training.engine import Engine
-from distill.training.limits import Used, iteration_steps
-from distill.training.method import Local, Method, Stateful
-from distill.training.recent import RecentEpisodes
+from distill.training.method import Method, Setup
+from distill.training.progress import Progress, iteration_steps
 from distill.training.rollout import Rollout
 
 log = logging.getLogger(__name__)
-
-_COUNTS = ("episodes", "positive", "negative", "wasted")
 
 
 @dataclass
@@ -43,160 +46,162 @@ class Iteration:
 Callback = Callable[[Iteration], object]
 
 
-class Monitor(Stateful, Protocol):
+class Monitor(Stateful):
     """Looks at the policy between iterations, without changing how it trains."""
 
     def after(self, before: int, steps: int) -> dict[str, float]:
         """Called when the steps have gone from `before` to `steps`. Returns more metrics."""
+        raise NotImplementedError
 
 
-class Source(Stateful, Protocol):
-    """Where rollouts come from."""
-
-    steps: int  # since it was made
-    episodes: RecentEpisodes
-
-    def collect(self, steps: int, sample: bool, pilot: Pilot | None = None) -> Rollout: ...
-
-    def metrics(self) -> dict[str, float]: ...
+@contextmanager
+def open_loop(
+    build: Callable[[Setup[Any]], Method],
+    settings: Settings,
+    source: EnvSource | RolloutSource | None,
+    engine: Engine,
+    rng: np.random.Generator,
+) -> Iterator["Loop"]:
+    """Opens this rank's environments, and builds the method. A data set's method has no source."""
+    group, rollout, envs = engine.group, settings.rollout, None
+    count, env_source = group.share(rollout.envs), None
+    with ExitStack() as opened:
+        if isinstance(source, EnvSource):
+            envs = opened.enter_context(make_envs(source, count, engine.threads, rollout.backend))
+            env_source, count = source, envs.count  # a user's vector environment decides that
+            settings = replace(settings, rollout=replace(rollout, envs=int(group.sum(count)[0])))
+        optim = replace(settings.optim, minibatch=math.ceil(settings.optim.minibatch / group.size))
+        share = replace(settings, rollout=replace(rollout, envs=count), optim=optim)
+        method = build(Setup(share, settings, engine, rng, env_source, envs))
+        yield Loop(method, source if isinstance(source, RolloutSource) else None)
 
 
 class Loop:
-    def __init__(
-        self,
-        method: Method,
-        source: Envs | Source | None,
-        engine: Engine,
-        rng: np.random.Generator,
-        settings: Settings,
-        monitors: Mapping[str, Monitor] | None = None,
-    ) -> None:
-        """`source` may be None for a method that collects nothing."""
-        self.method, self.engine, self.rng, self.settings = method, engine, rng, settings
-        self.used = Used()
-        if engine.team.rank:  # so far the ranks drew alike, for the same held-out rows
-            self._take_own_stream()
-        if isinstance(source, Envs):
-            forward = engine.forward(method.policy)
-            source = Collector(source, method.policy, forward, rng, settings.log.window)
-        self.monitors, self.source = monitors or {}, source
-        self.parts: dict[str, Stateful] = {**method.parts, **self.monitors}
-        if source is not None:
-            self.parts["collector"] = source
+    def __init__(self, method: Method, source: RolloutSource | None = None) -> None:
+        """Without a `source`, it collects from the method's environments, if there are any."""
+        self.method, self.settings, self.source = method, method.setup.run_settings, source
+        self.engine, self.rng, self.envs = method.engine, method.rng, method.setup.envs
+        self.progress, self.monitors = Progress(), dict[str, Monitor]()
+        if self.engine.group.rank:  # so far the ranks drew alike, for the same held-out rows
+            self._use_rank_stream()
+        if self.envs is not None:
+            forward = self.engine.forward(method.policy)
+            window = self.settings.log.window
+            self.source = Collector(self.envs, method.policy, forward, self.rng, window)
 
     @property
-    def remaining(self) -> float:
-        return self.used.remaining(self.settings)
+    def policy(self) -> NetworkPolicy:
+        return self.method.policy
 
     def __iter__(self) -> Iterator[Iteration]:
         """Train to the end, reporting each iteration."""
-        while self.remaining > 0:
+        while self.progress.remaining(self.settings) > 0:
             yield self.step()
 
     def step(self) -> Iteration:
-        started, used, before = perf_counter(), self.used, self.used.steps
-        team, talked = self.engine.team, self.engine.team.seconds
+        started, done, before = perf_counter(), self.progress, self.progress.steps
+        group, talked = self.engine.group, self.engine.group.seconds
         metrics, taken = self._iterate()
         episodes = self.source.episodes.count if self.source else 0
-        if team.size > 1:
-            metrics = _merged(team.to_leader(metrics)) | {"talk_seconds": team.seconds - talked}
-            taken, episodes = map(int, team.sum(taken, episodes))
-        used.iterations, used.episodes = used.iterations + 1, episodes
+        if group.size > 1:
+            metrics = _merged(group.gather(metrics), {"episodes", *self.method.counts})
+            metrics["talk_seconds"] = group.seconds - talked
+            taken, episodes = map(int, group.sum(taken, episodes))
+        done.iterations, done.episodes = done.iterations + 1, episodes
         # Without rollouts, an iteration counts as many steps as one would have had.
-        used.steps += taken or iteration_steps(self.settings)
+        done.steps += taken or iteration_steps(self.settings)
         for monitor in self.monitors.values():
-            metrics |= monitor.after(before, used.steps)
-        used.seconds += team.meet(0 if team.rank else perf_counter() - started)[0]
-        row = {"steps": used.steps, "seconds": used.seconds, **metrics}
-        expected = round(used.steps / (1 - self.remaining))
-        return Iteration(used.iterations, used.steps, expected, used.seconds, row)
+            metrics |= monitor.after(before, done.steps)
+        done.seconds += group.barrier(0 if group.rank else perf_counter() - started)[0]
+        row = {"steps": done.steps, "seconds": done.seconds, **metrics}
+        expected = round(done.steps / (1 - done.remaining(self.settings)))
+        return Iteration(done.iterations, done.steps, expected, done.seconds, row)
 
-    def _take_own_stream(self) -> None:
+    def snapshot(self) -> Tree:
+        """On rank 0: all of its own state, and what differs on the other ranks."""
+        group, components = self.engine.group, self._components().items()
+        states = {
+            name: each.snapshot() for name, each in components if not group.rank or each.per_rank
+        }
+        ours = {"rng": self.rng.bit_generator.state, "parts": states}
+        return {"used": asdict(self.progress), **ours, "other_ranks": group.gather(ours)[1:]}
+
+    def start(self, saved: Tree | None) -> None:
+        """On every rank: from rank 0's checkpoint, or else from its initial weights."""
+        group = self.engine.group
+        group.barrier()
+        if (saved := group.broadcast(saved)) is not None:
+            self._restore(saved)
+        elif group.size > 1:
+            shared = {n: each for n, each in self.method.components().items() if not each.per_rank}
+            states = group.broadcast({name: each.snapshot() for name, each in shared.items()})
+            for name, component in shared.items():
+                component.restore(states[name])
+
+    def _components(self) -> dict[str, Stateful]:
+        collector = {} if self.source is None else {"collector": self.source}
+        return {**self.method.components(), **self.monitors, **collector}
+
+    def _restore(self, saved: Tree) -> None:
+        group, ranks = self.engine.group, [saved, *saved["other_ranks"]]
+        self.progress, is_same_size = Progress(**saved["used"]), len(ranks) == group.size
+        if is_same_size:
+            self.rng.bit_generator.state = ranks[group.rank]["rng"]
+        else:
+            had = f"{len(ranks)} rank{'s' * (len(ranks) > 1)}"
+            log.info("The run was on %s, so its episodes start afresh.", had)
+            self._use_rank_stream()
+        for name, component in self._components().items():
+            if name not in saved["parts"]:  # a monitor or an environment that is new
+                continue
+            if not component.per_rank:
+                component.restore(saved["parts"][name])
+            elif is_same_size:
+                component.restore(ranks[group.rank]["parts"][name])
+            else:
+                states = [each["parts"][name] for each in ranks]
+                component.redistribute(states, group.rank, group.size)
+
+    def _use_rank_stream(self) -> None:
         """In place, since the method holds the same generator."""
-        seed = [self.settings.seed, 8, self.engine.team.rank, self.used.steps]
-        self.rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        stream = Stream.RANK.generator(
+            self.settings.seed, self.engine.group.rank, self.progress.steps
+        )
+        self.rng.bit_generator.state = stream.bit_generator.state
 
     def _iterate(self) -> tuple[dict[str, float], int]:
         """This rank's metrics, and the steps that it took."""
-        started, waits, used, source = perf_counter(), list[float](), self.used, self.source
+        started, waits, source = perf_counter(), list[float](), self.source
         steps_before = source.steps if source else 0
 
-        def collect(sample: bool, pilot: Pilot | None) -> Rollout:
+        def collect(sample: bool = True, forcing: TeacherForcing | None = None) -> Rollout:
             assert source is not None
             asked = perf_counter()
-            rollout = source.collect(self.settings.rollout.steps, sample, pilot)
+            rollout = source.collect(self.settings.rollout.steps, sample, forcing)
             waits.append(perf_counter() - asked)
             return rollout
 
-        lr = self.method.begin(used.steps, self.remaining)
+        lr = self.method.begin(self.progress.steps, self.progress.remaining(self.settings))
         self.method.gather(collect)
-        terms: dict[str, list[float]] = {}
-        for lessons in self.method.epochs():
-            for name, value in self.engine.teach(lessons, lr).items():
-                terms.setdefault(name, []).append(value)
-        own_metrics = self.method.finish()
+        by_epoch: dict[str, list[float]] = {}
+        for updates in self.method.epochs():
+            for name, value in self.engine.optimise(updates, lr).items():
+                by_epoch.setdefault(name, []).append(value)
+        method_metrics = self.method.finish()
         return {
             **(source.metrics() if source else {"return_mean": math.nan}),
-            **own_metrics,
-            **{name: sum(values) / len(values) for name, values in terms.items()},
+            **method_metrics,
+            **{name: sum(values) / len(values) for name, values in by_epoch.items()},
             "lr": lr,
             "collect_seconds": sum(waits, 0.0),
             "update_seconds": perf_counter() - started - sum(waits),
         }, source.steps - steps_before if source else 0
 
-    def snapshot(self) -> Tree:
-        """On rank 0: its own state, and the local parts of the other ranks."""
-        team = self.engine.team
-        parts = {
-            name: part
-            for name, part in self.parts.items()
-            if not team.rank or isinstance(part, Local)
-        }
-        own = {
-            "rng": self.rng.bit_generator.state,
-            "parts": {name: part.snapshot() for name, part in parts.items()},
-        }
-        return {"used": asdict(self.used), **own, "other_ranks": team.to_leader(own)[1:]}
 
-    def start(self, saved: Tree | None) -> None:
-        """On every rank: from rank 0's checkpoint, or else from its first weights."""
-        team = self.engine.team
-        team.meet()
-        if (saved := team.announce(saved)) is not None:
-            self.restore(saved)
-        elif team.size > 1:
-            shared = {name: p for name, p in self.method.parts.items() if not isinstance(p, Local)}
-            states = team.announce({name: part.snapshot() for name, part in shared.items()})
-            for name, part in shared.items():
-                part.restore(states[name])
-
-    def restore(self, saved: Tree) -> None:
-        team, ranks = self.engine.team, [saved, *saved["other_ranks"]]
-        self.used, is_same_team = Used(**saved["used"]), len(ranks) == team.size
-        if is_same_team:
-            self.rng.bit_generator.state = ranks[team.rank]["rng"]
-        else:
-            log.info(
-                "It was on %d rank%s, so its episodes start afresh.",
-                len(ranks),
-                "s" * (len(ranks) > 1),
-            )
-            self._take_own_stream()
-        for name, part in self.parts.items():
-            if name not in saved["parts"]:  # a monitor or an environment that is new
-                continue
-            if not isinstance(part, Local):
-                part.restore(saved["parts"][name])
-            elif is_same_team:
-                part.restore(ranks[team.rank]["parts"][name])
-            else:
-                part.inherit([each["parts"][name] for each in ranks], team)
-
-
-def _merged(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """The ranks' metrics: counts add up, and the rest are averaged where they exist."""
+def _merged(rows: Sequence[Mapping[str, float]], counts: set[str]) -> dict[str, float]:
+    """The ranks' metrics: `counts` add up, and the rest are averaged where they exist."""
     merged = {}
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [row[name] for row in rows if not math.isnan(row.get(name, math.nan))]
-        merged[name] = sum(values) / (1 if name in _COUNTS else len(values)) if values else math.nan
+        merged[name] = sum(values) / (1 if name in counts else len(values)) if values else math.nan
     return merged

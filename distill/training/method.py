@@ -1,63 +1,119 @@
-"""What the loop asks of a method."""
+"""What the loop asks of a training method, and what a method is built from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
 
 from distill.arrays import Array, Tree
+from distill.envs.base import Envs
+from distill.envs.source import EnvSource
 from distill.maths.schedules import SCHEDULES
+from distill.policies.actions import actions_for
 from distill.policies.network_policy import NetworkPolicy
-from distill.settings.schema import OptimSettings
-from distill.training.collector import Pilot
-from distill.training.lesson import Lesson
+from distill.policies.networks import Trainable
+from distill.runs.folder import Run
+from distill.settings.schema import Settings
+from distill.settings.spec import MethodSpec
+from distill.state import Stateful
+from distill.training.collector import TeacherForcing
+from distill.training.engine import Engine
+from distill.training.optimiser import Optimiser
 from distill.training.rollout import Rollout
-from distill.training.team import Team
+from distill.training.statistics import ObservationStatistics
+from distill.training.update import Update
+
+S = TypeVar("S", bound=Settings, covariant=True)
 
 
-class Stateful(Protocol):
-    def snapshot(self) -> Tree: ...
+@dataclass(frozen=True)
+class Setup(Generic[S]):
+    """What a method is built from.
 
-    def restore(self, saved: Tree) -> None: ...
+    Public: `settings`, `rng`, `data`, `new_policy`, `optimiser` and `statistics`.
+    """
+
+    settings: S  # with this rank's share of rollout.envs and optim.minibatch
+    run_settings: S  # with those of all ranks together
+    engine: Engine
+    rng: np.random.Generator  # a method draws from this alone, so that it resumes exactly
+    source: EnvSource | None = None
+    envs: Envs | None = None
+    data: Mapping[str, Any] = field(default_factory=dict)  # what each spec's `read` gave
+
+    def new_policy(self, kind: type[NetworkPolicy] = NetworkPolicy, **more: Any) -> Any:
+        """An untrained policy for the environment, as the `policy.*` settings describe it."""
+        assert self.envs is not None
+        spaces = self.envs.observation_space, actions_for(self.envs.action_space)
+        return kind.untrained(*spaces, self.source, self.settings.policy, self.rng, **more)
+
+    def optimiser(self, name: str, network: Trainable, lr: float = 0) -> Optimiser:
+        """Adam for `network`, with the `optim.*` settings. An `lr` replaces `optim.lr`."""
+        return Optimiser(name, network.to(self.engine.device), self.settings.optim, lr)
+
+    def statistics(self, policy: NetworkPolicy) -> ObservationStatistics:
+        """Running statistics whose `follow(inputs)` moves the policy's normaliser."""
+        enabled = self.settings.policy.normalize
+        return ObservationStatistics(policy.network.normaliser, enabled, self.engine.group)
 
 
-@runtime_checkable
-class Local(Stateful, Protocol):
-    """A part that differs from rank to rank."""
-
-    def inherit(self, saved: Sequence[Tree], team: Team) -> None:
-        """Take this rank's share of what another number of ranks saved."""
+class Collect(Protocol):
+    def __call__(self, sample: bool = True, forcing: TeacherForcing | None = None) -> Rollout:
+        """One more rollout of the policy, with sampled actions or else deterministic ones."""
 
 
-# Collects one more rollout, given whether to sample the actions and who else may take a step.
-Collect = Callable[[bool, Pilot | None], Rollout]
+class Method(MethodSpec, Stateful, ABC):
+    """A training method. Each iteration calls `gather`, runs the `epochs`, and calls `finish`.
 
+    `saved` and `per_rank` name the attributes that change in training, for the checkpoint.
+    docs/methods.md shows how to write one.
+    """
 
-class Method(ABC):
-    policy: NetworkPolicy  # it acts, and it is the run's result
-    optim: OptimSettings
-    parts: dict[str, Stateful]  # everything that changes as it trains, for the checkpoint
-    has_kernel = True  # for its policy's loss, if the network is one that kernels serve
+    has_kernel = False  # for its policy's loss, if the network is one that the kernels serve
+    counts: tuple[str, ...] = ()  # metrics that add up over the ranks; the others are averaged
     remaining = 1.0  # the share of the run that is still to go
+
+    def __init__(self, setup: Setup[Any], policy: NetworkPolicy | None = None) -> None:
+        """`policy`, by default a new one, collects the rollouts and is the run's result."""
+        self.setup, self.rng, self.engine = setup, setup.rng, setup.engine
+        self.policy: NetworkPolicy = policy or setup.new_policy()
+        self.settings, self.optim = self.section(setup.settings), setup.settings.optim
+
+    @classmethod
+    def build(cls, setup: Setup[Any]) -> "Method":
+        return cls(setup)
 
     def begin(self, steps: int, remaining: float) -> float:
         """Start an iteration, after this many steps. Returns its step size."""
         self.remaining = remaining
-        return self.optim.lr * SCHEDULES[self.optim.schedule](remaining)
+        return float(self.optim.lr * SCHEDULES[self.optim.schedule](remaining))
 
     @abstractmethod
     def gather(self, collect: Collect) -> None:
-        """Collect as many rollouts as it needs, and prepare them."""
+        """Collect as many rollouts as the iteration needs, and prepare them."""
 
     @abstractmethod
-    def epochs(self) -> Iterator[Sequence[Lesson]]:
-        """Each epoch's lessons. Code between two yields runs between those epochs."""
+    def epochs(self) -> Iterator[Sequence[Update]]:
+        """Each epoch's updates, of networks that share no weights.
 
-    @abstractmethod
+        Code between two yields runs between those epochs. Every rank must yield the same updates.
+        """
+
     def finish(self) -> dict[str, float]:
-        """Act after the update, and return the method's own metrics."""
+        """Act after the last epoch, and return metrics for metrics.csv."""
+        return {}
 
-    def samples(self) -> dict[str, Array]:
-        """What histograms are drawn of, after an iteration."""
-        return {
-            name: p.detach().cpu().numpy() for name, p in self.policy.network.named_parameters()
-        }
+    def histograms(self) -> dict[str, Array]:
+        """The values that TensorBoard draws histograms of, after an iteration."""
+        named = self.policy.network.named_parameters()
+        return {name: parameter.detach().cpu().numpy() for name, parameter in named}
+
+    def file_writer(self, run: Run, steps: int) -> Callable[[int], None] | None:
+        """For files of its own in a run that is at `steps`: what to call with each later count."""
+        return None
+
+    def summary(self) -> Tree:
+        """More for summary.json."""
+        return {}

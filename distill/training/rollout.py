@@ -1,7 +1,7 @@
 """What the environments and a policy did over some steps."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
@@ -12,31 +12,38 @@ from distill.policies.network_policy import NetworkPolicy
 
 @dataclass(frozen=True)
 class Rollout:
-    """Arrays are [time, environment, …]. The first three are one step longer than the rest."""
+    """Arrays are [time, environment, …]. The first three are one step longer than the rest.
+
+    Public: `distributions`, `actions`, `rewards`, `terminated`, `done`, `size`, `rows`, `inputs`.
+    """
 
     observations: Floats  # raw
     readings: Floats  # the observations as the policy's sensors gave them
     states: Floats  # the policy's, as it met each observation
     starts: Flags  # the observation is an episode's first
-    parameters: Floats  # of the distribution that the policy gave
-    choices: Floats  # as drawn, before clipping
+    distributions: Floats  # the parameters of those that the policy gave
+    actions: Floats  # as sampled: before they are scaled and clipped to the action space
     rewards: Array
     terminated: Flags
     done: Flags
-    real: Flags  # false for a step that an environment spent on resetting
-    motion: Floats  # each step's info["motion"], if that was asked for; else it has no columns
-    # What the episodes that ended came to, in the order of `done.nonzero()`:
+    valid: Flags  # false for a step that an environment spent on resetting
+    # The final values of the episodes that ended, in the order of `done.nonzero()`:
     last_observations: Floats
     last_readings: Floats
     last_states: Floats
+    info: dict[str, Floats] = field(default_factory=dict)  # the entries that the method asked for
 
     def then(self, later: "Rollout") -> "Rollout":
-        """Joined with the one that came next."""
-        ours, theirs = (
-            [getattr(each, field.name) for field in fields(self)] for each in (self, later)
-        )
-        ours[:3] = [array[:-1] for array in ours[:3]]
-        return Rollout(*map(np.concatenate, zip(ours, theirs, strict=True)))
+        """Joined with the rollout that came next."""
+
+        def joined(name: str) -> Array:
+            ours = getattr(self, name)
+            overlaps = name in ("observations", "readings", "states")
+            return np.concatenate([ours[:-1] if overlaps else ours, getattr(later, name)])
+
+        arrays = {each.name: joined(each.name) for each in fields(self) if each.name != "info"}
+        info = {key: np.concatenate([self.info[key], later.info[key]]) for key in self.info}
+        return Rollout(**arrays, info=info)
 
     def reached(self) -> Floats:
         """The observation that each step led to, before any reset."""
@@ -53,22 +60,22 @@ class Rollout:
     @cached_property
     def size(self) -> int:
         """The number of transitions."""
-        return int(self.real.sum())
+        return int(self.valid.sum())
 
     def rows(self, array: Array) -> Array:
-        """One row a transition."""
-        rows = array[: len(self.real)].reshape(self.real.size, math.prod(array.shape[2:]))
-        return rows if self.size == self.real.size else rows[self.real.ravel()]
+        """[transitions, width], from an array of [time, environment, …]."""
+        rows = array[: len(self.valid)].reshape(self.valid.size, math.prod(array.shape[2:]))
+        return rows if self.size == self.valid.size else rows[self.valid.ravel()]
 
     def inputs(self, policy: NetworkPolicy) -> Floats:
-        """What the network of the policy that acted was given, one row a transition."""
+        """The inputs that this policy's network was given, a row for each transition."""
         features = policy.features(self.rows(self.readings), self.rows(self.states))[0]
-        return policy.conditioned(features, self.rows(self.parameters))
+        return policy.conditioned(features, self.rows(self.distributions))
 
     def by_episode(self) -> tuple[Array, Flags]:
-        """The rows in an order that keeps each episode together, and where a new piece begins."""
-        real = self.real.T
-        numbers = (np.cumsum(self.real) - 1).reshape(self.real.shape).T
+        """The rows in an order that keeps each episode together, and flags where one begins."""
+        valid = self.valid.T
+        numbers = (np.cumsum(self.valid) - 1).reshape(self.valid.shape).T
         begins = self.starts.T.copy()
         begins[:, 0] = True
-        return numbers[real], begins[real]
+        return numbers[valid], begins[valid]

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Floats
 from distill.envs import spaces
 from distill.errors import InputError
 from distill.policies.policy import Forward, Policy
-from distill.training.collector import Pilot
-from distill.training.recent import RecentEpisodes
+from distill.training.collector import RolloutSource, TeacherForcing
 from distill.training.rollout import Rollout
 
 
@@ -22,8 +21,10 @@ class Segment:
     ) -> None:
         self._policy, self._forward, self._rng = policy, forward, rng
         self.state: Floats = policy.initial_state(1) if after is None else after.state.copy()
-        self.earlier = (0.0, 0) if after is None else after.totals  # its episode's so far
-        self.moments: list[tuple[Floats, ...]] = []  # observation, state, distribution, choice
+        self.earlier = (
+            (0.0, 0) if after is None else after.totals
+        )  # the episode's return and length
+        self.records: list[tuple[Floats, ...]] = []  # observation, state, distribution, action
         self.rewards: list[float] = []
         self.last: Floats | None = None
         self.terminated = self.truncated = self.is_used = False
@@ -37,12 +38,11 @@ class Segment:
         flat, before = self._flat(observation), self.state
         if place := spaces.first_non_finite(flat):
             raise InputError(f"element {place[1]} of the observation is {flat[place]}.")
-        parameters, choice, action, self.state = self._policy.act(
-            flat, before, self._rng, self._forward
-        )
-        self.moments.append((flat[0], before[0], parameters[0], choice[0]))
+        acted = self._policy.act(flat, before, self._rng, self._forward)
+        self.state = acted.state
+        self.records.append((flat[0], before[0], acted.distribution[0], acted.unclipped[0]))
         self.rewards.append(0.0)
-        return action[0]
+        return acted.actions[0]
 
     def reward(self, reward: float) -> None:
         """Add to the reward of the latest action."""
@@ -78,15 +78,17 @@ class Segment:
             raise InputError("this segment has ended. Begin another with trainer.segment().")
 
 
-class Inbox:
+class SegmentQueue(RolloutSource):
     """The loop's source of rollouts, in place of environments."""
 
+    saved = ("episodes",)
+
     def __init__(self, window: int) -> None:
-        self.episodes, self.steps, self.dropped = RecentEpisodes(window), 0, 0
-        self.segments: list[Segment] = []
+        super().__init__(window)
+        self.segments, self.dropped = list[Segment](), 0
 
     def put(self, segments: Sequence[Segment]) -> None:
-        """Those that hold NaN or infinity would spoil the statistics, and are dropped here."""
+        """Segments that hold NaN or infinity would spoil the statistics, and are dropped here."""
         for number, segment in enumerate(segments):
             if segment.last is None or segment.is_used:
                 fault = (
@@ -102,19 +104,19 @@ class Inbox:
         for segment in segments:
             segment.is_used = True
 
-    def collect(self, steps: int, sample: bool, pilot: Pilot | None = None) -> Rollout:
+    def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:
         segments, lengths = self.segments, np.array([len(segment) for segment in self.segments])
         times = np.arange(lengths.max())[:, None]
 
         def padded(rows: Sequence[Any], extra: int = 0) -> Array:
             first = np.asarray(rows[0][0])
             array = np.zeros((len(times) + extra, len(segments), *first.shape), first.dtype)
-            for number, own in enumerate(rows):
-                array[: len(own), number] = own
+            for number, steps in enumerate(rows):
+                array[: len(steps), number] = steps
             return array
 
-        observations, states, parameters, choices = (
-            padded([[moment[i] for moment in segment.moments] for segment in segments], extra=i < 2)
+        observations, states, distributions, actions = (
+            padded([[record[i] for record in segment.records] for segment in segments], extra=i < 2)
             for i in range(4)
         )
         done = times == lengths - 1
@@ -127,24 +129,17 @@ class Inbox:
             readings=observations,
             states=states,
             starts=(times == 0) & (lengths > 0),
-            parameters=parameters,
-            choices=choices,
+            distributions=distributions,
+            actions=actions,
             rewards=padded([segment.rewards for segment in segments]),
             terminated=done & [segment.terminated for segment in segments],
             done=done,
-            real=times < lengths,
-            motion=observations[:-1, :, :0],
+            valid=times < lengths,
             last_observations=last,
             last_readings=last,
             last_states=np.concatenate([segment.state for segment in by_ending]),
         )
 
     def metrics(self) -> dict[str, float]:
-        own = {"segments": len(self.segments), "dropped_segments": self.dropped}
-        return {"episodes": self.episodes.count, **self.episodes.means(), **own}
-
-    def snapshot(self) -> Tree:
-        return {"episodes": self.episodes.snapshot()}
-
-    def restore(self, saved: Tree) -> None:
-        self.episodes.restore(saved["episodes"])
+        counts = {"segments": len(self.segments), "dropped_segments": self.dropped}
+        return super().metrics() | counts

@@ -1,79 +1,94 @@
-"""A lesson's epoch: gradients by the kernels or by autograd, and the steps that they give."""
+"""The gradient steps of one update, by the kernels or by autograd."""
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from distill.arrays import Array
-from distill.fused import update
-from distill.fused.layout import Mlp
-from distill.training.lesson import Lesson
+from distill.kernels import update as kernels
+from distill.kernels.compiler import address
+from distill.kernels.layout import Mlp
 from distill.training.sequences import PADDING
+from distill.training.update import Update
 
 
-class Outcome(NamedTuple):
-    terms: Array  # the mean of each
+class UpdateResult(NamedTuple):
+    metrics: dict[str, float]  # the loss's, each a mean over the samples
     norm: float  # of the gradients, on average
-    dropped: int = 0
+    dropped: int = 0  # segments whose gradient was not finite
 
 
 class Steps:
-    def __init__(self, lesson: Lesson, lr: float, mlp: Mlp | None, fused_adam: bool) -> None:
-        """With an `mlp`, the gradient is the kernels'."""
-        self.lesson, self.learner, self.mlp = lesson, lesson.learner, mlp
-        self.lr = lr * lesson.learner.lr_factor
-        self.kernel = lesson.loss.kernel() if mlp else None
-        self.adam = self.learner.kernel_state if fused_adam else None
+    def __init__(self, update: Update, lr: float, mlp: Mlp | None, fused_adam: bool) -> None:
+        """With an `mlp`, the kernels compute the gradient."""
+        self.update, self.optimiser, self.mlp = update, update.optimiser, mlp
+        self.lr = lr * update.optimiser.lr_factor
+        self.adam = self.optimiser.kernel_state if fused_adam else None
+        self.totals: Counter[str] = Counter()  # of each metric, over the samples so far
+        if mlp and (kernel := update.kernel):
+            values = np.array(kernel.hyperparameters, np.float32)
+            loss = address(kernel.function), values, float(kernel.weight), update.is_summed
+            self.loss, self.metrics = kernels.CompiledLoss(*loss), kernel.metrics
+            fields = [update.batch[name] for name in kernel.fields]
+            # One field alone may be a student's whole buffer, which must not be copied.
+            packed = fields[0] if len(fields) == 1 else np.column_stack(fields)
+            self.targets = np.ascontiguousarray(packed.reshape(len(packed), -1), np.float32)
 
-    def epoch(self) -> Outcome:
-        lesson, totals, norms = self.lesson, np.zeros(len(self.lesson.loss.terms)), 0.0
-        if not len(lesson.order):
-            return Outcome(totals * math.nan, 0.0)
-        if lesson.parts:
-            return self._on_the_mean()
-        if self.mlp and self.kernel and self.adam and not lesson.cuts:
-            rows = (lesson.inputs, lesson.targets, lesson.order, lesson.minibatch)
-            norms = update.run_epoch(self.mlp, self.kernel, self.adam, *rows, self.lr, totals)
+    def epoch(self) -> UpdateResult:
+        update, norms = self.update, 0.0
+        if update.segments:
+            return self._step_on_the_mean()
+        if self.mlp and self.adam and not update.cuts:
+            rows = (update.inputs, self.targets, update.order, update.minibatch)
+            totals = np.zeros(len(self.metrics))
+            norms = kernels.run_epoch(self.mlp, self.loss, self.adam, *rows, self.lr, totals)
+            self.totals.update(dict(zip(self.metrics, totals.tolist(), strict=True)))
         else:
-            for picks in lesson.minibatches():
-                totals += self.gradient(picks)
+            for picks in update.minibatches():
+                self.totals.update(self.gradient(picks))
                 if not math.isfinite(norms := norms + self.apply()):
                     break
-        return Outcome(totals / lesson.rows, norms / lesson.updates)
+        return self.result(norms / max(1, update.steps))
 
-    def gradient(self, picks: Array) -> Array:
-        """Fills the learner's gradient, and returns the sum of each reported term."""
-        lesson, network = self.lesson, self.learner.network
-        if self.mlp and self.kernel and self.adam:
-            totals = np.zeros(len(lesson.loss.terms))
-            rows = (lesson.inputs, lesson.targets, picks)
-            update.compute_gradient(self.mlp, self.kernel, *rows, self.adam.gradient, totals)
-            return totals
-        outputs = network(network.tensor(lesson.inputs[picks]))
+    def result(self, norm: float) -> UpdateResult:
+        rows = self.update.rows or math.nan
+        return UpdateResult({name: total / rows for name, total in self.totals.items()}, norm)
+
+    def gradient(self, picks: Array) -> dict[str, float]:
+        """Fills the optimiser's gradient, and returns each metric's sum over these samples."""
+        update, network = self.update, self.optimiser.network
+        if self.mlp and self.adam:
+            rows, totals = (update.inputs, self.targets, picks), np.zeros(len(self.metrics))
+            kernels.compute_gradient(self.mlp, self.loss, *rows, self.adam.gradient, totals)
+            return dict(zip(self.metrics, totals.tolist(), strict=True))
+        outputs = network(network.tensor(update.inputs[picks]))
         if picks.ndim == 2:
-            real = picks != PADDING
-            outputs, picks = outputs[network.tensor(real)], picks[real]
-        loss, terms = lesson.loss(outputs, network.tensor(lesson.targets[picks]))
-        self.learner.compute_gradient(loss)
-        with torch.no_grad():
-            return torch.stack(terms).sum(1).cpu().numpy()
+            valid = picks != PADDING
+            outputs, picks = outputs[network.tensor(valid)], picks[valid]
+        batch = {name: network.tensor(field[picks]) for name, field in update.batch.items()}
+        loss, metrics = update.loss(outputs, batch)
+        self.optimiser.compute_gradient(loss)
+        return {name: float(values.detach().sum()) for name, values in metrics.items()}
 
     def apply(self) -> float:
+        """Takes Adam's step, and returns the gradient's norm."""
         if self.adam is None:
-            return self.learner.apply_gradient(self.lr)
-        return update.apply_gradient(self.learner.weights.numpy(), self.adam, self.lr)
+            return self.optimiser.apply_gradient(self.lr)
+        return kernels.apply_gradient(self.optimiser.weights.numpy(), self.adam, self.lr)
 
-    def _on_the_mean(self) -> Outcome:
-        gradient, parts = self.learner.gradient, self.lesson.parts
-        total, kept = torch.zeros_like(gradient), []
-        for picks in parts:
-            terms = self.gradient(picks) / (picks != PADDING).sum()
+    def _step_on_the_mean(self) -> UpdateResult:
+        gradient, segments = self.optimiser.gradient, self.update.segments
+        total, kept = torch.zeros_like(gradient), 0
+        for picks in segments:
+            sums, rows = self.gradient(picks), (picks != PADDING).sum()
             if gradient.norm().isfinite():
-                total += gradient
-                kept.append(terms)
+                total, kept = total + gradient, kept + 1
+                self.totals.update({name: value / rows for name, value in sums.items()})
         if not kept:
-            return Outcome(np.full(len(self.lesson.loss.terms), np.nan), 0.0, len(parts))
-        gradient.copy_(total / len(kept))
-        return Outcome(np.mean(kept, axis=0), self.apply(), len(parts) - len(kept))
+            return UpdateResult({}, 0.0, len(segments))
+        gradient.copy_(total / kept)
+        metrics = {name: float(value / kept) for name, value in self.totals.items()}
+        return UpdateResult(metrics, self.apply(), len(segments) - kept)

@@ -20,11 +20,11 @@ class Reacher(Task):
         miss = self._miss()[:, :2] if self.v5 else self._miss()
         return join(np.cos(angles), np.sin(angles), target, self.qvel[:, :2], miss)
 
-    def landmark(self) -> Array:
+    def tracked_value(self) -> Array:
         return np.sqrt(squares(self._miss()))
 
     def outcome(self, actions: Array, before: Array) -> tuple[Array, Flags]:
-        distance = self.landmark() if self.v5 else before
+        distance = self.tracked_value() if self.v5 else before
         return -distance - squares(actions), self.never
 
     def _miss(self) -> Array:

@@ -55,7 +55,7 @@ class BatchedMujoco(Envs):
         self.ctrl = self.sim.bind("ctrl")
         self.substeps = core.frame_skip
         self.elapsed = np.zeros(count, np.int64)
-        self.landmarks = np.zeros(count)
+        self.tracked_before = np.zeros(count)
         self.rngs: list[np.random.Generator] = []
         self.has_diverged = False
         self.physics = BatchedPhysics(env, self.sim) if isinstance(env, RandomPhysics) else None
@@ -71,11 +71,11 @@ class BatchedMujoco(Envs):
         self.sim.step(nstep=self.substeps)
         if self.task.reads_contacts:
             self.task.refresh_contact_forces()
-        rewards, terminated = self.task.outcome(actions, self.landmarks)
+        rewards, terminated = self.task.outcome(actions, self.tracked_before)
         if self.sim.warning.any():
             diverged = self._diverged()
             rewards, terminated = np.where(diverged, 0.0, rewards), terminated | diverged
-        self.landmarks[:] = self.task.landmark()
+        self.tracked_before[:] = self.task.tracked_value()
         self.elapsed += 1
         truncated = self.elapsed >= (self.time_limit or np.inf)
         observations = reached = self.task.observe().astype(np.float32)
@@ -88,7 +88,7 @@ class BatchedMujoco(Envs):
         return {
             "state": self.sim.state.copy(),
             "elapsed": self.elapsed.copy(),
-            "landmarks": self.landmarks.copy(),
+            "landmarks": self.tracked_before.copy(),
             "rngs": [rng.bit_generator.state for rng in self.rngs],
             "physics": self.physics and self.physics.snapshot(),
         }
@@ -99,7 +99,7 @@ class BatchedMujoco(Envs):
         if self.physics:
             self.physics.restore(saved["physics"])
         self.sim.state[:] = saved["state"]
-        self.elapsed[:], self.landmarks[:] = saved["elapsed"], saved["landmarks"]
+        self.elapsed[:], self.tracked_before[:] = saved["elapsed"], saved["landmarks"]
         for rng, state in zip(self.rngs, saved["rngs"], strict=True):
             rng.bit_generator.state = state
         return True
@@ -116,7 +116,7 @@ class BatchedMujoco(Envs):
         self.sim.forward(ids)
         self.task.contact_forces[ids] = 0
         self.elapsed[ids] = 0
-        self.landmarks[ids] = self.task.landmark()[ids]
+        self.tracked_before[ids] = self.task.tracked_value()[ids]
         return self.task.observe()[ids].astype(np.float32)
 
     def _diverged(self) -> Flags:

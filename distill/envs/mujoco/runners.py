@@ -25,7 +25,7 @@ class Runner(Task):
 
     def outcome(self, actions: Array, before: Array) -> tuple[Array, Flags]:
         healthy = self.healthy()
-        speed = (self.landmark() - before) / self.dt
+        speed = (self.tracked_value() - before) / self.dt
         bonus = self.healthy_reward * (healthy if self.v5 else 1.0)  # v4 pays for the fall too
         return self.forward_weight * speed + bonus - self.cost(actions), ~healthy
 
@@ -73,7 +73,7 @@ class Ant(Runner):
         body = super().observe()
         return join(body, self.contact_forces[:, 1:].clip(-1, 1)) if self.v5 else body
 
-    def landmark(self) -> Array:
+    def tracked_value(self) -> Array:
         return self.position("torso")[:, 0]
 
     def healthy(self) -> Flags:
@@ -106,7 +106,7 @@ class Humanoid(Runner):
             self.contact_forces[:, body:],
         )
 
-    def landmark(self) -> Array:
+    def tracked_value(self) -> Array:
         masses = self.masses()
         return (self.sim.bind("xipos")[:, :, 0] * masses).sum(1) / masses.sum(-1)
 

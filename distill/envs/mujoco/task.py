@@ -30,7 +30,11 @@ class Task(ABC):
         self._positions: dict[str, Array] = {}
         self._scratch = mujoco.MjData(self.model)
         # A derived field is filled only by calls made after it is first bound.
-        self.observe(), self.landmark(), self.outcome(self.sim.bind("ctrl"), self.landmark())
+        (
+            self.observe(),
+            self.tracked_value(),
+            self.outcome(self.sim.bind("ctrl"), self.tracked_value()),
+        )
 
     @property
     def reads_contacts(self) -> bool:
@@ -47,13 +51,13 @@ class Task(ABC):
     def observe(self) -> Array:
         """[simulations, features]"""
 
-    def landmark(self) -> Array:
+    def tracked_value(self) -> Array:
         """The one number per simulation that a reward needs from before the step."""
         return self.qpos[:, 0]
 
     @abstractmethod
     def outcome(self, actions: Array, before: Array) -> tuple[Array, Flags]:
-        """The rewards and terminations of the step just taken from landmark `before`."""
+        """The rewards and terminations of the step just taken from the tracked value `before`."""
 
     def refresh_contact_forces(self) -> None:
         # The batch's own cfrc_ext is not computed after the last substep, as Gymnasium's is.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distill.arrays import Flags, Floats
-from distill.jobs.arena import Arena
+from distill.evaluation.evaluator import Evaluator
 from distill.maths.distributions import Categorical, Family
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.rollout import Rollout
@@ -15,7 +15,7 @@ _HEADROOM = 1.25
 
 
 class ActionNoise:
-    """Perturbs the policy's choices, by an amount that rises from one environment to the next.
+    """Perturbs the policy's actions, by an amount that rises from one environment to the next.
 
     The amount is the σ of Gaussian noise, or the chance that a discrete choice is made at random.
     """
@@ -23,25 +23,25 @@ class ActionNoise:
     def __init__(self, family: Family, rng: np.random.Generator) -> None:
         self.family, self.rng = family, rng
 
-    def steer(self, observations: Floats, starts: Flags, choices: Floats) -> Floats:
-        amounts = np.linspace(0, _MOST_NOISE, len(choices) + 1)[1:, None]
+    def override(self, observations: Floats, starts: Flags, actions: Floats) -> Floats:
+        amounts = np.linspace(0, _MOST_NOISE, len(actions) + 1)[1:, None]
         if isinstance(self.family, Categorical):
-            at_random = self.rng.integers(self.family.groups, size=choices.shape)
-            noisy = np.where(self.rng.random(choices.shape) < amounts, at_random, choices)
+            at_random = self.rng.integers(self.family.groups, size=actions.shape)
+            noisy = np.where(self.rng.random(actions.shape) < amounts, at_random, actions)
         else:
-            noisy = choices + amounts * self.rng.standard_normal(choices.shape)
+            noisy = actions + amounts * self.rng.standard_normal(actions.shape)
         return noisy.astype(np.float32)
 
 
-def visited_inputs(arena: Arena, policy: NetworkPolicy) -> Floats:
+def visited_inputs(evaluator: Evaluator, policy: NetworkPolicy) -> Floats:
     """The network's inputs, shuffled, in calm episodes and while it recovers from action noise.
 
     A good policy stays close to one trajectory, so its calm episodes alone give ranges that the
     first push leaves.
     """
     rng = np.random.default_rng(0)
-    calm = rng.permutation(arena.visit(policy).inputs(policy))[:_MOST_ROWS]
-    rollout = arena.visit(policy, _NOISY_STEPS, ActionNoise(policy.family, rng))
+    calm = rng.permutation(evaluator.visit(policy).inputs(policy))[:_MOST_ROWS]
+    rollout = evaluator.visit(policy, _NOISY_STEPS, ActionNoise(policy.family, rng))
     noisy = rng.permutation(rollout.inputs(policy)[~_is_failing(rollout)])[:_MOST_ROWS]
     return rng.permutation(np.vstack([calm, noisy]))
 

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from distill.arrays import Array, Floats, Tree
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.episodes import through_sensors
+from distill.evaluation.evaluator import Evaluator
 from distill.export.runners import Runner
-from distill.jobs.arena import Arena
-from distill.jobs.baseline import Baseline
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.training.episodes import through_sensors
 
 
-def closed_loop(arena: Arena, runner: Runner, policy: NetworkPolicy, teacher: Policy) -> Tree:
+def closed_loop(
+    evaluator: Evaluator, runner: Runner, policy: NetworkPolicy, teacher: Policy
+) -> Tree:
     """The file's score and the policy's, on the same episodes."""
     space = policy.action_space
 
@@ -24,8 +26,13 @@ def closed_loop(arena: Arena, runner: Runner, policy: NetworkPolicy, teacher: Po
 
         return act
 
-    played, own = arena.play(through_sensors(player, policy.sensors)), arena.play_policy(policy)
-    baseline = Baseline.beside(arena, own if teacher is policy else arena.play_policy(teacher))
+    played, own = (
+        evaluator.play(through_sensors(player, policy.sensors)),
+        evaluator.play_policy(policy),
+    )
+    baseline = Baseline.beside(
+        evaluator, own if teacher is policy else evaluator.play_policy(teacher)
+    )
     return {
         **baseline.judge(played.returns),
         "score_against": "the policy" if teacher is policy else "its teacher",

@@ -1,23 +1,24 @@
 """Quantising a policy without losing its score."""
 
 import logging
+from functools import partial
 
 import numpy as np
 
 from distill.arrays import Floats
-from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
+from distill.evaluation.evaluator import Evaluator
 from distill.export.quantise import quantised
-from distill.jobs.arena import SELECTION_SEED, Arena
 from distill.jobs.export.calibration import visited_inputs, with_headroom
-from distill.methods.distillation import Distillation
-from distill.methods.fitting import mismatch
-from distill.methods.labels import bounded, mean_limits
+from distill.methods.imitation.distillation import Distillation
+from distill.methods.imitation.labels import bounded, mean_limits
+from distill.methods.imitation.offline_fit import mismatch
 from distill.policies.network_policy import NetworkPolicy
+from distill.seeds import SELECTION_SEED
 from distill.settings.resolve import resolve
 from distill.settings.schema import Settings, StudentSettings
 from distill.training.engine import Engine
-from distill.training.loop import Loop
+from distill.training.loop import open_loop
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +38,12 @@ def to_int8(
     policy: NetworkPolicy, source: EnvSource, engine: Engine, settings: Settings
 ) -> tuple[NetworkPolicy, bool]:
     """The int8 policy, and whether it had to be trained. It never sees the evaluation's seeds."""
-    with Arena(source, engine, settings, seed=SELECTION_SEED) as arena:
-        inputs = visited_inputs(arena, policy)
+    with Evaluator(source, engine, settings, seed=SELECTION_SEED) as evaluator:
+        inputs = visited_inputs(evaluator, policy)
         calibrated = quantised(policy, with_headroom(inputs))
-        exact, rounded = arena.returns(policy).mean(), arena.returns(calibrated).mean()
+        exact, rounded = evaluator.returns(policy).mean(), evaluator.returns(calibrated).mean()
         if rounded >= exact or exact - rounded <= _TOLERATED_LOSS * abs(
-            exact - arena.random_returns().mean()
+            exact - evaluator.random_returns().mean()
         ):
             return calibrated, False
         if policy.is_correlated:  # students have no full covariance to train
@@ -54,7 +55,7 @@ def to_int8(
         )
         trained = quantised(policy, with_headroom(inputs))
         _distil(trained, policy, inputs[:_CHECKED_STATES], source, engine, settings)
-        helped = arena.returns(trained).mean() > rounded
+        helped = evaluator.returns(trained).mean() > rounded
     return (trained, True) if helped else (calibrated, False)
 
 
@@ -70,15 +71,12 @@ def _distil(
     memory, rng = student.architecture.memory, np.random.default_rng(0)
     chosen = _TRAINING | {"policy.memory": memory.cell if memory else "none"}
     labels = bounded(teacher.network.infer(inputs), mean_limits(teacher.actions, clip_mean=True))
-    count = resolve(StudentSettings, chosen).rollout.envs
-    with make_envs(source, count, engine.threads, given.rollout.backend) as envs:
-        settings = resolve(StudentSettings, chosen | {"rollout.envs": envs.count})
-        method = Distillation(student, teacher, engine, rng, settings)
+    settings = resolve(StudentSettings, chosen | {"rollout.backend": given.rollout.backend})
+    build = partial(Distillation, policy=student, teacher=teacher)
+    with open_loop(build, settings, source, engine, rng) as loop:
+        weights = student.network.flat_weights()
         fits = (
-            (
-                mismatch(student.actions, student.network.infer(inputs), labels),
-                method.student.weights.clone(),
-            )
-            for _ in Loop(method, envs, engine, rng, settings)
+            (mismatch(student.actions, student.network.infer(inputs), labels), weights.clone())
+            for _ in loop
         )
-        method.student.weights.copy_(min(fits, key=lambda fit: fit[0])[1])
+        weights.copy_(min(fits, key=lambda fit: fit[0])[1])

@@ -10,18 +10,18 @@ from typing import Any, cast
 from distill.arrays import Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, RunError
+from distill.evaluation.evaluator import Evaluator
 from distill.export.c_header import identifier, to_c
 from distill.export.onnx_graph import to_onnx
 from distill.export.program import compile_policy, is_exportable
 from distill.export.runners import CRunner, OnnxRunner, Runner, find_compiler
 from distill.extras import require
 from distill.files import prepare_output, replacing
-from distill.jobs.arena import Arena
+from distill.importers.load import PolicyLike, load_for, source_for, with_sensors
 from distill.jobs.export import proof, self_test
 from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
 from distill.jobs.export.teacher import Reference, run_of
-from distill.jobs.load import PolicyLike, load_for, source_for, with_sensors
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -79,19 +79,19 @@ def export_policy(
         )
     unchecked = []
     with open_engine(resolved.threads) as engine, ExitStack() as cleanup:
-        arena, exported, was_trained, reference = None, original, False, Reference()
+        evaluator, exported, was_trained, reference = None, original, False, Reference()
         if source is None:
             unchecked.append("closed loop: the policy names no environment; pass one with --env")
             samples = proof.Samples.invented(original)
         else:
-            arena = cleanup.enter_context(Arena(source, engine, resolved))
+            evaluator = cleanup.enter_context(Evaluator(source, engine, resolved))
             original = exported = cast(
-                NetworkPolicy, with_sensors(original.fitted_to(arena.envs), chosen)
+                NetworkPolicy, with_sensors(original.fitted_to(evaluator.envs), chosen)
             )
-            reference = Reference.find(original, teacher, source, arena.envs, resolved.assume)
+            reference = Reference.find(original, teacher, source, evaluator.envs, resolved.assume)
             if reference.why_missing:
                 unchecked.append(f"the score against its teacher: {reference.why_missing}")
-            samples = proof.Samples.visited(arena, original)
+            samples = proof.Samples.visited(evaluator, original)
             if int8:
                 exported, was_trained = to_int8(original, source, engine, resolved)
         against = reference.teacher or original
@@ -121,8 +121,8 @@ def export_policy(
         else:
             result |= proof.compare(runner, exported, original, samples)
             result |= _timings(runner, exported, original, against, samples)
-            if arena is not None:
-                result |= closed_loop(arena, runner, original, against)
+            if evaluator is not None:
+                result |= closed_loop(evaluator, runner, original, against)
     with replacing(path) as partial:
         partial.write_bytes(content)
     _warn_of_losses(result)

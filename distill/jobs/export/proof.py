@@ -7,8 +7,8 @@ import numpy as np
 from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import flat_size, unflatten
 from distill.errors import RunError
+from distill.evaluation.evaluator import Evaluator
 from distill.export.runners import Runner, microseconds_per_call
-from distill.jobs.arena import Arena
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -25,8 +25,8 @@ class Samples:
     opening: Floats  # the first observations of one episode
 
     @classmethod
-    def visited(cls, arena: Arena, policy: Policy) -> "Samples":
-        rollout = arena.visit(policy, steps=500)
+    def visited(cls, evaluator: Evaluator, policy: Policy) -> "Samples":
+        rollout = evaluator.visit(policy, steps=500)
         picks = np.random.default_rng(0).permutation(rollout.size)[:_MOST_SAMPLES]
         rows = (rollout.rows(array)[picks] for array in (rollout.readings, rollout.states))
         return cls(next(rows), next(rows), rollout.readings[:_OPENING_STEPS, 0])

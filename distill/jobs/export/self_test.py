@@ -14,7 +14,7 @@ from distill.export.quantise import QuantisedNetwork
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Move
+from distill.policies.policy import Acted
 
 _EXAMPLES, _CANDIDATE_EPISODES, _VARIATION = 8, 512, 0.02
 _TOLERANCE = 1e-4
@@ -52,12 +52,12 @@ def _play(policy: NetworkPolicy, steps: Iterator[Floats]) -> tuple[Array, Array]
     state, actions, penalties = None, [], []
     for observations in steps:
         state = policy.initial_state(len(observations)) if state is None else state
-        move = policy.act(observations, state)
-        actions.append(move.actions.reshape(len(observations), -1).astype(float))
+        acted = policy.act(observations, state)
+        actions.append(acted.actions.reshape(len(observations), -1).astype(float))
         penalties.append(
-            _rounding_penalty(policy, observations, state) + _action_penalty(policy, move)
+            _rounding_penalty(policy, observations, state) + _action_penalty(policy, acted)
         )
-        state = move.state
+        state = acted.state
     return np.array(actions), np.maximum(np.sum(penalties, axis=0), _NEGLIGIBLE_PENALTY)
 
 
@@ -69,16 +69,16 @@ def _rounding_penalty(policy: NetworkPolicy, observations: Floats, state: Floats
     return np.exp(-margins / _NEAR).sum(1)
 
 
-def _action_penalty(policy: NetworkPolicy, move: Move) -> Array:
+def _action_penalty(policy: NetworkPolicy, acted: Acted) -> Array:
     """For near ties; and a little for clipped actions, which would hide a wrong output."""
     actions = policy.actions
     if not isinstance(actions, BoxActions):
-        groups = np.split(move.parameters, actions.family.starts[1:], axis=1)
+        groups = np.split(acted.distribution, actions.family.starts[1:], axis=1)
         gaps = np.hstack([np.diff(np.sort(group)[:, -2:]) for group in groups])
         return np.exp(-gaps / _NEAR).sum(1)
     low, high = actions.limits
-    penalty = _CLIPPED_PENALTY * ((move.choices <= low) | (move.choices >= high)).mean(1)
+    penalty = _CLIPPED_PENALTY * ((acted.unclipped <= low) | (acted.unclipped >= high)).mean(1)
     if actions.space.dtype.kind != "f":
-        is_tie = actions(move.choices - _NEAR) != actions(move.choices + _NEAR)
+        is_tie = actions(acted.unclipped - _NEAR) != actions(acted.unclipped + _NEAR)
         penalty += is_tie.reshape(len(penalty), -1).sum(1)
     return penalty

@@ -7,8 +7,8 @@ from distill.arrays import Tree
 from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
-from distill.jobs.load import PolicyLike
-from distill.jobs.recorded_teacher import named_teacher, recorded_teacher
+from distill.importers.load import PolicyLike
+from distill.importers.recorded_teacher import named_teacher, recorded_teacher
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run
 

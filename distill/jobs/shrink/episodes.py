@@ -5,7 +5,7 @@ import logging
 from msgspec.structs import replace
 
 from distill.errors import InputError
-from distill.maths.score import episodes_to_show
+from distill.evaluation.score import episodes_to_show
 from distill.settings.schema import ShrinkSettings
 
 log = logging.getLogger(__name__)

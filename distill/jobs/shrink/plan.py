@@ -1,4 +1,4 @@
-"""Which sizes to try next. This file only thinks; it trains nothing."""
+"""Which sizes to try next. Nothing here trains."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,60 +9,61 @@ from distill.runs.shapes import Candidate
 Shape = tuple[int, ...]
 
 EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
-_GROWTH = 1.1  # from one rung to the next
-_REACH = 12  # rungs that one round may span, once the first pass is over or while none passes
+_GROWTH = 1.1  # from one size to the next
+_REACH = 12  # sizes that one round may span, once the first pass is over or while none passes
 _LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
 # Each layer's width, relative to the first's.
 _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
 
 
 @dataclass(frozen=True)
-class Ladder:
-    """Rungs of ever more parameters, each with the shapes that best fill it. Rung 0 is linear."""
+class Sizes:
+    """The sizes to try, by number. Each allows 10% more parameters than the last; 0 is linear."""
 
     parameters: Callable[[Shape], int]
     ceiling: int | None  # the teacher's parameters
 
-    def rungs(self) -> list[list[Shape]]:
-        shapes = [
+    def shapes(self) -> list[list[Shape]]:
+        """For each size, the widest shape of each depth that fits it."""
+        families = [
             [tuple(max(1, round(width * share)) for share in profile) for width in range(1, 1025)]
             for profile in _PROFILES
         ]
-        size = cache(self.parameters)
-        rungs: list[list[Shape]] = [[()]]
+        count = cache(self.parameters)
+        sizes: list[list[Shape]] = [[()]]
         floor = float(self.parameters(()))
         while floor < (top := min(self.ceiling or _LARGEST, _LARGEST) - 1):
             bound = min(floor * _GROWTH, top)
-            fitting = ([s for s in family if floor < size(s) <= bound] for family in shapes)
+            fitting = ([s for s in family if floor < count(s) <= bound] for family in families)
             if widest := list(dict.fromkeys(found[-1] for found in fitting if found)):
-                rungs.append(widest)
+                sizes.append(widest)
             floor = bound
-        return rungs
+        return sizes
 
 
-def next_rungs(
-    tried: list[Candidate], effort: int, rungs: int, count: int, is_last: bool
+def next_sizes(
+    tried: list[Candidate], effort: int, sizes: int, count: int, is_last: bool
 ) -> list[int]:
-    """Up to `count` rungs that split what is still open in this pass; none if it is settled."""
+    """Up to `count` sizes that split what is still open in this pass; none if it is settled."""
     tried = [each for each in tried if each.verdict != "unfinished"]
-    high = min((each.rung for each in tried if each.passes), default=rungs)
+    high = min((each.size for each in tried if each.passes), default=sizes)
     # A later pass has more steps and a richer pool. That may rescue a near miss, but seldom a
     # size that was hopeless a pass ago.
     ruled_out = [
-        each.rung
+        each.size
         for each in tried
-        if each.rung < high and each.effort + (each.verdict == "hopeless") >= effort
+        if each.size < high and each.effort + (each.verdict == "hopeless") >= effort
     ]
-    open_rungs = range(max(ruled_out, default=-1) + 1, high)
-    if high == rungs:
-        open_rungs = open_rungs[:_REACH]
+    open_sizes = range(max(ruled_out, default=-1) + 1, high)
+    if high == sizes:
+        open_sizes = open_sizes[:_REACH]
     elif effort:
-        open_rungs = open_rungs[-_REACH:]
+        open_sizes = open_sizes[-_REACH:]
     has_begun = any(each.effort == effort for each in tried)
-    if has_begun and not is_last and len(open_rungs) <= _REACH // 4 and high < rungs:
+    if has_begun and not is_last and len(open_sizes) <= _REACH // 4 and high < sizes:
         return []  # the next pass covers these, with better odds
-    places = (len(open_rungs) * (i + 1) // (count + 1) for i in range(count))
-    return sorted({open_rungs[place] for place in places}) if open_rungs else []
+    places = (len(open_sizes) * (i + 1) // (count + 1) for i in range(count))
+    return sorted({open_sizes[place] for place in places}) if open_sizes else []
 
 
 def to_confirm(tried: list[Candidate]) -> Candidate | None:
@@ -72,12 +73,12 @@ def to_confirm(tried: list[Candidate]) -> Candidate | None:
 
 
 def unexplored(tried: list[Candidate], winner: Candidate) -> tuple[list[int], list[int]]:
-    """The rungs below the winner's that were never tried, and those that may still hold a pass."""
+    """The sizes below the winner's that were never tried, and those that may still hold a pass."""
     failed = [
-        each.rung
+        each.size
         for each in tried
-        if each.rung < winner.rung and not each.passes and each.verdict != "unfinished"
+        if each.size < winner.size and not each.passes and each.verdict != "unfinished"
     ]
-    waiting = {each.rung for each in tried if each.passes and each.rung < winner.rung}
-    untried = {*range(winner.rung)} - {each.rung for each in tried}
-    return sorted(untried), sorted({*range(max(failed, default=-1) + 1, winner.rung), *waiting})
+    waiting = {each.size for each in tried if each.passes and each.size < winner.size}
+    untried = {*range(winner.size)} - {each.size for each in tried}
+    return sorted(untried), sorted({*range(max(failed, default=-1) + 1, winner.size), *waiting})

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from time import perf_counter
 
 import msgspec
@@ -12,22 +13,21 @@ from msgspec.structs import replace
 from distill.arrays import Tree
 from distill.envs.make import is_batched
 from distill.envs.source import EnvSource
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.evaluator import Evaluator
 from distill.importers.function import FunctionPolicy
-from distill.jobs.arena import Arena
-from distill.jobs.baseline import Baseline
 from distill.jobs.shrink.plan import (
     EFFORT_GROWTH,
-    Ladder,
     Shape,
-    next_rungs,
+    Sizes,
+    next_sizes,
     to_confirm,
     unexplored,
 )
-from distill.jobs.shrink.trial import Outcome, Trials
-from distill.methods.buffer import Buffer
-from distill.methods.examples import buffer_rows
-from distill.methods.imitation_losses import imitation_loss
-from distill.methods.labels import mean_limits
+from distill.jobs.shrink.trial import TrialResult, Trials
+from distill.methods.imitation.labelled_buffer import buffer_rows
+from distill.methods.imitation.labels import mean_limits
+from distill.methods.imitation.losses import imitation_loss
 from distill.policies.architecture import Architecture
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
@@ -38,11 +38,14 @@ from distill.reports.search import shape_words
 from distill.reports.tables import score_words
 from distill.runs.shapes import Candidate
 from distill.settings.schema import ShrinkSettings
+from distill.training.buffer import Buffer
 from distill.training.engine import Engine
+from distill.training.loop import Iteration
+from distill.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_COUNTERS = ("effort", "steps", "seconds", "round_seconds", "confirm_seconds")
+_COUNTERS = ("effort", "round_seconds", "confirm_seconds")
 _MOST_AT_ONCE = 8
 _LAST_ATTEMPTS = 3  # at confirmation, once the search is over and none has passed
 
@@ -59,25 +62,22 @@ class Search:
         self.settings, self.source, self.teacher, self.engine = settings, source, teacher, engine
         space, actions = teacher.observation_space, teacher.actions
         view = parse_view(settings.sensors.observe, space)
-        Sensors.of(
-            settings.sensors, space, view
-        )  # what a trial would refuse, before there is a run
+        # These two refuse what a trial would, before there is a run.
+        Sensors.of(settings.sensors, space, view)
         imitation_loss(actions.family, mean_limits(actions, True), settings.student)
 
         def architecture(hidden: Shape) -> Architecture:
             return Architecture.of(replace(settings.policy, hidden=hidden), space, view)
 
-        self.ladder = Ladder(
-            lambda h: architecture(h).parameters(space, actions), teacher.parameters
-        )
-        self.rungs = self.ladder.rungs()
+        self.sizes = Sizes(lambda h: architecture(h).parameters(space, actions), teacher.parameters)
+        self.shapes = self.sizes.shapes()
         width = architecture(()).width(space, actions)
         capacity = buffer_rows(settings.student.buffer, width, bool(architecture(()).image))
         self.pool = Buffer(capacity, width, actions.family.width)
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
         self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
         self.confirmations: list[Tree] = []
-        self.effort, self.steps, self.seconds = 0, 0, 0.0
+        self.effort, self.progress, self.has_trained = 0, Progress(), False
         self.round_seconds = 0.0  # of the last round, as if at the least effort
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
@@ -95,23 +95,30 @@ class Search:
         episodes = self.settings.eval.episodes
         return [each for each in self.confirmations if each["result"].get("episodes") == episodes]
 
-    def __iter__(self) -> Iterator[list[Mapping[str, float]]]:
-        """Search, yielding the new rows of metrics whenever there is something to save."""
-        self._origin = perf_counter() - self.seconds
+    def __iter__(self) -> Iterator[Iteration]:
+        """An iteration for each round and each confirmation. `new_rows` has its metrics."""
+        for rows in self._search():
+            self.new_rows = rows
+            steps, seconds = self.progress.steps, self.progress.seconds
+            expected = round(steps * max(1, self.settings.shrink.seconds / seconds))
+            yield Iteration(len(self.tried), steps, expected, seconds, (rows or [{}])[-1])
+
+    def _search(self) -> Iterator[list[Mapping[str, float]]]:
+        self._origin = perf_counter() - self.progress.seconds
         count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
         while True:
             is_last = self.effort >= self.settings.shrink.efforts - 1
-            rungs = next_rungs(self.candidates, self.effort, len(self.rungs), count, is_last)
+            sizes = next_sizes(self.candidates, self.effort, len(self.shapes), count, is_last)
             if not self.tried:
                 yield self._round(self._opening())
-            elif not rungs and not is_last:
+            elif not sizes and not is_last:
                 self.effort += 1
-            elif rungs and self._has_time(self.round_seconds * EFFORT_GROWTH**self.effort):
-                yield self._round([(rung, self.rungs[rung]) for rung in rungs])
+            elif sizes and self._has_time(self.round_seconds * EFFORT_GROWTH**self.effort):
+                yield self._round([(size, self.shapes[size]) for size in sizes])
             elif (candidate := to_confirm(self.candidates)) and self._has_time(0):
                 yield self._confirm(candidate)
             else:
-                if rungs:
+                if sizes:
                     log.info("The time budget is spent. `distill resume --seconds` searches on.")
                 return
 
@@ -132,20 +139,21 @@ class Search:
     def unexplored_sizes(self, winner: Candidate) -> Tree:
         """In parameters: sizes below the winner's that were never tried, or are still undecided."""
         untried, undecided = (
-            [max(map(self.ladder.parameters, self.rungs[rung])) for rung in rungs]
-            for rungs in unexplored(self.candidates, winner)
+            [max(map(self.sizes.parameters, self.shapes[size])) for size in sizes]
+            for sizes in unexplored(self.candidates, winner)
         )
         return {"untried": untried, "undecided": undecided}
 
-    def leader(self) -> NetworkPolicy:
-        """The best so far."""
-        return min(
+    def leader(self) -> NetworkPolicy | None:
+        """The smallest candidate that passes, or else the one with the best score."""
+        ranked = sorted(
             self.tried, key=lambda t: (0, t[0].parameters) if t[0].passes else (1, -t[0].score)
-        )[1]
+        )
+        return ranked[0][1] if ranked else None
 
     def snapshot(self) -> Tree:
         return {
-            "counters": {name: getattr(self, name) for name in _COUNTERS},
+            "counters": {name: getattr(self, name) for name in _COUNTERS} | asdict(self.progress),
             "tried": [
                 [msgspec.to_builtins(each), policy_tree(policy)] for each, policy in self.tried
             ],
@@ -153,7 +161,10 @@ class Search:
             "pool": self.pool.snapshot(),
         }
 
-    def restore(self, saved: Tree) -> None:
+    def start(self, saved: Tree | None) -> None:
+        if saved is None:
+            return
+        self.progress = Progress(saved["counters"]["steps"], seconds=saved["counters"]["seconds"])
         for name in _COUNTERS:
             setattr(self, name, saved["counters"][name])
         self.tried += [
@@ -167,18 +178,18 @@ class Search:
                 each.verdict = "promising" if each.score >= self.settings.shrink.keep else "short"
 
     def _opening(self) -> list[tuple[int, list[Shape]]]:
-        """A linear policy, and one large enough to fill the pool with good states."""
-        size = self.ladder.parameters(first := self.settings.policy.hidden)
-        tops = [max(map(self.ladder.parameters, shapes)) for shapes in self.rungs]
-        rung = next((i for i, top in enumerate(tops) if top >= size), len(tops) - 1)
-        shapes = [first] if size <= tops[-1] else self.rungs[rung]
-        return list({0: self.rungs[0], rung: shapes}.items())
+        """The first round: a linear policy, and one large enough to visit good states."""
+        wanted = self.sizes.parameters(first := self.settings.policy.hidden)
+        tops = [max(map(self.sizes.parameters, shapes)) for shapes in self.shapes]
+        size = next((i for i, top in enumerate(tops) if top >= wanted), len(tops) - 1)
+        shapes = [first] if wanted <= tops[-1] else self.shapes[size]
+        return list({0: self.shapes[0], size: shapes}.items())
 
     def _elapsed(self) -> float:
         return perf_counter() - self._origin
 
     def _has_time(self, seconds: float) -> bool:
-        """For this much work, and for a confirmation after it."""
+        """Whether the budget has room for this much work, and for a confirmation after it."""
         return (
             self._elapsed() + 1.2 * seconds + self.confirm_seconds <= self.settings.shrink.seconds
         )
@@ -187,7 +198,7 @@ class Search:
         started, abandoned = self._elapsed(), threading.Event()
         together = self.is_parallel and len(entries) > 1
 
-        def attempt(number: int, entry: tuple[int, list[Shape]]) -> Outcome:
+        def attempt(number: int, entry: tuple[int, list[Shape]]) -> TrialResult:
             def must_stop() -> bool:
                 return abandoned.is_set() or self._elapsed() > self.settings.shrink.seconds
 
@@ -200,22 +211,22 @@ class Search:
                 outcomes = list((threads.map if together else map)(attempt, numbers, entries))
             finally:
                 abandoned.set()
-        self.seconds = self._elapsed()
-        self.round_seconds = (self.seconds - started) / EFFORT_GROWTH**self.effort
-        rows: list[Mapping[str, float]] = []
+        self.progress.seconds = self._elapsed()
+        self.round_seconds = (self.progress.seconds - started) / EFFORT_GROWTH**self.effort
+        rows, self.has_trained = list[Mapping[str, float]](), True
         for outcome in outcomes:
             rows += self._admit(outcome)
         # Trials ran side by side; on the run's clock their rows share the round evenly.
-        pace = (self.seconds - started) / len(rows)
+        pace = (self.progress.seconds - started) / len(rows)
         return [{**row, "seconds": started + pace * (i + 1)} for i, row in enumerate(rows)]
 
-    def _admit(self, outcome: Outcome) -> list[Mapping[str, float]]:
-        candidate, before = outcome.candidate, self.steps
+    def _admit(self, outcome: TrialResult) -> list[Mapping[str, float]]:
+        candidate, before = outcome.candidate, self.progress.steps
         if outcome.states:
             self.pool.add(*outcome.states)
         extras = {"candidate": len(self.tried), "parameters": candidate.parameters}
         self.tried.append((candidate, outcome.policy))
-        self.steps += int(outcome.rows[-1]["steps"])
+        self.progress.steps += int(outcome.rows[-1]["steps"])
         verdict = candidate.verdict + ", fine-tuned" * candidate.finetuned
         log.info("%s: score %.3f, %s", _name(candidate), candidate.score, verdict)
         return [{**row, "steps": before + row["steps"], **extras} for row in outcome.rows]
@@ -225,9 +236,9 @@ class Search:
         started, evaluation = self._elapsed(), self.settings.eval
         number = next(i for i, each in enumerate(self.candidates) if each is candidate)
         seed = evaluation.seed + sum(len(each["returns"]) for each in self.confirmations)
-        with Arena(self.source, self.engine, self.settings, seed=seed) as arena:
-            played = arena.play_policy(self.tried[number][1])
-            baseline = Baseline.beside(arena, arena.play_policy(self.teacher))
+        with Evaluator(self.source, self.engine, self.settings, seed=seed) as evaluator:
+            played = evaluator.play_policy(self.tried[number][1])
+            baseline = Baseline.beside(evaluator, evaluator.play_policy(self.teacher))
         returns = played.returns
         result: Tree = played.describe() | {"episodes": len(returns)} | baseline.judge(returns)
         interval = result["score_interval"]
@@ -245,8 +256,8 @@ class Search:
                 "passed": passed,
             }
         )
-        self.seconds = self._elapsed()
-        self.confirm_seconds = self.seconds - started
+        self.progress.seconds = self._elapsed()
+        self.confirm_seconds = self.progress.seconds - started
         log.info(
             "%s: score %s on fresh seeds, %s",
             _name(candidate),

@@ -2,42 +2,43 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats
-from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.jobs.arena import SELECTION_SEED, Arena
-from distill.jobs.baseline import Baseline
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.score import expected_margin, forecast
 from distill.jobs.shrink.plan import EFFORT_GROWTH, Shape
-from distill.maths.score import expected_margin, forecast
-from distill.methods.buffer import Buffer
-from distill.methods.distillation import Distillation
-from distill.methods.finetuning import Finetuning
-from distill.methods.fitting import fit, mismatch
-from distill.methods.labels import Labeller
-from distill.methods.statistics import ObservationStatistics
+from distill.methods.imitation.distillation import Distillation
+from distill.methods.imitation.finetuning import finetuning
+from distill.methods.imitation.labels import Labeller
+from distill.methods.imitation.offline_fit import fit, mismatch
 from distill.policies.file import copy_of
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate, Verdict
+from distill.seeds import SELECTION_SEED
 from distill.settings.schema import ShrinkSettings
+from distill.training.buffer import Buffer
 from distill.training.engine import Engine
-from distill.training.loop import Loop
-from distill.training.method import Method
+from distill.training.loop import open_loop
+from distill.training.method import Method, Setup
+from distill.training.statistics import ObservationStatistics
 
-_BORROWED_STATES = 30_000  # from the pool; more would drown the candidate's own
-_AUDITION_UPDATES = 4000
+_POOL_STATES = 30_000  # from the pool; more would drown the candidate's own
+_OFFLINE_STEPS = 4000
 _FIRST_EPISODES = 12
-_HOPELESS_GAP, _RESCUE_GAP = 0.25, 0.1  # below the score to keep
+_HOPELESS_GAP, _FINETUNE_GAP = 0.25, 0.1  # below the score to keep
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     candidate: Candidate
     policy: NetworkPolicy
     rows: list[Mapping[str, float]]
@@ -59,61 +60,65 @@ class Trials:
         self,
         engine: Engine,
         shapes: list[Shape],
-        rung: int,
+        size: int,
         effort: int,
         number: int,
         must_stop: Callable[[], bool],
-    ) -> Outcome:
+    ) -> TrialResult:
         rng = np.random.default_rng([self.settings.seed, number])
-        picks = rng.permutation(len(self.pool))[:_BORROWED_STATES]
-        borrowed = [column[picks] for column in self.pool.columns]
-        policy = self._audition(engine, shapes, borrowed, rng)
-        is_pioneer = not len(picks)  # with nothing to start from, it trains twice as long
+        picks = rng.permutation(len(self.pool))[:_POOL_STATES]
+        pooled = [column[picks] for column in self.pool.columns]
+        policy = self._fit_offline(engine, shapes, pooled, rng)
+        is_first = not len(picks)  # with nothing to start from, it trains twice as long
         # Once a candidate's weights fit its statistics, those stay.
-        own = replace(self.settings.policy, normalize=self.settings.policy.normalize and is_pioneer)
-        steps = round(self.settings.steps * EFFORT_GROWTH**effort) * (1 + is_pioneer)
-        settings = self._for(steps, policy=own)
-        method = Distillation(policy, self.teacher, engine, rng, settings)
-        if not is_pioneer:
-            method.buffer.add(*borrowed)
-        rows, is_whole = self._train(method, engine, rng, settings, must_stop)
-        candidate, taken = self._judge(engine, policy, rung, effort), int(rows[-1]["steps"])
+        normalize = self.settings.policy.normalize and is_first
+        steps = round(self.settings.steps * EFFORT_GROWTH**effort) * (1 + is_first)
+        settings = self._for(steps, policy=replace(self.settings.policy, normalize=normalize))
+
+        def distillation(setup: Setup[ShrinkSettings]) -> Distillation:
+            method = Distillation(setup, policy, self.teacher)
+            if not is_first:
+                method.buffer.add(*pooled)
+            return method
+
+        method, rows, is_whole = self._train(distillation, engine, rng, settings, must_stop)
+        candidate, taken = self._judge(engine, policy, size, effort), int(rows[-1]["steps"])
         if not is_whole and not candidate.passes:
             candidate.verdict = "unfinished"
-        # Falling teaches little: pass on nothing of the hopeless, nor a pioneer's first steps.
-        count = taken * 3 // 4 if is_pioneer else taken
-        is_useful = candidate.verdict != "hopeless" or (is_pioneer and rung > 0)
+        # Falling teaches little, so the pool gets no hopeless candidate's states, nor early ones.
+        count = taken * 3 // 4 if is_first else taken
+        is_useful = candidate.verdict != "hopeless" or (is_first and size > 0)
         # Nor can one recurrent cell learn from another's states.
         is_useful = is_useful and not method.buffer.is_recurrent
         states = method.buffer.newest(min(count, len(method.buffer))) if is_useful else []
-        outcome = Outcome(candidate, policy, rows, states)
+        outcome = TrialResult(candidate, policy, rows, states)
         is_near = (
             candidate.verdict == "short"
-            and candidate.score > min(settings.shrink.keep, 1) - _RESCUE_GAP
+            and candidate.score > min(settings.shrink.keep, 1) - _FINETUNE_GAP
         )
         if is_near and self.settings.finetune.steps:
-            return self._rescue(outcome, engine, rng, must_stop)
+            return self._finetune(outcome, engine, rng, must_stop)
         return outcome
 
-    def _rescue(
-        self, near: Outcome, engine: Engine, rng: np.random.Generator, must_stop: Callable[[], bool]
-    ) -> Outcome:
+    def _finetune(
+        self,
+        near: TrialResult,
+        engine: Engine,
+        rng: np.random.Generator,
+        must_stop: Callable[[], bool],
+    ) -> TrialResult:
         """Fine-tunes a copy, which takes the candidate's place only if it does better."""
-        settings = self._for(self.settings.finetune.steps)
-        teacher = self.teacher
+        settings, policy = self._for(self.settings.finetune.steps), copy_of(near.policy)
         before = near.candidate
-        policy = copy_of(near.policy)
-        label = Labeller(
-            teacher, engine.forward(teacher), settings.rollout.envs, settings.student.clip_mean
-        )
-        method = Finetuning(policy, label, engine, rng, settings)
-        more = self._train(method, engine, rng, settings, must_stop)[0]
+        teacher = Labeller(self.teacher, engine, settings.rollout.envs, settings.student.clip_mean)
+        build = partial(finetuning, policy=policy, teacher=teacher)
+        more = self._train(build, engine, rng, settings, must_stop)[1]
         rows = near.rows + [{**row, "steps": near.rows[-1]["steps"] + row["steps"]} for row in more]
-        after = self._judge(engine, policy, before.rung, before.effort)
+        after = self._judge(engine, policy, before.size, before.effort)
         after.finetuned = True
         if (after.passes, after.score) > (before.passes, before.score):
-            return Outcome(after, policy, rows, near.states)
-        return Outcome(before, near.policy, rows, near.states)
+            return TrialResult(after, policy, rows, near.states)
+        return TrialResult(before, near.policy, rows, near.states)
 
     def _for(self, steps: int, **changes: Any) -> ShrinkSettings:
         """The settings of one stage of this many steps."""
@@ -122,50 +127,44 @@ class Trials:
 
     def _train(
         self,
-        method: Method,
+        build: Callable[[Setup[Any]], Method],
         engine: Engine,
         rng: np.random.Generator,
         settings: ShrinkSettings,
         must_stop: Callable[[], bool],
-    ) -> tuple[list[Mapping[str, float]], bool]:
-        """Its rows of metrics, and whether it got to its end."""
-        rows, rollout = [], settings.rollout
-        with make_envs(self.source, rollout.envs, engine.threads, rollout.backend) as envs:
-            for iteration in Loop(method, envs, engine, rng, settings):
+    ) -> tuple[Any, list[Mapping[str, float]], bool]:
+        """The method, its rows of metrics, and whether it got to its end."""
+        rows = []
+        with open_loop(build, settings, self.source, engine, rng) as loop:
+            for iteration in loop:
                 rows.append(iteration.metrics)
                 if must_stop():
                     break
-        return rows, iteration.steps >= iteration.total_steps
+        return loop.method, rows, iteration.steps >= iteration.total_steps
 
-    def _audition(
-        self, engine: Engine, shapes: list[Shape], borrowed: list[Floats], rng: np.random.Generator
+    def _fit_offline(
+        self, engine: Engine, shapes: list[Shape], pooled: list[Floats], rng: np.random.Generator
     ) -> NetworkPolicy:
         """The shape that best fits the pool's states. That takes no simulation, so it is cheap."""
-        observations, labels = borrowed
-        policies = [self._newborn(shape, observations, rng) for shape in shapes]
+        observations, labels = pooled
+        policies = [self._initial_policy(shape, observations, rng) for shape in shapes]
         if not len(labels):
             return policies[0]
         for policy in policies:
             policy.network.to(engine.device)
-            updates = _AUDITION_UPDATES // (1 if policy.network.is_mlp else 20)  # a CNN's are slow
+            updates = _OFFLINE_STEPS // (1 if policy.network.is_mlp else 20)  # a CNN's are slow
             fit(engine, policy.network, policy.actions, observations, labels, updates, rng)
         return min(
             policies,
             key=lambda p: mismatch(p.actions, engine.infer(p.network, observations), labels),
         )
 
-    def _newborn(
+    def _initial_policy(
         self, hidden: Shape, observations: Floats, rng: np.random.Generator
     ) -> NetworkPolicy:
         teacher, settings = self.teacher, replace(self.settings.policy, hidden=hidden)
-        policy = NetworkPolicy.untrained(
-            teacher.observation_space,
-            teacher.actions,
-            self.source,
-            settings,
-            rng,
-            self.settings.sensors,
-        )
+        spaces = teacher.observation_space, teacher.actions
+        policy = NetworkPolicy.untrained(*spaces, self.source, settings, rng, self.settings.sensors)
         wider = [
             (candidate, parent)
             for candidate, parent in self.parents
@@ -182,7 +181,7 @@ class Trials:
             )
         return policy
 
-    def _judge(self, engine: Engine, policy: NetworkPolicy, rung: int, effort: int) -> Candidate:
+    def _judge(self, engine: Engine, policy: NetworkPolicy, size: int, effort: int) -> Candidate:
         """Plays ever more episodes, for as long as the candidate may still pass."""
         keep, episodes = self.settings.shrink.keep, self.settings.shrink.episodes
         returns, hopeless = np.zeros(0), min(keep, 1) - _HOPELESS_GAP
@@ -201,9 +200,11 @@ class Trials:
         low, high = (paired and paired.interval) or (0.0, 1.0)
         figures = value, min(low, value), max(high, value), len(returns)
         return Candidate(
-            policy.architecture.hidden, policy.parameters, rung, effort, *figures, verdict
+            policy.architecture.hidden, policy.parameters, size, effort, *figures, verdict
         )
 
     def _play(self, engine: Engine, policy: NetworkPolicy, first: int, count: int) -> Array:
-        with Arena(self.source, engine, self.settings, count, SELECTION_SEED + first) as arena:
-            return arena.returns(policy)
+        with Evaluator(
+            self.source, engine, self.settings, count, SELECTION_SEED + first
+        ) as evaluator:
+            return evaluator.returns(policy)

@@ -9,33 +9,28 @@ from distill.arrays import Array, Tree
 from distill.datasets.demonstrations import Demonstrations
 from distill.datasets.own_data import read_own_data
 from distill.datasets.recording import Recording, is_recording, read_recording
-from distill.envs.base import Envs
 from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
-from distill.jobs.arena import Arena
-from distill.jobs.baseline import Baseline
-from distill.jobs.choose_teacher import choose_teacher
-from distill.jobs.idle import idle_returns
-from distill.jobs.load import PolicyLike, source_for
-from distill.jobs.student.shared import StudentJob, keep_teacher, teacher_facts
-from distill.methods.cloning import Cloning
-from distill.methods.finetuning import Finetuning
-from distill.methods.labels import Labeller
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.episodes import action_rate
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.idle import idle_returns
+from distill.importers.choose_teacher import choose_teacher
+from distill.importers.load import PolicyLike, source_for
+from distill.jobs.student.base import StudentJob, teacher_facts
+from distill.methods.imitation.cloning import Cloning
+from distill.methods.imitation.finetuning import FrozenCopy, PrivilegedCritic, finetuning
+from distill.methods.imitation.labels import Labeller
 from distill.policies.file import (
-    copy_of,
-    load_module,
     module_arrays,
 )
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.writer import RunWriter
 from distill.settings.resolve import resolve
-from distill.settings.schema import Settings, StudentSettings, Table
-from distill.training.engine import Engine
-from distill.training.episodes import action_rate
+from distill.settings.schema import StudentSettings, Table
 from distill.training.loop import Loop
-from distill.training.method import Method
+from distill.training.method import Method, Setup
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +49,9 @@ class DatasetJob(StudentJob):
         teacher: Policy | None,
         recording: Recording | None,
     ) -> None:
-        self.settings = settings
-        self.source = source
-        self.teacher = teacher
-        self.recording = recording
-        self.path = Path(settings.dataset.file)
+        self.settings, self.source, self.teacher = settings, source, teacher
+        self.recording, self.path = recording, Path(settings.dataset.file)
         self.name = f"{self.path.stem}-offline"
-        self.baseline: Baseline | None = None
         self.data = self._read()
         if settings.finetune.steps and source is None:
             raise InputError("--finetune needs an environment to act in. Pass one with --env.")
@@ -90,60 +81,46 @@ class DatasetJob(StudentJob):
         settings = resolve(StudentSettings, chosen | where | {"dataset.file": str(path.resolve())})
         return cls(settings, source, policy, recording)
 
-    def build_method(
-        self, envs: Envs | None, engine: Engine, rng: np.random.Generator, settings: Settings
-    ) -> Method:
-        assert isinstance(settings, StudentSettings)
-        data = self.data
+    def build_method(self, setup: Setup[StudentSettings]) -> Method:
+        data, settings = self.data, setup.settings
+        spaces = data.observation_space, data.action_map
         policy = NetworkPolicy.untrained(
-            data.observation_space,
-            data.action_map,
-            self.source,
-            settings.policy,
-            rng,
-            settings.sensors,
+            *spaces, self.source, settings.policy, setup.rng, settings.sensors
         )
-        policy.knows_spaces = envs is not None or self.recording is not None
-        if envs is not None:
-            policy.fitted_to(envs, "recorded policy")
+        policy.knows_spaces = setup.envs is not None or self.recording is not None
+        if setup.envs is not None:
+            policy.fitted_to(setup.envs, "recorded policy")
         if not settings.finetune.steps:
-            self.cloning = Cloning(policy, data, engine, rng, settings)
+            self.cloning = Cloning(setup, policy, data)
             return self.cloning
-        # With no teacher to ask, fine-tuning stays near the clone.
-        anchor = Frozen(policy)
-        label = Labeller(
-            anchor.twin,
-            engine.forward(anchor.twin),
-            settings.rollout.envs,
-            settings.student.clip_mean,
+        # With no teacher to ask, fine-tuning stays near a frozen copy of the clone.
+        anchor = FrozenCopy(policy)
+        teacher = Labeller(
+            anchor.copy, setup.engine, settings.rollout.envs, settings.student.clip_mean
         )
-        later = Finetuning(policy, label, engine, rng, settings)
-        later.parts["anchor"] = anchor
-        self.cloning = Cloning(policy, data, engine, rng, settings, later.critic)
+        later = finetuning(setup, policy, teacher, anchor=anchor)
+        self.cloning = Cloning(setup, policy, data, later.critic)
 
-        def hand_over() -> None:
-            anchor.freeze()
-            if self.cloning.critic is not None:
-                later.inherited_value_scale = self.cloning.value_scale
+        def between() -> None:
+            anchor.restore(module_arrays(policy.network))
+            if isinstance(critic := self.cloning.critic, PrivilegedCritic):
+                critic.pretrained_unit = self.cloning.value_scale
 
-        return self.then_finetune(self.cloning, later, hand_over)
+        return self.then_finetune(self.cloning, later, between)
 
-    def check(self, engine: Engine) -> None:
+    def check(self, training: Loop) -> None:
+        super().check(training)
         if self.source is None:
             return
-        with Arena(self.source, engine, self.settings) as arena:
+        with Evaluator(self.source, training.engine, self.settings) as evaluator:
             if self.teacher is not None:
-                self.teacher = self.teacher.fitted_to(arena.envs, "teacher")
-                self.baseline = Baseline.measure(arena, self.teacher)
+                self.teacher = self.teacher.fitted_to(evaluator.envs, "teacher")
+                self.baseline = Baseline.measure(evaluator, self.teacher)
             else:
-                self.baseline = self._recorded_baseline(arena)
+                self.baseline = self._recorded_baseline(evaluator)
 
-    def write_inputs(self, writer: RunWriter) -> None:
-        if self.baseline is not None:
-            keep_teacher(writer, self.teacher, self.baseline)
-
-    def conclude(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
-        policy, facts = super().conclude(loop)
+    def final_policy(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
+        policy, facts = super().final_policy(loop)
         return policy, facts | {"dataset": str(self.path), **self.cloning.errors(policy)}
 
     def results(self, returns: Array | None) -> Tree:
@@ -184,12 +161,12 @@ class DatasetJob(StudentJob):
             )
         return data
 
-    def _recorded_baseline(self, arena: Arena) -> Baseline | None:
+    def _recorded_baseline(self, evaluator: Evaluator) -> Baseline | None:
         """With the recorded policy as teacher, if it played the very episodes of the evaluation."""
-        recording, count = self.recording, arena.episodes
+        recording, count = self.recording, evaluator.episodes
         if recording is None or recording.source is None or self.source is None:
             return None
-        played, first = recording.played, arena.seed - recording.played.seed
+        played, first = recording.played, evaluator.seed - recording.played.seed
         is_same = recording.source.as_settings() == self.source.as_settings()
         if not is_same or first < 0 or first + count > len(played.returns):
             return None
@@ -203,20 +180,6 @@ class DatasetJob(StudentJob):
             "teacher_early_ends": int(early.sum()) if len(early) else None,
             "teacher_action_rate": action_rate(changes, lengths),
         }
-        return Baseline(returns, figures, arena.random_returns(), idle_returns(arena), arena.floor)
-
-
-class Frozen:
-    """A policy's weights as they were at one moment."""
-
-    def __init__(self, policy: NetworkPolicy) -> None:
-        self.policy, self.twin = policy, copy_of(policy)
-
-    def freeze(self) -> None:
-        self.restore(module_arrays(self.policy.network))
-
-    def snapshot(self) -> Tree:
-        return module_arrays(self.twin.network)
-
-    def restore(self, saved: Tree) -> None:
-        load_module(self.twin.network, saved)
+        return Baseline(
+            returns, figures, evaluator.random_returns(), idle_returns(evaluator), evaluator.floor
+        )

@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distill.envs.source import EnvLike
-from distill.jobs.choose_teacher import choose_teacher
-from distill.jobs.load import PolicyLike
-from distill.jobs.ranks import on_every_rank
+from distill.importers.choose_teacher import choose_teacher
+from distill.importers.load import PolicyLike
+from distill.jobs.student.base import StudentJob
 from distill.jobs.student.dataset import DatasetJob
 from distill.jobs.student.online import OnlineJob
-from distill.jobs.student.shared import StudentJob, student_flags
 from distill.runs.folder import Run, StrPath
-from distill.settings.idle import refuse_idle
-from distill.settings.resolve import choices, common_flags, resolve
+from distill.settings.flags import training_flags
+from distill.settings.ineffective import refuse_ineffective
+from distill.settings.resolve import choices, resolve
 from distill.settings.schema import StudentSettings
+from distill.training.distributed.ranks import on_every_rank
 from distill.training.loop import Callback
+from distill.training.trainer import Trainer
 
 
 @on_every_rank
@@ -44,17 +46,12 @@ def train_student(
 
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale.
     """
-    flags = common_flags(steps, hidden, memory, seed, threads, device, workers)
-    flags |= student_flags(observe, finetune, normalizer, assume) | {
-        "student.kl": kl,
-        "dataset.file": dataset,
-    }
-    chosen = choices(StudentSettings, config, settings, flags)
+    chosen = choices(StudentSettings, config, settings, training_flags(locals()))
     job: StudentJob
     if chosen.get("dataset.file"):
         job = DatasetJob.of(chosen, teacher, env)
     else:
         policy, source, chosen = choose_teacher(teacher, env, chosen)
         job = OnlineJob(resolve(StudentSettings, chosen), source, policy)
-    refuse_idle(job.settings, settings)
-    return job.start(out, callback)
+    refuse_ineffective(job.settings, chosen, settings)
+    return Trainer(job, callback).start(out)

@@ -1,67 +1,75 @@
-"""A teacher that learns from rewards."""
+"""Train a teacher."""
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from distill.arrays import Array, Tree
-from distill.envs.base import Envs
-from distill.envs.source import EnvSource
-from distill.errors import InputError
-from distill.jobs.job import Job
+from distill.envs.source import EnvLike, EnvSource
+from distill.evaluation.evaluated_job import EvaluatedJob
+from distill.importers.load import anchored
 from distill.jobs.teacher.start import start_from
-from distill.methods.a2c import A2c
-from distill.methods.papi import Papi
-from distill.methods.ppo import Ppo
-from distill.methods.ppoc import Ppoc
-from distill.methods.trpl import Trpl
-from distill.policies.actions import actions_for
-from distill.policies.images import find_image
-from distill.policies.network_policy import NetworkPolicy
-from distill.policies.options import OptionPolicy
+from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS
-from distill.settings.schema import Settings, TeacherSettings
-from distill.training.engine import Engine
-from distill.training.method import Method
+from distill.settings.flags import training_flags
+from distill.settings.ineffective import refuse_ineffective
+from distill.settings.registry import specs_for
+from distill.settings.resolve import choices, flatten, resolve
+from distill.settings.schema import TeacherSettings
+from distill.training.distributed.ranks import on_every_rank
+from distill.training.loop import Callback, Loop
+from distill.training.method import Method, Setup
+from distill.training.trainer import Trainer
+
+_FILES = ("demos", "start.policy", "start.discriminator")
 
 
-class TeacherJob(Job):
+@on_every_rank
+def train_teacher(
+    env: EnvLike | None = None,
+    *,
+    algo: str | None = None,
+    demos: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
+    steps: int | str | None = None,
+    hidden: Sequence[int] | str | None = None,
+    memory: str | None = None,
+    seed: int | str | None = None,
+    threads: int | str | None = None,
+    device: str | None = None,
+    workers: int | str | None = None,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Train a policy from rewards. `settings` maps keys such as "optim.lr" to values."""
+    chosen = choices(TeacherSettings, config, settings, training_flags(locals()))
+    if env is None:
+        env = chosen.get("env") or specs_for(chosen)[0].default_env(chosen)
+    source = EnvSource.of(env, chosen)
+    files = {key: anchored(chosen[key]) for key in _FILES if key in chosen}
+    resolved = resolve(TeacherSettings, chosen | files | source.as_settings())
+    refuse_ineffective(resolved, chosen, settings)
+    return Trainer(TeacherJob(resolved, source), callback).start(out)
+
+
+class TeacherJob(EvaluatedJob):
     settings: TeacherSettings
     parent = TEACHERS
 
     def __init__(self, settings: TeacherSettings, source: EnvSource) -> None:
-        self.settings, self.source = settings, source
-        self.name = source.name + f"-{settings.algo}" * (settings.algo != "ppo")
+        specs = specs_for(flatten(settings))
+        keys = tuple(key for spec in specs for key in spec.info_keys(settings))
+        self.settings, self.source, self.spec = settings, replace(source, info_keys=keys), specs[0]
+        self.name = source.name + f"-{self.spec.name}" * (settings.algo != TeacherSettings().algo)
+        self.data = {spec.name: spec.read(settings, source) for spec in specs}
 
-    def build_method(
-        self, envs: Envs | None, engine: Engine, rng: np.random.Generator, settings: Settings
-    ) -> Ppo:
-        assert envs is not None and isinstance(settings, TeacherSettings)
-        return self.build_ppo(envs, engine, rng, settings)
+    def build_method(self, setup: Setup[Any]) -> Method:
+        return self.spec.build(replace(setup, data=self.data))
 
-    def build_ppo(
-        self, envs: Envs, engine: Engine, rng: np.random.Generator, settings: TeacherSettings
-    ) -> Ppo:
-        parts = (
-            envs.observation_space,
-            actions_for(envs.action_space),
-            self.source,
-            settings.policy,
-            rng,
-        )
-        if settings.algo == "ppoc":
-            if find_image(envs.observation_space, None, settings.policy):
-                raise InputError(
-                    "--algo ppoc has no CNN. Use --algo ppo, or set policy.encoder=none."
-                )
-            return Ppoc(
-                OptionPolicy.untrained(*parts, options=settings.ppoc.options), engine, rng, settings
-            )
-        projecting = Papi if settings.trpl.projection == "papi" else Trpl
-        methods: dict[str, type[Ppo]] = {"ppo": Ppo, "a2c": A2c, "trpl": projecting}
-        return methods[settings.algo](NetworkPolicy.untrained(*parts), engine, rng, settings)
-
-    def first_weights(self, method: Method) -> None:
-        assert isinstance(method, Ppo)
-        start_from(self.settings.start, self.settings.assume, method)
+    def initialise(self, training: Loop) -> None:
+        start_from(self.settings.start, self.settings.assume, training.method)
 
     def results(self, returns: Array | None) -> Tree:
         return {"algo": self.settings.algo}

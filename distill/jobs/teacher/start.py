@@ -6,8 +6,7 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.errors import InputError
-from distill.jobs.load import load_policy
-from distill.methods.ppo import Ppo
+from distill.importers.load import load_policy
 from distill.policies.actions import is_same_map
 from distill.policies.file import load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
@@ -15,52 +14,62 @@ from distill.policies.networks import Trainable
 from distill.runs.folder import CHECKPOINT, Run
 from distill.settings.schema import StartSettings, Table
 from distill.storage import load_tree
+from distill.training.method import Method
 
 log = logging.getLogger(__name__)
 
 _TRUSTED_ROWS = 100_000  # what inherited statistics count as, so that they move slowly
 
 
-def start_from(settings: StartSettings, assume: Table, method: Ppo) -> None:
+def start_from(settings: StartSettings, assume: Table, method: Method) -> None:
     if settings.policy:
         _take_policy(settings.policy, assume, method)
-    if settings.discriminator and method.rewriter:
+    if settings.discriminator:
+        discriminators = getattr(getattr(method, "reward_model", None), "discriminators", ())
+        if not discriminators:
+            raise InputError(
+                "this run has no discriminator for start.discriminator to begin. Add --demos FILE."
+            )
         run = Run.at(settings.discriminator)
-        parts = load_tree(run.path / CHECKPOINT, "checkpoint")["loop"]["parts"]
-        for each in method.rewriter.discriminators:
-            if each.name not in parts:
+        saved = load_tree(run.path / CHECKPOINT, "checkpoint")["loop"]["parts"]
+        for each in discriminators:
+            if each.name not in saved:
                 raise InputError(
                     f"{run.path} has no {each.name.replace('_', ' ')}. Check start.discriminator."
                 )
             _load(
-                each.learner.network, parts[each.name]["network"], f"the {each.name} of {run.path}"
+                each.optimiser.network,
+                saved[each.name]["network"],
+                f"the {each.name} of {run.path}",
             )
         log.info("Starting from the discriminator of %s.", run.path)
 
 
-def _take_policy(name: str, assume: Table, method: Ppo) -> None:
+def _take_policy(name: str, assume: Table, method: Method) -> None:
     theirs, ours = load_policy(name, assume=assume), method.policy
     if not isinstance(theirs, NetworkPolicy) or not is_same_map(theirs.actions, ours.actions):
         raise InputError(
             f"{name} is not a network with this run's actions, so it cannot be trained further. "
             "Distil it, and continue with `distill student --finetune`."
         )
-    for field in ours.architecture.__struct_fields__:
-        values = [getattr(policy.architecture, field) for policy in (theirs, ours)]
+    for field in dict.fromkeys(
+        ours.architecture.__struct_fields__ + theirs.architecture.__struct_fields__
+    ):
+        values = [getattr(policy.architecture, field, None) for policy in (theirs, ours)]
         if values[0] != values[1]:
             raise InputError(
                 f"start.policy has {field} = {values[0]}, and this run has {values[1]}. "
                 "Give the run the same policy.* settings."
             )
-    for part, network in ours.networks.items():
-        _load(network, module_arrays(theirs.networks[part]), name)
-    if (normaliser := ours.network.normaliser).is_set:
-        columns, statistics = method.statistics.columns, method.statistics
-        statistics.mean = normaliser.mean.cpu().double().numpy()[columns]
-        statistics.variance = normaliser.scale.cpu().double().numpy()[columns] ** -2
+    for key, network in ours.networks.items():
+        _load(network, module_arrays(theirs.networks[key]), name)
+    statistics, normaliser = getattr(method, "statistics", None), ours.network.normaliser
+    if statistics is not None and normaliser.is_set:
+        statistics.mean = normaliser.mean.cpu().double().numpy()[statistics.columns]
+        statistics.variance = normaliser.scale.cpu().double().numpy()[statistics.columns] ** -2
         statistics.count = _TRUSTED_ROWS
-    else:
-        method.statistics.enabled = False
+    elif statistics is not None:
+        statistics.enabled = False
     log.info("Starting from the policy %s.", name)
 
 

@@ -1,11 +1,43 @@
-"""Steps that an expert would take, cut from reference graphs."""
+"""Steps that an expert would take, cut from reference graphs, and when they are used."""
 
 import math
 
 import numpy as np
 
 from distill.arrays import Floats
-from distill.envs.graphs.building import Graph, GraphBuilding
+from distill.methods.gcpn import GraphSettings
+from distill.methods.gcpn.envs.building import Graph, GraphBuilding
+from distill.state import Stateful
+
+_HEAD_START = 5  # iterations that the discriminators train for before PPO begins
+
+
+class Schedule(Stateful):
+    """Which losses count in the current iteration."""
+
+    saved = ("number",)
+
+    def __init__(self, settings: GraphSettings, has_expert: bool) -> None:
+        self.settings, self.has_expert, self.number = settings, has_expert, 0
+        # Without an expert, PPO has nothing to wait for.
+        self.ppo_start = settings.ppo_start if has_expert and settings.expert_weight else 0
+
+    @property
+    def ppo_weight(self) -> float:
+        return self.settings.ppo_weight * self._is_within(self.ppo_start, self.settings.ppo_end)
+
+    @property
+    def expert_weight(self) -> float:
+        is_on = self._is_within(self.settings.expert_start, self.settings.expert_end)
+        return self.settings.expert_weight * is_on * self.has_expert
+
+    @property
+    def uses_discriminators(self) -> bool:
+        is_on = self._is_within(self.ppo_start - _HEAD_START, self.settings.ppo_end)
+        return is_on and bool(self.settings.ppo_weight)
+
+    def _is_within(self, start: int, end: int) -> bool:
+        return start <= self.number < (end or math.inf)
 
 
 class Expert:
@@ -43,7 +75,7 @@ class Expert:
         return np.array([self.env.flat(graph) for graph in graphs], np.float32).reshape(-1, width)
 
     def _cut(self, graph: Graph, edges: int) -> tuple[Graph, tuple[int, ...]]:
-        """Grows from a random node, by this many random edges."""
+        """A subgraph of this many edges, grown from a random node; and the action that follows."""
         neighbours: list[list[int]] = [[] for _ in graph.nodes]
         for one, other in np.argwhere(graph.edges).tolist():
             neighbours[one].append(other)

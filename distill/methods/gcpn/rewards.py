@@ -1,67 +1,57 @@
-"""The discriminators' bonuses, and each part of a graph's return."""
+"""The discriminators' bonuses, and each term of a graph's return."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from distill.arrays import Array, Floats
-from distill.envs.graphs.building import GraphBuilding
-from distill.maths.covariances import per_row
 from distill.methods.discriminator import Discriminator
-from distill.methods.gcpn.expert import Expert
-from distill.methods.rewards import Rewriter
-from distill.methods.tally import Tally
-from distill.policies.graph_networks import GraphShape, Tensors, graph_scorer
+from distill.methods.gcpn.envs.building import GraphBuilding
+from distill.methods.gcpn.episode_sums import EpisodeSums
+from distill.methods.gcpn.expert import Expert, Schedule
+from distill.methods.gcpn.networks import GraphBatch, GraphShape, graph_scorer
+from distill.methods.ppo.rewards import RewardModel
 from distill.policies.networks import Network
-from distill.settings.schema import TeacherSettings
-from distill.training.engine import Engine
+from distill.training.method import Setup
 from distill.training.rollout import Rollout
 
 _REAL_LABEL, _PAIRS = 0.9, 32
-_PARTS = ("return_validity", "return_property", "return_step_bonus", "return_final_bonus")
+_TERMS = ("return_validity", "return_property", "return_step_bonus", "return_final_bonus")
 
 
-class GraphRewards(Rewriter):
-    are_judging = False  # the method says when the discriminators begin
+class GraphRewards(RewardModel):
+    """One discriminator judges the graph after each valid step, and another the finished graph."""
+
+    saved = ("tally",)  # the name under which checkpoints hold the episodes' sums
 
     def __init__(
-        self,
-        env: GraphBuilding,
-        expert: Expert | None,
-        engine: Engine,
-        rng: np.random.Generator,
-        settings: TeacherSettings,
+        self, setup: Setup[Any], env: GraphBuilding, expert: Expert | None, schedule: Schedule
     ) -> None:
-        self.env, self.expert, self.rng, self.own = env, expert, rng, settings.gcpn
-        shape, own = GraphShape.of(env.observation_space, self.own.hidden), self.own
-        weights = {"step": own.step_weight / env.max_nodes, "final": own.final_weight}
+        self.env, self.expert, self.schedule, self.rng = env, expert, schedule, setup.rng
+        gcpn = self.settings = schedule.settings
+        shape = GraphShape.of(env.observation_space, gcpn.hidden)
+        weights = {"step": gcpn.step_weight / env.max_nodes, "final": gcpn.final_weight}
         self.weights = {kind: weight for kind, weight in weights.items() if weight and expert}
+        options = setup.engine, gcpn.lr, gcpn.bonus, _REAL_LABEL, _blend
         self.discriminators = [
-            Discriminator(
-                f"{kind}_discriminator",
-                graph_scorer(shape, rng),
-                engine,
-                own.lr,
-                own.bonus,
-                _REAL_LABEL,
-                _blend,
-            )
+            Discriminator(f"{kind}_discriminator", graph_scorer(shape, self.rng), *options)
             for kind in self.weights
         ]
-        self.tally = Tally(_PARTS, settings.rollout.envs, settings.log.window)
-        self.parts = {
-            "tally": self.tally,
-            **{each.name: each.learner for each in self.discriminators},
-        }
+        self.tally = EpisodeSums(_TERMS, setup.settings.rollout.envs, setup.settings.log.window)
 
     def __call__(self, rollout: Rollout) -> tuple[Array, dict[str, float]]:
-        reached, stops = rollout.reached(), rollout.choices[..., 3] == 1
+        if self.expert:
+            level = self.schedule.number // self.settings.level_iterations
+            self.expert.set_level(level, self.settings.levels)
+        reached, stops = rollout.reached(), rollout.actions[..., 3] == 1
         valid = (reached != rollout.observations[:-1]).any(-1)
         validity = self.env.step_reward * (2.0 * valid - 1) * ~stops
         bonuses = {kind: np.zeros(valid.shape) for kind in ("step", "final")}
         metrics = {"valid_steps": float(valid.sum() / max(1, (~stops).sum()))}
         for (kind, weight), judge in zip(self.weights.items(), self.discriminators, strict=True):
-            if self.are_judging:
+            if self.schedule.uses_discriminators:
                 judged = valid if kind == "step" else rollout.done
                 scores = judge.scores(reached[judged])
                 bonuses[kind][judged] = weight * judge.bonus(scores)
@@ -73,7 +63,7 @@ class GraphRewards(Rewriter):
         self, judge: Discriminator, kind: str, generated: Floats, scores: Floats
     ) -> dict[str, float]:
         assert self.expert is not None
-        count = self.own.updates * _PAIRS * bool(len(generated))
+        count = self.settings.updates * _PAIRS * bool(len(generated))
         real = self.expert.steps(count)[0] if kind == "step" else self.expert.whole(count)
         accuracy = judge.accuracy(judge.scores(real), scores)
         picked = generated[self.rng.integers(max(1, len(generated)), size=count)]
@@ -83,12 +73,13 @@ class GraphRewards(Rewriter):
 def _blend(
     network: Network, real: Tensor, generated: Tensor, shares: Tensor
 ) -> tuple[list[Tensor], Tensor]:
-    """Between one-hot nodes and adjacency matrices, since types themselves cannot be mixed."""
+    """Interpolates one-hot nodes and adjacency matrices, since types themselves cannot be mixed."""
     convolutions = network.convolutions
     assert convolutions is not None
     blends, count = [], len(real)
-    for part in convolutions.shape.tensors(torch.cat([real, generated])):
-        blends.append(part[:count].lerp(part[count:], per_row(shares, part)).requires_grad_())
-    graphs = Tensors(*blends)
+    for both in convolutions.shape.tensors(torch.cat([real, generated])):
+        weights = shares.reshape(-1, *[1] * (both.ndim - 1))
+        blends.append(both[:count].lerp(both[count:], weights).requires_grad_())
+    graphs = GraphBatch(*blends)
     pooled = convolutions.pool(graphs, convolutions.embed(graphs))
     return blends, network.outputs(network.trunk(pooled))

@@ -1,0 +1,174 @@
+"""The commands. Each imports its job late, so that --help does not wait for torch."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+import distill
+from distill.cli.flags import keywords, with_flags
+from distill.cli.output import Output, command_output
+from distill.cli.progress import progress
+from distill.reports import tables
+from distill.training.distributed.launch import Launch
+
+COMMANDS: dict[str, Callable[..., None]] = {}
+_RUN = "steps hidden memory seed out config set threads device workers"
+_PLAY = "env episodes seed stochastic normalizer assume set"
+_SEED = "Episode i starts from seed S + i."
+
+
+def command(flags: str, trains: bool = False, **texts: Any) -> Callable[[Any], None]:
+    """Registers a function of an `Output` and of the flags that were given, as keywords."""
+
+    def register(function: Callable[..., None]) -> None:
+        def run(json: bool, quiet: bool, **given: Any) -> None:
+            with command_output(as_json=False, quiet=True):
+                launch = Launch.detect() if trains else None
+            if launch and launch.rank:  # rank 0 reads the arguments, and prints
+                with command_output(as_json=False, quiet=True, is_follower=True):
+                    from distill.training.distributed.ranks import follow
+
+                    follow(launch)
+                return
+            with command_output(json, quiet) as output:
+                function(output, **keywords(given))
+
+        run.__doc__ = function.__doc__
+        COMMANDS[function.__name__.replace("_", "-")] = with_flags(run, flags, texts)
+
+    return register
+
+
+@command(f"env algo demos assume {_RUN}", trains=True)
+def train_teacher(output: Output, **given: Any) -> None:
+    """Train a teacher with PPO, or another method."""
+    _train(output, distill.train_teacher, given)
+
+
+@command(f"teacher env normalizer assume kl observe dataset finetune {_RUN}", trains=True)
+def student(output: Output, **given: Any) -> None:
+    """Distil a student from a teacher."""
+    _train(output, distill.train_student, given)
+
+
+@command(
+    f"teacher env normalizer assume keep seconds observe finetune {_RUN}",
+    trains=True,
+    finetune="Steps of PPO for a candidate that just misses.",
+    steps="Steps for each candidate, at first.",
+    hidden=("32,32", "The first size to try."),
+)
+def shrink(output: Output, **given: Any) -> None:
+    """Search for the smallest student that keeps a score."""
+    _train(output, distill.shrink, given)
+
+
+@command(
+    "run! steps seconds from env teacher assume out set threads device workers",
+    trains=True,
+    steps="A new total of steps.",
+    seconds="A new budget of time.",
+    env="The run's environment, if it has moved.",
+    teacher="The run's teacher, if it has moved.",
+)
+def resume(output: Output, **given: Any) -> None:
+    """Continue a run from its last checkpoint."""
+    _train(output, distill.resume, given)
+
+
+@command("runs metric x out", out=("FILE", "Write a .png, .svg or .csv."))
+def curves(output: Output, out: Path | None = None, **given: Any) -> None:
+    """Draw return and KL, also of a run in progress."""
+    from distill.reports import curve_files, terminal_plot
+    from distill.reports.curves import gather
+    from distill.runs.folder import Run
+    from distill.runs.places import latest_run
+
+    if not (runs := list(map(Run.at, given.get("runs", ())))):
+        runs = [latest_run()]
+        output.note(f"The latest run is {runs[0].path}")
+    gathered, console = (
+        gather(runs, given.get("metric", ()), given.get("x", "steps")),
+        output.console,
+    )
+    if out is None:
+        drawing = terminal_plot.draw(gathered, min(console.width, 110), bool(console.color_system))
+    else:
+        curve_files.save(gathered, out)
+    shown = Text(f"Wrote {out}") if out else Text.from_ansi(drawing)
+    output.result(gathered.describe() | {"out": out and str(out)}, shown)
+
+
+@command(f"policy! video render {_PLAY}", episodes="Episodes to play (default: 50).", seed=_SEED)
+def evaluate(output: Output, **given: Any) -> None:
+    """Play a policy and report its returns."""
+    result = asdict(distill.evaluate(**given))
+    if "video" in given:
+        output.note(f"Wrote {given['video']}")
+    output.result(result, tables.evaluation_table(result))
+
+
+@command("policy! env normalizer assume")
+def inspect(output: Output, **given: Any) -> None:
+    """Show a policy's layers, statistics and environment."""
+    from distill.jobs.inspect import inspect
+
+    output.result(facts := inspect(**given), tables.facts_table(facts))
+
+
+@command(
+    f"policy! out! {_PLAY}",
+    out=("FILE", "A data set (.npz), or observations alone (.dat)."),
+    episodes="Episodes to record (default: 50).",
+    seed=_SEED,
+)
+def record(output: Output, **given: Any) -> None:
+    """Save a policy's episodes, to learn from later."""
+    from distill.jobs.record import record
+
+    output.result(facts := record(**given), tables.recording_line(facts))
+
+
+@command("policy! out! count draw seed env normalizer assume set", out=("FILE.csv", "A row each."))
+def generate(output: Output, **given: Any) -> None:
+    """Sample molecules or graphs from a policy."""
+    from distill.jobs.generate import generate
+
+    output.result(facts := generate(**given), tables.samples_table(facts))
+
+
+@command(
+    "policy! out! env teacher name int8 episodes normalizer assume set",
+    out=("FILE", "A .onnx file, or a C header (.h)."),
+    teacher="To score against, where the run holds no copy.",
+)
+def export(output: Output, **given: Any) -> None:
+    """Write ONNX or a C header, and prove it in closed loop."""
+    output.result(result := distill.export_policy(**given), tables.export_table(result))
+
+
+@command(
+    "run! out min_score episodes env teacher assume set",
+    out=("FILE.html", "Default: RUN/report.html."),
+    teacher="The run's teacher, if it was a function.",
+)
+def report(output: Output, **given: Any) -> None:
+    """Write one HTML page on a student, for a design review."""
+    output.result(findings := distill.report(**given), tables.report_lines(findings))
+    if "min_score" in given and not findings["passed"]:
+        output.missed = f"--min-score {given['min_score']} was missed."
+
+
+def _train(output: Output, train: Callable[..., Any], given: dict[str, Any]) -> None:
+    with progress(output) as callback:
+        run = train(callback=callback, **given)
+    summary = run.summary | {"run": str(run.path)}
+    output.result(summary, tables.summary_table(summary, min(output.console.width, 100)))
+    if summary.get("passed") is False:
+        output.missed = (
+            f"No student was confirmed to keep {summary['keep']}; the best is saved. Search on "
+            f"with `distill resume {run.path} --seconds …`, or lower --keep."
+        )

@@ -1,0 +1,130 @@
+"""Every flag, defined once. A command lists those that it takes, by name."""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from distill.errors import InputError
+from distill.settings.registry import algorithms
+from distill.settings.values import toml_value
+
+_POLICY = "A run, a policy file (ours, SB3, rsl_rl, ONNX), file.py:function or pretrained:ENV."
+_ARGUMENTS = {
+    "policy": (str, "POLICY", _POLICY),
+    "run": (Path, "RUN", "A run's folder."),
+    "runs": (list[Path] | None, "[RUN]...", "Default: the latest run."),
+}
+# Counts are text, so that 500k and 1M are read as everywhere else. A bool is a switch.
+_OPTIONS: dict[str, tuple[Any, str, str]] = {
+    "teacher": (str, "POLICY", f"{_POLICY} Default: your newest, or a pretrained one."),
+    "env": (str, "ENV", "A Gymnasium id, module:Id-v0 or file.py:factory."),
+    "normalizer": (str, "FILE|none", "The policy's VecNormalize file."),
+    "assume": (list[str], "KEY=VALUE", "What the policy's file does not say; repeatable."),
+    "algo": (str, "NAME", f"{', '.join(algorithms())} or file.py:Class (default: ppo)."),
+    "demos": (Path, "FILE", "Reference motion, molecules or graphs."),
+    "kl": (str, "ts|st", "ts is KL(teacher ‖ student), st the reverse."),
+    "observe": (str, "0:8,12", "What the student sees: indices, ranges, keys."),
+    "dataset": (Path, "FILE", "Learn from a .npz or CSV instead."),
+    "finetune": (str, "STEPS", "Then continue with PPO."),
+    "keep": (float, "SCORE", "The score to keep (0.95)."),
+    "seconds": (float, "S", "The time budget (270)."),
+    "from": (str, "STEP", "Branch from a kept checkpoint."),
+    "steps": (str, "N", "Environment steps in all, such as 500k or 1M."),
+    "hidden": (str, "64,64", "Hidden layers; 0 is a linear policy."),
+    "memory": (str, "none|gru|lstm", "A recurrent cell."),
+    "seed": (str, "S", "Random seed."),
+    "out": (Path, "DIR", "A new folder for the run."),
+    "config": (Path, "FILE", "Settings, in TOML."),
+    "set": (list[str], "KEY=VALUE", "One setting; repeatable."),
+    "threads": (str, "N", "CPU threads (default: all available)."),
+    "device": (str, "NAME", "cpu, cuda, …"),
+    "workers": (str, "N", "Ranks to train on, as processes here."),
+    "metric": (list[str], "NAME", "A column of metrics.csv, or a pattern; repeatable."),
+    "x": (str, "steps|seconds", "Horizontal axis (default: steps)."),
+    "episodes": (str, "N", "Episodes to play."),
+    "stochastic": (bool, "", "Sample the actions."),
+    "video": (Path, "FILE", "Film the first episode: .mp4, .webm or .gif."),
+    "render": (bool, "", "Show the first episode in a window."),
+    "count": (str, "N", "Samples to draw (default: 100)."),
+    "draw": (Path, "FILE.png", "Draw the best as a grid."),
+    "name": (str, "NAME", "The prefix of the C names (default: the file's)."),
+    "int8": (bool, "", "Quantise weights and activations."),
+    "min_score": (float, "X", "Exit 1 if the score is lower."),
+    "json": (bool, "", "Print one JSON object."),
+    "quiet": (bool, "", "Print only results, warnings and errors."),
+}
+_KEYWORDS = {"set": "settings", "from": "from_step"}  # where the Python API has another name
+_SINGLE_INPUTS = ("teacher", "env", "dataset", "demos", "config", "normalizer")
+
+
+def with_flags(function: Callable[..., None], names: str, texts: dict[str, Any]) -> Any:
+    """Gives `function` the signature that Typer reads. A name that ends in ! is required.
+
+    `texts` replace a flag's help, or its placeholder and help.
+    """
+    parameters = []
+    for entry in (*names.split(), "json", "quiet"):
+        name = entry.removesuffix("!")
+        kind, placeholder, text = (_ARGUMENTS | _OPTIONS)[name]
+        given = texts.get(name, text)
+        placeholder, text = (placeholder, given) if isinstance(given, str) else given
+        words: dict[str, Any] = {
+            "metavar": placeholder or None,
+            "help": text,
+            "show_default": False,
+        }
+        flag = (
+            Argument(**words)
+            if name in _ARGUMENTS
+            else Option(f"--{name.replace('_', '-')}", **words)
+        )
+        default = Parameter.empty if name != entry else False if kind is bool else None
+        annotation = Annotated[kind if default is not None else kind | None, flag]  # type: ignore[valid-type]
+        keyword = _KEYWORDS.get(name, name)
+        parameters.append(
+            Parameter(keyword, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+    function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {each.name: each.annotation for each in parameters}
+    return function
+
+
+class Command(TyperCommand):
+    """Of a repeated flag the last counts. For an input, that would drop one without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = [flag.name for flag in self.make_parser(ctx).parse_args(list(args))[2]]
+        for name in _SINGLE_INPUTS:
+            if given.count(name) > 1:
+                ctx.fail(f"--{name} is given more than once, and this command takes one. Name one.")
+        return super().parse_args(ctx, args)
+
+
+def keywords(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as the Python API's keyword arguments."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    if "settings" in given:
+        given["settings"] = {}
+        for key, value in (_pair("--set", each, "optim.lr=1e-3") for each in flags["settings"]):
+            # The environment's arguments have no declared type, so their spelling decides it.
+            is_literal = key.startswith("env_kwargs.") or value.startswith(("'", '"'))
+            given["settings"][key] = toml_value(value) if is_literal else value
+    if "assume" in given:
+        assume = given["assume"] = {}
+        for key, value in (_pair("--assume", each, "activation=elu") for each in flags["assume"]):
+            if assume.setdefault(key, value) != value:
+                raise InputError(
+                    f"--assume gives {key} as both {assume[key]} and {value}. Give one."
+                )
+    return given
+
+
+def _pair(flag: str, text: str, example: str) -> tuple[str, str]:
+    key, equals, value = map(str.strip, text.partition("="))
+    if not (key and equals and (value or flag == "--set")):
+        raise InputError(f"{flag} takes KEY=VALUE, such as {example}, not {text!r}.")
+    return key, value

@@ -1,0 +1,1 @@
+"""Playing episodes, the score, disturbances and the diagnosis."""

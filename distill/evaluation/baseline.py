@@ -1,0 +1,105 @@
+"""What a student is scored against: its teacher, random actions and doing nothing."""
+
+import logging
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs.base import Step
+from distill.evaluation.episodes import Episodes, policy_player
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.idle import idle_returns
+from distill.evaluation.score import Score, is_ahead, score
+from distill.evaluation.teacher_check import TeacherCheck
+from distill.policies.policy import Policy
+
+log = logging.getLogger(__name__)
+
+FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
+_KEPT_OBSERVATIONS = 128
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Returns, episode by episode, on the same seeds."""
+
+    teacher: Array
+    teacher_figures: Tree  # as `Episodes.describe` gives them
+    random: Array
+    idle: Array
+    floor_name: str  # which of the last two scores 0
+    observations: Floats | None = None  # a few that the teacher met
+
+    @classmethod
+    def beside(
+        cls, evaluator: Evaluator, teacher: Episodes, observations: Floats | None = None
+    ) -> "Baseline":
+        floors = evaluator.random_returns(), idle_returns(evaluator)
+        figures = teacher.describe("teacher_")
+        return cls(teacher.returns, figures, *floors, evaluator.floor, observations)
+
+    @classmethod
+    def measure(cls, evaluator: Evaluator, teacher: Policy) -> "Baseline":
+        """Plays the teacher too, and warns of signs that it is set up wrongly."""
+        check, met = TeacherCheck(teacher, evaluator.engine.forward(teacher)), list[Floats]()
+        rng, steps = np.random.default_rng(0), count()
+
+        def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+            """Keeps a uniform sample of all steps (reservoir sampling)."""
+            seen = next(steps)
+            place = seen if seen < _KEPT_OBSERVATIONS else rng.integers(seen + 1)
+            if place < _KEPT_OBSERVATIONS:
+                met[place : place + 1] = [observations[rng.choice(np.flatnonzero(numbers >= 0))]]
+
+        played = evaluator.play(policy_player(teacher, check), observer)
+        baseline = cls.beside(evaluator, played, np.array(met))
+        log.info(
+            "The teacher's return is %.5g; random actions get %.5g, and doing nothing %.5g.",
+            *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
+        )
+        check.warn(evaluator.envs.name, baseline.teacher, baseline.random)
+        return baseline
+
+    @property
+    def floor(self) -> Array:
+        return self.idle if self.floor_name == "idle" else self.random
+
+    @property
+    def lack_of_scale(self) -> str | None:
+        """Why no student can be scored, if that is so."""
+        if is_ahead(self.teacher, self.floor):
+            return None
+        return f"the teacher is no better than {FLOOR_WORDS[self.floor_name]}"
+
+    def score(self, returns: Array) -> Score | None:
+        """Of a student with these returns on the first of the same seeds."""
+        first = slice(len(returns))
+        failure = float(min(self.random.mean(), self.idle.mean()))
+        return score(returns, self.teacher[first], self.floor[first], failure)
+
+    def means(self) -> Tree:
+        figures = dict(self.teacher_figures)
+        for name, returns in {"random": self.random, "idle": self.idle}.items():
+            figures[f"{name}_return_mean"] = float(returns.mean())
+            figures[f"{name}_return_std"] = float(returns.std())
+        return figures
+
+    def describe(self) -> Tree:
+        returns = {"teacher": self.teacher, "random": self.random, "idle": self.idle}
+        return self.means() | {f"{who}_returns": each.tolist() for who, each in returns.items()}
+
+    def judge(self, returns: Array) -> Tree:
+        """The score of a student with these returns, and the figures that it rests on."""
+        figures = self.means() | {"floor": self.floor_name}
+        if (result := self.score(returns)) is None:
+            why = f"{self.lack_of_scale}, so there is no scale to score on"
+            return figures | {"score": None, "score_interval": None, "score_note": why}
+        lead = (self.teacher - self.floor).mean()
+        return figures | {
+            "score": result.value,
+            "score_interval": result.interval,
+            "idle_score": float((self.idle - self.floor).mean() / lead),
+            "random_score": float((self.random - self.floor).mean() / lead),
+        }

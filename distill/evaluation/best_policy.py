@@ -1,0 +1,85 @@
+"""Evaluating a policy as it trains, and keeping the best."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from distill.arrays import Array, Tree
+from distill.envs.source import EnvSource
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.score import is_ahead
+from distill.policies.file import policy_tree, rebuild_policy
+from distill.policies.network_policy import NetworkPolicy
+from distill.seeds import SELECTION_SEED
+from distill.settings.schema import Settings
+from distill.training.engine import Engine
+from distill.training.loop import Monitor
+
+
+@dataclass
+class BestPolicy(Monitor):
+    """It plays on seeds that neither training nor the final evaluation uses."""
+
+    policy: NetworkPolicy
+    source: EnvSource
+    engine: Engine
+    settings: Settings
+    is_due: Callable[[int, int], bool]  # as the steps go from one count to another
+    kept: Tree = field(default_factory=dict)  # the first and the best; whole, with their statistics
+
+    def __post_init__(self) -> None:
+        self.source.refuse_if_borrowed()
+
+    def after(self, before: int, steps: int) -> dict[str, float]:
+        return self.measure(steps) if self.is_due(before, steps) else {}
+
+    def measure_last(self, steps: int) -> None:
+        """The last policy is a candidate too, wherever the run ended."""
+        if self.kept.get("latest_steps") != steps:
+            self.measure(steps)
+
+    def measure(self, steps: int) -> dict[str, float]:
+        mean = float(self._play(self.policy, SELECTION_SEED).mean())
+        # A resumed run may play other episodes, on which the best so far must be measured again.
+        episodes = [self.settings.eval.episodes, self.settings.eval.max_steps]
+        if self.kept.setdefault("episodes", episodes) != episodes:
+            again = float(self._play(self.policy_of("best"), SELECTION_SEED).mean())
+            self.kept |= {"episodes": episodes, "best": self.kept["best"] | {"return_mean": again}}
+        entry = {"steps": steps, "return_mean": mean, "policy": policy_tree(self.policy)}
+        self.kept.setdefault("first", entry)
+        if "best" not in self.kept or mean > self.kept["best"]["return_mean"]:
+            self.kept["best"] = entry
+        self.kept["latest_steps"] = steps
+        return {"eval_return": mean}
+
+    def policy_of(self, which: str) -> NetworkPolicy:
+        """The `first` or the `best`; before any evaluation, the one in training."""
+        if which not in self.kept:
+            return self.policy
+        policy = rebuild_policy(self.kept[which]["policy"])
+        policy.source = self.policy.source
+        return policy
+
+    def proven_best(self) -> tuple[NetworkPolicy, Tree]:
+        """The first policy measured, unless the best clearly beats it on further episodes."""
+        seed = SELECTION_SEED + self.settings.eval.episodes
+        first, best = self.policy_of("first"), self.policy_of("best")
+        before, after = self._play(first, seed), self._play(best, seed)
+        helped = self.kept["best"]["steps"] != self.kept["first"]["steps"] and is_ahead(
+            after, before
+        )
+        facts = {
+            "kept": helped,
+            "return_before": float(before.mean()),
+            "return_after": float(after.mean()),
+        }
+        return best if helped else first, facts
+
+    def snapshot(self) -> Tree:
+        return self.kept
+
+    def restore(self, saved: Tree) -> None:
+        self.kept = saved
+
+    def _play(self, policy: NetworkPolicy, seed: int) -> Array:
+        with Evaluator(self.source, self.engine, self.settings, seed=seed) as evaluator:
+            return evaluator.returns(policy)

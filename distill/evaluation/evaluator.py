@@ -1,0 +1,97 @@
+"""Environments apart from training's, in which every policy plays the same episodes."""
+
+import logging
+import math
+from typing import Self
+
+from distill.arrays import Array
+from distill.envs.make import is_batched, make_envs
+from distill.envs.source import EnvSource
+from distill.evaluation.episodes import (
+    Episodes,
+    Player,
+    StepObserver,
+    play,
+    policy_player,
+    random_player,
+    with_heartbeat,
+)
+from distill.policies.policy import Policy
+from distill.seeds import Stream
+from distill.settings.schema import Settings
+from distill.training.collector import Collector, TeacherForcing
+from distill.training.engine import Engine
+from distill.training.rollout import Rollout
+
+log = logging.getLogger(__name__)
+
+_MOST_BATCHED, _MOST_COPIES = 64, 10
+
+
+class Evaluator:
+    def __init__(
+        self,
+        source: EnvSource,
+        engine: Engine,
+        settings: Settings,
+        episodes: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        """`episodes` and `seed` override the settings' `eval`."""
+        self.engine, self.max_steps = engine, settings.eval.max_steps
+        self.floor = settings.eval.floor
+        self.episodes = episodes or settings.eval.episodes
+        self.seed = settings.eval.seed if seed is None else seed
+        # A user's simulator may be heavy, so evaluation never makes more copies than training.
+        backend, copies = settings.rollout.backend, min(_MOST_COPIES, settings.rollout.envs)
+        waves = math.ceil(
+            self.episodes / (_MOST_BATCHED if is_batched(source, backend) else copies)
+        )
+        self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
+
+    def play(self, player: Player, observer: StepObserver | None = None) -> Episodes:
+        played = self.play_quietly(player, observer=observer)
+        if played.cut_off:
+            log.warning(
+                "%s states no time limit: %d of %d episodes were cut off at %d steps "
+                "(eval.max_steps).",
+                self.envs.name,
+                played.cut_off,
+                self.episodes,
+                self.max_steps,
+            )
+        return played
+
+    def play_quietly(
+        self, player: Player, count: int | None = None, observer: StepObserver | None = None
+    ) -> Episodes:
+        """The first `count` episodes, or all, with no warning of those that were cut off."""
+        player = with_heartbeat(player, self.engine.group)
+        return play(self.envs, player, count or self.episodes, self.seed, self.max_steps, observer)
+
+    def player(self, policy: Policy, stochastic: bool = False) -> Player:
+        fitted = policy.fitted_to(self.envs)
+        return policy_player(fitted, self.engine.forward(fitted), stochastic)
+
+    def play_policy(self, policy: Policy) -> Episodes:
+        return self.play(self.player(policy))
+
+    def returns(self, policy: Policy) -> Array:
+        return self.play_policy(policy).returns
+
+    def random_returns(self) -> Array:
+        return self.play(random_player(self.envs.action_space)).returns
+
+    def visit(
+        self, policy: Policy, steps: int = 1000, forcing: TeacherForcing | None = None
+    ) -> Rollout:
+        """States that the policy's deterministic actions lead to."""
+        rng = Stream.VISITED_STATES.generator(self.seed)
+        collector = Collector(self.envs, policy, self.engine.forward(policy), rng, window=1)
+        return collector.collect(steps, sample=False, forcing=forcing)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.envs.close()

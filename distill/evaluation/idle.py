@@ -1,0 +1,38 @@
+"""The return of doing nothing: the zero action, or the best constant discrete one."""
+
+import math
+
+import numpy as np
+
+from distill.arrays import Array
+from distill.evaluation.episodes import constant_player
+from distill.evaluation.evaluator import Evaluator
+from distill.policies.actions import BoxActions, DiscreteActions, actions_for
+
+_MOST_TRIED = 64  # constant actions; of a larger space, a fixed sample
+# Only the best few constant actions on the first episodes play them all.
+_FINALISTS, _FIRST_EPISODES = 3, 4
+
+
+def idle_returns(evaluator: Evaluator) -> Array:
+    def returns(action: Array, count: int | None = None) -> Array:
+        return evaluator.play_quietly(constant_player(action), count).returns
+
+    actions = actions_for(evaluator.envs.action_space)
+    if isinstance(actions, BoxActions):
+        box = actions.space
+        return returns(np.clip(np.zeros_like(box.low), box.low, box.high).astype(box.dtype))
+    constants = [np.asarray(action) for action in _constant_actions(actions)]
+    if len(constants) > _FINALISTS:
+        count = min(_FIRST_EPISODES, evaluator.episodes)
+        constants.sort(key=lambda action: -returns(action, count).mean())
+    return max(map(returns, constants[:_FINALISTS]), key=lambda each: each.mean())
+
+
+def _constant_actions(actions: DiscreteActions) -> Array:
+    groups = actions.family.groups
+    if math.prod(groups) <= _MOST_TRIED:
+        return actions(np.array(list(np.ndindex(groups)), np.float32))
+    choices = np.random.default_rng(0).integers(groups, size=(_MOST_TRIED, len(groups)))
+    choices[0] = 0
+    return actions(choices.astype(np.float32))

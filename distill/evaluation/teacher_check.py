@@ -1,0 +1,144 @@
+"""The check before training: signs that a teacher is set up wrongly, with their likely causes."""
+
+import logging
+
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.evaluation.score import is_ahead
+from distill.importers.function import FunctionPolicy
+from distill.importers.onnx.policy import OnnxPolicy
+from distill.policies import fitting
+from distill.policies.actions import BoxActions
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Forward, Policy
+
+log = logging.getLogger(__name__)
+
+_FAR_SIGMAS, _FAR_SHARE = 6.0, 0.25  # an input is suspect if it is this far out this often
+_CLIPPED_SHARE = 0.25  # an action is suspect if the box clips it this often
+_NEARLY_ONE, _ROUNDING = 0.95, 1e-3
+_WATCHED_STEPS = 200
+
+
+class TeacherCheck:
+    """Stands in for the teacher's `forward` while it plays, and keeps a sample of what it met."""
+
+    def __init__(self, teacher: Policy, forward: Forward) -> None:
+        self.teacher, self.forward = teacher, forward
+        self.seen: list[tuple[Floats, Floats, Floats]] = []
+
+    def __call__(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
+        if len(self.seen) >= _WATCHED_STEPS:
+            return self.forward(observations, state, rng)
+        inputs = observations[:8].copy(), state[:8].copy()
+        parameters, state = self.forward(observations, state, rng)
+        self.seen.append((*inputs, parameters[:8].copy()))
+        return parameters, state
+
+    def warn(self, env: str, returns: Array, random_returns: Array) -> None:
+        observations, state, parameters = map(np.concatenate, zip(*self.seen, strict=True))
+        _check_inputs(self.teacher, observations, state)
+        if units := _wrong_units(self.teacher, observations, state, parameters):
+            log.warning(
+                "%s If its actions are right as they are, say so with --assume actions=raw.", units
+            )
+        if not is_ahead(returns, random_returns):
+            log.warning(
+                "the teacher does no better than random actions (%.5g against %.5g). Likely: %s.",
+                returns.mean(),
+                random_returns.mean(),
+                "the scale of its actions" if units else _likely_cause(self.teacher, env),
+            )
+
+
+def _wrong_units(
+    teacher: Policy, observations: Floats, state: Floats, parameters: Floats
+) -> str | None:
+    """Signs that the teacher's outputs are not in the action box's units, where that is unknown."""
+    actions, assumptions = teacher.actions, teacher.assumptions
+    if (
+        not isinstance(actions, BoxActions)
+        or assumptions.known.get(fitting.ACTIONS) != fitting.RAW
+        or fitting.ACTIONS in assumptions.given
+    ):
+        return None
+    own_limit = fitting.clip_limit(assumptions)
+    outputs = _unclipped(actions, parameters).clip(-own_limit, own_limit)
+    low, high = actions.space.low.ravel(), actions.space.high.ravel()
+    box = f"{low.min():.3g} to {high.max():.3g}"
+    is_unit_box = np.allclose(low, -1) and np.allclose(high, 1)
+    if actions.space.is_bounded() and not is_unit_box:
+        extremes = outputs
+        if isinstance(teacher, OnnxPolicy):  # large inputs saturate a last tanh
+            far = teacher.forward(np.float32(100) * observations[::8], state[::8])[0]
+            extremes = np.vstack([outputs, _unclipped(actions, far)])
+        # A policy in the units of a box such as 0 to 1 also reaches 1, but stays within the box.
+        is_wider = low.min() < -1 - _ROUNDING or high.max() > 1 + _ROUNDING
+        differs = (
+            is_wider or (extremes < low - _ROUNDING).any() or (extremes > high + _ROUNDING).any()
+        )
+        if differs and _NEARLY_ONE < np.abs(extremes).max() < 1 + _ROUNDING:
+            return (
+                f"the teacher's actions stay within ±1, and the action box runs from {box}. "
+                "Likely: it lacks the rescaling to the box that it had in training, which "
+                "--assume actions=normalized applies."
+            )
+    clipped = ((outputs < low - _ROUNDING) | (outputs > high + _ROUNDING)).mean(0)
+    if clipped.max() > _CLIPPED_SHARE:
+        return (
+            f"the action box, {box}, clips element {clipped.argmax()} of the teacher's action in "
+            f"{clipped.max():.0%} of steps; its outputs run from {outputs.min():.3g} to "
+            f"{outputs.max():.3g}. Likely: it was trained with a wider box, or with a tanh, scale "
+            "or offset after its output."
+        )
+    return None
+
+
+def _unclipped(actions: BoxActions, parameters: Floats) -> Array:
+    means = parameters[:, : len(actions.offset)]
+    return actions.offset + actions.scale * (np.tanh(means) if actions.squash else means)
+
+
+def _check_inputs(teacher: Policy, observations: Floats, state: Floats) -> None:
+    if isinstance(teacher, FunctionPolicy):
+        rows = observations[-8:], state[-8:]
+        if not np.allclose(teacher.forward(*rows)[0], teacher.forward(*rows)[0], atol=1e-3):
+            log.warning(
+                "%s gives different actions for the same observation. If it keeps a memory, "
+                "such as an integral, its labels are wrong: calls come from many episodes in turn.",
+                teacher.name,
+            )
+    if isinstance(teacher, NetworkPolicy) and (normaliser := teacher.network.normaliser).is_set:
+        inputs = teacher.features(observations, state)[0][:, : teacher.network.inputs]
+        sigmas = np.abs(inputs - normaliser.mean.cpu().numpy()) * normaliser.scale.cpu().numpy()
+        if teacher.network.is_mlp:  # an input without weights, such as a zeroed force, does no harm
+            sigmas[:, ~teacher.network.linears[0].weight.any(0).cpu().numpy()] = 0
+        if len(far := np.flatnonzero((sigmas > _FAR_SIGMAS).mean(0) > _FAR_SHARE)):
+            log.warning(
+                "the teacher's inputs %s lie far outside its stored statistics (up to %.3g σ). "
+                "Likely: the statistics of another run (--normalizer), or another version of the "
+                "environment, or other arguments or wrappers than in its training.",
+                ", ".join(map(str, far[:8])) + ", …" * (len(far) > 8),
+                sigmas[:, far].max(),
+            )
+
+
+def _likely_cause(teacher: Policy, env: str) -> str:
+    if teacher.env not in (None, env):
+        return f"it was trained on {teacher.env}, not on {env}"
+    if guesses := teacher.assumptions.guesses.values():
+        return "a wrong guess (" + ", ".join(f"{each.key}={each.value}" for each in guesses) + ")"
+    if isinstance(teacher, FunctionPolicy):
+        return "a wrong sign, unit or order of observations in the function"
+    if teacher.format == "distill":
+        return "it was not trained for long enough"
+    if not teacher.format.startswith("stable-baselines3"):
+        return "other observations than in its training: their order, scale or normalisation"
+    if not isinstance(teacher, NetworkPolicy) or not teacher.network.normaliser.is_set:
+        return (
+            "it was trained on normalised observations, and has lost its statistics (--normalizer)"
+        )
+    return "the wrong statistics or activation, or a missing wrapper; see `distill inspect`"

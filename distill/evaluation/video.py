@@ -1,0 +1,165 @@
+"""Seeing a policy act: in a video file, or in a window."""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from distill.arrays import Array, Floats
+from distill.envs.source import EnvSource
+from distill.envs.vector import SerialEnvs, VectorEnvs
+from distill.errors import InputError
+from distill.evaluation.episodes import Player, play, policy_player, with_heartbeat
+from distill.extras import require
+from distill.files import prepare_output, replacing
+from distill.runs.folder import VIDEOS, Run
+from distill.settings.schema import EvalSettings
+from distill.training.loop import Callback, Iteration, Loop
+from distill.training.progress import passes_multiple
+
+log = logging.getLogger(__name__)
+
+_GL_PROBE = "import mujoco; mujoco.GLContext(8, 8).make_current()"
+
+
+def record_video(source: EnvSource, player: Player, settings: EvalSettings, path: Path) -> None:
+    """The first evaluation episode."""
+    prepare_output(path, (".mp4", ".gif", ".webm"))
+    require("imageio_ffmpeg", "video", "--video")
+    log.info("Filming the first episode.")
+    with _rendering(source, "rgb_array") as envs, _video(path, envs.vector.metadata) as add_frame:
+
+        def filmed(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+            act = player(seeds)
+
+            def film_and_act(observations: Floats) -> Array:
+                frames = envs.vector.render()
+                add_frame(np.asarray(None if frames is None else frames[0]))
+                return act(observations)
+
+            return film_and_act
+
+        play(envs, filmed, 1, settings.seed, settings.max_steps)
+
+
+def filming(source: EnvSource, loop: Loop, run: Run) -> Callback:
+    """A film of the policy in training, every so many steps."""
+    before, policy, settings = loop.progress.steps, loop.method.policy, loop.settings
+
+    def film_if_due(iteration: Iteration) -> None:
+        nonlocal before
+        if passes_multiple(before, iteration.steps, settings.log.video_every):
+            player = with_heartbeat(
+                policy_player(policy, loop.engine.forward(policy)), loop.engine.group
+            )
+            record_video(
+                source, player, settings.eval, run.path / VIDEOS / f"{iteration.steps}.mp4"
+            )
+        before = iteration.steps
+
+    return film_if_due
+
+
+def check_video(source: EnvSource) -> None:
+    """Refuse now what would fail at the first film."""
+    require("imageio_ffmpeg", "video", "log.video_every")
+    with _rendering(source, "rgb_array") as envs:
+        envs.reset([0])
+        envs.vector.render()
+
+
+def show_window(source: EnvSource, player: Player, settings: EvalSettings) -> None:
+    if not _has_display():
+        raise InputError("--render needs a display, and there is none. Use --video FILE.mp4.")
+    with _rendering(source, "human") as envs:
+        play(envs, player, 1, settings.seed, settings.max_steps)
+
+
+@contextmanager
+def _rendering(source: EnvSource, mode: str) -> Iterator[VectorEnvs]:
+    if not _has_display():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame's
+    env = source.make(render_mode=mode, num_envs=1)
+    if isinstance(env, VectorEnv):
+        envs = VectorEnvs(source.name, env, borrowed=env is source.given)
+    else:
+        envs = SerialEnvs(EnvSource(source.name, given=lambda: env), 1)
+    with envs:
+        if env.render_mode != mode:
+            raise InputError(
+                f"{source.name} does not render as {mode!r}. "
+                "Let its class or function take a `render_mode` argument."
+            )
+        if renderer := getattr(env.unwrapped, "mujoco_renderer", None):
+            if not _has_display():
+                os.environ["MUJOCO_GL"] = os.environ.get("MUJOCO_GL") or _offscreen_backend()
+            if renderer.camera_id in (None, -1):  # a free camera, which a runner soon leaves
+                renderer.camera_id = mujoco.mj_name2id(
+                    renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track"
+                )
+        try:
+            yield envs
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise InputError(f"cannot render {source.name}: {error}") from None
+
+
+@contextmanager
+def _video(path: Path, metadata: dict[str, Any]) -> Iterator[Callable[[Array], None]]:
+    ffmpeg, kind = require("imageio_ffmpeg", "video", "--video"), path.suffix[1:].lower()
+    codec, pixels = {
+        "mp4": ("libx264", "yuv420p"),
+        "webm": ("libvpx-vp9", "yuv420p"),
+        "gif": ("gif", "rgb8"),
+    }[kind]
+    with replacing(path) as partial, ExitStack() as writers:
+        writer = None
+
+        def add_frame(frame: Array) -> None:
+            nonlocal writer
+            if frame.ndim != 3 or frame.shape[2] != 3:
+                raise InputError("the environment's render() must return an RGB array [h, w, 3].")
+            if writer is None:
+                writer = ffmpeg.write_frames(
+                    str(partial.resolve()),
+                    frame.shape[1::-1],
+                    fps=metadata.get("render_fps") or 30,
+                    codec=codec,
+                    pix_fmt_out=pixels,
+                    macro_block_size=2,
+                    ffmpeg_log_level="error",
+                    output_params=["-f", kind],
+                )
+                writers.enter_context(closing(writer)).send(None)
+            writer.send(np.ascontiguousarray(frame, np.uint8))
+
+        yield add_frame
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+@cache
+def _offscreen_backend() -> str:
+    """Tried in another process: a failed attempt leaves OpenGL unusable in its own."""
+    for backend in ("egl", "osmesa"):
+        environment = os.environ | {"MUJOCO_GL": backend, "PYOPENGL_PLATFORM": backend}
+        probe = subprocess.run(
+            [sys.executable, "-c", _GL_PROBE], env=environment, capture_output=True
+        )
+        if probe.returncode == 0:
+            return backend
+    raise InputError(
+        "MuJoCo needs EGL or OSMesa to draw without a display. "
+        "On Debian or Ubuntu: apt-get install libosmesa6"
+    )

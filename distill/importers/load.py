@@ -1,0 +1,192 @@
+"""From what a user names to a policy, and to the environment to run it in."""
+
+import copy
+import logging
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from distill import user_code
+from distill.envs import wrappers
+from distill.envs.make import make_envs
+from distill.envs.source import EnvLike, EnvSource
+from distill.errors import InputError, did_you_mean
+from distill.importers.detect import open_policy, refuse_normalizer
+from distill.importers.function import FunctionPolicy
+from distill.policies.assumptions import Assumptions, refuse_unused
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.policies.sensors import Sensors
+from distill.runs.folder import StrPath
+from distill.runs.places import PRETRAINED, pretrained_teachers
+from distill.settings.resolve import choices, overridden
+from distill.settings.schema import SensorSettings, Settings, Table
+
+log = logging.getLogger(__name__)
+
+PolicyLike = StrPath | Policy | Callable[[Any], Any]
+
+
+def load_policy(
+    policy: PolicyLike,
+    env: EnvLike | None = None,
+    *,
+    normalizer: StrPath | None = None,
+    assume: Mapping[str, Any] | None = None,
+) -> Policy:
+    """Open a policy in any form. `env` gives the spaces where the policy's file does not.
+
+    `assume` gives what else the file leaves unsaid, such as {"activation": "elu"}.
+    """
+    source = None if env is None else EnvSource.of(env)
+    given = choices(Settings, flags={"assume": assume}).get("assume", {})
+    loaded = load_for(policy, source, normalizer, given)
+    refuse_unused(given, loaded.assumptions)
+    if source is not None and not loaded.knows_spaces:
+        with make_envs(source, 1) as envs:
+            loaded = loaded.fitted_to(envs)
+    loaded.source = loaded.source or source
+    return loaded
+
+
+def load_with_env(
+    policy: PolicyLike, env: EnvLike | None, chosen: Table, normalizer: StrPath | None = None
+) -> tuple[Policy, EnvSource]:
+    """The policy, and the environment that the user chose or else the one that it names."""
+    env, assume = chosen.get("env") if env is None else env, chosen.get("assume", {})
+    asked = None if env is None else EnvSource.of(env, chosen)
+    loaded = load_for(policy, asked, normalizer, assume)
+    refuse_unused(assume, loaded.assumptions)
+    return loaded, source_for(loaded.source, asked, chosen)
+
+
+def with_sensors(policy: Policy, chosen: Table) -> Policy:
+    """A copy under the noise and delay that were chosen; its own stand where none were."""
+    if "sensors.observe" in chosen:
+        raise InputError("sensors.observe is part of a trained policy, and cannot be changed.")
+    view = policy.architecture.observe if isinstance(policy, NetworkPolicy) else None
+    asked = Sensors.of(
+        overridden(SensorSettings(), "sensors", chosen), policy.observation_space, view
+    )
+    twin = copy.copy(policy)
+    twin.sensors = Sensors(
+        (asked if "sensors.noise" in chosen else policy.sensors).noise,
+        (asked if "sensors.delay" in chosen else policy.sensors).delay,
+    )
+    return twin
+
+
+def load_for(
+    policy: PolicyLike,
+    source: EnvSource | None,
+    normalizer: StrPath | None = None,
+    assume: Mapping[str, str] | None = None,
+) -> Policy:
+    """Every command opens its policies here, and so warns of each guess that `assume` leaves open.
+
+    `source` is the environment that the policy is to run in, if that is known.
+    """
+    loaded = _open(policy, source, normalizer, assume or {})
+    loaded.assumptions.warn()
+    return loaded
+
+
+def _open(
+    policy: PolicyLike,
+    source: EnvSource | None,
+    normalizer: StrPath | None,
+    assume: Mapping[str, str],
+) -> Policy:
+    statistics = None if normalizer is None else os.fspath(normalizer)
+    if isinstance(policy, list | tuple):
+        raise InputError("a run takes one policy, and this is a list of them. Name one.")
+    if isinstance(policy, str | os.PathLike):
+        name = os.fspath(policy)
+        if name.startswith(PRETRAINED):
+            path = _pretrained(name.removeprefix(PRETRAINED))
+            return open_policy(path, statistics, None, assume)
+        if not user_code.names_code(name) or Path(name).exists():
+            return open_policy(Path(name).expanduser(), statistics, source, assume)
+    else:
+        name = getattr(policy, "__name__", type(policy).__name__)
+    refuse_normalizer(statistics, name)
+    if isinstance(policy, Policy):
+        if policy.assumptions.known or not policy.knows_spaces:
+            policy = copy.copy(policy)
+            policy.confirm(assume, "this policy")
+        return policy
+    function = user_code.load_callable(name) if isinstance(policy, str | os.PathLike) else policy
+    if not callable(function):
+        raise InputError(f"a {name} is no policy. Save it and give the path, or give a function.")
+    if source is None:
+        raise InputError(f"{name} is a function, and names no environment. Pass one with --env.")
+    with make_envs(source, 1) as envs:
+        spaces = envs.observation_space, envs.action_space
+        return FunctionPolicy(function, name, *spaces, Assumptions(assume))
+
+
+def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table) -> EnvSource:
+    """What a file says is followed only as far as that runs no code of the file's choosing."""
+    if stored is None:
+        if asked is None:
+            raise InputError("the policy's file names no environment. Pass one with --env.")
+        return asked
+    source, missing = asked or stored, []
+    if asked is None and stored.given is None and ":" in stored.name:
+        missing.append(f"--env {shlex.quote(stored.name)}")
+    if "env_wrappers" in chosen:
+        source = replace(source, wrappers=tuple(chosen["env_wrappers"]))
+    elif all(map(wrappers.is_harmless, stored.wrappers)):
+        source = replace(source, wrappers=stored.wrappers)
+    else:
+        missing.append("--set " + shlex.quote(f"env_wrappers={_inline(list(stored.wrappers))}"))
+    for key, name in stored.code_arguments.items():
+        if key not in chosen.get("env_kwargs", {}):
+            missing.append("--set " + shlex.quote(f"env_kwargs.{key}={name}"))
+    if missing:
+        raise InputError(
+            "the policy was trained with code that distill does not import on a file's word. "
+            f"If you trust it, pass: {' '.join(missing)}"
+        )
+    kwargs = chosen.get("env_kwargs", {})
+    if user_code.anchored(source.name) == user_code.anchored(stored.name):
+        kwargs, source = stored.kwargs | kwargs, replace(source, randomize=stored.randomize)
+    elif left_out := stored.kwargs.keys() - kwargs.keys():
+        log.warning(
+            "the policy was trained on %s with %s, which %s is not given. See env_kwargs.",
+            stored.name,
+            ", ".join(sorted(left_out)),
+            source.name,
+        )
+    return replace(source, kwargs=kwargs).randomized(chosen)
+
+
+def anchored(name: str) -> str:
+    """A name that finds the same thing from any folder."""
+    path = Path(name).expanduser()
+    is_path = name and (path.exists() or Path(f"{path}.zip").exists())
+    return str(path.resolve()) if is_path else user_code.anchored(name)
+
+
+def _inline(value: Any) -> str:
+    """As TOML, on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return tomli_w.dumps({"v": "" if value is None else value}).removeprefix("v = ").strip()
+
+
+def _pretrained(env: str) -> Path:
+    teachers = pretrained_teachers()
+    if env not in teachers:
+        raise InputError(
+            f"there is no pretrained teacher for {env!r}.{did_you_mean(env, teachers)} "
+            f"There are: {', '.join(teachers)}."
+        )
+    return teachers[env].policy_path

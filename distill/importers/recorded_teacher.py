@@ -1,0 +1,72 @@
+"""The teacher that a finished student is scored against."""
+
+import copy
+import os
+import shlex
+from collections.abc import Mapping
+
+from distill import user_code
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.importers.choose_teacher import FROM_PYTHON
+from distill.importers.load import PolicyLike, anchored, load_for
+from distill.policies.policy import Policy
+from distill.policies.sensors import Sensors
+from distill.runs.folder import CONFIG, TEACHER, Run
+from distill.runs.moves import has_moved
+from distill.runs.places import PRETRAINED
+from distill.settings.schema import StudentSettings
+
+
+def load_teacher(
+    teacher: PolicyLike,
+    source: EnvSource,
+    normalizer: str | None = None,
+    assume: Mapping[str, str] | None = None,
+) -> Policy:
+    """A teacher sees exact observations, even one that was trained with sensor noise."""
+    exact = copy.copy(load_for(teacher, source, normalizer, assume))
+    exact.sensors = Sensors()
+    return exact
+
+
+def named_teacher(
+    run: Run | None, teacher: PolicyLike, source: EnvSource, assume: Mapping[str, str]
+) -> Policy:
+    """One given by --teacher. If it is the run's own, it is read as the run read it."""
+    name = anchored(os.fspath(teacher)) if isinstance(teacher, str | os.PathLike) else FROM_PYTHON
+    settings = run.settings if run and run.has(CONFIG) else None
+    if isinstance(settings, StudentSettings) and has_moved(settings.student.teacher, name):
+        normalizer = settings.student.normalizer if name != FROM_PYTHON else None
+        return load_teacher(teacher, source, normalizer or None, {**settings.assume, **assume})
+    return load_teacher(teacher, source, assume=assume)
+
+
+def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> Policy | None:
+    """The run's copy of its teacher, or else the file that it names. None for a teacher's run.
+
+    The run may be someone else's, so its settings cause no import.
+    """
+    if run.has(TEACHER):
+        return load_teacher(run.path / TEACHER, source, assume=assume)
+    if not isinstance(settings := run.settings, StudentSettings):
+        return None
+    if not (name := settings.student.teacher):
+        raise InputError("the run learnt from a data set. Name its teacher with --teacher POLICY.")
+    if name == FROM_PYTHON:
+        raise InputError(
+            "the run's teacher was a Python object. Pass it again as teacher=, or name it with "
+            "--teacher file.py:function."
+        )
+    if user_code.names_code(name) and not name.startswith(PRETRAINED):
+        raise InputError(
+            "the run's teacher is code, which distill does not import on a file's word. "
+            f"If you trust it, pass: --teacher {shlex.quote(name)}"
+        )
+    try:
+        normalizer = settings.student.normalizer or None
+        return load_teacher(name, source, normalizer, {**settings.assume, **assume})
+    except InputError as error:
+        raise InputError(
+            f"the run's teacher does not open: {error} If it has moved, pass --teacher POLICY."
+        ) from None

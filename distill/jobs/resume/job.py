@@ -1,0 +1,167 @@
+"""Continue a run."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from distill.envs.source import EnvLike
+from distill.errors import InputError
+from distill.importers.choose_teacher import FROM_PYTHON
+from distill.importers.load import PolicyLike, anchored
+from distill.jobs.resume.inputs import refuse_if_gone, refuse_other_spaces, same_env, same_teacher
+from distill.jobs.segments import SEGMENTS
+from distill.jobs.shrink.job import ShrinkJob
+from distill.jobs.student.dataset import DatasetJob, read_if_recording
+from distill.jobs.student.online import OnlineJob
+from distill.jobs.teacher.job import TeacherJob
+from distill.runs.changes import last_saved, refuse_changes
+from distill.runs.folder import SUMMARY, Run, StrPath
+from distill.runs.moves import moved_with
+from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
+from distill.runs.writer import RunWriter
+from distill.settings.ineffective import refuse_ineffective
+from distill.settings.resolve import OPEN_TABLES, choices, flatten, resolve
+from distill.settings.schema import (
+    Settings,
+    ShrinkSettings,
+    StudentSettings,
+    Table,
+    TeacherSettings,
+)
+from distill.settings.values import parse_count
+from distill.storage import load_tree
+from distill.training.distributed.ranks import on_every_rank
+from distill.training.job import Job
+from distill.training.loop import Callback
+from distill.training.progress import planned_steps, whole_iterations
+from distill.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_FILES = ("student.teacher", "student.normalizer", "dataset.file", "demos")
+
+
+@on_every_rank
+def resume(
+    run: StrPath,
+    *,
+    steps: int | str | None = None,
+    seconds: float | None = None,
+    from_step: int | str | None = None,
+    out: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    threads: int | str | None = None,
+    device: str | None = None,
+    workers: int | str | None = None,
+    env: EnvLike | None = None,
+    teacher: PolicyLike | None = None,
+    assume: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Continue from the last checkpoint. `steps` and `seconds` are new totals.
+
+    With `from_step`, a new run in `out` branches from that kept checkpoint instead.
+    `env` and `teacher` are the run's own, where they have moved or were Python objects.
+    """
+    folder = Run.at(run)
+    if folder.settings.env == SEGMENTS:
+        raise InputError(f"{folder.path} is fed from Python. Use distill.SegmentTrainer.resume.")
+    if from_step is None and out is not None:
+        raise InputError("--out names the folder of a branch. Add --from STEP, or leave it out.")
+    flags: Table = {"steps": steps, "threads": threads, "device": device, "workers": workers}
+    flags["assume"] = assume
+    if isinstance(env, str):
+        flags["env"], env = env, None
+    if isinstance(teacher, str | os.PathLike):
+        flags["student.teacher"], teacher = os.fspath(teacher), None
+    elif teacher is not None and not flatten(folder.settings).get("student.teacher"):
+        flags["student.teacher"] = FROM_PYTHON
+    trained, was_at = last_saved(folder)
+    resolved = _changed(folder, was_at, settings, flags, seconds)
+    job = _job(folder, trained, resolved, env, teacher, from_step is not None)
+    if from_step is not None:
+        folder = _branch(folder, job.settings, parse_count(str(from_step), "--from"), out)
+    return Trainer(job, callback).resume(folder)
+
+
+def _changed(
+    run: Run, was_at: str, settings: Mapping[str, Any] | None, flags: Table, seconds: float | None
+) -> Settings:
+    before = run.settings
+    is_search = isinstance(before, ShrinkSettings)
+    flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
+    chosen = flatten(before) | moved_with(run, was_at, flatten(before))
+    changes = choices(type(before), None, settings, flags, base=chosen)
+    changes |= {key: anchored(changes[key]) for key in _FILES if key in changes}
+    changes |= {key: chosen[key] | changes[key] for key in OPEN_TABLES if key in changes}
+    chosen |= changes
+    if is_search and seconds is not None and run.has(SUMMARY):
+        chosen["shrink.efforts"] += 2  # it may have run out of passes, not time
+    if "steps" in changes and type(before) is StudentSettings and before.finetune.steps:
+        chosen |= _longer_finetuning(before, chosen["steps"])
+    refuse_ineffective(resolved := resolve(type(before), chosen), changes, settings)
+    return resolved
+
+
+def _job(
+    run: Run,
+    trained: Table,
+    settings: Settings,
+    env: EnvLike | None,
+    teacher: PolicyLike | None,
+    is_branch: bool,
+) -> Job:
+    """`env` and `teacher` are Python objects, if those were given."""
+    source, settings = same_env(settings, env)
+    refuse_changes(trained, settings, is_branch)
+    if source is not None:
+        refuse_if_gone("environment", settings.env, "--env")
+        if env is not None or settings.env != trained["env"]:
+            refuse_other_spaces(run, source)
+    if isinstance(settings, TeacherSettings):
+        assert source is not None
+        return TeacherJob(settings, source)
+    assert isinstance(settings, StudentSettings)
+    policy = same_teacher(run, trained, settings, source, teacher)
+    if settings.dataset.file:
+        return DatasetJob(settings, source, policy, read_if_recording(Path(settings.dataset.file)))
+    assert source is not None and policy is not None
+    if isinstance(settings, ShrinkSettings):
+        return ShrinkJob(settings, source, policy)
+    return OnlineJob(settings, source, policy)
+
+
+def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> Run:
+    """A `step` names the checkpoint at the end of the iteration that passed it."""
+    kept, folder = parent.kept_steps(), unused_folder(out)
+    every = parent.settings.log.keep_every
+    reach = every if every and step % every == 0 else 1
+    if not (near := [each for each in kept if step <= each < step + reach]):
+        listed = ", ".join(map(str, kept[-20:]))
+        raise InputError(
+            f"{parent.path} kept no checkpoint at step {step:,}. "
+            + (f"It has: {listed}." if kept else "To keep some, train with --set log.keep_every=N.")
+        )
+    checkpoint = load_tree(parent.kept_path(near[0]), "checkpoint")
+    refuse_changes(json.loads(checkpoint["settings"]), settings, is_branch=True)
+    if near[0] > planned_steps(settings):
+        raise InputError(f"--steps is the total, which must not lie before --from {near[0]}.")
+    place = TEACHERS if isinstance(settings, TeacherSettings) else STUDENTS
+    branch = Run(new_folder(folder, place, f"{settings.env}-from-{near[0]}"))
+    RunWriter(branch, settings).branch_from(parent, checkpoint)
+    log.info("Branching at step %s into %s.", f"{near[0]:,}", branch.path)
+    return branch
+
+
+def _longer_finetuning(settings: StudentSettings, total: int) -> Table:
+    """A new total changes the last stage."""
+    distilling = whole_iterations(settings.steps, settings)
+    if total <= distilling:
+        raise InputError(
+            f"the run distils for {distilling:,} steps and then fine-tunes. --steps is the new "
+            "total of both: give more."
+        )
+    return {"steps": settings.steps, "finetune.steps": total - distilling}

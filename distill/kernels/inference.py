@@ -1,0 +1,53 @@
+"""The forward pass alone, for acting, labelling and values."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from distill.arrays import Floats
+from distill.kernels import heads, layers, layout
+from distill.kernels.compiler import kernel
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Network, Trainable
+from distill.policies.policy import Forward, Policy
+
+BLOCK = 128  # rows at a time, so that the tape stays in the cache
+
+
+def inference(network: Trainable, fused: bool = True) -> Callable[[Floats], Floats]:
+    """The network's fastest forward pass. It follows the weights as they train."""
+    if not (fused and isinstance(network, Network) and layout.is_supported(network)):
+        return network.infer
+    mlp = layout.view(network)
+
+    def infer(inputs: Floats) -> Floats:
+        if inputs.shape[1] != network.sizes[0]:  # kernels do not check bounds
+            raise ValueError(f"expected {network.sizes[0]} inputs, not {inputs.shape[1]}")
+        return _infer(mlp, np.ascontiguousarray(inputs, np.float32))
+
+    return infer
+
+
+def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
+    if isinstance(policy, NetworkPolicy):
+        fastest = {network: inference(network, fused) for network in policy.networks.values()}
+        return partial(policy.forward_through, lambda network, inputs: fastest[network](inputs))
+    return policy.forward
+
+
+@kernel
+def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
+    results = np.empty((len(inputs), mlp.width), np.float32)
+    tape = np.empty(layers.tape_length(mlp, min(BLOCK, len(inputs))), np.float32)
+    for start in range(0, len(inputs), BLOCK):
+        count = min(BLOCK, len(inputs) - start)
+        picks, result = np.empty(count, np.int64), np.empty((mlp.width, count), np.float32)
+        for i in range(count):
+            picks[i] = start + i
+        layers.forward(mlp, inputs, picks, tape)
+        heads.forward(mlp, layers.last_layer(mlp, tape, count), result)
+        for i in range(count):
+            for j in range(mlp.width):
+                results[start + i, j] = result[j, i]
+    return results

@@ -1,0 +1,215 @@
+"""Compiled losses, with their gradients worked by hand. Matrices are [features, samples].
+
+Each takes the head's `result`; the minibatch's fields, packed into `targets`; a softmax's `groups`
+(or none); and its hyperparameters. It fills `gradients` with each sample's ∂loss/∂result, and adds
+each sample's metrics to `terms`. The loss's `Kernel` names the fields and metrics, in their order.
+"""
+
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.kernels.activations import HALF, ONE, TWO, ZERO, exp
+from distill.kernels.compiler import inner
+
+_HALF_LOG_2PI = np.float32(0.5 * np.log(2 * np.pi))
+
+
+@inner
+def surrogate(
+    result: Floats,
+    targets: Floats,
+    groups: Array,
+    hyper: Floats,
+    gradients: Floats,
+    terms: Floats,
+) -> None:
+    if len(groups):
+        categorical_surrogate(groups, result, targets, hyper, gradients, terms)
+    else:
+        gaussian_surrogate(result, targets, hyper, gradients, terms)
+
+
+@inner
+def divergence(
+    result: Floats,
+    targets: Floats,
+    groups: Array,
+    hyper: Floats,
+    gradients: Floats,
+    terms: Floats,
+) -> None:
+    """The KL to the teacher's distribution, which is the target."""
+    is_forward, limits = hyper[0] != 0, hyper[1:]
+    if len(groups):
+        categorical_kl(is_forward, result, targets, gradients, terms)
+    else:
+        gaussian_kl(is_forward, result, targets, limits, gradients, terms)
+
+
+def kickstart(
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
+) -> None:
+    """PPO's surrogate, plus a weighted KL to the teacher."""
+    width, d_kl = len(result), np.empty(result.shape, np.float32)
+    label, taken, kl_weight, kl_hyper = targets[:width], targets[width:], hyper[2], hyper[3:]
+    surrogate(result, taken, groups, hyper, gradients, terms)
+    divergence(result, label, groups, kl_hyper, d_kl, terms[3:])
+    for j in range(width):
+        for i in range(result.shape[1]):
+            gradients[j, i] += kl_weight * d_kl[j, i]
+
+
+@inner
+def squared_error(
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
+) -> None:
+    """The critic's loss. Without a clip range, the targets hold no old values."""
+    values, returns, old, clip, loss = result[0], targets[0], targets[-1], hyper[0], terms[0]
+    for i in range(len(values)):
+        error = values[i] - returns[i]
+        loss[i], gradients[0, i] = error * error, TWO * error
+    for i in range(len(values) if clip else 0):
+        error = min(max(values[i], old[i] - clip), old[i] + clip) - returns[i]
+        if error * error > loss[i]:
+            loss[i], gradients[0, i] = error * error, ZERO
+
+
+@inner
+def forgiven(ours: np.float32, theirs: np.float32, low: np.float32, high: np.float32) -> np.float32:
+    """The error in a mean; none if it lies past a limit that the teacher's has reached."""
+    agrees = ((theirs <= low) & (ours < low)) | ((theirs >= high) & (ours > high))
+    return ZERO if agrees else ours - theirs
+
+
+def huber(
+    result: Floats,
+    targets: Floats,
+    groups: Array,
+    hyper: Floats,
+    gradients: Floats,
+    terms: Floats,
+) -> None:
+    """Its hyperparameters are the lowest useful means, the highest, and δ."""
+    size, delta, endless, loss = len(result) // 2, hyper[-1], np.float32(np.inf), terms[0]
+    for j in range(2 * size):
+        low, high = (hyper[j], hyper[size + j]) if j < size else (-endless, endless)
+        for i in range(len(loss)):
+            error = forgiven(result[j, i], targets[j, i], low, high)
+            gradient = delta if error > delta else -delta if error < -delta else error
+            loss[i] += gradient * (error - HALF * gradient)
+            gradients[j, i] = gradient
+
+
+@inner
+def clipped_surrogate(log_prob: Floats, targets: Floats, clip: np.float32, terms: Floats) -> Floats:
+    """∂loss/∂log-probability. Targets: the action, its old log-probability, the advantage."""
+    old, advantage, gradients = targets[-2], targets[-1], np.empty(len(log_prob), np.float32)
+    loss, clips = terms[0], terms[2]
+    for i in range(len(log_prob)):
+        ratio = exp(log_prob[i] - old[i])
+        clipped = ONE - clip if ratio < ONE - clip else ONE + clip if ratio > ONE + clip else ratio
+        gain, clipped_gain = ratio * advantage[i], clipped * advantage[i]
+        loss[i] -= clipped_gain if gain > clipped_gain else gain
+        clips[i] += ONE if clipped != ratio else ZERO
+        gradients[i] = ZERO if gain > clipped_gain else -gain
+    return gradients
+
+
+@inner
+def gaussian_surrogate(
+    result: Floats, targets: Floats, hyper: Floats, gradients: Floats, terms: Floats
+) -> None:
+    size, count = len(result) // 2, result.shape[1]
+    log_prob, entropy, (clip, entropy_weight) = np.zeros(count, np.float32), terms[1], hyper[:2]
+    for j in range(size):
+        mean = result[j]
+        log_sigma = result[size + j]
+        d_mean = gradients[j]
+        d_log_sigma = gradients[size + j]
+        for i in range(count):
+            inverse_sigma = exp(-log_sigma[i])
+            z = (targets[j, i] - mean[i]) * inverse_sigma
+            log_prob[i] -= HALF * z * z + log_sigma[i] + _HALF_LOG_2PI
+            entropy[i] += log_sigma[i] + _HALF_LOG_2PI + HALF
+            d_mean[i], d_log_sigma[i] = z * inverse_sigma, z * z - ONE
+    d_log_prob = clipped_surrogate(log_prob, targets, clip, terms)
+    for j in range(2 * size):
+        bonus = ZERO if j < size else entropy_weight
+        for i in range(count):
+            gradients[j, i] = gradients[j, i] * d_log_prob[i] - bonus
+
+
+@inner
+def categorical_surrogate(
+    groups: Array,
+    result: Floats,
+    targets: Floats,
+    hyper: Floats,
+    gradients: Floats,
+    terms: Floats,
+) -> None:
+    count = result.shape[1]
+    log_prob, entropy, (clip, entropy_weight) = np.zeros(count, np.float32), terms[1], hyper[:2]
+    for j in range(len(result)):
+        for i in range(count):
+            probability = exp(result[j, i])
+            entropy[i] -= probability * result[j, i]
+            gradients[j, i] = entropy_weight * probability * (result[j, i] + ONE)
+    start = 0
+    for g in range(len(groups)):
+        for i in range(count):
+            log_prob[i] += result[start + int(targets[g, i]), i]
+        start += groups[g]
+    d_log_prob, start = clipped_surrogate(log_prob, targets, clip, terms), 0
+    for g in range(len(groups)):
+        for i in range(count):
+            gradients[start + int(targets[g, i]), i] += d_log_prob[i]
+        start += groups[g]
+
+
+@inner
+def gaussian_kl(
+    is_forward: bool,
+    result: Floats,
+    targets: Floats,
+    limits: Floats,
+    gradients: Floats,
+    terms: Floats,
+) -> None:
+    """`targets` are the teacher's parameters; `limits`, the lowest and highest useful means."""
+    size = len(result) // 2
+    p, q = (targets, result) if is_forward else (result, targets)
+    for j in range(size):
+        ours, theirs, low, high = (
+            result[j],
+            targets[j],
+            limits[j],
+            limits[size + j],
+        )
+        log_p, log_q, d_mean, d_log_sigma = (
+            p[size + j],
+            q[size + j],
+            gradients[j],
+            gradients[size + j],
+        )
+        for i in range(len(ours)):
+            error = forgiven(ours[i], theirs[i], low, high)
+            log_ratio = log_p[i] - log_q[i]
+            precision, ratio = exp(-TWO * log_q[i]), exp(TWO * log_ratio)
+            spread = ratio + error * error * precision
+            terms[0, i] += HALF * (spread - ONE) - log_ratio
+            d_mean[i] = error * precision
+            d_log_sigma[i] = ONE - spread if is_forward else ratio - ONE
+
+
+@inner
+def categorical_kl(
+    is_forward: bool, result: Floats, targets: Floats, gradients: Floats, terms: Floats
+) -> None:
+    p, q = (targets, result) if is_forward else (result, targets)
+    for j in range(len(result)):
+        for i in range(result.shape[1]):
+            probability, log_ratio = exp(p[j, i]), p[j, i] - q[j, i]
+            terms[0, i] += probability * log_ratio
+            # The reverse KL's gradient has a further + probability, which the softmax cancels.
+            gradients[j, i] = -probability if is_forward else probability * log_ratio

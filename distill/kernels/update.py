@@ -1,0 +1,112 @@
+"""Gradient, Adam, and a whole epoch of both in one call."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.kernels import heads, layers
+from distill.kernels.activations import ZERO
+from distill.kernels.compiler import call, kernel
+from distill.kernels.layout import Mlp
+from distill.kernels.products import row_sum
+
+BETA1, BETA2 = 0.9, 0.999
+_TINY = np.float32(1e-30)  # smaller moments become 0: subnormal numbers are very slow
+
+
+class CompiledLoss(NamedTuple):
+    address: int  # of a function like those in kernels.losses
+    hyperparameters: Floats
+    weight: float
+    summed: bool  # over the minibatch, rather than averaged
+
+
+class AdamState(NamedTuple):
+    gradient: Floats
+    mean: Floats
+    square: Floats
+    steps: Array  # one element
+    eps: float
+    max_norm: float
+    decay: Floats  # each weight's coefficient, or empty
+
+
+@kernel
+def compute_gradient(
+    mlp: Mlp,
+    loss: CompiledLoss,
+    inputs: Floats,
+    targets: Floats,
+    picks: Array,
+    gradient: Floats,
+    totals: Array,
+) -> None:
+    count = len(picks)
+    length = layers.tape_length(mlp, count)
+    tape, d_tape = np.empty(length, np.float32), np.empty(length, np.float32)
+    result = np.empty((mlp.width, count), np.float32)
+    d_result = np.empty((mlp.width, count), np.float32)
+    picked = np.empty((targets.shape[1], count), np.float32)
+    layers.gather(targets, picks, picked)
+
+    layers.forward(mlp, inputs, picks, tape)
+    outputs = layers.last_layer(mlp, tape, count)
+    heads.forward(mlp, outputs, result)
+    terms = np.zeros((len(totals), count), np.float32)
+    call(loss.address, (result, picked, mlp.groups, loss.hyperparameters, d_result, terms))
+    for j in range(len(totals)):
+        totals[j] += row_sum(terms, j)
+    weight = np.float32(loss.weight if loss.summed else loss.weight / count)
+    for j in range(mlp.width):
+        for i in range(count):
+            d_result[j, i] *= weight
+    heads.backward(mlp, outputs, result, d_result, layers.last_layer(mlp, d_tape, count), gradient)
+    layers.backward(mlp, count, tape, d_tape, gradient)
+
+
+@kernel
+def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
+    """Clip and take Adam's step. Returns the norm; if it is not finite, nothing changes."""
+    gradient, mean, square = adam.gradient, adam.mean, adam.square
+    for i in range(len(adam.decay)):
+        gradient[i] += adam.decay[i] * weights[i]
+    norm = np.sqrt(np.float64(row_sum(gradient.reshape((1, len(gradient))), 0, squared=True)))
+    if not np.isfinite(norm):
+        return norm
+    shrink = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
+    adam.steps[0] += 1
+    steps = np.float64(adam.steps[0])
+    step_size = np.float32(lr / (1 - BETA1**steps))
+    unbias, eps = np.float32((1 - BETA2**steps) ** -0.5), np.float32(adam.eps)
+    for i in range(len(weights)):
+        g = gradient[i] * shrink
+        m = np.float32(BETA1) * mean[i] + np.float32(1 - BETA1) * g
+        v = np.float32(BETA2) * square[i] + np.float32(1 - BETA2) * g * g
+        mean[i] = m if abs(m) > _TINY else ZERO
+        square[i] = v if v > _TINY else ZERO
+        weights[i] -= step_size * m / (np.sqrt(v) * unbias + eps)
+    return norm
+
+
+@kernel
+def run_epoch(
+    mlp: Mlp,
+    loss: CompiledLoss,
+    adam: AdamState,
+    inputs: Floats,
+    targets: Floats,
+    order: Array,
+    minibatch: int,
+    lr: float,
+    totals: Array,
+) -> float:
+    """A step for each minibatch of the rows in `order`. Returns the sum of the gradient norms."""
+    norms = 0.0
+    for start in range(0, len(order), minibatch):
+        picks = order[start : start + minibatch]
+        compute_gradient(mlp, loss, inputs, targets, picks, adam.gradient, totals)
+        norms += apply_gradient(mlp.weights, adam, lr)
+        if not np.isfinite(norms):
+            break
+    return norms

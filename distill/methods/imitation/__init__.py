@@ -1,0 +1,1 @@
+"""Methods that learn from a teacher or a data set: distillation, cloning and fine-tuning."""

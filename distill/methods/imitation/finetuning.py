@@ -1,0 +1,118 @@
+"""PPO from a student, held near its teacher at first (kickstarting, Schmitt et al. 2018)."""
+
+import dataclasses
+import math
+from typing import Any, cast
+
+from msgspec.structs import replace
+from torch import Tensor
+
+from distill.arrays import Floats, Tree
+from distill.envs.spaces import flat_size
+from distill.kernels import losses
+from distill.maths.schedules import fading
+from distill.methods.critic import Critic
+from distill.methods.imitation.labels import Labeller
+from distill.methods.imitation.losses import KlLoss, agreement
+from distill.methods.ppo.losses import ClippedSurrogate
+from distill.methods.ppo.method import Experience, Ppo, clipped_surrogate
+from distill.policies.file import copy_of, load_module, module_arrays
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.networks import Network
+from distill.seeds import Stream
+from distill.settings.schema import FinetuneSettings, StudentSettings
+from distill.state import Stateful
+from distill.training.method import Setup
+from distill.training.update import Batch, Kernel, Loss, LossValue
+
+
+def finetuning(
+    setup: Setup[StudentSettings],
+    policy: NetworkPolicy,
+    teacher: Labeller,
+    anchor: "FrozenCopy | None" = None,
+) -> Ppo:
+    """`anchor` is the policy behind `teacher`, if that is a copy of the student."""
+    settings, finetune = setup.settings, setup.settings.finetune
+    minibatch = math.ceil(finetune.minibatch / setup.engine.group.size)
+    optim = replace(settings.optim, lr=finetune.lr, epochs=finetune.epochs, minibatch=minibatch)
+    # The student's weights fit its statistics, so those stay.
+    settings = replace(settings, optim=optim, policy=replace(settings.policy, normalize=False))
+    setup = dataclasses.replace(setup, settings=settings)
+    # From a stream of its own, so that the stage before goes as it would without fine-tuning.
+    rng = Stream.FINETUNING_CRITIC.generator(settings.seed)
+    critic = PrivilegedCritic(dataclasses.replace(setup, rng=rng), policy)
+    return Ppo(setup, policy, critic, loss=Kickstarting(teacher, anchor, finetune))
+
+
+class FrozenCopy(Stateful):
+    """A policy's weights as they were at one moment."""
+
+    def __init__(self, policy: NetworkPolicy) -> None:
+        self.copy = copy_of(policy)
+
+    def snapshot(self) -> Tree:
+        return module_arrays(self.copy.network)
+
+    def restore(self, saved: Tree) -> None:
+        load_module(self.copy.network, saved)
+
+
+class PrivilegedCritic(Critic):
+    """It sees the whole, exact observation, whatever the student does."""
+
+    pretrained_unit: float | None = None  # the reward that 1 stands for, after cloning's values
+
+    def _build(self, setup: Setup[Any], width: int = 0) -> None:
+        super()._build(setup, flat_size(self.policy.observation_space))
+
+    def features(self, observations: Floats, readings: Floats, states: Floats) -> Floats:
+        return observations
+
+    def set_reward_unit(self, unit: float) -> None:
+        if self.pretrained_unit is not None:
+            for parameter in cast(Network, self.optimiser.network).linears[-1].parameters():
+                parameter.data *= self.pretrained_unit / unit
+            self.pretrained_unit = None
+
+
+@dataclasses.dataclass(frozen=True)
+class KickstartLoss(Loss):
+    """PPO's loss + weight · KL(teacher ‖ student)."""
+
+    surrogate: ClippedSurrogate
+    kl: KlLoss
+    weight: float
+
+    def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
+        loss, metrics = self.surrogate(outputs, batch)
+        kl, kl_metrics = self.kl(outputs, batch)
+        return loss + self.weight * kl, metrics | {"loss_kl": kl_metrics["loss"]}
+
+    def kernel(self) -> Kernel:
+        ppo, kl = self.surrogate.kernel(), self.kl.kernel()
+        hyper = [*ppo.hyperparameters, self.weight, *kl.hyperparameters]
+        return Kernel(losses.kickstart, kl.fields + ppo.fields, hyper, (*ppo.metrics, "loss_kl"))
+
+
+class Kickstarting(Stateful):
+    """PPO's policy loss while fine-tuning."""
+
+    def __init__(
+        self, teacher: Labeller, anchor: "FrozenCopy | None", settings: FinetuneSettings
+    ) -> None:
+        self.teacher, self.anchor, self.settings = teacher, anchor, settings
+        self.saved = ("teacher", "anchor") if anchor else ("teacher",)
+
+    def __call__(self, ppo: Ppo, experience: Experience) -> Loss | None:
+        family, limits, batch = ppo.policy.family, self.teacher.limits, experience.batch
+        batch["label"] = self.teacher(experience.rollout)
+        weight = self.settings.kl_weight * fading(ppo.remaining, self.settings.kl_share)
+        experience.metrics |= agreement(family, limits, batch["old_distribution"], batch["label"])
+        experience.metrics["kl_weight"] = weight
+        # The critic learns alone at first, or its errors would undo the student.
+        if 1 - ppo.remaining < self.settings.critic_share:
+            return None
+        return KickstartLoss(
+            clipped_surrogate(ppo, experience), KlLoss(family, "ts", limits), weight
+        )

@@ -1,0 +1,80 @@
+"""A student's inputs with their labels, and the updates drawn from them."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from distill.arrays import Array, Flags, Floats
+from distill.policies.networks import Network
+from distill.settings.schema import DistillationSettings
+from distill.training.buffer import Buffer, note_if_fewer, rows_that_fit
+from distill.training.optimiser import Optimiser
+from distill.training.sequences import sequence_spans, sequences_in, windows
+from distill.training.update import Loss, Update
+
+_ROWS_PER_UPDATE = 1 << 16  # short epochs are joined, to spend less time in Python
+
+
+def buffer_rows(asked: int, width: int, are_images: bool, quiet: bool = False) -> int:
+    """The capacity of a student's buffer. For images, asking for more never raises the limit."""
+    rows = rows_that_fit(asked, width, asked if are_images else DistillationSettings().buffer)
+    if not quiet:
+        note_if_fewer("student.buffer", asked, rows, width)
+    return rows
+
+
+class LabelledBuffer(Buffer):
+    """For a recurrent student a third column holds, at a sequence's first row, its length and
+    whether it follows on from the sequence before it.
+    """
+
+    def __init__(self, capacity: int, optimiser: Optimiser, label_width: int) -> None:
+        assert isinstance(optimiser.network, Network)
+        self.optimiser, self.network = optimiser, optimiser.network
+        self.length = optimiser.settings.sequence
+        self.is_recurrent = bool(self.network.state_size)
+        width = self.network.inputs + self.network.state_size
+        super().__init__(
+            max(capacity, self.length * self.is_recurrent),
+            width,
+            label_width,
+            *[2] * self.is_recurrent,
+        )
+
+    def add_episodes(self, inputs: Floats, labels: Floats, begins: Flags) -> None:
+        """Rows in time order, with a flag where an episode, or a piece of one, begins."""
+        if not self.is_recurrent:
+            return self.add(inputs, labels)
+        places = np.column_stack([sequence_spans(begins, self.length), ~begins])
+        return self.add(inputs, labels, places.astype(np.float32))
+
+    def updates(self, loss: Loss, rows: int, rng: np.random.Generator) -> Iterator[list[Update]]:
+        """As many gradient steps as the optimiser's epochs would take on `rows` rows."""
+        inputs, labels = self.columns[:2]
+        minibatch = self.optimiser.settings.minibatch
+        steps = self.optimiser.settings.epochs * math.ceil(rows / minibatch)
+        per_update = math.ceil(_ROWS_PER_UPDATE / minibatch)
+        for done in range(0, steps, per_update):
+            count = min(per_update, steps - done)
+            if self.is_recurrent:
+                order, size = self._sequences(count, minibatch, rng)
+            else:
+                order, size = rng.integers(len(labels), size=count * minibatch), minibatch
+            yield [Update(self.optimiser, loss, inputs, {"label": labels}, order, size)]
+
+    def _sequences(self, count: int, minibatch: int, rng: np.random.Generator) -> tuple[Array, int]:
+        spans, follows = self.columns[2].astype(np.int64).T
+        firsts = np.flatnonzero(spans)
+        size = sequences_in(minibatch, spans[firsts])
+        picks = rng.choice(firsts, count * size)
+        ages = (picks - self.added) % len(self)  # the oldest have lost what came before them
+        self._refresh_states(np.unique(picks[(follows[picks] > 0) & (ages >= self.length)]))
+        return windows(picks, spans[picks], np.arange(len(self))), size
+
+    def _refresh_states(self, firsts: Array) -> None:
+        """A stored state came from older weights, so run the sequence before it again."""
+        if len(firsts):
+            inputs = self.columns[0]
+            before = (firsts[:, None] + np.arange(-self.length, 0)) % len(self)
+            inputs[firsts, self.network.inputs :] = self.network.step(inputs[before])[1]

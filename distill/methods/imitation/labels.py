@@ -1,0 +1,96 @@
+"""Labelling the states that a student visited with its teacher's distributions."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from distill.arrays import Flags, Floats
+from distill.envs.spaces import first_non_finite
+from distill.errors import RunError
+from distill.policies.actions import MIN_LOG_PROBABILITY, Actions, BoxActions
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.state import Stateful
+from distill.training.engine import Engine
+from distill.training.rollout import Rollout
+
+
+def mean_limits(actions: Actions, clip_mean: bool) -> Floats | None:
+    """The lowest and highest means worth telling apart; None for discrete actions."""
+    if not isinstance(actions, BoxActions):
+        return None
+    return actions.limits if clip_mean else np.full_like(actions.limits, [[-np.inf], [np.inf]])
+
+
+def bounded(distributions: Floats, limits: Floats | None) -> Floats:
+    """Distributions as labels: means within their limits, or log-probabilities above a floor."""
+    if limits is None:
+        return np.maximum(distributions, MIN_LOG_PROBABILITY)
+    means, log_sigmas = np.hsplit(distributions, 2)
+    return np.hstack([means.clip(*limits), log_sigmas])
+
+
+class Labeller(Stateful):
+    """The teacher's memory follows the student's trajectory, with the actions really taken."""
+
+    per_rank = ("state",)
+
+    def __init__(self, teacher: Policy, engine: Engine, envs: int, clip_mean: bool) -> None:
+        self.teacher, self.forward = teacher, engine.forward(teacher)
+        self.state = teacher.initial_state(envs)
+        self.limits = mean_limits(teacher.actions, clip_mean)
+
+    def __call__(self, rollout: Rollout, forcing: "BetaMixing | None" = None) -> Floats:
+        """The teacher's distribution for each transition. `forcing` has already computed them."""
+        teacher = self.teacher
+        if forcing is not None:
+            distributions = rollout.rows(np.array(forcing.distributions))
+        elif teacher.is_generative:  # its later choices are conditioned on the student's first
+            assert isinstance(teacher, NetworkPolicy)
+            return self._checked(teacher.network.infer(rollout.inputs(teacher)))
+        elif teacher.state_size:
+            steps = []
+            for t, starts in enumerate(rollout.starts):
+                steps.append(self.step(rollout.observations[t], starts))
+                self.remember(rollout.actions[t])
+            distributions = rollout.rows(np.array(steps))
+        else:
+            rows = rollout.rows(rollout.observations)
+            distributions = self._checked(self.forward(rows, teacher.initial_state(len(rows)))[0])
+        return bounded(distributions, self.limits)
+
+    def step(self, observations: Floats, starts: Flags) -> Floats:
+        self.state[starts] = 0
+        distributions, self.state = self.forward(observations, self.state)
+        return self._checked(distributions)
+
+    def remember(self, unclipped: Floats) -> None:
+        self.teacher.remember(self.state, self.teacher.actions(unclipped))
+
+    def _checked(self, distributions: Floats) -> Floats:
+        if place := first_non_finite(distributions):
+            raise RunError(
+                f"the teacher gave {distributions[place]}. Check it with `distill evaluate`."
+            )
+        return self.teacher.as_label(distributions)
+
+
+@dataclass
+class BetaMixing:
+    """DAgger's teacher forcing, for one rollout: the teacher takes each step with probability β."""
+
+    labeller: Labeller
+    beta: float
+    rng: np.random.Generator
+    samples: bool
+    distributions: list[Floats] = field(default_factory=list)
+
+    def override(self, observations: Floats, starts: Flags, actions: Floats) -> Floats:
+        self.distributions.append(distribution := self.labeller.step(observations, starts))
+        family = self.labeller.teacher.actions.family
+        theirs = (
+            family.sample(distribution, self.rng) if self.samples else family.mode(distribution)
+        )
+        actions = np.where(self.rng.random((len(actions), 1)) < self.beta, theirs, actions)
+        self.labeller.remember(actions)
+        return actions

@@ -1,0 +1,88 @@
+"""Losses between a student's distribution and its teacher's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distill.arrays import Floats
+from distill.errors import InputError
+from distill.kernels import losses
+from distill.maths.distributions import Family
+from distill.settings.schema import DistillationSettings
+from distill.training.update import Batch, Kernel, Loss, LossValue
+
+
+def forgive_overshoot(student: Tensor, teacher: Tensor, limits: Tensor) -> Tensor:
+    """The teacher's parameters, but with the student's mean where both are clipped alike."""
+    (ours, _), (theirs, log_sigma) = student.chunk(2, -1), teacher.chunk(2, -1)
+    low, high = limits
+    agrees = ((theirs <= low) & (ours < low)) | ((theirs >= high) & (ours > high))
+    return torch.cat([torch.where(agrees, ours.detach(), theirs), log_sigma], -1)
+
+
+@dataclass(frozen=True)
+class KlLoss(Loss):
+    """The KL between the student's distribution and the teacher's, which is batch["label"]."""
+
+    family: Family
+    direction: str  # "ts" is KL(teacher ‖ student)
+    limits: Floats | None
+    summed: bool = False
+
+    def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
+        label = batch["label"]
+        if self.limits is not None:
+            label = forgive_overshoot(outputs, label, outputs.new_tensor(self.limits))
+        kl = self.family.kl(*((label, outputs) if self.direction == "ts" else (outputs, label)))
+        return kl.sum() if self.summed else kl.mean(), {"loss": kl}
+
+    def mean(self, student: Floats, teacher: Floats) -> float:
+        return float(self(torch.from_numpy(student), {"label": torch.from_numpy(teacher)})[0])
+
+    def kernel(self) -> Kernel:
+        limits = () if self.limits is None else self.limits.ravel()
+        return Kernel(losses.divergence, ("label",), [self.direction == "ts", *limits], ("loss",))
+
+
+@dataclass(frozen=True)
+class HuberLoss(Loss):
+    """On the errors of the mean and of ln σ. With an infinite δ it is half the squared error."""
+
+    delta: float
+    limits: Floats
+    summed: bool = False
+
+    def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
+        limits = outputs.new_tensor(self.limits)
+        error = outputs - forgive_overshoot(outputs, batch["label"], limits)
+        gradient = error.detach().clamp(-self.delta, self.delta)
+        loss = (gradient * (error - gradient / 2)).sum(-1)
+        return loss.sum() if self.summed else loss.mean(), {"loss": loss}
+
+    def kernel(self) -> Kernel:
+        return Kernel(losses.huber, ("label",), [*self.limits.ravel(), self.delta], ("loss",))
+
+
+def imitation_loss(family: Family, limits: Floats | None, settings: DistillationSettings) -> Loss:
+    summed = settings.reduction == "sum"
+    if settings.loss == "kl":
+        return KlLoss(family, settings.kl, limits, summed)
+    if limits is None:
+        raise InputError(
+            f"student.loss={settings.loss} is an error in continuous actions, and these are "
+            "discrete. Use student.loss=kl."
+        )
+    return HuberLoss(settings.huber_delta if settings.loss == "huber" else np.inf, limits, summed)
+
+
+def agreement(
+    family: Family, limits: Floats | None, student: Floats, teacher: Floats
+) -> dict[str, float]:
+    """The metrics that every student has, whichever loss it trains on."""
+    return {
+        **{f"kl_{way}": KlLoss(family, way, limits).mean(student, teacher) for way in ("ts", "st")},
+        "sigma_teacher": family.mean_sigma(teacher),
+        "sigma_student": family.mean_sigma(student),
+    }

@@ -1,0 +1,47 @@
+"""Fitting a student to states that are already labelled, and measuring how well it fits."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from distill.arrays import Floats
+from distill.maths.distributions import Gaussian
+from distill.methods.imitation.losses import KlLoss
+from distill.policies.actions import Actions, BoxActions
+from distill.policies.networks import Network
+from distill.settings.schema import OptimSettings
+from distill.training.engine import Engine
+from distill.training.optimiser import Optimiser
+from distill.training.update import Update
+
+_OPTIM = replace(OptimSettings(), lr=5e-3, minibatch=256, max_grad_norm=1.0)
+_STAGES = 10  # of the step size's decay
+
+
+def fit(
+    engine: Engine,
+    network: Network,
+    actions: Actions,
+    inputs: Floats,
+    labels: Floats,
+    updates: int,
+    rng: np.random.Generator,
+) -> None:
+    optimiser, loss = Optimiser("student", network, _OPTIM), _action_loss(actions)
+    for stage in range(_STAGES):
+        order = rng.integers(len(labels), size=max(1, updates // _STAGES) * _OPTIM.minibatch)
+        update = Update(optimiser, loss, inputs, {"label": labels}, order, _OPTIM.minibatch)
+        engine.optimise([update], _OPTIM.lr * (1 - stage / _STAGES))
+
+
+def mismatch(actions: Actions, parameters: Floats, labels: Floats) -> float:
+    """The mean KL that is due to the action itself: a Gaussian is given the teacher's σ."""
+    if isinstance(family := actions.family, Gaussian):
+        parameters = np.hstack([family.mode(parameters), labels[:, family.size :]])
+    return _action_loss(actions).mean(parameters, labels)
+
+
+def _action_loss(actions: Actions) -> KlLoss:
+    """For a Gaussian the reverse KL, in which a wide σ cannot excuse a wrong mean."""
+    if isinstance(actions, BoxActions):
+        return KlLoss(actions.family, "st", actions.limits)
+    return KlLoss(actions.family, "ts", None)

@@ -1,0 +1,43 @@
+"""Settings that a run would ignore: they are refused, since the user must have meant something."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from distill.errors import InputError
+from distill.settings.registry import algorithms, built_in, specs_for
+from distill.settings.resolve import choices, fields, flatten
+from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
+from distill.settings.spec import Ineffective
+
+log = logging.getLogger(__name__)
+
+
+def refuse_ineffective(settings: Settings, chosen: Table, typed: Mapping[str, Any] | None) -> None:
+    """Of the `chosen` settings, those from a config file get a warning: it may be another run's."""
+    kind = type(settings)
+    known, typed_keys = fields(kind), choices(kind, None, typed, base=flatten(settings))
+    for names, why in _ineffective(settings):
+        for key in chosen.keys() & known.keys():
+            if {key, key.partition(".")[0]} & {*names.split()} and chosen[key] != known[
+                key
+            ].default:
+                if key in typed_keys:
+                    raise InputError(f"{key} has no effect {why}.")
+                log.warning("%s has no effect %s.", key, why)
+
+
+def _ineffective(settings: Settings) -> Ineffective:
+    if isinstance(settings, TeacherSettings):
+        active = specs_for(flatten(settings))
+        for spec in built_in():
+            if spec.Settings and spec not in active:
+                why = f"on --algo {settings.algo}. Add --algo {spec.name}"
+                yield spec.name, why if spec.name in algorithms() else "here. Add --demos FILE"
+        for spec in active:
+            yield from spec.ineffective(settings)
+    if isinstance(settings, StudentSettings):
+        if not settings.finetune.steps:
+            yield "finetune", "without --finetune STEPS"
+        if not settings.dataset.file:
+            yield "dataset", "without --dataset FILE"

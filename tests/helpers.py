@@ -9,13 +9,11 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from safetensors.numpy import load_file
 
-from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.jobs.teacher.train import teacher_job
+from distill.jobs.teacher.job import TeacherJob
 from distill.settings.resolve import resolve
 from distill.settings.schema import TeacherSettings
-from distill.training.collector import Collector
-from distill.training.engine import open_engine
+from distill.training.distributed.group import SINGLE_PROCESS
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"rollout.envs": 4, "rollout.steps": 64, "optim.epochs": 2, "eval.episodes": 4}
@@ -141,12 +139,9 @@ class Recall(gymnasium.Env):
 @contextmanager
 def prepared(env, chosen):
     """A teacher's method that has gathered its first iteration's rollouts."""
-    source, rng = EnvSource.of(env), np.random.default_rng(0)
+    source = EnvSource.of(env)
     settings = resolve(TeacherSettings, {"env": source.name, "rollout.envs": 4} | chosen)
-    job = teacher_job(settings, source)
-    with open_engine() as engine, make_envs(job.source, settings.rollout.envs) as envs:
-        method = job.build_method(envs, engine, rng, settings)
-        collector = Collector(envs, method.policy, engine.forward(method.policy), rng, 10)
-        method.begin(0, remaining=1.0)
-        method.gather(partial(collector.collect, settings.rollout.steps))
-        yield method
+    with TeacherJob(settings, source).open(SINGLE_PROCESS) as loop:
+        loop.method.begin(0, remaining=1.0)
+        loop.method.gather(partial(loop.source.collect, settings.rollout.steps, True))
+        yield loop.method

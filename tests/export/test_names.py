@@ -8,7 +8,7 @@ import pytest
 
 import distill
 from distill.policies.file import save_policy
-from tests.test_export import compile_and_run, random_policy
+from tests.export.test_export import compile_and_run, random_policy
 
 
 @pytest.fixture(autouse=True)

@@ -19,8 +19,8 @@ import distill
 from distill.evaluation.evaluator import SELECTION_SEED
 from distill.storage import load_tree
 from distill.training.distributed.launch import Launch
-from tests import on_ranks
 from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Counter, assert_same_run, crash_at, spawn
+from tests.training import on_ranks
 
 ENDLESS = ["--steps", "1e9", "--set", "log.checkpoint_seconds=0", "--out", "run", *QUICK_FLAGS]
 
@@ -124,7 +124,7 @@ def test_two_ranks_take_the_step_of_one_process_on_the_joined_batch(mode):
 def test_every_method_keeps_its_ranks_identical_with_no_shared_files(started):
     """As srun starts them."""
     slurm = {"SLURM_STEP_NUM_TASKS": 2, "SLURM_STEP_TASKS_PER_NODE": 2, "MASTER_PORT": free_port()}
-    script = "from tests import on_ranks; on_ranks.every_method()"
+    script = "from tests.training import on_ranks; on_ranks.every_method()"
     Path("0").mkdir()
     on_ranks.write_files("0")
     ranks = [

@@ -14,7 +14,7 @@ from distill.export.quantise import quantised
 from distill.export.runners import OnnxRunner
 from distill.jobs.export.proof import Samples
 from distill.jobs.export.self_test import examples
-from tests.test_export import random_policy
+from tests.export.test_export import random_policy
 
 UBSAN = ("-O1", "-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 FAST_MATH = ("-O2", "-ffast-math")

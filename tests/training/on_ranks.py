@@ -1,4 +1,4 @@
-"""What tests/test_ranks.py runs on each of two real processes."""
+"""What tests.training.test_ranks.py runs on each of two real processes."""
 
 import copy
 import zlib
@@ -18,7 +18,7 @@ from distill.training.optimiser import Optimiser
 from distill.training.statistics import SharedMoments
 from distill.training.update import Update
 from tests.helpers import QUICK
-from tests.test_fused import make_case
+from tests.kernels.test_kernels import make_case
 
 
 def compare_with_one_process(group):

@@ -1,19 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 
-.PHONY: demo test bench docs
+.PHONY: demo lint check test bench docs
 
 demo: .venv/.installed
 	$(BIN)/distill student --teacher pretrained:Reacher-v5 --kl ts
 	$(BIN)/distill curves
 
-test: .venv/.installed-dev
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+check: lint
+	$(PYTEST) -m "not slow"
+
+test: lint
+	$(PYTEST)
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks

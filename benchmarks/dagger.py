@@ -65,7 +65,7 @@ def main():
             EnvSource(teacher.env), engine, resolve(Settings, {"eval.episodes": 200})
         ) as evaluator,
     ):
-        baseline = Baseline(evaluator.returns(teacher), evaluator.random_returns())
+        baseline = Baseline.measure(evaluator, teacher)
 
         def seconds_needed(students):
             for seconds, student in students:

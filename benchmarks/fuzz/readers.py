@@ -15,10 +15,10 @@ from benchmarks.common import SHARED, ZOO
 from benchmarks.fuzz.mutations import mutated
 from distill.datasets.own_data import read_own_data
 from distill.datasets.recording import is_recording, read_recording
-from distill.envs.make import graph_env
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, unflatten
 from distill.jobs.inspect import inspect
+from distill.methods.gcpn.envs.building import graph_env
 from distill.methods.gcpn.reference import read_graphs
 from distill.methods.motion.reference import read_motion
 from distill.reports import curve_files, tables, terminal_plot
@@ -50,7 +50,7 @@ def show(table):
 
 
 def use_policy(path):
-    show(tables.facts_table(inspect(path, None, None, {})))
+    show(tables.facts_table(inspect(path)))
     policy, state = distill.load_policy(path), None
     space = policy.observation_space
     for _ in range(2):

@@ -19,9 +19,8 @@ def refuse_ineffective(settings: Settings, chosen: Table, typed: Mapping[str, An
     known, typed_keys = fields(kind), choices(kind, None, typed, base=flatten(settings))
     for names, why in _ineffective(settings):
         for key in chosen.keys() & known.keys():
-            if {key, key.partition(".")[0]} & {*names.split()} and chosen[key] != known[
-                key
-            ].default:
+            is_named = {key, key.partition(".")[0]} & {*names.split()}
+            if is_named and chosen[key] != known[key].default:
                 if key in typed_keys:
                     raise InputError(f"{key} has no effect {why}.")
                 log.warning("%s has no effect %s.", key, why)

@@ -115,17 +115,12 @@ def resolve(kind: type[S], chosen: Table, may_import: bool = True) -> S:
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     shared = {name: value for name, value in nested.items() if name in kind.__struct_fields__}
-    try:
-        if specs:  # the sections of methods that this run does not use are dropped
-            shared[_SECTIONS] = {
-                spec.name: msgspec.to_builtins(
-                    msgspec.convert(nested.get(spec.name, {}), spec.Settings)
-                )
-                for spec in specs
-                if spec.Settings
-            }
-    except msgspec.ValidationError as error:  # from the __post_init__ of a user's settings
-        raise InputError(f"the settings of {specs[0].name} are refused: {error}") from None
+    if specs:  # the sections of methods that this run does not use are dropped
+        shared[_SECTIONS] = {
+            spec.name: msgspec.to_builtins(spec.Settings()) | nested.get(spec.name, {})
+            for spec in specs
+            if spec.Settings
+        }
     settings = msgspec.convert(shared, kind)
     refuse_conflicts(settings, specs)
     return settings

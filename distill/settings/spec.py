@@ -1,7 +1,7 @@
 """What a training method declares, so that the rest of distill need not know it by name."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_type_hints
 
 import msgspec
 
@@ -37,7 +37,11 @@ class MethodSpec:
     @classmethod
     def section(cls, settings: Any) -> Any:
         """The run's values of this method's `Settings`."""
-        return cls.Settings and msgspec.convert(settings.sections[cls.name], cls.Settings)
+        if cls.Settings is None:
+            return None
+        # Field by field: converting the whole leaves a cache on the class that cannot be pickled.
+        kinds, values = get_type_hints(cls.Settings), settings.sections[cls.name]
+        return cls.Settings(**{key: msgspec.convert(values[key], kinds[key]) for key in values})
 
     @classmethod
     def conflicts(cls, settings: TeacherSettings) -> Conflicts:

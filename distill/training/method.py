@@ -10,6 +10,7 @@ import numpy as np
 from distill.arrays import Array, Tree
 from distill.envs.base import Envs
 from distill.envs.source import EnvSource
+from distill.errors import InputError
 from distill.maths.schedules import SCHEDULES
 from distill.policies.actions import actions_for
 from distill.policies.network_policy import NetworkPolicy
@@ -83,7 +84,17 @@ class Method(MethodSpec, Stateful, ABC):
 
     @classmethod
     def build(cls, setup: Setup[Any]) -> "Method":
-        return cls(setup)
+        """Refuses a class that could not train, or whose runs could not resume exactly."""
+        if missing := sorted(cls.__abstractmethods__):
+            raise InputError(f"{cls.__name__} must define {' and '.join(missing)}.")
+        method = cls(setup)
+        for name, value in vars(method).items():
+            if isinstance(value, Stateful) and name not in (*method.saved, *method.per_rank):
+                raise InputError(
+                    f"{cls.__name__}.{name} changes in training, so checkpoints must hold it. "
+                    f"Add {name!r} to `saved`."
+                )
+        return method
 
     def begin(self, steps: int, remaining: float) -> float:
         """Start an iteration, after this many steps. Returns its step size."""

@@ -32,25 +32,25 @@ def mlp_size(inputs, outputs):
 
 def test_the_ladder_climbs_from_linear_to_just_under_the_teacher():
     sizes = Sizes(mlp_size(17, 6), ceiling=5702)
-    sizes = [[sizes.parameters(shape) for shape in rung] for rung in sizes.rungs()]
+    sizes = [[sizes.parameters(shape) for shape in size] for size in sizes.shapes()]
     assert sizes[0] == [108] and sizes.parameters((12, 12)) == 450 and 5000 < max(sizes[-1]) < 5702
     assert all(max(lower) < min(upper) for lower, upper in pairwise(sizes))
-    assert {len(shape) for rung in sizes.rungs() for shape in rung} == {0, 1, 2, 3}
-    assert Sizes(mlp_size(4, 1), ceiling=5).rungs() == [[()]]
+    assert {len(shape) for size in sizes.shapes() for shape in size} == {0, 1, 2, 3}
+    assert Sizes(mlp_size(4, 1), ceiling=5).shapes() == [[()]]
 
 
 @given(st.integers(0, 59), st.integers(1, 8))
 def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
     tried, rounds = [], 0
-    while rungs := next_sizes(tried, 0, 60, at_once, is_last=True):
-        verdicts = ("promising" if rung >= edge else "short" for rung in rungs)
+    while sizes := next_sizes(tried, 0, 60, at_once, is_last=True):
+        verdicts = ("promising" if size >= edge else "short" for size in sizes)
         tried += [
-            Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(rungs, verdicts, strict=True)
+            Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(sizes, verdicts, strict=True)
         ]
         rounds += 1
-    assert min(each.rung for each in tried if each.passes) == edge and rounds <= 12
-    assert len({each.rung for each in tried}) == len(tried)
-    assert all(rung < edge for rung in next_sizes(tried, 1, 60, at_once, is_last=True))
+    assert min(each.size for each in tried if each.passes) == edge and rounds <= 12
+    assert len({each.size for each in tried}) == len(tried)
+    assert all(size < edge for size in next_sizes(tried, 1, 60, at_once, is_last=True))
 
 
 def test_pruning_loses_nothing_when_units_are_redundant():
@@ -158,7 +158,7 @@ def test_a_search_that_ran_out_of_time_names_the_sizes_it_never_tried(cli):
 
 def test_sizes_are_undecided_until_they_or_a_larger_one_fall_short():
     verdicts = {0: "hopeless", 2: "promising", 4: "short", 6: "unfinished", 8: "confirmed"}
-    tried = [Candidate((), 9, rung, 0, 0, 0, 0, 9, verdict) for rung, verdict in verdicts.items()]
+    tried = [Candidate((), 9, size, 0, 0, 0, 0, 9, verdict) for size, verdict in verdicts.items()]
     assert unexplored(tried, tried[-1]) == ([1, 3, 5, 7], [2, 5, 6, 7])
 
 

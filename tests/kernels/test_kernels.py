@@ -9,21 +9,24 @@ import pytest
 import torch
 
 from distill import RunError
-from distill.kernels import activations, layout, products, update
+from distill.kernels import activations, layout, products
 from distill.kernels.inference import inference
 from distill.maths.distributions import Categorical, Gaussian
 from distill.methods.critic import ValueLoss
-from distill.methods.imitation.finetuning import Kickstart
+from distill.methods.imitation.finetuning import KickstartLoss
 from distill.methods.imitation.losses import HuberLoss, KlLoss
+from distill.methods.options import kernels
 from distill.methods.options.method import PerOption
 from distill.methods.options.policy import option_columns
-from distill.methods.ppo.method import ClippedSurrogate
+from distill.methods.ppo.losses import ClippedSurrogate
+from distill.methods.trpl import ProjectionSettings
 from distill.methods.trpl.layers import ProjectedSurrogate, TrustRegion
 from distill.methods.trpl.projections import REGIONS
 from distill.policies import heads, networks
-from distill.settings.schema import OptimSettings, ProjectionSettings
+from distill.settings.schema import OptimSettings
 from distill.training.engine import open_engine
 from distill.training.optimiser import Optimiser
+from distill.training.steps import Steps
 from distill.training.update import Update
 
 ROWS = 150
@@ -62,21 +65,26 @@ def make_case(head, loss, activation="tanh", hidden=(13, 8)):
     inputs = rng.normal(size=(ROWS, 5)).astype(np.float32)
     if loss == "options":
         one = "value" if head == "two values" else head.removeprefix("two ")
-        _, loss, _, targets = make_case(one, "value" if one == "value" else "ppo")
+        _, loss, _, batch = make_case(one, "value" if one == "value" else "ppo")
         columns = np.arange(2)[:, None] if one == "value" else option_columns(loss.family, 2)
-        targets = np.column_stack([targets, rng.integers(2, size=ROWS)]).astype(np.float32)
-        return network, PerOption(loss, columns), inputs, targets
-    if loss == "clipped":
-        return network, ValueLoss(0.25, 0.3), inputs, rng.normal(size=(ROWS, 2)).astype(np.float32)
-    if loss == "value":
-        return network, ValueLoss(0.25), inputs, rng.normal(size=(ROWS, 1)).astype(np.float32)
+        kernel = kernels.option_squared_error if one == "value" else kernels.option_surrogate
+        batch |= {"option": rng.integers(2, size=ROWS)}
+        return network, PerOption(loss, columns, kernel), inputs, batch
+    if loss in ("value", "clipped"):
+        returns, values = rng.normal(size=(2, ROWS)).astype(np.float32)
+        clip = 0.3 * (loss == "clipped")
+        return network, ValueLoss(0.25, clip), inputs, {"return": returns, "old_value": values}
     is_gaussian = head in ("shared", "state")
     family = Gaussian(3) if is_gaussian else Categorical(tuple(network.head.groups))
     other = network.infer(inputs + rng.normal(0, 0.5, inputs.shape).astype(np.float32))
-    choices = family.sample(other, rng)
-    old = family.log_prob(torch.tensor(other), torch.tensor(choices)).numpy()
-    taken = np.column_stack([choices, old + rng.normal(0, 0.2, ROWS), rng.normal(size=ROWS)])
-    surrogate, taken = ClippedSurrogate(family, 0.2, 0.03), taken.astype(np.float32)
+    actions = family.sample(other, rng)
+    old = family.log_prob(torch.tensor(other), torch.tensor(actions)).numpy()
+    taken = {
+        "action": actions,
+        "old_log_prob": np.float32(old + rng.normal(0, 0.2, ROWS)),
+        "advantage": np.float32(rng.normal(size=ROWS)),
+    }
+    surrogate = ClippedSurrogate(family, 0.2, 0.03)
     if loss == "ppo":
         return network, surrogate, inputs, taken
     if loss.endswith(("tight", "loose")):
@@ -86,45 +94,54 @@ def make_case(head, loss, activation="tanh", hidden=(13, 8)):
         if kind == "loose":
             own = ProjectionSettings(projection=name, mean_metric="euclidean", covariance_bound=9)
         projected = ProjectedSurrogate(TrustRegion(family, own, is_shared=True), 0.03)
-        return network, projected, inputs, np.hstack([other, taken])
+        return network, projected, inputs, taken | {"old_distribution": other}
     limits = np.float32([[-0.3] * 3, [0.2] * 3]) if is_gaussian else None
     if is_gaussian:
         other[:, :3] = other[:, :3].clip(*limits)
+    labels = {"label": other}
     if loss == "kickstart":
-        both = Kickstart(surrogate, KlLoss(family, "ts", limits), 0.7)
-        return network, both, inputs, np.hstack([other, taken])
+        both = KickstartLoss(surrogate, KlLoss(family, "ts", limits), 0.7)
+        return network, both, inputs, taken | labels
     if loss in ("huber", "mse"):
-        return network, HuberLoss(0.1 if loss == "huber" else np.inf, limits), inputs, other
-    return network, KlLoss(family, loss, limits, summed=loss == "st"), inputs, other
+        return network, HuberLoss(0.1 if loss == "huber" else np.inf, limits), inputs, labels
+    return network, KlLoss(family, loss, limits, summed=loss == "st"), inputs, labels
+
+
+def loss_on(picks, network, loss, inputs, batch):
+    minibatch = {name: torch.tensor(field[picks]) for name, field in batch.items()}
+    return loss(network(torch.tensor(inputs[picks])), minibatch)
 
 
 @pytest.mark.parametrize("hidden", [(), (1,), (13, 8, 5)])
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
 @pytest.mark.parametrize(("head", "loss"), CASES)
 def test_outputs_terms_and_gradient_match_autograd(head, loss, activation, hidden):
-    network, loss, inputs, targets = make_case(head, loss, activation, hidden)
+    network, loss, inputs, batch = make_case(head, loss, activation, hidden)
     np.testing.assert_allclose(inference(network)(inputs), network.infer(inputs), atol=5e-6)
-    mlp = layout.view(network)
+    optimiser = Optimiser("actor", network, OptimSettings())
+    update = Update(optimiser, loss, inputs, batch, np.arange(ROWS), ROWS)
+    steps = Steps(update, 0.0, layout.view(network), True)
     for picks in (np.random.default_rng(1).permutation(ROWS)[:67], np.array([5])):
-        gradient, totals = np.full_like(mlp.weights, np.nan), np.zeros(len(loss.terms))
-        update.compute_gradient(mlp, loss.kernel(), inputs, targets, picks, gradient, totals)
-        value, terms = loss(network(torch.tensor(inputs[picks])), torch.tensor(targets[picks]))
+        gradient = optimiser.gradient.fill_(np.nan).numpy()
+        totals = steps.gradient(picks)
+        value, metrics = loss_on(picks, network, loss, inputs, batch)
         parts = torch.autograd.grad(value, list(network.parameters()))
         expected = torch.cat([part.ravel() for part in parts]).numpy()
         np.testing.assert_allclose(gradient, expected, atol=2e-5 * max(abs(expected).max(), 0.1))
-        np.testing.assert_allclose(totals, [t.sum().item() for t in terms], rtol=1e-4, atol=1e-5)
+        sums = {name: values.sum().item() for name, values in metrics.items()}
+        assert totals == pytest.approx(sums, rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize(("max_grad_norm", "decay"), [(0.0, 0.0), (0.05, 0.3)])
 @pytest.mark.parametrize(("head", "loss"), CASES)
 def test_an_epoch_matches_torchs_adam(head, loss, max_grad_norm, decay, fused):
-    network, loss, inputs, targets = make_case(head, loss)
+    network, loss, inputs, batch = make_case(head, loss)
     reference, order = copy.deepcopy(network), np.arange(ROWS - 5)  # ends on a minibatch of one
     adam = torch.optim.Adam(reference.parameters(), lr=3e-3, eps=1e-5)
-    for picks in torch.tensor(order).split(16):
+    for picks in np.split(order, range(16, len(order), 16)):
         adam.zero_grad()
-        loss(reference(torch.tensor(inputs)[picks]), torch.tensor(targets)[picks])[0].backward()
+        loss_on(picks, reference, loss, inputs, batch)[0].backward()
         (decay / 2 * sum(layer.weight.square().sum() for layer in reference.linears)).backward()
         torch.nn.utils.clip_grad_norm_(reference.parameters(), max_grad_norm or np.inf)
         adam.step()
@@ -133,17 +150,17 @@ def test_an_epoch_matches_torchs_adam(head, loss, max_grad_norm, decay, fused):
     )
     with open_engine(fused=fused) as engine:
         assert engine.fuses(network) == fused
-        engine.optimise([Update(optimiser, loss, inputs, targets, order, 16)], lr=3e-3)
+        engine.optimise([Update(optimiser, loss, inputs, batch, order, 16)], lr=3e-3)
     assert optimiser.steps == 10
     torch.testing.assert_close(network.state_dict(), reference.state_dict(), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_a_gradient_that_is_not_finite_is_named_and_not_applied(fused):
-    network, loss, inputs, targets = make_case("value", "value")
-    before, targets[0] = network.flat_weights().clone(), np.nan
+    network, loss, inputs, batch = make_case("value", "value")
+    before, batch["return"][0] = network.flat_weights().clone(), np.nan
     update = Update(
-        Optimiser("critic", network, OptimSettings()), loss, inputs, targets, np.arange(9), 4
+        Optimiser("critic", network, OptimSettings()), loss, inputs, batch, np.arange(9), 4
     )
     with open_engine(fused=fused) as engine, pytest.raises(RunError, match="critic's gradient"):
         engine.optimise([update], lr=0.1)

@@ -12,11 +12,11 @@ from scipy.spatial.distance import cdist
 
 import distill
 from distill.methods.discriminator import Discriminator
+from distill.methods.motion import MotionSettings
 from distill.methods.motion.reference import read_motion
 from distill.methods.motion.rewards import NearestFrame
 from distill.policies.heads import Head
 from distill.policies.networks import Network, Normaliser
-from distill.settings.schema import MotionSettings
 from distill.storage import load_tree
 from distill.training.engine import open_engine
 from tests.helpers import QUICK, QUICK_FLAGS, Counter, prepared, weights
@@ -96,7 +96,9 @@ def test_the_reward_weighs_the_task_and_the_bonus_of_the_state_that_was_reached(
         lambda: Counter(4), chosen | {"ppo.scale_rewards": False, "rollout.steps": 5}
     ) as method:
         np.testing.assert_allclose(
-            method.rewards[:, 0], 0.5 + 2 * np.exp([0, -1, 0, -1, 0]), rtol=1e-6
+            method.experience.critic_inputs.rewards[:, 0],
+            0.5 + 2 * np.exp([0, -1, 0, -1, 0]),
+            rtol=1e-6,
         )
         assert method.finish()["bonus"] == pytest.approx((3 + 2 / np.e) / 5)
 
@@ -107,9 +109,9 @@ def test_features_can_come_from_info_in_any_autoreset_mode(mode, demos):
     with prepared(
         env, {"demos": demos, "motion.features": "info", "motion.bonus": "distance"}
     ) as method:
-        rollout = method.rollout
+        rollout = method.experience.rollout
     np.testing.assert_allclose(
-        rollout.rows(rollout.motion), 10 * rollout.rows(rollout.choices).clip(-1, 1)
+        rollout.rows(rollout.info["motion"]), 10 * rollout.rows(rollout.actions).clip(-1, 1)
     )
     with pytest.raises(distill.InputError, match="gave no info"):
         distill.train_teacher(Counter, demos=demos, settings={"motion.features": "info"})

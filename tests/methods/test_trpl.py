@@ -9,10 +9,9 @@ from scipy.linalg import sqrtm
 from torch.distributions import MultivariateNormal, kl_divergence
 
 import distill
-from distill.maths import projections
 from distill.maths.distributions import FullGaussian, Gaussian
+from distill.methods.trpl import ProjectionSettings, projections
 from distill.methods.trpl.layers import TrustRegion
-from distill.settings.schema import ProjectionSettings
 from tests.helpers import QUICK
 
 FAMILIES = pytest.mark.parametrize(

@@ -29,6 +29,10 @@ TINY = {
     "policy.hidden": 2,
 }
 METHODS = {
+    "Critic": ["__init__", "inputs_of", "estimate", "follow"],
+    "Method": ["__init__", "section", "conflicts", "gather", "epochs", "finish"],
+    "Rollout": ["rows", "inputs"],
+    "Update": ["__init__"],
     "Iteration": ["stop"],
     "Policy": ["predict"],
     "Segment": ["act", "reward", "end"],

@@ -6,8 +6,8 @@ import pytest
 import distill
 from distill import InputError
 from distill.settings import reference
-from distill.settings.presets import PRESETS
-from distill.settings.resolve import choices, read_settings, resolve, to_toml
+from distill.settings.presets import presets
+from distill.settings.resolve import COMMANDS, choices, read_settings, resolve, to_toml
 from distill.settings.schema import StudentSettings, TeacherSettings
 from tests.helpers import QUICK_FLAGS, ROOT
 
@@ -85,7 +85,7 @@ def test_bad_configs_name_the_cause(text, words):
 
 
 @pytest.mark.parametrize(
-    ("kind", "task"), [(kind, task) for kind in PRESETS for task in PRESETS[kind]]
+    ("kind", "task"), [(kind, task) for kind in COMMANDS for task in presets(kind)]
 )
 def test_every_preset_survives_its_config_file(kind, task):
     settings = resolve(kind, {"env": f"{task}-v5"})
@@ -100,8 +100,8 @@ def test_the_settings_reference_is_current():
 def test_a_run_opens_although_a_default_that_it_never_used_has_changed(cli):
     cli("train-teacher", "--steps", 256, "--out", "run", *QUICK_FLAGS)
     config = Path("run/config.toml")
-    config.write_text(config.read_text().replace("mean_bound = 0.03", "mean_bound = 0.5"))
-    assert distill.Run(config.parent).settings.trpl.mean_bound == 0.5
+    config.write_text(config.read_text() + "[trpl]\nmean_bound = 0.5\n")  # as older runs hold
+    assert distill.Run(config.parent).settings.sections["trpl"]["mean_bound"] == 0.5
     again = cli("train-teacher", "--config", config)
     assert again.status == 0 and "warning: trpl.mean_bound has no effect" in again.err
 

@@ -13,7 +13,6 @@ from distill.settings.schema import DistributedSettings, OptimSettings, Settings
 from distill.training.distributed.ranks import open_group
 from distill.training.engine import open_engine
 from distill.training.loop import Loop
-from distill.training.method import Local
 from distill.training.optimiser import Optimiser
 from distill.training.statistics import SharedMoments
 from distill.training.update import Update
@@ -28,21 +27,21 @@ def compare_with_one_process(group):
         ("shared", "ppo", False),
         ("groups", "st", True),
     ]:
-        network, loss, inputs, targets = make_case(head, name)
+        network, loss, inputs, fields = make_case(head, name)
         own, joined = (
             Optimiser("actor", each, OptimSettings(max_grad_norm=0))
             for each in (network, copy.deepcopy(network))
         )
         order = np.arange(60, 67) if group.rank else np.arange(45)
         with open_engine(fused=fused, group=group) as engine:
-            engine.optimise([Update(own, loss, inputs, targets, order, 20)], 1e-2)
+            engine.optimise([Update(own, loss, inputs, fields, order, 20)], 1e-2)
         with open_engine(fused=False) as engine:
             for batch in (np.r_[:20, 60:67], np.r_[20:40], np.r_[40:45]):
-                engine.optimise([Update(joined, loss, inputs, targets, batch, len(batch))], 1e-2)
+                engine.optimise([Update(joined, loss, inputs, fields, batch, len(batch))], 1e-2)
         if not (group.rank and group.gathers):
             torch.testing.assert_close(own.mean, joined.mean, rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(own.weights, joined.weights, rtol=0, atol=1e-5)
-        assert len(np.unique(group.rows(own.weights.numpy()), axis=0)) == 1
+        assert len(np.unique(group.all_gather(own.weights.numpy()), axis=0)) == 1
     moments = SharedMoments(5, group)
     moments.add(inputs[order])
     np.testing.assert_allclose(moments.variance, inputs[np.r_[:45, 60:67]].var(0), rtol=1e-5)
@@ -51,7 +50,7 @@ def compare_with_one_process(group):
 
 def gradients(mode):
     with open_group(
-        Settings(workers=2, group=DistributedSettings(mode=mode)), compare_with_one_process
+        Settings(workers=2, team=DistributedSettings(mode=mode)), compare_with_one_process
     ) as group:
         compare_with_one_process(group)
 
@@ -62,14 +61,16 @@ def checked_step(loop, step=Loop.step):
     arrays = [
         a.numpy() for n in loop.method.policy.networks.values() for a in n.state_dict().values()
     ]
-    for part in loop.method.parts.values():
-        optimiser = getattr(part, "learner", part)
-        if isinstance(optimiser, Optimiser) and not isinstance(part, Local):
+    for part in loop.method.components().values():
+        optimiser = getattr(part, "optimiser", part)
+        if isinstance(optimiser, Optimiser) and not part.per_rank:
             arrays.append(optimiser.weights.numpy())
         if isinstance(part, SharedMoments):
             arrays.append(part.variance)
     stream = loop.rng.bit_generator.state["state"]["inc"] % 2**40
-    ours, theirs = group.rows(np.array([zlib.crc32(b"".join(a.tobytes() for a in arrays)), stream]))
+    ours, theirs = group.all_gather(
+        np.array([zlib.crc32(b"".join(a.tobytes() for a in arrays)), stream])
+    )
     assert ours[0] == theirs[0] and ours[1] != theirs[1], loop.method
     return iteration
 

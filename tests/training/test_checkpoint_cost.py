@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import distill
-from distill.methods import buffer
 from distill.methods.imitation.labelled_buffer import buffer_rows
 from distill.settings.resolve import resolve
 from distill.settings.schema import TeacherSettings
 from distill.storage import load_tree
-from distill.training import checkpoints
+from distill.training import buffer, open_run
 from distill.training.buffer import Buffer
 from distill.training.distributed.group import SINGLE_PROCESS, ProcessGroup
 from distill.training.progress import Progress
@@ -79,13 +78,14 @@ def test_the_motion_replay_has_the_limit_too(monkeypatch):
 def times_of_saves(monkeypatch, interval, save_seconds, group=SINGLE_PROCESS):
     """Over 200 iterations of one second, on a simulated clock."""
     times, settings = [], resolve(TeacherSettings, {"log.checkpoint_seconds": interval})
-    loop = SimpleNamespace(used=Progress(), settings=settings, engine=SimpleNamespace(group=group))
-    loop.snapshot = lambda: times.append(loop.used.seconds)
-    monkeypatch.setattr(checkpoints, "perf_counter", lambda: len(times) * save_seconds)
-    keep = checkpoints.Checkpoints(loop, None, None)
+    loop = SimpleNamespace(progress=Progress(), engine=SimpleNamespace(group=group))
+    loop.snapshot = lambda: times.append(loop.progress.seconds)
+    monkeypatch.setattr(open_run, "perf_counter", lambda: len(times) * save_seconds)
+    job = SimpleNamespace(settings=settings, has_long_iterations=False)
+    opened = open_run.OpenRun(job, loop, None, [])
     for _ in range(200):
-        loop.used.seconds += 1
-        keep.save_if_due()
+        loop.progress.seconds += 1
+        opened.save_if_due()
     return times
 
 

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import distill
-from distill.evaluation.evaluator import SELECTION_SEED
+from distill.seeds import SELECTION_SEED
 from distill.storage import load_tree
 from distill.training.distributed.launch import Launch
 from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Counter, assert_same_run, crash_at, spawn

@@ -90,10 +90,8 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
     if not (runs := list(map(Run.at, given.get("runs", ())))):
         runs = [latest_run()]
         output.note(f"The latest run is {runs[0].path}")
-    gathered, console = (
-        gather(runs, given.get("metric", ()), given.get("x", "steps")),
-        output.console,
-    )
+    gathered = gather(runs, given.get("metric", ()), given.get("x", "steps"))
+    console = output.console
     if out is None:
         drawing = terminal_plot.draw(gathered, min(console.width, 110), bool(console.color_system))
     else:

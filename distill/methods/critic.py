@@ -109,7 +109,7 @@ class Critic(Stateful):
         return self.engine.infer(self.optimiser.network, rows)[:, -1]
 
     def follow(self, inputs: CriticInputs) -> None:
-        """After the update: move its own input statistics, which a recurrent policy's has."""
+        """After an update: add to the critic's input statistics, unless it shares the actor's."""
         if self.statistics is not None:
             self.statistics.follow(inputs.rows)
 

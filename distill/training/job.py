@@ -37,7 +37,7 @@ class Training(Protocol):
 
 
 class Job:
-    """By default it trains one method on one `Loop`. It is pickled for the other ranks."""
+    """What a command trains: by default one method on one `Loop`. It is pickled for other ranks."""
 
     settings: Settings
     source: EnvSource | None  # None where it only learns from a data set

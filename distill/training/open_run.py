@@ -65,7 +65,7 @@ class OpenRun:
         self.saved_at = self.training.progress.seconds
 
     def save_if_due(self) -> None:
-        """It is due if the end of the next iteration would be too late, unless saves are slow."""
+        """Save if waiting one more iteration would exceed the interval, unless saves are slow."""
         now, settings = self.training.progress, self.job.settings.log
         unsaved, iteration = now.seconds - self.saved_at, now.seconds - self.previous.seconds
         is_late = self.job.has_long_iterations or unsaved + iteration >= settings.checkpoint_seconds

@@ -21,9 +21,7 @@ class Segment:
     ) -> None:
         self._policy, self._forward, self._rng = policy, forward, rng
         self.state: Floats = policy.initial_state(1) if after is None else after.state.copy()
-        self.earlier = (
-            (0.0, 0) if after is None else after.totals
-        )  # the episode's return and length
+        self.earlier = (0.0, 0) if after is None else after.totals  # return and length so far
         self.records: list[tuple[Floats, ...]] = []  # observation, state, distribution, action
         self.rewards: list[float] = []
         self.last: Floats | None = None

@@ -19,7 +19,7 @@ LossFunction = Callable[[Tensor, Batch], LossValue]  # of the network's outputs
 
 
 class Kernel(NamedTuple):
-    """A compiled twin of a loss, as in distill.kernels.losses."""
+    """The compiled gradient of a loss, from distill.kernels.losses, and what it reads."""
 
     function: Callable[..., None]
     fields: tuple[str, ...]  # of the batch, in the order of the function's `targets`

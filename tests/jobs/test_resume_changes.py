@@ -140,3 +140,21 @@ def test_an_input_that_is_named_twice_is_refused(flag, cli):
 def test_a_list_of_teachers_is_refused():
     with pytest.raises(distill.InputError, match="Name one"):
         distill.train_student(["pretrained:Pendulum-v1", "pretrained:Reacher-v5"])
+
+
+def test_a_run_on_a_python_object_knows_its_arguments():
+    def pendulum(g):
+        return lambda: gymnasium.make("Pendulum-v1", g=g)
+
+    run = distill.train_teacher(pendulum(9), steps=256, settings=QUICK)
+    with pytest.raises(distill.InputError, match="'g': 9"):
+        distill.resume(run, steps=512, env=pendulum(3))
+    assert distill.resume(run, steps=512, env=pendulum(9)).summary["steps"] == 512
+
+
+def test_a_search_records_only_steps_that_a_candidate_had():
+    settings = QUICK | {"shrink.episodes": 2}
+    run = distill.shrink("pretrained:Pendulum-v1", steps=256, seconds=0.001, settings=settings)
+    tried = len(run.summary["candidates"])
+    distill.resume(run, steps=512, seconds=0.002)
+    assert (len(run.summary["candidates"]), run.settings.steps) == (tried, 256)

@@ -1,4 +1,5 @@
 import codecs
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -113,3 +114,20 @@ def test_a_run_opens_although_a_default_that_it_never_used_has_changed(cli):
 def test_a_presets_critic_step_size_gives_way(chosen):
     assert resolve(TeacherSettings, {"env": "Hopper-v5"}).ppo.critic_lr == 2e-3
     assert resolve(TeacherSettings, {"env": "Hopper-v5"} | chosen).ppo.critic_lr == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "chosen", "more"),
+    [
+        (TeacherSettings, {}, {"ppo"}),
+        (TeacherSettings, {"algo": "trpl", "workers": 2}, {"ppo", "trpl", "team"}),
+        (TeacherSettings, {"algo": "ppoc", "demos": "a.npy"}, {"ppo", "ppoc", "motion"}),
+        (TeacherSettings, {"balance.mode": "returns"}, {"ppo", "balance"}),
+        (StudentSettings, {}, {"student", "sensors"}),
+        (StudentSettings, {"finetune.steps": 9}, {"student", "sensors", "finetune", "ppo"}),
+    ],
+)
+def test_a_config_holds_only_the_sections_that_apply(kind, chosen, more):
+    tables = tomllib.loads(to_toml(resolve(kind, chosen)))
+    sections = {name for name, value in tables.items() if isinstance(value, dict)}
+    assert sections == {"randomize", "policy", "rollout", "optim", "stop", "eval", "log"} | more

@@ -53,9 +53,9 @@ def same_teacher(
     given: PolicyLike | None,
 ) -> Policy | None:
     """The run's own copy comes first. A student of a data set may have no teacher."""
-    own, chosen = settings.student, flatten(settings)
-    if source is None or (given is None and not own.teacher):
-        if given is not None or own.teacher:
+    student, chosen = settings.student, flatten(settings)
+    if source is None or (given is None and not student.teacher):
+        if given is not None or student.teacher:
             raise InputError("a teacher needs an environment to be played in. Pass one with --env.")
         return None
     env = source.name if source.given is None else source.given
@@ -64,15 +64,15 @@ def same_teacher(
     )
     if is_renamed or not run.has(TEACHER):
         if given is None:
-            refuse_if_gone("teacher", own.teacher, "--teacher")
+            refuse_if_gone("teacher", student.teacher, "--teacher")
         teacher = choose_teacher(given, env, chosen)[0]
         with make_envs(source, 1) as envs:
             is_known = refuse_another_teacher(run, teacher, envs)
         then = trained["student.teacher"]
         is_code = user_code.names_code(then) and not run.has(TEACHER)  # a sample cannot prove that
-        if (is_code or not is_known) and then and not has_moved(then, own.teacher):
+        if (is_code or not is_known) and then and not has_moved(then, student.teacher):
             raise InputError(
-                f"the run was trained with the teacher {then}, and not {own.teacher}. "
+                f"the run was trained with the teacher {then}, and not {student.teacher}. "
                 "Name that one, or start a new run."
             )
         return teacher

@@ -22,9 +22,7 @@ from distill.jobs.student.base import StudentJob, teacher_facts
 from distill.methods.imitation.cloning import Cloning
 from distill.methods.imitation.finetuning import FrozenCopy, PrivilegedCritic, finetuning
 from distill.methods.imitation.labels import Labeller
-from distill.policies.file import (
-    module_arrays,
-)
+from distill.policies.file import module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.settings.resolve import resolve

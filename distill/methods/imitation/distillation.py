@@ -21,10 +21,8 @@ class Distillation(Method):
     ) -> None:
         super().__init__(setup, policy)
         self.settings, network = setup.settings.student, policy.network
-        self.student, self.statistics = (
-            setup.optimiser("student", network),
-            setup.statistics(policy),
-        )
+        self.student = setup.optimiser("student", network)
+        self.statistics = setup.statistics(policy)
         self.teacher = Labeller(
             teacher, self.engine, setup.settings.rollout.envs, self.settings.clip_mean
         )

@@ -59,7 +59,7 @@ class FrozenCopy(Stateful):
 
 
 class PrivilegedCritic(Critic):
-    """It sees the whole, exact observation, whatever the student does."""
+    """A critic that sees the whole observation without noise, whatever the student sees."""
 
     pretrained_unit: float | None = None  # the reward that 1 stands for, after cloning's values
 

@@ -25,8 +25,8 @@ def buffer_rows(asked: int, width: int, are_images: bool, quiet: bool = False) -
 
 
 class LabelledBuffer(Buffer):
-    """For a recurrent student a third column holds, at a sequence's first row, its length and
-    whether it follows on from the sequence before it.
+    """Inputs and labels. A recurrent student has a third column: at a sequence's first row, its
+    length and whether it follows on from the sequence before it.
     """
 
     def __init__(self, capacity: int, optimiser: Optimiser, label_width: int) -> None:

@@ -31,7 +31,7 @@ def bounded(distributions: Floats, limits: Floats | None) -> Floats:
 
 
 class Labeller(Stateful):
-    """The teacher's memory follows the student's trajectory, with the actions really taken."""
+    """Runs the teacher on a student's rollouts. Its memory follows the actions really taken."""
 
     per_rank = ("state",)
 

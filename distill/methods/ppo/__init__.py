@@ -6,7 +6,7 @@ from distill.settings.spec import MethodSpec
 
 
 class Spec(MethodSpec):
-    """Its sections, [ppo] and [balance], are in the schema: all its relatives share them."""
+    """PPO's settings, [ppo] and [balance], are in the schema, since other methods share them."""
 
     name, is_ppo = "ppo", True
 

@@ -122,10 +122,8 @@ class Ppo(Method):
 
     def distributions(self, experience: Experience) -> Floats:
         """The policy's distribution for each transition, with its current weights."""
-        outputs, rollout = (
-            self.engine.infer(self.policy.network, experience.inputs),
-            experience.rollout,
-        )
+        rollout = experience.rollout
+        outputs = self.engine.infer(self.policy.network, experience.inputs)
         return self.policy.as_acted(outputs, rollout.rows(rollout.next_states()))
 
     def update(self, optimiser: Optimiser, loss: Loss, inputs: Floats, order: Array) -> Update:
@@ -190,10 +188,8 @@ class Ppo(Method):
             signal = (
                 experience.batch["return"] if mode == "returns" else rollout.rows(rollout.rewards)
             )
-            positive, must_end = (
-                signal.ravel() > 0,
-                rollout.size - size >= self.balance.waste_limit * size,
-            )
+            positive = signal.ravel() > 0
+            must_end = rollout.size - size >= self.balance.waste_limit * size
             chosen = balanced(mode, positive, size, self.rng, must_end)
             # The ranks share their statistics of each rollout, so all go on until all have enough.
             if not self.engine.group.sum(chosen is None)[0] and chosen is not None:

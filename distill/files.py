@@ -1,6 +1,5 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
-import codecs
 import csv
 import io
 import os
@@ -9,9 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from charset_normalizer import from_bytes
+
 from distill.errors import InputError, RunError
 
 MIB = 1 << 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def check_readable(path: Path, limit: int) -> None:
@@ -33,13 +35,13 @@ def read_text(path: Path, limit: int = MIB) -> str:
     """The file's text with Unix line ends, from UTF-8, UTF-16 or Windows-1252, without a BOM."""
     check_readable(path, limit)
     content = path.read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if is_utf16 else ["utf-8-sig", "cp1252"]:
-        with suppress(UnicodeDecodeError):
-            text = content.decode(encoding)
-            if "\0" not in text:
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
+    # One empty sample turns off the library's scoring, which takes some UTF-8 for Windows-1252.
+    match = from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        raise InputError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import io
 import os
 import threading
 import time
@@ -129,14 +130,19 @@ def test_a_discrete_observation_outside_its_space_is_refused():
     [
         ({"cpu.max": "100000 100000\n"}, 1),
         ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu.max": "250000 100000\n"}, 3),
         ({"cpu.max": "max 100000\n"}, None),
         ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
     ],
 )
-def test_threads_follow_the_containers_quota(tmp_path, monkeypatch, files, limit):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert available_cpus(tmp_path) == (limit or 6)
+def test_threads_follow_the_containers_quota(monkeypatch, files, limit):
+    cgroup = {f"/sys/fs/cgroup/{name}": text for name, text in files.items()}
+    with monkeypatch.context() as patch:
+        patch.delenv("LOKY_MAX_CPU_COUNT", raising=False)
+        patch.setattr(os, "cpu_count", lambda: 8)
+        patch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
+        patch.setattr(os.path, "exists", cgroup.__contains__)
+        patch.setattr("builtins.open", lambda name: io.StringIO(cgroup[name]))
+        count = available_cpus()
+    assert count == (limit or 6)

@@ -1,11 +1,6 @@
-"""How many CPUs this process may really use."""
+"""How many CPUs this process may use: its affinity mask, capped by its container's quota."""
 
-import loky  # type: ignore[import-untyped]
-
-
-def available_cpus() -> int:
-    """The CPUs in this process's affinity mask, capped by its container's quota, rounded up."""
-    return loky.cpu_count()
+from loky import cpu_count as available_cpus  # type: ignore[import-untyped]
 
 
 def thread_count(requested: int, ranks_here: int = 1) -> int:

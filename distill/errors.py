@@ -13,7 +13,7 @@ class RunError(RuntimeError):
 
 
 class LeaderStopped(RunError):
-    """On another rank: rank 0 ended the job, with this exit status."""
+    """Raised on the other ranks when rank 0 ends the job. `status` is rank 0's exit status."""
 
     def __init__(self, status: int) -> None:
         super().__init__("rank 0 ended the job; its output says why.")
@@ -21,7 +21,7 @@ class LeaderStopped(RunError):
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that suggests the nearest choice, with a leading space; or nothing."""
+    """A sentence, with a leading space, that suggests the nearest choice; "" if none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""

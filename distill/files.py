@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Reading input files within size limits, and writing output files atomically."""
 
 import csv
 import io
@@ -44,6 +44,25 @@ def read_text(path: Path, limit: int = MIB) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def damaged_file(path: Path, what: str, cause: object) -> InputError:
+    return InputError(
+        f"{path} is damaged, or is not {what} ({cause}). "
+        "Check the path, or copy the file again from its source."
+    )
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turn any exception into an InputError that says that `path` is damaged, or not `what`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"no {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise damaged_file(path, what, " ".join(cause[:300].split())) from None
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn a failure to write `path` into an error that names it."""
@@ -58,7 +77,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write; it replaces `path` only once it is whole and on disk."""
+    """Yield a temporary path to write, which replaces `path` once it is complete and on disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with writing(path):

@@ -1,4 +1,4 @@
-"""Standard output and error that cannot end a run, whatever their encoding and their reader."""
+"""Keeping encoding errors and closed pipes on stdout and stderr from ending a run."""
 
 import io
 import os
@@ -16,7 +16,7 @@ def protect_standard_streams() -> None:
 
 
 class _IgnoreBrokenPipe:
-    """It wraps the stream, and not our own calls, since a user's environment may print too."""
+    """A proxy for the stream itself, so that it also covers prints by a user's environment."""
 
     def __init__(self, stream: io.TextIOWrapper) -> None:
         self._stream = stream

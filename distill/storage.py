@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from distill.arrays import Array, Tree
 from distill.errors import InputError
-from distill.files import MIB, check_readable, replacing
+from distill.files import MIB, check_readable, damaged_file, replacing
 
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 1024 * MIB
@@ -54,10 +54,7 @@ def load_tree(path: Path, kind: str) -> Tree:
 
 
 def damaged(path: Path, kind: str, cause: object) -> InputError:
-    return InputError(
-        f"{path} is damaged, or is not a distill {kind} ({cause}). "
-        "Check the path, or copy the file again from its source."
-    )
+    return damaged_file(path, f"a distill {kind}", cause)
 
 
 def check_format(path: Path, kind: str, metadata: dict[str, str]) -> None:
@@ -81,6 +78,7 @@ def _checksum(header: str, arrays: dict[str, Array]) -> str:
 
 
 def take_arrays(node: Any, name: str, arrays: dict[str, Array]) -> Any:
+    """The tree as JSON values. Each array moves into `arrays`, and leaves its name in its place."""
     if isinstance(node, np.ndarray):
         arrays[name[1:]] = np.require(node, requirements="C")
         return {_ARRAY: name[1:]}

@@ -1,4 +1,4 @@
-"""Loading code that the user names as `file.py:thing` or `module:thing`."""
+"""Loading code that the user names as `file.py:attribute` or `module:attribute`."""
 
 import importlib
 import importlib.util
@@ -6,7 +6,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,46 +21,46 @@ def names_code(name: str) -> bool:
 
 
 def anchored(name: str) -> str:
-    """The same name, but valid from any working directory."""
-    place, _, thing = name.rpartition(":")
-    return f"{Path(place).expanduser().resolve()}:{thing}" if place.endswith(".py") else name
+    """`name` with its file's path made absolute, so that it holds in any working directory."""
+    file, _, attribute = name.rpartition(":")
+    return f"{Path(file).expanduser().resolve()}:{attribute}" if file.endswith(".py") else name
 
 
-def load_module(place: str) -> ModuleType:
-    if place.endswith(".py"):
-        return _load_file(Path(place).expanduser())
+def load_module(location: str) -> ModuleType:
+    if location.endswith(".py"):
+        return _load_file(Path(location).expanduser())
     _make_importable(Path.cwd())
     try:
-        return importlib.import_module(place)
+        return importlib.import_module(location)
     except ModuleNotFoundError as error:
-        if not f"{place}.".startswith(f"{error.name}."):
-            raise  # one of the module's own imports: the user needs the traceback
-        raise InputError(f"there is no module {place}. Install it, or name its file.py.") from None
+        if not f"{location}.".startswith(f"{error.name}."):
+            raise  # an import inside the module failed: the user needs the traceback
+        raise InputError(
+            f"there is no module {location}. Install it, or name its file.py."
+        ) from None
 
 
 def load_callable(name: str) -> Any:
-    place, _, thing = name.rpartition(":")
-    module = load_module(place)
-    if not callable(found := getattr(module, thing, None)):
-        choices = [key for key, value in vars(module).items() if callable(value)]
-        hint = did_you_mean(thing, choices) or " Check the name after the colon."
-        raise InputError(f"{place} has no function or class named {thing}.{hint}")
+    location, _, attribute = name.rpartition(":")
+    module = load_module(location)
+    if not callable(found := getattr(module, attribute, None)):
+        callables = [key for key, value in vars(module).items() if callable(value)]
+        hint = did_you_mean(attribute, callables) or " Check the name after the colon."
+        raise InputError(f"{location} has no function or class named {attribute}.{hint}")
     return found
 
 
 @contextmanager
 def by_value() -> Iterator[None]:
-    """Meanwhile, cloudpickle sends a user's file's code itself: no one else has our name for it."""
+    """Make cloudpickle embed the code of users' files, which other processes cannot import."""
     import cloudpickle
 
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_PREFIX)]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
+    with ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            if name.startswith(_PREFIX):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _load_file(path: Path) -> ModuleType:

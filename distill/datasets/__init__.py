@@ -1,1 +1,1 @@
-"""Recorded data: tables and arrays as people save them, and what they mean."""
+"""Reading recordings, and users' tables and arrays, as data sets for behavioural cloning."""

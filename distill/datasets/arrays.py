@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files, read without pickle and within a limit."""
+"""NumPy's .npy and .npz files, read without pickle and within a size limit."""
 
 import math
 import warnings
@@ -16,7 +16,7 @@ from distill.errors import InputError
 from distill.files import MIB, check_readable
 
 MAX_BYTES = 8 * 1024 * MIB  # of the arrays, unpacked
-_MOST_SHRINKING = 1100  # deflate cannot do better
+_MAX_COMPRESSION = 1100  # the highest ratio that deflate can reach
 
 
 def is_numpy(path: Path) -> bool:
@@ -28,7 +28,7 @@ def is_numpy(path: Path) -> bool:
 def read_arrays(
     path: Path, wanted: Collection[str] | None = None
 ) -> tuple[dict[str, Array], list[str]]:
-    """The arrays that are `wanted`, by lower-case name, and every name. A .npy's is ""."""
+    """The `wanted` arrays by lower-case name, and all the names. A .npy's array is named ""."""
     size = path.stat().st_size
     try:
         if not zipfile.is_zipfile(path):
@@ -45,7 +45,7 @@ def read_arrays(
                     f"{path} is a zip file with no arrays in it. Save a spreadsheet as CSV."
                 )
             chosen = {name: m for name, m in members.items() if wanted is None or name in wanted}
-            if sum(m.file_size for m in chosen.values()) > min(MAX_BYTES, _MOST_SHRINKING * size):
+            if sum(m.file_size for m in chosen.values()) > min(MAX_BYTES, _MAX_COMPRESSION * size):
                 raise InputError(
                     f"{path} unpacks to more than its size allows, or than the limit of "
                     f"{MAX_BYTES // MIB:,} MiB. Save a part of the data."
@@ -57,14 +57,14 @@ def read_arrays(
             return arrays, list(members)
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # zipfile, zlib and NumPy each have several of their own
+    except Exception as error:  # zipfile, zlib and NumPy each raise several kinds
         raise InputError(
             f"{path} is damaged, or is not a NumPy file ({str(error)[:120]}). Save it again."
         ) from None
 
 
 def finite_rows(path: Path, name: str, array: Array) -> Floats:
-    """[rows, columns], from an array with a row a step."""
+    """The array as float32 [steps, columns]. Anything but finite numbers is refused."""
     if array.dtype.kind not in "fiub" or not array.ndim or not array.size:
         raise InputError(
             f"{path}: {name} is {array.dtype} of shape {array.shape}. It must hold numbers, a row "
@@ -83,11 +83,9 @@ def finite_rows(path: Path, name: str, array: Array) -> Floats:
 
 def _read(path: Path, name: str, file: IO[bytes], size: int) -> Array:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of old headers
-        is_first_version = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (
-            npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        )(file)
+        warnings.simplefilter("ignore")  # NumPy warns about headers written by Python 2
+        is_v1 = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_v1 else npy.read_array_header_2_0)(file)
         if dtype.hasobject:
             raise InputError(
                 f"{path}: {name} holds Python objects, as it would if its rows were ragged. "

@@ -1,6 +1,7 @@
 """Observations with the actions to learn for them."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from gymnasium import Space
@@ -8,12 +9,12 @@ from gymnasium import Space
 from distill.arrays import Array, Flags, Floats
 from distill.policies.actions import Actions
 
-_FEWEST_EPISODES = 5  # to hold out whole ones
+_MIN_EPISODES = 5  # for the validation set to be whole episodes
 
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """A row a step, episode after episode."""
+    """A data set with one row for each step, in order of episode and then of time."""
 
     observation_space: Space
     action_map: Actions
@@ -23,26 +24,23 @@ class Demonstrations:
     starts: Flags
     values: Floats | None = None
 
-    def split(
-        self, share: float, rng: np.random.Generator
-    ) -> tuple["Demonstrations", "Demonstrations"]:
-        """Rows to train on, and rows held out: whole episodes, or else the last rows.
+    def split(self, share: float, rng: np.random.Generator) -> tuple[Self, Self]:
+        """The training set and the validation set, which is whole episodes or else the last rows.
 
-        Neighbours in time are too alike for one to test what the other taught.
+        Consecutive steps are so correlated that a split by random rows would leak.
         """
         episodes, rows = np.cumsum(self.starts) - 1, len(self.starts)
-        if (count := episodes[-1] + 1) >= _FEWEST_EPISODES:
-            held = np.isin(
-                episodes, rng.permutation(count)[: np.clip(round(share * count), 1, count - 1)]
-            )
+        if (count := episodes[-1] + 1) >= _MIN_EPISODES:
+            held_episodes = rng.permutation(count)[: np.clip(round(share * count), 1, count - 1)]
+            held = np.isin(episodes, held_episodes)
         else:
             held = np.arange(rows) >= rows - np.clip(round(share * rows), 1, rows - 1)
-        return self._part(~held), self._part(held)
+        return self._select(~held), self._select(held)
 
-    def head(self, rows: int) -> "Demonstrations":
-        return self._part(np.arange(len(self.starts)) < rows)
+    def head(self, rows: int) -> Self:
+        return self._select(np.arange(len(self.starts)) < rows)
 
-    def _part(self, kept: Flags) -> "Demonstrations":
+    def _select(self, kept: Flags) -> Self:
         starts = self.starts[kept]
         starts[0] = True
         return replace(

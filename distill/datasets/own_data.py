@@ -1,4 +1,4 @@
-"""A user's own observations and actions, in a .npz or a table."""
+"""Reading a user's observations and actions from a .npz file or a text table."""
 
 import logging
 from collections.abc import Callable
@@ -10,20 +10,10 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from distill.arrays import Array, Flags, Floats
+from distill.datasets import roles
 from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
 from distill.datasets.demonstrations import Demonstrations
-from distill.datasets.roles import (
-    ACTIONS,
-    ENDS,
-    NUMBERS,
-    OBSERVATIONS,
-    OPTIONAL,
-    STARTS,
-    VALUES,
-    log_roles,
-    roles_of,
-)
-from distill.datasets.table import Table, read_table
+from distill.datasets.table import TextTable, read_table
 from distill.envs.spaces import flat_size, flatten, outline
 from distill.errors import InputError
 from distill.policies.actions import Actions, DiscreteActions, actions_for
@@ -31,21 +21,21 @@ from distill.settings.schema import DatasetSettings
 
 log = logging.getLogger(__name__)
 
-_MOST_CHOICES = 64  # that whole numbers are taken to be, where nothing says what they are
+_MAX_DISCRETE = 64  # without an environment, integer actions in a range this small are discrete
 
 
 @dataclass(frozen=True)
 class Columns:
     observations: Floats
     actions: Floats
-    others: dict[str, Floats]
-    place: Callable[[int], str]  # of a row, in words
+    optional: dict[str, Floats]  # episode boundaries and values, by their names in roles.OPTIONAL
+    locate: Callable[[int], str]  # a row's position in the file, for error messages
 
 
 def read_own_data(
     path: Path, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
 ) -> tuple[Demonstrations, bool]:
-    """The data, and whether it says where episodes begin."""
+    """The data set, and whether the file marks where episodes begin."""
     if is_numpy(path):
         columns = _from_arrays(path)
     else:
@@ -53,55 +43,47 @@ def read_own_data(
     observations, taken = columns.observations, columns.actions
     if env_spaces is None:
         space: Space = Box(-np.inf, np.inf, observations.shape[1:], np.float32)
-        action_map = actions_for(_space_of(path, taken, settings.actions))
+        action_map = actions_for(_infer_action_space(path, taken, settings.actions))
     else:
         space, action_map = env_spaces[0], actions_for(env_spaces[1])
-        observations = _fitted(path, columns, space)
+        observations = _flat_observations(path, columns, space)
     distributions = _distributions(path, columns, action_map)
-    starts = _starts(columns)
-    values = next((columns.others[n] for n in VALUES if n in columns.others), None)
-    first = np.arange(len(taken)) == 0
     actions = action_map(action_map.family.mode(distributions))
-    data = Demonstrations(
-        space,
-        action_map,
-        observations,
-        actions,
-        distributions,
-        first if starts is None else starts | first,
-        values,
-    )
-    return data, starts is not None
+    values = next((columns.optional[n] for n in roles.VALUES if n in columns.optional), None)
+    marks = _episode_marks(columns)
+    starts = np.any([np.arange(len(taken)) == 0, *marks], axis=0)
+    data = Demonstrations(space, action_map, observations, actions, distributions, starts, values)
+    return data, bool(marks)
 
 
 def _from_arrays(path: Path) -> Columns:
-    arrays, names = read_arrays(path, (*OBSERVATIONS, *ACTIONS, *OPTIONAL))
-    main = [next((n for n in group if n in arrays), "") for group in (OBSERVATIONS, ACTIONS)]
+    required = roles.OBSERVATIONS, roles.ACTIONS
+    arrays, names = read_arrays(path, (*roles.OBSERVATIONS, *roles.ACTIONS, *roles.OPTIONAL))
+    main = [next((name for name in aliases if name in arrays), "") for aliases in required]
     if not all(main):
         raise InputError(
             f"{path} must hold the arrays `observations` and `actions`, but has "
             f"{', '.join(filter(None, names[:12])) or 'one without a name'}. "
             "Save it with numpy.savez(file, observations=…, actions=…)."
         )
-    rows = {
-        name: finite_rows(path, name, arrays[name]) for name in (*main, *OPTIONAL) if name in arrays
-    }
+    present = [name for name in (*main, *roles.OPTIONAL) if name in arrays]
+    rows = {name: finite_rows(path, name, arrays[name]) for name in present}
     for name, array in rows.items():
-        if len(array) != len(rows[main[0]]) or (name in OPTIONAL and array.shape[1] != 1):
+        if len(array) != len(rows[main[0]]) or (name in roles.OPTIONAL and array.shape[1] != 1):
             raise InputError(
                 f"{path}: {name} has the shape {arrays[name].shape}, and {main[0]} has "
                 f"{len(rows[main[0]]):,} rows. Each array must have a row a step."
             )
-    others = {name: rows[name][:, 0] for name in OPTIONAL if name in rows}
-    if set(VALUES) <= others.keys():
-        del others[VALUES[1]]
-    unused = [name for name in names if name not in (*main, *others)]
-    log_roles(main[:1], main[1:], {name: name for name in others}, unused)
-    return Columns(rows[main[0]], rows[main[1]], others, lambda row: f"row {row}")
+    optional = {name: rows[name][:, 0] for name in roles.OPTIONAL if name in rows}
+    if set(roles.VALUES) <= optional.keys():
+        del optional[roles.VALUES[1]]
+    unused = [name for name in names if name not in (*main, *optional)]
+    roles.log_roles(main[:1], main[1:], {name: name for name in optional}, unused)
+    return Columns(rows[main[0]], rows[main[1]], optional, lambda row: f"row {row}")
 
 
 def _from_table(
-    table: Table, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
+    table: TextTable, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
 ) -> Columns:
     action_size, observation_sizes = 0, []
     if env_spaces is not None:
@@ -109,57 +91,52 @@ def _from_table(
         observation_sizes = [flat_size(space)]
         if isinstance(space, Discrete | MultiDiscrete):
             observation_sizes.append(np.size(space.start))
-    roles = roles_of(table, settings.action_columns, action_size, observation_sizes)
-    observed, acted = roles.observed, roles.acted
-    log_roles(
-        [table.label(column) for column in observed],
-        [table.label(column) for column in acted],
-        {name: table.label(column) for name, column in roles.optional.items()},
-        table.unused({*observed, *acted, *roles.optional.values()}),
+    found = roles.roles_of(table, settings.action_columns, action_size, observation_sizes)
+    used = found.observations + found.actions
+    roles.log_roles(
+        [table.label(column) for column in found.observations],
+        [table.label(column) for column in found.actions],
+        {name: table.label(column) for name, column in found.optional.items()},
+        table.unused({*used, *found.optional.values()}),
     )
-    others = {name: table.numbers([column])[:, 0] for name, column in roles.optional.items()}
-    both = table.numbers(observed + acted)
-    return Columns(
-        np.ascontiguousarray(both[:, : len(observed)]),
-        both[:, len(observed) :],
-        others,
-        lambda row: f"line {table.lines[row]}",
-    )
+    optional = {name: table.numbers([column])[:, 0] for name, column in found.optional.items()}
+    observations, actions = np.hsplit(table.numbers(used), [len(found.observations)])
+    observations = np.ascontiguousarray(observations)
+    return Columns(observations, actions, optional, lambda row: f"line {table.lines[row]}")
 
 
-def _starts(columns: Columns) -> Flags | None:
+def _episode_marks(columns: Columns) -> list[Flags]:
+    """For each column that marks episode boundaries, the rows that start an episode."""
     flags = []
-    for name, column in columns.others.items():
-        if name in STARTS:
+    for name, column in columns.optional.items():
+        if name in roles.STARTS:
             flags.append(column != 0)
-        elif name in ENDS:
+        elif name in roles.ENDS:
             flags.append(np.roll(column != 0, 1))
-        elif name in NUMBERS:
+        elif name in roles.EPISODE_IDS:
             flags.append(column != np.roll(column, 1))
-    return np.any(flags, axis=0) if flags else None
+    return flags
 
 
-def _space_of(path: Path, actions: Floats, kind: str) -> Space:
+def _infer_action_space(path: Path, actions: Floats, kind: str) -> Space:
     low, high = actions.min(0), actions.max(0)
-    are_few = bool((actions % 1 == 0).all() and (high.astype(float) - low < _MOST_CHOICES).all())
-    if kind == "discrete" and not are_few:
+    look_discrete = (actions % 1 == 0).all() and (high.astype(float) - low < _MAX_DISCRETE).all()
+    if kind == "discrete" and not look_discrete:
         raise InputError(
-            f"the actions in {path} are not whole numbers within {_MOST_CHOICES} of each other. "
+            f"the actions in {path} are not whole numbers within {_MAX_DISCRETE} of each other. "
             "Pass --env, or leave out dataset.actions=discrete."
         )
-    if kind == "continuous" or not are_few:
+    if kind == "continuous" or not look_discrete:
         log.info("Actions are continuous, and are kept within the range that the data has.")
         return Box(low, high, dtype=np.float32)
     log.info("Actions are whole numbers, so they are taken as discrete (dataset.actions).")
     counts, starts = (high - low + 1).astype(np.int64), low.astype(np.int64)
-    return (
-        Discrete(counts[0], start=starts[0])
-        if len(counts) == 1
-        else MultiDiscrete(counts, start=starts)
-    )
+    if len(counts) == 1:
+        return Discrete(counts[0], start=starts[0])
+    return MultiDiscrete(counts, start=starts)
 
 
-def _fitted(path: Path, columns: Columns, space: Space) -> Floats:
+def _flat_observations(path: Path, columns: Columns, space: Space) -> Floats:
     observations, width = columns.observations, columns.observations.shape[1]
     if isinstance(space, Discrete | MultiDiscrete) and width == np.size(space.start):
         _refuse_outside(path, columns, "observation", observations, DiscreteActions(space))
@@ -185,11 +162,11 @@ def _distributions(path: Path, columns: Columns, action_map: Actions) -> Floats:
 
 
 def _refuse_outside(
-    path: Path, columns: Columns, what: str, values: Floats, choices: DiscreteActions
+    path: Path, columns: Columns, what: str, values: Floats, discrete: DiscreteActions
 ) -> None:
-    values = values.reshape(len(values), *(choices.space.shape or ()))
-    if len(rows := np.flatnonzero(choices.outside(values))):
+    values = values.reshape(len(values), *(discrete.space.shape or ()))
+    if len(rows := np.flatnonzero(discrete.outside(values))):
         raise InputError(
-            f"{path}, {columns.place(rows[0])}: the {what} {values[rows[0]]} lies outside "
-            f"{choices.space}. Mend it, or check --env."
+            f"{path}, {columns.locate(rows[0])}: the {what} {values[rows[0]]} lies outside "
+            f"{discrete.space}. Mend it, or check --env."
         )

@@ -12,11 +12,10 @@ from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
 from distill.datasets.demonstrations import Demonstrations
 from distill.envs import spaces
 from distill.envs.source import EnvSource
-from distill.errors import InputError
-from distill.files import replacing
+from distill.files import reading, replacing
 from distill.policies.actions import rebuild_actions
 from distill.policies.file import describe_source, rebuild_source
-from distill.storage import FORMAT_VERSION, check_format, damaged, put_arrays, take_arrays
+from distill.storage import FORMAT_VERSION, check_format, put_arrays, take_arrays
 
 _HEADER, _KIND = "distill", "recording"
 
@@ -27,7 +26,7 @@ class Played(msgspec.Struct, frozen=True):
     seed: int
     returns: list[float]
     parameters: int | None
-    # For each episode too, as in `Episodes`. The first recordings have none of these.
+    # One entry for each episode, as in `Episodes`; empty in recordings by older versions.
     lengths: list[int] = []
     ended_early: list[bool] = []
     action_changes: list[float] = []
@@ -78,7 +77,7 @@ def is_recording(path: Path) -> bool:
 
 def read_recording(path: Path) -> Recording:
     arrays = read_arrays(path)[0]
-    try:
+    with reading(path, f"a distill {_KIND}"):
         header = json.loads(str(arrays[_HEADER]))
         check_format(path, _KIND, header)
         tree = put_arrays(header["tree"], arrays)
@@ -97,7 +96,3 @@ def read_recording(path: Path) -> Recording:
         )
         played = msgspec.convert(tree["played"], Played)
         return Recording(data, rewards[:, 0], rebuild_source(tree), played)
-    except InputError:
-        raise
-    except Exception as error:  # Gymnasium refuses bad values in many ways
-        raise damaged(path, _KIND, " ".join(str(error).split())[:200]) from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distill.datasets.table import Table
+from distill.datasets.table import TextTable
 from distill.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -16,43 +16,39 @@ OBSERVATIONS = ("observations", "observation", "obs", "states", "state")
 ACTIONS = ("actions", "action", "acts", "act")
 STARTS = ("episode_starts", "episode_start")
 ENDS = ("dones", "done", "terminals", "terminal", "terminated", "timeouts", "truncated")
-NUMBERS = ("episode", "episodes", "episode_id")
+EPISODE_IDS = ("episode", "episodes", "episode_id")
 VALUES = ("values", "value")
-OPTIONAL = (*STARTS, *ENDS, *NUMBERS, *VALUES)
-# What logs of transitions hold beside the state, and a policy does not observe.
+OPTIONAL = (*STARTS, *ENDS, *EPISODE_IDS, *VALUES)
+# Columns that logs of transitions often have, and that a policy does not observe.
 _NOT_STATE = r"(next_.*|.*_next|rewards?|returns?|t|time(_?(steps?|stamp))?|steps?|index|infos?)_?"
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 @dataclass(frozen=True)
 class Roles:
-    observed: list[int]
-    acted: list[int]
+    observations: list[int]  # indices of the table's columns
+    actions: list[int]
     optional: dict[str, int]  # by its name in OPTIONAL
 
 
 def roles_of(
-    table: Table, last_actions: int, action_size: int, observation_sizes: Collection[int]
+    table: TextTable, last_actions: int, action_size: int, observation_sizes: Collection[int]
 ) -> Roles:
-    """`last_actions` is dataset.action_columns. The sizes are the environment's, if there is one.
+    """Assign the columns. `last_actions` is dataset.action_columns; sizes are the environment's.
 
-    `value`, `state` and `act` are also ordinary words, so such a name alone hides no observation,
-    unless the environment's sizes show that it is meant in RL's sense.
+    `value`, `state` and `act` are also ordinary words, so such a name alone excludes no column from
+    the observations, unless the environment's sizes show that it is meant as the RL term.
     """
     names = [re.sub(r"\W+", "_", name.strip().lower()) for name in table.names]
-    cautious, literal = (
-        _assign(table, names, last_actions, action_size, is_literal) for is_literal in (False, True)
-    )
-    fitting = (
-        each for each in (cautious, literal) if each and len(each.observed) in observation_sizes
-    )
-    if (roles := next(fitting, cautious)) is None:
+    readings = [_assign(table, names, last_actions, action_size, rl) for rl in (False, True)]
+    fitting = (each for each in readings if each and len(each.observations) in observation_sizes)
+    if (roles := next(fitting, readings[0])) is None:
         raise InputError(
             f"cannot tell which of the {table.width} columns of {table.path} are actions. "
             "Name them action_0, action_1, … in a header; or put them last, and pass --env or "
             "--set dataset.action_columns=N."
         )
-    if not roles.observed:
+    if not roles.observations:
         raise InputError(f"{table.path} has only actions. Add columns obs_0, obs_1, ….")
     return roles
 
@@ -60,13 +56,13 @@ def roles_of(
 def log_roles(
     observed: Sequence[str], acted: Sequence[str], optional: dict[str, str], unused: Sequence[str]
 ) -> None:
-    """Each is a name as the file has it; `optional` is by the name in OPTIONAL."""
+    """Log the file's names for each role. The keys of `optional` are names in OPTIONAL."""
     log.info("Observations: %s", abridged(observed))
     log.info("Actions: %s", abridged(acted))
     for role, group in (
         ("Episode starts", STARTS),
         ("Episode ends", ENDS),
-        ("Episode numbers", NUMBERS),
+        ("Episode numbers", EPISODE_IDS),
         ("Values, for the critic", VALUES),
     ):
         if found := [shown for name, shown in optional.items() if name in group]:
@@ -80,25 +76,25 @@ def log_unused(names: Sequence[str]) -> None:
 
 
 def abridged(names: Sequence[str]) -> str:
-    if len(names) <= _MOST_LISTED:
+    if len(names) <= _MAX_LISTED:
         return ", ".join(names)
-    return f"{', '.join(names[: _MOST_LISTED - 1])}, …, {names[-1]} ({len(names):,} in all)"
+    return f"{', '.join(names[: _MAX_LISTED - 1])}, …, {names[-1]} ({len(names):,} in all)"
 
 
 def _assign(
-    table: Table, names: list[str], last_actions: int, action_size: int, is_literal: bool
+    table: TextTable, names: list[str], last_actions: int, action_size: int, rl_terms: bool
 ) -> Roles | None:
-    """None if no columns can be told to be actions. `is_literal` takes each name in RL's sense."""
+    """The roles, or None if no actions are found. `rl_terms` reads each name as the RL term."""
     named = _starting_with(OBSERVATIONS, names)
     are_named = bool(named) and (
-        is_literal
+        rl_terms
         or any(names[column].startswith("obs") for column in named)
         or all(re.fullmatch(r"states?_?\d+_?", names[column]) for column in named)
     )
     optional = {
         name: names.index(name)
         for name in OPTIONAL
-        if name in names and _can_be(name, table, names.index(name), is_literal or are_named)
+        if name in names and _suits_role(name, table, names.index(name), rl_terms or are_named)
     }
     if set(VALUES) <= optional.keys():
         del optional[VALUES[1]]
@@ -109,7 +105,7 @@ def _assign(
             return None
         acted, like_actions = free[-count:], []
     elif len(acted) != action_size:
-        acted = _plainest(acted, names)
+        acted = _action_columns(acted, names)
     if are_named:
         observed = named
     else:
@@ -119,26 +115,26 @@ def _assign(
         if named:
             observed = [c for c in observed if c in named or _may_be_state(table, names, c)]
     observed = [column for column in observed if column not in acted]
-    return Roles(_by_number(observed, names), _by_number(acted, names), optional)
+    return Roles(_sorted_by_number(observed, names), _sorted_by_number(acted, names), optional)
 
 
 def _starting_with(words: Sequence[str], names: list[str]) -> list[int]:
     return [i for i, name in enumerate(names) if re.match(rf"({'|'.join(words)})(\d|_|$)", name)]
 
 
-def _can_be(name: str, table: Table, column: int, is_literal: bool) -> bool:
+def _suits_role(name: str, table: TextTable, column: int, rl_terms: bool) -> bool:
     """Whether the column's numbers suit the role that its name suggests."""
     if name in VALUES:
-        return is_literal
+        return rl_terms
     numbers = table.values[:, column]
     numbers = numbers[np.isfinite(numbers)]  # a faulty cell is reported later, with its line
-    if name in NUMBERS or is_literal:
+    if name in EPISODE_IDS or rl_terms:
         return bool((numbers % 1 == 0).all())
     return bool(np.isin(numbers, (0, 1)).all())
 
 
-def _plainest(columns: list[int], names: list[str]) -> list[int]:
-    """Beside `action`, neither action_prob nor act_speed is an action."""
+def _action_columns(columns: list[int], names: list[str]) -> list[int]:
+    """The columns most plainly named as actions: `action`, and not action_prob or act_speed."""
     for pattern in (r"(actions?|acts?)", r"actions?(\d|_).*", r"acts?_?\d+_?"):
         if found := [column for column in columns if re.fullmatch(pattern, names[column])]:
             numbered = [c for c in columns if re.fullmatch(r"(actions?|acts?)_?\d+_?", names[c])]
@@ -146,13 +142,13 @@ def _plainest(columns: list[int], names: list[str]) -> list[int]:
     return columns
 
 
-def _may_be_state(table: Table, names: list[str], column: int) -> bool:
+def _may_be_state(table: TextTable, names: list[str], column: int) -> bool:
     has_numbers = np.isfinite(table.values[:, column]).any()
     return bool(has_numbers) and not re.fullmatch(_NOT_STATE, names[column])
 
 
-def _by_number(columns: list[int], names: list[str]) -> list[int]:
-    """obs_2 comes before obs_10, however a tool has sorted them."""
+def _sorted_by_number(columns: list[int], names: list[str]) -> list[int]:
+    """The columns by their numeric suffix, obs_2 before obs_10, if all have the same stem."""
     matches = [re.fullmatch(r"(\D*)(\d{1,9})_?", names[column]) for column in columns if names]
     numbered = [(int(match[2]), match[1]) for match in matches if match]
     if len(numbered) < len(columns) or len({stem for _, stem in numbered}) > 1:

@@ -27,12 +27,12 @@ _TYPOGRAPHY = str.maketrans(
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     path: Path
     names: list[str]  # empty if it has no header
     values: Array  # NaN where a cell is no finite number
-    lines: Array  # of each row
-    faults: dict[int, tuple[int, str]]  # by column: the line and text of its first such cell
+    lines: Array  # each row's line number in the file
+    bad_cells: dict[int, tuple[int, str]]  # the line and text of each column's first NaN
     has_index: bool = False  # the file's first column has no name, and is left out of `values`
 
     @property
@@ -48,11 +48,9 @@ class Table:
         return ["column 1 (no name, so taken for row numbers)"] * self.has_index + others
 
     def numbers(self, columns: Sequence[int]) -> Floats:
-        """Other columns may hold anything."""
-        if faults := [
-            (*self.faults[column], column) for column in columns if column in self.faults
-        ]:
-            line, text, column = min(faults)
+        """These columns as float32. A cell in them that is no finite number is refused."""
+        if bad := [(*cell, column) for column, cell in self.bad_cells.items() if column in columns]:
+            line, text, column = min(bad)
             name = f" ({self.names[column]})" if self.names else ""
             content = f"holds {text[:40]!r}, which is not a finite number" if text else "is empty"
             part = "line" if np.isfinite(self.values[:, column]).any() else "column"
@@ -63,7 +61,7 @@ class Table:
         return self.values[:, list(columns)].astype(np.float32)
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> TextTable:
     text = read_text(path, MAX_BYTES).translate(_TYPOGRAPHY)
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;|"')]
     layout = _Layout.of([line for _, line in lines if not _is_comment(line)])
@@ -71,7 +69,7 @@ def read_table(path: Path) -> Table:
     if len(lines) > start + 1 and _is_totals(*(layout.cells(line) for _, line in lines[-2:])):
         log.warning("%s, line %d is a row of totals, and is left out.", path, lines.pop()[0])
     width = len(header) or layout.width
-    values, numbers, faults = array("d"), array("q"), dict[int, tuple[int, str]]()
+    values, numbers, bad_cells = array("d"), array("q"), dict[int, tuple[int, str]]()
     for number, line in lines[start:]:
         cells = layout.cells(line, width)
         if _is_comment(line) or cells == header:  # a header again, in files joined end to end
@@ -83,7 +81,7 @@ def read_table(path: Path) -> Table:
             )
         for column, cell in enumerate(cells):
             if (value := layout.number(cell)) is None or not abs(value) <= _LARGEST:
-                faults.setdefault(column, (number, cell))
+                bad_cells.setdefault(column, (number, cell))
                 value = math.nan
             values.append(value)
         numbers.append(number)
@@ -91,33 +89,32 @@ def read_table(path: Path) -> Table:
         raise InputError(f"{path} holds no rows of numbers. Check that it is the right file.")
     table = np.frombuffer(values).reshape(len(numbers), width)
     if has_index := bool(header and not header[0]):  # a data frame's row numbers
-        faults = {column - 1: fault for column, fault in faults.items() if column}
+        bad_cells = {column - 1: bad_cell for column, bad_cell in bad_cells.items() if column}
         header, table = header[1:], table[:, 1:]
-    return Table(path, header, table, np.array(numbers), faults, has_index)
+    return TextTable(path, header, table, np.array(numbers), bad_cells, has_index)
 
 
 @dataclass(frozen=True)
 class _Layout:
     separator: str | None  # None stands for any run of spaces
     decimal_comma: bool
-    width: int = 0  # of most rows
-    room: int = 0  # the same, with the empty cells at their ends
+    width: int = 0  # the number of cells in most rows
+    padded_width: int = 0  # the same, counting empty cells at the ends of the rows
 
     @classmethod
     def of(cls, lines: list[str]) -> "_Layout":
         sample = lines[len(lines) // 2 :][:_SAMPLED_LINES]
         separator = _separator(sample)
-        layout = cls(
-            separator, separator != "," and any(re.search(r"\d,\d", line) for line in sample)
+        decimal_comma = separator != "," and any(re.search(r"\d,\d", line) for line in sample)
+        layout = cls(separator, decimal_comma)
+        width, padded_width = (
+            max(multimode(len(layout.cells(line, min_cells)) for line in sample), default=0)
+            for min_cells in (0, math.inf)
         )
-        width, room = (
-            max(multimode(len(layout.cells(line, least)) for line in sample), default=0)
-            for least in (0, math.inf)
-        )
-        return replace(layout, width=width, room=room)
+        return replace(layout, width=width, padded_width=padded_width)
 
-    def cells(self, line: str, least: float = 0) -> list[str]:
-        """Without the empty ones that a spreadsheet leaves at the end, down to `least`."""
+    def cells(self, line: str, min_cells: float = 0) -> list[str]:
+        """The line's cells. Empty ones at the end are dropped, as long as `min_cells` remain."""
         if self.separator is None:
             cells = line.replace('"', " ").split()
         elif '"' in line and len(line) < csv.field_size_limit():
@@ -125,59 +122,59 @@ class _Layout:
         else:
             cells = line.split(self.separator)
         cells = [cell.strip() for cell in cells]
-        while len(cells) > least and not cells[-1]:
+        while len(cells) > min_cells and not cells[-1]:
             cells.pop()
         return cells
 
     def number(self, cell: str) -> float | None:
-        if self.decimal_comma and "." in cell:  # beside decimal commas, it might mark thousands
-            return None
-        # Between quotes in a CSV, "1,234" could mean either of two numbers.
-        if (
-            "," in cell
-            and not self.decimal_comma
-            and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell)
-        ):
-            return None
+        if self.decimal_comma:
+            if "." in cell:  # beside decimal commas, it might mark thousands
+                return None
+        elif "," in cell and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
+            return None  # between quotes in a CSV, "1,234" could mean either of two numbers
         try:
             return float(cell.replace(",", "."))
         except ValueError:
             return {"true": 1.0, "false": 0.0}.get(cell.lower())
 
     def is_heading(self, cells: list[str]) -> bool:
-        """A title or a header, as against a row with a faulty cell."""
+        """Whether the cells are a title or a header, and not a row of data with a bad cell."""
         counted = [str(i) for i in range(len(cells))]
         if len(cells) > 2 and cells in (counted, ["", *counted[:-1]]):  # a data frame with no names
             return True
         words = sum(self.number(cell) is None for cell in cells if cell)
-        return words > len(cells) / 2 or (words > 0 and not self.width <= len(cells) <= self.room)
+        return words > len(cells) / 2 or (words > 0 and not self.fits(cells))
+
+    def fits(self, cells: list[str]) -> bool:
+        return self.width <= len(cells) <= self.padded_width
 
 
 def _header(lines: list[tuple[int, str]], layout: _Layout) -> tuple[list[str], int]:
     """The columns' names, if there are any, and where the rows begin."""
     header: list[str] = []
-    for place, (_, line) in enumerate(lines):
+    for index, (_, line) in enumerate(lines):
         cells = layout.cells(line.lstrip("# ") if _is_comment(line) else line)
         if not layout.is_heading(cells):
             if not _is_comment(line):
-                return header, place
-        elif layout.width <= len(cells) <= layout.room and not (header and _are_units(cells)):
+                return header, index
+        elif layout.fits(cells) and not (header and _are_units(cells)):
             header = cells
     return header, len(lines)
 
 
 def _is_totals(before: list[str], last: list[str]) -> bool:
-    """A spreadsheet's last row, which would pass for data if its label is in an unused column."""
+    """Whether `last` is a row of totals, which passes for data if its first column is unused."""
     is_label = r"(grand )?(totals?|sum|average|mean):?"
     return before[:1] != last[:1] and any(re.fullmatch(is_label, cell, re.I) for cell in last[:1])
 
 
 def _is_comment(line: str) -> bool:
-    """But not a spreadsheet's error in the first cell, such as #DIV/0! or #N/A."""
+    """Whether the line starts with #, other than in a spreadsheet's error such as #DIV/0!."""
     return re.match(r"\s*#(?![A-Z/0]+[!?]|N/[AV]\b|NV\b)", line) is not None
 
 
 def _separator(sample: list[str]) -> str | None:
+    """The separator, or None for spaces. csv.Sniffer fails on decimal commas and uneven rows."""
     unquoted = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in sample]
     for separator in "\t;|":
         if sum(separator in line.rstrip("\t") for line in unquoted) > len(sample) / 2:
@@ -193,6 +190,6 @@ def _separator(sample: list[str]) -> str | None:
 
 
 def _are_units(cells: list[str]) -> bool:
-    """A second header row, which must not replace the first."""
+    """Whether the cells are a row of units under the header, and not the columns' names."""
     is_unit = (re.fullmatch(r"[\[(].*[\])]|\W+|m|s|rad|.{1,3}/s", cell) for cell in cells)
     return len(set(cells)) < len(cells) or any(is_unit)

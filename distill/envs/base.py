@@ -1,8 +1,9 @@
-"""The one interface through which everything steps environments."""
+"""The interface of a batch of environments, which every back end implements."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 from gymnasium import Space
 
@@ -18,16 +19,16 @@ class Step(NamedTuple):
     rewards: Array
     terminated: Flags
     truncated: Flags
-    reached: Floats  # what the action led to, before any reset
-    # Only where a vector environment takes a step of its own to reset: the copies that did so now.
+    reached: Floats  # the next observation before any reset, as in Gymnasium's final_obs
+    # In NEXT_STEP autoreset mode only: the environments that spent this step on a reset.
     # Their step is no transition, and their `observations` a step earlier were a placeholder.
     resetting: Flags | None = None
     info: dict[str, Floats] = {}  # noqa: RUF012  (the entries that `EnvSource.info_keys` names)
 
 
-class Envs(ABC):
+class Envs(AbstractContextManager["Envs"]):
     name: str
-    backend: str  # in words, for the user
+    backend: str  # the back end's name, as shown to the user
     count: int
     observation_space: Space  # of one environment
     action_space: Space
@@ -56,19 +57,16 @@ class Envs(ABC):
     @abstractmethod
     def _step(self, actions: Array) -> Step: ...
 
-    @abstractmethod
     def snapshot(self) -> Tree | None:
-        """All that decides the steps to come, or None where that cannot be saved."""
+        """The state that determines all later steps, or None if it cannot be saved."""
+        return None
 
-    @abstractmethod
     def restore(self, saved: Tree) -> bool:
         """After a reset, return to a snapshot. False if another kind of back end took it."""
+        return False
 
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def __enter__(self) -> Self:
-        return self
+    def close(self) -> None:
+        """Release any processes and other resources that the back end holds."""
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -12,12 +12,12 @@ from distill.state import Stateful
 
 
 def can_save(env: gymnasium.Env) -> bool:
-    """Subclasses and other wrappers may hold state that we do not know of."""
-    *wrappers, core = map(type, layers(env))
-    if issubclass(core, Stateful):
+    """Whether all the environment's state is known. A subclass or another wrapper may hold more."""
+    *wrappers, base_env = map(type, layers(env))
+    if issubclass(base_env, Stateful):
         return set(wrappers) <= {OrderEnforcing, PassiveEnvChecker}
     return (
-        core.__module__.startswith("gymnasium.envs.classic_control.")
+        base_env.__module__.startswith("gymnasium.envs.classic_control.")
         and wrappers.count(TimeLimit) == 1
         and set(wrappers) <= {TimeLimit, OrderEnforcing, PassiveEnvChecker}
     )
@@ -34,10 +34,10 @@ def snapshot(env: gymnasium.Env) -> Tree:
 
 
 def restore(env: gymnasium.Env, saved: Tree) -> None:
-    core: Any = env.unwrapped
-    if isinstance(core, Stateful):
-        core.restore(saved)
+    base_env: Any = env.unwrapped
+    if isinstance(base_env, Stateful):
+        base_env.restore(saved)
         return
-    core.state = saved["state"]
-    core.np_random.bit_generator.state = saved["rng"]
+    base_env.state = saved["state"]
+    base_env.np_random.bit_generator.state = saved["rng"]
     env.set_wrapper_attr("_elapsed_steps", saved["elapsed"])

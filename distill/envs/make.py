@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from contextlib import closing
+from statistics import median_high
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -21,7 +22,7 @@ from distill.settings.schema import Backend
 
 log = logging.getLogger(__name__)
 
-# Workers pay once stepping all copies takes several times the round trip to a process.
+# Worker processes help once a step of all copies takes several round trips to a process.
 _SLOW_SECONDS = 1.5e-3
 _PROBE_STEPS = 9
 
@@ -31,7 +32,7 @@ def is_batched(source: EnvSource, backend: Backend) -> bool:
 
 
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
-    """`count` copies; but a user's vector environment has as many as it has."""
+    """A batch of `count` environments. A user's vector environment keeps its size."""
     probe = source.make(num_envs=count)
     identity, envs = identity_of(probe), _choose_back_end(source, probe, count, threads, backend)
     envs.identity = identity
@@ -39,7 +40,7 @@ def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend 
 
 
 def identity_of(env: AnyEnv) -> Tree | None:
-    """Its registered id and numeric arguments, if it has a spec. Text may be a path that moves."""
+    """The environment's registered id and numeric arguments. Strings may be paths, which move."""
     if (spec := env.spec) is None:
         return None
     numbers = {k: v for k, v in spec.kwargs.items() if type(v) in (bool, int, float)}
@@ -51,16 +52,14 @@ def _choose_back_end(
 ) -> Envs:
     workers = min(threads, count)
     if isinstance(probe, VectorEnv):
-        _check(source, probe, probe.single_observation_space)
-        envs = VectorEnvs(source.name, probe, borrowed=isinstance(source.given, VectorEnv))
-        envs.info_keys = source.info_keys
-        return envs
+        _check_observations(source, probe, probe.single_observation_space)
+        return VectorEnvs(source.name, probe, isinstance(source.given, VectorEnv), source.info_keys)
     with closing(probe):
-        _check(source, probe, probe.observation_space)
+        _check_observations(source, probe, probe.observation_space)
         if is_batched(source, backend):
             return BatchedMujoco(probe, count, threads)
-        may_spread = backend == "auto" and workers > 1 and os.name == "posix"
-        is_slow = may_spread and count * _step_seconds(probe) > _SLOW_SECONDS
+        may_use_workers = backend == "auto" and workers > 1 and os.name == "posix"
+        is_slow = may_use_workers and count * _step_seconds(probe) > _SLOW_SECONDS
     if is_slow or backend == "processes":
         try:
             return ProcessEnvs(source, count, workers)
@@ -72,12 +71,12 @@ def _choose_back_end(
     return SerialEnvs(source, count)
 
 
-def _check(source: EnvSource, env: AnyEnv, observation_space: gymnasium.Space) -> None:
+def _check_observations(source: EnvSource, env: AnyEnv, observation_space: gymnasium.Space) -> None:
     flat_size(observation_space)  # refuses the spaces that cannot be flattened
     if any(type(layer).__name__ == "NormalizeObservation" for layer in layers(env)):
         log.warning(
             "%s is wrapped in NormalizeObservation, whose statistics no policy file can keep. "
-            "Remove it: policies normalise their own observations.",
+            "Remove it: policies normalise observations themselves.",
             source.name,
         )
 
@@ -94,4 +93,4 @@ def _step_seconds(env: gymnasium.Env) -> float:
         times.append(time.perf_counter() - start)
         if terminated or truncated:
             env.reset()
-    return sorted(times)[len(times) // 2]
+    return median_high(times)

@@ -1,7 +1,7 @@
 """Resetting some copies of a vector environment, each with `options=None`.
 
 Gymnasium takes `reset_mask` out of the options and hands each copy the empty dict that is left,
-whereas its own automatic resets give None.
+whereas its automatic resets give None.
 """
 
 from typing import Any

@@ -1,6 +1,5 @@
-"""Other masses and frictions for a MuJoCo model: fixed, or drawn anew for each episode."""
+"""Domain randomisation: scaling a MuJoCo model's masses and frictions, once or each episode."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -25,7 +24,7 @@ def fields_of(model: Any) -> dict[str, Array]:
 
 
 def scaled(fields: dict[str, Array], mass: float | Array, friction: float) -> dict[str, Array]:
-    """`mass` is one factor, or one a body."""
+    """The fields multiplied by these factors. `mass` is a scalar, or has one factor per body."""
     return {
         "body_mass": fields["body_mass"] * mass,
         "body_inertia": fields["body_inertia"] * np.reshape(mass, (-1, 1)),
@@ -34,7 +33,7 @@ def scaled(fields: dict[str, Array], mass: float | Array, friction: float) -> di
     }
 
 
-def drawn(
+def randomised(
     fields: dict[str, Array], spread: RandomizeSettings, rng: np.random.Generator
 ) -> dict[str, Array]:
     # One friction for all: a contact takes the larger of its two, which would bias separate draws.
@@ -42,8 +41,8 @@ def drawn(
     return scaled(fields, mass, 1 + spread.friction * rng.uniform(-1, 1))
 
 
-def stream(seed: int | None) -> np.random.Generator:
-    """Apart from the environment's own, so that episodes start as they otherwise would."""
+def physics_rng(seed: int | None) -> np.random.Generator:
+    """A generator apart from the environment's, so that initial states do not change."""
     return np.random.default_rng() if seed is None else Stream.PHYSICS.generator(seed)
 
 
@@ -56,12 +55,13 @@ def apply(model: Any, fields: dict[str, Array]) -> None:
 class RandomPhysics(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, spread: RandomizeSettings) -> None:
         super().__init__(env)
-        self.spread, self.usual, self.rng = spread, fields_of(mujoco_model(env)), stream(None)
+        self.spread, self.nominal = spread, fields_of(mujoco_model(env))
+        self.rng = physics_rng(None)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if seed is not None:
-            self.rng = stream(seed)
-        apply(mujoco_model(self), drawn(self.usual, self.spread, self.rng))
+            self.rng = physics_rng(seed)
+        apply(mujoco_model(self), randomised(self.nominal, self.spread, self.rng))
         return super().reset(seed=seed, options=options)
 
 
@@ -69,16 +69,13 @@ class BatchedPhysics:
     """What `RandomPhysics` does, for each simulation of a batch."""
 
     def __init__(self, env: RandomPhysics, sim: Any) -> None:
-        self.spread, self.usual, self.sim = env.spread, env.usual, sim
-        self.fields = {name: sim.expand(name) for name in FIELDS if self.usual[name].size}
+        self.spread, self.nominal, self.sim = env.spread, env.nominal, sim
+        self.fields = {name: sim.expand(name) for name in FIELDS if self.nominal[name].size}
         self.rngs: list[np.random.Generator] = []
-
-    def seed(self, seeds: Sequence[int]) -> None:
-        self.rngs = list(map(stream, seeds))
 
     def draw(self, ids: Array) -> None:
         for i in ids:
-            values = drawn(self.usual, self.spread, self.rngs[i])
+            values = randomised(self.nominal, self.spread, self.rngs[i])
             for name, field in self.fields.items():
                 field[i] = values[name]
         self.sim.set_const(ids)

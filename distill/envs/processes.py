@@ -1,16 +1,15 @@
-"""Slow environments, shared out among one worker process a core.
+"""Slow environments, divided among worker processes, one for each core.
 
 Gymnasium's AsyncVectorEnv takes a process for each copy; here each worker steps many. Workers are
 fresh interpreters, so a user's script needs no `__main__` guard and no thread is forked.
 """
 
-import socket
 import subprocess
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
@@ -23,7 +22,6 @@ from distill.envs.vector import SerialEnvs
 from distill.errors import InputError, RunError
 from distill.standard_streams import protect_standard_streams
 
-_SHARED_FACTS = ("observation_space", "action_space", "time_limit")
 _WORKER = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from distill.envs.processes import serve; serve(int(sys.argv[1]))"
@@ -38,40 +36,40 @@ class ProcessEnvs(Envs):
     def __init__(self, source: EnvSource, count: int, workers: int) -> None:
         self.name, self.count = source.name, count
         self.backend = f"Gymnasium in {workers} worker process{'es' * (workers > 1)}"
-        self.shares = np.array_split(np.arange(count), workers)
+        self.shards = np.array_split(np.arange(count), workers)
         self.processes: list[subprocess.Popen[bytes]] = []
         self.connections: list[Connection] = []
         try:
-            recipe = cloudpickle.dumps(source.portable())
+            pickled = cloudpickle.dumps(source.portable())
             for _ in range(workers):
                 self._start_worker()
-            facts = self._ask([(recipe, len(share)) for share in self.shares])[0]
-            self.observation_space, self.action_space, self.time_limit = facts
+            replies = self._request([(pickled, len(shard)) for shard in self.shards])
+            self.observation_space, self.action_space, self.time_limit = replies[0]
         except BaseException:
             self.close()
             raise
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
-        requests = [("_reset", [seeds[i] for i in share]) for share in self.shares]
-        return np.concatenate(self._ask(requests))
+        requests = [("_reset", [seeds[i] for i in shard]) for shard in self.shards]
+        return np.concatenate(self._request(requests))
 
     def _step(self, actions: Array) -> Step:
-        steps = self._ask([("_step", actions[share]) for share in self.shares])
+        steps = self._request([("_step", actions[shard]) for shard in self.shards])
         *arrays, _, infos = zip(*steps, strict=True)  # a worker's copies never take a step to reset
         info = {key: np.concatenate([each[key] for each in infos]) for key in infos[0]}
         return Step._make([*map(np.concatenate, arrays), None, info])
 
     def snapshot(self) -> Tree | None:
-        saved = self._ask([("snapshot",)] * len(self.shares))
+        saved = self._request([("snapshot",)] * len(self.shards))
         if None in saved:
             return None
-        return {"copies": [copy for share in saved for copy in share["copies"]]}
+        return {"copies": [copy for shard in saved for copy in shard["copies"]]}
 
     def restore(self, saved: Tree) -> bool:
         if "copies" not in saved:
             return False
-        shares = ({"copies": [saved["copies"][i] for i in share]} for share in self.shares)
-        return all(self._ask([("restore", share) for share in shares]))
+        shards = ({"copies": [saved["copies"][i] for i in shard]} for shard in self.shards)
+        return all(self._request([("restore", shard) for shard in shards]))
 
     def close(self) -> None:
         for connection in self.connections:
@@ -83,16 +81,15 @@ class ProcessEnvs(Envs):
             process.wait()
 
     def _start_worker(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = [sys.executable, "-c", _WORKER, str(theirs.fileno()), *sys.path]
-            # Its own session keeps Ctrl-C from the worker while the run writes its checkpoint.
-            self.processes.append(
-                subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True)
-            )
-        self.connections.append(Connection(ours.detach()))
+        parent, child = Pipe()
+        self.connections.append(parent)
+        with child:
+            command = [sys.executable, "-c", _WORKER, str(child.fileno()), *sys.path]
+            # A new session keeps Ctrl-C from the worker while the run writes its checkpoint.
+            worker = subprocess.Popen(command, pass_fds=[child.fileno()], start_new_session=True)
+        self.processes.append(worker)
 
-    def _ask(self, requests: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def _request(self, requests: Sequence[tuple[Any, ...]]) -> list[Any]:
         try:
             for connection, request in zip(self.connections, requests, strict=True):
                 connection.send(request)
@@ -109,7 +106,7 @@ class ProcessEnvs(Envs):
 
 
 def serve(descriptor: int) -> None:
-    """A worker's life: answer requests until the run closes the connection, or dies."""
+    """A worker's main loop: answer requests until the run closes the connection, or dies."""
     protect_standard_streams()
     connection = Connection(descriptor)
     envs: SerialEnvs | None = None
@@ -118,9 +115,9 @@ def serve(descriptor: int) -> None:
             request = connection.recv()
             try:
                 if envs is None:
-                    recipe, count = request
-                    envs = SerialEnvs(cloudpickle.loads(recipe), count)
-                    reply: Any = [getattr(envs, fact) for fact in _SHARED_FACTS]
+                    pickled, count = request
+                    envs = SerialEnvs(cloudpickle.loads(pickled), count)
+                    reply: Any = envs.observation_space, envs.action_space, envs.time_limit
                 else:
                     reply = getattr(envs, request[0])(*request[1:])
             except InputError as error:

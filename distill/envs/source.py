@@ -24,7 +24,7 @@ from distill.settings.schema import RandomizeSettings, Table, Wrapper
 
 log = logging.getLogger(__name__)
 
-# MuJoCo has one warning handler a process, and aborts if it is swapped while in use.
+# MuJoCo has one warning handler per process, and aborts if it is swapped while in use.
 _HANDLER_LOCK = threading.RLock()
 
 AnyEnv = gymnasium.Env | VectorEnv
@@ -41,7 +41,7 @@ class EnvSource:
     kwargs: Table = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
     given: Any = None  # a factory or a vector environment from Python; `name` is then a label
-    mass: float = 1.0  # factors on a MuJoCo model
+    mass: float = 1.0  # this and `friction` multiply those of a MuJoCo model
     friction: float = 1.0
     randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
     info_keys: tuple[str, ...] = ()  # the entries of each step's info that the method needs
@@ -62,7 +62,7 @@ class EnvSource:
         return cls(f"<python {label}>", *options, env).randomized(chosen)
 
     def randomized(self, chosen: Table) -> "EnvSource":
-        """With whichever of the `randomize` settings were chosen."""
+        """A copy with any `randomize` settings in `chosen` applied."""
         return replace(self, randomize=overridden(self.randomize, "randomize", chosen))
 
     @property
@@ -71,10 +71,9 @@ class EnvSource:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is a registered environment, as it comes."""
-        return self.name in gymnasium.registry and not (
-            self.kwargs or self.wrappers or self.info_keys
-        )
+        """Whether this is a registered environment with no arguments, wrappers or info keys."""
+        is_customised = self.kwargs or self.wrappers or self.info_keys
+        return self.name in gymnasium.registry and not is_customised
 
     def refuse_if_borrowed(self, who: str = "playing episodes during training") -> None:
         if isinstance(self.given, VectorEnv):
@@ -85,7 +84,7 @@ class EnvSource:
 
     @property
     def code_arguments(self) -> dict[str, str]:
-        """Those of its arguments that name code, which the environment would import."""
+        """The keyword arguments that name code, which the environment would import."""
         values = {key: self.kwargs.get(key) for spec in built_in() for key in spec.code_arguments}
         return {k: v for k, v in values.items() if isinstance(v, str) and user_code.names_code(v)}
 
@@ -100,20 +99,20 @@ class EnvSource:
         }
 
     def portable(self) -> "EnvSource":
-        """The same source, for a process that has not registered what this one has."""
+        """A copy that carries its EnvSpec, for a process in which the id is not registered."""
         spec = gymnasium.registry.get(self.name)
         return self if spec is None else replace(self, given=spec)
 
-    def make(self, **offers: Any) -> Any:
-        """One copy, or the user's vector environment. A factory gets the `offers` that it names."""
+    def make(self, **if_accepted: Any) -> Any:
+        """Make the environment. A factory also gets those of `if_accepted` that it names."""
         recipe = self.recipe()
         if isinstance(recipe, EnvSpec):
-            env = _make_registered(recipe, self.kwargs, offers)
+            env = _make_registered(recipe, self.kwargs, if_accepted)
         elif isinstance(recipe, VectorEnv):
             env = recipe
         else:
             with _without_deprecations():
-                env = _call(self.name, recipe, (), self.kwargs, offers)
+                env = _call(self.name, recipe, (), self.kwargs, if_accepted)
         for name, arguments in map(wrappers.split, self.wrappers):
             env = _call(name, wrappers.find(name), (env,), arguments, {})
         if not isinstance(env, AnyEnv):
@@ -129,22 +128,22 @@ class EnvSource:
         if model is None or isinstance(env, VectorEnv):
             raise InputError(
                 f"{self.name} has no MuJoCo model for randomize.mass and randomize.friction to "
-                "change. Set both to 0, and vary its physics in its own reset()."
+                "change. Set both to 0, and vary its physics in its reset()."
             )
         return physics.RandomPhysics(env, self.randomize)
 
     def recipe(self) -> Any:
-        """A spec, a factory or a vector environment. This imports the code that the name names."""
+        """The EnvSpec, factory or vector environment that `name` stands for. May import code."""
         if self.given is not None:
             return self.given
         if not user_code.names_code(self.name):
             return _find_spec(self.name)
-        place, _, thing = self.name.rpartition(":")
-        module = user_code.load_module(place)
-        is_id = not thing.isidentifier() or (
-            thing in gymnasium.registry and not hasattr(module, thing)
+        location, _, attribute = self.name.rpartition(":")
+        module = user_code.load_module(location)
+        is_id = not attribute.isidentifier() or (
+            attribute in gymnasium.registry and not hasattr(module, attribute)
         )
-        return _find_spec(thing) if is_id else user_code.load_callable(self.name)
+        return _find_spec(attribute) if is_id else user_code.load_callable(self.name)
 
 
 def _find_spec(name: str) -> EnvSpec:
@@ -156,19 +155,21 @@ def _find_spec(name: str) -> EnvSpec:
     if name.endswith(".py"):
         raise InputError(f"name the function that makes the environment too: {name}:make_env.")
     if name not in gymnasium.registry:
-        by_age = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
-        hint = did_you_mean(name, {spec.name: spec.id for spec in by_age}.values())
+        by_version = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+        hint = did_you_mean(name, {spec.name: spec.id for spec in by_version}.values())
         remedy = " If a package registers it, name that too: --env package:Id-v0."
         raise InputError(f"unknown environment {name!r}.{hint or remedy}")
     return gymnasium.registry[name]
 
 
-def _make_registered(spec: EnvSpec, kwargs: Table, offers: Table) -> AnyEnv:
-    rendering = {key: offers[key] for key in offers.keys() & {"render_mode"}}
+def _make_registered(spec: EnvSpec, kwargs: Table, if_accepted: Table) -> AnyEnv:
+    rendering = {key: if_accepted[key] for key in if_accepted.keys() & {"render_mode"}}
     try:
         with _without_deprecations():
             if spec.entry_point is None:
-                return gymnasium.make_vec(spec, offers.get("num_envs", 1), **kwargs | rendering)
+                return gymnasium.make_vec(
+                    spec, if_accepted.get("num_envs", 1), **kwargs | rendering
+                )
             return gymnasium.make(spec, **{"disable_env_checker": True} | kwargs | rendering)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"cannot make {spec.id}: {error}") from None
@@ -181,9 +182,13 @@ def _make_registered(spec: EnvSpec, kwargs: Table, offers: Table) -> AnyEnv:
         raise
 
 
-def _call(name: str, function: Any, args: tuple[Any, ...], kwargs: Table, offers: Table) -> Any:
+def _call(
+    name: str, function: Any, args: tuple[Any, ...], kwargs: Table, if_accepted: Table
+) -> Any:
     signature = inspect.signature(function)
-    kwargs = {key: value for key, value in offers.items() if key in signature.parameters} | kwargs
+    kwargs = {
+        key: value for key, value in if_accepted.items() if key in signature.parameters
+    } | kwargs
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -195,7 +200,7 @@ def _call(name: str, function: Any, args: tuple[Any, ...], kwargs: Table, offers
 
 @contextmanager
 def _without_deprecations() -> Iterator[None]:
-    """Gymnasium's own models use deprecated MuJoCo features, which users can do nothing about."""
+    """Hide the deprecation warnings that Gymnasium's MuJoCo models cause."""
     with _HANDLER_LOCK, warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         previous = mujoco.get_mju_user_warning()

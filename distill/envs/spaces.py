@@ -14,7 +14,7 @@ MAX_SIZE = 1 << 22  # numbers in one observation or action
 
 
 def parts(space: Dict | Tuple) -> list[tuple[Any, Space]]:
-    """A container's members in the order that they are flattened: a Dict's sorted by key."""
+    """The keys and subspaces in the order that they are flattened: a Dict's sorted by key."""
     if isinstance(space, Dict):
         return sorted(space.spaces.items(), key=lambda item: str(item[0]))
     return list(enumerate(space.spaces))
@@ -31,7 +31,7 @@ def flat_size(space: Space) -> int:
         case Discrete() | MultiDiscrete():
             return sum(group_sizes(space))
         case Dict() | Tuple():
-            return sum(flat_size(part) for _, part in parts(space))
+            return sum(flat_size(sub) for _, sub in parts(space))
     raise InputError(
         f"observations of type {type(space).__name__} are not supported. Wrap the environment so "
         "that it gives a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
@@ -41,7 +41,7 @@ def flat_size(space: Space) -> int:
 def continuous(space: Space) -> Flags:
     """Which elements of a flat observation are real numbers."""
     if isinstance(space, Dict | Tuple):
-        return np.concatenate([continuous(part) for _, part in parts(space)])
+        return np.concatenate([continuous(sub) for _, sub in parts(space)])
     return np.full(flat_size(space), isinstance(space, Box) and space.dtype.kind == "f")
 
 
@@ -49,7 +49,7 @@ def flatten(space: Space, batch: Any) -> Floats:
     """A fresh [batch, flat_size] array. Discrete values become one-hot."""
     match space:
         case Dict() | Tuple():
-            return np.concatenate([flatten(part, batch[key]) for key, part in parts(space)], axis=1)
+            return np.concatenate([flatten(sub, batch[key]) for key, sub in parts(space)], axis=1)
         case Discrete() | MultiDiscrete():
             sizes = np.array(group_sizes(space))
             indices = np.reshape(batch, (-1, len(sizes))).astype(np.int64) - np.ravel(space.start)
@@ -63,15 +63,13 @@ def flatten(space: Space, batch: Any) -> Floats:
 
 
 def unflatten(space: Space, flat: Floats) -> Any:
-    """One flat observation in the space's own form."""
+    """The inverse of `flatten`, for one observation."""
     match space:
         case Dict() | Tuple():
             keys, members = zip(*parts(space), strict=True)
             pieces = np.split(flat, np.cumsum([flat_size(member) for member in members])[:-1])
-            values = map(unflatten, members, pieces)
-            return (
-                dict(zip(keys, values, strict=True)) if isinstance(space, Dict) else tuple(values)
-            )
+            values = tuple(map(unflatten, members, pieces))
+            return dict(zip(keys, values, strict=True)) if isinstance(space, Dict) else values
         case Discrete() | MultiDiscrete():
             groups = np.split(flat, np.cumsum(group_sizes(space))[:-1])
             indices = np.reshape([group.argmax() for group in groups], space.shape or ())
@@ -83,11 +81,11 @@ def batch_shape(space: Space, value: Any) -> tuple[int, ...]:
     """() for one value of the space, (n,) for a batch of n; anything else is refused."""
     if isinstance(space, Dict | Tuple):
         try:
-            shapes = {batch_shape(part, value[key]) for key, part in parts(space)}
+            shapes = {batch_shape(sub, value[key]) for key, sub in parts(space)}
         except (KeyError, IndexError, TypeError):
             shapes = set()
         if len(shapes) != 1:
-            raise InputError(f"the observation does not have the parts of {outline(space)}.")
+            raise InputError(f"the observation does not have the structure of {outline(space)}.")
         return shapes.pop()
     shape = np.shape(value)
     if space.shape not in (shape, shape[1:]):
@@ -98,12 +96,12 @@ def batch_shape(space: Space, value: Any) -> tuple[int, ...]:
 
 
 def outline(space: Space) -> str:
-    """The structure without the bounds. Spaces with the same outline are laid out alike."""
+    """The space as text, without its bounds. Spaces with the same outline flatten alike."""
     match space:
         case Dict():
-            return "Dict(" + ", ".join(f"{k}: {outline(part)}" for k, part in parts(space)) + ")"
+            return "Dict(" + ", ".join(f"{k}: {outline(sub)}" for k, sub in parts(space)) + ")"
         case Tuple():
-            return "Tuple(" + ", ".join(outline(part) for part in space.spaces) + ")"
+            return "Tuple(" + ", ".join(outline(sub) for sub in space.spaces) + ")"
         case Box() | MultiBinary():
             return f"{type(space).__name__}({', '.join(map(str, space.shape))})"
         case Discrete() | MultiDiscrete():
@@ -126,7 +124,7 @@ def describe(space: Space) -> Tree:
         case Dict():
             return {"type": "Dict", "parts": [[key, describe(p)] for key, p in parts(space)]}
         case Tuple():
-            return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+            return {"type": "Tuple", "parts": [describe(sub) for sub in space.spaces]}
     raise TypeError(f"cannot describe {space}")
 
 
@@ -142,11 +140,15 @@ def rebuild(description: Tree) -> Space:
         case {"type": "MultiBinary", "shape": shape}:
             space = MultiBinary(shape[0] if len(shape) == 1 else shape)
         case {"type": "Dict", "parts": members}:
-            space = Dict([(key, rebuild(part)) for key, part in members])
+            space = Dict([(key, rebuild(sub)) for key, sub in members])
         case {"type": "Tuple", "parts": members}:
-            space = Tuple([rebuild(part) for part in members])
+            space = Tuple([rebuild(sub) for sub in members])
         case _:
             raise ValueError("it describes an unknown space")
+    return within_size_limit(space)
+
+
+def within_size_limit(space: Space) -> Space:
     if flat_size(space) > MAX_SIZE:
         raise ValueError(f"a space has more than the limit of {MAX_SIZE:,} numbers")
     return space

@@ -29,16 +29,19 @@ class VectorEnvs(Envs):
     """A vector environment in any autoreset mode."""
 
     backend = "your vector environment"
-    info_keys: tuple[str, ...] = ()
 
-    def __init__(self, name: str, vector: VectorEnv, borrowed: bool = False) -> None:
-        self.name, self.vector, self.borrowed = name, vector, borrowed
+    def __init__(
+        self, name: str, vector: VectorEnv, borrowed: bool = False, info_keys: tuple[str, ...] = ()
+    ) -> None:
+        self.name, self.vector, self.info_keys = name, vector, info_keys
+        self.borrowed = borrowed  # the user made the vector environment, and so closes it
         self.count = vector.num_envs
         self.observation_space = vector.single_observation_space
+        self.flat_size = flat_size(self.observation_space)
         self.action_space = vector.single_action_space
-        self.time_limit = None  # its wrappers may change what its parts say
+        self.time_limit = None  # vector wrappers may override the limits of the sub-environments
         self.mode = _autoreset_mode(name, vector)
-        self.has_warned, self.blanks = False, dict[str, Floats]()  # zeros for each info entry
+        self.has_warned, self.zero_infos = False, dict[str, Floats]()
         self.resetting = np.zeros(self.count, bool)
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
@@ -50,7 +53,7 @@ class VectorEnvs(Envs):
         terminated, truncated = (np.array(flags, bool) for flags in ends)
         observations = reached = self._flat(batch)
         resetting, done = None, terminated | truncated
-        entries = {key: self._entry(info, key, done) for key in self.info_keys}
+        entries = {key: self._info_rows(info, key, done) for key in self.info_keys}
         if self.mode == AutoresetMode.NEXT_STEP:
             resetting = self.resetting
             terminated, truncated = terminated & ~resetting, truncated & ~resetting
@@ -67,21 +70,8 @@ class VectorEnvs(Envs):
                     "observation array, the reset overwrites final_obs: return a copy.",
                     self.name,
                 )
-        return Step(
-            observations,
-            np.array(rewards, float),
-            terminated,
-            truncated,
-            reached,
-            resetting,
-            entries,
-        )
-
-    def snapshot(self) -> Tree | None:
-        return None
-
-    def restore(self, saved: Tree) -> bool:
-        return False
+        rewards = np.array(rewards, float)
+        return Step(observations, rewards, terminated, truncated, reached, resetting, entries)
 
     def close(self) -> None:
         if not self.borrowed:
@@ -89,33 +79,29 @@ class VectorEnvs(Envs):
 
     def _flat(self, batch: Any) -> Floats:
         try:
-            return flatten(self.observation_space, batch).reshape(self.count, self.width)
+            return flatten(self.observation_space, batch).reshape(self.count, self.flat_size)
         except (ValueError, KeyError) as error:
             raise InputError(
                 f"{self.name} gave an observation that does not fit {self.observation_space} "
                 f"({error}). Mend its observation_space."
             ) from None
 
-    @property
-    def width(self) -> int:
-        return flat_size(self.observation_space)
-
-    def _entry(self, info: dict[str, Any], key: str, done: Flags) -> Floats:
-        """A copy that reset within the step has that step's entry in final_info."""
+    def _info_rows(self, info: dict[str, Any], key: str, done: Flags) -> Floats:
+        """info[key] of every copy, from final_info for those that were reset within the step."""
         rows: list[Any] = [None] * self.count
-        for place, allowed in (
+        for infos, allowed in (
             (info, ~done | ("final_info" not in info)),
             (info.get("final_info", {}), done),
         ):
-            if key in place:
-                for i in np.flatnonzero(allowed & place.get(f"_{key}", True)):
-                    rows[i] = np.array(place[key][i], np.float32).ravel()
-                    self.blanks[key] = np.zeros_like(rows[i])
+            if key in infos:
+                for i in np.flatnonzero(allowed & infos.get(f"_{key}", True)):
+                    rows[i] = np.array(infos[key][i], np.float32).ravel()
+                    self.zero_infos[key] = np.zeros_like(rows[i])
         if any(row is None for row, resets in zip(rows, self.resetting, strict=True) if not resets):
             raise InputError(
                 f'{self.name} gave no info["{key}"] with a step, which this run needs.'
             )
-        return np.array([self.blanks[key] if row is None else row for row in rows])
+        return np.array([self.zero_infos[key] if row is None else row for row in rows])
 
     def _final_observations(self, info: dict[str, Any], done: Flags) -> Floats:
         if "final_obs" not in info:
@@ -137,9 +123,9 @@ class SerialEnvs(VectorEnvs):
 
     def __init__(self, source: EnvSource, count: int) -> None:
         # Resetting by mask keeps the last observation apart from the first, whatever the space.
-        mode = AutoresetMode.DISABLED
-        super().__init__(source.name, SyncVectorEnv([source.make] * count, False, "same", mode))
-        self.time_limit, self.info_keys = time_limit(self.vector.envs[0]), source.info_keys
+        vector = SyncVectorEnv([source.make] * count, False, "same", AutoresetMode.DISABLED)
+        super().__init__(source.name, vector, info_keys=source.info_keys)
+        self.time_limit = time_limit(vector.envs[0])
         if len({id(env.unwrapped) for env in self.vector.envs}) < count:
             raise InputError(f"{self.name} gave the same object twice. It must make a new one.")
 
@@ -161,9 +147,8 @@ class SerialEnvs(VectorEnvs):
 
 def _autoreset_mode(name: str, vector: VectorEnv) -> AutoresetMode:
     # The attribute first: vector environments of one task can share one metadata dict.
-    mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get(
-        "autoreset_mode"
-    )
+    mode = getattr(vector.unwrapped, "autoreset_mode", None)
+    mode = mode or vector.metadata.get("autoreset_mode")
     if mode is None:
         log.warning('%s has no metadata["autoreset_mode"]; assuming NEXT_STEP.', name)
     return AutoresetMode(mode or AutoresetMode.NEXT_STEP)

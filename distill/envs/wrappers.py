@@ -8,7 +8,7 @@ from distill import user_code
 from distill.errors import InputError, did_you_mean
 from distill.settings.schema import Table, Wrapper
 
-# Gymnasium's wrappers that only reshape data, and so may be applied on a policy file's word.
+# Gymnasium's wrappers that only reshape data, and so are safe to apply when a policy file asks.
 _HARMLESS = {
     *("ClipAction", "RescaleAction", "StickyAction", "ClipReward", "TimeLimit"),
     *("DelayObservation", "FilterObservation", "FlattenObservation", "FrameStackObservation"),

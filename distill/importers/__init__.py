@@ -1,1 +1,1 @@
-"""Other tools' files → a policy. Reading one never runs code from it."""
+"""Loading policies, including other libraries' files, without running code from a file."""

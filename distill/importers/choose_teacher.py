@@ -1,15 +1,13 @@
 """Which teacher a student gets, and how its run records that."""
 
-import copy
 import logging
 import os
 
 from distill import user_code
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
-from distill.importers.load import PolicyLike, anchored, load_with_env
+from distill.importers.load import PolicyLike, anchored, load_with_env, with_exact_sensors
 from distill.policies.policy import Policy
-from distill.policies.sensors import Sensors
 from distill.runs.folder import Run
 from distill.runs.places import PRETRAINED, finished_teachers, pretrained_teachers
 from distill.settings.schema import StudentSettings, Table
@@ -32,12 +30,10 @@ def choose_teacher(
     log.info("Teacher: %s%s", name, why)
     normalizer = chosen.get("student.normalizer", "")
     policy, source = load_with_env(teacher, env, chosen, normalizer or None)
-    policy = copy.copy(policy)
-    policy.sensors = Sensors()  # a teacher sees the truth, even one that was once a student
     for assumption in policy.assumed:
         log.info("Assuming that %s.", assumption)
     recorded = {"student.teacher": anchored(name), "student.normalizer": anchored(normalizer)}
-    return policy, source, chosen | source.as_settings() | recorded
+    return with_exact_sensors(policy), source, chosen | source.as_settings() | recorded
 
 
 def _default_teacher(env: EnvLike | None) -> tuple[str, str]:

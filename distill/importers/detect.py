@@ -1,4 +1,4 @@
-"""Telling policy files apart, by their content."""
+"""Detecting a policy file's format from its content, and opening it."""
 
 import zipfile
 from collections.abc import Mapping
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from distill.envs.source import EnvSource
 from distill.errors import InputError
-from distill.files import check_readable
+from distill.files import check_readable, reading
 from distill.importers.onnx.policy import OnnxPolicy
-from distill.importers.reading import MAX_BYTES, reading
+from distill.importers.reading import MAX_BYTES
 from distill.importers.rsl_rl.checkpoint import read_checkpoint
 from distill.importers.sb3.model import read_model
 from distill.importers.torch_file import is_stream_format
@@ -23,7 +23,7 @@ _FORMATS = "distill reads its own policies, Stable-Baselines3's, rsl_rl's, and O
 def open_policy(
     path: Path, normalizer: str | None, source: EnvSource | None, assume: Mapping[str, str]
 ) -> Policy:
-    path = _model_at(path)
+    path = _find_model(path)
     kind = "sb3" if path.is_dir() else _kind_of(path)
     if kind != "sb3":
         refuse_normalizer(normalizer, str(path))
@@ -49,7 +49,7 @@ def refuse_normalizer(normalizer: str | None, name: str) -> None:
         )
 
 
-def _model_at(path: Path) -> Path:
+def _find_model(path: Path) -> Path:
     zipped = path.with_name(f"{path.name}.zip") if path.name else path
     if (path / POLICY).exists():
         return path / POLICY
@@ -59,15 +59,10 @@ def _model_at(path: Path) -> Path:
         return zipped
     if not path.is_dir():
         return path
-    found = sorted(
-        each for pattern in ("*.zip", "model_*.pt", "*.onnx") for each in path.glob(pattern)
-    )
+    found = sorted(file for glob in ("*.zip", "model_*.pt", "*.onnx") for file in path.glob(glob))
     if len(found) != 1:
-        holds = (
-            f"several policies, such as {found[-1]}"
-            if found
-            else f"no {POLICY}, nor another policy"
-        )
+        missing = f"no {POLICY}, nor another policy"
+        holds = f"several policies, such as {found[-1]}" if found else missing
         raise InputError(f"{path} holds {holds}. Name a run's folder or one policy file.")
     return found[0]
 

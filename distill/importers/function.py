@@ -1,6 +1,7 @@
 """A Python function as a policy: one observation in, one action out."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,10 @@ class FunctionPolicy(Policy):
         return {"function": self.name}
 
     def _action(self, result: Any) -> Array:
-        try:
-            action = np.asarray(
-                result.detach().cpu() if hasattr(result, "detach") else result, float
-            )
-            if np.isfinite(action).all():
+        with suppress(TypeError, ValueError):
+            on_cpu = result.detach().cpu() if hasattr(result, "detach") else result
+            if np.isfinite(action := np.asarray(on_cpu, float)).all():
                 return action.reshape(self.action_space.shape or ())
-        except (TypeError, ValueError):
-            pass
         raise InputError(
             f"{self.name} returned {str(result)[:80]}. "
             f"It must return one finite action for {outline(self.action_space)}."

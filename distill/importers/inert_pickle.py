@@ -14,6 +14,7 @@ import numpy as np
 from distill.arrays import Array
 
 MAX_OPERATIONS = 1_000_000
+DAMAGED = (ValueError, LookupError, TypeError, AttributeError)  # raised by a malformed pickle
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _LITERALS = ("INT", "LONG", "FLOAT", "STRING", "BYTE", "UNICODE")
@@ -33,8 +34,8 @@ class Record:
         return self.name.rpartition(".")[2]
 
 
-def read_pickle(stream: IO[bytes]) -> Any:
-    """The next pickle in `stream`. A damaged one raises ValueError, LookupError or TypeError."""
+def read_pickle(stream: IO[bytes] | bytes) -> Any:
+    """The next pickle in `stream`, with a `Record` in place of each object."""
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}
@@ -62,11 +63,10 @@ def read_pickle(stream: IO[bytes]) -> Any:
                 stack.append({} if name == "EMPTY_DICT" else [])
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(pop(int(name[-1]))))
-            case "TUPLE" | "FROZENSET" | "LIST" | "DICT":
-                items = pop()
-                stack.append(
-                    _pairs(items) if name == "DICT" else items if name == "LIST" else tuple(items)
-                )
+            case "TUPLE" | "FROZENSET":
+                stack.append(tuple(pop()))
+            case "LIST" | "DICT":
+                stack.append(pop() if name == "LIST" else _pairs(pop()))
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = pop(1 if name == "APPEND" else None)
                 if isinstance(stack[-1], list):
@@ -105,7 +105,7 @@ def mapping(value: Any) -> dict[Any, Any]:
 
 
 def plain(value: Any, limit: int) -> Any:
-    """As dicts, lists and scalars, with at most `limit` values. Other objects become their names.
+    """`value` as dicts, lists and scalars, at most `limit` of them. Objects become their names.
 
     A pickle may refer to one list many times, so a short one can stand for a vast tree.
     """
@@ -131,7 +131,7 @@ def plain(value: Any, limit: int) -> Any:
 
 
 def array(value: Any) -> Array:
-    """A number, a list of numbers, or the record of a NumPy array or scalar."""
+    """An array from a number, a list of numbers, or the record of a NumPy array or scalar."""
     match value:
         case bool() | int() | float():
             return np.array(value)

@@ -1,4 +1,4 @@
-"""From what a user names to a policy, and to the environment to run it in."""
+"""Loading the policy that a user names, and choosing the environment to run it in."""
 
 import copy
 import logging
@@ -66,19 +66,26 @@ def load_with_env(
 
 
 def with_sensors(policy: Policy, chosen: Table) -> Policy:
-    """A copy under the noise and delay that were chosen; its own stand where none were."""
+    """A copy of the policy with the chosen sensor noise and delay. It keeps any not chosen."""
     if "sensors.observe" in chosen:
         raise InputError("sensors.observe is part of a trained policy, and cannot be changed.")
     view = policy.architecture.observe if isinstance(policy, NetworkPolicy) else None
     asked = Sensors.of(
         overridden(SensorSettings(), "sensors", chosen), policy.observation_space, view
     )
-    twin = copy.copy(policy)
-    twin.sensors = Sensors(
+    result = copy.copy(policy)
+    result.sensors = Sensors(
         (asked if "sensors.noise" in chosen else policy.sensors).noise,
         (asked if "sensors.delay" in chosen else policy.sensors).delay,
     )
-    return twin
+    return result
+
+
+def with_exact_sensors(policy: Policy) -> Policy:
+    """The policy without sensor noise or delay. A teacher has none, however it was trained."""
+    result = copy.copy(policy)
+    result.sensors = Sensors()
+    return result
 
 
 def load_for(
@@ -87,7 +94,7 @@ def load_for(
     normalizer: StrPath | None = None,
     assume: Mapping[str, str] | None = None,
 ) -> Policy:
-    """Every command opens its policies here, and so warns of each guess that `assume` leaves open.
+    """Open a policy, and warn of each guess that `assume` leaves open. Every command uses this.
 
     `source` is the environment that the policy is to run in, if that is known.
     """
@@ -131,7 +138,7 @@ def _open(
 
 
 def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table) -> EnvSource:
-    """What a file says is followed only as far as that runs no code of the file's choosing."""
+    """Merge the policy file's environment with the user's. Only the user may name code."""
     if stored is None:
         if asked is None:
             raise InputError("the policy's file names no environment. Pass one with --env.")
@@ -144,13 +151,14 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
     elif all(map(wrappers.is_harmless, stored.wrappers)):
         source = replace(source, wrappers=stored.wrappers)
     else:
-        missing.append("--set " + shlex.quote(f"env_wrappers={_inline(list(stored.wrappers))}"))
+        toml = _inline_toml(list(stored.wrappers))
+        missing.append("--set " + shlex.quote(f"env_wrappers={toml}"))
     for key, name in stored.code_arguments.items():
         if key not in chosen.get("env_kwargs", {}):
             missing.append("--set " + shlex.quote(f"env_kwargs.{key}={name}"))
     if missing:
         raise InputError(
-            "the policy was trained with code that distill does not import on a file's word. "
+            "the policy was trained with code, which distill imports only if you name it. "
             f"If you trust it, pass: {' '.join(missing)}"
         )
     kwargs = chosen.get("env_kwargs", {})
@@ -167,18 +175,18 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
 
 
 def anchored(name: str) -> str:
-    """A name that finds the same thing from any folder."""
+    """`name` with any path in it made absolute, so that it holds in any working directory."""
     path = Path(name).expanduser()
     is_path = name and (path.exists() or Path(f"{path}.zip").exists())
     return str(path.resolve()) if is_path else user_code.anchored(name)
 
 
-def _inline(value: Any) -> str:
-    """As TOML, on one line."""
+def _inline_toml(value: Any) -> str:
+    """`value` as TOML on one line, which tomli_w does not do for lists and tables."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key} = {_inline_toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
+        return "[" + ", ".join(map(_inline_toml, value)) + "]"
     return tomli_w.dumps({"v": "" if value is None else value}).removeprefix("v = ").strip()
 
 

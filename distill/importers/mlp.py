@@ -1,4 +1,4 @@
-"""Another tool's layers as one of our own policies."""
+"""Building a NetworkPolicy from the layers in another library's state dict."""
 
 import re
 from dataclasses import dataclass
@@ -35,44 +35,41 @@ class Statistics(NamedTuple):
 
 
 @dataclass
-class Tensors:
+class StateDict:
     """A state dict from which layers are taken, so that what is left over can be refused."""
 
     path: Path
-    left: dict[str, Floats]
+    remaining: dict[str, Floats]
 
     def has(self, prefix: str) -> bool:
-        return any(name.startswith(prefix) for name in self.left)
+        return any(name.startswith(prefix) for name in self.remaining)
 
-    def layer(self, name: str) -> Layer:
-        return Layer(self.left.pop(f"{name}.weight"), self.left.pop(f"{name}.bias"))
+    def pop_linear(self, name: str) -> Layer:
+        return Layer(self.remaining.pop(f"{name}.weight"), self.remaining.pop(f"{name}.bias"))
 
-    def sequence(self, prefix: str) -> list[Layer]:
-        """The linear layers at places 0, 2, 4, … of an nn.Sequential."""
+    def pop_sequential(self, prefix: str) -> list[Layer]:
+        """The linear layers at indices 0, 2, 4, … of an nn.Sequential."""
         layers: list[Layer] = []
-        while np.ndim(self.left.get(f"{prefix}.{2 * len(layers)}.weight", ())) == 2:
-            layers.append(self.layer(f"{prefix}.{2 * len(layers)}"))
+        while np.ndim(self.remaining.get(f"{prefix}.{2 * len(layers)}.weight", ())) == 2:
+            layers.append(self.pop_linear(f"{prefix}.{2 * len(layers)}"))
         return layers
 
-    def cell(self, prefix: str) -> dict[str, Floats]:
-        """The weights of an nn.GRU or nn.LSTM, under torch's own names; none if there is none."""
-        names = [
-            n
-            for n in self.left
-            if re.fullmatch(rf"{re.escape(prefix)}\.(weight|bias)_[ih]h_l\d+", n)
-        ]
-        return {name.removeprefix(f"{prefix}."): self.left.pop(name) for name in names}
+    def pop_rnn(self, prefix: str) -> dict[str, Floats]:
+        """The weights of an nn.GRU or nn.LSTM, under torch's names; empty if there is none."""
+        pattern = rf"{re.escape(prefix)}\.(weight|bias)_[ih]h_l\d+"
+        names = [name for name in self.remaining if re.fullmatch(pattern, name)]
+        return {name.removeprefix(f"{prefix}."): self.remaining.pop(name) for name in names}
 
-    def refuse_the_rest(self) -> None:
-        if self.left:
-            names = ", ".join(list(self.left)[:3])
+    def refuse_remaining(self) -> None:
+        if self.remaining:
+            names = ", ".join(list(self.remaining)[:3])
             raise InputError(
                 f"{self.path} has layers that distill cannot run ({names}). {USE_A_FUNCTION}"
             )
 
 
 def activation_named(name: str, path: Path | None) -> Activation:
-    """From a class's text, such as <class 'torch.nn.modules.activation.ReLU'>, or a plain word."""
+    """The activation for a word, or a repr such as <class 'torch.nn.modules.activation.ReLU'>."""
     word = re.sub(r"^<class 'torch\.nn\.[\w.]*\.(\w+)'>$", r"\1", name).lower()
     word = {"leakyrelu": "leaky_relu", "lrelu": "leaky_relu", "swish": "silu"}.get(word, word)
     if word not in ACTIVATIONS:
@@ -113,16 +110,11 @@ def assemble(
     policy = NetworkPolicy(observation_space, actions, None, checked)
     network = policy.network
     if cell and network.cell is not None:
-        unbiased = {
-            name: np.zeros_like(a)
-            for name, a in module_arrays(network.cell.rnn).items()
-            if "bias" in name
-        }
-        load_module(network.cell.rnn, unbiased | cell)
-    for ours, theirs in zip(network.linears, layers, strict=True):
-        ours.load_state_dict(
-            {name: torch.tensor(array) for name, array in theirs._asdict().items()}
-        )
+        initial = module_arrays(network.cell.rnn)
+        zero_biases = {name: np.zeros_like(initial[name]) for name in initial if "bias" in name}
+        load_module(network.cell.rnn, zero_biases | cell)
+    for linear, (weight, bias) in zip(network.linears, layers, strict=True):
+        linear.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
     if log_sigma is not None:
         network.head.get_parameter("log_sigma").copy_(torch.tensor(log_sigma))
     if statistics is not None:

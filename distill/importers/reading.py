@@ -1,33 +1,15 @@
-"""What every importer needs: bounded reads, and one kind of error for a bad file."""
+"""Reading zip members and YAML from untrusted files, within size limits."""
 
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from distill.errors import InputError
-from distill.files import MIB, read_text
+from distill.files import MIB, read_text, reading
 
 MAX_BYTES = 512 * MIB  # of a file, and of what is unpacked from it
 MAX_VALUES = 20_000  # in a file of settings
-
-
-@contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
-    """A file can be wrong in endless ways, and each surfaces as another exception."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = f"no {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
-        raise InputError(
-            f"{path} is damaged, or is not {what} ({' '.join(cause[:300].split())}). "
-            "Check the path, or copy the file again from its source."
-        ) from None
 
 
 def unpack(archive: zipfile.ZipFile, name: str, limit: int = MAX_BYTES) -> bytes:
@@ -41,7 +23,7 @@ def unpack(archive: zipfile.ZipFile, name: str, limit: int = MAX_BYTES) -> bytes
 
 
 class _InertLoader(yaml.SafeLoader):
-    """Python tags become plain lists, dicts and text."""
+    """A YAML loader that reads Python tags as plain lists, dicts and text."""
 
     def construct_tagged(self, suffix: str, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):
@@ -61,15 +43,15 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         loader = _InertLoader(text)
         root = loader.get_single_node()
         # Count with aliases expanded, as a merge or a later copy would expand them.
-        waiting, count = [root], 0
-        while waiting:
-            node = waiting.pop()
-            if (count := count + 1) + len(waiting) > MAX_VALUES:
+        pending, count = [root], 0
+        while pending:
+            node = pending.pop()
+            if (count := count + 1) + len(pending) > MAX_VALUES:
                 raise ValueError(f"it has more than the limit of {MAX_VALUES:,} values")
             if isinstance(node, yaml.MappingNode):
-                waiting.extend(part for pair in node.value for part in pair)
+                pending.extend(part for pair in node.value for part in pair)
             elif isinstance(node, yaml.SequenceNode):
-                waiting.extend(node.value)
+                pending.extend(node.value)
         if root is None:
             raise ValueError("it is empty")
         return dict(loader.construct_document(root))

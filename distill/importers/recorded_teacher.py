@@ -1,6 +1,5 @@
 """The teacher that a finished student is scored against."""
 
-import copy
 import os
 import shlex
 from collections.abc import Mapping
@@ -9,46 +8,34 @@ from distill import user_code
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.importers.choose_teacher import FROM_PYTHON
-from distill.importers.load import PolicyLike, anchored, load_for
+from distill.importers.load import PolicyLike, anchored, load_for, with_exact_sensors
 from distill.policies.policy import Policy
-from distill.policies.sensors import Sensors
 from distill.runs.folder import CONFIG, TEACHER, Run
 from distill.runs.moves import has_moved
 from distill.runs.places import PRETRAINED
 from distill.settings.schema import StudentSettings
 
 
-def load_teacher(
-    teacher: PolicyLike,
-    source: EnvSource,
-    normalizer: str | None = None,
-    assume: Mapping[str, str] | None = None,
-) -> Policy:
-    """A teacher sees exact observations, even one that was trained with sensor noise."""
-    exact = copy.copy(load_for(teacher, source, normalizer, assume))
-    exact.sensors = Sensors()
-    return exact
-
-
 def named_teacher(
     run: Run | None, teacher: PolicyLike, source: EnvSource, assume: Mapping[str, str]
 ) -> Policy:
-    """One given by --teacher. If it is the run's own, it is read as the run read it."""
+    """The teacher given by --teacher. If the run used it, the run's settings for it apply."""
     name = anchored(os.fspath(teacher)) if isinstance(teacher, str | os.PathLike) else FROM_PYTHON
     settings = run.settings if run and run.has(CONFIG) else None
+    normalizer = None
     if isinstance(settings, StudentSettings) and has_moved(settings.student.teacher, name):
         normalizer = settings.student.normalizer if name != FROM_PYTHON else None
-        return load_teacher(teacher, source, normalizer or None, {**settings.assume, **assume})
-    return load_teacher(teacher, source, assume=assume)
+        assume = {**settings.assume, **assume}
+    return with_exact_sensors(load_for(teacher, source, normalizer or None, assume))
 
 
 def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> Policy | None:
     """The run's copy of its teacher, or else the file that it names. None for a teacher's run.
 
-    The run may be someone else's, so its settings cause no import.
+    The run may be someone else's, so no code that its settings name is imported.
     """
     if run.has(TEACHER):
-        return load_teacher(run.path / TEACHER, source, assume=assume)
+        return with_exact_sensors(load_for(run.path / TEACHER, source, assume=assume))
     if not isinstance(settings := run.settings, StudentSettings):
         return None
     if not (name := settings.student.teacher):
@@ -60,12 +47,12 @@ def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> 
         )
     if user_code.names_code(name) and not name.startswith(PRETRAINED):
         raise InputError(
-            "the run's teacher is code, which distill does not import on a file's word. "
+            "the run's teacher is code, which distill imports only if you name it. "
             f"If you trust it, pass: --teacher {shlex.quote(name)}"
         )
     try:
         normalizer = settings.student.normalizer or None
-        return load_teacher(name, source, normalizer, {**settings.assume, **assume})
+        return with_exact_sensors(load_for(name, source, normalizer, {**settings.assume, **assume}))
     except InputError as error:
         raise InputError(
             f"the run's teacher does not open: {error} If it has moved, pass --teacher POLICY."

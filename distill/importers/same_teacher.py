@@ -11,26 +11,26 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import TEACHER, Run
 
-_MOST_NUMBERS = 100_000  # of the observations that baseline.json keeps
+_MAX_NUMBERS = 100_000  # in the example observations that baseline.json keeps
 
 
 def example_actions(teacher: Policy, observations: Floats) -> Tree | None:
-    """What a teacher that cannot be copied is known by. None if it does not repeat itself."""
-    observations = observations[: max(1, _MOST_NUMBERS // observations.shape[1])]
+    """Examples that identify a teacher that cannot be saved. None if it is not deterministic."""
+    observations = observations[: max(1, _MAX_NUMBERS // observations.shape[1])]
     actions = _actions(teacher, observations)
-    if not (np.isfinite(actions).all() and _are_alike(actions, _actions(teacher, observations))):
+    if not (np.isfinite(actions).all() and _are_close(actions, _actions(teacher, observations))):
         return None
     return {"observations": observations.tolist(), "actions": actions.tolist()}
 
 
 def refuse_another_teacher(run: Run, teacher: Policy, envs: Envs) -> bool:
-    """Returns whether the run holds anything to know its teacher by."""
+    """Refuse any teacher but the run's. False if the run kept nothing to compare it with."""
     teacher = teacher.fitted_to(envs, "teacher")
     if run.has(TEACHER):
         is_same = _is_same_network(read_policy(run.path / TEACHER), teacher)
     elif examples := run.teacher_examples:
         observations = np.array(examples["observations"], np.float32)
-        is_same = observations.shape[1] == flat_size(envs.observation_space) and _are_alike(
+        is_same = observations.shape[1] == flat_size(envs.observation_space) and _are_close(
             _actions(teacher, observations), np.array(examples["actions"])
         )
     else:
@@ -43,11 +43,11 @@ def refuse_another_teacher(run: Run, teacher: Policy, envs: Envs) -> bool:
     return True
 
 
-def _is_same_network(kept: NetworkPolicy, teacher: Policy) -> bool:
-    if not isinstance(teacher, NetworkPolicy) or teacher.architecture != kept.architecture:
+def _is_same_network(saved: NetworkPolicy, teacher: Policy) -> bool:
+    if not isinstance(teacher, NetworkPolicy) or teacher.architecture != saved.architecture:
         return False
-    ours, theirs = module_arrays(kept.network), module_arrays(teacher.network)
-    return all(np.array_equal(ours[name], theirs[name]) for name in ours)
+    saved_weights, weights = module_arrays(saved.network), module_arrays(teacher.network)
+    return all(np.array_equal(saved_weights[name], weights[name]) for name in saved_weights)
 
 
 def _actions(teacher: Policy, observations: Floats) -> Array:
@@ -55,6 +55,6 @@ def _actions(teacher: Policy, observations: Floats) -> Array:
     return actions.reshape(len(observations), -1).astype(float)
 
 
-def _are_alike(one: Array, other: Array) -> bool:
-    """Another machine may round differently."""
+def _are_close(one: Array, other: Array) -> bool:
+    """Whether two arrays of actions agree, allowing for another machine's rounding."""
     return one.shape == other.shape and np.allclose(one, other, rtol=1e-3, atol=1e-4)

@@ -15,13 +15,8 @@ from distill.importers.reading import MAX_BYTES, unpack
 
 _STREAM_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGES = {
-    **{
-        "FloatStorage": "<f4",
-        "DoubleStorage": "<f8",
-        "HalfStorage": "<f2",
-        "BFloat16Storage": "<u2",
-    },
-    **{"LongStorage": "<i8", "IntStorage": "<i4", "ByteStorage": "u1", "BoolStorage": "u1"},
+    **{"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2", "ByteStorage": "u1"},
+    **{"BFloat16Storage": "<u2", "LongStorage": "<i8", "IntStorage": "<i4", "BoolStorage": "u1"},
 }
 
 
@@ -33,7 +28,7 @@ class TorchFile:
     content: dict[Any, Any]  # the saved dict, with tensors still as records
 
     def __init__(self, raw: bytes) -> None:
-        self._budget = MAX_BYTES
+        self._bytes_left = MAX_BYTES
         self._storage: Callable[[str], bytes]
         if is_stream_format(raw):
             stream = io.BytesIO(raw)
@@ -42,8 +37,10 @@ class TorchFile:
         else:
             archive = zipfile.ZipFile(io.BytesIO(raw))
             folder = archive.namelist()[0].partition("/")[0]
-            content = read_pickle(io.BytesIO(unpack(archive, f"{folder}/data.pkl")))
-            self._storage = cache(lambda key: self._spend(unpack(archive, f"{folder}/data/{key}")))
+            content = read_pickle(unpack(archive, f"{folder}/data.pkl"))
+            self._storage = cache(
+                lambda key: self._count_bytes(unpack(archive, f"{folder}/data/{key}"))
+            )
         self.content = mapping(content)
 
     def tensors(self, state_dict: Any, skip: tuple[str, ...] = ()) -> dict[str, Floats]:
@@ -63,7 +60,7 @@ class TorchFile:
         if not isinstance(key, str) or not all(type(n) is int for n in (offset, *shape, *strides)):
             raise TypeError(f"{name} is not a tensor")
         dtype, raw = np.dtype(_STORAGES[kind.kind]), self._storage(key)
-        self._spend(range(4 * math.prod(shape)))
+        self._count_bytes(range(4 * math.prod(shape)))
         size = dtype.itemsize
         values: Any = np.ndarray(shape, dtype, raw, offset * size, [n * size for n in strides])
         if kind.kind == "BFloat16Storage":
@@ -72,18 +69,18 @@ class TorchFile:
             raise ValueError(f"{name} holds numbers that are not finite")
         return values
 
-    def _spend(self, sized: Any) -> Any:
-        self._budget -= len(sized)
-        if self._budget < 0:
+    def _count_bytes(self, sized: Any) -> Any:
+        self._bytes_left -= len(sized)
+        if self._bytes_left < 0:
             raise ValueError(f"its tensors pass the limit of {MAX_BYTES >> 20:,} MiB")
         return sized
 
 
 def _stream_storages(stream: io.BytesIO, keys: list[str], content: Any) -> dict[str, bytes]:
-    """Each storage follows its length in elements, whose size only the tensors' records give."""
-    sizes, waiting, seen = {}, [content], set()
-    while waiting:
-        node = waiting.pop()
+    """The storages by key. The stream gives their lengths, and the pickle their element sizes."""
+    sizes, pending, seen = {}, [content], set()
+    while pending:
+        node = pending.pop()
         if id(node) in seen:
             continue
         seen.add(id(node))
@@ -91,11 +88,11 @@ def _stream_storages(stream: io.BytesIO, keys: list[str], content: Any) -> dict[
             case Record(name="persistent", arguments=(_, kind, str(key), *_)):
                 sizes[key] = np.dtype(_STORAGES[kind.kind]).itemsize
             case Record():
-                waiting += [node.arguments, node.state, node.items]
+                pending += [node.arguments, node.state, node.items]
             case dict():
-                waiting += node.values()
+                pending += node.values()
             case list() | tuple():
-                waiting += node
+                pending += node
     if not all(isinstance(key, str) for key in keys):
         raise TypeError("its storages have no names")
     return {key: stream.read(int.from_bytes(stream.read(8), "little") * sizes[key]) for key in keys}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from distill.envs.make import make_envs
-from distill.envs.mujoco.batched import TASKS
+from distill.envs.mujoco.tasks import TASKS
 from distill.envs.source import EnvSource
 from distill.settings.schema import RandomizeSettings
 

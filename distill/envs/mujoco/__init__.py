@@ -1,1 +1,1 @@
-"""Gymnasium's MuJoCo tasks on MuJoCo's own threaded stepper."""
+"""Gymnasium's MuJoCo tasks, stepped in batches by `mujoco.batch`."""

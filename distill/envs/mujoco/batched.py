@@ -10,30 +10,18 @@ import numpy as np
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs, Step
-from distill.envs.mujoco import arms, pendulums, runners
 from distill.envs.mujoco.task import Task
-from distill.envs.physics import BatchedPhysics, RandomPhysics
+from distill.envs.mujoco.tasks import TASKS
+from distill.envs.physics import BatchedPhysics, RandomPhysics, physics_rng
 from distill.envs.vector import time_limit
 
 log = logging.getLogger(__name__)
 
-TASKS: dict[str, type[Task]] = {
-    "Reacher": arms.Reacher,
-    "Pusher": arms.Pusher,
-    "InvertedPendulum": pendulums.InvertedPendulum,
-    "InvertedDoublePendulum": pendulums.InvertedDoublePendulum,
-    "Swimmer": runners.Swimmer,
-    "Hopper": runners.Hopper,
-    "HalfCheetah": runners.HalfCheetah,
-    "Walker2d": runners.Walker2d,
-    "Ant": runners.Ant,
-    "Humanoid": runners.Humanoid,
-}
 _DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC")]
 
 
 def task_for(env_id: str) -> type[Task] | None:
-    """The batched task that reproduces an environment: only Gymnasium's own, as it comes."""
+    """The batched task that reproduces an environment: only Gymnasium's, with default arguments."""
     spec = gymnasium.registry.get(env_id)
     if spec is None or spec.kwargs or spec.additional_wrappers or spec.id == "Pusher-v4":
         return None
@@ -46,14 +34,14 @@ class BatchedMujoco(Envs):
     backend = "batched MuJoCo"
 
     def __init__(self, env: gymnasium.Env, count: int, threads: int) -> None:
-        core: Any = env.unwrapped
-        self.name, self.count = core.spec.id, count
+        base_env: Any = env.unwrapped
+        self.name, self.count = base_env.spec.id, count
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.time_limit = time_limit(env)
-        self.task = TASKS[core.spec.name](core, count, min(threads, count))
+        self.task = TASKS[base_env.spec.name](base_env, count, min(threads, count))
         self.sim = self.task.sim
         self.ctrl = self.sim.bind("ctrl")
-        self.substeps = core.frame_skip
+        self.substeps = base_env.frame_skip
         self.elapsed = np.zeros(count, np.int64)
         self.tracked_before = np.zeros(count)
         self.rngs: list[np.random.Generator] = []
@@ -63,15 +51,15 @@ class BatchedMujoco(Envs):
     def _reset(self, seeds: Sequence[int]) -> Floats:
         self.rngs = [np.random.default_rng(seed) for seed in seeds]
         if self.physics:
-            self.physics.seed(seeds)
-        return self._restart(np.arange(self.count))
+            self.physics.rngs = [physics_rng(seed) for seed in seeds]
+        return self._reset_some(np.arange(self.count))
 
     def _step(self, actions: Array) -> Step:
         self.ctrl[:] = actions
         self.sim.step(nstep=self.substeps)
         if self.task.reads_contacts:
             self.task.refresh_contact_forces()
-        rewards, terminated = self.task.outcome(actions, self.tracked_before)
+        rewards, terminated = self.task.reward_and_termination(actions, self.tracked_before)
         if self.sim.warning.any():
             diverged = self._diverged()
             rewards, terminated = np.where(diverged, 0.0, rewards), terminated | diverged
@@ -81,14 +69,14 @@ class BatchedMujoco(Envs):
         observations = reached = self.task.observe().astype(np.float32)
         if (done := terminated | truncated).any():
             observations = reached.copy()
-            observations[done] = self._restart(np.flatnonzero(done))
+            observations[done] = self._reset_some(np.flatnonzero(done))
         return Step(observations, rewards, terminated, truncated, reached)
 
     def snapshot(self) -> Tree:
         return {
             "state": self.sim.state.copy(),
             "elapsed": self.elapsed.copy(),
-            "landmarks": self.tracked_before.copy(),
+            "landmarks": self.tracked_before.copy(),  # released checkpoints have this key
             "rngs": [rng.bit_generator.state for rng in self.rngs],
             "physics": self.physics and self.physics.snapshot(),
         }
@@ -104,10 +92,7 @@ class BatchedMujoco(Envs):
             rng.bit_generator.state = state
         return True
 
-    def close(self) -> None:
-        """The batch's threads end when it is collected."""
-
-    def _restart(self, ids: Array) -> Floats:
+    def _reset_some(self, ids: Array) -> Floats:
         if self.physics:
             self.physics.draw(ids)
         self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
@@ -120,7 +105,7 @@ class BatchedMujoco(Envs):
         return self.task.observe()[ids].astype(np.float32)
 
     def _diverged(self) -> Flags:
-        """MuJoCo silently resets a simulation that blows up; its episode must end there."""
+        """Which simulations diverged. MuJoCo silently resets them, so their episodes must end."""
         diverged = self.sim.warning[:, _DIVERGENCE, 1].any(1)
         if diverged.any() and not self.has_diverged:
             self.has_diverged = True

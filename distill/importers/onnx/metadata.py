@@ -1,4 +1,4 @@
-"""What distill's own ONNX exports record about the policy that they came from."""
+"""What distill's ONNX exports record about the policy that they came from."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from distill.policies.sensors import Sensors
 
 @dataclass
 class Metadata:
-    is_ours: bool = False
+    is_distill_export: bool = False
     source: EnvSource | None = None
     observations: str | None = None  # the outline of the environment's observation space
     observes: str | None = None  # the graph's inputs among those, as --observe writes them
@@ -32,15 +32,14 @@ def read_metadata(model: Any) -> Metadata:
     source = EnvSource(entries["env"]) if entries.get("env") else None
     if model.producer_name != "distill":
         return Metadata(source=source)
+    guesses = json.loads(entries.get("assumptions", "{}")).get("guesses", [])
     return Metadata(
         True,
         rebuild_source(json.loads(entries["source"])) if "source" in entries else source,
         entries.get("observations"),
         entries.get("observes"),
         msgspec.json.decode(entries.get("sensors", "{}"), type=Sensors),
-        msgspec.convert(
-            json.loads(entries.get("assumptions", "{}")).get("guesses", []), list[Guess]
-        ),
+        msgspec.convert(guesses, list[Guess]),
     )
 
 
@@ -73,7 +72,7 @@ def space_of(outline: str, limit: int = MAX_SIZE) -> Space:
 
 
 def _items(text: str) -> list[str]:
-    """Split at the commas that lie outside all brackets."""
+    """Split `text` at the commas that lie outside all brackets."""
     items, depth, start = [], 0, 0
     for mark in re.finditer(r"[()]|, ", text):
         depth += {"(": 1, ")": -1}.get(mark[0], 0)

@@ -1,8 +1,7 @@
-"""Which of an ONNX graph's outputs is the action, and what is doubtful about it."""
+"""Which of an ONNX graph's outputs is the action, and whether it is sampled or lacks memory."""
 
 import re
 from pathlib import Path
-from typing import Any
 
 from distill.errors import InputError
 from distill.importers.onnx.graph import ModelGraph
@@ -23,7 +22,7 @@ def choose_output(
     if (given := assumptions.lookup("output", outputs)) is not None:
         return given
     possible = [name for name in outputs if not _NO_ACTION.search(name)] or outputs
-    deterministic = [name for name in possible if not graph.sampler(name)]
+    deterministic = [name for name in possible if not graph.sampling_operator(name)]
     for found in (
         list(filter(_EXACTLY_ACTION.fullmatch, deterministic)),
         list(filter(_LIKE_ACTION.search, deterministic)),
@@ -35,22 +34,17 @@ def choose_output(
             return found[0]
         if found:
             break
-    listed = [name + " (sampled)" * bool(graph.sampler(name)) for name in outputs[:12]]
+    listed = [name + " (sampled)" * bool(graph.sampling_operator(name)) for name in outputs[:12]]
     raise InputError(
         f"{path} has the outputs {', '.join(listed)}, and their names do not show which is the "
         f"action. Name it with --assume output=NAME, such as --assume output={found[0]}."
     )
 
 
-def doubt_output(
-    path: Path,
-    graph: ModelGraph,
-    inputs: list[str],
-    output: str,
-    assumptions: Assumptions,
-    onnx: Any,
+def warn_about_output(
+    path: Path, graph: ModelGraph, inputs: list[str], output: str, assumptions: Assumptions
 ) -> None:
-    if operator := graph.sampler(output):
+    if operator := graph.sampling_operator(output):
         assumptions.guess(
             "sampling",
             "intended",
@@ -59,7 +53,7 @@ def doubt_output(
             "it with --assume output=NAME. The samples are taken as its actions.",
             ["intended"],
         )
-    if cell := graph.frozen_cell(output, inputs, onnx):
+    if cell := graph.frozen_cell(output, inputs):
         assumptions.guess(
             "memory",
             "none",

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import MAX_SIZE, flat_size, outline
 from distill.errors import InputError
 from distill.extras import require
+from distill.files import reading
 from distill.importers.mlp import USE_A_FUNCTION, unbounded
 from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.metadata import read_metadata, space_of
-from distill.importers.onnx.outputs import choose_output, doubt_output
-from distill.importers.reading import reading
+from distill.importers.onnx.outputs import choose_output, warn_about_output
 from distill.policies import fitting
 from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions, actions_for
 from distill.policies.assumptions import Assumptions
@@ -38,7 +39,8 @@ class OnnxPolicy(Policy):
         onnx, runtime = (require(name, "onnx", "reading ONNX") for name in ("onnx", "onnxruntime"))
         with reading(path, "an ONNX model"):
             model = onnx.load(path, format="protobuf", load_external_data=False)
-            graph, self.metadata = ModelGraph(model), read_metadata(model)
+            graph = ModelGraph(model, onnx.shape_inference.infer_shapes)
+            self.metadata = read_metadata(model)
             if graph.has_loop():
                 raise InputError(f"{path} has a loop, which might never end. {USE_A_FUNCTION}")
             options = runtime.SessionOptions()
@@ -51,8 +53,8 @@ class OnnxPolicy(Policy):
             shapes = {each.name: each.shape for each in self.session.get_outputs()}
             shapes.pop(_STATE_OUT, None)
             self.output_name = choose_output(path, graph, inputs, list(shapes), assumptions)
-            doubt_output(path, graph, inputs, self.output_name, assumptions, onnx)
-            example = self._try_out()
+            warn_about_output(path, graph, inputs, self.output_name, assumptions)
+            example = self._probe()
             self.outputs, self.gives_integers = example.shape[1], example.dtype.kind in "iub"
             actions = self._raw_actions(shapes[self.output_name])
             super().__init__(self.input_space, actions, self.metadata.source)
@@ -79,7 +81,7 @@ class OnnxPolicy(Policy):
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[Array, Array | None]:
-        """A graph that takes part of an observation may also be given that part alone."""
+        """As `Policy.predict`. A graph that takes some elements may be given only those."""
         policy = self
         if (
             self.size < flat_size(self.observation_space)
@@ -118,9 +120,9 @@ class OnnxPolicy(Policy):
         for each in metadata.guesses:  # now part of the graph, so they can only be confirmed
             if each.key not in (fitting.OBSERVES, fitting.ACTIONS):
                 self.assumptions.guess(each.key, each.value, each.reason, [each.value])
-        has_keys = (metadata.observations or "").startswith("Dict")  # which hold in any other Dict
+        has_keys = (metadata.observations or "").startswith("Dict")  # keys apply to any Dict
         self.assumptions.default(fitting.OBSERVES, metadata.observes if has_keys else None)
-        if not metadata.is_ours:  # our own exports give actions in the box's units
+        if not metadata.is_distill_export:  # distill's exports give actions in the box's units
             fitting.ask_about_actions(self.assumptions)
         if metadata.observes and metadata.observations:
             space = space_of(metadata.observations)
@@ -133,11 +135,11 @@ class OnnxPolicy(Policy):
             self.observation_space, self.columns = space, np.array(view)
 
     def _observe(self, space: Space) -> None:
-        is_its_own = flat_size(space) == flat_size(self.observation_space) and (
+        is_exported_space = flat_size(space) == flat_size(self.observation_space) and (
             outline(space) == self.metadata.observations
             or (self.columns is not None and not isinstance(space, Dict))
         )
-        if is_its_own and fitting.OBSERVES not in self.assumptions.given:
+        if is_exported_space and fitting.OBSERVES not in self.assumptions.given:
             self.observation_space = space
         elif view := fitting.view_in(space, self.size, self.assumptions):
             self.observation_space = space
@@ -147,19 +149,18 @@ class OnnxPolicy(Policy):
 
     def _actions_in(self, space: Space) -> Actions | None:
         actions = actions_for(space)
-        are_scores = (
-            isinstance(space, Discrete) and space.n == self.outputs and not self.gives_integers
-        )
-        return actions if actions.family.size == self.outputs or are_scores else None
+        if isinstance(space, Discrete) and space.n == self.outputs and not self.gives_integers:
+            return actions  # the outputs are logits or Q-values
+        return actions if actions.family.size == self.outputs else None
 
     def _raw_actions(self, output_shape: list[Any]) -> Actions:
-        """Until it meets an environment, its output is given as it is."""
+        """The action map until an environment is known, which leaves the output unchanged."""
         if not self.gives_integers:
             return BoxActions.unscaled(unbounded(self.outputs))
-        whole = np.iinfo(np.int32)
+        int32 = np.iinfo(np.int32)
         shape = tuple(n if isinstance(n, int) else 1 for n in output_shape[1:])
         shape = shape if math.prod(shape) == self.outputs else (self.outputs,)
-        return BoxActions.unscaled(Box(whole.min, whole.max, shape, np.int64))
+        return BoxActions.unscaled(Box(int32.min, int32.max, shape, np.int64))
 
     def _read_inputs(self, path: Path) -> None:
         inputs = {each.name: each for each in self.session.get_inputs()}
@@ -183,18 +184,15 @@ class OnnxPolicy(Policy):
             raise ValueError(f"its inputs pass the limit of {MAX_SIZE:,} numbers")
         self.input_space = Box(-np.inf, np.inf, self.input_shape or (1,), np.float32)
 
-    def _try_out(self) -> Array:
-        """One output. A graph may claim to take any batch size, and work only with a batch of 1."""
+    def _probe(self) -> Array:
+        """An example output. Sets `batch` to 1 if a graph that claims any size fails on 3 rows."""
         zeros = np.zeros((3, self.size), np.float32)
         example = self._run(zeros[:1], self.initial_state(1))[0]
         if self.batch is None:
-            try:
-                takes_batches = (
-                    self._run(zeros, self.initial_state(3))[0][:1].shape == example.shape
-                )
-            except Exception:  # ONNX Runtime's errors have no common class
-                takes_batches = False
-            self.batch = None if takes_batches else 1
+            with suppress(Exception):  # ONNX Runtime's errors have no common class
+                if self._run(zeros, self.initial_state(3))[0][:1].shape == example.shape:
+                    return example
+            self.batch = 1
         return example
 
     def _run(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
@@ -204,11 +202,8 @@ class OnnxPolicy(Policy):
         results = []
         for start in range(0, count, batch):
             rows = np.arange(start, start + batch) % count  # a fixed batch is filled with repeats
-            feed = {
-                self.input.name: observations[rows]
-                .reshape(shape)
-                .astype(_INPUT_TYPES[self.input.type])
-            }
+            inputs = observations[rows].reshape(shape).astype(_INPUT_TYPES[self.input.type])
+            feed = {self.input.name: inputs}
             if self.state_size:
                 feed[_STATE_IN] = state[rows]
             results.append([out.reshape(batch, -1) for out in self.session.run(names, feed)])

@@ -1,4 +1,4 @@
-"""An rsl_rl checkpoint, with the settings beside it, as one whole policy."""
+"""Reading a policy from an rsl_rl checkpoint and the settings beside it."""
 
 from pathlib import Path
 
@@ -7,16 +7,9 @@ from gymnasium.spaces import Box
 
 from distill.arrays import Array
 from distill.errors import InputError
-from distill.importers.mlp import (
-    USE_A_FUNCTION,
-    Layer,
-    Statistics,
-    Tensors,
-    activation_named,
-    assemble,
-    unbounded,
-)
-from distill.importers.reading import reading
+from distill.files import reading
+from distill.importers import mlp
+from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, Statistics, activation_named
 from distill.importers.rsl_rl.config import ActorConfig, read_config
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import BoxActions
@@ -44,25 +37,25 @@ def read_checkpoint(path: Path, assumptions: Assumptions) -> NetworkPolicy:
                 "network, wrap it in a Python function and name that as file.py:function."
             )
         config = read_config(path, saved.content.keys())
-        tensors = Tensors(path, saved.tensors(weights, skip=("critic", "memory_c")))
-        layers = tensors.sequence("actor") or tensors.sequence("mlp")
-        cell = tensors.cell("memory_a.rnn")
-        log_sigma = _take_log_sigma(tensors, config.std_range)
-        statistics = _take_statistics(tensors, saved)
-        tensors.refuse_the_rest()
+        tensors = StateDict(path, saved.tensors(weights, skip=("critic", "memory_c")))
+        layers = tensors.pop_sequential("actor") or tensors.pop_sequential("mlp")
+        cell = tensors.pop_rnn("memory_a.rnn")
+        log_sigma = _pop_log_sigma(tensors, config.std_range)
+        statistics = _pop_statistics(tensors, saved)
+        tensors.refuse_remaining()
         if log_sigma is None:
             raise InputError(
                 f"{path} computes σ from the state, which distill cannot read. "
                 "Use its ONNX export, exported/policy.onnx."
             )
-        _check_parts(path, config, has_statistics=statistics is not None, has_cell=bool(cell))
+        _check_config(path, config, has_statistics=statistics is not None, has_cell=bool(cell))
         assumptions.ignore(config.unknown, config.file)
         activation = _activation(path, config, layers, assumptions)
         layers, squash = _with_last_activation(layers, activation, config)
         size, bound = len(layers[-1].bias), _clip_actions(config, assumptions)
         box = Box(-bound, bound, (size,), np.float32)
-        policy = assemble(
-            unbounded((cell["weight_ih_l0"] if cell else layers[0].weight).shape[1]),
+        policy = mlp.assemble(
+            mlp.unbounded((cell["weight_ih_l0"] if cell else layers[0].weight).shape[1]),
             BoxActions(box, np.zeros(size, np.float32), np.ones(size, np.float32), squash),
             layers,
             log_sigma,
@@ -79,9 +72,9 @@ def read_checkpoint(path: Path, assumptions: Assumptions) -> NetworkPolicy:
     return policy
 
 
-def _take_log_sigma(tensors: Tensors, std_range: tuple[float, float] | None) -> Array | None:
+def _pop_log_sigma(tensors: StateDict, std_range: tuple[float, float] | None) -> Array | None:
     for name in (*_SIGMAS, *_LOG_SIGMAS):
-        if (values := tensors.left.pop(name, None)) is None:
+        if (values := tensors.remaining.pop(name, None)) is None:
             continue
         if name in _SIGMAS:  # trained without a constraint, it may have strayed past zero
             values = np.log(np.maximum(values if std_range else np.abs(values), _MIN_SIGMA))
@@ -89,23 +82,23 @@ def _take_log_sigma(tensors: Tensors, std_range: tuple[float, float] | None) -> 
     return None
 
 
-def _take_statistics(tensors: Tensors, saved: TorchFile) -> Statistics | None:
+def _pop_statistics(tensors: StateDict, saved: TorchFile) -> Statistics | None:
     found = saved.tensors(saved.content.get("obs_norm_state_dict") or {})
-    for name in [name for name in tensors.left if name.startswith(_NORMALISERS)]:
-        found[name.partition(".")[2]] = tensors.left.pop(name)
+    for name in [name for name in tensors.remaining if name.startswith(_NORMALISERS)]:
+        found[name.partition(".")[2]] = tensors.remaining.pop(name)
     if not found:
         return None
     return Statistics(found["_mean"].ravel(), found["_std"].ravel() + _EPSILON, np.array(np.inf))
 
 
-def _check_parts(path: Path, config: ActorConfig, has_statistics: bool, has_cell: bool) -> None:
-    for part, stated, found in (
+def _check_config(path: Path, config: ActorConfig, has_statistics: bool, has_cell: bool) -> None:
+    for what, stated, found in (
         ("observation statistics", config.normalises, has_statistics),
         ("a recurrent cell", config.is_recurrent, has_cell),
     ):
         if stated not in (None, found):
             raise InputError(
-                f"{config.file} describes an actor {'with' if stated else 'without'} {part}, but "
+                f"{config.file} describes an actor {'with' if stated else 'without'} {what}, but "
                 f"{path} holds one {'with' if found else 'without'}. "
                 "Check that the two files are from the same run."
             )
@@ -135,7 +128,7 @@ def _activation(
 def _with_last_activation(
     layers: list[Layer], activation: Activation, config: ActorConfig
 ) -> tuple[list[Layer], bool]:
-    """The layers, and whether tanh follows them. Our own networks end in a linear layer."""
+    """The layers, and whether tanh follows them. distill's networks end in a linear layer."""
     if config.last_activation is None:
         return layers, False
     last, size = activation_named(config.last_activation, config.file), len(layers[-1].bias)

@@ -1,6 +1,5 @@
 """What an rsl_rl run's params/agent.yaml, or Genesis's cfgs.pkl, says about its actor."""
 
-import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,10 +10,10 @@ import msgspec
 
 from distill.arrays import Tree
 from distill.errors import InputError
-from distill.files import MIB, check_readable
+from distill.files import MIB, check_readable, reading
 from distill.importers.inert_pickle import plain, read_pickle
 from distill.importers.mlp import USE_A_FUNCTION
-from distill.importers.reading import MAX_VALUES, read_yaml, reading
+from distill.importers.reading import MAX_VALUES, read_yaml
 
 MAX_PICKLE_BYTES = 4 * MIB
 _RECURRENT = ("ActorCriticRecurrent", "RNNModel")
@@ -32,7 +31,7 @@ _DISTRIBUTION_KEYS = {"class_name", "init_std", "std_type", "std_range", "learn_
 
 @dataclass
 class ActorConfig:
-    """None, or empty, wherever the file does not say."""
+    """The actor's settings. A field is None or empty if the file does not give it."""
 
     file: Path | None = None
     activation: str | None = None
@@ -43,11 +42,11 @@ class ActorConfig:
     is_recurrent: bool | None = None
     clip_actions: float | None = None
     groups: list[str] = field(default_factory=list)  # of observations, in the actor's order
-    unknown: list[str] = field(default_factory=list)  # keys in the actor's own section
+    unknown: list[str] = field(default_factory=list)  # unrecognised keys in the actor's section
 
 
 def read_config(checkpoint: Path, saved_keys: Collection[str]) -> ActorConfig:
-    """`saved_keys`, the checkpoint's own, show which version of rsl_rl the settings were for."""
+    """The settings beside a checkpoint, whose top-level `saved_keys` show rsl_rl's version."""
     if (file := checkpoint.parent / "params" / "agent.yaml").is_file():
         agent = read_yaml(file)
     elif (file := checkpoint.parent / "cfgs.pkl").is_file():
@@ -59,10 +58,10 @@ def read_config(checkpoint: Path, saved_keys: Collection[str]) -> ActorConfig:
 
 
 def _read_genesis(file: Path) -> Any:
-    """A list of tables: the environment's comes first, and rsl_rl's is among the others."""
+    """rsl_rl's settings from cfgs.pkl, a list of dicts of which the first is the environment's."""
     check_readable(file, MAX_PICKLE_BYTES)
     with reading(file, "Genesis's list of settings"):
-        content = plain(read_pickle(io.BytesIO(file.read_bytes())), MAX_VALUES)
+        content = plain(read_pickle(file.read_bytes()), MAX_VALUES)
         if not isinstance(content, list):
             raise TypeError("it holds no list")
         tables = [each for each in content if isinstance(each, dict)]
@@ -85,9 +84,9 @@ def _actor_config(file: Path, agent: Tree, saved_keys: Collection[str]) -> Actor
             "Use the policy's ONNX export, exported/policy.onnx."
         )
     normalises = _value(agent, "empirical_normalization", bool)
-    if "obs_norm_state_dict" not in saved_keys:  # from rsl_rl 3 on, the actor's own word counts
-        own = (_value(actor, key, bool) for key in ("obs_normalization", "actor_obs_normalization"))
-        normalises = next((each for each in own if each is not None), normalises)
+    if "obs_norm_state_dict" not in saved_keys:  # from rsl_rl 3 on, the actor's setting wins
+        flags = (_value(actor, k, bool) for k in ("obs_normalization", "actor_obs_normalization"))
+        normalises = next((flag for flag in flags if flag is not None), normalises)
     mlp = {"activation": "elu"} | network if network else actor  # network_cfg replaces the rest
     last = _value(network, "last_activation", str)
     config = ActorConfig(
@@ -114,7 +113,7 @@ def _actor_config(file: Path, agent: Tree, saved_keys: Collection[str]) -> Actor
 
 
 def _table(value: Any) -> Tree:
-    """Without what is unset, which Isaac Lab writes as null or {}."""
+    """A section without its unset keys, which Isaac Lab writes as null or {}."""
     table = msgspec.convert(value or {}, dict[Any, Any])
     return {str(key): item for key, item in table.items() if item is not None and item != {}}
 
@@ -132,7 +131,7 @@ def _value(table: Tree, key: str, kind: Any) -> Any:
 
 
 def _class(file: Path, name: Any, known: tuple[str, ...]) -> str | None:
-    """The bare name of one of rsl_rl's own classes. Any other class may compute anything."""
+    """The bare name of one of rsl_rl's classes. Any other class may compute anything."""
     if name is None:
         return None
     bare = re.sub(r"^rsl_rl[\w.]*[.:]", "", str(name))

@@ -1,4 +1,4 @@
-"""The contact forces that end Ant's and Humanoid's observations.
+"""The contact forces at the end of Ant's and Humanoid's observations.
 
 They were always zero under mujoco-py with MuJoCo 2, and an agent that was trained there fails when
 it is given real ones.
@@ -35,7 +35,7 @@ def contact_forces(
     asked: EnvSource | None,
     assumptions: Assumptions,
 ) -> Contacts:
-    """`sizes` are those of one observation, without a time feature, and of one action."""
+    """Which forces the agent expects. `sizes` count the unwrapped observations and actions."""
     if (task := _TASKS.get(sizes)) is None:
         return Contacts(source=zoo.source)
     sources = [each for each in (zoo.source, asked) if each]

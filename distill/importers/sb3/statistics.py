@@ -1,25 +1,96 @@
-"""Finding and reading a model's VecNormalize file."""
+"""Whether a model was trained with VecNormalize, and finding and reading its statistics.
 
-import io
+In a model's zip, `_last_obs` is what the network was last given. Under VecNormalize,
+`_last_original_obs` is a raw observation: the same one if the model is off-policy. Without it, an
+on-policy model leaves that empty, and an off-policy model fills it with the previous observation.
+"""
+
 import re
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
 
 from distill.arrays import Array, Tree
 from distill.errors import InputError
-from distill.files import MIB, check_readable
-from distill.importers.inert_pickle import Record, array, mapping, read_pickle
+from distill.files import MIB, check_readable, reading
+from distill.importers.inert_pickle import DAMAGED, Record, array, mapping, read_pickle
 from distill.importers.mlp import Statistics
-from distill.importers.reading import reading
-from distill.importers.sb3.last_observation import Keyed, LastObservation, keyed
+from distill.importers.sb3.spaces import keyed_spaces, read_serialized
 from distill.importers.sb3.zoo import Zoo
 from distill.policies.assumptions import Assumptions
 
+Keyed = dict[str | None, Array]  # [envs, size] for each of `keyed_spaces`
+_ONE_STEP = 0.25  # the most that an observation is taken to change in a step, relative to its norm
 MAX_BYTES = 256 * MIB
 _CHECKPOINT = r"(.*)_(\d+)_steps"
-_MOST_FILES = 16  # that are compared with one model
+_AFFIXES = r"[_.-]?vec_?norm\w*[_.-]?|\.pkl"  # what a statistics file adds to the model's name
+_MAX_FILES = 16  # candidate files that are compared with one model
 _REMEDY = "Name the right one with --normalizer FILE, or pass --normalizer none."
+
+
+@dataclass
+class LastObservation:
+    given: Keyed  # `_last_obs`; empty if the zip has none
+    original: Keyed  # `_last_original_obs`, of off-policy models only
+    normalised: bool | None  # whether VecNormalize was used; None if the zip does not show
+    looks_raw: bool = False
+
+    @classmethod
+    def of(cls, data: Tree, space: Space, on_policy: bool) -> "LastObservation":
+        boxes = {key: box for key, box in keyed_spaces(space).items() if isinstance(box, Box)}
+        given, original = (_stored(data.get(name)) for name in ("_last_obs", "_last_original_obs"))
+        if not boxes:  # VecNormalize normalises nothing else
+            return cls({}, {}, normalised=False)
+        if on_policy:
+            if data.get("_last_original_obs") is not None:
+                return cls(given, {}, normalised=True)
+            has_learnt = data.get("_last_obs") is not None or data.get("num_timesteps")
+            is_known = has_learnt and "_last_original_obs" in data
+            return cls(given, {}, normalised=False if is_known else None)
+        pairs = [(given.get(key), original.get(key), box) for key, box in boxes.items()]
+        usable = [
+            (a, b, box)
+            for a, b, box in pairs
+            if a is not None and b is not None and a.shape == b.shape == (len(a), box.low.size)
+        ]
+        if len(usable) < len(pairs):
+            return cls(given, {}, normalised=None)
+        if all(_are_both_raw(*each) for each in usable):
+            return cls(given, original, normalised=False)
+        close = all(np.linalg.norm(a - b) < _ONE_STEP * np.linalg.norm(b) for a, b, _ in usable)
+        return cls(given, original, normalised=None, looks_raw=close)
+
+
+def _keyed(value: Any) -> Keyed:
+    """A pickled batch of observations; empty if it is anything else."""
+    try:
+        is_dict = isinstance(value, dict) or (isinstance(value, Record) and bool(value.items))
+        batches = mapping(value) if is_dict else {None: value}
+        arrays = {key: array(batch).astype(float) for key, batch in batches.items()}
+        return {key: each.reshape(len(each), -1) for key, each in arrays.items()}
+    except DAMAGED:
+        return {}
+
+
+def _stored(entry: Any) -> Keyed:
+    try:
+        return _keyed(read_serialized(entry))
+    except DAMAGED:
+        return {}
+
+
+def _are_both_raw(given: Array, original: Array, box: Box) -> bool:
+    """Whether both look raw: they share a non-zero element, or cos² + sin² is 1 in both."""
+    if ((given == original) & (original != 0)).any():
+        return True
+    is_unit = (box.low.ravel() == -1) & (box.high.ravel() == 1)
+    squares = np.square([given[:, is_unit], original[:, is_unit]]).sum(-1)
+    pairs = is_unit.sum() / 2
+    return bool(pairs >= 1 and np.allclose(squares, pairs, rtol=0, atol=1e-5))
 
 
 def find_statistics(
@@ -30,18 +101,15 @@ def find_statistics(
     paired = model.with_name(re.sub(_CHECKPOINT, r"\1_vecnormalize_\2_steps.pkl", stem))
     if paired.suffix == ".pkl" and paired.is_file():
         return paired
-    were_used = last.were_used if zoo.normalises is None else zoo.normalises
-    if were_used is False:
+    normalised = last.normalised if zoo.normalises is None else zoo.normalises
+    if normalised is False:
         return None
     folders = dict.fromkeys(filter(None, (zoo.folder, model.parent)))
     found = [path for folder in folders for path in sorted(folder.iterdir()) if _is_candidate(path)]
     found = [path for path in found if path.parent == zoo.folder] or found
-    named = [
-        path for path in found if stem in re.split(r"[_.-]?vec_?norm\w*[_.-]?|\.pkl", path.name)
-    ]
+    named = [path for path in found if stem in re.split(_AFFIXES, path.name)]
     found = named or found
-    matching = [path for path in found[:_MOST_FILES] if _saved_with(path, last)]
-    if matching:
+    if matching := [path for path in found[:_MAX_FILES] if _saved_with(path, last)]:
         return matching[0]
     if len(found) > 1:
         names = ", ".join(path.name for path in found[:4])
@@ -58,7 +126,7 @@ def find_statistics(
         )
         choice = assumptions.guess("statistics", file.name, reason, (file.name, "none"))
         return None if choice == "none" else file
-    if were_used:
+    if normalised:
         raise InputError(
             f"{model} was trained on normalised observations, but its statistics were not found.\n"
             "Put the file saved by VecNormalize.save() beside it, or name it with --normalizer "
@@ -76,22 +144,19 @@ def find_statistics(
 
 
 def read_statistics(path: Path, columns: dict[str | None, Array]) -> Statistics | None:
-    """For one frame of the model's inputs. None if the file normalises only rewards."""
+    """The statistics of one frame of the inputs, or None if the file normalises only rewards."""
     size = sum(map(len, columns.values()))
     with reading(path, "a file saved by VecNormalize.save()"):
         if not (state := _state(path))["norm_obs"]:
             return None
         mean, sigma, limit = np.zeros(size), np.ones(size), np.full(size, np.inf)
-        for key, record in _moments(state).items():
-            means, variances = (array(record.state[name]).ravel() for name in ("mean", "var"))
-            if len(columns.get(key, ())) != len(means):
+        for key, found in _by_key(state).items():
+            if len(indices := columns.get(key, np.arange(0))) != len(found.mean):
                 raise InputError(
-                    f"{path} holds statistics of {len(means)} observations, but the model "
-                    f"takes {len(columns.get(key, ()))}. {_REMEDY}"
+                    f"{path} holds statistics of {len(found.mean)} observations, but the model "
+                    f"takes {len(indices)}. {_REMEDY}"
                 )
-            place = columns[key]
-            mean[place], limit[place] = means, array(state["clip_obs"])
-            sigma[place] = np.sqrt(np.maximum(variances + array(state["epsilon"]), 0))
+            mean[indices], sigma[indices], limit[indices] = found
         if not (np.isfinite(mean).all() and (sigma > 0).all() and (limit > 0).all()):
             raise ValueError("its statistics are not finite")
     return Statistics(mean, sigma, limit)
@@ -99,33 +164,35 @@ def read_statistics(path: Path, columns: dict[str | None, Array]) -> Statistics 
 
 def _state(path: Path) -> Tree:
     check_readable(path, MAX_BYTES)
-    return mapping(getattr(read_pickle(io.BytesIO(path.read_bytes())), "state", None))
+    return mapping(getattr(read_pickle(path.read_bytes()), "state", None))
 
 
-def _moments(state: Tree) -> dict[str | None, Record]:
-    moments = state["obs_rms"]
-    is_keyed = not (isinstance(moments, Record) and moments.kind == "RunningMeanStd")
-    return mapping(moments) if is_keyed else {None: moments}
+def _by_key(state: Tree) -> dict[str | None, Statistics]:
+    """The statistics in a VecNormalize's state, for each of `keyed_spaces` that it normalises."""
+    rms, statistics = state["obs_rms"], {}
+    is_single = isinstance(rms, Record) and rms.kind == "RunningMeanStd"
+    for key, record in ({None: rms} if is_single else mapping(rms)).items():
+        mean, variance = (array(record.state[name]).ravel() for name in ("mean", "var"))
+        sigma = np.sqrt(np.maximum(variance + array(state["epsilon"]), 0))
+        statistics[key] = Statistics(mean, sigma, array(state["clip_obs"]))
+    return statistics
 
 
 def _saved_with(path: Path, last: LastObservation) -> bool:
     """Whether these statistics turn a last raw observation into what the model was last given."""
     try:
         state = _state(path)
-        raws = (keyed(state.get("old_obs")), last.original)
+        raws = (_keyed(state.get("old_obs")), last.original)
         return any(_normalises_to(state, raw, last.given) for raw in raws if raw and last.given)
-    except (InputError, ValueError, LookupError, TypeError, AttributeError):
+    except DAMAGED:  # which includes InputError
         return False  # if it is the one that is chosen, reading it names the fault
 
 
 def _normalises_to(state: Tree, raw: Keyed, given: Keyed) -> bool:
     expected = dict(raw)
-    for key, record in _moments(state).items() if state["norm_obs"] else ():
-        mean, variance = (array(record.state[name]).ravel() for name in ("mean", "var"))
-        limit = array(state["clip_obs"])
-        with np.errstate(all="ignore"):
-            scaled = (raw[key] - mean) / np.sqrt(variance + array(state["epsilon"]))
-        expected[key] = scaled.clip(-limit, limit)
+    with np.errstate(all="ignore"):
+        for key, (mean, sigma, limit) in _by_key(state).items() if state["norm_obs"] else ():
+            expected[key] = ((raw[key] - mean) / sigma).clip(-limit, limit)
     # Of stacked frames, the newest comes last.
     newest = {key: given[key][:, -values.shape[1] :] for key, values in expected.items()}
     return all(
@@ -135,7 +202,7 @@ def _normalises_to(state: Tree, raw: Keyed, given: Keyed) -> bool:
 
 
 def _is_candidate(path: Path) -> bool:
-    """By content, but never the statistics of one of the other checkpoints."""
+    """Whether the file looks like VecNormalize's, and is not named for another checkpoint."""
     if not path.is_file() or re.search(r"_vecnormalize_\d+_steps", path.name):
         return False
     if re.fullmatch(r"vec_?normalize\.pkl", path.name):

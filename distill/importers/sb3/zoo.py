@@ -1,6 +1,7 @@
 """What RL Zoo's config.yml and args.yml say about a model."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,16 @@ from typing import Any
 import gymnasium
 import msgspec
 
-from distill.envs.mujoco.batched import TASKS
+from distill.envs.mujoco.tasks import TASKS
 from distill.envs.source import EnvSource
 from distill.errors import InputError
+from distill.files import reading
 from distill.importers.mlp import USE_A_FUNCTION
-from distill.importers.reading import read_yaml, reading
+from distill.importers.reading import read_yaml
 from distill.policies.assumptions import Assumptions
 from distill.settings.schema import Table
 
-_CHANGE_NOTHING = ("Monitor", "VecMonitor", "VecCheckNan")
+_MONITORING_WRAPPERS = ("Monitor", "VecMonitor", "VecCheckNan")
 # Most of the Zoo's settings are for training alone. By their names, these could change the actor.
 _ABOUT_THE_ACTOR = re.compile(
     r"obs|(^|_)action|wrapper|frame|stack|history|normali[sz]|policy_class"
@@ -29,7 +31,7 @@ _KNOWN = (
 
 @dataclass
 class Zoo:
-    """Empty for a model that was not trained by the Zoo."""
+    """A model's RL Zoo settings; all defaults if the Zoo did not train it."""
 
     folder: Path | None = None
     files: list[Path] = field(default_factory=list)
@@ -37,7 +39,7 @@ class Zoo:
     source: EnvSource | None = None
     trained_on: str = ""  # the id as the Zoo had it, which may no longer exist
     unknown: list[str] = field(default_factory=list)  # settings that could change the actor
-    normalises: bool | None = None  # observations
+    normalises: bool | None = None  # whether VecNormalize normalised the observations
     time_limit: int = 0
     frames: int = 1
 
@@ -46,9 +48,8 @@ def read_zoo(model: Path, assumptions: Assumptions) -> Zoo:
     folder = _find_folder(model)
     if folder is None:
         return Zoo()
-    zoo = Zoo(
-        folder, [path for name in ("config.yml", "args.yml") if (path := folder / name).is_file()]
-    )
+    files = [folder / name for name in ("config.yml", "args.yml")]
+    zoo = Zoo(folder, [file for file in files if file.is_file()])
     config, *rest = map(read_yaml, zoo.files)
     with reading(folder, "a folder of RL Zoo's settings"):
         args = rest[0] if rest else {}
@@ -70,11 +71,10 @@ def read_zoo(model: Path, assumptions: Assumptions) -> Zoo:
 
 
 def _find_folder(model: Path) -> Path | None:
-    """<env>/ beside the model; or, as on model hubs, the model's own folder."""
-    own, beside = model.parent / model.name.removesuffix(".zip"), model.parent / "args.yml"
-    if (own / "config.yml").is_file():
-        return own
-    if beside.is_file() and (model.parent / "config.yml").is_file():
+    """The folder of config.yml: <env>/ beside the model or, as on model hubs, the model's."""
+    if ((beside := model.parent / model.name.removesuffix(".zip")) / "config.yml").is_file():
+        return beside
+    if all((model.parent / name).is_file() for name in ("args.yml", "config.yml")):
         return model.parent
     # best_model.zip and checkpoints lie in <env>_<number>/, beside <env>/.
     named = model.parent / model.resolve().parent.name.rpartition("_")[0]
@@ -92,14 +92,12 @@ def _source(env: str, kwargs: Table, packages: list[str] | None, zoo: Zoo) -> En
     return EnvSource(env, kwargs)
 
 
-def _wrappers(*entries: Any) -> list[tuple[str, Table]]:
-    """Each entry is a name, {name: arguments}, or a list of those."""
-    found = []
+def _wrappers(*entries: Any) -> Iterator[tuple[str, Table]]:
+    """Wrappers' names and arguments, from entries that are a name, {name: arguments} or a list."""
     for entry in filter(None, entries):
         for wrapper in entry if isinstance(entry, list) else [entry]:
             named = wrapper if isinstance(wrapper, dict) else {wrapper: {}}
-            found += [(name, arguments or {}) for name, arguments in named.items()]
-    return found
+            yield from ((name, arguments or {}) for name, arguments in named.items())
 
 
 def _apply(name: str, arguments: Table, zoo: Zoo, assumptions: Assumptions) -> None:
@@ -109,7 +107,7 @@ def _apply(name: str, arguments: Table, zoo: Zoo, assumptions: Assumptions) -> N
         spec = gymnasium.registry.get(source.name)
         stated = source.kwargs.get("max_episode_steps", spec and spec.max_episode_steps)
         zoo.time_limit = stated or _guess_time_limit(arguments, zoo, assumptions)
-    elif kind not in _CHANGE_NOTHING:
+    elif kind not in _MONITORING_WRAPPERS:
         raise InputError(
             f"{zoo.files[0]} says that the model was trained with the wrapper {name}, "
             f"which distill cannot apply. {USE_A_FUNCTION}"
@@ -117,7 +115,7 @@ def _apply(name: str, arguments: Table, zoo: Zoo, assumptions: Assumptions) -> N
 
 
 def _guess_time_limit(arguments: Table, zoo: Zoo, assumptions: Assumptions) -> int:
-    """TimeFeatureWrapper takes the environment's time limit, and `max_steps` if there is none."""
+    """Guess the time limit as `max_steps`, which TimeFeatureWrapper uses if there is none."""
     steps = arguments.get("max_steps", 1000)
     reason = (
         f"{zoo.files[0]} has a time feature, which counts down from the environment's time limit. "

@@ -320,7 +320,8 @@ def test_every_column_and_array_that_is_no_input_is_listed(caplog):
         ]
     caplog.clear()
     read_motion(Path("t.npz"))
-    assert caplog.messages == ["Frames: obs", f"Unused: {', '.join(names[1:])}"]
+    size = "Reference motion: 3 frames of 1 features."
+    assert caplog.messages == ["Frames: obs", f"Unused: {', '.join(names[1:])}", size]
 
 
 def test_a_run_whose_table_now_gives_other_observations_is_refused(cli):

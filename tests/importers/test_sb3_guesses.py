@@ -100,7 +100,7 @@ def test_a_policy_class_of_ones_own_and_its_arguments_are_warned_of(caplog):
     np.testing.assert_allclose(actions, model.predict(raw, deterministic=True)[0], atol=1e-6)
     assert not caplog.records
     assert guesses("model.zip") == {"policy_class": "standard", "ignore": "policy_kwargs.gain"}
-    assert "a policy class of its own, from tests.importers.test_sb3_guesses" in caplog.text
+    assert "a custom policy class, from tests.importers.test_sb3_guesses" in caplog.text
 
 
 @pytest.mark.parametrize(

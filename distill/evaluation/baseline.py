@@ -17,20 +17,20 @@ from distill.policies.policy import Policy
 
 log = logging.getLogger(__name__)
 
-FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
+_FLOOR_NAMES = {"random": "random actions", "idle": "doing nothing"}
 _KEPT_OBSERVATIONS = 128
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """Returns, episode by episode, on the same seeds."""
+    """The returns of the teacher, random actions and doing nothing, on the same seeds."""
 
     teacher: Array
     teacher_figures: Tree  # as `Episodes.describe` gives them
     random: Array
     idle: Array
-    floor_name: str  # which of the last two scores 0
-    observations: Floats | None = None  # a few that the teacher met
+    floor_name: str  # which one scores 0: "random" or "idle"
+    observations: Floats | None = None  # a sample from the teacher's episodes
 
     @classmethod
     def beside(
@@ -42,8 +42,8 @@ class Baseline:
 
     @classmethod
     def measure(cls, evaluator: Evaluator, teacher: Policy) -> "Baseline":
-        """Plays the teacher too, and warns of signs that it is set up wrongly."""
-        check, met = TeacherCheck(teacher, evaluator.engine.forward(teacher)), list[Floats]()
+        """Evaluate the teacher and both floors, and warn if the teacher seems set up wrongly."""
+        check, sample = TeacherCheck(teacher, evaluator.engine.forward(teacher)), list[Floats]()
         rng, steps = np.random.default_rng(0), count()
 
         def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
@@ -51,10 +51,10 @@ class Baseline:
             seen = next(steps)
             place = seen if seen < _KEPT_OBSERVATIONS else rng.integers(seen + 1)
             if place < _KEPT_OBSERVATIONS:
-                met[place : place + 1] = [observations[rng.choice(np.flatnonzero(numbers >= 0))]]
+                sample[place : place + 1] = [observations[rng.choice(np.flatnonzero(numbers >= 0))]]
 
         played = evaluator.play(policy_player(teacher, check), observer)
-        baseline = cls.beside(evaluator, played, np.array(met))
+        baseline = cls.beside(evaluator, played, np.array(sample))
         log.info(
             "The teacher's return is %.5g; random actions get %.5g, and doing nothing %.5g.",
             *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
@@ -71,10 +71,10 @@ class Baseline:
         """Why no student can be scored, if that is so."""
         if is_ahead(self.teacher, self.floor):
             return None
-        return f"the teacher is no better than {FLOOR_WORDS[self.floor_name]}"
+        return f"the teacher is no better than {_FLOOR_NAMES[self.floor_name]}"
 
     def score(self, returns: Array) -> Score | None:
-        """Of a student with these returns on the first of the same seeds."""
+        """The score of a student with these returns, on the first `len(returns)` seeds."""
         first = slice(len(returns))
         failure = float(min(self.random.mean(), self.idle.mean()))
         return score(returns, self.teacher[first], self.floor[first], failure)
@@ -91,7 +91,7 @@ class Baseline:
         return self.means() | {f"{who}_returns": each.tolist() for who, each in returns.items()}
 
     def judge(self, returns: Array) -> Tree:
-        """The score of a student with these returns, and the figures that it rests on."""
+        """The score of a student with these returns, and the statistics behind it, as JSON."""
         figures = self.means() | {"floor": self.floor_name}
         if (result := self.score(returns)) is None:
             why = f"{self.lack_of_scale}, so there is no scale to score on"

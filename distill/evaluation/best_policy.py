@@ -17,14 +17,14 @@ from distill.training.loop import Monitor
 
 @dataclass
 class BestPolicy(Monitor):
-    """It plays on seeds that neither training nor the final evaluation uses."""
+    """Keeps the best policy so far, by seeds that training and the final evaluation never use."""
 
     policy: NetworkPolicy
     source: EnvSource
     engine: Engine
     settings: Settings
-    is_due: Callable[[int, int], bool]  # as the steps go from one count to another
-    kept: Tree = field(default_factory=dict)  # the first and the best; whole, with their statistics
+    is_due: Callable[[int, int], bool]  # given the step counts before and after an iteration
+    kept: Tree = field(default_factory=dict)  # the first and best policies, and their returns
 
     def __post_init__(self) -> None:
         self.source.refuse_if_borrowed()
@@ -33,16 +33,16 @@ class BestPolicy(Monitor):
         return self.measure(steps) if self.is_due(before, steps) else {}
 
     def measure_last(self, steps: int) -> None:
-        """The last policy is a candidate too, wherever the run ended."""
+        """Evaluate the final policy too, unless it has just been evaluated."""
         if self.kept.get("latest_steps") != steps:
             self.measure(steps)
 
     def measure(self, steps: int) -> dict[str, float]:
-        mean = float(self._play(self.policy, SELECTION_SEED).mean())
+        mean = float(self._returns(self.policy, SELECTION_SEED).mean())
         # A resumed run may play other episodes, on which the best so far must be measured again.
         episodes = [self.settings.eval.episodes, self.settings.eval.max_steps]
         if self.kept.setdefault("episodes", episodes) != episodes:
-            again = float(self._play(self.policy_of("best"), SELECTION_SEED).mean())
+            again = float(self._returns(self.policy_of("best"), SELECTION_SEED).mean())
             self.kept |= {"episodes": episodes, "best": self.kept["best"] | {"return_mean": again}}
         entry = {"steps": steps, "return_mean": mean, "policy": policy_tree(self.policy)}
         self.kept.setdefault("first", entry)
@@ -52,7 +52,7 @@ class BestPolicy(Monitor):
         return {"eval_return": mean}
 
     def policy_of(self, which: str) -> NetworkPolicy:
-        """The `first` or the `best`; before any evaluation, the one in training."""
+        """The `first` or `best` policy; before any evaluation, the one in training."""
         if which not in self.kept:
             return self.policy
         policy = rebuild_policy(self.kept[which]["policy"])
@@ -63,10 +63,9 @@ class BestPolicy(Monitor):
         """The first policy measured, unless the best clearly beats it on further episodes."""
         seed = SELECTION_SEED + self.settings.eval.episodes
         first, best = self.policy_of("first"), self.policy_of("best")
-        before, after = self._play(first, seed), self._play(best, seed)
-        helped = self.kept["best"]["steps"] != self.kept["first"]["steps"] and is_ahead(
-            after, before
-        )
+        before, after = self._returns(first, seed), self._returns(best, seed)
+        is_later = self.kept["best"]["steps"] != self.kept["first"]["steps"]
+        helped = is_later and is_ahead(after, before)
         facts = {
             "kept": helped,
             "return_before": float(before.mean()),
@@ -80,6 +79,6 @@ class BestPolicy(Monitor):
     def restore(self, saved: Tree) -> None:
         self.kept = saved
 
-    def _play(self, policy: NetworkPolicy, seed: int) -> Array:
+    def _returns(self, policy: NetworkPolicy, seed: int) -> Array:
         with Evaluator(self.source, self.engine, self.settings, seed=seed) as evaluator:
             return evaluator.returns(policy)

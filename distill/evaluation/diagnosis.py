@@ -1,7 +1,7 @@
 """Why a student's score is low, from experiments on its labelled states.
 
-Every figure is the KL that is due to the action, as a share of what the best constant action
-would leave: 0 is a perfect copy, and 1 has learnt nothing.
+Every error is the part of the KL to the teacher that is due to the action, as a share of that of
+the best constant action: 0 is a perfect copy, and 1 has learnt nothing.
 """
 
 import copy
@@ -37,7 +37,7 @@ class Evidence:
     on_both: float
     after_more_training: float  # of a copy of the student, on both
     large_network: float  # trained on both, from the same inputs
-    between_alike_states: float  # the labels of the closest pairs of states
+    between_alike_states: float  # between the labels of the closest pairs of states
 
     @property
     def cause(self) -> str | None:
@@ -45,39 +45,36 @@ class Evidence:
         if floor > 0.05 and self.large_network > 0.4 * self.on_both:
             return "cannot see enough"
         if self.after_more_training < self.on_both / 3:
-            drifts = (
-                self.on_teacher_states < 0.05 and self.on_own_states > 5 * self.on_teacher_states
-            )
+            drifts = self.on_teacher_states < min(0.05, self.on_own_states / 5)
             return "drifting" if drifts else "undertrained"
         return "too small" if self.large_network < 0.5 * self.after_more_training else None
 
 
 def gather_evidence(
-    engine: Engine, student: NetworkPolicy, theirs: Labelled, own: Labelled
+    engine: Engine, student: NetworkPolicy, of_teacher: Labelled, of_student: Labelled
 ) -> Evidence:
     rng, actions = np.random.default_rng(0), student.actions
-    _, inputs, labels, held_out = (
-        np.concatenate(pair) for pair in zip(vars(theirs).values(), vars(own).values(), strict=True)
-    )
+    both = zip(vars(of_teacher).values(), vars(of_student).values(), strict=True)
+    _, inputs, labels, held_out = map(np.concatenate, both)
     scale = max(mismatch(actions, _constant(student, labels), labels), 1e-9)
 
-    def share(network: Network, inputs: Floats, labels: Floats) -> float:
+    def error(network: Network, inputs: Floats, labels: Floats) -> float:
         return mismatch(actions, engine.infer(network, inputs), labels) / scale
 
-    twin = copy.deepcopy(student.network)
+    retrained = copy.deepcopy(student.network)
     settings = replace(PolicySettings(), hidden=_LARGE, activation="elu", sigma="state")
     space = Box(-np.inf, np.inf, inputs.shape[1:])
     large = NetworkPolicy.untrained(space, actions, None, settings, rng).network
     ObservationStatistics(large.normaliser, enabled=True).follow(inputs)
-    for network in (twin, large):
+    for network in (retrained, large):
         fit(engine, network, actions, inputs[~held_out], labels[~held_out], _UPDATES, rng)
     first, second = _closest_pairs(inputs, held_out)
     return Evidence(
-        share(student.network, theirs.inputs, theirs.labels),
-        share(student.network, own.inputs, own.labels),
-        share(student.network, inputs[held_out], labels[held_out]),
-        share(twin, inputs[held_out], labels[held_out]),
-        share(large, inputs[held_out], labels[held_out]),
+        error(student.network, of_teacher.inputs, of_teacher.labels),
+        error(student.network, of_student.inputs, of_student.labels),
+        error(student.network, inputs[held_out], labels[held_out]),
+        error(retrained, inputs[held_out], labels[held_out]),
+        error(large, inputs[held_out], labels[held_out]),
         # Two labels that scatter around one mean lie twice as far apart as each does from it.
         mismatch(actions, labels[first], labels[second]) / (2 * scale),
     )
@@ -98,27 +95,27 @@ def diagnose(evidence: Evidence, run: Run, student: NetworkPolicy, bar: float) -
         longer = noisier = f"{wider} --steps {2 * settings.steps}"
     explanations = {
         "cannot see enough": (
-            f"Alike observations get different labels ({e.between_alike_states:.1%}), and a large "
-            f"network on the same inputs still leaves {e.large_network:.1%}. The teacher acts on "
-            "something else, such as a velocity, the time or earlier frames. Memory can recover "
-            "what earlier steps show; anything else must go in the observation.",
+            f"Similar observations get different labels (error {e.between_alike_states:.1%}), and "
+            f"a large network on the same inputs still has an error of {e.large_network:.1%}. The "
+            "teacher acts on something else, such as a velocity, the time or earlier frames. "
+            "Memory can recover what earlier steps show; anything else must go in the observation.",
             f"{again} --set policy.history={history}",
         ),
         "drifting": (
-            f"It leaves {e.on_teacher_states:.1%} on the teacher's "
-            f"states but {e.on_own_states:.1%} "
-            "on its own: small errors take it to states that it has not learnt to recover from.",
+            f"The student's error is {e.on_teacher_states:.1%} on the teacher's states, but "
+            f"{e.on_own_states:.1%} on those that it visits itself: small errors take it to states "
+            "that it has not learnt to recover from.",
             noisier,
         ),
         "undertrained": (
-            f"It is still improving: {_UPDATES:,} more updates take a copy of it from "
+            f"The student is still improving: {_UPDATES:,} more updates take a copy's error from "
             f"{e.on_both:.1%} to {e.after_more_training:.1%}.",
             longer,
         ),
         "too small": (
-            f"It leaves {e.on_own_states:.1%} on its own states, and more training does not mend "
-            f"that ({e.after_more_training:.1%}), while a large network "
-            f"gets to {e.large_network:.1%}.",
+            f"The student's error is {e.on_own_states:.1%} on the states that it visits. More "
+            f"training reaches only {e.after_more_training:.1%}, while a large network reaches "
+            f"{e.large_network:.1%}.",
             wider,
         ),
         None: (

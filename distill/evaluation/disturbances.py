@@ -25,19 +25,19 @@ EPISODES = 20
 @dataclass(frozen=True)
 class Condition:
     name: str
-    noise: float = 0.0  # in σ of each observation, as the teacher meets them
+    noise: float = 0.0  # in σ of each observation over the teacher's episodes
     delay: int = 0
     mass: float = 1.0
     friction: float = 1.0
 
 
-_ANYWHERE = [
+_ANY_ENV = [
     Condition("as trained"),
     *(Condition(f"observation noise {share} σ", noise=share) for share in (0.02, 0.05, 0.1)),
     Condition("actions 1 step late", delay=1),
     Condition("actions 2 steps late", delay=2),
 ]
-_IN_MUJOCO = [
+_MUJOCO_ONLY = [
     *(Condition(f"mass × {factor}", mass=factor) for factor in (0.8, 1.2)),
     *(Condition(f"friction × {factor}", friction=factor) for factor in (0.7, 1.3)),
 ]
@@ -51,9 +51,11 @@ def measure(
     sigma: Floats,
 ) -> list[Tree]:
     rows = []
-    for condition in _ANYWHERE + _IN_MUJOCO * _is_mujoco(source):
-        world = replace(source, mass=condition.mass, friction=condition.friction)
-        with Evaluator(world, engine, settings, min(EPISODES, settings.eval.episodes)) as evaluator:
+    for condition in _ANY_ENV + _MUJOCO_ONLY * _is_mujoco(source):
+        changed = replace(source, mass=condition.mass, friction=condition.friction)
+        with Evaluator(
+            changed, engine, settings, min(EPISODES, settings.eval.episodes)
+        ) as evaluator:
             noise = condition.noise * sigma * continuous(evaluator.envs.observation_space)
             row: Tree = {"condition": condition.name}
             for who, policy in policies.items():
@@ -64,7 +66,7 @@ def measure(
 
 
 def disturbed(player: Player, noise: Array, delay: int) -> Player:
-    """Every player meets the same noise. Until a late action arrives, the first one is held."""
+    """Add seeded observation noise and action delay. Until the delay passes, repeat action 0."""
 
     def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
         act, rng = player(seeds), Stream.DISTURBANCES.generator(seeds[0])

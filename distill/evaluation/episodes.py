@@ -13,25 +13,24 @@ from distill.envs.base import Envs, Step
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings, Sensors
 from distill.seeds import Stream
-from distill.training.distributed.group import ProcessGroup
 
-# Given the episodes' seeds, a function from their observations to their actions.
+# A policy for evaluation: given the episodes' seeds, a function from observations to actions.
 Player = Callable[[Sequence[int]], Callable[[Floats], Array]]
-# Sees each step: the episodes' numbers (−1 for those that are over), observations and actions.
+# Called at each step with the episodes' numbers (−1 once over), observations, actions and result.
 StepObserver = Callable[[Array, Floats, Array, Step], None]
 
 
 @dataclass(frozen=True)
 class Episodes:
+    cut_off: int  # how many reached the cap on an environment with no time limit
     returns: Array
     lengths: Array
     terminated: Flags  # ended by the environment, and not by a time limit alone
     ended_early: Flags  # terminated before the time limit
     action_changes: Array  # each episode's sum, over its steps, of the action's mean squared change
-    cut_off: int  # how many reached the cap on an environment with no time limit
 
     def describe(self, who: str = "") -> Tree:
-        """As JSON, with `who` before each key."""
+        """The episodes' statistics as JSON, with the prefix `who` before each key."""
         figures = {
             "return_mean": float(self.returns.mean()),
             "return_std": float(self.returns.std()),
@@ -55,7 +54,7 @@ def play(
     max_steps: int,
     observer: StepObserver | None = None,
 ) -> Episodes:
-    """Each episode is played to its end, so that short ones are not favoured."""
+    """Play `count` episodes, each to its end, so that short ones are not favoured."""
     cap = envs.time_limit or max_steps
     shape = (math.ceil(count / envs.count), envs.count)
     numbers = np.arange(math.prod(shape)).reshape(shape)
@@ -81,24 +80,14 @@ def play(
             running[wave] &= ~(step.terminated | step.truncated)
             if not running[wave].any():
                 break
-    return Episodes(
-        returns.ravel()[:count],
-        lengths.ravel()[:count],
-        terminated.ravel()[:count],
-        early.ravel()[:count],
-        changes.ravel()[:count],
-        cut_off=int(running.sum()),
-    )
+    columns: list[Array] = [returns, lengths, terminated, early, changes]
+    return Episodes(int(running.sum()), *(each.ravel()[:count] for each in columns))
 
 
 def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) -> Player:
     def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
-        state = policy.initial_state(len(seeds))
-        rng = (
-            Stream.SAMPLED_ACTIONS.generator(seeds[0])
-            if stochastic or policy.is_generative
-            else None
-        )
+        state, samples = policy.initial_state(len(seeds)), stochastic or policy.is_generative
+        rng = Stream.SAMPLED_ACTIONS.generator(seeds[0]) if samples else None
 
         def act(observations: Floats) -> Array:
             _, _, actions, state[:] = policy.act(observations, state, rng, forward)
@@ -109,17 +98,17 @@ def policy_player(policy: Policy, forward: Forward, stochastic: bool = False) ->
     return through_sensors(start, policy.sensors)
 
 
-def with_heartbeat(player: Player, group: ProcessGroup) -> Player:
+def before_each_step(player: Player, hook: Callable[[], None]) -> Player:
     def start(seeds: Sequence[int]) -> Callable[[Floats], Array]:
         act = player(seeds)
 
-        def beat_and_act(observations: Floats) -> Array:
-            group.heartbeat()
+        def hook_and_act(observations: Floats) -> Array:
+            hook()
             return act(observations)
 
-        return beat_and_act
+        return hook_and_act
 
-    return player if group.size == 1 else start
+    return start
 
 
 def through_sensors(player: Player, sensors: Sensors) -> Player:

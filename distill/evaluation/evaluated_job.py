@@ -8,7 +8,7 @@ from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.evaluation.best_policy import BestPolicy
 from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.video import check_video, filming
+from distill.evaluation.video import check_video, video_callback
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.folder import Run
 from distill.training.job import Job, step_name
@@ -22,14 +22,14 @@ class EvaluatedJob(Job):
     best: BestPolicy | None = None
 
     def check(self, training: Loop) -> None:
-        every, films = self.settings.eval.every, self.settings.log.video_every
-        if every or films:
+        every, videos = self.settings.eval.every, self.settings.log.video_every
+        if every or videos:
             if self.source is None:
                 raise InputError("eval.every and log.video_every need an environment. Pass --env.")
             self.source.refuse_if_borrowed()
             if every:
                 self.keep_best(training, partial(passes_multiple, interval=every))
-            if films:
+            if videos:
                 check_video(self.source)
 
     def keep_best(self, loop: Loop, is_due: Callable[[int, int], bool]) -> None:
@@ -40,7 +40,7 @@ class EvaluatedJob(Job):
     def callbacks(self, training: Loop, run: Run) -> list[Callback]:
         callbacks = super().callbacks(training, run)
         if self.source is not None and self.settings.log.video_every:
-            callbacks.append(filming(self.source, training, run))
+            callbacks.append(video_callback(self.source, training, run))
         return callbacks
 
     def best_so_far(self, training: Loop) -> NetworkPolicy:
@@ -71,5 +71,5 @@ class EvaluatedJob(Job):
         return self.best.policy_of("best"), {"best_steps": self.best.kept["best"]["steps"]}
 
     def results(self, returns: Array | None) -> Tree:
-        """More for the summary, given the final policy's returns."""
+        """Further entries of the summary, given the final policy's returns."""
         return {}

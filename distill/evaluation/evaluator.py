@@ -1,4 +1,4 @@
-"""Environments apart from training's, in which every policy plays the same episodes."""
+"""Evaluation environments, separate from training's, where every policy gets the same seeds."""
 
 import logging
 import math
@@ -11,10 +11,10 @@ from distill.evaluation.episodes import (
     Episodes,
     Player,
     StepObserver,
+    before_each_step,
     play,
     policy_player,
     random_player,
-    with_heartbeat,
 )
 from distill.policies.policy import Policy
 from distill.seeds import Stream
@@ -44,9 +44,8 @@ class Evaluator:
         self.seed = settings.eval.seed if seed is None else seed
         # A user's simulator may be heavy, so evaluation never makes more copies than training.
         backend, copies = settings.rollout.backend, min(_MOST_COPIES, settings.rollout.envs)
-        waves = math.ceil(
-            self.episodes / (_MOST_BATCHED if is_batched(source, backend) else copies)
-        )
+        most = _MOST_BATCHED if is_batched(source, backend) else copies
+        waves = math.ceil(self.episodes / most)
         self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
 
     def play(self, player: Player, observer: StepObserver | None = None) -> Episodes:
@@ -65,8 +64,8 @@ class Evaluator:
     def play_quietly(
         self, player: Player, count: int | None = None, observer: StepObserver | None = None
     ) -> Episodes:
-        """The first `count` episodes, or all, with no warning of those that were cut off."""
-        player = with_heartbeat(player, self.engine.group)
+        """Play the first `count` episodes, or all, with no warning of those that were cut off."""
+        player = before_each_step(player, self.engine.group.heartbeat)
         return play(self.envs, player, count or self.episodes, self.seed, self.max_steps, observer)
 
     def player(self, policy: Policy, stochastic: bool = False) -> Player:
@@ -85,7 +84,7 @@ class Evaluator:
     def visit(
         self, policy: Policy, steps: int = 1000, forcing: TeacherForcing | None = None
     ) -> Rollout:
-        """States that the policy's deterministic actions lead to."""
+        """A rollout of the policy's deterministic actions."""
         rng = Stream.VISITED_STATES.generator(self.seed)
         collector = Collector(self.envs, policy, self.engine.forward(policy), rng, window=1)
         return collector.collect(steps, sample=False, forcing=forcing)

@@ -21,20 +21,19 @@ class Labelled:
     observations: Floats
     inputs: Floats
     labels: Floats
-    held_out: Array  # whole environments' worth: neighbours in time are too alike to test on
+    held_out: Array  # whole environments, since consecutive states are too alike to test on
 
     @classmethod
     def visited(
         cls, evaluator: Evaluator, student: NetworkPolicy, teacher: Policy, by_teacher: bool
     ) -> "Labelled":
-        """Whoever acts, the other's memory follows along."""
+        """Roll out the student or the teacher. The other's state is updated at every step too."""
         if not is_same_map(student.actions, teacher.actions):  # as a data set's student may have
             teacher = ActionsOnly(teacher, student.actions)
         count = evaluator.envs.count
         label = Labeller(teacher, evaluator.engine, count, clip_mean=True)
-        forcing = (
-            BetaMixing(label, 1.0, np.random.default_rng(0), samples=False) if by_teacher else None
-        )
+        rng = np.random.default_rng(0)
+        forcing = BetaMixing(label, 1.0, rng, samples=False) if by_teacher else None
         steps = max(evaluator.envs.time_limit or 0, _STATES // count) if count > 1 else 4000
         rollout = evaluator.visit(student, steps, forcing)
         labels = label(rollout, forcing)
@@ -50,7 +49,7 @@ class Labelled:
 
 
 class ActionsOnly(Policy):
-    """A policy's deterministic actions, in the units of another map."""
+    """A policy's deterministic actions, as distributions under another action scaling."""
 
     def __init__(self, policy: Policy, actions: Actions) -> None:
         super().__init__(policy.observation_space, actions, policy.source)
@@ -64,9 +63,8 @@ class ActionsOnly(Policy):
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
         parameters, state = self.policy.forward(observations, state)
-        return self.actions.centred_on(
-            self.policy.actions(self.policy.choose(parameters, None))
-        ), state
+        actions = self.policy.actions(self.policy.choose(parameters, None))
+        return self.actions.centred_on(actions), state
 
     def remember(self, state: Floats, actions: Array) -> None:
         self.policy.remember(state, actions)
@@ -75,22 +73,19 @@ class ActionsOnly(Policy):
         return self.policy.details()
 
 
-def action_errors(student: NetworkPolicy, own: Labelled) -> list[Tree]:
-    """For each dimension, on the student's own states, in the environment's units."""
-    ours, theirs = (
+def action_errors(student: NetworkPolicy, states: Labelled) -> list[Tree]:
+    """The student's error in each action dimension, on `states`, in the environment's units."""
+    predicted, target = (
         student.actions(student.choose(parameters, None)).reshape(len(parameters), -1).astype(float)
-        for parameters in (student.network.infer(own.inputs), own.labels)
+        for parameters in (student.network.infer(states.inputs), states.labels)
     )
     if not isinstance(student.actions, BoxActions):
-        return [{"disagreement": float(share)} for share in (ours != theirs).mean(0)]
-    errors = np.abs(ours - theirs)
-    columns = (
-        np.sqrt((errors**2).mean(0)),
-        np.percentile(errors, 99, axis=0),
-        errors.max(0),
-        theirs.std(0),
-    )
-    return [
-        dict(zip(("rms", "p99", "max", "teacher_sigma"), row, strict=True))
-        for row in np.transpose(columns).tolist()
-    ]
+        return [{"disagreement": float(share)} for share in (predicted != target).mean(0)]
+    errors = np.abs(predicted - target)
+    columns = {
+        "rms": np.sqrt((errors**2).mean(0)),
+        "p99": np.percentile(errors, 99, axis=0),
+        "max": errors.max(0),
+        "teacher_sigma": target.std(0),
+    }
+    return [{key: float(each[i]) for key, each in columns.items()} for i in range(errors.shape[1])]

@@ -10,8 +10,8 @@ from distill.evaluation.evaluator import Evaluator
 from distill.policies.actions import BoxActions, DiscreteActions, actions_for
 
 _MOST_TRIED = 64  # constant actions; of a larger space, a fixed sample
-# Only the best few constant actions on the first episodes play them all.
-_FINALISTS, _FIRST_EPISODES = 3, 4
+# Only the constant actions that do best on the first episodes are evaluated on all of them.
+_BEST_FEW, _FIRST_EPISODES = 3, 4
 
 
 def idle_returns(evaluator: Evaluator) -> Array:
@@ -23,16 +23,16 @@ def idle_returns(evaluator: Evaluator) -> Array:
         box = actions.space
         return returns(np.clip(np.zeros_like(box.low), box.low, box.high).astype(box.dtype))
     constants = [np.asarray(action) for action in _constant_actions(actions)]
-    if len(constants) > _FINALISTS:
+    if len(constants) > _BEST_FEW:
         count = min(_FIRST_EPISODES, evaluator.episodes)
         constants.sort(key=lambda action: -returns(action, count).mean())
-    return max(map(returns, constants[:_FINALISTS]), key=lambda each: each.mean())
+    return max(map(returns, constants[:_BEST_FEW]), key=lambda each: each.mean())
 
 
 def _constant_actions(actions: DiscreteActions) -> Array:
     groups = actions.family.groups
     if math.prod(groups) <= _MOST_TRIED:
         return actions(np.array(list(np.ndindex(groups)), np.float32))
-    choices = np.random.default_rng(0).integers(groups, size=(_MOST_TRIED, len(groups)))
-    choices[0] = 0
-    return actions(choices.astype(np.float32))
+    indices = np.random.default_rng(0).integers(groups, size=(_MOST_TRIED, len(groups)))
+    indices[0] = 0
+    return actions(indices.astype(np.float32))

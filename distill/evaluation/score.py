@@ -23,38 +23,38 @@ def is_ahead(one: Array, other: Array) -> bool:
 
 
 def score(student: Array, teacher: Array, floor: Array, failure: float = math.inf) -> Score | None:
-    """From returns on the same seeds. None if the teacher has no lead over the floor.
+    """The score from returns on the same seeds. None if the teacher does not beat the floor.
 
     `failure` is the return of an outright failure, where that is below the floor's mean.
     """
     if not is_ahead(teacher, floor):
         return None
-    ours, theirs = student - floor, teacher - floor
-    value = float(ours.mean() / theirs.mean())
+    student, teacher = student - floor, teacher - floor
+    value = float(student.mean() / teacher.mean())
     if len(student) == 1:
         return Score(value, None)
-    return Score(value, _interval(ours, theirs, max(0.0, float(floor.mean()) - failure)))
+    return Score(value, _interval(student, teacher, max(0.0, float(floor.mean()) - failure)))
 
 
-def _interval(ours: Array, theirs: Array, below_floor: float) -> tuple[float, float]:
-    """Of the ratio of two mean leads, by a Dirichlet bootstrap with one more episode (Gaffke 2005).
+def _interval(student: Array, teacher: Array, below_floor: float) -> tuple[float, float]:
+    """The score's 95% interval, by a Dirichlet bootstrap with one more episode (Gaffke 2005).
 
-    A plain bootstrap knows nothing of failures that are too rare to have been seen. So the lower
-    end adds an episode that the student fails, and the upper end one that the teacher fails. Each
-    is at least as bad as the worst that was seen.
+    Returns are measured from the floor. A plain bootstrap misses failures too rare to have been
+    seen. So the lower end adds an episode that the student fails, and the upper end one that the
+    teacher fails. Each is at least as bad as the worst that was seen.
     """
-    lead, gaps = float(theirs.mean()), ours - theirs
+    lead, gaps = float(teacher.mean()), student - teacher
     loss = max(lead + below_floor, -gaps.min())
     gain = max(lead + below_floor, gaps.max())
     # Dirichlet weights are exponential ones over their sum, which cancels in a ratio.
-    rng, leads = np.random.default_rng(0), np.column_stack([ours, theirs])
+    rng, leads = np.random.default_rng(0), np.column_stack([student, teacher])
     extra = rng.standard_exponential(_DRAWS)
-    our_sums, their_sums = np.concatenate(
-        [rng.standard_exponential(size) @ leads for size in _blocks(_DRAWS, len(ours))]
+    student_sums, teacher_sums = np.concatenate(
+        [rng.standard_exponential(size) @ leads for size in _blocks(_DRAWS, len(student))]
     ).T
-    their_sums = np.maximum(their_sums, 1e-3 * lead)
-    low = (our_sums + extra * (lead - loss)) / (their_sums + extra * lead)
-    high = (our_sums + extra * gain) / their_sums
+    teacher_sums = np.maximum(teacher_sums, 1e-3 * lead)
+    low = (student_sums + extra * (lead - loss)) / (teacher_sums + extra * lead)
+    high = (student_sums + extra * gain) / teacher_sums
     return float(np.quantile(low, _TAIL)), float(np.quantile(high, 1 - _TAIL))
 
 

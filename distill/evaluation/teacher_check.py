@@ -22,7 +22,7 @@ _WATCHED_STEPS = 200
 
 
 class TeacherCheck:
-    """Stands in for the teacher's `forward` while it plays, and keeps a sample of what it met."""
+    """Wraps the teacher's `forward`, and records a sample of its inputs and outputs."""
 
     def __init__(self, teacher: Policy, forward: Forward) -> None:
         self.teacher, self.forward = teacher, forward
@@ -65,8 +65,8 @@ def _wrong_units(
         or fitting.ACTIONS in assumptions.given
     ):
         return None
-    own_limit = fitting.clip_limit(assumptions)
-    outputs = _unclipped(actions, parameters).clip(-own_limit, own_limit)
+    limit = fitting.clip_limit(assumptions)
+    outputs = actions.scaled(actions.family.mode(parameters)).clip(-limit, limit)
     low, high = actions.space.low.ravel(), actions.space.high.ravel()
     box = f"{low.min():.3g} to {high.max():.3g}"
     is_unit_box = np.allclose(low, -1) and np.allclose(high, 1)
@@ -74,13 +74,11 @@ def _wrong_units(
         extremes = outputs
         if isinstance(teacher, OnnxPolicy):  # large inputs saturate a last tanh
             far = teacher.forward(np.float32(100) * observations[::8], state[::8])[0]
-            extremes = np.vstack([outputs, _unclipped(actions, far)])
+            extremes = np.vstack([outputs, actions.scaled(actions.family.mode(far))])
         # A policy in the units of a box such as 0 to 1 also reaches 1, but stays within the box.
         is_wider = low.min() < -1 - _ROUNDING or high.max() > 1 + _ROUNDING
-        differs = (
-            is_wider or (extremes < low - _ROUNDING).any() or (extremes > high + _ROUNDING).any()
-        )
-        if differs and _NEARLY_ONE < np.abs(extremes).max() < 1 + _ROUNDING:
+        is_outside = ((extremes < low - _ROUNDING) | (extremes > high + _ROUNDING)).any()
+        if (is_wider or is_outside) and _NEARLY_ONE < np.abs(extremes).max() < 1 + _ROUNDING:
             return (
                 f"the teacher's actions stay within ±1, and the action box runs from {box}. "
                 "Likely: it lacks the rescaling to the box that it had in training, which "
@@ -95,11 +93,6 @@ def _wrong_units(
             "or offset after its output."
         )
     return None
-
-
-def _unclipped(actions: BoxActions, parameters: Floats) -> Array:
-    means = parameters[:, : len(actions.offset)]
-    return actions.offset + actions.scale * (np.tanh(means) if actions.squash else means)
 
 
 def _check_inputs(teacher: Policy, observations: Floats, state: Floats) -> None:

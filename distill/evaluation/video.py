@@ -4,7 +4,7 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -15,11 +15,11 @@ import mujoco
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from distill.arrays import Array, Floats
+from distill.arrays import Array
 from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs, VectorEnvs
 from distill.errors import InputError
-from distill.evaluation.episodes import Player, play, policy_player, with_heartbeat
+from distill.evaluation.episodes import Player, before_each_step, play, policy_player
 from distill.extras import require
 from distill.files import prepare_output, replacing
 from distill.runs.folder import VIDEOS, Run
@@ -33,45 +33,37 @@ _GL_PROBE = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
 
 def record_video(source: EnvSource, player: Player, settings: EvalSettings, path: Path) -> None:
-    """The first evaluation episode."""
+    """Write a video of the first evaluation episode."""
     prepare_output(path, (".mp4", ".gif", ".webm"))
     require("imageio_ffmpeg", "video", "--video")
     log.info("Filming the first episode.")
     with _rendering(source, "rgb_array") as envs, _video(path, envs.vector.metadata) as add_frame:
 
-        def filmed(seeds: Sequence[int]) -> Callable[[Floats], Array]:
-            act = player(seeds)
+        def render() -> None:
+            frames = envs.vector.render()
+            add_frame(np.asarray(None if frames is None else frames[0]))
 
-            def film_and_act(observations: Floats) -> Array:
-                frames = envs.vector.render()
-                add_frame(np.asarray(None if frames is None else frames[0]))
-                return act(observations)
-
-            return film_and_act
-
-        play(envs, filmed, 1, settings.seed, settings.max_steps)
+        play(envs, before_each_step(player, render), 1, settings.seed, settings.max_steps)
 
 
-def filming(source: EnvSource, loop: Loop, run: Run) -> Callback:
-    """A film of the policy in training, every so many steps."""
+def video_callback(source: EnvSource, loop: Loop, run: Run) -> Callback:
+    """A callback that writes a video of the policy every `log.video_every` steps."""
     before, policy, settings = loop.progress.steps, loop.method.policy, loop.settings
 
-    def film_if_due(iteration: Iteration) -> None:
+    def record_if_due(iteration: Iteration) -> None:
         nonlocal before
         if passes_multiple(before, iteration.steps, settings.log.video_every):
-            player = with_heartbeat(
-                policy_player(policy, loop.engine.forward(policy)), loop.engine.group
-            )
-            record_video(
-                source, player, settings.eval, run.path / VIDEOS / f"{iteration.steps}.mp4"
-            )
+            player = policy_player(policy, loop.engine.forward(policy))
+            player = before_each_step(player, loop.engine.group.heartbeat)
+            path = run.path / VIDEOS / f"{iteration.steps}.mp4"
+            record_video(source, player, settings.eval, path)
         before = iteration.steps
 
-    return film_if_due
+    return record_if_due
 
 
 def check_video(source: EnvSource) -> None:
-    """Refuse now what would fail at the first film."""
+    """Refuse, before training, an environment that cannot be recorded."""
     require("imageio_ffmpeg", "video", "log.video_every")
     with _rendering(source, "rgb_array") as envs:
         envs.reset([0])
@@ -151,13 +143,11 @@ def _has_display() -> bool:
 
 @cache
 def _offscreen_backend() -> str:
-    """Tried in another process: a failed attempt leaves OpenGL unusable in its own."""
+    """EGL or OSMesa. Each is tried in a subprocess, since a failure leaves OpenGL unusable."""
     for backend in ("egl", "osmesa"):
         environment = os.environ | {"MUJOCO_GL": backend, "PYOPENGL_PLATFORM": backend}
-        probe = subprocess.run(
-            [sys.executable, "-c", _GL_PROBE], env=environment, capture_output=True
-        )
-        if probe.returncode == 0:
+        probe = [sys.executable, "-c", _GL_PROBE]
+        if subprocess.run(probe, env=environment, capture_output=True).returncode == 0:
             return backend
     raise InputError(
         "MuJoCo needs EGL or OSMesa to draw without a display. "

@@ -35,7 +35,7 @@ def exp(x: f32) -> f32:
     n = np.floor(x * _LOG2_E + HALF)
     r = fma(n, -_LN_2, x)
     series = fma(r, fma(r, fma(r, fma(r, fma(r, fma(r, E6, E5), E4), E3), HALF), ONE), ONE)
-    # NaN has no integer; it lives on in the series.
+    # NaN cannot be cast to an integer; it reaches the result through the series.
     exponent = np.int32(n if n < TWO * _EXP_LIMIT else ZERO)
     return series * np.int32((exponent + 127) << 23).view(f32)
 

@@ -32,12 +32,12 @@ def kernel(function: F) -> F:
 
 
 def inner(function: F) -> F:
-    """For a function that only kernels call. With no wrapper for Python, it compiles sooner."""
+    """Marks a function that only kernels call. With no wrapper for Python, it compiles sooner."""
     return cast(F, register_jitable(error_model="numpy")(function))
 
 
 def address(loss: Callable[..., None]) -> int:
-    """Kernels call a loss by its address, so that a run compiles only those that it uses."""
+    """The compiled loss's address. Kernels call it by that, so only losses in use are compiled."""
     with _LOCK:
         return int(_c_function(loss).address)
 

@@ -33,18 +33,18 @@ def forward(mlp: Mlp, outputs: Floats, result: Floats) -> None:
                 logs[i] = low if logs[i] < low else high if logs[i] > high else logs[i]
     elif mlp.head == SOFTMAX:
         start = 0
-        for options in mlp.groups:
-            logits = result[start : start + options]
-            start += options
+        for categories in mlp.groups:
+            logits = result[start : start + categories]
+            start += categories
             for i in range(count):
                 top, total = logits[0, i], ZERO
-                for j in range(options):
+                for j in range(categories):
                     top = max(top, logits[j, i])
-                for j in range(options):
+                for j in range(categories):
                     logits[j, i] -= top
                     total += exp(logits[j, i])
                 log_total = np.log(total)
-                for j in range(options):
+                for j in range(categories):
                     logits[j, i] -= log_total
 
 
@@ -58,16 +58,16 @@ def backward(
         sum_samples(d_result[size:], gradient[len(gradient) - size :])
     elif mlp.head == STATE_SIGMA:
         for j in range(size // 2, size):
-            was, now, gradients = outputs[j], result[j], d_outputs[j]
+            raw, clamped, gradients = outputs[j], result[j], d_outputs[j]
             for i in range(count):
-                gradients[i] *= np.float32(now[i] == was[i])  # nothing passes a clamp
+                gradients[i] *= np.float32(clamped[i] == raw[i])  # no gradient where it clamps
     elif mlp.head == SOFTMAX:
         start = 0
-        for options in mlp.groups:
+        for categories in mlp.groups:
             for i in range(count):
                 total = ZERO
-                for j in range(start, start + options):
+                for j in range(start, start + categories):
                     total += d_result[j, i]
-                for j in range(start, start + options):
+                for j in range(start, start + categories):
                     d_outputs[j, i] -= exp(result[j, i]) * total
-            start += options
+            start += categories

@@ -42,10 +42,10 @@ def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
     tape = np.empty(layers.tape_length(mlp, min(BLOCK, len(inputs))), np.float32)
     for start in range(0, len(inputs), BLOCK):
         count = min(BLOCK, len(inputs) - start)
-        picks, result = np.empty(count, np.int64), np.empty((mlp.width, count), np.float32)
+        rows, result = np.empty(count, np.int64), np.empty((mlp.width, count), np.float32)
         for i in range(count):
-            picks[i] = start + i
-        layers.forward(mlp, inputs, picks, tape)
+            rows[i] = start + i
+        layers.forward(mlp, inputs, rows, tape)
         heads.forward(mlp, layers.last_layer(mlp, tape, count), result)
         for i in range(count):
             for j in range(mlp.width):

@@ -46,7 +46,7 @@ def store(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, value: Any) -> Any:
+def broadcast(_: Any, value: Any) -> Any:
     """The same number in every lane."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -47,22 +47,22 @@ def clear_padding(values: Floats, count: int) -> None:
 
 
 @inner
-def gather(table: Floats, picks: Array, picked: Floats) -> None:
-    """Rows `picks` of a [samples, features] table, transposed."""
-    for i in range(len(picks)):
-        pick = np.uint64(picks[i])
+def gather(table: Floats, indices: Array, gathered: Floats) -> None:
+    """Rows `indices` of a [samples, features] table, transposed."""
+    for i in range(len(indices)):
+        index = np.uint64(indices[i])
         for j in range(table.shape[1]):
-            picked[j, i] = table[pick, j]
+            gathered[j, i] = table[index, j]
 
 
 @inner
-def forward(mlp: Mlp, inputs: Floats, picks: Array, tape: Floats) -> None:
-    """Normalise the rows `picks` of `inputs`, and run them through the layers."""
-    count = padded(len(picks))
+def forward(mlp: Mlp, inputs: Floats, indices: Array, tape: Floats) -> None:
+    """Normalise the rows `indices` of `inputs`, and run them through the layers."""
+    count = padded(len(indices))
     read, at = np.int64(0), np.int64(0)  # places in the tape and in the weights
     x = matrix(tape, read, mlp.sizes[0], count)
-    gather(inputs, picks, x)
-    clear_padding(x, len(picks))
+    gather(inputs, indices, x)
+    clear_padding(x, len(indices))
     for j in range(len(x)):
         mean, scale, limit = mlp.mean[j], mlp.scale[j], mlp.limit[j]
         for i in range(count):
@@ -83,7 +83,7 @@ def forward(mlp: Mlp, inputs: Floats, picks: Array, tape: Floats) -> None:
 
 @inner
 def backward(mlp: Mlp, count: int, tape: Floats, d_tape: Floats, gradient: Floats) -> None:
-    """From the loss's gradients at the last layer, in a second tape, to every layer's gradient."""
+    """Backpropagate from the last layer's gradients in `d_tape`, into the weights' `gradient`."""
     at = np.int64(0)
     for layer in range(1, len(mlp.sizes)):
         at += (mlp.sizes[layer - 1] + 1) * mlp.sizes[layer]

@@ -16,12 +16,7 @@ _HALF_LOG_2PI = np.float32(0.5 * np.log(2 * np.pi))
 
 @inner
 def surrogate(
-    result: Floats,
-    targets: Floats,
-    groups: Array,
-    hyper: Floats,
-    gradients: Floats,
-    terms: Floats,
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
     if len(groups):
         categorical_surrogate(groups, result, targets, hyper, gradients, terms)
@@ -31,12 +26,7 @@ def surrogate(
 
 @inner
 def divergence(
-    result: Floats,
-    targets: Floats,
-    groups: Array,
-    hyper: Floats,
-    gradients: Floats,
-    terms: Floats,
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
     """The KL to the teacher's distribution, which is the target."""
     is_forward, limits = hyper[0] != 0, hyper[1:]
@@ -75,26 +65,23 @@ def squared_error(
 
 
 @inner
-def forgiven(ours: np.float32, theirs: np.float32, low: np.float32, high: np.float32) -> np.float32:
-    """The error in a mean; none if it lies past a limit that the teacher's has reached."""
-    agrees = ((theirs <= low) & (ours < low)) | ((theirs >= high) & (ours > high))
-    return ZERO if agrees else ours - theirs
+def mean_error(
+    mean: np.float32, target: np.float32, low: np.float32, high: np.float32
+) -> np.float32:
+    """mean − target; or 0 if both lie past the same limit, and so are clipped to one action."""
+    agrees = ((target <= low) & (mean < low)) | ((target >= high) & (mean > high))
+    return ZERO if agrees else mean - target
 
 
 def huber(
-    result: Floats,
-    targets: Floats,
-    groups: Array,
-    hyper: Floats,
-    gradients: Floats,
-    terms: Floats,
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
-    """Its hyperparameters are the lowest useful means, the highest, and δ."""
-    size, delta, endless, loss = len(result) // 2, hyper[-1], np.float32(np.inf), terms[0]
+    """Huber's loss. Hyperparameters: the lower limits of the means, the upper limits, and δ."""
+    size, delta, inf, loss = len(result) // 2, hyper[-1], np.float32(np.inf), terms[0]
     for j in range(2 * size):
-        low, high = (hyper[j], hyper[size + j]) if j < size else (-endless, endless)
+        low, high = (hyper[j], hyper[size + j]) if j < size else (-inf, inf)
         for i in range(len(loss)):
-            error = forgiven(result[j, i], targets[j, i], low, high)
+            error = mean_error(result[j, i], targets[j, i], low, high)
             gradient = delta if error > delta else -delta if error < -delta else error
             loss[i] += gradient * (error - HALF * gradient)
             gradients[j, i] = gradient
@@ -122,10 +109,8 @@ def gaussian_surrogate(
     size, count = len(result) // 2, result.shape[1]
     log_prob, entropy, (clip, entropy_weight) = np.zeros(count, np.float32), terms[1], hyper[:2]
     for j in range(size):
-        mean = result[j]
-        log_sigma = result[size + j]
-        d_mean = gradients[j]
-        d_log_sigma = gradients[size + j]
+        mean, log_sigma = result[j], result[size + j]
+        d_mean, d_log_sigma = gradients[j], gradients[size + j]
         for i in range(count):
             inverse_sigma = exp(-log_sigma[i])
             z = (targets[j, i] - mean[i]) * inverse_sigma
@@ -141,12 +126,7 @@ def gaussian_surrogate(
 
 @inner
 def categorical_surrogate(
-    groups: Array,
-    result: Floats,
-    targets: Floats,
-    hyper: Floats,
-    gradients: Floats,
-    terms: Floats,
+    groups: Array, result: Floats, targets: Floats, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
     count = result.shape[1]
     log_prob, entropy, (clip, entropy_weight) = np.zeros(count, np.float32), terms[1], hyper[:2]
@@ -176,30 +156,21 @@ def gaussian_kl(
     gradients: Floats,
     terms: Floats,
 ) -> None:
-    """`targets` are the teacher's parameters; `limits`, the lowest and highest useful means."""
+    """The KL between Gaussians. `targets` are the teacher's; `limits` are as for `mean_error`."""
     size = len(result) // 2
     p, q = (targets, result) if is_forward else (result, targets)
     for j in range(size):
-        ours, theirs, low, high = (
-            result[j],
-            targets[j],
-            limits[j],
-            limits[size + j],
-        )
-        log_p, log_q, d_mean, d_log_sigma = (
-            p[size + j],
-            q[size + j],
-            gradients[j],
-            gradients[size + j],
-        )
-        for i in range(len(ours)):
-            error = forgiven(ours[i], theirs[i], low, high)
+        mean, target, low, high = result[j], targets[j], limits[j], limits[size + j]
+        log_p, log_q = p[size + j], q[size + j]
+        d_mean, d_log_sigma = gradients[j], gradients[size + j]
+        for i in range(len(mean)):
+            error = mean_error(mean[i], target[i], low, high)
             log_ratio = log_p[i] - log_q[i]
             precision, ratio = exp(-TWO * log_q[i]), exp(TWO * log_ratio)
-            spread = ratio + error * error * precision
-            terms[0, i] += HALF * (spread - ONE) - log_ratio
+            squares = ratio + error * error * precision
+            terms[0, i] += HALF * (squares - ONE) - log_ratio
             d_mean[i] = error * precision
-            d_log_sigma[i] = ONE - spread if is_forward else ratio - ONE
+            d_log_sigma[i] = ONE - squares if is_forward else ratio - ONE
 
 
 @inner

@@ -9,7 +9,7 @@ import numpy as np
 from distill.arrays import Floats
 from distill.kernels.activations import ONE, ZERO
 from distill.kernels.compiler import inner
-from distill.kernels.lanes import LANES, fma, load, spread, store, totals
+from distill.kernels.lanes import LANES, broadcast, fma, load, store, totals
 
 
 @inner
@@ -19,15 +19,16 @@ def multiply(weights: Floats, x: Floats, bias: Floats, y: Floats) -> None:
     for i in range(0, y.shape[1], LANES):
         for a in range(0, len(y), 4):
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-            ya = yb = yc = yd = spread(ZERO)
+            ya = yb = yc = yd = broadcast(ZERO)
             if has_bias:
-                ya, yb, yc, yd = spread(bias[a]), spread(bias[b]), spread(bias[c]), spread(bias[d])
+                ya, yb = broadcast(bias[a]), broadcast(bias[b])
+                yc, yd = broadcast(bias[c]), broadcast(bias[d])
             for k in range(len(x)):
                 samples = load(x, k, i)
-                ya = fma(spread(weights[a, k]), samples, ya)
-                yb = fma(spread(weights[b, k]), samples, yb)
-                yc = fma(spread(weights[c, k]), samples, yc)
-                yd = fma(spread(weights[d, k]), samples, yd)
+                ya = fma(broadcast(weights[a, k]), samples, ya)
+                yb = fma(broadcast(weights[b, k]), samples, yb)
+                yc = fma(broadcast(weights[c, k]), samples, yc)
+                yd = fma(broadcast(weights[d, k]), samples, yd)
             store(y, a, i, ya)
             store(y, b, i, yb)
             store(y, c, i, yc)
@@ -41,7 +42,7 @@ def multiply_transposed(dy: Floats, x: Floats, product: Floats) -> None:
         b = min(a + 1, len(dy) - 1)
         for c in range(0, len(x), 2):
             d = min(c + 1, len(x) - 1)
-            ac = ad = bc = bd = spread(ZERO)
+            ac = ad = bc = bd = broadcast(ZERO)
             for i in range(0, x.shape[1], LANES):
                 ya, yb, xc, xd = load(dy, a, i), load(dy, b, i), load(x, c, i), load(x, d, i)
                 ac, ad, bc, bd = fma(ya, xc, ac), fma(ya, xd, ad), fma(yb, xc, bc), fma(yb, xd, bd)
@@ -51,10 +52,10 @@ def multiply_transposed(dy: Floats, x: Floats, product: Floats) -> None:
 @inner
 def row_sum(matrix: Floats, row: int, squared: bool = False) -> np.float32:
     """A row's sum, or that of its squares. A plain loop may not reorder a sum to vectorise it."""
-    whole, sums = matrix.shape[1] // LANES * LANES, spread(ZERO)
+    whole, sums = matrix.shape[1] // LANES * LANES, broadcast(ZERO)
     for i in range(0, whole, LANES):
         values = load(matrix, row, i)
-        sums = fma(values, values if squared else spread(ONE), sums)
+        sums = fma(values, values if squared else broadcast(ONE), sums)
     total = totals(sums, sums, sums, sums)[0]
     for i in range(whole, matrix.shape[1]):
         total = fma(matrix[row, i], matrix[row, i] if squared else ONE, total)

@@ -38,23 +38,23 @@ def compute_gradient(
     loss: CompiledLoss,
     inputs: Floats,
     targets: Floats,
-    picks: Array,
+    indices: Array,
     gradient: Floats,
     totals: Array,
 ) -> None:
-    count = len(picks)
+    count = len(indices)
     length = layers.tape_length(mlp, count)
     tape, d_tape = np.empty(length, np.float32), np.empty(length, np.float32)
     result = np.empty((mlp.width, count), np.float32)
     d_result = np.empty((mlp.width, count), np.float32)
-    picked = np.empty((targets.shape[1], count), np.float32)
-    layers.gather(targets, picks, picked)
+    gathered = np.empty((targets.shape[1], count), np.float32)
+    layers.gather(targets, indices, gathered)
 
-    layers.forward(mlp, inputs, picks, tape)
+    layers.forward(mlp, inputs, indices, tape)
     outputs = layers.last_layer(mlp, tape, count)
     heads.forward(mlp, outputs, result)
     terms = np.zeros((len(totals), count), np.float32)
-    call(loss.address, (result, picked, mlp.groups, loss.hyperparameters, d_result, terms))
+    call(loss.address, (result, gathered, mlp.groups, loss.hyperparameters, d_result, terms))
     for j in range(len(totals)):
         totals[j] += row_sum(terms, j)
     weight = np.float32(loss.weight if loss.summed else loss.weight / count)
@@ -74,13 +74,13 @@ def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
     norm = np.sqrt(np.float64(row_sum(gradient.reshape((1, len(gradient))), 0, squared=True)))
     if not np.isfinite(norm):
         return norm
-    shrink = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
+    clip_scale = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
     adam.steps[0] += 1
     steps = np.float64(adam.steps[0])
     step_size = np.float32(lr / (1 - BETA1**steps))
     unbias, eps = np.float32((1 - BETA2**steps) ** -0.5), np.float32(adam.eps)
     for i in range(len(weights)):
-        g = gradient[i] * shrink
+        g = gradient[i] * clip_scale
         m = np.float32(BETA1) * mean[i] + np.float32(1 - BETA1) * g
         v = np.float32(BETA2) * square[i] + np.float32(1 - BETA2) * g * g
         mean[i] = m if abs(m) > _TINY else ZERO
@@ -104,8 +104,8 @@ def run_epoch(
     """A step for each minibatch of the rows in `order`. Returns the sum of the gradient norms."""
     norms = 0.0
     for start in range(0, len(order), minibatch):
-        picks = order[start : start + minibatch]
-        compute_gradient(mlp, loss, inputs, targets, picks, adam.gradient, totals)
+        indices = order[start : start + minibatch]
+        compute_gradient(mlp, loss, inputs, targets, indices, adam.gradient, totals)
         norms += apply_gradient(mlp.weights, adam, lr)
         if not np.isfinite(norms):
             break

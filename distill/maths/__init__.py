@@ -1,1 +1,1 @@
-"""Pure functions: returns, distributions, schedules and scores."""
+"""Returns, action distributions, running moments and schedules."""

@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def compiled(function: F, signature: Any = None) -> F:
-    """With a `signature`, a C function.
+    """Compile with Numba, and cache the result. With a `signature`, as a C function.
 
     No fast maths: Numba optimises a callee again inside each caller, and a process that compiles
     runs other copies than one that loads the cache. Their bits would differ.

@@ -16,7 +16,7 @@ from distill.arrays import Floats
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Diagonal. Parameters are [batch, 2·size]: the means, then ln σ."""
+    """A diagonal Gaussian. Parameters are [batch, 2·size]: the means, then ln σ."""
 
     size: int
 
@@ -55,7 +55,7 @@ class Gaussian:
         return parameters[:, : self.size], (2 * parameters[:, self.size :]).exp()
 
     def spread_of(self, covariance: Tensor) -> Tensor:
-        """The parameters that follow the means."""
+        """The parameters after the means, such as ln σ, that give this covariance."""
         return 0.5 * covariance.log()
 
 
@@ -68,16 +68,14 @@ class FullGaussian(Gaussian):
         return self.size * (self.size + 3) // 2
 
     def marginals(self, parameters: Floats) -> Floats:
-        """Each action's own mean and ln σ: a diagonal Gaussian's parameters."""
+        """Each dimension's marginal mean and ln σ: a diagonal Gaussian's parameters."""
         variances = self._factor(torch.from_numpy(parameters)).square().sum(-1)
         return np.hstack([self.mode(parameters), 0.5 * variances.log().numpy()])
 
     def sample(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         noise = rng.standard_normal((len(parameters), self.size, 1), dtype=np.float32)
-        return (
-            self.mode(parameters)
-            + (self._factor(torch.from_numpy(parameters)).numpy() @ noise)[..., 0]
-        )
+        factor = self._factor(torch.from_numpy(parameters)).numpy()
+        return self.mode(parameters) + (factor @ noise)[..., 0]
 
     def mean_sigma(self, parameters: Floats) -> float:
         return super().mean_sigma(self.marginals(parameters))
@@ -115,7 +113,7 @@ class FullGaussian(Gaussian):
 
 @dataclass(frozen=True)
 class Categorical:
-    """Independent choices, one a group. Parameters are the groups' log-probabilities in turn."""
+    """Independent categoricals, one a group. Parameters are each one's log-probabilities."""
 
     groups: tuple[int, ...]
 

@@ -48,12 +48,11 @@ def explained_variance(predicted: Array, actual: Array) -> float:
 
 
 def returns_to_go(rewards: Array, terminated: bool, gamma: float) -> Array:
-    """One episode's discounted returns. Past a time limit, its latest rewards go on."""
+    """One episode's discounted returns. Past a time limit, its recent mean reward continues."""
     returns, future = np.empty(len(rewards)), 0.0
     if not terminated and gamma < 1:
-        future = float(rewards[-math.ceil(min(1 / (1 - gamma), len(rewards) / 2)) :].mean()) / (
-            1 - gamma
-        )
+        horizon = math.ceil(min(1 / (1 - gamma), len(rewards) / 2))
+        future = float(rewards[-horizon:].mean()) / (1 - gamma)
     for t in reversed(range(len(rewards))):
         returns[t] = future = rewards[t] + gamma * future
     return returns

@@ -16,7 +16,7 @@ SCHEDULES: dict[Schedule, Callable[[float], float]] = {
 
 
 def fading(remaining: float, share: float, shape: str = "linear") -> float:
-    """Falls from 1 at the start, and is 0 once `share` of the run has passed."""
+    """A multiplier that falls from 1 at the start, and is 0 once `share` of the run has passed."""
     passed = (1 - remaining) / share
     if passed >= 1:
         return 0.0

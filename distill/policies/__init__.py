@@ -1,1 +1,1 @@
-"""Networks, observation statistics and the policy file."""
+"""Policies, their networks, and the policy file."""

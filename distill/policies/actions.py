@@ -1,4 +1,4 @@
-"""From a distribution's draws to actions that the environment accepts."""
+"""From a distribution's samples (unclipped actions) to actions that the environment accepts."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,13 +15,13 @@ from distill.maths.distributions import Categorical, Family, Gaussian
 # A wider box is taken to mean "unbounded" rather than to give the size of useful actions.
 _WIDEST_SCALED_BOX = 2e4
 FIXED_SIGMA = 0.1  # for a policy that gives only actions
-MIN_LOG_PROBABILITY = -20.0  # without a floor, the reverse KL to a sure teacher is infinite
+MIN_LOG_PROBABILITY = -20.0  # without it, the reverse KL to a deterministic teacher is infinite
 _SATURATION = 3.0  # tanh gives 0.995 here
 
 
 @dataclass(frozen=True, eq=False)
 class BoxActions:
-    """action = clip(offset + scale · choice), with tanh(choice) if it squashes."""
+    """action = clip(offset + scale · unclipped), with tanh(unclipped) if it squashes."""
 
     space: Box
     offset: Floats
@@ -30,7 +30,7 @@ class BoxActions:
 
     @classmethod
     def spanning(cls, space: Box, squash: bool = False) -> "BoxActions":
-        """Choices from −1 to 1 span the box; an unbounded side is not scaled."""
+        """The scaling in which −1 to 1 spans the box; an unbounded dimension is not scaled."""
         low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
         bounded = (high / 2 - low / 2 <= _WIDEST_SCALED_BOX / 2) & (high > low)
         offset, scale = np.clip(0.0, low, high), np.ones(len(low))
@@ -48,17 +48,21 @@ class BoxActions:
 
     @cached_property
     def limits(self) -> Floats:
-        """[2, size]: the lowest and highest choices that still change the action."""
+        """[2, size]: the lowest and highest unclipped actions that still change the action."""
         if self.squash:
             return np.outer([-_SATURATION, _SATURATION], np.ones(len(self.offset))).astype("f4")
         bounds = np.stack([self.space.low.ravel(), self.space.high.ravel()]).astype(float)
         return ((bounds - self.offset) / self.scale).clip(-1e30, 1e30).astype(np.float32)
 
-    def __call__(self, choices: Floats) -> Array:
-        actions = self.offset + self.scale * (np.tanh(choices) if self.squash else choices)
+    def scaled(self, unclipped: Floats) -> Floats:
+        """In the environment's units, but not yet clipped to its box."""
+        return self.offset + self.scale * (np.tanh(unclipped) if self.squash else unclipped)
+
+    def __call__(self, unclipped: Floats) -> Array:
+        actions = self.scaled(unclipped)
         if self.space.dtype.kind != "f":
             actions = actions.round()
-        shaped = actions.reshape(len(choices), *self.space.shape)
+        shaped = actions.reshape(len(unclipped), *self.space.shape)
         clipped = np.minimum(np.maximum(shaped, self.space.low), self.space.high)
         return clipped.astype(self.space.dtype, copy=False)
 
@@ -76,7 +80,7 @@ class BoxActions:
 
 @dataclass(frozen=True, eq=False)
 class DiscreteActions:
-    """action = start + choice."""
+    """action = start + the sampled index."""
 
     space: Discrete | MultiDiscrete | MultiBinary
 
@@ -86,27 +90,27 @@ class DiscreteActions:
             return Categorical((2,) * spaces.flat_size(self.space))
         return Categorical(tuple(spaces.group_sizes(self.space)))
 
-    def __call__(self, choices: Floats) -> Array:
-        shaped = choices.astype(np.int64).reshape(len(choices), *(self.space.shape or ()))
+    def __call__(self, indices: Floats) -> Array:
+        shaped = indices.astype(np.int64).reshape(len(indices), *(self.space.shape or ()))
         return np.asarray(shaped + getattr(self.space, "start", 0), self.space.dtype)
 
     def centred_on(self, actions: Array) -> Floats:
-        """The parameters of a distribution that is all but sure of each action."""
+        """The parameters of a nearly deterministic distribution at each action."""
         if self.outside(actions).any():
             raise InputError(f"an action lies outside {self.space}: {actions.ravel()[:8]}.")
-        choices = self._choices(actions)
+        indices = self._indices(actions)
         parameters = np.full((len(actions), self.family.width), MIN_LOG_PROBABILITY, np.float32)
-        np.put_along_axis(parameters, choices.astype(int) + self.family.starts, 0.0, axis=1)
+        np.put_along_axis(parameters, indices.astype(int) + self.family.starts, 0.0, axis=1)
         return parameters
 
     def outside(self, actions: Array) -> Flags:
-        choices = self._choices(actions)
-        return ((choices < 0) | (choices >= self.family.groups) | (choices % 1 != 0)).any(1)
+        indices = self._indices(actions)
+        return ((indices < 0) | (indices >= self.family.groups) | (indices % 1 != 0)).any(1)
 
     def describe(self) -> Tree:
         return {"space": spaces.describe(self.space)}
 
-    def _choices(self, actions: Array) -> Array:
+    def _indices(self, actions: Array) -> Array:
         return np.reshape(actions - getattr(self.space, "start", 0), (len(actions), -1))
 
 

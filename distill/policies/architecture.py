@@ -71,7 +71,7 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
         return self.inputs.width(observed)
 
     def parameters(self, observation_space: Space, actions: Actions) -> int:
-        """How many the deterministic action needs, counted without building anything."""
+        """The parameters that the deterministic action needs, counted without a network."""
         (width, before), family = self.encoded(observation_space, actions), actions.family
         is_softmax = isinstance(family, Categorical) and not isinstance(actions.space, MultiBinary)
         outputs = self.heads * (family.width if is_softmax else family.size)
@@ -85,10 +85,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError("its image does not fit its inputs")
             width, parameters = self.image.outputs(width), self.image.parameters
         if self.memory:
-            width, parameters = (
-                self.memory.outputs(width),
-                parameters + self.memory.parameters(width),
-            )
+            parameters += self.memory.parameters(width)
+            width = self.memory.outputs(width)
         return width, parameters
 
 

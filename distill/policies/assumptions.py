@@ -1,4 +1,4 @@
-"""What a policy's files leave unsaid: the user's word on it, or else a guess that is warned of."""
+"""Facts that a policy's files lack. Each is given by --assume, or guessed with a warning."""
 
 import logging
 import math
@@ -24,7 +24,7 @@ class Guess(msgspec.Struct, frozen=True):
 
 
 class Assumptions:
-    """One policy's. Readers ask it for every fact that can change the policy's actions."""
+    """One policy's assumptions. Importers ask here for each fact that can change its actions."""
 
     def __init__(self, given: Mapping[str, str] | None = None) -> None:
         self.given = dict(given or {})  # by --assume
@@ -33,7 +33,7 @@ class Assumptions:
         self._warned: set[Guess] = set()
 
     def guess(self, key: str, value: str, reason: str, choices: Collection[str] = ()) -> str:
-        """The user's value for `key`; without one, `value`, which stays a warning."""
+        """The user's value for `key`; without one, `value`, recorded as a guess to warn of."""
         if (given := self.lookup(key, choices)) is not None:
             return given
         self.known[key], self.guesses[key] = value, Guess(key, value, reason)
@@ -56,7 +56,7 @@ class Assumptions:
         return self.known[key]
 
     def number(self, key: str, kind: Callable[[str], float]) -> float | None:
-        """`lookup`, for a positive int or float."""
+        """The user's value for `key`, if there is one, as a positive int or float."""
         if (text := self.lookup(key)) is None:
             return None
         try:
@@ -68,7 +68,7 @@ class Assumptions:
         raise InputError(f"--assume {key} must be a positive {words}, not {text!r}.")
 
     def ignore(self, settings: Sequence[str], source: object) -> None:
-        """The file `source` has these `settings` for its actor, which distill does not know."""
+        """Guess that these unknown `settings` in the file `source` do not affect the actions."""
         if not settings:
             return
         names = ",".join(sorted(settings))
@@ -84,7 +84,7 @@ class Assumptions:
             )
 
     def state(self, key: str, value: str, source: object) -> str:
-        """`value`, which the file `source` gives. The user may repeat it, but not contradict it."""
+        """Record a `value` that the file `source` gives. --assume must not contradict it."""
         if self.lookup(key) not in (None, value):
             raise InputError(
                 f"--assume {key}={self.given[key]} contradicts {source}, which has {value}. "
@@ -96,26 +96,30 @@ class Assumptions:
     def confirmed(
         self, given: Mapping[str, str], name: str, still_open: Collection[str] = ()
     ) -> "Assumptions":
-        """A copy for a policy that is already built: `given` can change only what is still open."""
-        twin = Assumptions(self.given | dict(given))
-        twin.known = dict(self.known)
+        """A copy with `given` added, for a policy that is built: only `still_open` may change."""
+        copied = Assumptions(self.given | dict(given))
+        copied.known = dict(self.known)
         for key, value in self.known.items():
             if key not in still_open and given.get(key, value) != value:
                 raise InputError(
                     f"--assume {key}={given[key]} comes too late: {name} was made with "
                     f"{value or 'another value'}. Start again from the original policy file."
                 )
-        twin.guesses = {key: each for key, each in self.guesses.items() if key not in given}
-        return twin
+        copied.guesses = {key: each for key, each in self.guesses.items() if key not in given}
+        return copied
 
     def copy(self) -> "Assumptions":
-        """One that can take further guesses, and repeats no warning of the original's."""
-        twin = Assumptions(self.given)
-        twin.known, twin.guesses, twin._warned = dict(self.known), dict(self.guesses), self._warned
-        return twin
+        """A copy that can take further guesses, and repeats none of the original's warnings."""
+        copied = Assumptions(self.given)
+        copied.known, copied.guesses, copied._warned = (
+            dict(self.known),
+            dict(self.guesses),
+            self._warned,
+        )
+        return copied
 
     def warn(self) -> None:
-        """Of each guess, once."""
+        """Warn of each guess, once."""
         for guess in self.guesses.values():
             if guess not in self._warned:
                 self._warned.add(guess)
@@ -134,7 +138,7 @@ class Assumptions:
 
 
 def refuse_unused(given: Mapping[str, str], *policies: Assumptions) -> None:
-    """A misspelt key must not pass for one that settled something."""
+    """Refuse an --assume key that applies to none of the policies: it may be misspelt."""
     known = list(dict.fromkeys(key for each in policies for key in each.known))
     for key in given:
         if key not in known:

@@ -17,7 +17,7 @@ class Memory(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def state_size(self) -> int:
-        """Each layer's output in turn; then, for an LSTM, each layer's cell."""
+        """The state's width: each layer's hidden state, then for an LSTM each one's cell."""
         return self.layers * self.size * (2 if self.cell == "lstm" else 1)
 
     def outputs(self, inputs: int) -> int:

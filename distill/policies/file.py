@@ -39,10 +39,10 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
 
 
 def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
-    """A copy with weights of its own, on the CPU."""
-    twin = rebuild_policy(policy_tree(policy))
-    twin.source = policy.source
-    return twin
+    """A copy of the policy that shares no weights with it, on the CPU."""
+    copied = rebuild_policy(policy_tree(policy))
+    copied.source = policy.source
+    return copied
 
 
 def read_policy(path: Path) -> NetworkPolicy:

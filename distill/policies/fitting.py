@@ -20,7 +20,7 @@ RAW, NORMALIZED = "raw", "normalized"
 
 
 def ask_about_actions(assumptions: Assumptions) -> None:
-    """For a policy whose file does not say whether its outputs are in the action box's units."""
+    """Accept --assume actions=…, for a policy whose file does not give its outputs' units."""
     assumptions.default(ACTIONS, RAW, (RAW, NORMALIZED))
 
 
@@ -51,7 +51,7 @@ def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...
         with suppress(InputError):  # the environment may name its keys otherwise, or have none
             if len(view := parse_view(stated, space) or ()) == size:
                 return view
-    has_keys = isinstance(space, Dict) and _leaves(space) > 1
+    has_keys = _leaves(space) > 1
     if total != size:
         if has_keys and total > size:
             raise InputError(
@@ -77,11 +77,11 @@ def clip_limit(assumptions: Assumptions) -> float:
     return float(assumptions.known.get(CLIP_ACTIONS) or np.inf)
 
 
-def actions_within(ours: BoxActions, space: Box, assumptions: Assumptions) -> BoxActions:
-    """`ours` in the environment's box, narrowed to the policy's own clip limit."""
+def actions_within(actions: BoxActions, space: Box, assumptions: Assumptions) -> BoxActions:
+    """The policy's actions in the environment's box, narrowed to its clip limit."""
     limit = clip_limit(assumptions)
     low, high = (np.full(space.low.size, each) for each in (-limit, limit))
-    offset, scale = ours.offset, ours.scale
+    offset, scale = actions.offset, actions.scale
     if are_normalized(assumptions):
         span = BoxActions.spanning(space)
         low, high = (span.offset + span.scale * each for each in (low, high))
@@ -91,12 +91,12 @@ def actions_within(ours: BoxActions, space: Box, assumptions: Assumptions) -> Bo
     low, high = low.reshape(space.shape), high.reshape(space.shape)
     if (low > space.high).any() or (high < space.low).any():
         raise InputError(
-            f"the policy acts in {ours.space}, which lies outside the environment's {space}. "
+            f"the policy acts in {actions.space}, which lies outside the environment's {space}. "
             "Check --env."
         )
     low = np.where(low > space.low, low, space.low).astype(space.dtype)
     high = np.where(high < space.high, high, space.high).astype(space.dtype)
-    return BoxActions(Box(low, high, dtype=space.dtype.type), offset, scale, ours.squash)
+    return BoxActions(Box(low, high, dtype=space.dtype.type), offset, scale, actions.squash)
 
 
 def _leaves(space: Space) -> int:

@@ -15,7 +15,7 @@ class Head(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width
-        self.action_outputs = width  # those that the deterministic action needs
+        self.action_outputs = width  # how many of them the deterministic action needs
 
     def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
         return outputs
@@ -85,7 +85,7 @@ class Softmax(Head):
 
 
 class Bits(Head):
-    """One logit a bit, given out as that bit's two log-probabilities."""
+    """For MultiBinary actions: from one logit a bit to that bit's two log-probabilities."""
 
     def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
         return functional.logsigmoid(torch.stack([-outputs, outputs], -1)).flatten(-2)

@@ -34,7 +34,7 @@ class History:
         return self.actions_at + self.steps * self.acted
 
     def __call__(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
-        """The next state keeps a gap for the action, which `remember` fills."""
+        """The inputs, and the next state, with a gap for the action that `remember` fills."""
         begun, previous = state[:, :1], state[:, 1 : 1 + self.observed]
         change = (observations - previous) * begun
         inputs = np.hstack([observations, change, state[:, 1 + self.observed :]])

@@ -6,19 +6,19 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.spaces import Box
 from msgspec import Meta, Struct
 from torch import Tensor, nn
 
-from distill.envs.spaces import flat_size, parts
 from distill.errors import InputError
+from distill.policies.view import members
 from distill.settings.schema import PolicySettings, Widths
 
 _SMALLEST_SIDE, _LARGE_SIDE = 8, 64
 Side = Annotated[int, Meta(ge=1, le=1 << 16)]
 
 
-class Stage(NamedTuple):
+class ConvolutionShape(NamedTuple):
     """One convolution, without padding. Shapes are (channels, height, width)."""
 
     before: tuple[int, int, int]
@@ -43,19 +43,19 @@ class Image(Struct, frozen=True, forbid_unknown_fields=True):
         return slice(self.start, self.start + math.prod(self.shape))
 
     @property
-    def stages(self) -> list[Stage]:
-        """Each halves the image, or quarters a large one, with a kernel that reaches both edges."""
+    def stages(self) -> list[ConvolutionShape]:
+        """The convolutions. Each halves the image, or quarters a large one, and drops no pixel."""
         stages, shape = [], self.shape
         for channels in self.channels:
             stride = 4 if min(shape[1:]) >= _LARGE_SIDE else 2
             high, wide = (min(side, 2 * stride - -side % stride) for side in shape[1:])
             after = (channels, (shape[1] - high) // stride + 1, (shape[2] - wide) // stride + 1)
-            stages.append(Stage(shape, after, (high, wide), stride))
+            stages.append(ConvolutionShape(shape, after, (high, wide), stride))
             shape = after
         return stages
 
     def outputs(self, inputs: int) -> int:
-        """The last convolution's, and then the inputs that are not the image."""
+        """The number of outputs: the last convolution's, plus the inputs outside the image."""
         return math.prod(self.stages[-1].after) + inputs - math.prod(self.shape)
 
     def module(self) -> "Convolutions":
@@ -83,17 +83,19 @@ class Convolutions(nn.Module):
             maps = x[..., span].reshape(-1, channels, height, width)
         for layer in self.layers:
             maps = layer(maps).relu()
-        return torch.cat(
-            [maps.reshape(*x.shape[:-1], -1), x[..., : span.start], x[..., span.stop :]], -1
-        )
+        features = maps.reshape(*x.shape[:-1], -1)
+        return torch.cat([features, x[..., : span.start], x[..., span.stop :]], -1)
 
-    @torch.no_grad()
     def initialise(self, generator: torch.Generator) -> None:
-        for name, parameter in self.named_parameters():
-            if name.endswith("bias"):
-                parameter.zero_()
-            else:
-                nn.init.orthogonal_(parameter, 2**0.5, generator)
+        initialise_orthogonal(self, 2**0.5, generator)
+
+
+def initialise_orthogonal(module: nn.Module, gain: float, generator: torch.Generator) -> None:
+    for name, parameter in module.named_parameters():
+        if name.endswith("bias"):
+            nn.init.zeros_(parameter)
+        else:
+            nn.init.orthogonal_(parameter, gain, generator)
 
 
 def find_image(
@@ -101,31 +103,18 @@ def find_image(
 ) -> tuple[Image, Box] | None:
     """The image that is observed whole, if the settings want convolutions on it."""
     found, seen = [], np.array(view or ())
-    for start, box in _boxes(space) if settings.encoder != "none" else ():
-        frames, *shape = (
-            box.shape if len(box.shape) == 4 else (1, *[1] * (len(box.shape) == 2), *box.shape)
-        )
-        is_wanted = settings.encoder == "cnn" or box.dtype == np.uint8
-        if (
-            len(shape) != 3
-            or not is_wanted
-            or (settings.encoder == "auto" and sorted(shape)[1] < _SMALLEST_SIDE)
-        ):
+    for _, box, span in members(space) if settings.encoder != "none" else ():
+        if not isinstance(box, Box) or not 2 <= len(box.shape) <= 4:
             continue
-        place = int(np.argmax(seen == start)) if view else start
-        if not view or np.array_equal(
-            seen[place : place + box.low.size], start + np.arange(box.low.size)
-        ):
-            is_last = shape[2] < shape[0]
-            depth, height, width = (shape[2], shape[0], shape[1]) if is_last else shape
-            found.append(
-                (
-                    Image(
-                        place, (frames * depth, height, width), is_last, settings.channels, frames
-                    ),
-                    box,
-                )
-            )
+        frames, *shape = (1, 1, *box.shape)[-4:]
+        is_image = box.dtype == np.uint8 and sorted(shape)[1] >= _SMALLEST_SIDE
+        place = int(np.argmax(seen == span.start)) if view else span.start
+        is_seen = not view or np.array_equal(seen[place : place + len(span)], span)
+        if is_seen and (is_image or settings.encoder == "cnn"):
+            channels_last = shape[2] < shape[0]
+            depth, height, width = (shape[2], shape[0], shape[1]) if channels_last else shape
+            stacked = frames * depth, height, width
+            found.append((Image(place, stacked, channels_last, settings.channels, frames), box))
     if len(found) > 1 or (settings.encoder == "cnn" and not found):
         raise InputError(
             "a CNN takes one image, a Box of 2 to 4 dimensions, and the policy observes "
@@ -137,13 +126,3 @@ def find_image(
             "or the wrapper FrameStackObservation."
         )
     return found[0] if found else None
-
-
-def _boxes(space: Space, start: int = 0) -> list[tuple[int, Box]]:
-    if not isinstance(space, Dict | Tuple):
-        return [(start, space)] if isinstance(space, Box) else []
-    found = []
-    for _, part in parts(space):
-        found += _boxes(part, start)
-        start += flat_size(part)
-    return found

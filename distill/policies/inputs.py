@@ -36,7 +36,7 @@ class Inputs(Struct, frozen=True, forbid_unknown_fields=True):
         return self.counts_steps + (self.frames - 1) * self.frame_width(observed)
 
     def __call__(self, observations: Floats, state: Floats, blank: Floats) -> tuple[Floats, Floats]:
-        """`blank` stands in for the frames before an episode's start."""
+        """The inputs and the next state. `blank` stands for frames before an episode's start."""
         steps = state[:, :1]
         frame = [observations, np.zeros((len(observations), self.zeros), np.float32)]
         if self.time_limit:

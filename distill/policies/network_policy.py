@@ -1,4 +1,4 @@
-"""A policy that is one of our own networks."""
+"""A policy whose network distill itself runs, and so can train, save and export."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -31,9 +31,7 @@ Infer = Callable[[Network, Floats], Floats]
 
 
 class NetworkPolicy(Policy):
-    architecture_type: ClassVar[type[Architecture]] = (
-        Architecture  # a subclass of the policy may have its own
-    )
+    architecture_type: ClassVar[type[Architecture]] = Architecture
 
     def __init__(
         self,
@@ -54,9 +52,8 @@ class NetworkPolicy(Policy):
         self.is_correlated = architecture.covariance == "full"
         self.network = self._build()
         # The state is that of the earlier frames or the history, and then the cell's.
-        self.cell_at = (
-            self.history.state_size if self.history else self.inputs.state_size(self.observed)
-        )
+        history, inputs = self.history, self.inputs
+        self.cell_at = history.state_size if history else inputs.state_size(self.observed)
         self.state_size = self.cell_at + self.network.state_size
 
     def _build(self) -> Network:
@@ -81,27 +78,27 @@ class NetworkPolicy(Policy):
         sensors: SensorSettings | None = None,
         **more: Any,
     ) -> Self:
-        """`more` are further fields of a subclass's architecture."""
+        """A newly initialised policy. `more` are further fields of a subclass's architecture."""
         view = parse_view(sensors.observe, observation_space) if sensors else None
         architecture = cls.architecture_type.of(settings, observation_space, view, **more)
-        image = find_image(observation_space, view, settings)
+        found = find_image(observation_space, view, settings)
         if settings.covariance == "full" and not isinstance(actions, BoxActions):
             raise InputError("discrete actions have no covariance. Leave out policy.covariance.")
         policy = cls(observation_space, actions, source, architecture)
         if sensors:
             policy.sensors = Sensors.of(sensors, observation_space, view)
-        if image:
-            low, high = float(image[1].low.min()), float(image[1].high.max())
-            if 0 < high - low < 1e6:  # else it states no useful range
-                policy.network.normaliser.set(
-                    np.array(low), np.array(high - low), np.inf, image[0].span
-                )
+        if found:
+            image, box = found
+            low, high = float(box.low.min()), float(box.high.max())
+            if 0 < high - low < 1e6:  # else the space states no useful range
+                normaliser = policy.network.normaliser
+                normaliser.set(np.array(low), np.array(high - low), np.inf, image.span)
         policy.network.initialise(rng, last_gain=0.01, log_sigma=settings.initial_log_sigma)
         return policy
 
     @property
     def networks(self) -> dict[str, Network]:
-        """Its networks, by their names in its file."""
+        """The policy's networks, by their names in its file."""
         return {"network": self.network}
 
     @property
@@ -136,7 +133,7 @@ class NetworkPolicy(Policy):
         return parameters, np.hstack([state[:, : self.cell_at], cell])
 
     def features(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
-        """The network's raw inputs; and the next state, but for the cell's own step."""
+        """The network's raw inputs, and the next state before the recurrent cell updates it."""
         features = self.view(observations)
         if not self.state_size and self.inputs.is_identity:
             return features, state
@@ -149,7 +146,7 @@ class NetworkPolicy(Policy):
         return np.hstack([features, cell]), np.hstack([earlier, cell])
 
     def conditioned(self, features: Floats, parameters: Floats) -> Floats:
-        """The inputs with which its network gives these `parameters` again."""
+        """The inputs from which the network gives these `parameters`, with anything sampled."""
         return features
 
     def as_acted(self, outputs: Floats, next_states: Floats) -> Floats:
@@ -161,7 +158,7 @@ class NetworkPolicy(Policy):
         raise NotImplementedError
 
     def view(self, observations: Floats) -> Floats:
-        """The elements that it observes."""
+        """The elements of flat observations that the policy observes."""
         return observations if self.columns is None else observations.take(self.columns, axis=-1)
 
     def _observe(self, space: Space) -> None:
@@ -187,29 +184,27 @@ class NetworkPolicy(Policy):
         return None if observe is None else describe_view(observe, self.observation_space)
 
     def details(self) -> Tree:
-        normaliser = self.network.normaliser
+        normaliser, image = self.network.normaliser, self.architecture.image
         is_discrete = isinstance(self.actions.family, Categorical)
+        statistics = {
+            "mean": normaliser.mean.tolist(),
+            "sigma": (1 / normaliser.scale).tolist(),
+            "clip": float(normaliser.limit.min()),
+        }
+        if_present = {
+            "observes": ",".join(self.view_words or ()),
+            "sensors": not self.sensors.are_exact and msgspec.to_builtins(self.sensors),
+            "history": self.architecture.history,
+            "memory": msgspec.to_builtins(self.network.memory),
+            "convolutions": image and [str(stage.after) for stage in image.stages],
+        }
         return {
             "wrappers": self.inputs.describe(),
-            **({"observes": ",".join(self.view_words)} if self.view_words else {}),
-            **({} if self.sensors.are_exact else {"sensors": msgspec.to_builtins(self.sensors)}),
-            **({"history": self.history.steps} if self.history else {}),
-            **({"memory": msgspec.to_builtins(memory)} if (memory := self.network.memory) else {}),
-            **(
-                {"convolutions": [str(s.after) for s in image.stages]}
-                if (image := self.architecture.image)
-                else {}
-            ),
+            **{name: value for name, value in if_present.items() if value},
             "layers": [*self.network.sizes[:-1], self.network.head.action_outputs],
             "activation": self.architecture.activation if self.architecture.hidden else None,
             "distribution": "categorical" if is_discrete else f"Gaussian, {self._sigma_words}",
-            "statistics": {
-                "mean": normaliser.mean.tolist(),
-                "sigma": (1 / normaliser.scale).tolist(),
-                "clip": float(normaliser.limit.min()),
-            }
-            if normaliser.is_set
-            else None,
+            "statistics": statistics if normaliser.is_set else None,
         }
 
     @property
@@ -227,9 +222,8 @@ def _head(actions: Actions, architecture: Architecture, inputs: int) -> heads.He
     if isinstance(family, Categorical):
         return heads.Softmax(family.groups * copies)
     if architecture.sigma == "state":
-        return (heads.StateCovariance if is_full else heads.StateSigma)(
-            size, architecture.max_log_sigma
-        )
+        kind = heads.StateCovariance if is_full else heads.StateSigma
+        return kind(size, architecture.max_log_sigma)
     if architecture.sigma == "features":
         return heads.FeatureSigma(size, (inputs, *architecture.hidden)[-1], architecture.max_mean)
     return heads.SharedCovariance(size) if is_full else heads.SharedSigma(size)

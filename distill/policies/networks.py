@@ -71,7 +71,7 @@ class Encoder(Protocol):
 
 
 class Trainable(nn.Module):
-    """Rows of inputs → rows of outputs, with all its weights in one vector."""
+    """A module from rows of inputs to rows of outputs, with all its weights in one vector."""
 
     state_size = 0  # of a recurrent cell, whose state ends each row of inputs
 
@@ -93,13 +93,13 @@ class Trainable(nn.Module):
         if self._flat.data_ptr() != parameters[0].data_ptr() or len(self._flat) != sum(sizes):
             self._flat = nn.utils.parameters_to_vector(parameters).detach()
         # A parameter that moved goes back into the same vector, which an optimiser may hold.
-        for parameter, part in zip(parameters, self._flat.split(sizes), strict=True):
-            if parameter.data_ptr() != part.data_ptr():
-                parameter.data = part.view_as(parameter).copy_(parameter.data)
+        for parameter, piece in zip(parameters, self._flat.split(sizes), strict=True):
+            if parameter.data_ptr() != piece.data_ptr():
+                parameter.data = piece.view_as(parameter).copy_(parameter.data)
         return self._flat
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """On a GPU every `.to()`, even to the same device, moves a cell's weights for cuDNN."""
+        """Restore the flat vector: on a GPU, every `.to()` moves a cell's weights for cuDNN."""
         super()._apply(fn, recurse)
         if len(self._flat):
             self.flat_weights()
@@ -136,7 +136,7 @@ class Network(Trainable):
         return self.cell is None and self.convolutions is None
 
     def forward(self, x: Tensor) -> Tensor:
-        """For rows [batch, n], or sequences [batch, time, n] that run on from their first state."""
+        """The outputs for rows [batch, n], or sequences [batch, time, n] from their first state."""
         return self.forward_with_trunk(x)[0]
 
     def forward_with_trunk(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""What every policy is: (raw observation, state) → (distribution, state)."""
+"""The interface of every policy: (raw observation, state) → (distribution, state)."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -27,7 +27,7 @@ class Forward(Protocol):
     ) -> tuple[Floats, Floats]:
         """Flat observations [batch, n] and state [batch, k] → a distribution, and a new state.
 
-        `rng` draws what a policy decides on the way, such as its option; without it, the likeliest.
+        `rng` samples the policy's inner decisions, such as its option; without it, their modes.
         """
 
 
@@ -46,7 +46,7 @@ class Policy(ABC):
 
     format = "distill"
     knows_spaces = True  # false where its file gives only sizes, and an environment the rest
-    is_generative = False  # it builds samples such as graphs, so it is never played by its mode
+    is_generative = False  # it builds samples such as graphs, so its actions are always sampled
     state_size = 0  # the state is all zeros at an episode's start
 
     def __init__(
@@ -56,7 +56,7 @@ class Policy(ABC):
         self.actions = actions
         self.source = source
         self.files: list[str] = []  # what it was read from
-        self.assumed: list[str] = []  # notes on how it is run and how it teaches
+        self.assumed: list[str] = []  # notes on how it is run, and how its labels are made
         self.assumptions = Assumptions()  # on what its files did not say about its actions
         self.sensors = Sensors()  # of the robot that it was made for; only simulation applies them
         self._rng = np.random.default_rng()
@@ -86,7 +86,7 @@ class Policy(ABC):
 
     @abstractmethod
     def details(self) -> Tree:
-        """What `distill inspect` shows of its inner workings."""
+        """What `distill inspect` shows of the policy's structure."""
 
     def predict(
         self,
@@ -143,16 +143,16 @@ class Policy(ABC):
         return np.zeros((count, self.state_size), np.float32)
 
     def choose(self, parameters: Floats, rng: np.random.Generator | None) -> Floats:
-        """A draw from the distribution; without a generator, its mode."""
+        """Unclipped actions: a sample of the distribution, or without `rng` its mode."""
         return self.family.mode(parameters) if rng is None else self.family.sample(parameters, rng)
 
     @property
     def family(self) -> Family:
-        """Of the distributions that `forward` gives."""
+        """The family of the distributions that `forward` gives."""
         return self.actions.family
 
     def as_label(self, parameters: Floats) -> Floats:
-        """These parameters of its distribution, in the family that a student has."""
+        """The distribution with these parameters, in the family that a student has."""
         return parameters
 
     def confirm(self, assume: Mapping[str, str], name: str) -> None:
@@ -168,9 +168,7 @@ class Policy(ABC):
         """This policy in the environment's spaces; refused if they differ from its own."""
         remedy = f"Pass --env {self.env}" if self.env not in (None, envs.name) else "Check --env"
         advice = f"{remedy}, or use a {role} made for {envs.name} with the same wrappers."
-        fitted = (
-            self if self.knows_spaces else self._adopt(envs.observation_space, envs.action_space)
-        )
+        fitted = self if self.knows_spaces else self._adopt(envs)
         for verb, ours, theirs in (
             ("observes", fitted.observation_space, envs.observation_space),
             ("acts in", fitted.action_space, envs.action_space),
@@ -188,12 +186,12 @@ class Policy(ABC):
             )
         return fitted
 
-    def _adopt(self, observation_space: Space, action_space: Space) -> "Policy":
-        """A copy that takes over each space whose size is right."""
+    def _adopt(self, envs: Envs) -> "Policy":
+        """A copy that takes over each of the environment's spaces whose size fits."""
         adopted = copy.copy(self)
         adopted.knows_spaces, adopted.assumptions = True, self.assumptions.copy()
-        adopted._observe(observation_space)
-        adopted.actions = self._actions_in(action_space) or self.actions
+        adopted._observe(envs.observation_space)
+        adopted.actions = self._actions_in(envs.action_space) or self.actions
         return adopted
 
     def _observe(self, space: Space) -> None:
@@ -201,14 +199,10 @@ class Policy(ABC):
         raise NotImplementedError("a policy that does not know its spaces must define this")
 
     def _actions_in(self, space: Space) -> Actions | None:
-        ours = self.actions
-        if (
-            isinstance(ours, BoxActions)
-            and isinstance(space, Box)
-            and space.low.size == ours.family.size
-        ):
-            return fitting.actions_within(ours, space, self.assumptions)
-        return None
+        if not (isinstance(actions := self.actions, BoxActions) and isinstance(space, Box)):
+            return None
+        fits = space.low.size == actions.family.size
+        return fitting.actions_within(actions, space, self.assumptions) if fits else None
 
 
 def _within(inner: Box, outer: Box) -> bool:

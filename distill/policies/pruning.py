@@ -10,22 +10,21 @@ from distill.policies.networks import ACTIVATIONS, Network
 
 @torch.no_grad()
 def prune_into(narrow: Network, wide: Network, inputs: Floats) -> None:
-    """Keep the units that matter most on `inputs`, and refit each next layer to what it got."""
+    """Keep the units that matter most on `inputs`, and refit each layer by least squares."""
     narrow.normaliser.load_state_dict(wide.normaliser.state_dict())
     narrow.head.load_state_dict(wide.head.state_dict())
     activate = ACTIVATIONS[wide.activation]
-    ours = theirs = wide.normaliser(torch.as_tensor(inputs, device=wide.normaliser.mean.device))
+    pruned = full = wide.normaliser(torch.as_tensor(inputs, device=wide.normaliser.mean.device))
     for i, (small, large) in enumerate(zip(narrow.linears, wide.linears, strict=True)):
-        wanted = large(theirs)
-        theirs, kept = activate(wanted), np.arange(small.out_features)
+        wanted = large(full)
+        full, kept = activate(wanted), np.arange(small.out_features)
         if large is not wide.linears[-1]:
             # Pivoting picks, in turn, the unit whose effect the earlier picks explain least.
-            effects = (theirs - theirs.mean(0)) * wide.linears[i + 1].weight.norm(dim=0)
+            effects = (full - full.mean(0)) * wide.linears[i + 1].weight.norm(dim=0)
             kept = scipy.linalg.qr(effects.cpu().numpy(), mode="r", pivoting=True)[1][kept]
-        design = np.column_stack([ours.cpu().numpy(), np.ones(len(inputs))])
-        solution = torch.tensor(
-            np.linalg.lstsq(design, wanted.cpu().numpy()[:, kept], rcond=1e-4)[0]
-        )
+        design = np.column_stack([pruned.cpu().numpy(), np.ones(len(inputs))])
+        targets = wanted.cpu().numpy()[:, kept]
+        solution = torch.tensor(np.linalg.lstsq(design, targets, rcond=1e-4)[0])
         small.weight.copy_(solution[:-1].T)
         small.bias.copy_(solution[-1])
-        ours = activate(small(ours.to(small.weight.device)))
+        pruned = activate(small(pruned.to(small.weight.device)))

@@ -49,7 +49,7 @@ class Readings(Stateful):
         self.queue: Floats = np.zeros((0, 0, 0), np.float32)  # [delay + 1, envs, n], oldest first
 
     def __call__(self, observations: Floats, starts: Flags) -> Floats:
-        """Until a late reading arrives, an episode's first is held."""
+        """The noisy, delayed observations. Until the delay passes, an episode's first repeats."""
         if self.sensors.are_exact:
             return observations
         fresh = self._noisy(observations)

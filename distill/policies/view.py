@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
@@ -41,13 +42,12 @@ def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, .
 
 
 def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
-    """Runs of neighbours, as `parse_view` reads them."""
+    """The indices as ranges and keys, in the form that `parse_view` reads."""
     leaves = _keys(space)
     runs: list[tuple[str, int, int]] = []
     for index in indices:
-        key = min(
-            (k for k in leaves if index in leaves[k]), key=lambda k: len(leaves[k]), default=""
-        )
+        within = (key for key in leaves if index in leaves[key])
+        key = min(within, key=lambda key: len(leaves[key]), default="")
         if runs and runs[-1][0] == key and runs[-1][2] == index:
             runs[-1] = (key, runs[-1][1], index + 1)
         else:
@@ -56,21 +56,23 @@ def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
     for key, start, stop in runs:
         first = leaves[key].start if key else 0
         span = f"{start - first}" + f":{stop - first}" * (stop > start + 1)
-        words.append(
-            span if not key else key if range(start, stop) == leaves[key] else f"{key}[{span}]"
-        )
+        is_whole = key and range(start, stop) == leaves[key]
+        words.append(key if is_whole else f"{key}[{span}]" if key else span)
     return words
 
 
-def _keys(space: Space, prefix: str = "", start: int = 0) -> dict[str, range]:
-    """Each Dict key's elements. Nested keys are joined by dots."""
-    found: dict[str, range] = {}
+def members(space: Space, path: str = "", start: int = 0) -> Iterator[tuple[str, Space, range]]:
+    """The space and all those within it, with their paths (`.a.b`) and their flat indices."""
+    yield path, space, range(start, start + flat_size(space))
     for key, part in parts(space) if isinstance(space, Dict | Tuple) else ():
-        if prefix or isinstance(space, Dict):
-            found[f"{prefix}{key}"] = range(start, start + flat_size(part))
-        found |= _keys(part, f"{prefix}{key}.", start)
+        yield from members(part, f"{path}.{key}", start)
         start += flat_size(part)
-    return found
+
+
+def _keys(space: Space) -> dict[str, range]:
+    """Each key's flat indices. Nested keys are joined by dots; an outer Tuple has no keys."""
+    depth = 1 if isinstance(space, Dict) else 2
+    return {path[1:]: span for path, _, span in members(space) if path.count(".") >= depth}
 
 
 def _pick(text: str, elements: range, item: str, owner: str, flag: str) -> range:

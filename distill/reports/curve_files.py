@@ -19,24 +19,24 @@ def save(curves: Curves, path: Path) -> None:
 
 
 def _table(curves: Curves) -> str:
-    parts = {"mean": "", "low": "_min", "high": "_max"}
-    columns = [name + suffix for name in curves.metrics for suffix in parts.values()]
+    suffixes = {"mean": "", "low": "_min", "high": "_max"}
+    columns = [name + suffix for name in curves.metrics for suffix in suffixes.values()]
     rows: list[list[object]] = [
-        ["run", "seeds", curves.axis, *map(as_text, columns), "teacher_return_mean"]
+        ["run", "seeds", curves.axis, *map(_as_text, columns), "teacher_return_mean"]
     ]
     for group in curves.groups:
         teacher = "" if group.teacher_return is None else format_number(group.teacher_return)
         for i, x in enumerate(group.x.tolist()):
             cells = [
-                format_number(getattr(group.bands[name], part)[i]) if name in group.bands else ""
+                format_number(getattr(group.bands[name], field)[i]) if name in group.bands else ""
                 for name in curves.metrics
-                for part in parts
+                for field in suffixes
             ]
             place = format_number(x)
-            rows.append([as_text(group.label), len(group.runs), place, *cells, teacher])
+            rows.append([_as_text(group.label), len(group.runs), place, *cells, teacher])
     return csv_text(rows)
 
 
-def as_text(cell: str) -> str:
+def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
     return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -31,12 +31,7 @@ TITLES = {
     **{name: title for spec in built_in() for name, title in spec.curves.items()},
 }
 _NO_EFFECT_ON_LEARNING = (
-    "seed",
-    "threads",
-    "team.timeout",
-    "rollout.backend",
-    "eval.",
-    "log.checkpoint_seconds",
+    *("seed", "threads", "team.timeout", "rollout.backend", "eval.", "log.checkpoint_seconds"),
 )
 _MOST_POINTS = 200
 _LONGEST_LABEL = 48
@@ -45,7 +40,7 @@ _MOST_ENVS = 3  # named in the title
 
 @dataclass(frozen=True)
 class Band:
-    """The mean, lowest and highest of a group's runs; NaN where none has a value."""
+    """The mean, minimum and maximum of a metric over a group's runs; NaN where none has it."""
 
     mean: Array
     low: Array
@@ -60,8 +55,8 @@ class Group:
     bands: dict[str, Band]
     teacher_return: float | None
 
-    def part(self, rows: Array) -> "Group":
-        """These consecutive rows alone, counted from where they begin."""
+    def cropped(self, rows: Array) -> "Group":
+        """The group with only these consecutive rows, and x counted from where they begin."""
         origin = self.x[rows[0] - 1] if rows[0] else 0
         bands = {name: Band(*(v[rows] for v in astuple(band))) for name, band in self.bands.items()}
         return replace(self, x=self.x[rows] - origin, bands=bands)
@@ -168,11 +163,11 @@ def _group(label: str, tables: dict[Run, dict[str, Array]], names: list[str], ax
 
 
 def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str]:
-    """The settings in which a group differs from its kin; where those are many, its folder."""
+    """Label each group by the settings in which it differs; if those are many, by its folder."""
     labels = []
     for settings, runs in zip(settings_of, members.values(), strict=True):
-        kin = [other for other in settings_of if other.keys() == settings.keys()]
-        differing = [key for key in settings if any(other[key] != settings[key] for other in kin)]
+        alike = [other for other in settings_of if other.keys() == settings.keys()]
+        differing = [key for key in settings if any(other[key] != settings[key] for other in alike)]
         named = ("algo", "student.kl", "student.loss")
         words = [_method_words(settings)]
         words += [_setting_words(key, settings[key]) for key in differing if key not in named]
@@ -185,9 +180,8 @@ def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str
 def _method_words(settings: Table) -> str:
     if "student.kl" not in settings:
         return str(settings["algo"]).rpartition(":")[2].upper()
-    return (
-        f"student {settings['student.kl' if settings['student.loss'] == 'kl' else 'student.loss']}"
-    )
+    loss = settings["student.loss"]
+    return f"student {settings['student.kl'] if loss == 'kl' else loss}"
 
 
 def _setting_words(key: str, value: object) -> str:

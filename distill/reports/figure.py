@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from distill.arrays import Tree
 from distill.reports.curves import RETURN, TITLES, Curves, Group
 from distill.reports.legend import Legend, shortened
 from distill.reports.numbers import short
 
 _MOST_COLUMNS = 3
-_TITLE_LETTERS = 9  # an inch
+_TITLE_LETTERS = 9  # per inch of the figure's width
 _COLOURS = [f"C{i}" for i in (0, 1, 2, 3, 4, 5, 6, 8, 9, 7)]  # grey last, as unnamed runs are grey
 _DASHES = ("--", ":", "-.")
 
@@ -65,19 +66,13 @@ def _mean_line(axes: Axes, group: Group, metric: str, **style: Any) -> Artist | 
 
 
 def _add_legend(figure: Figure, entries: list[tuple[Artist, str]], heading: str) -> None:
-    """Below the panels, in as many columns as fit. The figure grows, so that they do not shrink."""
+    """Add a legend below the panels, in as many columns as fit. The figure grows to hold it."""
     lines, labels = [line for line, _ in entries], [literal(label) for _, label in entries]
+    style: Tree = {"title": literal(heading) or None, "loc": "outside lower center"}
     for columns in range(_MOST_COLUMNS + 1, 0, -1):
         figure.legends.clear()
-        box = figure.legend(
-            lines,
-            labels,
-            title=literal(heading) or None,
-            loc="outside lower center",
-            ncols=columns,
-            frameon=False,
-        ).get_window_extent()
-        if box.width <= figure.bbox.width:
+        legend = figure.legend(lines, labels, ncols=columns, frameon=False, **style)
+        if (box := legend.get_window_extent()).width <= figure.bbox.width:
             break
     width, height = figure.get_size_inches()
     figure.set_size_inches(max(width, box.width / figure.dpi), height + box.height / figure.dpi)

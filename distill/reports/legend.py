@@ -15,7 +15,7 @@ _LOWER_IS_BETTER = ("kl_", "loss", "held_out_error")
 
 @dataclass(frozen=True)
 class Legend:
-    """Groups are thinned for drawing."""
+    """Which groups of runs a plot names, and their curves, thinned for drawing."""
 
     named: list[tuple[str, Group]]  # each in a style of its own
     others: list[Group]  # all in one grey
@@ -46,7 +46,7 @@ class Legend:
 
 
 def shortened(text: str, most: int) -> str:
-    """Cut in the middle, since paths and settings tend to differ at an end."""
+    """The text, cut in the middle if too long: paths and settings tend to differ at an end."""
     head = (most - 3) // 3
     return text if len(text) <= most else f"{text[:head]}...{text[head + 3 - most :]}"
 
@@ -58,7 +58,7 @@ def _final(group: Group, metric: str) -> float:
 
 
 def _short_labels(groups: list[Group]) -> list[str]:
-    """Long labels first lose the start and the end that all of them share."""
+    """The groups' labels, shortened. Long ones first lose the start and end that all share."""
     labels = [group.label for group in groups]
     for _ in ("start", "end"):
         excess = max(map(len, labels)) - _LONGEST_LABEL
@@ -71,7 +71,7 @@ def _short_labels(groups: list[Group]) -> list[str]:
 
 
 def _teachers(groups: list[Group], labels: list[str]) -> list[tuple[str, float]]:
-    """Groups that have the same teacher share a line. Of many teachers, only the extremes."""
+    """A label and a return for each distinct teacher; of many, only the best and the worst."""
     students: dict[float, list[str]] = {}
     for group, label in zip(groups, labels, strict=True):
         if group.teacher_return is not None:

@@ -15,12 +15,9 @@ def amount(value: float) -> str:
     """A return: whole if it is large, else with the decimals that matter."""
     if math.isnan(value):
         return "–"
-    size = abs(value)
-    return (
-        f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2}f}"
-        if size >= 0.1
-        else f"{value:.2g}"
-    )
+    if (size := abs(value)) < 0.1:
+        return f"{value:.2g}"
+    return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2}f}"
 
 
 def duration(seconds: float) -> str:

@@ -14,7 +14,7 @@ from distill.files import read_text
 from distill.reports import figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
-from distill.reports.tables import idle_note, score_words, verdict_words
+from distill.reports.tables import idle_note, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten
 
@@ -26,13 +26,12 @@ def render_page(run: Run, findings: Tree) -> str:
     templates = Environment(
         loader=PackageLoader("distill.reports", "."), autoescape=True, undefined=StrictUndefined
     )
-    templates.filters.update(amount=amount, short=short, image=_data_address, count="{:,}".format)
+    templates.filters.update(amount=amount, short=short, image=_data_url, count="{:,}".format)
     summary = run.summary if run.has(SUMMARY) else {}
     gaps = np.subtract(findings["student"]["returns"], findings["teacher"]["returns"])
     return templates.get_template("page.html.j2").render(
         f=findings,
         verdict=verdict_words(findings),
-        score=score_words(findings),
         idle_note=idle_note(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
@@ -51,11 +50,11 @@ def _curves(run: Run, summary: Tree) -> Figure | None:
     if not (metrics := run.metrics):
         return None
     curves = gather([run])
-    # Of all a search's candidates, the one that the page is about.
+    # For a search, show only the winning candidate's training.
     if summary.get("candidates") and "candidate" in metrics:
         (group,) = curves.groups
-        mine = np.flatnonzero(metrics["candidate"] == summary["winner"])
-        curves = replace(curves, groups=[group.part(mine)])
+        rows = np.flatnonzero(metrics["candidate"] == summary["winner"])
+        curves = replace(curves, groups=[group.cropped(rows)])
     return figure.draw(curves)
 
 
@@ -64,19 +63,12 @@ def _paired(findings: Tree) -> Figure:
     teacher, student = (np.array(findings[who]["returns"]) for who in _COLOURS)
     ended = np.array(findings["student"]["ended_early"])
     for chosen, marker, colour, label in (
-        (~ended, "o", "C0", "ran to the limit"),
-        (ended, "x", "C3", "ended early"),
+        (~ended, "o", "C0", "student ran to the limit"),
+        (ended, "x", "C3", "student ended early"),
     ):
         if chosen.any():
-            scatter.scatter(
-                teacher[chosen],
-                student[chosen],
-                s=18,
-                c=colour,
-                marker=marker,
-                alpha=0.7,
-                label=f"student {label}",
-            )
+            points = teacher[chosen], student[chosen]
+            scatter.scatter(*points, s=18, c=colour, marker=marker, alpha=0.7, label=label)
     span = [min(teacher.min(), student.min()), max(teacher.max(), student.max())]
     scatter.plot(span, span, color="0.3", linestyle="--", linewidth=1, label="equal returns")
     scatter.set(xlabel="teacher's return", ylabel="student's return", title="The same episodes")
@@ -92,12 +84,10 @@ def _robustness(findings: Tree) -> Figure:
     rows = findings["robustness"]
     drawing, (axes,) = figure.blank(1, width=8.5, height=0.36 * len(rows))
     for (who, colour), shift in zip(_COLOURS.items(), (-0.14, 0.14), strict=True):
-        means, sigmas = (
-            np.array([row[f"{who}_return_{x}"] for row in rows]) for x in ("mean", "std")
-        )
-        axes.errorbar(
-            means, np.arange(len(rows)) + shift, xerr=sigmas, fmt="o", color=colour, label=who
-        )
+        means = [row[f"{who}_return_mean"] for row in rows]
+        sigmas = [row[f"{who}_return_std"] for row in rows]
+        heights = np.arange(len(rows)) + shift
+        axes.errorbar(means, heights, xerr=sigmas, fmt="o", color=colour, label=who)
     axes.set_yticks(range(len(rows)), [row["condition"] for row in rows])
     axes.invert_yaxis()
     axes.set_xlabel("return: mean ± σ of the episodes")
@@ -105,6 +95,6 @@ def _robustness(findings: Tree) -> Figure:
     return drawing
 
 
-def _data_address(drawing: Figure) -> str:
+def _data_url(drawing: Figure) -> str:
     drawing.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

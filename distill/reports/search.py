@@ -34,8 +34,7 @@ def shape_words(hidden: Sequence[int]) -> str:
 def outcome_lines(summary: Tree) -> list[str]:
     """What the search has shown, and which smaller sizes it leaves open."""
     keep, shape = summary["keep"], shape_words(summary["hidden"])
-    undecided = summary.get("undecided", [])
-    untried = summary.get("untried", [])
+    undecided, untried = summary.get("undecided", []), summary.get("untried", [])
     if not summary["passed"]:
         return [f"The best, which does NOT keep {keep}: {shape}."]
     if not undecided:
@@ -84,9 +83,8 @@ def draw_figure(summary: Tree) -> "Figure":
             axes.errorbar(
                 x, y, bars, fmt=marker, color=colour, label=words, markersize=5, elinewidth=0.8
             )
-    axes.axhline(
-        summary["keep"], color="0.3", linestyle="--", linewidth=1, label=f"keep {summary['keep']}"
-    )
+    keep = summary["keep"]
+    axes.axhline(keep, color="0.3", linestyle="--", linewidth=1, label=f"keep {keep}")
     if summary["teacher_parameters"]:
         axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
     winner = summary["candidates"][summary["winner"]]
@@ -97,12 +95,8 @@ def draw_figure(summary: Tree) -> "Figure":
         textcoords="offset points",
         arrowprops={"arrowstyle": "->", "color": "0.3"},
     )
-    axes.set(
-        xscale="log",
-        xlabel="parameters",
-        ylabel="score, with its 95% interval",
-        title=literal(summary["env"]),
-    )
+    axes.set(xscale="log", xlabel="parameters", ylabel="score, with its 95% interval")
+    axes.set_title(literal(summary["env"]))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(lambda x, _: short(x))
@@ -118,8 +112,8 @@ def draw_in_terminal(summary: Tree, width: int) -> str:
     traces = [terminal_plot.Trace(span, np.full(2, summary["keep"]), "-")]
     legend = [f"-- keep {summary['keep']}"]
     for verdict, (words, symbol, _, _) in _STYLES.items():
-        if (mine := verdicts == verdict).any():
-            traces.append(terminal_plot.Trace(sizes[mine], scores[mine], symbol, joined=False))
+        if (shown := verdicts == verdict).any():
+            traces.append(terminal_plot.Trace(sizes[shown], scores[shown], symbol, joined=False))
             legend.append(f"{symbol} {words}")
     chart = terminal_plot.chart("score against parameters", traces, span, (width, 16), log_x=True)
     return terminal_plot.plain(chart) + "  ".join(legend)

@@ -44,16 +44,10 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
 def _score_table(summary: Tree) -> Table:
     has_scale = summary["score"] is not None
     scores = {"teacher_": "1" if has_scale else "–", "": score_words(summary)}
-    rows = [
-        [
-            who[:-1] or "student",
-            _returns(summary, who),
-            score,
-            *_behaviour(summary, who),
-            _count(summary[f"{who}parameters"]),
-        ]
-        for who, score in scores.items()
-    ]
+    rows = []
+    for who, score in scores.items():
+        name, size = who[:-1] or "student", _count(summary[f"{who}parameters"])
+        rows.append([name, _returns(summary, who), score, *_behaviour(summary, who), size])
     for who in ("idle", "random"):
         if f"{who}_return_mean" in summary:
             score = summary.get(f"{who}_score", 0)
@@ -67,7 +61,7 @@ def _returns(figures: Tree, who: str = "") -> str:
 
 
 def _behaviour(figures: Tree, who: str = "") -> list[str]:
-    """Runs that were stored without these figures show dashes."""
+    """Early ends and the action rate; dashes for runs that were stored without them."""
     ends, rate = figures.get(f"{who}early_ends"), figures.get(f"{who}action_rate")
     return ["–" if ends is None else f"{ends:,}", "–" if rate is None else f"{rate:.3g}"]
 
@@ -144,19 +138,16 @@ def export_table(result: Tree) -> RenderableType:
         f"{result['weight_bytes']:,} bytes, {kind}",
     }
     if result["observes"]:
-        facts["takes"] = (
-            f"{result['inputs']} of the observation's numbers: {','.join(result['observes'])}"
-        )
+        observed = ",".join(result["observes"])
+        facts["takes"] = f"{result['inputs']} of the observation's numbers: {observed}"
     if result["state_size"]:
         facts["state"] = f"{result['state_size']} floats, all zero at an episode's start"
     if "max_error" in result:
-        facts["actions"] = (
-            f"within {result['max_error']:.1e} of the policy's on {result['states']:,} states"
-        )
+        error = result["max_error"]
+        facts["actions"] = f"within {error:.1e} of the policy's on {result['states']:,} states"
     if "agreement" in result:
-        facts["actions"] = (
-            f"the policy's on {result['agreement']:.2%} of {result['states']:,} states"
-        )
+        share = result["agreement"]
+        facts["actions"] = f"the policy's on {share:.2%} of {result['states']:,} states"
     if "return_mean" in result:
         played = f"{amount(result['return_mean'])} over {result['episodes']} episodes"
         facts["return"] = f"{played}; the policy gets {amount(result['policy_return_mean'])}"
@@ -198,10 +189,8 @@ def verdict_words(findings: Tree) -> str:
 def report_lines(findings: Tree) -> RenderableType:
     lines = [verdict_words(findings), *filter(None, [idle_note(findings)])]
     if diagnosis := findings["diagnosis"]:
-        lines += [
-            f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}",
-            f"Try: {diagnosis['command']}",
-        ]
+        lines.append(f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}")
+        lines.append(f"Try: {diagnosis['command']}")
     return Text("\n".join([*lines, f"Wrote {findings['file']}"]))
 
 
@@ -237,9 +226,8 @@ def _words(value: Any) -> str:
         case [str(), *_]:
             return "\n".join(value)
         case list():
-            return ", ".join(map(_words, value[:_MOST_NUMBERS])) + ", …" * (
-                len(value) > _MOST_NUMBERS
-            )
+            more = ", …" if len(value) > _MOST_NUMBERS else ""
+            return ", ".join(map(_words, value[:_MOST_NUMBERS])) + more
         case float():
             return f"{value:.3g}"
     return f"{value:,}" if type(value) is int else str(value)

@@ -91,7 +91,7 @@ def chart(
     log_x: bool = False,
     log_y: bool = False,
 ) -> str:
-    """On a logarithmic axis, the traces hold base-10 logarithms."""
+    """One chart, as text. On a logarithmic axis, the traces hold base-10 logarithms."""
     figure = plotext.figure
     figure.clear()
     plotext.terminal.limit(False, False)
@@ -103,13 +103,11 @@ def chart(
         if (known := np.isfinite(y)).any():
             heights += [y[known].min(), y[known].max()]
             pen = plotext.marker(marker, plotext.pixel(colour))
-            figure.draw(
-                figure.signal(x[known].tolist(), y[known].tolist(), marker=pen).lines(joined)
-            )
+            signal = figure.signal(x[known].tolist(), y[known].tolist(), marker=pen)
+            figure.draw(signal.lines(joined))
     xs, ys = np.linspace(span[0], span[1], 5), np.unique(np.linspace(min(heights), max(heights), 4))
-    figure.ruler("x").lim(*span.tolist()).ticks(
-        xs.tolist(), [short(10**x if log_x else x) for x in xs]
-    )
+    x_labels = [short(10**x if log_x else x) for x in xs]
+    figure.ruler("x").lim(*span.tolist()).ticks(xs.tolist(), x_labels)
     figure.ruler("y").ticks(ys.tolist(), [short(10**y if log_y else y).rjust(8) for y in ys])
     return "\n".join(line.rstrip() for line in figure.build().string().split("\n"))
 

@@ -17,7 +17,7 @@ _LENGTH = {"steps", "stop", "finetune.steps", "shrink.seconds", "shrink.efforts"
 # `resume` checks these by the teacher's actions, and not by its name.
 _TEACHER = {"student.teacher", "student.normalizer", "assume"}
 _SCORING = {"eval.episodes", "eval.seed", "eval.max_steps", "eval.floor"}
-# What a branch may change too: nothing that shapes what a checkpoint holds.
+# What `resume --from` may change too: nothing that alters the shapes in a checkpoint.
 _IN_A_BRANCH = {
     *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),
     *("optim.weight_decay", "ppo.clip", "ppo.clip_schedule", "ppo.value_clip", "ppo.gae_lambda"),
@@ -27,12 +27,12 @@ _IN_A_BRANCH = {
 
 
 def as_stored(settings: Settings) -> Table:
-    """As a checkpoint holds them."""
+    """The settings as a checkpoint holds them: flat, and as JSON values."""
     return dict(json.loads(json.dumps(flatten(settings), default=str)))
 
 
 def last_saved(run: Run) -> tuple[Table, str]:
-    """Its settings and its folder's place, as of its checkpoint: config.toml may be edited."""
+    """A run's settings and folder as its checkpoint has them, since config.toml may be edited."""
     saved = load_tree(run.path / CHECKPOINT, "checkpoint") if run.has(CHECKPOINT) else {}
     trained = json.loads(saved["settings"]) if saved else as_stored(run.settings)
     return trained, saved.get("folder", str(run.path.resolve()))
@@ -40,8 +40,9 @@ def last_saved(run: Run) -> tuple[Table, str]:
 
 def changed(trained: Table, settings: Settings) -> Table:
     """The settings that differ from those that were `trained` with, with their earlier values."""
-    now, newer = as_stored(settings), as_stored(type(settings)())  # than the run's release
-    before, unused = now | newer | trained, unused_sections(now) & unused_sections(trained)
+    # A setting that is newer than the run's release counts as having had its default.
+    now, defaults = as_stored(settings), as_stored(type(settings)())
+    before, unused = now | defaults | trained, unused_sections(now) & unused_sections(trained)
     differing = (key for key in now if now[key] != before[key])
     return {key: before[key] for key in differing if not _is_among(key, unused)}
 
@@ -64,7 +65,7 @@ def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) 
 
 
 def for_finished_run(trained: Table, settings: S) -> S:
-    """Without the changes that only more training would bring into effect."""
+    """The settings, without the changes that only more training would bring into effect."""
     earlier = {
         key: then
         for key, then in changed(trained, settings).items()

@@ -56,20 +56,16 @@ class Run:
     @property
     def summary(self) -> Tree:
         """What `--json` prints. Only a finished run has it."""
-        return self._read_json(SUMMARY, shapes.Summary, shapes.SUMMARY_PARTS)
+        return self._read_json(SUMMARY, shapes.SummaryFile, shapes.OPTIONAL_FIELDS)
 
     @property
     def teacher_return(self) -> float | None:
-        if not self.has(BASELINE):
-            return None
-        return float(self._read_json(BASELINE, shapes.Baseline, {})["teacher_return_mean"])
+        return self._baseline().get("teacher_return_mean")
 
     @property
     def teacher_examples(self) -> Tree | None:
-        """Some observations with the teacher's actions, where the run holds no copy of it."""
-        if not self.has(BASELINE):
-            return None
-        return self._read_json(BASELINE, shapes.Baseline, {}).get("teacher_examples")
+        """Some observations with the teacher's actions, if the run holds no copy of the teacher."""
+        return self._baseline().get("teacher_examples")
 
     @property
     def metrics(self) -> dict[str, Array]:
@@ -94,12 +90,15 @@ class Run:
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 
-    def _read_json(self, name: str, shape: type, parts: Mapping[str, type]) -> Tree:
+    def _baseline(self) -> Tree:
+        return self._read_json(BASELINE, shapes.BaselineFile, {}) if self.has(BASELINE) else {}
+
+    def _read_json(self, name: str, shape: type, optional: Mapping[str, type]) -> Tree:
         text = read_text(self.path / name, 256 * MIB)
         try:
             msgspec.convert(content := json.loads(text), shape)
-            for part in dict.fromkeys(parts[key] for key in parts if content.get(key) is not None):
-                msgspec.convert(content, part)
+            for more in dict.fromkeys(optional[k] for k in optional if content.get(k) is not None):
+                msgspec.convert(content, more)
             return dict(content)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise InputError(

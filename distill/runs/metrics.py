@@ -16,7 +16,7 @@ _MOST = 1e15  # steps, or seconds
 
 
 def format_number(value: float) -> str:
-    """An empty cell stands for a value that does not exist, such as a return before any episode."""
+    """A CSV cell. It is empty for NaN, such as the return before any episode has ended."""
     if isinstance(value, int) or (float(value).is_integer() and abs(value) < 1e15):
         return str(int(value))
     return "" if math.isnan(value) else f"{value:.8g}"

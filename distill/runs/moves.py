@@ -41,7 +41,7 @@ def has_moved(then: Any, now: Any) -> bool:
 
 
 def moved_with(run: Run, was_at: str, chosen: Table) -> Table:
-    """Paths that are gone, where their files lie beside the run's folder as they once did."""
+    """The settings' paths, with each missing one updated if its file moved along with the run."""
 
     def follow(value: Any) -> Any:
         if isinstance(value, dict):
@@ -68,7 +68,7 @@ def is_missing(value: str) -> bool:
 
 
 def _split(value: str) -> tuple[Path, str]:
-    """The file; and for file.py:name, the colon and the name."""
+    """The path in a setting's value; and for file.py:name, the colon and the name."""
     place, colon, name = value.rpartition(":")
     is_code = user_code.names_code(value) and place.endswith(".py")
     return (Path(place), colon + name) if is_code else (Path(value), "")

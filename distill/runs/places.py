@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from distill.runs.folder import CONFIG, LOCK, METRICS, POLICY, SUMMARY, Run, Str
 
 TEACHERS, STUDENTS = Path("teachers"), Path("runs")
 PRETRAINED = "pretrained:"
-_BEFORE_A_RUN = {LOCK, f".{CONFIG}.partial"}  # all that a process killed as it began has left
+_BEFORE_A_RUN = {LOCK, f".{CONFIG}.partial"}  # left by a process killed as it started
 
 
 def unused_folder(name: StrPath | None) -> Path | None:
@@ -28,17 +28,21 @@ def unused_folder(name: StrPath | None) -> Path | None:
 
 
 def new_folder(out: Path | None, parent: Path, name: str) -> Path:
-    """`out`, or a folder of its own under `parent`."""
-    stem = re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip("-.")[-80:] + time.strftime(
-        "-%Y%m%d-%H%M%S"
-    )
+    """Create `out`, or else a new folder under `parent`, named by `name` and the time."""
+    stem = re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip("-.")[-80:]
+    stem += time.strftime("-%Y%m%d-%H%M%S")
     try:
         if out is not None:
             unused_folder(out)
             out.mkdir(parents=True, exist_ok=True)
             return out
         parent.mkdir(exist_ok=True)
-        return next(path for path in _numbered(parent, stem) if _claim(path))
+        path, numbers = parent / stem, count(2)
+        while True:
+            with suppress(FileExistsError):  # mkdir is atomic, so two runs never share a folder
+                path.mkdir()
+                return path
+            path = parent / f"{stem}-{next(numbers)}"
     except OSError as error:
         raise InputError(
             f"cannot create {out or parent}: {error.strerror}. Choose another place with --out."
@@ -59,7 +63,7 @@ def finished_teachers() -> list[Run]:
 
 
 def pretrained_teachers() -> dict[str, Run]:
-    """By environment id."""
+    """The teachers that come with distill, by environment id."""
     package = Path(__file__).parent.parent
     in_wheel, in_checkout = package / "pretrained", package.parent / "teachers" / "pretrained"
     folder = in_wheel if in_wheel.is_dir() else in_checkout
@@ -70,16 +74,3 @@ def _newest_first(parents: list[Path], marker: str) -> list[Run]:
     markers = [path for parent in parents for path in parent.glob(f"*/{marker}")]
     markers.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
     return [run for run in (Run(path.parent) for path in markers) if run.has(CONFIG)]
-
-
-def _numbered(parent: Path, stem: str) -> Iterator[Path]:
-    yield parent / stem
-    yield from (parent / f"{stem}-{n}" for n in count(2))
-
-
-def _claim(path: Path) -> bool:
-    try:
-        path.mkdir()
-    except FileExistsError:
-        return False
-    return True

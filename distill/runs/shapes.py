@@ -6,86 +6,86 @@ from msgspec import Meta, Struct, field
 
 from distill.settings.schema import Count, CountOrZero, Seed, Widths
 
-Figure = Annotated[float, Meta(ge=-1e300, le=1e300)]
-# unfinished: cut off by the budget. hopeless: dropped after its first episodes.
-# promising: likely to pass its confirmation.
+Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
+# unfinished: cut off by the time budget. hopeless: far below `keep` on its first episodes.
+# short: below `keep`. promising: likely to pass its confirmation, which rejects or confirms it.
 Verdict = Literal["unfinished", "hopeless", "short", "promising", "rejected", "confirmed"]
 
 
 class TeacherExamples(Struct):
-    observations: Annotated[list[list[Figure]], Meta(min_length=1)]
-    actions: list[list[Figure]]
+    observations: Annotated[list[list[Finite]], Meta(min_length=1)]
+    actions: list[list[Finite]]
 
     def __post_init__(self) -> None:
         if any(len({*map(len, rows)}) != 1 for rows in (self.observations, self.actions)):
             raise ValueError("its examples differ in length")
 
 
-class Baseline(Struct):
-    teacher_return_mean: Figure
+class BaselineFile(Struct):
+    teacher_return_mean: Finite
     teacher_examples: TeacherExamples | None = None
 
 
-class Summary(Struct):
+class SummaryFile(Struct):
     run: str
     env: str | None
     steps: CountOrZero
-    seconds: Figure
+    seconds: Finite
     parameters: CountOrZero
-    return_mean: Figure | None
-    return_std: Figure | None
+    return_mean: Finite | None
+    return_std: Finite | None
     episodes: CountOrZero
     versions: dict[str, str]
     eval_seed: Seed
 
 
-class Played(Struct):
-    return_std: Figure
+class EvaluationFields(Struct):
+    return_std: Finite
     early_ends: CountOrZero | None = None
-    action_rate: Figure | None = None
+    action_rate: Finite | None = None
 
 
-class Scored(Struct):
-    teacher_return_mean: Figure
-    teacher_return_std: Figure
+class ScoreFields(Struct):
+    teacher_return_mean: Finite
+    teacher_return_std: Finite
     teacher_parameters: CountOrZero | None
-    random_return_mean: Figure
-    random_return_std: Figure
-    score: Figure | None
-    score_interval: tuple[Figure, Figure] | None
+    random_return_mean: Finite
+    random_return_std: Finite
+    score: Finite | None
+    score_interval: tuple[Finite, Finite] | None
     teacher_early_ends: CountOrZero | None = None
-    teacher_action_rate: Figure | None = None
-    idle_return_mean: Figure = 0
-    idle_return_std: Figure = 0
-    idle_score: Figure = 0
-    random_score: Figure = 0
+    teacher_action_rate: Finite | None = None
+    idle_return_mean: Finite = 0
+    idle_return_std: Finite = 0
+    idle_score: Finite = 0
+    random_score: Finite = 0
 
 
-class Cloned(Struct):
-    held_out_error: Figure
-    constant_error: Figure
+class CloningFields(Struct):
+    held_out_error: Finite
+    constant_error: Finite
     error_measure: str
     held_out_rows: Count
 
 
-class Finetuning(Struct):
+class FinetuningResult(Struct):
     kept: bool
-    return_before: Figure
-    return_after: Figure
+    return_before: Finite
+    return_after: Finite
 
 
-class Finetuned(Struct):
-    finetune: Finetuning
+class FinetuningFields(Struct):
+    finetune: FinetuningResult
 
 
 class Candidate(Struct):
     hidden: Widths
     parameters: Count
     size: int = field(name="rung")  # its number among the search's sizes
-    effort: int
-    score: Figure
-    low: Figure
-    high: Figure
+    effort: int  # the pass of the search that trained it
+    score: Finite
+    low: Finite
+    high: Finite
     episodes: int
     verdict: Verdict
     finetuned: bool = False
@@ -95,11 +95,11 @@ class Candidate(Struct):
         return self.verdict in ("promising", "confirmed")
 
 
-class Searched(Struct):
+class SearchFields(Struct):
     candidates: list[Candidate]
     winner: CountOrZero
     hidden: Widths
-    keep: Figure
+    keep: Finite
     passed: bool
     untried: list[Count] = []
     undecided: list[Count] = []
@@ -109,11 +109,11 @@ class Searched(Struct):
             raise ValueError("its winner is not among its candidates")
 
 
-# Each applies to a summary in which its key has a value.
-SUMMARY_PARTS: dict[str, type[Struct]] = {
-    "return_mean": Played,
-    "teacher_return_mean": Scored,
-    "held_out_error": Cloned,
-    "finetune": Finetuned,
-    **dict.fromkeys(Searched.__struct_fields__, Searched),
+# A summary in which one of these keys has a value must also have that struct's fields.
+OPTIONAL_FIELDS: dict[str, type[Struct]] = {
+    "return_mean": EvaluationFields,
+    "teacher_return_mean": ScoreFields,
+    "held_out_error": CloningFields,
+    "finetune": FinetuningFields,
+    **dict.fromkeys(SearchFields.__struct_fields__, SearchFields),
 }

@@ -30,7 +30,7 @@ from distill.storage import load_tree, save_tree
 
 @contextmanager
 def locked(run: Run) -> Iterator[None]:
-    """The operating system frees the lock when its process dies, however that happens."""
+    """Hold the run's lock. The operating system frees it if the process dies."""
     lock = FileLock(run.path / LOCK)
     try:
         lock.acquire(timeout=0)
@@ -83,15 +83,13 @@ class RunWriter:
     def begin(self) -> None:
         """Mark the run unfinished, and drop the metrics that came after its checkpoint."""
         path = self.run.path / METRICS
-        lines = (
-            read_text(path, metrics.MAX_BYTES).split("\n") if self.rows and path.exists() else []
-        )
-        kept = [line + "\n" for line in lines if line.strip()][: 1 + self.rows]
+        text = read_text(path, metrics.MAX_BYTES) if self.rows and path.exists() else ""
+        kept = [line + "\n" for line in text.split("\n") if line.strip()][: 1 + self.rows]
         self.rows = max(0, len(kept) - 1)
         with writing(self.run.path):
             (self.run.path / SUMMARY).unlink(missing_ok=True)
-            for scrap in self.run.path.glob(".tmp??????"):  # safetensors', from a killed save
-                scrap.unlink()
+            for leftover in self.run.path.glob(".tmp??????"):  # safetensors', if a save was killed
+                leftover.unlink()
         self.write_settings(self.settings)
         write_text(path, "".join(kept) if self.rows else "")
         self.columns = list(self.run.metrics)
@@ -101,7 +99,7 @@ class RunWriter:
         write_text(self.run.path / CONFIG, to_toml(settings))
 
     def append_metrics(self, row: Mapping[str, float]) -> None:
-        """A row may lack columns, or bring new ones."""
+        """Append a row to metrics.csv. It may lack columns, or bring new ones."""
         path = self.run.path / METRICS
         if new := [name for name in row if name not in self.columns]:
             self.columns += new
@@ -111,7 +109,7 @@ class RunWriter:
         self.rows += 1
 
     def save_checkpoint(self, loop: Tree, kept_at: int | None = None) -> None:
-        """The latest; or, with its steps, one that is kept beside it."""
+        """Save the latest checkpoint; or, with `kept_at` steps, one that is kept beside it."""
         path = self.run.path / METRICS
         with writing(path), path.open("ab") as file:
             os.fsync(file.fileno())  # the checkpoint must not count rows that a crash could lose

@@ -40,10 +40,13 @@ class PolicySettings(Section, frozen=True):
         doc("The hidden layers' activation. The fused kernels serve tanh, relu and elu."),
     ] = "tanh"
     sigma: Annotated[
-        Literal["shared", "state"], doc("One σ for all states, or one computed from each state.")
+        Literal["shared", "state"],
+        doc("The Gaussian's σ: `shared` by all states, or computed from the `state`."),
     ] = "shared"
     initial_log_sigma: Annotated[
-        float, Meta(ge=-10, le=10), doc("ln σ at the start, where the action box spans −1 to 1.")
+        float,
+        Meta(ge=-10, le=10),
+        doc("The initial ln σ, in units where the action box spans −1 to 1."),
     ] = -0.5
     normalize: Annotated[bool, doc("Standardise observations by their running statistics.")] = True
     history: Annotated[
@@ -51,11 +54,11 @@ class PolicySettings(Section, frozen=True):
         Meta(ge=0, le=MAX_HISTORY),
         doc("How many earlier steps' observations and actions are inputs too."),
     ] = 0
-    memory: Annotated[Literal["none", Cell], doc("A recurrent cell before the layers.")] = "none"
+    memory: Annotated[Literal["none", Cell], doc("The recurrent cell before the layers.")] = "none"
     memory_size: Annotated[
         int,
         Meta(ge=0, le=MAX_WIDTH),
-        doc("The cell's width; 0 is the first hidden layer's, or 4 if there is none."),
+        doc("The recurrent cell's width; 0 is the first hidden layer's, or 4 if there is none."),
     ] = 0
     covariance: Annotated[
         Literal["diagonal", "full"],
@@ -63,13 +66,9 @@ class PolicySettings(Section, frozen=True):
     ] = "diagonal"
     encoder: Annotated[
         Literal["auto", "cnn", "none"],
-        doc("`auto` puts convolutions on a uint8 image whose sides are 8 or more."),
+        doc("The image encoder. `auto` takes a CNN for a uint8 image with sides of 8 or more."),
     ] = "auto"
-    channels: Annotated[Widths, doc("Channels of each convolution.")] = (
-        16,
-        32,
-        32,
-    )
+    channels: Annotated[Widths, doc("Channels of each convolution.")] = (16, 32, 32)
 
 
 class SensorSettings(Section, frozen=True):
@@ -78,7 +77,7 @@ class SensorSettings(Section, frozen=True):
     ] = ""
     noise: Annotated[
         tuple[NonNegative, ...],
-        doc("σ of Gaussian noise, in the observation's units: one number, or one for each input."),
+        doc("σ of Gaussian observation noise, in raw units: one number, or one for each input."),
     ] = ()
     delay: Annotated[
         int, Meta(ge=0, le=MAX_HISTORY), doc("Steps by which the student's observations are late.")
@@ -106,14 +105,14 @@ class RolloutSettings(Section, frozen=True):
     backend: Annotated[
         Backend,
         doc(
-            "`auto` takes batched MuJoCo where it applies, else Gymnasium, in worker processes if "
-            "a step is slow. `serial` and `processes` force Gymnasium in that form."
+            "How environments are stepped. `auto` takes batched MuJoCo where it applies, else "
+            "Gymnasium, in processes if a step is slow. `serial` and `processes` force Gymnasium."
         ),
     ] = "auto"
 
 
 class OptimSettings(Section, frozen=True):
-    lr: Annotated[Positive, doc("Adam's step size.")] = 3e-4
+    lr: Annotated[Positive, doc("Adam's learning rate.")] = 3e-4
     schedule: Annotated[Schedule, doc("How `lr` changes over the run.")] = "linear"
     epochs: Annotated[
         Count,
@@ -124,7 +123,7 @@ class OptimSettings(Section, frozen=True):
     ] = 10
     minibatch: Annotated[Count, doc("Samples per gradient step, over all ranks.")] = 64
     sequence: Annotated[
-        int, Meta(ge=1, le=4096), doc("Steps that a recurrent cell's gradient reaches back.")
+        int, Meta(ge=1, le=4096), doc("Sequence length for backpropagation through time.")
     ] = 16
     eps: Annotated[Positive, doc("Adam's ε.")] = 1e-8
     max_grad_norm: Annotated[
@@ -151,12 +150,12 @@ class PpoSettings(Section, frozen=True):
     entropy_weight: Annotated[NonNegative, doc("Weight of the entropy bonus.")] = 0.0
     value_weight: Annotated[Positive, doc("Weight of the critic's squared error.")] = 0.25
     critic_hidden: Annotated[Widths, doc("Widths of the critic's hidden layers.")] = (64, 64)
-    critic_lr: Annotated[NonNegative, doc("The critic's own step size; 0 is `optim.lr`.")] = 0.0
+    critic_lr: Annotated[NonNegative, doc("The critic's learning rate; 0 is `optim.lr`.")] = 0.0
     critic_epochs: Annotated[
-        CountOrZero, doc("The critic's own number of epochs; 0 is `optim.epochs`.")
+        CountOrZero, doc("The critic's epochs per iteration; 0 is `optim.epochs`.")
     ] = 0
     shared_trunk: Annotated[
-        bool, doc("The critic is one more head on the actor's layers. With a CNN it always is.")
+        bool, doc("Make the critic a head on the actor's layers. With a CNN it always is.")
     ] = False
     scale_rewards: Annotated[bool, doc("Divide rewards by the discounted return's σ.")] = True
     normalize_advantages: Annotated[bool, doc("Standardise advantages over the rollout.")] = False
@@ -166,7 +165,7 @@ class PpoSettings(Section, frozen=True):
 class BalanceSettings(Section, frozen=True):
     mode: Annotated[
         Literal["none", "filter", "oversample", "returns"],
-        doc("How to balance a batch between rewarded samples and the rest."),
+        doc("How to balance a batch between samples with a reward and those without."),
     ] = "none"
     waste_limit: Annotated[
         Count, doc("How many batches' worth of steps balancing may discard in one iteration.")
@@ -197,19 +196,19 @@ class DistillationSettings(Section, frozen=True):
     ] = ""
     kl: Annotated[
         Literal["ts", "st"],
-        doc("`ts` (or `forward`) is KL(teacher ‖ student); `st` (or `reverse`) the other way."),
+        doc("KL direction: `ts` or `forward` is KL(teacher ‖ student); else `st` or `reverse`."),
     ] = "ts"
     loss: Annotated[
         Literal["kl", "huber", "mse"],
-        doc("`huber` and `mse` are errors in the mean and in ln σ, for continuous actions."),
+        doc("The distillation loss. `huber` and `mse` compare a Gaussian's mean and ln σ."),
     ] = "kl"
     huber_delta: Annotated[Positive, doc("The error at which Huber's loss turns linear.")] = 0.1
     beta: Annotated[
-        Share, doc("β at the start: the probability that the teacher takes a step instead.")
+        Share, doc("DAgger's initial β: the probability that the teacher takes a step.")
     ] = 0.0
     beta_schedule: Annotated[
         Literal["linear", "exponential", "constant"],
-        doc("How β falls. `exponential` halves it ten times, and then ends it."),
+        doc("How DAgger's β falls. `exponential` halves it ten times, and then sets it to 0."),
     ] = "linear"
     beta_share: Annotated[
         float, Meta(gt=0, le=1), doc("The share of `steps` after which β is 0.")
@@ -218,10 +217,10 @@ class DistillationSettings(Section, frozen=True):
         Literal["mean", "sample"], doc("Whether the student acts by its mean or by sampling.")
     ] = "mean"
     buffer: Annotated[
-        Count, doc("Labelled states kept; the oldest leave first. Wide ones stop at 512 MiB.")
+        Count, doc("The buffer's size in labelled states, up to 512 MiB. The oldest leave first.")
     ] = 200_000
     clip_mean: Annotated[
-        bool, doc("Ignore differences between the means that lie outside the action box.")
+        bool, doc("Ignore a difference of means where both are clipped to the same action.")
     ] = True
     reduction: Annotated[
         Literal["mean", "sum"], doc("Average the loss over the minibatch, or sum it.")
@@ -229,7 +228,7 @@ class DistillationSettings(Section, frozen=True):
 
 
 class DatasetSettings(Section, frozen=True):
-    file: Annotated[str, doc("Learn from this `.npz` or table, and not by acting.")] = ""
+    file: Annotated[str, doc("An `.npz` file or a table to clone, instead of a teacher.")] = ""
     action_columns: Annotated[
         CountOrZero,
         doc("How many last columns of a table are the action; 0 asks its header or the `env`."),
@@ -242,7 +241,7 @@ class DatasetSettings(Section, frozen=True):
         ),
     ] = "auto"
     held_out: Annotated[
-        float, Meta(gt=0, lt=1), doc("The share of the data that only measures the error.")
+        float, Meta(gt=0, lt=1), doc("The share of the data set held out to measure the error.")
     ] = 0.1
 
 
@@ -254,12 +253,12 @@ class FinetuneSettings(Section, frozen=True):
         doc("The share of fine-tuning, at its start, in which only the critic learns."),
     ] = 0.05
     kl_weight: Annotated[
-        NonNegative, doc("The first weight of the KL to the teacher; it falls linearly to 0.")
+        NonNegative, doc("The initial weight of the KL to the teacher; it falls linearly to 0.")
     ] = 0.05
     kl_share: Annotated[
         float, Meta(gt=0, le=1), doc("The share of fine-tuning after which the KL's weight is 0.")
     ] = 0.25
-    lr: Annotated[Positive, doc("Adam's step size while fine-tuning.")] = 3e-4
+    lr: Annotated[Positive, doc("Adam's learning rate while fine-tuning.")] = 3e-4
     epochs: Annotated[Count, doc("PPO's epochs while fine-tuning.")] = 10
     minibatch: Annotated[Count, doc("PPO's minibatch size while fine-tuning.")] = 64
     checks: Annotated[Count, doc("Evaluations during fine-tuning; the best policy is kept.")] = 4
@@ -271,14 +270,14 @@ class SearchSettings(Section, frozen=True):
         Meta(gt=0, le=10),
         doc("The score that the lower end of the 95% interval must reach."),
     ] = 0.95
-    seconds: Annotated[Positive, doc("The time budget, confirmation included.")] = 270.0
+    seconds: Annotated[Positive, doc("The search's time budget, with its confirmations.")] = 270.0
     episodes: Annotated[
-        int, Meta(ge=2, le=10**6), doc("Episodes by which the search judges a candidate.")
+        int, Meta(ge=2, le=10**6), doc("Episodes on which the search scores a candidate.")
     ] = 64
     efforts: Annotated[
         int,
         Meta(ge=1),
-        doc("Passes of the search; each trains a quarter longer than the last."),
+        doc("Passes of the search over the sizes; each trains 25% longer than the last."),
     ] = 8
 
 
@@ -286,8 +285,8 @@ class DistributedSettings(Section, frozen=True):
     mode: Annotated[
         Literal["auto", "allreduce", "gather"],
         doc(
-            "`allreduce` averages each gradient; in `gather` (DPPO), rank 0 learns from what all "
-            "collect. `auto` gathers on the fused path, whose steps take less time than a message."
+            "How ranks train together. `allreduce` averages each gradient; in `gather` (DPPO), "
+            "rank 0 optimises on all ranks' samples. `auto` gathers where the fused kernels apply."
         ),
     ] = "auto"
     timeout: Annotated[
@@ -303,7 +302,7 @@ class EvalSettings(Section, frozen=True):
         Meta(ge=1, le=10**6),
         doc("Episodes of the final evaluation. A search raises it to what `shrink.keep` needs."),
     ] = 50
-    seed: Annotated[Seed, doc("Episode i starts as `env.reset(seed=seed + i)` does.")] = 0
+    seed: Annotated[Seed, doc("Evaluation episode i starts as `env.reset(seed=seed + i)`.")] = 0
     floor: Annotated[
         Literal["random", "idle"], doc("What scores 0: random actions, or doing nothing.")
     ] = "random"
@@ -313,7 +312,7 @@ class EvalSettings(Section, frozen=True):
     ] = 10_000
     every: Annotated[
         CountOrZero,
-        doc("Steps between evaluations on separate seeds; the best policy is the result."),
+        doc("Steps between evaluations in training, whose best policy is kept; 0 is none."),
     ] = 0
 
 
@@ -331,12 +330,14 @@ class LogSettings(Section, frozen=True):
         False
     )
     histograms: Annotated[
-        CountOrZero, doc("Iterations between histograms in TensorBoard, which this turns on.")
+        CountOrZero, doc("Iterations between TensorBoard histograms. It turns on `tensorboard`.")
     ] = 0
     keep_every: Annotated[
         CountOrZero, doc("Steps between the checkpoints kept for `resume --from`.")
     ] = 0
-    video_every: Annotated[CountOrZero, doc("Steps between films of an episode, in `videos/`.")] = 0
+    video_every: Annotated[
+        CountOrZero, doc("Steps between videos of an episode, in `videos/`.")
+    ] = 0
 
 
 class Settings(Section, frozen=True):
@@ -351,13 +352,13 @@ class Settings(Section, frozen=True):
     env_wrappers: Annotated[
         tuple[Wrapper, ...],
         doc(
-            "Innermost first. Each is one of Gymnasium's by name, `file.py:Wrapper`, "
+            "Wrappers, innermost first. Each is one of Gymnasium's by name, `file.py:Wrapper`, "
             '`module:Wrapper`, or a table such as `{name = "TimeLimit", max_episode_steps = 50}`.'
         ),
     ] = ()
     assume: Annotated[
         dict[str, str],
-        doc("What a teacher's file, or `start.policy`, leaves unsaid: `--assume KEY=VALUE`."),
+        doc("Facts that a teacher's file or `start.policy` lacks: `--assume KEY=VALUE`."),
     ] = field(default_factory=dict)
     steps: Annotated[Count, doc("Environment steps, rounded up to whole iterations.")] = 1_000_000
     seed: Annotated[
@@ -369,7 +370,7 @@ class Settings(Section, frozen=True):
     workers: Annotated[
         int,
         Meta(ge=1, le=1024),
-        doc("Ranks to start on this machine. Under a launcher, its number of ranks counts."),
+        doc("Processes (ranks) to start on this machine. A launcher's number overrides it."),
     ] = 1
     device: Annotated[str, doc("Where torch computes: `cpu`, `cuda`, `cuda:1`, `mps`.")] = "cpu"
     randomize: RandomizeSettings = RandomizeSettings()

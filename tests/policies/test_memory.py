@@ -13,13 +13,14 @@ from stable_baselines3.common.evaluation import evaluate_policy
 import distill
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.methods.imitation.labels import Labeller
+from distill.methods.imitation.labels import BetaMixing, Labeller
 from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.cells import Memory
 from distill.policies.history import History
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.collector import Collector
+from distill.training.engine import open_engine
 from distill.training.sequences import sequence_spans, windows
 from tests.helpers import QUICK, QUICK_FLAGS, Counter, Recall, assert_same_weights
 
@@ -66,7 +67,7 @@ def test_training_sequences_give_what_acting_step_by_step_gave(cell):
     assert sorted(picks[picks >= 0]) == list(range(24))
     unrolled = policy.network.infer(rollout.inputs(policy)[picks])[picks >= 0]
     np.testing.assert_allclose(
-        unrolled, rollout.rows(rollout.parameters)[picks[picks >= 0]], atol=1e-6
+        unrolled, rollout.rows(rollout.distributions)[picks[picks >= 0]], atol=1e-6
     )
 
 
@@ -78,14 +79,15 @@ def test_a_teacher_labels_with_its_state_carried_along_the_students_steps(beta):
     )
     envs, rng = make_envs(EnvSource.of(lambda: Counter(5)), 1), np.random.default_rng(0)
     collector = Collector(envs, student, student.forward, rng, 1)
-    label, state = Labeller(teacher, teacher.forward, 1, clip_mean=False), None
+    with open_engine(1, fused=False) as engine:
+        label, state = Labeller(teacher, engine, 1, clip_mean=False), None
     for _ in range(3):
-        forcing = label.forcing(beta, rng, samples=True) if beta else None
+        forcing = BetaMixing(label, beta, rng, samples=True) if beta else None
         rollout = collector.collect(4, True, forcing)
         for t, labels in enumerate(label(rollout, forcing)):
             state = teacher.initial_state(1) if rollout.starts[t] else state
             expected, state = teacher.forward(rollout.observations[t], state)
-            state[0, 2] = rollout.choices[t].clip(-1, 1).item()
+            state[0, 2] = rollout.actions[t].clip(-1, 1).item()
             np.testing.assert_array_equal(labels, expected[0])
 
 

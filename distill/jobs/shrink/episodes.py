@@ -1,4 +1,4 @@
-"""How many episodes a search's confirmation needs for the score that it is to show."""
+"""How many episodes the confirmation of a candidate needs, to show a score of `shrink.keep`."""
 
 import logging
 
@@ -13,11 +13,11 @@ log = logging.getLogger(__name__)
 # Of the gap between 1 and the score to keep, the share that unseen failures may take. The rest is
 # room for a student that is not perfect.
 _USUAL_SHARE, _LARGEST_SHARE = 0.4, 0.9
-_MOST_UNASKED = 10_000
+_MOST_BY_DEFAULT = 10_000
 
 
 def with_enough_episodes(settings: ShrinkSettings, is_chosen: bool) -> ShrinkSettings:
-    """A count that the user chose stays, unless next to no student could pass with it."""
+    """Raise `eval.episodes` as needed. The user's count stays, unless hardly any could pass."""
     keep, episodes = settings.shrink.keep, settings.eval.episodes
     if episodes < 2:
         raise InputError("eval.episodes must be 2 or more: a winner is confirmed by its interval.")
@@ -31,12 +31,12 @@ def with_enough_episodes(settings: ShrinkSettings, is_chosen: bool) -> ShrinkSet
     least, usual = (episodes_to_show(keep, share) for share in (_LARGEST_SHARE, _USUAL_SHARE))
     if episodes >= (least if is_chosen else usual):
         return settings
-    if least > _MOST_UNASKED:
+    if least > _MOST_BY_DEFAULT:
         raise InputError(
             f"--keep {keep:g} cannot be shown in fewer than {least:,} episodes, since rarer "
             f"failures would go unseen. Lower it, or ask for them with --set eval.episodes={least}."
         )
-    needed = min(usual, _MOST_UNASKED)
+    needed = min(usual, _MOST_BY_DEFAULT)
     (log.warning if is_chosen else log.info)(
         "--keep %g needs more than %d episodes to rule out rare failures, so eval.episodes is %d.",
         keep,

@@ -66,16 +66,15 @@ def shrink(
     settings: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
 ) -> Run:
-    """The run's `summary["passed"]` says whether its policy keeps the score.
+    """Find the smallest student that keeps a score. `summary["passed"]` says if one was found.
 
     `steps` is per candidate, and `hidden` is the first size to try.
     """
     chosen = choices(ShrinkSettings, config, settings, training_flags(locals()))
     policy, source, chosen = choose_teacher(teacher, env, chosen)
     refuse_ineffective(resolved := resolve(ShrinkSettings, chosen), chosen, settings)
-    return Trainer(ShrinkJob(resolved, source, policy, "eval.episodes" in chosen), callback).start(
-        out
-    )
+    job = ShrinkJob(resolved, source, policy, "eval.episodes" in chosen)
+    return Trainer(job, callback).start(out)
 
 
 @dataclass
@@ -98,10 +97,8 @@ class ShrinkJob(Job):
 
     @contextmanager
     def open(self, group: ProcessGroup) -> Iterator[Search]:
-        settings, started = (
-            with_enough_episodes(self.settings, self.episodes_are_chosen),
-            perf_counter(),
-        )
+        settings = with_enough_episodes(self.settings, self.episodes_are_chosen)
+        started = perf_counter()
         # More than the default would only slow the start: these set the scale for the candidates.
         episodes = max(settings.shrink.episodes, min(settings.eval.episodes, _BASELINE_EPISODES))
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
@@ -119,19 +116,14 @@ class ShrinkJob(Job):
                     settings = replace(settings, rollout=replace(settings.rollout, envs=envs.count))
             self.settings, self.env_identity = settings, evaluator.envs.identity
             search = Search(settings, self.source, teacher, engine, baseline)
-            search.progress.seconds, search.confirm_seconds = (
-                perf_counter() - started,
-                1.5 * seconds,
-            )
+            search.progress.seconds = perf_counter() - started
+            search.confirm_seconds = 1.5 * seconds
             yield search
 
     def how_to_continue(self, saved: Tree, trained: Table) -> str | None:
         self.trained_steps = trained["steps"]
-        has_new_budget = changed(trained, self.settings).keys() & {
-            "shrink.seconds",
-            "shrink.efforts",
-        }
-        return None if has_new_budget else "To search further, give more --seconds."
+        budget = {"shrink.seconds", "shrink.efforts"} & changed(trained, self.settings).keys()
+        return None if budget else "To search further, give more --seconds."
 
     def write_inputs(self, training: Search, writer: RunWriter) -> None:
         keep_teacher(writer, training.teacher, training.trials.baseline)
@@ -143,7 +135,7 @@ class ShrinkJob(Job):
         return training.new_rows
 
     def best_so_far(self, training: Search) -> NetworkPolicy | None:
-        return training.leader()
+        return training.best_so_far()
 
     def conclude(self, training: Search, run: Run) -> tuple[NetworkPolicy, Tree]:
         final = training.conclude()

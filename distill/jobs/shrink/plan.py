@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 
 EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
 _GROWTH = 1.1  # from one size to the next
-_REACH = 12  # sizes that one round may span, once the first pass is over or while none passes
+_SPAN = 12  # sizes that one round may span, once the first pass is over or while none passes
 _LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
 # Each layer's width, relative to the first's.
 _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
@@ -44,11 +44,11 @@ class Sizes:
 def next_sizes(
     tried: list[Candidate], effort: int, sizes: int, count: int, is_last: bool
 ) -> list[int]:
-    """Up to `count` sizes that split what is still open in this pass; none if it is settled."""
+    """Up to `count` sizes, evenly spread over those that this pass has not decided yet."""
     tried = [each for each in tried if each.verdict != "unfinished"]
     high = min((each.size for each in tried if each.passes), default=sizes)
-    # A later pass has more steps and a richer pool. That may rescue a near miss, but seldom a
-    # size that was hopeless a pass ago.
+    # A later pass has more steps and more labelled states. That may rescue a near miss, but seldom
+    # a size that was hopeless a pass ago.
     ruled_out = [
         each.size
         for each in tried
@@ -56,24 +56,24 @@ def next_sizes(
     ]
     open_sizes = range(max(ruled_out, default=-1) + 1, high)
     if high == sizes:
-        open_sizes = open_sizes[:_REACH]
+        open_sizes = open_sizes[:_SPAN]
     elif effort:
-        open_sizes = open_sizes[-_REACH:]
+        open_sizes = open_sizes[-_SPAN:]
     has_begun = any(each.effort == effort for each in tried)
-    if has_begun and not is_last and len(open_sizes) <= _REACH // 4 and high < sizes:
+    if has_begun and not is_last and len(open_sizes) <= _SPAN // 4 and high < sizes:
         return []  # the next pass covers these, with better odds
     places = (len(open_sizes) * (i + 1) // (count + 1) for i in range(count))
     return sorted({open_sizes[place] for place in places}) if open_sizes else []
 
 
 def to_confirm(tried: list[Candidate]) -> Candidate | None:
-    """The smallest that passes, unless it is confirmed already."""
+    """The smallest candidate that passes, unless it is confirmed already."""
     best = min((c for c in tried if c.passes), key=lambda c: (c.parameters, -c.score), default=None)
     return best if best is not None and best.verdict == "promising" else None
 
 
 def unexplored(tried: list[Candidate], winner: Candidate) -> tuple[list[int], list[int]]:
-    """The sizes below the winner's that were never tried, and those that may still hold a pass."""
+    """The sizes below the winner's that were never tried, and those that might still pass."""
     failed = [
         each.size
         for each in tried

@@ -62,7 +62,7 @@ class Search:
         self.settings, self.source, self.teacher, self.engine = settings, source, teacher, engine
         space, actions = teacher.observation_space, teacher.actions
         view = parse_view(settings.sensors.observe, space)
-        # These two refuse what a trial would, before there is a run.
+        # Refuse bad sensors and a bad loss now, before the run's folder is made.
         Sensors.of(settings.sensors, space, view)
         imitation_loss(actions.family, mean_limits(actions, True), settings.student)
 
@@ -73,6 +73,7 @@ class Search:
         self.shapes = self.sizes.shapes()
         width = architecture(()).width(space, actions)
         capacity = buffer_rows(settings.student.buffer, width, bool(architecture(()).image))
+        # The labelled states that earlier candidates visited, which later ones start from.
         self.pool = Buffer(capacity, width, actions.family.width)
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
         self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
@@ -81,9 +82,8 @@ class Search:
         self.round_seconds = 0.0  # of the last round, as if at the least effort
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
-        self.is_parallel = is_batched(source, settings.rollout.backend) and not isinstance(
-            teacher, FunctionPolicy
-        )
+        is_function = isinstance(teacher, FunctionPolicy)
+        self.is_parallel = is_batched(source, settings.rollout.backend) and not is_function
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -91,7 +91,7 @@ class Search:
 
     @property
     def valid_confirmations(self) -> list[Tree]:
-        """Those played on today's number of episodes, and judged by today's interval."""
+        """The confirmations that used the current `eval.episodes`, which resuming may change."""
         episodes = self.settings.eval.episodes
         return [each for each in self.confirmations if each["result"].get("episodes") == episodes]
 
@@ -110,12 +110,12 @@ class Search:
             is_last = self.effort >= self.settings.shrink.efforts - 1
             sizes = next_sizes(self.candidates, self.effort, len(self.shapes), count, is_last)
             if not self.tried:
-                yield self._round(self._opening())
+                yield self._round(self._first_round())
             elif not sizes and not is_last:
                 self.effort += 1
-            elif sizes and self._has_time(self.round_seconds * EFFORT_GROWTH**self.effort):
+            elif sizes and self._has_time_for(self.round_seconds * EFFORT_GROWTH**self.effort):
                 yield self._round([(size, self.shapes[size]) for size in sizes])
-            elif (candidate := to_confirm(self.candidates)) and self._has_time(0):
+            elif (candidate := to_confirm(self.candidates)) and self._has_time_for(0):
                 yield self._confirm(candidate)
             else:
                 if sizes:
@@ -123,7 +123,7 @@ class Search:
                 return
 
     def conclude(self) -> Tree:
-        """The confirmation of the smallest that passed, or else of the best that did not."""
+        """The confirmation of the smallest candidate that passed, or else the best that failed."""
         for attempt in range(_LAST_ATTEMPTS):
             if any(each["passed"] for each in self.valid_confirmations):
                 break
@@ -137,14 +137,14 @@ class Search:
         return max(self.valid_confirmations, key=lambda each: each["result"]["score"] or 0)
 
     def unexplored_sizes(self, winner: Candidate) -> Tree:
-        """In parameters: sizes below the winner's that were never tried, or are still undecided."""
+        """The parameter counts below the winner's that were never tried, or are undecided."""
         untried, undecided = (
             [max(map(self.sizes.parameters, self.shapes[size])) for size in sizes]
             for sizes in unexplored(self.candidates, winner)
         )
         return {"untried": untried, "undecided": undecided}
 
-    def leader(self) -> NetworkPolicy | None:
+    def best_so_far(self) -> NetworkPolicy | None:
         """The smallest candidate that passes, or else the one with the best score."""
         ranked = sorted(
             self.tried, key=lambda t: (0, t[0].parameters) if t[0].passes else (1, -t[0].score)
@@ -154,9 +154,7 @@ class Search:
     def snapshot(self) -> Tree:
         return {
             "counters": {name: getattr(self, name) for name in _COUNTERS} | asdict(self.progress),
-            "tried": [
-                [msgspec.to_builtins(each), policy_tree(policy)] for each, policy in self.tried
-            ],
+            "tried": [[msgspec.to_builtins(c), policy_tree(p)] for c, p in self.tried],
             "confirmations": self.confirmations,
             "pool": self.pool.snapshot(),
         }
@@ -167,9 +165,8 @@ class Search:
         self.progress = Progress(saved["counters"]["steps"], seconds=saved["counters"]["seconds"])
         for name in _COUNTERS:
             setattr(self, name, saved["counters"][name])
-        self.tried += [
-            (msgspec.convert(c, Candidate), rebuild_policy(p)) for c, p in saved["tried"]
-        ]
+        for candidate, policy in saved["tried"]:
+            self.tried.append((msgspec.convert(candidate, Candidate), rebuild_policy(policy)))
         self.confirmations = saved["confirmations"]
         self.pool.restore(saved["pool"])
         judged = {each["candidate"] for each in self.valid_confirmations}
@@ -177,7 +174,7 @@ class Search:
             if each.verdict in ("confirmed", "rejected") and number not in judged:
                 each.verdict = "promising" if each.score >= self.settings.shrink.keep else "short"
 
-    def _opening(self) -> list[tuple[int, list[Shape]]]:
+    def _first_round(self) -> list[tuple[int, list[Shape]]]:
         """The first round: a linear policy, and one large enough to visit good states."""
         wanted = self.sizes.parameters(first := self.settings.policy.hidden)
         tops = [max(map(self.sizes.parameters, shapes)) for shapes in self.shapes]
@@ -188,11 +185,10 @@ class Search:
     def _elapsed(self) -> float:
         return perf_counter() - self._origin
 
-    def _has_time(self, seconds: float) -> bool:
+    def _has_time_for(self, seconds: float) -> bool:
         """Whether the budget has room for this much work, and for a confirmation after it."""
-        return (
-            self._elapsed() + 1.2 * seconds + self.confirm_seconds <= self.settings.shrink.seconds
-        )
+        left = self.settings.shrink.seconds - self._elapsed()
+        return 1.2 * seconds + self.confirm_seconds <= left
 
     def _round(self, entries: list[tuple[int, list[Shape]]]) -> list[Mapping[str, float]]:
         started, abandoned = self._elapsed(), threading.Event()
@@ -215,12 +211,12 @@ class Search:
         self.round_seconds = (self.progress.seconds - started) / EFFORT_GROWTH**self.effort
         rows, self.has_trained = list[Mapping[str, float]](), True
         for outcome in outcomes:
-            rows += self._admit(outcome)
-        # Trials ran side by side; on the run's clock their rows share the round evenly.
+            rows += self._record(outcome)
+        # The trials ran in parallel, so their rows' times are spread evenly over the round.
         pace = (self.progress.seconds - started) / len(rows)
         return [{**row, "seconds": started + pace * (i + 1)} for i, row in enumerate(rows)]
 
-    def _admit(self, outcome: TrialResult) -> list[Mapping[str, float]]:
+    def _record(self, outcome: TrialResult) -> list[Mapping[str, float]]:
         candidate, before = outcome.candidate, self.progress.steps
         if outcome.states:
             self.pool.add(*outcome.states)
@@ -232,7 +228,7 @@ class Search:
         return [{**row, "steps": before + row["steps"], **extras} for row in outcome.rows]
 
     def _confirm(self, candidate: Candidate) -> list[Mapping[str, float]]:
-        """Every confirmation has seeds of its own, since its result steers the search."""
+        """Score a candidate on seeds never used before, since each result guides the search."""
         started, evaluation = self._elapsed(), self.settings.eval
         number = next(i for i, each in enumerate(self.candidates) if each is candidate)
         seed = evaluation.seed + sum(len(each["returns"]) for each in self.confirmations)
@@ -247,23 +243,12 @@ class Search:
         if interval is not None:
             candidate.score, (candidate.low, candidate.high) = result["score"], interval
             candidate.episodes = len(returns)
-        self.confirmations.append(
-            {
-                "candidate": number,
-                "seed": seed,
-                "returns": returns,
-                "result": result,
-                "passed": passed,
-            }
-        )
+        episodes = {"candidate": number, "seed": seed, "returns": returns}
+        self.confirmations.append(episodes | {"result": result, "passed": passed})
         self.progress.seconds = self._elapsed()
         self.confirm_seconds = self.progress.seconds - started
-        log.info(
-            "%s: score %s on fresh seeds, %s",
-            _name(candidate),
-            score_words(result),
-            candidate.verdict,
-        )
+        score = score_words(result)
+        log.info("%s: score %s on fresh seeds, %s", _name(candidate), score, candidate.verdict)
         return []
 
 

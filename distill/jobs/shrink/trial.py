@@ -1,4 +1,4 @@
-"""Training and judging one candidate."""
+"""Training and scoring one candidate."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from distill.arrays import Array, Floats
+from distill.arrays import Floats
 from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluator import Evaluator
@@ -31,7 +31,7 @@ from distill.training.loop import open_loop
 from distill.training.method import Method, Setup
 from distill.training.statistics import ObservationStatistics
 
-_POOL_STATES = 30_000  # from the pool; more would drown the candidate's own
+_POOL_STATES = 30_000  # taken from the pool; more would outnumber those that the candidate visits
 _OFFLINE_STEPS = 4000
 _FIRST_EPISODES = 12
 _HOPELESS_GAP, _FINETUNE_GAP = 0.25, 0.1  # below the score to keep
@@ -42,12 +42,12 @@ class TrialResult:
     candidate: Candidate
     policy: NetworkPolicy
     rows: list[Mapping[str, float]]
-    states: list[Floats]  # that it visited, and their labels
+    states: list[Floats]  # the inputs that the candidate visited, and the teacher's labels
 
 
 @dataclass(frozen=True)
 class Trials:
-    """What all candidates share. Several trials may read it at once."""
+    """Trains candidates. Its fields are only read, so several trials may run at once."""
 
     settings: ShrinkSettings
     source: EnvSource
@@ -70,10 +70,11 @@ class Trials:
         pooled = [column[picks] for column in self.pool.columns]
         policy = self._fit_offline(engine, shapes, pooled, rng)
         is_first = not len(picks)  # with nothing to start from, it trains twice as long
-        # Once a candidate's weights fit its statistics, those stay.
+        # Observation statistics stay fixed once weights have been fitted to them.
         normalize = self.settings.policy.normalize and is_first
         steps = round(self.settings.steps * EFFORT_GROWTH**effort) * (1 + is_first)
-        settings = self._for(steps, policy=replace(self.settings.policy, normalize=normalize))
+        policy_settings = replace(self.settings.policy, normalize=normalize)
+        settings = self._stage_settings(steps, policy=policy_settings)
 
         def distillation(setup: Setup[ShrinkSettings]) -> Distillation:
             method = Distillation(setup, policy, self.teacher)
@@ -81,22 +82,19 @@ class Trials:
                 method.buffer.add(*pooled)
             return method
 
-        method, rows, is_whole = self._train(distillation, engine, rng, settings, must_stop)
-        candidate, taken = self._judge(engine, policy, size, effort), int(rows[-1]["steps"])
-        if not is_whole and not candidate.passes:
+        method, rows, finished = self._train(distillation, engine, rng, settings, must_stop)
+        candidate, taken = self._evaluate(engine, policy, size, effort), int(rows[-1]["steps"])
+        if not finished and not candidate.passes:
             candidate.verdict = "unfinished"
-        # Falling teaches little, so the pool gets no hopeless candidate's states, nor early ones.
+        # The states of a hopeless or barely trained policy are of little use to other candidates.
         count = taken * 3 // 4 if is_first else taken
         is_useful = candidate.verdict != "hopeless" or (is_first and size > 0)
         # Nor can one recurrent cell learn from another's states.
         is_useful = is_useful and not method.buffer.is_recurrent
         states = method.buffer.newest(min(count, len(method.buffer))) if is_useful else []
         outcome = TrialResult(candidate, policy, rows, states)
-        is_near = (
-            candidate.verdict == "short"
-            and candidate.score > min(settings.shrink.keep, 1) - _FINETUNE_GAP
-        )
-        if is_near and self.settings.finetune.steps:
+        is_near = candidate.score > min(settings.shrink.keep, 1) - _FINETUNE_GAP
+        if candidate.verdict == "short" and is_near and self.settings.finetune.steps:
             return self._finetune(outcome, engine, rng, must_stop)
         return outcome
 
@@ -108,19 +106,19 @@ class Trials:
         must_stop: Callable[[], bool],
     ) -> TrialResult:
         """Fine-tunes a copy, which takes the candidate's place only if it does better."""
-        settings, policy = self._for(self.settings.finetune.steps), copy_of(near.policy)
-        before = near.candidate
+        settings = self._stage_settings(self.settings.finetune.steps)
+        before, policy = near.candidate, copy_of(near.policy)
         teacher = Labeller(self.teacher, engine, settings.rollout.envs, settings.student.clip_mean)
         build = partial(finetuning, policy=policy, teacher=teacher)
         more = self._train(build, engine, rng, settings, must_stop)[1]
         rows = near.rows + [{**row, "steps": near.rows[-1]["steps"] + row["steps"]} for row in more]
-        after = self._judge(engine, policy, before.size, before.effort)
+        after = self._evaluate(engine, policy, before.size, before.effort)
         after.finetuned = True
         if (after.passes, after.score) > (before.passes, before.score):
             return TrialResult(after, policy, rows, near.states)
         return TrialResult(before, near.policy, rows, near.states)
 
-    def _for(self, steps: int, **changes: Any) -> ShrinkSettings:
+    def _stage_settings(self, steps: int, **changes: Any) -> ShrinkSettings:
         """The settings of one stage of this many steps."""
         finetune = replace(self.settings.finetune, steps=0)
         return replace(self.settings, steps=steps, finetune=finetune, **changes)
@@ -133,7 +131,7 @@ class Trials:
         settings: ShrinkSettings,
         must_stop: Callable[[], bool],
     ) -> tuple[Any, list[Mapping[str, float]], bool]:
-        """The method, its rows of metrics, and whether it got to its end."""
+        """Train. Returns the method, its rows of metrics, and whether it took all its steps."""
         rows = []
         with open_loop(build, settings, self.source, engine, rng) as loop:
             for iteration in loop:
@@ -145,7 +143,7 @@ class Trials:
     def _fit_offline(
         self, engine: Engine, shapes: list[Shape], pooled: list[Floats], rng: np.random.Generator
     ) -> NetworkPolicy:
-        """The shape that best fits the pool's states. That takes no simulation, so it is cheap."""
+        """Fit each shape to the pool's states, which needs no simulation, and return the best."""
         observations, labels = pooled
         policies = [self._initial_policy(shape, observations, rng) for shape in shapes]
         if not len(labels):
@@ -176,18 +174,18 @@ class Trials:
             _, parent = min(wider, key=lambda pair: (pair[0].parameters, -pair[0].score))
             prune_into(policy.network, parent.network, observations[:4096])
         elif len(observations):
-            ObservationStatistics(policy.network.normaliser, settings.normalize).follow(
-                observations
-            )
+            statistics = ObservationStatistics(policy.network.normaliser, settings.normalize)
+            statistics.follow(observations)
         return policy
 
-    def _judge(self, engine: Engine, policy: NetworkPolicy, size: int, effort: int) -> Candidate:
-        """Plays ever more episodes, for as long as the candidate may still pass."""
+    def _evaluate(self, engine: Engine, policy: NetworkPolicy, size: int, effort: int) -> Candidate:
+        """Score the policy on more and more episodes, for as long as it may still pass."""
         keep, episodes = self.settings.shrink.keep, self.settings.shrink.episodes
         returns, hopeless = np.zeros(0), min(keep, 1) - _HOPELESS_GAP
         for total in sorted({min(_FIRST_EPISODES, episodes), episodes // 2, episodes}):
-            more = self._play(engine, policy, len(returns), total - len(returns))
-            returns = np.append(returns, more)
+            count, seed = total - len(returns), SELECTION_SEED + len(returns)
+            with Evaluator(self.source, engine, self.settings, count, seed) as evaluator:
+                returns = np.append(returns, evaluator.returns(policy))
             value, error, spread = forecast(returns, self.baseline.teacher, self.baseline.floor)
             needed = keep + expected_margin(spread, self.settings.eval.episodes)
             if value < hopeless or value + error < needed:
@@ -199,12 +197,5 @@ class Trials:
         # On a few episodes the teacher may have no clear lead; then nothing is known of the score.
         low, high = (paired and paired.interval) or (0.0, 1.0)
         figures = value, min(low, value), max(high, value), len(returns)
-        return Candidate(
-            policy.architecture.hidden, policy.parameters, size, effort, *figures, verdict
-        )
-
-    def _play(self, engine: Engine, policy: NetworkPolicy, first: int, count: int) -> Array:
-        with Evaluator(
-            self.source, engine, self.settings, count, SELECTION_SEED + first
-        ) as evaluator:
-            return evaluator.returns(policy)
+        hidden = policy.architecture.hidden
+        return Candidate(hidden, policy.parameters, size, effort, *figures, verdict)

@@ -29,16 +29,22 @@ class GraphSettings(schema.Section, frozen=True):
     ppo_start: Annotated[CountOrZero, doc("The iteration at which PPO begins.")] = 10
     ppo_end: Annotated[CountOrZero, doc("The iteration at which PPO ends; 0 is never.")] = 0
     expert_start: Annotated[CountOrZero, doc("The iteration at which the expert loss begins.")] = 0
-    expert_end: Annotated[CountOrZero, doc("The expert loss's last iteration; 0 is none.")] = 0
+    expert_end: Annotated[
+        CountOrZero, doc("The iteration at which the expert loss ends; 0 is never.")
+    ] = 0
     expert_minibatch: Annotated[Count, doc("Expert steps in each gradient step.")] = 32
     bonus: Annotated[
         Literal["standard", "non_saturating", "wasserstein"],
         doc("The discriminators' loss and bonus."),
     ] = "standard"
-    step_weight: Annotated[NonNegative, doc("Weight of all steps' discriminator bonuses.")] = 0.5
+    step_weight: Annotated[NonNegative, doc("Weight of the per-step discriminator bonus.")] = 0.5
     final_weight: Annotated[NonNegative, doc("Weight of the finished graph's bonus.")] = 0.5
-    hidden: Annotated[schema.Widths, doc("The discriminators' graph convolutions.")] = (32, 32, 32)
-    lr: Annotated[schema.Positive, doc("The discriminators' step size.")] = 1e-3
+    hidden: Annotated[schema.Widths, doc("Widths of the discriminators' convolutions.")] = (
+        32,
+        32,
+        32,
+    )
+    lr: Annotated[schema.Positive, doc("The discriminators' learning rate.")] = 1e-3
     updates: Annotated[Count, doc("The discriminators' gradient steps in an iteration.")] = 2
     levels: Annotated[Count, doc("Curriculum levels; each adds larger graphs of `demos`.")] = 6
     level_iterations: Annotated[Count, doc("Iterations on each level of the curriculum.")] = 3

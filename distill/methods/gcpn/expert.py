@@ -12,7 +12,7 @@ from distill.state import Stateful
 _HEAD_START = 5  # iterations that the discriminators train for before PPO begins
 
 
-class Schedule(Stateful):
+class LossSchedule(Stateful):
     """Which losses count in the current iteration."""
 
     saved = ("number",)
@@ -46,16 +46,14 @@ class Expert:
         self.env = env
         self.rng = rng
         # A graph is drawn as often as it has steps, or stopping would be learnt too early.
-        self.steps_until = np.cumsum(
-            [np.count_nonzero(graph.edges) // 2 + 1 for graph in self.graphs]
-        )
+        self.steps_until = np.cumsum([np.count_nonzero(g.edges) // 2 + 1 for g in self.graphs])
         self.available = len(graphs)
 
     def set_level(self, level: int, levels: int) -> None:
-        """Each level adds the next larger graphs."""
+        """Set the curriculum's level. Each level adds the next larger graphs."""
         self.available = math.ceil(len(self.graphs) * min(level + 1, levels) / levels)
 
-    def whole(self, count: int) -> Floats:
+    def finished(self, count: int) -> Floats:
         return self._rows([self.graphs[i] for i in self.rng.integers(self.available, size=count)])
 
     def steps(self, count: int) -> tuple[Floats, Floats]:
@@ -66,9 +64,8 @@ class Expert:
             self._cut(self.graphs[i], self.steps_until[i] - 1 - at)
             for i, at in zip(picks, places, strict=True)
         ]
-        return self._rows([graph for graph, _ in cuts]), np.array(
-            [a for _, a in cuts], np.float32
-        ).reshape(-1, 4)
+        actions = np.array([action for _, action in cuts], np.float32).reshape(-1, 4)
+        return self._rows([graph for graph, _ in cuts]), actions
 
     def _rows(self, graphs: list[Graph]) -> Floats:
         width = self.env.max_nodes * (self.env.max_nodes + 1)

@@ -13,7 +13,7 @@ from distill.arrays import Floats, Tree
 from distill.maths.distributions import Family
 from distill.methods.gcpn import GraphSettings
 from distill.methods.gcpn.envs.building import Graph, graph_env
-from distill.methods.gcpn.expert import Expert, Schedule
+from distill.methods.gcpn.expert import Expert, LossSchedule
 from distill.methods.gcpn.policy import GraphPolicy
 from distill.methods.gcpn.rewards import GraphRewards
 from distill.methods.gcpn.samples import FinishedGraphs
@@ -26,7 +26,7 @@ from distill.training.update import Batch, LossFunction, LossValue, Update
 
 @dataclass(frozen=True)
 class WithExpert:
-    """PPO's loss on the policy's own steps, and the likelihood of those with batch["is_expert"]."""
+    """PPO's loss on sampled steps, plus the negative log-likelihood of the expert's steps."""
 
     ppo: LossFunction
     family: Family
@@ -36,23 +36,22 @@ class WithExpert:
     def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
         is_expert, loss, means = batch["is_expert"], outputs.new_zeros(()), {}
         if self.ppo_weight:
-            played = {name: values[~is_expert] for name, values in batch.items()}
-            ppo_loss, metrics = self.ppo(outputs[~is_expert], played)
+            sampled = {name: values[~is_expert] for name, values in batch.items()}
+            ppo_loss, metrics = self.ppo(outputs[~is_expert], sampled)
             loss = self.ppo_weight * ppo_loss
             means = {name: values.float().mean() for name, values in metrics.items()}
         if self.expert_weight:
             parameters, actions = outputs[is_expert, :-1], batch["action"][is_expert]
-            of_stopping = parameters[:, -3]  # where it stops, the edge does not matter
-            likelihood = torch.where(
-                actions[:, 3] == 1, of_stopping, self.family.log_prob(parameters, actions)
-            )
+            stop_log_prob = parameters[:, -3]  # where it stops, the edge does not matter
+            log_prob = self.family.log_prob(parameters, actions)
+            likelihood = torch.where(actions[:, 3] == 1, stop_log_prob, log_prob)
             means["loss_expert"] = -likelihood.mean()
             loss = loss + self.expert_weight * means["loss_expert"]
         return loss, {name: mean.expand(len(outputs)) for name, mean in means.items()}
 
 
 class Gcpn(Ppo):
-    """It passes PPO its parts, and writes every finished graph to the run's folder."""
+    """PPO with an expert's steps and discriminators. It writes each finished graph to a CSV."""
 
     saved = (*Ppo.saved, "iteration", "data")
 
@@ -60,12 +59,10 @@ class Gcpn(Ppo):
         self, setup: Setup[Any], settings: GraphSettings, references: list[Graph], unusable: Tree
     ) -> None:
         assert setup.source is not None
-        self.env, self.facts = (
-            graph_env(setup.source),
-            {"references": len(references), "unusable": unusable},
-        )
+        self.env = graph_env(setup.source)
+        self.facts = {"references": len(references), "unusable": unusable}
         self.expert = Expert(references, self.env, setup.rng) if references else None
-        self.iteration = Schedule(settings, has_expert=bool(references))
+        self.iteration = LossSchedule(settings, has_expert=bool(references))
         self.data, self.finished = Fingerprint(*chain.from_iterable(references)), list[Floats]()
         super().__init__(
             setup,

@@ -14,6 +14,7 @@ from torch.nn.functional import one_hot
 
 from distill.errors import InputError
 from distill.policies.heads import Head, Softmax
+from distill.policies.images import initialise_orthogonal
 from distill.policies.networks import Network, Normaliser
 from distill.settings.schema import Widths
 
@@ -22,12 +23,12 @@ _HOPS = 7  # distances from the first node that the choice of the second can tel
 _FIRST_STOP = -3.0  # so that a new policy's graphs have some twenty steps, and not two
 Size = Annotated[int, Meta(ge=1, le=256)]
 
-# Given a part's number and its log-probabilities, the choices to go on with.
+# Given which node to pick (0: first, 1: second) and its log-probabilities, the nodes' indices.
 Pick = Callable[[int, Tensor], Tensor]
 
 
 class GraphBatch(NamedTuple):
-    """A batch, cut to its largest graph."""
+    """A batch of graphs, padded to its largest."""
 
     nodes: Tensor  # [batch, n, node types], one-hot; zeros where there is no node
     edges: Tensor  # [batch, n, edge types, n]: an adjacency matrix for each type
@@ -41,9 +42,8 @@ class GraphShape(Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def of(cls, space: Space, widths: tuple[int, ...]) -> Self:
-        nodes, edges = (
-            space.get(key) if isinstance(space, Dict) else None for key in ("nodes", "edges")
-        )
+        members = space.spaces if isinstance(space, Dict) else {}
+        nodes, edges = members.get("nodes"), members.get("edges")
         if not (
             isinstance(nodes, Box) and isinstance(edges, Box) and edges.shape == nodes.shape * 2
         ):
@@ -51,9 +51,7 @@ class GraphShape(Struct, frozen=True, forbid_unknown_fields=True):
                 "--algo gcpn needs a graph to build. Use --env Molecules-v0 or Graphs-v0."
             )
         if not widths:
-            raise InputError(
-                "a graph network needs at least one convolution. Give --hidden a width."
-            )
+            raise InputError("a graph network needs a convolution. Give --hidden a width.")
         return cls(nodes.low.size, int(nodes.high.max()), int(edges.high.max()), widths)
 
     @property
@@ -109,33 +107,30 @@ class GraphConvolutions(nn.Module):
         scale = 2 / self.shape.nodes
         return torch.cat([total / count.clamp(min=1), scale * total, 2 * scale * count], -1)
 
-    @torch.no_grad()
     def initialise(self, generator: torch.Generator) -> None:
-        _initialise(self, generator)
+        initialise_orthogonal(self, 1.0, generator)
 
 
 def graph_scorer(shape: GraphShape, rng: np.random.Generator) -> Network:
-    """One number for a graph."""
-    network = Network(
-        Normaliser(shape.span.stop), shape.widths[-1:], "relu", Head(1), encoder=shape
-    )
+    """A discriminator's network: one number for each graph."""
+    normaliser = Normaliser(shape.span.stop)
+    network = Network(normaliser, shape.widths[-1:], "relu", Head(1), encoder=shape)
     network.initialise(rng, last_gain=0.1)
     return network
 
 
 class GraphNetwork(Network):
-    """Rows are a graph, then the first and second nodes that the later parts are conditioned on.
+    """The graph policy's network. An input row is a graph, then the two nodes that were picked.
 
-    The layers that it inherits decide whether to stop.
+    The later components of the action are conditioned on those. `Network`'s layers give the stop.
     """
 
     def __init__(self, shape: GraphShape) -> None:
         width = shape.widths[-1]
-        super().__init__(
-            Normaliser(shape.span.stop + 2), [width], "relu", Softmax([2]), encoder=shape
-        )
+        normaliser = Normaliser(shape.span.stop + 2)
+        super().__init__(normaliser, [width], "relu", Softmax([2]), encoder=shape)
         self.shape, self.normaliser.fixed = shape, slice(None)
-        # A part's hidden layer adds up one term for each thing that it depends on.
+        # Each action component's hidden layer sums one term for each thing that it depends on.
         terms = {
             "first": width,
             "first_in_graph": width,
@@ -146,25 +141,21 @@ class GraphNetwork(Network):
         }
         scores = {"first": 1, "second": 1, "edge": shape.edge_types}
         with torch.random.fork_rng(devices=[]):
-            self.terms = nn.ModuleDict(
-                {name: nn.Linear(size, width) for name, size in terms.items()}
-            )
-            self.scores = nn.ModuleDict(
-                {name: nn.Linear(width, size) for name, size in scores.items()}
-            )
+            self.terms = nn.ModuleDict({name: nn.Linear(n, width) for name, n in terms.items()})
+            self.scores = nn.ModuleDict({name: nn.Linear(width, n) for name, n in scores.items()})
 
     def forward_with_trunk(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.decide(x, lambda part, _: x[:, part - 2].long())
+        return self.decide(x, lambda component, _: x[:, component - 2].long())
 
     def decide(self, rows: Tensor, pick: Pick) -> tuple[Tensor, Tensor]:
-        """Each part's log-probabilities and the two nodes picked; and the graph's features."""
+        """Each action component's log-probabilities and the two nodes picked; and the features."""
         assert self.convolutions is not None
         shape, terms, graphs = self.shape, self.terms, self.shape.tensors(rows)
         nodes, batch = self.convolutions.embed(graphs), torch.arange(len(rows), device=rows.device)
-        whole = self.trunk(self.convolutions.pool(graphs, nodes))
+        pooled = self.trunk(self.convolutions.pool(graphs, nodes))
         present, count = graphs.nodes.sum(-1) > 0, nodes.shape[1]
 
-        hidden = terms["first"](nodes) + terms["first_in_graph"](whole)[:, None]
+        hidden = terms["first"](nodes) + terms["first_in_graph"](pooled)[:, None]
         of_first = self._log_probabilities("first", hidden, present, count)
         first = pick(0, of_first).clamp(max=count - 1)
         chosen = nodes[batch, first]
@@ -174,7 +165,7 @@ class GraphNetwork(Network):
         allowed = torch.cat([present & (distances[..., :2].sum(-1) == 0), has_room], 1)
         others = torch.cat([nodes, self._free_nodes(rows).expand(len(rows), -1, -1)], 1)
         distances = nn.functional.pad(distances, (0, 0, 0, shape.node_types))
-        context = terms["second_after_first"](torch.cat([chosen, whole], -1))[:, None]
+        context = terms["second_after_first"](torch.cat([chosen, pooled], -1))[:, None]
         hidden = terms["second"](others) + terms["distance"](distances) + context
         of_second = self._log_probabilities("second", hidden, allowed, count)
         second = pick(1, of_second)
@@ -184,45 +175,44 @@ class GraphNetwork(Network):
 
         pair = torch.cat([chosen, others[batch, place], distances[batch, place]], -1)
         of_edge = self.scores["edge"](terms["edge"](pair).relu()).log_softmax(-1)
-        parts = (of_first, of_second, of_edge, self.outputs(whole), first[:, None], second[:, None])
-        return torch.cat(parts, -1), whole
+        columns = (
+            of_first,
+            of_second,
+            of_edge,
+            self.outputs(pooled),
+            first[:, None],
+            second[:, None],
+        )
+        return torch.cat(columns, -1), pooled
 
     @torch.no_grad()
     def initialise(self, rng: np.random.Generator, last_gain: float, log_sigma: float = 0) -> None:
         super().initialise(rng, last_gain)
         generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
-        _initialise(self.terms, generator)
-        _initialise(self.scores, generator, last_gain)
+        initialise_orthogonal(self.terms, 1.0, generator)
+        initialise_orthogonal(self.scores, last_gain, generator)
         self.linears[-1].bias[1] = _FIRST_STOP
 
     def _free_nodes(self, like: Tensor) -> Tensor:
-        """One of each type, joined to nothing."""
+        """The embedding of one unconnected node of each type."""
         assert self.convolutions is not None
         types = self.shape.node_types
-        alone = GraphBatch(
-            torch.eye(types).to(like)[None], like.new_zeros(1, types, self.shape.edge_types, types)
-        )
-        return self.convolutions.embed(alone)
+        no_edges = like.new_zeros(1, types, self.shape.edge_types, types)
+        return self.convolutions.embed(GraphBatch(torch.eye(types).to(like)[None], no_edges))
 
-    def _log_probabilities(self, part: str, hidden: Tensor, allowed: Tensor, count: int) -> Tensor:
-        """The batch's `count` nodes are padded to the most that a graph may have."""
-        logits = self.scores[part](hidden.relu())[..., 0].masked_fill(~allowed, _MASKED)
+    def _log_probabilities(
+        self, component: str, hidden: Tensor, allowed: Tensor, count: int
+    ) -> Tensor:
+        """A masked softmax over nodes. The batch's `count` nodes are padded to `shape.nodes`."""
+        logits = self.scores[component](hidden.relu())[..., 0].masked_fill(~allowed, _MASKED)
         padding = logits.new_full((len(logits), self.shape.nodes - count), _MASKED)
         return torch.cat([logits[:, :count], padding, logits[:, count:]], 1).log_softmax(-1)
 
 
 def _distances(adjacency: Tensor, first: Tensor) -> Tensor:
-    """[batch, n, hops], one-hot; zeros beyond. A few convolutions cannot see a ring's size."""
+    """One-hot distances from `first`, [batch, n, hops]: convolutions cannot see a ring's size."""
     rings = [reached := one_hot(first, adjacency.shape[1]).float()]
     for _ in range(_HOPS - 1):
         rings.append(((adjacency * rings[-1][:, None]).sum(-1) > 0) * (1 - reached))
         reached = reached + rings[-1]
     return torch.stack(rings, -1)
-
-
-def _initialise(module: nn.Module, generator: torch.Generator, gain: float = 1.0) -> None:
-    for name, parameter in module.named_parameters():
-        if name.endswith("bias"):
-            parameter.zero_()
-        else:
-            nn.init.orthogonal_(parameter, gain, generator)

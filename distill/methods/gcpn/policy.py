@@ -22,11 +22,11 @@ from distill.settings.schema import PolicySettings, SensorSettings
 
 
 @dataclass(frozen=True)
-class Chained(Categorical):
-    """Each group's log-probabilities depend on the choices before it.
+class Autoregressive(Categorical):
+    """Autoregressive categoricals: each group is conditioned on those sampled before it.
 
-    So the first `drawn` choices were made on the way, and end the row of parameters. Entropy and
-    KL are sums over the groups, along those choices.
+    So the first `drawn` groups are sampled in the forward pass, and their values end the row of
+    parameters. Entropy and KL are sums over the groups, given those values.
     """
 
     drawn: int
@@ -54,7 +54,7 @@ class GraphArchitecture(Architecture, frozen=True, kw_only=True):
     graph: GraphShape
 
     def parameters(self, observation_space: Space, actions: Actions) -> int:
-        """A lower bound, which is enough to check a file by."""
+        """A lower bound on the number of parameters, which is enough to check a file by."""
         return self.graph.parameters + 8 * self.graph.widths[-1] ** 2
 
 
@@ -74,10 +74,8 @@ class GraphPolicy(NetworkPolicy):
         sensors: SensorSettings | None = None,
         **more: Any,
     ) -> Self:
-        widths = settings.hidden
-        architecture = GraphArchitecture(
-            widths[-1:], "relu", graph=GraphShape.of(observation_space, widths)
-        )
+        shape = GraphShape.of(observation_space, settings.hidden)
+        architecture = GraphArchitecture(settings.hidden[-1:], "relu", graph=shape)
         policy = cls(observation_space, actions, source, architecture)
         policy.network.initialise(rng, last_gain=0.01)
         return policy
@@ -90,7 +88,7 @@ class GraphPolicy(NetworkPolicy):
         groups = (shape.nodes, shape.nodes + shape.node_types, shape.edge_types, 2)
         if self.actions.family != Categorical(groups) or self.observed != shape.span.stop:
             raise ValueError("its graphs do not fit its spaces")
-        self._family = Chained(groups, drawn=2)
+        self._family = Autoregressive(groups, drawn=2)
         return GraphNetwork(shape)
 
     @property
@@ -120,10 +118,10 @@ class GraphPolicy(NetworkPolicy):
         state: Floats,
         rng: np.random.Generator | None = None,
     ) -> tuple[Floats, Floats]:
-        def pick(part: int, log_probabilities: Tensor) -> Tensor:
-            noise = (
-                0 if rng is None else self.network.tensor(rng.gumbel(size=log_probabilities.shape))
-            )
+        def pick(component: int, log_probabilities: Tensor) -> Tensor:
+            if rng is None:
+                return log_probabilities.argmax(1)
+            noise = self.network.tensor(rng.gumbel(size=log_probabilities.shape))
             return (log_probabilities + noise).argmax(1)
 
         return self.network.decide(self.network.tensor(observations), pick)[0].cpu().numpy(), state

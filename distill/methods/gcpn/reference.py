@@ -42,13 +42,8 @@ def read_graphs(path: Path, env: GraphBuilding) -> tuple[list[Graph], dict[str, 
         cells = [cell.strip('"') for cell in re.split(r"\s*[,;\t]\s*|\s+", line.strip())]
         if not any(cells) or cells[0].startswith(("#", "sep=")):
             continue
-        if not graphs and (
-            named := [
-                i
-                for i, cell in enumerate(cells)
-                if env.notation in cell.lower() and "<<" not in cell
-            ]
-        ):
+        named = [i for i, c in enumerate(cells) if env.notation in c.lower() and "<<" not in c]
+        if named and not graphs:  # a header, but not graph6's own >>graph6<<
             column = named[0]
             unusable.clear()  # titles above the header
             continue
@@ -64,7 +59,6 @@ def read_graphs(path: Path, env: GraphBuilding) -> tuple[list[Graph], dict[str, 
             f"{path} has no usable {env.noun}{f' ({reasons})' * bool(reasons)}. It needs one a "
             f"line, in {env.notation}, within what env_kwargs allows."
         )
-    log.info(
-        "%s: %s %s.%s", path, f"{len(graphs):,}", env.noun, f" Left out: {reasons}." * bool(reasons)
-    )
+    left_out = f" Left out: {reasons}." if reasons else ""
+    log.info("%s: %s %s.%s", path, f"{len(graphs):,}", env.noun, left_out)
     return graphs, dict(unusable)

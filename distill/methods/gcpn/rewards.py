@@ -6,28 +6,45 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distill.arrays import Array, Floats
+from distill.arrays import Array, Flags, Floats
 from distill.methods.discriminator import Discriminator
 from distill.methods.gcpn.envs.building import GraphBuilding
-from distill.methods.gcpn.episode_sums import EpisodeSums
-from distill.methods.gcpn.expert import Expert, Schedule
+from distill.methods.gcpn.expert import Expert, LossSchedule
 from distill.methods.gcpn.networks import GraphBatch, GraphShape, graph_scorer
 from distill.methods.ppo.rewards import RewardModel
 from distill.policies.networks import Network
+from distill.state import Stateful
 from distill.training.method import Setup
+from distill.training.recent import RecentEpisodes
 from distill.training.rollout import Rollout
 
 _REAL_LABEL, _PAIRS = 0.9, 32
 _TERMS = ("return_validity", "return_property", "return_step_bonus", "return_final_bonus")
 
 
+class EpisodeSums(Stateful):
+    """Each episode's sum of each term of the reward, for the metrics."""
+
+    saved, per_rank = ("episodes",), ("running",)
+
+    def __init__(self, envs: int, window: int) -> None:
+        self.running, self.episodes = np.zeros((envs, len(_TERMS))), RecentEpisodes(window, _TERMS)
+
+    def add(self, terms: list[Array], done: Flags) -> None:
+        """Each term is [time, environment]."""
+        for step, ended in zip(np.stack(terms, -1), done, strict=True):
+            self.running += step
+            self.episodes.add(self.running[ended].tolist())
+            self.running[ended] = 0
+
+
 class GraphRewards(RewardModel):
-    """One discriminator judges the graph after each valid step, and another the finished graph."""
+    """Adds two discriminators' bonuses: one after each valid step, one for the finished graph."""
 
     saved = ("tally",)  # the name under which checkpoints hold the episodes' sums
 
     def __init__(
-        self, setup: Setup[Any], env: GraphBuilding, expert: Expert | None, schedule: Schedule
+        self, setup: Setup[Any], env: GraphBuilding, expert: Expert | None, schedule: LossSchedule
     ) -> None:
         self.env, self.expert, self.schedule, self.rng = env, expert, schedule, setup.rng
         gcpn = self.settings = schedule.settings
@@ -39,7 +56,7 @@ class GraphRewards(RewardModel):
             Discriminator(f"{kind}_discriminator", graph_scorer(shape, self.rng), *options)
             for kind in self.weights
         ]
-        self.tally = EpisodeSums(_TERMS, setup.settings.rollout.envs, setup.settings.log.window)
+        self.tally = EpisodeSums(setup.settings.rollout.envs, setup.settings.log.window)
 
     def __call__(self, rollout: Rollout) -> tuple[Array, dict[str, float]]:
         if self.expert:
@@ -50,24 +67,25 @@ class GraphRewards(RewardModel):
         validity = self.env.step_reward * (2.0 * valid - 1) * ~stops
         bonuses = {kind: np.zeros(valid.shape) for kind in ("step", "final")}
         metrics = {"valid_steps": float(valid.sum() / max(1, (~stops).sum()))}
-        for (kind, weight), judge in zip(self.weights.items(), self.discriminators, strict=True):
+        for kind, discriminator in zip(self.weights, self.discriminators, strict=True):
             if self.schedule.uses_discriminators:
-                judged = valid if kind == "step" else rollout.done
-                scores = judge.scores(reached[judged])
-                bonuses[kind][judged] = weight * judge.bonus(scores)
-                metrics |= self._train(judge, kind, reached[judged], scores)
+                scored = valid if kind == "step" else rollout.done
+                scores = discriminator.scores(reached[scored])
+                bonuses[kind][scored] = self.weights[kind] * discriminator.bonus(scores)
+                metrics |= self._train(discriminator, kind, reached[scored], scores)
         self.tally.add([validity, rollout.rewards - validity, *bonuses.values()], rollout.done)
         return rollout.rewards + sum(bonuses.values()), self.tally.episodes.means() | metrics
 
     def _train(
-        self, judge: Discriminator, kind: str, generated: Floats, scores: Floats
+        self, discriminator: Discriminator, kind: str, generated: Floats, scores: Floats
     ) -> dict[str, float]:
         assert self.expert is not None
         count = self.settings.updates * _PAIRS * bool(len(generated))
-        real = self.expert.steps(count)[0] if kind == "step" else self.expert.whole(count)
-        accuracy = judge.accuracy(judge.scores(real), scores)
+        real = self.expert.steps(count)[0] if kind == "step" else self.expert.finished(count)
+        accuracy = discriminator.accuracy(discriminator.scores(real), scores)
         picked = generated[self.rng.integers(max(1, len(generated)), size=count)]
-        return {f"{judge.name}_accuracy": accuracy, **judge.train(real, picked, _PAIRS, self.rng)}
+        metrics = discriminator.train(real, picked, _PAIRS, self.rng)
+        return {f"{discriminator.name}_accuracy": accuracy, **metrics}
 
 
 def _blend(

@@ -14,7 +14,7 @@ _DRAWN = 16
 
 
 class FinishedGraphs:
-    """A CSV in the run's folder. Rows from after `steps`, the run's checkpoint, are dropped."""
+    """The run's CSV of finished graphs. Rows after `steps`, the run's checkpoint, are dropped."""
 
     def __init__(self, env: GraphBuilding, run: Run, steps: int) -> None:
         self.env, self.path = env, run.path / f"{env.noun}.csv"
@@ -34,13 +34,13 @@ class FinishedGraphs:
 
 
 def write_samples(env: GraphBuilding, finals: Floats, path: Path, picture: Path | None) -> Tree:
-    """From each episode's final observation: a CSV, a drawing of the best, and their figures."""
+    """Write the graphs in `finals` as a CSV, draw the best, and return their statistics."""
     natives, goal = [env.native(env.graph_of(flat)) for flat in finals], env.goal
     texts, values = list(map(env.text, natives)), list(map(env.measure, natives))
     rows = ((text, f"{value:.6g}") for text, value in zip(texts, values, strict=True))
     write_text(path, csv_text([(env.notation, goal.name), *rows]))
     distinct = {env.identity(each): number for number, each in enumerate(natives)}
-    best = sorted(distinct.values(), key=lambda number: -goal.merit(values[number]))[:_DRAWN]
+    best = sorted(distinct.values(), key=lambda n: -goal.reward_for(values[n]))[:_DRAWN]
     if picture is not None:
         with replacing(picture) as partial, partial.open("wb") as file:
             captions = [f"{goal.name} {values[number]:.3f}" for number in best]

@@ -16,12 +16,12 @@ class MotionSettings(schema.Section, frozen=True):
         doc("Whether the bonus comes from a discriminator, or from the nearest frame of `demos`."),
     ] = "adversarial"
     features: Annotated[
-        str, doc('What to compare: columns as for `--observe`, or `info` for `info["motion"]`.')
+        str, doc('The motion features: columns as for `--observe`, or `info` for `info["motion"]`.')
     ] = ""
     task_weight: Annotated[NonNegative, doc("Weight of the environment's own reward.")] = 1.0
-    scale: Annotated[NonNegative, doc("Weight of the bonus.")] = 1.0
-    hidden: Annotated[schema.Widths, doc("The discriminator's hidden layers.")] = (256, 256)
-    lr: Annotated[schema.Positive, doc("The discriminator's step size.")] = 3e-4
+    scale: Annotated[NonNegative, doc("Weight of the motion bonus.")] = 1.0
+    hidden: Annotated[schema.Widths, doc("Widths of the discriminator's layers.")] = (256, 256)
+    lr: Annotated[schema.Positive, doc("The discriminator's learning rate.")] = 3e-4
     minibatch: Annotated[Count, doc("Real frames, and generated ones, per gradient step.")] = 128
     first_epochs: Annotated[
         CountOrZero, doc("The discriminator's epochs on the first rollout.")
@@ -32,7 +32,7 @@ class MotionSettings(schema.Section, frozen=True):
     ] = 0.0
     replay: Annotated[Count, doc("Generated frames kept for the discriminator.")] = 1_000_000
     replay_share: Annotated[
-        float, Meta(gt=0, le=1), doc("The share of each rollout that joins those frames.")
+        float, Meta(gt=0, le=1), doc("The share of each rollout that is added to `replay`.")
     ] = 0.01
     blend: Annotated[bool, doc("Train the discriminator on mixtures of frames (mixup).")] = False
 

@@ -17,7 +17,7 @@ _NAMES = ("motion", "observations", "obs", "frames", "features")
 
 
 def read_motion(path: Path) -> tuple[Floats, str]:
-    """The frames, and where the first lies, for a message about their width."""
+    """The frames, and the file and line of the first, for an error about their width."""
     if is_numpy(path):
         names = read_arrays(path, ())[1]
         name = next((name for name in _NAMES if name in names), names[0])

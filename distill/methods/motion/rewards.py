@@ -28,7 +28,7 @@ _CHECKED_FRAMES = 512
 
 
 def build(setup: Setup[Any], settings: MotionSettings, frames: Floats, place: str) -> RewardModel:
-    """`place` says where the frames lie, for a message about their width."""
+    """The motion prior for these reference frames. `place` names their file, for errors."""
     assert setup.envs is not None and setup.source is not None
     space, columns, reference = setup.envs.observation_space, None, frames
     if settings.features == "info":
@@ -49,12 +49,10 @@ def build(setup: Setup[Any], settings: MotionSettings, frames: Floats, place: st
         )
     if setup.settings.start.discriminator:  # it needs no head start
         settings = replace(settings, first_epochs=0)
-    is_nearest = settings.bonus == "distance"
-    prior = (
-        NearestFrame(reference, columns, settings)
-        if is_nearest
-        else Adversarial(reference, columns, settings, setup)
-    )
+    if settings.bonus == "distance":
+        prior: MotionPrior = NearestFrame(reference, columns, settings)
+    else:
+        prior = Adversarial(reference, columns, settings, setup)
     prior.data = Fingerprint(frames)
     return prior
 
@@ -72,9 +70,8 @@ class MotionPrior(RewardModel):
         self.sigma = np.where(sigma > 1e-6, sigma, 1.0)  # a constant column must not drown the rest
 
     def __call__(self, rollout: Rollout) -> tuple[Array, dict[str, float]]:
-        frames = (
-            rollout.info["motion"] if self.columns is None else rollout.reached()[..., self.columns]
-        )
+        columns = self.columns
+        frames = rollout.info["motion"] if columns is None else rollout.reached()[..., columns]
         bonus = np.zeros(rollout.valid.shape)
         bonus[rollout.valid], metrics = self.judge(rollout.rows(frames))
         rewards = self.settings.task_weight * rollout.rewards + self.settings.scale * bonus
@@ -101,9 +98,8 @@ class NearestFrame(MotionPrior):
             nearest = self.tree.query(points)[1]
         else:
             rows = np.pad(points, ((0, 0), (0, 1)), constant_values=1)
-            blocks = np.array_split(
-                rows, math.ceil(len(rows) * len(self.points) / _DISTANCES_AT_ONCE)
-            )
+            count = math.ceil(len(rows) * len(self.points) / _DISTANCES_AT_ONCE)
+            blocks = np.array_split(rows, count)
             nearest = np.concatenate([(block @ self.planes).argmin(1) for block in blocks])
         return np.exp(-np.square(points - self.points[nearest]).mean(1)), {}
 
@@ -133,22 +129,18 @@ class Adversarial(MotionPrior):
         self.discriminators = [self.discriminator]
 
     def judge(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
-        """A rollout is judged before the discriminator has seen any of it, but for the first."""
-        motion, judge, is_first = self.settings, self.discriminator, not len(self.replay)
-        if is_first and motion.first_epochs:
+        """Score the frames, then train the discriminator. On the first rollout it trains first."""
+        motion, discriminator = self.settings, self.discriminator
+        if not len(self.replay) and motion.first_epochs:
             passes = [self.rng.permutation(frames) for _ in range(motion.first_epochs)]
             self._train(np.concatenate(passes))
-        scores = judge.scores(frames)
-        bonus = judge.bonus(scores)
-        metrics = {
-            "discriminator_accuracy": judge.accuracy(
-                judge.scores(self._real(_CHECKED_FRAMES)), scores
-            )
-        }
-        self.replay.add(
-            self.rng.permutation(frames)[: math.ceil(motion.replay_share * len(frames))]
-        )
-        if motion.updates and judge.engine.group.mean(float(bonus.mean())) >= motion.threshold:
+        scores = discriminator.scores(frames)
+        bonus, real = discriminator.bonus(scores), discriminator.scores(self._real(_CHECKED_FRAMES))
+        metrics = {"discriminator_accuracy": discriminator.accuracy(real, scores)}
+        kept = math.ceil(motion.replay_share * len(frames))
+        self.replay.add(self.rng.permutation(frames)[:kept])
+        group = discriminator.engine.group
+        if motion.updates and group.mean(float(bonus.mean())) >= motion.threshold:
             picks = self.rng.integers(len(self.replay), size=motion.updates * motion.minibatch)
             metrics |= self._train(self.replay.columns[0][picks])
         return bonus, metrics
@@ -157,7 +149,5 @@ class Adversarial(MotionPrior):
         return self.reference[self.rng.integers(len(self.reference), size=count)]
 
     def _train(self, generated: Floats) -> dict[str, float]:
-        motion = self.settings
-        return self.discriminator.train(
-            self._real(len(generated)), generated, motion.minibatch, self.rng, motion.blend
-        )
+        motion, real = self.settings, self._real(len(generated))
+        return self.discriminator.train(real, generated, motion.minibatch, self.rng, motion.blend)

@@ -11,9 +11,10 @@ from distill.settings.spec import Conflicts, MethodSpec, needs_plain_policy
 class OptionSettings(Section, frozen=True):
     options: Annotated[int, Meta(ge=1, le=64), doc("The number of options.")] = 2
     cost: Annotated[
-        NonNegative, doc("The cost η of ending an option, where the mean |reward| counts as 0.1.")
+        NonNegative,
+        doc("The deliberation cost η of ending an option, if the mean |reward| is 0.1."),
     ] = 0.1
-    termination_lr: Annotated[Positive, doc("The step size of the termination network.")] = 1e-3
+    termination_lr: Annotated[Positive, doc("The termination network's learning rate.")] = 1e-3
     entropy_weight: Annotated[NonNegative, doc("Entropy bonus of the policy over options.")] = 0.1
 
 
@@ -26,9 +27,8 @@ class Spec(MethodSpec):
     @classmethod
     def conflicts(cls, settings: TeacherSettings) -> Conflicts:
         why = "its options are diagonal heads on one plain network, and learn from every step"
-        yield from needs_plain_policy(
-            settings, why, {"ppo.shared_trunk": settings.ppo.shared_trunk}
-        )
+        refused = {"ppo.shared_trunk": settings.ppo.shared_trunk}
+        yield from needs_plain_policy(settings, why, refused)
 
     @classmethod
     def build(cls, setup: Any) -> Any:

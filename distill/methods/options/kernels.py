@@ -1,4 +1,4 @@
-"""Compiled losses on each sample's own option. They are as in distill.kernels.losses.
+"""Compiled losses on the outputs of each sample's option, in the form of kernels.losses.
 
 The last target is the option, and the last hyperparameter the number of options.
 """

@@ -1,4 +1,4 @@
-"""PPO's parts for a policy of options: its critic, its losses, and learning when to switch."""
+"""Option-critic on PPO: the critic, the per-option losses, and learning when to switch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,17 +13,16 @@ from distill.arrays import Array, Floats
 from distill.errors import InputError
 from distill.methods.critic import Critic, CriticInputs
 from distill.methods.options import OptionSettings, kernels
-from distill.methods.options.policy import OptionPolicy
+from distill.methods.options.policy import OptionPolicy, option_in
 from distill.methods.ppo.method import Epochs, Experience, Ppo, clipped_surrogate
 from distill.policies.images import find_image
 from distill.seeds import Stream
 from distill.state import Stateful
 from distill.training.method import Setup
-from distill.training.rollout import Rollout
 from distill.training.update import Batch, Kernel, Loss, LossValue, Update
 
 _REWARD_SIZE = 0.1  # what the mean |reward| counts as, beside the deliberation cost
-_SWITCHING_MINIBATCH = 256
+_MINIBATCH = 256  # of the termination network and the policy over options
 
 
 def build(setup: Setup[Any], settings: OptionSettings) -> Ppo:
@@ -34,7 +33,9 @@ def build(setup: Setup[Any], settings: OptionSettings) -> Ppo:
     critic = OptionCritic(setup, policy, settings.cost)
 
     def loss(ppo: Ppo, experience: Experience) -> Loss:
-        experience.batch["option"] = _acting(experience.rollout)
+        experience.batch["option"] = option_in(
+            experience.rollout.rows(experience.rollout.next_states())
+        )
         surrogate = clipped_surrogate(ppo, experience)
         return per_option(surrogate, policy.option_columns, kernels.option_surrogate)
 
@@ -81,17 +82,17 @@ class OptionCritic(Critic):
         return self.relative_cost * unit * (self.policy.count > 1)
 
     def values_along(self, inputs: CriticInputs) -> tuple[Floats, Floats]:
-        """The next value is of the option that then acts, less the cost if the last one ended.
+        """Q of each step's option, and of the next step's, less the cost if it is a new one.
 
         Where the rollout or the episode stops before that option is drawn, it is the expectation.
         """
         rollout, envs, cost = inputs.rollout, inputs.rollout.valid.shape[1], self.cost(inputs)
-        options, ages, _ = np.moveaxis(rollout.next_states(), -1, 0)
-        options = options.astype(int) - 1
+        states = rollout.next_states()
+        options, ages = option_in(states), states[..., 1]
 
         def on_arrival(rows: Floats, running: Array) -> Floats:
-            (q, beta, value), ours = self.outlook(rows), (np.arange(len(rows)), running)
-            return q[ours] + beta[ours] * (value - cost - q[ours])
+            (q, beta, value), index = self.estimates(rows), (np.arange(len(rows)), running)
+            return q[index] + beta[index] * (value - cost - q[index])
 
         every = self.engine.infer(self.optimiser.network, inputs.every[:-envs])
         every = every.reshape(*options.shape, -1)
@@ -103,7 +104,7 @@ class OptionCritic(Critic):
             next_values[rollout.done] = on_arrival(inputs.last, options[rollout.done])
         return values, next_values
 
-    def outlook(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
+    def estimates(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
         """Each option's Q and termination probability β, and the value of choosing anew."""
         infer, policy = self.engine.infer, self.policy
         q = infer(self.optimiser.network, rows)
@@ -126,28 +127,28 @@ class Switching(Stateful):
 
     def __call__(self, ppo: Ppo, experience: Experience, epochs: Epochs) -> Epochs:
         yield from epochs
-        rollout, (q, beta, value) = experience.rollout, self.critic.outlook(experience.inputs)
-        # Not GAE's advantage: its baseline is the option's own Q, which would hide its merit.
+        rollout, (q, beta, value) = experience.rollout, self.critic.estimates(experience.inputs)
+        # Not GAE's advantage: its baseline is the same option's Q, which cannot rank options.
         advantages = experience.batch["return"] - value
         experience.metrics |= self._metrics(experience, beta, advantages)
         if self.policy.count == 1:
             return
-        running = rollout.rows(rollout.states)[:, 0].astype(int) - 1  # −1 at an episode's start
+        running = option_in(rollout.rows(rollout.states))
         gain = q[np.arange(len(q)), running] - value + self.critic.cost(experience.critic_inputs)
         batch = {
             "running_option": running.clip(0),
-            "gain_of_going_on": gain * (running >= 0),
+            "continuing_advantage": gain * (running >= 0),
             "option": experience.batch["option"],
             "option_advantage": advantages,
         }
         order = ppo.rng.permutation(len(q))
-        losses = {self.termination: termination_loss, self.chooser: self.choice_loss}
+        losses = {self.termination: termination_loss, self.chooser: self.chooser_loss}
         yield [
-            Update(optimiser, loss, experience.inputs, batch, order, _SWITCHING_MINIBATCH)
+            Update(optimiser, loss, experience.inputs, batch, order, _MINIBATCH)
             for optimiser, loss in losses.items()
         ]
 
-    def choice_loss(self, log_probs: Tensor, batch: Batch) -> LossValue:
+    def chooser_loss(self, log_probs: Tensor, batch: Batch) -> LossValue:
         loss = -log_probs.gather(1, batch["option"][:, None])[:, 0] * batch["option_advantage"]
         entropy = -(log_probs.exp() * log_probs).sum(-1)
         metrics = {"loss_choice": loss, "entropy_options": entropy}
@@ -158,13 +159,9 @@ class Switching(Stateful):
     ) -> dict[str, float]:
         rollout, old = experience.rollout, experience.batch["old_distribution"]
         # The states of the options that ended: before another began, or with their episode.
-        before, begins = (
-            rollout.rows(rollout.states),
-            rollout.rows(rollout.next_states())[:, 1] == 1,
-        )
-        ended, ages, _ = np.concatenate(
-            [before[begins & (before[:, 0] > 0)], rollout.last_states]
-        ).T
+        before = rollout.rows(rollout.states)
+        switches = (rollout.rows(rollout.next_states())[:, 1] == 1) & (before[:, 0] > 0)
+        ended, ages, _ = np.concatenate([before[switches], rollout.last_states]).T
         metrics = {"option_duration": _mean(ages)}
         for option in range(self.policy.count):
             acted = experience.batch["option"] == option
@@ -182,13 +179,8 @@ class Switching(Stateful):
 
 def termination_loss(logits: Tensor, batch: Batch) -> LossValue:
     beta = logits.gather(1, batch["running_option"][:, None])[:, 0].sigmoid()
-    loss = beta * batch["gain_of_going_on"]
+    loss = beta * batch["continuing_advantage"]
     return loss.mean(), {"loss_termination": loss}
-
-
-def _acting(rollout: Rollout) -> Array:
-    """The option that took each transition."""
-    return rollout.rows(rollout.next_states())[:, 0].astype(int) - 1
 
 
 def _mean(values: Array) -> float:

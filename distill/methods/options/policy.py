@@ -20,9 +20,13 @@ from distill.policies.networks import Network
 def option_columns(family: Family, count: int) -> Array:
     """[options, width]: where each option's parameters lie among the network's outputs."""
     blocks = 2 if isinstance(family, Gaussian) else 1  # all the means come before all the ln σ
-    return (
-        np.arange(count * family.width).reshape(blocks, count, -1).swapaxes(0, 1).reshape(count, -1)
-    )
+    columns = np.arange(count * family.width).reshape(blocks, count, -1)
+    return columns.swapaxes(0, 1).reshape(count, -1)
+
+
+def option_in(states: Floats) -> Array:
+    """The option that took the step before each state; −1 at an episode's start."""
+    return states[..., 0].astype(int) - 1
 
 
 class OptionArchitecture(Architecture, frozen=True):
@@ -37,17 +41,17 @@ class OptionArchitecture(Architecture, frozen=True):
         return self.options
 
     def parameters(self, observation_space: Space, actions: Actions) -> int:
-        """With those of the termination network and of the policy over options."""
+        """The number of parameters, with the termination network and the policy over options."""
         sizes = self.width(observation_space, actions), *self.hidden, self.options
         switching = 2 * mlp_parameters(*sizes) * (self.options > 1)
         return super().parameters(observation_space, actions) + switching
 
 
 class OptionPolicy(NetworkPolicy):
-    """Its state: 1 + the option that took the last step; how many steps it has taken; and the
-    chance that it would have ended by now.
+    """A policy of options. Its state is 1 + the option that took the last step, the steps that
+    this option has taken, and the probability that it would have ended by now.
 
-    Without sampling, an option ends once that chance passes ½. Waiting for one step's β to pass ½
+    Without sampling, an option ends once that passes ½. Waiting for one step's β to pass ½
     would hold for ever an option that in training ends slowly but surely.
     """
 
@@ -85,7 +89,7 @@ class OptionPolicy(NetworkPolicy):
         state: Floats,
         rng: np.random.Generator | None = None,
     ) -> tuple[Floats, Floats]:
-        inputs, option = self.view(observations), state[:, 0].astype(int) - 1
+        inputs, option = self.view(observations), option_in(state)
         begins, chance = option < 0, state[:, 2]
         if self.count > 1:
             beta = expit(infer(self.termination, inputs)[np.arange(len(state)), option])
@@ -93,17 +97,12 @@ class OptionPolicy(NetworkPolicy):
             begins |= chance > 0.5 if rng is None else beta > rng.random(len(state))
         if begins.any():
             option[begins] = self._choose(infer, inputs[begins], rng)
-        parameters = self.of_options(infer(self.network, inputs), option)
-        return parameters, np.column_stack(
-            [option + 1, 1 + state[:, 1] * ~begins, chance * ~begins]
-        ).astype(np.float32)
+        state = np.column_stack([option + 1, 1 + state[:, 1] * ~begins, chance * ~begins])
+        state = state.astype(np.float32)
+        return self.as_acted(infer(self.network, inputs), state), state
 
     def as_acted(self, outputs: Floats, next_states: Floats) -> Floats:
-        return self.of_options(outputs, next_states[:, 0].astype(int) - 1)
-
-    def of_options(self, outputs: Floats, options: Array) -> Floats:
-        """Each row's distribution under its own option."""
-        return np.take_along_axis(outputs, self.option_columns[options], axis=1)
+        return np.take_along_axis(outputs, self.option_columns[option_in(next_states)], axis=1)
 
     def details(self) -> Tree:
         return super().details() | {"options": self.count}

@@ -4,19 +4,12 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from distill.settings.schema import (
-    CountOrZero,
-    NonNegative,
-    Positive,
-    Section,
-    Table,
-    TeacherSettings,
-    doc,
-)
+from distill.settings import schema
+from distill.settings.schema import CountOrZero, NonNegative, Positive, Table, TeacherSettings, doc
 from distill.settings.spec import Conflicts, Ineffective, MethodSpec
 
 
-class ProjectionSettings(Section, frozen=True):
+class ProjectionSettings(schema.Section, frozen=True):
     projection: Annotated[
         Literal["kl", "wasserstein", "frobenius", "papi"], doc("The kind of trust region.")
     ] = "kl"

@@ -51,7 +51,7 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
 
 
 class _SquareRoot(torch.autograd.Function):
-    """eigh's own gradient is infinite where eigenvalues repeat, as they do in a new policy."""
+    """The matrix square root. eigh's gradient is infinite where eigenvalues repeat, as at first."""
 
     @staticmethod
     def forward(context: Any, a: Tensor) -> Tensor:

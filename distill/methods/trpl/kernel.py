@@ -21,12 +21,12 @@ REGION, MEAN_BOUND, MEAN_WEIGHT, SCALED, COVARIANCE_BOUND, REGRESSION_WEIGHT = r
 def projected_surrogate(
     result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
-    """Targets are the old distribution, and then the surrogate's."""
+    """The surrogate of the projected policy. Targets: the old distribution, then PPO's."""
     old, taken = targets[: len(result)], targets[len(result) :]
     projected, shares = np.empty(result.shape, np.float32), np.empty(result.shape[1] + 1)
     project(result, old, hyper, projected, shares)
     gaussian_surrogate(projected, taken, hyper, gradients, terms)
-    pull_back(result, old, hyper, projected, shares, gradients, terms[2])
+    backward(result, old, hyper, projected, shares, gradients, terms[2])
 
 
 @inner
@@ -57,16 +57,15 @@ def distance(region: int, y: float) -> tuple[float, float]:
 
 @inner
 def project(result: Floats, old: Floats, hyper: Floats, projected: Floats, shares: Array) -> None:
-    """`shares` gets each sample's c for the mean, and then the covariance's."""
+    """Fill `projected`, and `shares` with each sample's c for the mean, then the covariance's."""
     size, count, region = len(result) // 2, result.shape[1], int(hyper[REGION])
     squares, xs = np.zeros(count, np.float32), np.empty(size)
     for j in range(size):
         scale = hyper[MEAN_WEIGHT] * np.exp(-TWO * hyper[SCALED] * old[size + j, 0])
         for i in range(count):
             squares[i] += scale * (result[j, i] - old[j, i]) * (result[j, i] - old[j, i])
-        xs[j] = displacement(region, np.float64(result[size + j, 0]), np.float64(old[size + j, 0]))[
-            0
-        ]
+        now, before = np.float64(result[size + j, 0]), np.float64(old[size + j, 0])
+        xs[j] = displacement(region, now, before)[0]
     for i in range(count):
         shares[i] = np.sqrt(hyper[MEAN_BOUND] / max(squares[i], hyper[MEAN_BOUND]))
     low, high, share = 0.0, 1.0, 1.0
@@ -85,7 +84,7 @@ def project(result: Floats, old: Floats, hyper: Floats, projected: Floats, share
 
 
 @inner
-def pull_back(
+def backward(
     result: Floats,
     old: Floats,
     hyper: Floats,
@@ -117,15 +116,12 @@ def pull_back(
         now = np.float64(result[size + j, 0])
         before = np.float64(old[size + j, 0])
         after = np.float64(projected[size + j, 0])
-        through_sigma = (
-            shares[count] * (a[j] - n[j] * along[count]) * displacement(region, now, before)[1]
-        )
+        d_x = displacement(region, now, before)[1]
+        through_sigma = shares[count] * (a[j] - n[j] * along[count]) * d_x
         away, d_away = displacement(region, now, after)
         gap, d_gap = distance(region, away)
-        scale, weight = (
-            np.exp(-2 * hyper[SCALED] * before),
-            hyper[MEAN_WEIGHT] * np.exp(-2 * hyper[SCALED] * after),
-        )
+        scale = np.exp(-2 * hyper[SCALED] * before)
+        weight = hyper[MEAN_WEIGHT] * np.exp(-2 * hyper[SCALED] * after)
         for i in range(count):
             through = shares[i] * (gradients[j, i] - scale * (result[j, i] - old[j, i]) * along[i])
             miss = result[j, i] - projected[j, i]

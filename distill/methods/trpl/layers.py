@@ -46,10 +46,10 @@ class TrustRegion:
         distance = self._mean_distance(mean - old_mean, old_covariance)
         mean = pull_in(mean, old_mean, distance, trpl.mean_bound)
         if trpl.entropy_first:
-            covariance = self.keep_entropy(covariance)
+            covariance = self.project_entropy(covariance)
         covariance = region.project(covariance, old_covariance, trpl.covariance_bound)
         if not trpl.entropy_first:
-            covariance = self.keep_entropy(covariance)
+            covariance = self.project_entropy(covariance)
         spread = self.family.spread_of(covariance).expand(len(mean), -1)
         return torch.cat([mean, spread], -1).to(new.dtype)
 
@@ -60,7 +60,7 @@ class TrustRegion:
         of_covariances = REGIONS[self.settings.projection].distance(covariance, old_covariance)
         return of_means.to(new.dtype), of_covariances.expand(len(new)).to(new.dtype)
 
-    def keep_entropy(self, covariance: Tensor) -> Tensor:
+    def project_entropy(self, covariance: Tensor) -> Tensor:
         if self.least_entropy is None:
             return covariance
         return entropy_projection(covariance, self.least_entropy, self.settings.entropy_equal)
@@ -82,10 +82,8 @@ class ProjectedSurrogate(Loss):
     entropy_weight: float
 
     def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
-        family, projected = (
-            self.region.family,
-            self.region.project(outputs, batch["old_distribution"]),
-        )
+        family = self.region.family
+        projected = self.region.project(outputs, batch["old_distribution"])
         ratio = (family.log_prob(projected, batch["action"]) - batch["old_log_prob"]).exp()
         surrogate, entropy = -ratio * batch["advantage"], family.entropy(projected)
         regression = torch.add(*self.region.distances(outputs, projected.detach()))
@@ -137,17 +135,15 @@ class Projecting(Stateful):
         schedule, bound = self.settings.entropy_schedule, None
         if schedule != "none":
             if self.first_entropy is None:
-                entropy = self.family.entropy(
-                    torch.from_numpy(experience.batch["old_distribution"])
-                )
-                self.first_entropy = ppo.engine.group.mean(float(entropy.mean()))
+                old = torch.from_numpy(experience.batch["old_distribution"])
+                self.first_entropy = ppo.engine.group.mean(float(self.family.entropy(old).mean()))
             target = self.settings.entropy_target
             bound = entropy_bound(self.first_entropy, target, 1 - ppo.remaining, schedule)
         is_shared = isinstance(self.policy.network.head, SharedSigma)
         return TrustRegion(self.family, self.settings, is_shared, bound)
 
     @torch.no_grad()
-    def set_shared_spread(self, ppo: Ppo, spread: Tensor) -> None:
+    def set_shared_covariance(self, ppo: Ppo, spread: Tensor) -> None:
         """Sets the head's ln σ, and any correlations, on every rank."""
         parameters = list(self.policy.network.head.parameters())
         pieces = spread.split([len(parameter) for parameter in parameters])
@@ -171,7 +167,7 @@ class Trpl(Projecting):
             order = ppo.rng.permutation(experience.chosen)
             yield [ppo.update(ppo.actor, Regression(region), experience.inputs, order)]
         if region.is_shared:
-            self.set_shared_spread(ppo, projected[0, self.family.size :])
+            self.set_shared_covariance(ppo, projected[0, self.family.size :])
         mean, covariance = region.distances(torch.from_numpy(ppo.distributions(experience)), old)
         experience.metrics["mean_distance"] = float(mean.mean())
         experience.metrics["covariance_distance"] = float(covariance.mean())

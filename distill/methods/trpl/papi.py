@@ -39,17 +39,13 @@ class Papi(Projecting):
 
     @torch.no_grad()
     def _project(self, ppo: Ppo, experience: Experience, old_layer: list[Tensor]) -> bool:
-        """False if, on these hidden features, even the old last layer breaks the bound."""
-        network, region, bound = (
-            self.policy.network,
-            self.region(ppo, experience),
-            self.settings.papi_bound,
-        )
+        """Project the last layer and covariance. False if even the old layer breaks the bound."""
+        network, bound = self.policy.network, self.settings.papi_bound
+        region = self.region(ppo, experience)
         hidden = network.trunk(network.encode(network.tensor(experience.inputs))[0])
         mean, covariance = self.family.moments(network.outputs(hidden).double())
-        old_mean, old_covariance = self.family.moments(
-            torch.from_numpy(experience.batch["old_distribution"]).to(mean)
-        )
+        distribution = torch.from_numpy(experience.batch["old_distribution"]).to(mean)
+        old_mean, old_covariance = self.family.moments(distribution)
         covariance, old_covariance = covariance[:1], old_covariance[:1]
 
         def mean_part(mean: Tensor) -> float:
@@ -57,12 +53,12 @@ class Papi(Projecting):
             return ppo.engine.group.mean(local, len(mean))
 
         if self.settings.entropy_first:
-            covariance = region.keep_entropy(covariance)
+            covariance = region.project_entropy(covariance)
         if (kl := mean_part(mean) + float(kl_distance(covariance, old_covariance))) > bound:
             covariance = torch.lerp(old_covariance, covariance, bound / kl)
         if not self.settings.entropy_first:
-            covariance = region.keep_entropy(covariance)
-        self.set_shared_spread(ppo, self.family.spread_of(covariance)[0])
+            covariance = region.project_entropy(covariance)
+        self.set_shared_covariance(ppo, self.family.spread_of(covariance)[0])
         room = bound - float(kl_distance(covariance, old_covariance))
         start = torch.nn.functional.linear(hidden, *old_layer).double()
         at_0, at_half, at_1 = (mean_part(torch.lerp(start, mean, t)) for t in (0, 0.5, 1))

@@ -68,9 +68,8 @@ def kl_projection(new: Tensor, old: Tensor, bound: float) -> Tensor:
 
 
 def entropy(covariance: Tensor) -> Tensor:
-    return 0.5 * (
-        log_determinant(covariance) + covariance.shape[-1] * math.log(2 * math.pi * math.e)
-    )
+    size = covariance.shape[-1]
+    return 0.5 * (log_determinant(covariance) + size * math.log(2 * math.pi * math.e))
 
 
 def entropy_projection(covariance: Tensor, bound: float, equal: bool) -> Tensor:
@@ -82,9 +81,8 @@ def entropy_projection(covariance: Tensor, bound: float, equal: bool) -> Tensor:
 
 def entropy_bound(first: float, target: float, passed: float, schedule: str) -> float:
     """The bound on entropy, when the share `passed` of the run is over."""
-    return target + (first - target) * (
-        1 - passed if schedule == "linear" else 0.5 ** (10 * passed)
-    )
+    left = 1 - passed if schedule == "linear" else 0.5 ** (10 * passed)
+    return target + (first - target) * left
 
 
 class Region(NamedTuple):

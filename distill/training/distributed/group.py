@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -50,13 +51,13 @@ class ProcessGroup:
         return table.numpy()
 
     def barrier(self, first: float = 0, second: float = 0) -> list[float]:
-        """Sums two numbers. It does not time out while rank 0 keeps calling `heartbeat`."""
+        """Wait for all ranks, and sum two numbers. Rank 0's `heartbeat` keeps off the timeout."""
         while (totals := self.sum(0, first, second))[0]:
             pass
         return totals[1:]
 
     def heartbeat(self) -> None:
-        """On rank 0, during long work of its own, while the other ranks wait in `barrier`."""
+        """Rank 0 calls this during long work, so that ranks in `barrier` do not time out."""
 
     def disband(self) -> None:
         """Training is over: the other ranks exit, and rank 0 evaluates alone."""
@@ -116,21 +117,16 @@ class TorchProcessGroup(ProcessGroup):
             dist.gather(padded, received, 0, group=self.handle)
         if received is None:
             return []
-        return [
-            tree,
-            *(
-                _unpacked(each[:length])
-                for each, length in zip(received[1:], lengths[1:], strict=True)
-            ),
-        ]
+        others = zip(received[1:], lengths[1:], strict=True)
+        return [tree, *(_unpacked(each[:length]) for each, length in others)]
 
     def broadcast(self, tree: Any) -> Any:
         packed = _packed(None if self.rank else tree)
         length = torch.tensor([len(packed)])
         self.broadcast_tensor(length)
-        self.broadcast_tensor(
-            packed := torch.empty(int(length), dtype=torch.uint8) if self.rank else packed
-        )
+        if self.rank:
+            packed = torch.empty(int(length), dtype=torch.uint8)
+        self.broadcast_tensor(packed)
         return _unpacked(packed) if self.rank else tree
 
     @contextmanager
@@ -143,13 +139,11 @@ class TorchProcessGroup(ProcessGroup):
                 raise RunError(
                     "two ranks are on one GPU. Start no more ranks on a machine than it has GPUs."
                 ) from error
-            is_late = "timed out" in str(error).lower() or "timeout" in str(error).lower()
-            cause = (
-                f"has not answered for {self.timeout:g} s (team.timeout)" if is_late else "has died"
-            )
-            raise RankError(
-                f"another rank {cause}, so rank {self.rank} of {self.size} stops."
-            ) from error
+            cause = "has died"
+            if re.search("timed out|timeout", str(error).lower()):
+                cause = f"has not answered for {self.timeout:g} s (team.timeout)"
+            message = f"another rank {cause}, so rank {self.rank} of {self.size} stops."
+            raise RankError(message) from error
         finally:
             self.seconds += perf_counter() - started
 

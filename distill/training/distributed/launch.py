@@ -12,12 +12,7 @@ from distill.errors import InputError
 
 # Each launcher's rank, number of ranks, and the same two within this machine.
 _TORCHRUN = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-_OPEN_MPI = (
-    "OMPI_COMM_WORLD_RANK",
-    "OMPI_COMM_WORLD_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-)
+_OPEN_MPI = tuple(f"OMPI_COMM_WORLD_{end}" for end in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
 # MPICH's and Intel's mpirun set all four; `srun --mpi=pmi2` sets the first two.
 _PMI = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
 # Not SLURM_NTASKS, which a batch script has too, where only one process runs.
@@ -33,9 +28,9 @@ class Launch:
     size: int
     local_rank: int
     local_size: int
-    host: str  # where the ranks meet
+    host: str  # of the rendezvous store
     port: int
-    has_store: bool = False  # torchrun's agent already serves one there
+    has_store: bool = False  # torchrun's agent already serves the store
 
     @property
     def is_local(self) -> bool:
@@ -43,7 +38,7 @@ class Launch:
 
     @classmethod
     def detect(cls, environment: Mapping[str, str] = os.environ) -> "Launch | None":
-        """None unless there are several ranks."""
+        """This process's place, from the launcher's variables. None unless there are several."""
         names = next((each for each in _VARIABLES if {*each[:2]} <= environment.keys()), None)
         if names is None:
             return None
@@ -59,9 +54,8 @@ class Launch:
         elif names != _TORCHRUN and not rank and _is_in_srun_shell(environment):
             return None
         local_rank = _number(environment, names[2], _number(environment, "SLURM_LOCALID", 0))
-        local_size = _number(
-            environment, names[3], _number(environment, "SLURM_STEP_TASKS_PER_NODE", 1)
-        )
+        tasks = _number(environment, "SLURM_STEP_TASKS_PER_NODE", 1)
+        local_size = _number(environment, names[3], tasks)
         job = "".join(environment.get(name, "") for name in _JOB_NAMES)
         port = _number(environment, "MASTER_PORT", 20_000 + zlib.crc32(job.encode()) % 10_000)
         has_store = environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
@@ -76,15 +70,15 @@ class Launch:
 
 
 def torchrun_agent(environment: Mapping[str, str] = os.environ) -> str | None:
-    """Names the torchrun that started this process; it stays the same when that restarts it."""
+    """An id of the torchrun that started this process. It stays the same across restarts."""
     run = environment.get("TORCHELASTIC_RUN_ID")
     return None if run is None else f"{run} {socket.gethostname()} {os.getppid()}"
 
 
 def _without_slurm_step(environment: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
-    """mpirun starts ranks on its own node directly, and on the others through an srun step.
+    """Drop the Slurm step's variables: only those of the whole job are the same for every rank.
 
-    So only the variables of the whole Slurm job are the same for every rank.
+    mpirun starts ranks on its own node directly, and on the others through an srun step.
     """
     of_step = ("SLURM_STEP_", "SLURM_LOCALID")
     kept = {name: value for name, value in environment.items() if not name.startswith(of_step)}
@@ -108,7 +102,7 @@ def _is_in_srun_shell(environment: Mapping[str, str]) -> bool:
 
 
 def _number(environment: Mapping[str, str], name: str, default: int) -> int:
-    """Slurm may go on after the number, as in 4(x2),3."""
+    """The number that a variable starts with. Slurm may go on after it, as in 4(x2),3."""
     if name not in environment:
         return default
     if not (match := re.match(r"\d{1,9}", environment[name].strip())):
@@ -117,6 +111,6 @@ def _number(environment: Mapping[str, str], name: str, default: int) -> int:
 
 
 def _first_node(environment: Mapping[str, str]) -> str:
-    """Of a Slurm list such as gpu[07-09,12],cpu3."""
+    """The first host of a Slurm node list such as gpu[07-09,12],cpu3."""
     nodes = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_JOB_NODELIST", "")
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0]

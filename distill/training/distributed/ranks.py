@@ -37,9 +37,8 @@ from distill.training.distributed.launch import LOOPBACK, Launch
 from distill.training.distributed.rendezvous import joined, launchers_store
 
 P = ParamSpec("P")
-Work = Callable[
-    [ProcessGroup], str
-]  # another rank's part of a job; it gives the name of the run's folder
+# What the ranks other than 0 run. It returns the path of the run's folder.
+Work = Callable[[ProcessGroup], str]
 
 _WORKER = (
     "import sys; sys.path[:] = sys.argv[4:]; "
@@ -50,7 +49,7 @@ _GRACE_SECONDS = 10.0  # for rank 0 to end by itself, once another rank has give
 
 
 class Leader:
-    """Rank 0's side. The other ranks wait for a job, or for an exit status if there is none."""
+    """Rank 0's handle on the other ranks, which wait for a job or else for an exit status."""
 
     def __init__(self, group: TorchProcessGroup) -> None:
         self.group, self.are_waiting = group, True
@@ -64,14 +63,11 @@ class Leader:
                 f"the environment or the teacher cannot be sent to the other ranks ({error}). "
                 "Name them as file.py:function instead."
             ) from None
-        options = [
-            settings.team.timeout,
-            settings.team.mode == "gather",
-            settings.device.startswith("cuda"),
-        ]
+        on_gpus = settings.device.startswith("cuda")
+        options = settings.team.timeout, settings.team.mode == "gather", on_gpus
         self.group.broadcast({"work": packed, "options": options})
         self.are_waiting = False
-        self.group.configure(*options)  # type: ignore[arg-type]
+        self.group.configure(*options)
         return self.group
 
     def dismiss(self, status: int, run: Run | None = None) -> None:
@@ -114,7 +110,7 @@ def on_every_rank(train: Callable[P, Run]) -> Callable[P, Run]:
 
 @contextmanager
 def open_group(settings: Settings, work: Work) -> Iterator[ProcessGroup]:
-    """On rank 0: the launcher's ranks, or `workers` of its own; the others do `work`."""
+    """On rank 0: the group of the launcher's ranks, or of new workers. The others run `work`."""
     with ExitStack() as opened:
         leader = _leader.get()
         size = leader.group.size if leader else settings.workers
@@ -125,11 +121,7 @@ def open_group(settings: Settings, work: Work) -> Iterator[ProcessGroup]:
             )
         if leader is None and size > 1:
             leader = Leader(opened.enter_context(_local_ranks(size)))
-        yield (
-            SINGLE_PROCESS
-            if leader is None or not leader.are_waiting
-            else leader.send_job(work, settings)
-        )
+        yield leader.send_job(work, settings) if leader and leader.are_waiting else SINGLE_PROCESS
 
 
 def follow(launch: Launch, store: dist.Store | None = None) -> Run:
@@ -145,7 +137,7 @@ def follow(launch: Launch, store: dist.Store | None = None) -> Run:
 
 
 def work(rank: str, size: str, store: str) -> None:
-    """A process that `--workers` started. It prints only errors of its own."""
+    """The main function of a process that `--workers` started. It prints only its own errors."""
     logging.getLogger("distill").setLevel(logging.ERROR)
     protect_standard_streams()
     try:
@@ -183,11 +175,8 @@ def _local_ranks(size: int) -> Iterator[TorchProcessGroup]:
 
 
 def _end_if_stuck(process: subprocess.Popen[bytes], is_over: threading.Event) -> None:
-    """No launcher is there to end a rank 0 that hangs."""
+    """Exit if a worker gave up on rank 0 and rank 0 still hangs, since no launcher will end it."""
     if process.wait() == _GAVE_UP and not is_over.wait(_GRACE_SECONDS):
-        print(
-            "error: rank 0 has not answered within team.timeout. The last checkpoint is kept.",
-            file=sys.stderr,
-            flush=True,
-        )
+        message = "error: rank 0 has not answered within team.timeout. The last checkpoint is kept."
+        print(message, file=sys.stderr, flush=True)
         os._exit(1)

@@ -6,7 +6,7 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from functools import cache
 
@@ -18,6 +18,7 @@ from distill.training.distributed.group import TorchProcessGroup
 from distill.training.distributed.launch import LOOPBACK, Launch
 
 TIMEOUT = DistributedSettings().timeout  # until the run's own settings are known
+_WAIT = timedelta(seconds=TIMEOUT)
 
 
 def launchers_store(launch: Launch) -> dist.Store:
@@ -34,51 +35,37 @@ def launchers_store(launch: Launch) -> dist.Store:
 
 @contextmanager
 def joined(store: dist.Store, launch: Launch) -> Iterator[TorchProcessGroup]:
-    variable, hook = "GLOO_SOCKET_IFNAME", sys.excepthook
-    sets_interface = launch.is_local and variable not in os.environ
-    if sets_interface:
-        os.environ[variable] = "lo" if sys.platform == "linux" else "lo0"
-    try:
+    variable = "GLOO_SOCKET_IFNAME"
+    with ExitStack() as undo:
+        if launch.is_local and variable not in os.environ:
+            os.environ[variable] = "lo" if sys.platform == "linux" else "lo0"
+            undo.callback(os.environ.pop, variable)
+        undo.callback(setattr, sys, "excepthook", sys.excepthook)  # torch wraps it for each group
         try:
-            dist.init_process_group(
-                "gloo", None, timedelta(seconds=TIMEOUT), launch.size, launch.rank, store
-            )
+            dist.init_process_group("gloo", None, _WAIT, launch.size, launch.rank, store)
         except RuntimeError as error:
-            raise RunError(
-                f"the ranks could not connect: {str(error).splitlines()[0][:200]}"
-            ) from None
-        try:
-            yield TorchProcessGroup(launch.local_rank, launch.local_size, TIMEOUT)
-        finally:
-            dist.destroy_process_group()
-            sys.excepthook = hook  # torch wraps it anew for each group
-    finally:
-        if sets_interface:
-            del os.environ[variable]
+            cause = str(error).splitlines()[0][:200]
+            raise RunError(f"the ranks could not connect: {cause}") from None
+        undo.callback(dist.destroy_process_group)
+        yield TorchProcessGroup(launch.local_rank, launch.local_size, TIMEOUT)
 
 
 @cache
 def _store(launch: Launch) -> dist.Store:
-    """One for the process's life, since a script may train several times."""
+    """The rendezvous store. It lasts as long as the process, since a script may train again."""
     serves, listener = not launch.rank and not launch.has_store, None
     if serves and launch.is_local:  # left to itself, it would listen on every interface
         listener = socket.create_server((LOOPBACK, launch.port)).detach()
-    timeout = timedelta(seconds=TIMEOUT)
+    host, port = launch.host, launch.port
     return dist.TCPStore(
-        launch.host,
-        launch.port,
-        None,
-        serves,
-        timeout,
-        wait_for_workers=False,
-        master_listen_fd=listener,
+        host, port, None, serves, _WAIT, wait_for_workers=False, master_listen_fd=listener
     )
 
 
 def _fresh_prefix(store: dist.Store, launch: Launch) -> str:
-    """torchrun's store outlives a restart, and still holds the dead ranks' addresses.
+    """A new key prefix: torchrun's store outlives a restart, with the dead ranks' addresses.
 
-    So rank 0 offers a new key prefix, which another rank trusts once its greeting is answered.
+    Rank 0 offers the prefix, and another rank trusts it once its greeting is answered.
     """
     token = uuid.uuid4().hex
     if not launch.rank:

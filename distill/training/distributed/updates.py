@@ -15,7 +15,7 @@ from distill.training.update import Update
 
 
 def all_reduced(group: ProcessGroup, epochs: Sequence[Steps]) -> list[UpdateResult]:
-    """Each step is on the gradient of all ranks' samples. The updates share each message."""
+    """Run the updates on gradients averaged over all ranks, with one message for each step."""
     batches = [each.update.minibatches() for each in epochs]
     counts = group.all_gather(np.array([len(each) for each in batches])).max(0).astype(int).tolist()
     edges = np.cumsum([len(each.optimiser.gradient) + 1 for each in epochs]).tolist()
@@ -51,9 +51,8 @@ def gathered(
     """Rank 0 gathers every rank's samples, optimises alone, and broadcasts the weights."""
     shares, results = group.gather([_used_rows(update) for update in updates]), []
     if shares:
-        results = run(
-            [_joined(update, each) for update, *each in zip(updates, *shares, strict=True)]
-        )
+        pairs = zip(updates, *shares, strict=True)
+        results = run([_joined(update, each) for update, *each in pairs])
     for update in updates:
         group.broadcast_tensor(update.optimiser.weights)
     return [UpdateResult(*each) for each in group.broadcast(results)]
@@ -73,24 +72,24 @@ def _used_rows(update: Update) -> Tree:
 
 
 def _joined(update: Update, shares: Sequence[Tree]) -> Update:
-    """Minibatch i of the result holds minibatch i of every rank."""
+    """One update on all ranks' samples, whose minibatch i holds minibatch i of every rank."""
     orders: list[Array] = []
-    turns, first, longest = [], 0, max(share["order"].shape[1:] for share in shares)
+    minibatch_of, first, longest = [], 0, max(share["order"].shape[1:] for share in shares)
     for share in shares:
         order = np.where(share["order"] == PADDING, PADDING, share["order"] + first)
         if longest:
             padding = ((0, 0), (0, longest[0] - order.shape[1]))
             order = np.pad(order, padding, constant_values=PADDING)
         orders.append(order)
-        turns.append(np.arange(len(order)) // share["minibatch"])
+        minibatch_of.append(np.arange(len(order)) // share["minibatch"])
         first += len(share["inputs"])
-    sizes = np.bincount(np.concatenate(turns), minlength=1)
+    sizes = np.bincount(np.concatenate(minibatch_of), minlength=1)
     minibatch, batches = max(1, int(sizes[0])), [share["batch"] for share in shares]
     return replace(
         update,
         inputs=np.concatenate([share["inputs"] for share in shares]),
         batch={name: np.concatenate([each[name] for each in batches]) for name in batches[0]},
-        order=np.concatenate(orders)[np.argsort(np.concatenate(turns), kind="stable")],
+        order=np.concatenate(orders)[np.argsort(np.concatenate(minibatch_of), kind="stable")],
         minibatch=minibatch,
         cuts=() if (sizes[:-1] == minibatch).all() else sizes.cumsum()[:-1].tolist(),
     )

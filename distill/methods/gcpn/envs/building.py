@@ -30,11 +30,11 @@ class Graph(NamedTuple):
 class Property(NamedTuple):
     name: str
     measure: Callable[[Any], float]
-    merit: Callable[[float], float] = float  # of a measured value; higher is better
+    reward_for: Callable[[float], float] = float  # a measured value's reward, before weighting
 
 
 class GraphBuilding(gymnasium.Env, Stateful, ABC):
-    """An action is (first node, second node, edge type, stop).
+    """An environment that builds a graph. An action is (first node, second node, edge type, stop).
 
     The second node is one of the graph's, or max_nodes + t for a free node of type t. An edge of
     type t takes t + 1 of each end's valence.
@@ -53,22 +53,15 @@ class GraphBuilding(gymnasium.Env, Stateful, ABC):
         weight: float,
         max_steps: int | None,
     ) -> None:
-        if type(max_nodes) is not int or not 2 <= max_nodes <= MAX_NODES:
-            raise InputError(
-                f"env_kwargs.max_nodes must be from 2 to {MAX_NODES}, not {max_nodes!r}."
-            )
+        _check_range("max_nodes", max_nodes, 2, MAX_NODES)
+        if max_steps is not None:
+            _check_range("max_steps", max_steps, 1, MAX_NODES**2)
         if not isinstance(weight, int | float) or not math.isfinite(weight):
             raise InputError(f"env_kwargs.weight must be a number, not {weight!r}.")
         self.max_nodes = max_nodes
         self.valences = np.array([0, *valences])
         self.goal = goal
         self.weight = weight
-        if max_steps is not None and (
-            type(max_steps) is not int or not 0 < max_steps <= MAX_NODES**2
-        ):
-            raise InputError(
-                f"env_kwargs.max_steps must be from 1 to {MAX_NODES**2}, not {max_steps!r}."
-            )
         self.max_steps = max_steps or 3 * max_nodes
         self.step_reward = 0.5 / max_nodes
         self.observation_space = Dict(
@@ -91,7 +84,7 @@ class GraphBuilding(gymnasium.Env, Stateful, ABC):
 
     @abstractmethod
     def draw(self, natives: Sequence[Any], captions: Sequence[str], file: Any) -> None:
-        """Draw them in a grid, as a PNG."""
+        """Draw the graphs in a grid, as a PNG."""
 
     def identity(self, native: Any) -> str:
         """A text that is the same for graphs that differ only in the order of their nodes."""
@@ -106,13 +99,13 @@ class GraphBuilding(gymnasium.Env, Stateful, ABC):
     def step(self, action: Any) -> tuple[Tree, float, bool, bool, Tree]:
         first, second, kind, stop = map(int, action)
         self.steps += 1
-        reward = (
-            0.0 if stop else self.step_reward * (1 if self._join(first, second, kind + 1) else -1)
-        )
+        reward = 0.0
+        if not stop:
+            reward = self.step_reward * (1 if self._join(first, second, kind + 1) else -1)
         if ended := bool(stop) or self.steps >= self.max_steps:
             count = np.count_nonzero(self.nodes)
             value = self.measure(self.native(Graph(self.nodes[:count], self.edges[:count, :count])))
-            reward += self.weight * self.goal.merit(value)
+            reward += self.weight * self.goal.reward_for(value)
         return self._observe(), reward, ended, False, {}
 
     def measure(self, native: Any) -> float:
@@ -169,7 +162,7 @@ class GraphBuilding(gymnasium.Env, Stateful, ABC):
 def find_property(
     given: Any, known: dict[str, Callable[[Any], float]], scales: dict[str, float]
 ) -> Property:
-    """A known name; `name:low:high`, for a range; or the user's own function."""
+    """The property to reward: a known name, `name:low:high` for a range, or a user's function."""
     if callable(given):
         return Property("property", given)
     name, *ends = (given if isinstance(given, str) else "").split(":")
@@ -192,12 +185,17 @@ def find_property(
 
 
 def graph_env(source: EnvSource) -> GraphBuilding:
-    """One copy, for reading, writing and measuring graphs."""
+    """One copy of the environment, for reading, writing and measuring graphs."""
     env = source.make(num_envs=1)
     env.close()
     if not isinstance(env.unwrapped, GraphBuilding):
         raise InputError(f"{source.name} builds no graphs. Use --env Molecules-v0 or Graphs-v0.")
     return env.unwrapped
+
+
+def _check_range(name: str, value: Any, low: int, high: int) -> None:
+    if type(value) is not int or not low <= value <= high:
+        raise InputError(f"env_kwargs.{name} must be from {low} to {high}, not {value!r}.")
 
 
 def _is_connected(graph: Graph) -> bool:

@@ -17,19 +17,8 @@ from rdkit import Chem, RDConfig, rdBase  # noqa: E402
 from rdkit.Chem import QED, Crippen, Descriptors  # noqa: E402
 from rdkit.Chem.MolStandardize import rdMolStandardize  # noqa: E402
 
-VALENCES = {
-    "C": 4,
-    "N": 3,
-    "O": 2,
-    "S": 6,
-    "P": 5,
-    "F": 1,
-    "Cl": 1,
-    "Br": 1,
-    "I": 1,
-    "B": 3,
-    "Si": 4,
-}
+_USUAL_VALENCES = {"C": 4, "N": 3, "O": 2, "S": 6, "P": 5, "F": 1, "Cl": 1, "Br": 1, "I": 1}
+VALENCES = _USUAL_VALENCES | {"B": 3, "Si": 4}
 NCI = Path(RDConfig.RDDataDir) / "NCI" / "first_5K.smi"
 _BONDS = (Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE)
 # The mean and σ over ZINC250k by which published figures standardise each term.
@@ -63,30 +52,24 @@ class Molecules(GraphBuilding):
         property: Any = "qed",
         weight: float = 5.0,
         max_nodes: int = 38,
-        atoms: Sequence[str] = tuple(VALENCES)[:9],
+        atoms: Sequence[str] = tuple(_USUAL_VALENCES),
         max_steps: int | None = None,
     ) -> None:
         """The first of `atoms` is the one that each molecule starts from."""
         self.atoms = atoms.replace(",", " ").split() if isinstance(atoms, str) else atoms
         is_list = isinstance(self.atoms, list | tuple) and 0 < len(self.atoms) <= len(VALENCES)
-        if not is_list or not all(
-            isinstance(atom, str) and atom in VALENCES for atom in self.atoms
-        ):
+        if not (is_list and all(isinstance(a, str) and a in VALENCES for a in self.atoms)):
             raise InputError(
                 f"env_kwargs.atoms must be some of {', '.join(VALENCES)}, not {atoms!r}."
             )
-        spelt = (
-            property.replace("penalized", "penalised")
-            if isinstance(property, str) and ":" not in property
-            else property
-        )
-        goal = find_property(spelt, PROPERTIES, {"weight": 100.0, "logp": 2.0})
-        super().__init__(
-            max_nodes, [VALENCES[atom] for atom in self.atoms], len(_BONDS), goal, weight, max_steps
-        )
+        if isinstance(property, str) and ":" not in property:
+            property = property.replace("penalized", "penalised")
+        goal = find_property(property, PROPERTIES, {"weight": 100.0, "logp": 2.0})
+        valences = [VALENCES[atom] for atom in self.atoms]
+        super().__init__(max_nodes, valences, len(_BONDS), goal, weight, max_steps)
 
     def parse(self, text: str) -> Graph:
-        """Charges that protons can remove are removed, and stereochemistry is dropped."""
+        """Read SMILES. Charges are neutralised where possible, and stereochemistry is dropped."""
         with rdBase.BlockLogs():
             if (molecule := Chem.MolFromSmiles(text)) is None:
                 raise Unusable("unreadable")

@@ -39,9 +39,8 @@ class PlainGraphs(GraphBuilding):
     ) -> None:
         if type(max_degree) is not int or max_degree < 1:
             raise InputError(f"env_kwargs.max_degree must be 1 or more, not {max_degree!r}.")
-        super().__init__(
-            max_nodes, [max_degree], 1, find_property(property, PROPERTIES, {}), weight, max_steps
-        )
+        goal = find_property(property, PROPERTIES, {})
+        super().__init__(max_nodes, [max_degree], 1, goal, weight, max_steps)
 
     def parse(self, text: str) -> Graph:
         try:
@@ -57,10 +56,9 @@ class PlainGraphs(GraphBuilding):
         return str(networkx.to_graph6_bytes(native, header=False).decode().strip())
 
     def identity(self, native: Any) -> str:
-        """A few regular graphs share a hash, so a count of distinct ones may be too low."""
-        degrees = dict(native.degree)
+        """The Weisfeiler–Lehman hash. A few regular graphs share one, and so count as the same."""
         labelled = networkx.Graph(native)
-        networkx.set_node_attributes(labelled, degrees, "degree")
+        networkx.set_node_attributes(labelled, dict(native.degree), "degree")
         return str(networkx.weisfeiler_lehman_graph_hash(labelled, node_attr="degree"))
 
     def draw(self, natives: Sequence[Any], captions: Sequence[str], file: Any) -> None:

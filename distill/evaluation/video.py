@@ -36,7 +36,7 @@ def record_video(source: EnvSource, player: Player, settings: EvalSettings, path
     """Write a video of the first evaluation episode."""
     prepare_output(path, (".mp4", ".gif", ".webm"))
     require("imageio_ffmpeg", "video", "--video")
-    log.info("Filming the first episode.")
+    log.info("Recording a video of the first episode.")
     with _rendering(source, "rgb_array") as envs, _video(path, envs.vector.metadata) as add_frame:
 
         def render() -> None:

@@ -169,20 +169,20 @@ class Policy(ABC):
         remedy = f"Pass --env {self.env}" if self.env not in (None, envs.name) else "Check --env"
         advice = f"{remedy}, or use a {role} made for {envs.name} with the same wrappers."
         fitted = self if self.knows_spaces else self._adopt(envs)
-        for verb, ours, theirs in (
+        for verb, of_policy, of_env in (
             ("observes", fitted.observation_space, envs.observation_space),
             ("acts in", fitted.action_space, envs.action_space),
         ):
-            if spaces.outline(ours) != spaces.outline(theirs):
+            if spaces.outline(of_policy) != spaces.outline(of_env):
                 raise InputError(
-                    f"the {role} {verb} {spaces.outline(ours)}, but {envs.name} has "
-                    f"{spaces.outline(theirs)}. {advice}"
+                    f"the {role} {verb} {spaces.outline(of_policy)}, but {envs.name} has "
+                    f"{spaces.outline(of_env)}. {advice}"
                 )
         fitted.assumptions.warn()  # some guesses arise only once the spaces are known
-        ours, theirs = fitted.action_space, envs.action_space
-        if isinstance(ours, Box) and isinstance(theirs, Box) and not _within(ours, theirs):
+        given, accepted = fitted.action_space, envs.action_space
+        if isinstance(given, Box) and isinstance(accepted, Box) and not _within(given, accepted):
             raise InputError(
-                f"the {role} acts in {ours}, but {envs.name} accepts only {theirs}. {advice}"
+                f"the {role} acts in {given}, but {envs.name} accepts only {accepted}. {advice}"
             )
         return fitted
 

@@ -1,4 +1,4 @@
-"""Noise and delay between a simulator and a policy. A real robot brings its own."""
+"""Simulated sensor noise and delay, between an environment and a policy."""
 
 from typing import Annotated
 

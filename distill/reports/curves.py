@@ -30,9 +30,8 @@ TITLES = {
     "held_out_error": "held-out error",
     **{name: title for spec in built_in() for name, title in spec.curves.items()},
 }
-_NO_EFFECT_ON_LEARNING = (
-    *("seed", "threads", "team.timeout", "rollout.backend", "eval.", "log.checkpoint_seconds"),
-)
+_COMPUTING = ("threads", "team.timeout", "rollout.backend", "log.checkpoint_seconds")
+_IGNORED_IN_GROUPING = ("seed", "eval.", *_COMPUTING)
 _MOST_POINTS = 200
 _LONGEST_LABEL = 48
 _MOST_ENVS = 3  # named in the title
@@ -123,7 +122,7 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
     members: dict[str, list[Run]] = {}
     for run in tables:
         settings = flatten(run.settings)
-        key = {k: v for k, v in settings.items() if not k.startswith(_NO_EFFECT_ON_LEARNING)}
+        key = {k: v for k, v in settings.items() if not k.startswith(_IGNORED_IN_GROUPING)}
         members.setdefault(json.dumps(key, default=str), []).append(run)
     settings_of = [json.loads(key) for key in members]
     groups = [

@@ -77,12 +77,12 @@ def idle_note(result: Tree) -> str | None:
 
 def _remarks(summary: Tree) -> Iterator[str]:
     if summary.get("held_out_error") is not None:
-        ours, constant = summary["held_out_error"], summary["constant_error"]
+        error, constant = summary["held_out_error"], summary["constant_error"]
         rows = f"On {summary['held_out_rows']:,} held-out rows"
         if summary["error_measure"] == "rms":
-            yield f"{rows} its RMS error is {ours:.3g}; a constant action's is {constant:.3g}."
+            yield f"{rows} its RMS error is {error:.3g}; a constant action's is {constant:.3g}."
         else:
-            yield f"{rows} {ours:.1%} of its actions differ; of a constant action, {constant:.1%}."
+            yield f"{rows} {error:.1%} of its actions differ; of a constant action, {constant:.1%}."
     if tuned := summary.get("finetune"):
         change = f"{amount(tuned['return_before'])} to {amount(tuned['return_after'])}"
         if tuned["kept"]:
@@ -156,8 +156,8 @@ def export_table(result: Tree) -> RenderableType:
             f"{amount(result['random_return_mean'])}"
         )
         rows = zip(_BEHAVIOUR, _behaviour(result), _behaviour(result, "policy_"), strict=True)
-        for name, ours, theirs in rows:
-            facts[name.replace("\n", " ")] = f"{ours}; the policy has {theirs}"
+        for name, exported, original in rows:
+            facts[name.replace("\n", " ")] = f"{exported}; the policy has {original}"
         facts["score"] = result.get("score_note") or (
             f"{score_words(result)} against {result['score_against']}; the "
             f"policy gets {result['policy_score']:.3f}"

@@ -196,7 +196,7 @@ class DistillationSettings(Section, frozen=True):
     ] = ""
     kl: Annotated[
         Literal["ts", "st"],
-        doc("KL direction: `ts` or `forward` is KL(teacher ‖ student); else `st` or `reverse`."),
+        doc("The KL: `ts` or `forward` is KL(teacher ‖ student); `st` or `reverse` swaps them."),
     ] = "ts"
     loss: Annotated[
         Literal["kl", "huber", "mse"],
@@ -217,7 +217,7 @@ class DistillationSettings(Section, frozen=True):
         Literal["mean", "sample"], doc("Whether the student acts by its mean or by sampling.")
     ] = "mean"
     buffer: Annotated[
-        Count, doc("The buffer's size in labelled states, up to 512 MiB. The oldest leave first.")
+        Count, doc("Labelled states in the buffer, oldest out first. Wide states stop at 512 MiB.")
     ] = 200_000
     clip_mean: Annotated[
         bool, doc("Ignore a difference of means where both are clipped to the same action.")
@@ -335,9 +335,7 @@ class LogSettings(Section, frozen=True):
     keep_every: Annotated[
         CountOrZero, doc("Steps between the checkpoints kept for `resume --from`.")
     ] = 0
-    video_every: Annotated[
-        CountOrZero, doc("Steps between videos of an episode, in `videos/`.")
-    ] = 0
+    video_every: Annotated[CountOrZero, doc("Steps between videos, saved in `videos/`.")] = 0
 
 
 class Settings(Section, frozen=True):

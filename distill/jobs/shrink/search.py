@@ -169,9 +169,9 @@ class Search:
             self.tried.append((msgspec.convert(candidate, Candidate), rebuild_policy(policy)))
         self.confirmations = saved["confirmations"]
         self.pool.restore(saved["pool"])
-        judged = {each["candidate"] for each in self.valid_confirmations}
+        evaluated = {each["candidate"] for each in self.valid_confirmations}
         for number, each in enumerate(self.candidates):
-            if each.verdict in ("confirmed", "rejected") and number not in judged:
+            if each.verdict in ("confirmed", "rejected") and number not in evaluated:
                 each.verdict = "promising" if each.score >= self.settings.shrink.keep else "short"
 
     def _first_round(self) -> list[tuple[int, list[Shape]]]:

@@ -80,7 +80,7 @@ class Gcpn(Ppo):
         return self.facts
 
     def _with_expert_steps(self, ppo: Ppo, experience: Experience, update: Update) -> Update:
-        """Each minibatch has some of the rollout's steps, and some of the expert's."""
+        """The update, with some of the expert's steps added to each minibatch of the rollout."""
         weights, size = (self.iteration.ppo_weight, self.iteration.expert_weight), update.minibatch
         steps, inputs, columns = math.ceil(len(update.order) / size), update.inputs, []
         batch = {**update.batch, "is_expert": np.zeros(len(inputs), bool)}

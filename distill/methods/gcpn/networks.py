@@ -175,15 +175,8 @@ class GraphNetwork(Network):
 
         pair = torch.cat([chosen, others[batch, place], distances[batch, place]], -1)
         of_edge = self.scores["edge"](terms["edge"](pair).relu()).log_softmax(-1)
-        columns = (
-            of_first,
-            of_second,
-            of_edge,
-            self.outputs(pooled),
-            first[:, None],
-            second[:, None],
-        )
-        return torch.cat(columns, -1), pooled
+        log_probabilities = of_first, of_second, of_edge, self.outputs(pooled)
+        return torch.cat([*log_probabilities, first[:, None], second[:, None]], -1), pooled
 
     @torch.no_grad()
     def initialise(self, rng: np.random.Generator, last_gain: float, log_sigma: float = 0) -> None:
@@ -200,11 +193,9 @@ class GraphNetwork(Network):
         no_edges = like.new_zeros(1, types, self.shape.edge_types, types)
         return self.convolutions.embed(GraphBatch(torch.eye(types).to(like)[None], no_edges))
 
-    def _log_probabilities(
-        self, component: str, hidden: Tensor, allowed: Tensor, count: int
-    ) -> Tensor:
+    def _log_probabilities(self, node: str, hidden: Tensor, allowed: Tensor, count: int) -> Tensor:
         """A masked softmax over nodes. The batch's `count` nodes are padded to `shape.nodes`."""
-        logits = self.scores[component](hidden.relu())[..., 0].masked_fill(~allowed, _MASKED)
+        logits = self.scores[node](hidden.relu())[..., 0].masked_fill(~allowed, _MASKED)
         padding = logits.new_full((len(logits), self.shape.nodes - count), _MASKED)
         return torch.cat([logits[:, :count], padding, logits[:, count:]], 1).log_softmax(-1)
 

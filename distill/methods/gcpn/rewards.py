@@ -31,7 +31,7 @@ class EpisodeSums(Stateful):
         self.running, self.episodes = np.zeros((envs, len(_TERMS))), RecentEpisodes(window, _TERMS)
 
     def add(self, terms: list[Array], done: Flags) -> None:
-        """Each term is [time, environment]."""
+        """Add a rollout's terms of the reward, each [time, environment]."""
         for step, ended in zip(np.stack(terms, -1), done, strict=True):
             self.running += step
             self.episodes.add(self.running[ended].tolist())

@@ -30,7 +30,7 @@ class Graph(NamedTuple):
 class Property(NamedTuple):
     name: str
     measure: Callable[[Any], float]
-    reward_for: Callable[[float], float] = float  # a measured value's reward, before weighting
+    merit: Callable[[float], float] = float  # a measured value's reward, before weighting
 
 
 class GraphBuilding(gymnasium.Env, Stateful, ABC):
@@ -105,7 +105,7 @@ class GraphBuilding(gymnasium.Env, Stateful, ABC):
         if ended := bool(stop) or self.steps >= self.max_steps:
             count = np.count_nonzero(self.nodes)
             value = self.measure(self.native(Graph(self.nodes[:count], self.edges[:count, :count])))
-            reward += self.weight * self.goal.reward_for(value)
+            reward += self.weight * self.goal.merit(value)
         return self._observe(), reward, ended, False, {}
 
     def measure(self, native: Any) -> float:

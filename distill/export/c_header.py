@@ -1,7 +1,6 @@
 """A program as one C99 header."""
 
 import re
-import textwrap
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,26 +9,17 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distill.arrays import Array, Floats
+from distill.envs.spaces import outline
 from distill.errors import InputError
-from distill.export.program import INVALID_FROM, BoxOutput, Program
-from distill.export.quantise import LEVELS
+from distill.export.c_emitters import CTarget, Vector, constant_array, number
+from distill.export.operations import INVALID_FROM
+from distill.export.program import Program
 from distill.maths import tanh
-
-_ACTIVATIONS = {
-    "tanh": "NAME_tanh(x)",
-    "relu": "x < 0.0f ? 0.0f : x",
-    "elu": "x < 0.0f ? expm1f(x) : x",
-    "leaky_relu": "x < 0.0f ? 0.01f * x : x",
-    "selu": "1.05070099f * (x < 0.0f ? 1.67326324f * expm1f(x) : x)",
-    "gelu": "0.5f * x * (1.0f + erff(0.707106781f * x))",
-    "silu": "x / (1.0f + expf(-x))",
-    "sigmoid": "1.0f / (1.0f + expf(-x))",
-}
 
 
 @dataclass(frozen=True)
-class Examples:
-    """For the self-test. With memory, they are the first steps of one episode."""
+class SelfTestExamples:
+    """What a header's self-test checks. With memory, these are one episode's first steps."""
 
     observations: Floats
     actions: Array
@@ -49,15 +39,18 @@ def identifier(path: Path, chosen: str | None = None) -> str:
     return name if name[:1].isalpha() else f"policy_{name}".rstrip("_")
 
 
-def to_c(program: Program, name: str, examples: Examples) -> str:
+def to_c(program: Program, name: str, examples: SelfTestExamples) -> str:
+    target = CTarget()
+    target.emit(program.operations, Vector("obs[i]", program.policy.observed))
     header = render(
         "header.h.j2",
         program,
         name,
         examples=examples,
-        activation=_ACTIVATIONS[program.activation].replace("NAME", name),
+        definitions="\n".join(target.definitions.values()),
+        body="\n".join(target.body),
+        observations=outline(program.policy.observation_space),
         tanh=tanh,
-        levels=LEVELS,
         invalid_from=INVALID_FROM,
         invalid_bits=int(np.float32(INVALID_FROM).view(np.uint32)),
     )
@@ -72,36 +65,9 @@ def render(template: str, program: Program, name: str, **values: object) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(number=_number, numbers=_numbers, comment=_comment)
-    is_box = isinstance(program.output, BoxOutput)
-    returns_action = getattr(program.output, "is_single", False)
-    return templates.get_template(template).render(
-        p=program,
-        name=name,
-        NAME=name.upper(),
-        is_box=is_box,
-        returns_action=returns_action,
-        action_type="float" if is_box else "int",
-        **values,
-    )
-
-
-def _number(value: float) -> str:
-    """The shortest literal that gives back the same float."""
-    return f"{np.float32(value)!s}f"
-
-
-def _numbers(array: Array) -> str:
-    array = np.asarray(array)
-    words = map(_number if array.dtype.kind == "f" else str, array.ravel().tolist())
-    body = textwrap.fill(
-        ", ".join(words),
-        96,
-        initial_indent="    ",
-        subsequent_indent="    ",
-        break_on_hyphens=False,
-    )
-    return f"[{array.size}] = {{\n{body}\n}}"
+    templates.filters.update(number=number, constant_array=constant_array, comment=_comment)
+    values |= {"policy": program.policy, "action_type": "float" if program.is_box else "int"}
+    return templates.get_template(template).render(values, p=program, name=name, NAME=name.upper())
 
 
 def _comment(text: object) -> str:

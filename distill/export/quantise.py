@@ -1,4 +1,4 @@
-"""int8: a network that rounds as its export will, and that can still be trained."""
+"""int8 quantisation: simulated in a trainable network, and applied to a list of operations."""
 
 import copy
 
@@ -7,15 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from distill.arrays import Floats
+from distill.export import operations as ops
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import ACTIVATIONS, Network
 
 LEVELS = 127
-_COVERAGE = 1e-4  # this share of values at each end may be clipped
+_CLIPPED_SHARE = 1e-4  # of the calibration values, at each end of their range
 
 
 def round_half_up(x: Tensor) -> Tensor:
-    """As the exports round. The gradient passes as if nothing had happened."""
+    """Rounds as the exported files do, with a straight-through gradient."""
     return x + (torch.floor(x + (LEVELS + 1.5)) - (LEVELS + 1) - x).detach()
 
 
@@ -26,9 +27,9 @@ class Grid(nn.Module):
     gain: Tensor
 
     def __init__(self, values: Tensor) -> None:
-        """Spans each column of `values`."""
+        """A grid that covers the range of each column of `values`."""
         super().__init__()
-        low, high = np.quantile(values.numpy(), [_COVERAGE, 1 - _COVERAGE], axis=0)
+        low, high = np.quantile(values.numpy(), [_CLIPPED_SHARE, 1 - _CLIPPED_SHARE], axis=0)
         self.register_buffer("centre", torch.tensor((low + high) / 2, dtype=torch.float32))
         gain = LEVELS / np.maximum((high - low) / 2, 1e-3)
         self.register_buffer("gain", torch.tensor(gain, dtype=torch.float32))
@@ -39,24 +40,23 @@ class Grid(nn.Module):
     def unrounded(self, x: Tensor) -> Tensor:
         return ((x - self.centre) * self.gain).clamp(-LEVELS, LEVELS)
 
-    def integer_layer(self, layer: nn.Linear) -> tuple[Tensor, Tensor, Tensor]:
-        """Whole weights, a step for each output, and a bias: layer(x) ≈ weights·q · step + bias."""
-        weights = layer.weight / self.gain
-        step = weights.detach().abs().amax(1).clamp(min=1e-12) / LEVELS
-        bias = layer.bias + (layer.weight * self.centre).sum(1)
-        return round_half_up(weights / step[:, None]), step, bias
+    def integer_layer(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Integer weights, each output's step size, and a bias, for (weights·q) · step + bias."""
+        scaled = weight / self.gain
+        step = scaled.detach().abs().amax(1).clamp(min=1e-12) / LEVELS
+        return round_half_up(scaled / step[:, None]), step, bias + (weight * self.centre).sum(1)
 
 
 class QuantisedNetwork(Network):
-    """The first layer has a grid for each input; each later layer has one for all."""
+    """A network that simulates int8. Its first layer has a grid for each input, the others one."""
 
     @torch.no_grad()
     def __init__(self, original: Network, inputs: Floats) -> None:
-        twin = copy.deepcopy(original)
+        net = copy.deepcopy(original)
         super().__init__(
-            twin.normaliser, twin.sizes[1:-1], twin.activation, twin.head, twin.memory, twin.encoder
+            net.normaliser, net.sizes[1:-1], net.activation, net.head, net.memory, net.encoder
         )
-        self.load_state_dict(twin.state_dict())
+        self.load_state_dict(net.state_dict())
         hidden = self.encode(torch.tensor(inputs))[0]
         self.grids = [Grid(hidden)]
         for layer in self.linears[:-1]:
@@ -64,8 +64,9 @@ class QuantisedNetwork(Network):
             self.grids.append(Grid(hidden.reshape(-1, 1)))
 
     def apply_layer(self, number: int, x: Tensor) -> Tensor:
-        weights, step, bias = self.grids[number].integer_layer(self.linears[number])
-        return (self.grids[number](x) @ weights.T) * step + bias
+        grid, layer = self.grids[number], self.linears[number]
+        weights, step, bias = grid.integer_layer(layer.weight, layer.bias)
+        return (grid(x) @ weights.T) * step + bias
 
     @torch.no_grad()
     def rounding_margins(self, inputs: Floats) -> Floats:
@@ -81,7 +82,37 @@ class QuantisedNetwork(Network):
 
 
 def quantised(policy: NetworkPolicy, inputs: Floats) -> NetworkPolicy:
-    """A copy in int8, calibrated on these inputs of its network."""
-    twin = copy.copy(policy)
-    twin.network = QuantisedNetwork(policy.network, inputs)
-    return twin
+    """A copy of the policy in int8, calibrated on these inputs of its network."""
+    copied = copy.copy(policy)
+    copied.network = QuantisedNetwork(policy.network, inputs)
+    return copied
+
+
+def quantise_operations(operations: list[ops.Operation], grids: list[Grid]) -> list[ops.Operation]:
+    """Replaces each dense layer by a mapping onto its grid, and an int8 layer.
+
+    Convolutions stay in float, and so does a recurrent cell, whose errors would add up.
+    """
+    result, remaining = list[ops.Operation](), iter(grids)
+    for op in operations:
+        if not isinstance(op, ops.Dense):
+            result.append(op)
+            continue
+        grid = next(remaining)
+        centre, gain = grid.centre.numpy(), grid.gain.numpy()
+        if isinstance(before := result[-1], ops.Normalise):  # the grid lies within its limits
+            centre, gain = before.centre + centre / before.gain, gain * before.gain
+            result.pop()
+        if _may_give_nan(result[-1]):  # converting NaN to an integer is undefined
+            result.append(ops.ReplaceInvalid(np.zeros(1, np.float32)))
+        weights, step, bias = grid.integer_layer(torch.tensor(op.weights), torch.tensor(op.bias))
+        result.append(ops.Normalise(centre, gain, np.array([LEVELS], np.float32)))
+        result.append(ops.Int8Dense(weights.round().char().numpy(), step.numpy(), bias.numpy()))
+    return result
+
+
+def _may_give_nan(op: ops.Operation) -> bool:
+    """Whether a damaged state or an overflow can put NaN into the operation's result."""
+    if isinstance(op, ops.StackFrames):
+        return op.inputs.counts_steps
+    return isinstance(op, ops.AppendHistory | ops.Convolve | ops.RecurrentCell)

@@ -4,7 +4,6 @@ import ctypes
 import os
 import shlex
 import subprocess
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,25 +16,13 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.errors import RunError
 from distill.export.c_header import render
-from distill.export.program import BoxOutput, Program
+from distill.export.program import Program
 from distill.extras import require
 
 C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
 
 
-class Runner(ABC):
-    name: str
-
-    @abstractmethod
-    def act(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
-        """Flat actions [batch, m], and the next state."""
-
-    @abstractmethod
-    def microseconds(self, observations: Floats, state: Floats) -> float:
-        """The time for one action."""
-
-
-class OnnxRunner(Runner):
+class OnnxRunner:
     name = "ONNX Runtime"
 
     def __init__(self, model: bytes) -> None:
@@ -53,7 +40,7 @@ class OnnxRunner(Runner):
         return microseconds_per_call(lambda: self.session.run(None, feed))
 
 
-class CRunner(Runner):
+class CRunner:
     def __init__(self, compiler: list[str], header: str, program: Program, name: str) -> None:
         self.name, self.program = f"C ({Path(compiler[0]).name} -O2)", program
         sources = {"policy.h": header, "run.c": render("harness.c.j2", program, name)}
@@ -63,7 +50,7 @@ class CRunner(Runner):
         return bool(self.library.self_test() == 0)
 
     def act(self, observations: Floats, state: Floats, repeats: int = 1) -> tuple[Array, Floats]:
-        kind = np.float32 if isinstance(self.program.output, BoxOutput) else np.intc
+        kind = np.float32 if self.program.is_box else np.intc
         actions = np.empty((len(observations), self.program.action_size), kind)
         observations, state = (
             np.array(each, np.float32, order="C") for each in (observations, state)
@@ -76,6 +63,10 @@ class CRunner(Runner):
         rows, repeats = slice(256), 1 + 200_000 // self.program.weight_bytes
         per_call = microseconds_per_call(lambda: self.act(observations[rows], state[rows], repeats))
         return per_call / (repeats * len(observations[rows]))
+
+
+# `act` gives flat actions [batch, m] and the next state; `microseconds`, the time for one action.
+Runner = OnnxRunner | CRunner
 
 
 def find_compiler() -> list[str] | None:
@@ -101,7 +92,7 @@ def _load_compiled(compiler: list[str], sources: dict[str, str]) -> ctypes.CDLL:
 
 
 def microseconds_per_call(function: Callable[[], object], seconds: float = 0.15) -> float:
-    """The median, after one call to warm up."""
+    """The median time of a call, after one call to warm up."""
     function()
     times: list[float] = []
     end = perf_counter() + seconds

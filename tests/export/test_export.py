@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import distill
 from distill.envs.source import EnvSource
-from distill.export import onnx_graph, quantise
+from distill.export import onnx_emitters, quantise
 from distill.export.quantise import quantised
 from distill.export.runners import find_compiler
 from distill.jobs.export import int8
@@ -235,7 +235,7 @@ def test_without_a_compiler_it_says_that_nothing_was_checked(cli, monkeypatch):
 
 
 def test_a_wrong_export_is_never_written(monkeypatch):
-    monkeypatch.setitem(onnx_graph._ACTIVATIONS, "tanh", "Relu")
+    monkeypatch.setitem(onnx_emitters._ACTIVATIONS, "tanh", "Relu")
     with pytest.raises(distill.RunError, match="disagrees"):
         distill.export_policy("pretrained:Reacher-v5", "p.onnx")
     assert not list(Path().iterdir())

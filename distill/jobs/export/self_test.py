@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from distill.arrays import Array, Floats
-from distill.export.c_header import Examples
+from distill.export.c_header import SelfTestExamples
 from distill.export.quantise import QuantisedNetwork
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions
@@ -22,7 +22,7 @@ _NEAR = 3e-4  # of an int8 level, a log-probability or an action: far above floa
 _CLIPPED_PENALTY, _NEGLIGIBLE_PENALTY = 1e-3, 1e-6
 
 
-def examples(policy: NetworkPolicy, samples: Samples) -> Examples:
+def examples(policy: NetworkPolicy, samples: Samples) -> SelfTestExamples:
     """The expected actions come from Python's arithmetic, not from the header's."""
     if policy.state_size:
         best = _play(policy, _varied_openings(samples))[1].argmin()
@@ -35,7 +35,7 @@ def examples(policy: NetworkPolicy, samples: Samples) -> Examples:
     box = policy.actions
     unit = min(1.0, float(np.abs(box.scale).max())) if isinstance(box, BoxActions) else 1.0
     tolerance = _TOLERANCE * max(unit, float(np.abs(actions).max()))
-    return Examples(policy.view(observations), actions, tolerance)
+    return SelfTestExamples(policy.view(observations), actions, tolerance)
 
 
 def _varied_openings(samples: Samples) -> Iterator[Floats]:

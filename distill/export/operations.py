@@ -1,0 +1,137 @@
+"""The operations of an exported policy, and the base class of the targets that emit them.
+
+Each operation maps the previous one's vector to a new vector. The first takes the observation, and
+the last gives the action. Some also read and write their own part of the policy's state.
+"""
+
+import re
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from distill.arrays import Array, Floats
+from distill.errors import RunError
+from distill.policies.cells import Memory
+from distill.policies.history import History
+from distill.policies.images import Image
+from distill.policies.inputs import Inputs
+from distill.settings.schema import Activation
+
+# A float is invalid if it is NaN, or at least this large. The gap up to float32's largest value
+# keeps differences and weighted sums of valid observations from overflowing.
+INVALID_FROM = 1e30
+
+
+class Operation(Struct):
+    """One step of an exported policy, as plain data."""
+
+
+class ReplaceInvalid(Operation):
+    fallback: Floats  # a value for each element, or one for all
+
+
+class StackFrames(Operation):
+    """Appends any zeros and time feature to the observation, and prepends any earlier frames."""
+
+    inputs: Inputs
+    blank: Floats  # the earlier frames at an episode's start
+
+
+class AppendHistory(Operation):
+    """Appends the observation's latest changes, and the latest actions."""
+
+    history: History
+
+
+class Normalise(Operation):
+    """clip((x − centre) · gain, ±limit). Each array has a value for each input, or one for all."""
+
+    centre: Floats
+    gain: Floats
+    limit: Floats
+
+
+class Dense(Operation):
+    weights: Floats  # [outputs, inputs]
+    bias: Floats
+
+
+class Int8Dense(Operation):
+    """(weights · round(x)) · step + bias, summed in int32. x must lie within ±127."""
+
+    weights: Array  # int8 [outputs, inputs]
+    step: Floats
+    bias: Floats
+
+
+class Activate(Operation):
+    function: Activation
+
+
+class Convolve(Operation):
+    """Convolutions over an image, each followed by ReLU. Any other inputs follow their result."""
+
+    image: Image
+    inputs: int  # the pixels and the others
+    layers: list[Dense]  # whose weights are [outputs, inputs, height, width]
+
+
+class RecurrentCell(Operation):
+    """torch's GRU or LSTM."""
+
+    memory: Memory
+    from_input: list[Dense]  # each layer's gates, from its input
+    from_hidden: list[Dense]  # and from its hidden state
+    state_at: int
+
+    def offsets(self, layer: int) -> tuple[int, int]:
+        """Where a layer's hidden state, and an LSTM's cell state, lie in the policy's state."""
+        hidden = self.state_at + layer * self.memory.size
+        return hidden, hidden + self.memory.layers * self.memory.size
+
+
+class ScaleToBox(Operation):
+    """clip(offset + scale · x, low, high), after clipping x to ±max_mean and any tanh."""
+
+    max_mean: float | None
+    squash: bool
+    offset: Floats
+    scale: Floats
+    low: Floats
+    high: Floats
+    rounds: bool  # for a box of integers
+
+
+class Argmax(Operation):
+    """For each group of logits, its first action plus the index of its largest logit."""
+
+    groups: list[int]  # their sizes
+    starts: list[int]
+    is_scalar: bool  # for a Discrete space
+
+
+class Threshold(Operation):
+    """x > 0, for a MultiBinary space."""
+
+
+class RememberAction(Operation):
+    """Writes the action into the history, and passes it on."""
+
+    state_at: int
+    one_hot: list[tuple[int, int]]  # (index, value) of the action that sets each element; or empty
+
+
+Value = TypeVar("Value")
+
+
+class Target(Generic[Value]):
+    """An output format. Its emitter for `ScaleToBox` is its method `scale_to_box`, and so on."""
+
+    def emit(self, operations: list[Operation], x: Value) -> Value:
+        for operation in operations:
+            kind = type(operation).__name__
+            method = re.sub(r"\B([A-Z])", r"_\1", kind).lower()
+            if not hasattr(self, method):
+                raise RunError(f"{type(self).__name__} cannot emit {kind}: add a method {method}.")
+            x = getattr(self, method)(operation, x)
+        return x

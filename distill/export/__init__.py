@@ -1,1 +1,1 @@
-"""A policy → ONNX or C, in float or int8."""
+"""A policy → a list of operations → ONNX or C, in float or int8."""

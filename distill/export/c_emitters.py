@@ -1,6 +1,7 @@
 """Each operation as C statements. In this file's C, `$` stands for the header's prefix."""
 
 import math
+import re
 import textwrap
 from itertools import pairwise
 from typing import NamedTuple
@@ -28,7 +29,7 @@ _ACTIVATIONS = {
 class Vector(NamedTuple):
     """A vector as an expression, so that elementwise operations need no stack of their own."""
 
-    element: str  # number i
+    element: str  # the C expression for element i
     size: int
     array: str = ""  # a local array of this size that may be overwritten with the elements
 
@@ -39,7 +40,10 @@ class CTarget(ops.Target[Vector]):
         self.body: list[str] = []  # of the act function
 
     def replace_invalid(self, op: ops.ReplaceInvalid, x: Vector) -> Vector:
-        x = self._store(x) if x.array else x  # so that each element has an address
+        if not re.fullmatch(
+            r"[\w>-]+\[[^]]+]", x.element
+        ):  # only an array's element has an address
+            x = self._store(x)
         return Vector(f"$valid_or(&{x.element}, {self._each('fallback', op.fallback)})", x.size)
 
     def stack_frames(self, op: ops.StackFrames, x: Vector) -> Vector:
@@ -98,7 +102,7 @@ class CTarget(ops.Target[Vector]):
             index = f"({channel}) * {area} + {pixel} / {depth} % {area}"
         self._loop(span.start, span.stop, f"{maps}[{index}] = {x.element};")
         self._copy(Vector(x.element, span.start), out, math.prod(image.stages[-1].after))
-        self._loop(span.stop, x.size, f"{out}[{width - x.size} + i] = {x.element};")
+        self._loop(span.stop, x.size, f"{out}[i + {width} - {x.size}] = {x.element};")
         for layer, (before, after, kernel, stride) in zip(op.layers, image.stages, strict=True):
             weights, bias = self._table("kernel", layer.weights), self._table("bias", layer.bias)
             source, area = maps, after[1] * after[2]
@@ -117,15 +121,15 @@ class CTarget(ops.Target[Vector]):
         return _slice(out, 0, width)
 
     def recurrent_cell(self, op: ops.RecurrentCell, x: Vector) -> Vector:
-        size, inputs, sigmoid = op.memory.size, x.size, "0.5f + 0.5f * $tanh(0.5f * x)"
-        self._function("sigmoid", sigmoid)
-        self._copy(x, out := self._declare(inputs + size))  # the inputs, then the hidden state
+        size, inputs = op.memory.size, x.size
+        self._function("sigmoid", "0.5f + 0.5f * $tanh(0.5f * x)")
+        out = self._declare(inputs + size)  # the inputs, then the hidden state
+        self._copy(x, out)
         x = _slice(out, 0, inputs)
-        for n, (from_input, from_hidden) in enumerate(
-            zip(op.from_input, op.from_hidden, strict=True)
-        ):
+        for n in range(op.memory.layers):
             hidden, cell = (_slice(_STATE, at, at + size) for at in op.offsets(n))
-            new, old = self._gates(from_input, x, size), self._gates(from_hidden, hidden, size)
+            new = self._gates(op.from_input[n], x, size)
+            old = self._gates(op.from_hidden[n], hidden, size)
             sums, h, c = list(map("{} + {}".format, new, old)), hidden.element, cell.element
             gru = f"""
                 const float reset = $sigmoid({sums[0]}), update = $sigmoid({sums[1]});
@@ -143,11 +147,10 @@ class CTarget(ops.Target[Vector]):
         y = "y" if (m := op.max_mean) is None else f"$clip(y, -{number(m)}, {number(m)})"
         y = f"$tanh({y})" if op.squash else y
         y = f"{self._each('offset', op.offset)} + {self._each('scale', op.scale)} * {y}"
-        y = f"rintf({y})" if op.rounds else y
+        y = f"rintf({y})" if op.is_integer else y
         low, high = self._each("low", op.low), self._each("high", op.high)
-        self._loop(
-            0, x.size, f"const float y = {x.element};\naction[i] = $clip({y}, {low}, {high});"
-        )
+        clipped = f"action[i] = $clip({y}, {low}, {high});"
+        self._loop(0, x.size, f"const float y = {x.element};\n{clipped}")
         return _slice("action", 0, x.size)
 
     def argmax(self, op: ops.Argmax, x: Vector) -> Vector:
@@ -178,7 +181,7 @@ class CTarget(ops.Target[Vector]):
         """Element i of each of a recurrent layer's gates, before its activation."""
         sums = self._store(Vector(self._each("bias", layer.bias), len(layer.bias))).array
         self._add_products(sums, layer.weights, x)
-        return [f"{sums}[{first} + i]" for first in range(0, len(layer.bias), size)]
+        return [f"{sums}[{_index(first)}]" for first in range(0, len(layer.bias), size)]
 
     def _add_products(self, sums: str, weights: Array, x: Vector, kind: str = "float") -> None:
         """sums += weights · x. The table is [input][output], so that the inner loops vectorise."""
@@ -209,9 +212,10 @@ class CTarget(ops.Target[Vector]):
         self.body.append(f"{kind} {name}[{size}]{' = {0}' * zeroed};")
         return name
 
-    def _each(self, role: str, values: Array) -> str:
+    def _each(self, role: str, values: Array | float) -> str:
         """Element i of a constant array, or a literal if one value serves for all."""
-        return f"{self._table(role, values)}[i]" if values.size > 1 else number(values[0])
+        array = np.ravel(values)
+        return f"{self._table(role, array)}[i]" if array.size > 1 else number(array[0])
 
     def _table(self, role: str, values: ArrayLike) -> str:
         name = f"${role}{len(self.definitions)}"

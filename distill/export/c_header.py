@@ -27,7 +27,7 @@ class SelfTestExamples:
 
 
 def identifier(path: Path, chosen: str | None = None) -> str:
-    """The prefix of the header's names: the chosen one, or the file's own as far as C allows."""
+    """The prefix of a header's names: the chosen one, or the file's name as a C identifier."""
     if chosen is not None:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", chosen):
             raise InputError(
@@ -71,5 +71,5 @@ def render(template: str, program: Program, name: str, **values: object) -> str:
 
 
 def _comment(text: object) -> str:
-    """A user's text, unable to end the comment or to form a trigraph."""
+    """A user's text, made safe for a C comment: it cannot end one, or form a trigraph."""
     return re.sub(r"[^A-Za-z0-9 .,:()\[\]=/+-]", "_", str(text))

@@ -125,7 +125,7 @@ class OnnxTarget(ops.Target[str]):
             x = self._clip(x, -float(op.max_mean), float(op.max_mean))
         x = self.node("Tanh", x) if op.squash else x
         x = self.node("Add", self.node("Mul", x, op.scale), op.offset)
-        return self._clip(self.node("Round", x) if op.rounds else x, op.low, op.high)
+        return self._clip(self.node("Round", x) if op.is_integer else x, op.low, op.high)
 
     def argmax(self, op: ops.Argmax, x: str) -> str:
         if op.is_scalar:
@@ -143,7 +143,7 @@ class OnnxTarget(ops.Target[str]):
             indices, values = zip(*op.one_hot, strict=True)
             columns = self.node("Gather", self.node("Flatten", x), indices, axis=1)
             remembered = self.node("Equal", columns, values)
-        self.next_state[op.state_at] = self._cast(remembered, "FLOAT")
+        self.next_state[op.state_at] = x if op.is_float else self._cast(remembered, "FLOAT")
         return x
 
     def node(self, operator: str, *inputs: Any, out: str | None = None, **attributes: Any) -> str:

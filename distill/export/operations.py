@@ -27,7 +27,7 @@ class Operation(Struct):
 
 
 class ReplaceInvalid(Operation):
-    fallback: Floats  # a value for each element, or one for all
+    fallback: Floats | float = 0.0  # a value for each element, or one for all
 
 
 class StackFrames(Operation):
@@ -99,7 +99,7 @@ class ScaleToBox(Operation):
     scale: Floats
     low: Floats
     high: Floats
-    rounds: bool  # for a box of integers
+    is_integer: bool  # whether to round before the last clip
 
 
 class Argmax(Operation):
@@ -118,7 +118,8 @@ class RememberAction(Operation):
     """Writes the action into the history, and passes it on."""
 
     state_at: int
-    one_hot: list[tuple[int, int]]  # (index, value) of the action that sets each element; or empty
+    one_hot: list[tuple[int, int]]  # if discrete: for each element, (i, the action[i] that sets it)
+    is_float: bool  # whether the action already is
 
 
 Value = TypeVar("Value")

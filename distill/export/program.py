@@ -102,16 +102,16 @@ def _network(network: Network, cell_at: int) -> Iterator[ops.Operation]:
         yield ops.Activate(network.activation)
     rows = slice(network.head.action_outputs)  # without those for σ
     yield ops.Dense(last["weight"][rows], last["bias"][rows])
-    yield ops.ReplaceInvalid(np.zeros(1, np.float32))
+    yield ops.ReplaceInvalid()
 
 
 def _action(policy: NetworkPolicy) -> Iterator[ops.Operation]:
     actions, one_hot = policy.actions, []
     if isinstance(actions, BoxActions):
         low, high = (_finite(side.ravel()) for side in (actions.space.low, actions.space.high))
-        max_mean, rounds = policy.architecture.max_mean, actions.space.dtype.kind != "f"
+        max_mean, is_integer = policy.architecture.max_mean, actions.space.dtype.kind != "f"
         yield ops.ScaleToBox(
-            max_mean, actions.squash, actions.offset, actions.scale, low, high, rounds
+            max_mean, actions.squash, actions.offset, actions.scale, low, high, is_integer
         )
     elif isinstance(actions.space, MultiBinary):
         yield ops.Threshold()
@@ -120,7 +120,8 @@ def _action(policy: NetworkPolicy) -> Iterator[ops.Operation]:
         one_hot = [(g, starts[g] + i) for g, size in enumerate(groups) for i in range(size)]
         yield ops.Argmax(groups, starts, is_scalar=actions.space.shape == ())
     if policy.history:
-        yield ops.RememberAction(policy.history.actions_at, one_hot)
+        is_float = isinstance(actions, BoxActions)
+        yield ops.RememberAction(policy.history.actions_at, one_hot, is_float)
 
 
 def _one_if_equal(values: Floats) -> Floats:

@@ -70,7 +70,7 @@ class QuantisedNetwork(Network):
 
     @torch.no_grad()
     def rounding_margins(self, inputs: Floats) -> Floats:
-        """[batch, all layers' inputs]: how far each is, in levels, from rounding the other way."""
+        """How far each layer's inputs are from rounding the other way, in levels: [batch, n]."""
         hidden, margins = self.encode(self.tensor(inputs))[0], []
         for number, grid in enumerate(self.grids):
             margins.append((grid.unrounded(hidden) % 1 - 0.5).abs())
@@ -104,7 +104,7 @@ def quantise_operations(operations: list[ops.Operation], grids: list[Grid]) -> l
             centre, gain = before.centre + centre / before.gain, gain * before.gain
             result.pop()
         if _may_give_nan(result[-1]):  # converting NaN to an integer is undefined
-            result.append(ops.ReplaceInvalid(np.zeros(1, np.float32)))
+            result.append(ops.ReplaceInvalid())
         weights, step, bias = grid.integer_layer(torch.tensor(op.weights), torch.tensor(op.bias))
         result.append(ops.Normalise(centre, gain, np.array([LEVELS], np.float32)))
         result.append(ops.Int8Dense(weights.round().char().numpy(), step.numpy(), bias.numpy()))

@@ -119,7 +119,7 @@ def compile_and_run(source, compiler, *flags):
 @pytest.mark.parametrize("case", CASES)
 def test_both_formats_follow_predict_through_an_episode(case, in_int8):
     policy = random_policy(case)
-    samples = Samples.invented(policy)
+    samples = Samples.synthetic(policy)
     if in_int8:
         policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
     observations = (
@@ -143,7 +143,7 @@ def test_both_formats_follow_predict_through_an_episode(case, in_int8):
 
 def test_int8_is_close_to_float():
     policy = random_policy("tanh")
-    inputs = Samples.invented(policy).observations
+    inputs = Samples.synthetic(policy).observations
     error = np.abs(quantised(policy, inputs).network.infer(inputs) - policy.network.infer(inputs))
     assert 0 < error.mean() < 0.01 and error.max() < 0.05
 
@@ -245,7 +245,7 @@ def test_names_stay_text_in_c():
     policy = random_policy("tanh")
     policy.observation_space = spaces.Dict({"*/ #error ??/\n": FLAT})
     policy.source = EnvSource("*/ int main; /*\\")
-    Path("p.h").write_bytes(build(policy, Samples.invented(policy), "p")[0])
+    Path("p.h").write_bytes(build(policy, Samples.synthetic(policy), "p")[0])
     main = '#include "p.h"\nint main(void) { return p_self_test(); }\n'
     assert compile_and_run(main, "gcc", "-std=c99").returncode == 0
 

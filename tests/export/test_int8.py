@@ -44,7 +44,7 @@ def test_int8_recovers_from_a_kick_as_float_does():
 
 
 def int8_header(policy):
-    samples = Samples.invented(policy)
+    samples = Samples.synthetic(policy)
     inputs = policy.features(samples.observations, samples.states)[0]
     return build(quantised(policy, inputs), samples, "p")[0].decode()
 

@@ -43,7 +43,7 @@ class Exports:
     """One policy as ONNX, and as C under UBSan and under -ffast-math."""
 
     def __init__(self, policy, in_int8):
-        samples = Samples.invented(policy)
+        samples = Samples.synthetic(policy)
         if in_int8:
             policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
         self.policy, program, space = policy, compile_policy(policy), policy.action_space

@@ -1,1 +1,1 @@
-"""Exporting a policy, and proving the file."""
+"""Exporting a policy, and checking the exported file."""

@@ -8,8 +8,8 @@ from distill.maths.distributions import Categorical, Family
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.rollout import Rollout
 
-_MOST_ROWS = 12_500  # with action noise, and again without
-_NOISY_STEPS, _MOST_NOISE = 500, 0.3
+_MAX_ROWS = 12_500  # with action noise, and again without
+_NOISY_STEPS, _MAX_NOISE = 500, 0.3
 _FAILING_STEPS = 20
 _HEADROOM = 1.25
 
@@ -24,7 +24,7 @@ class ActionNoise:
         self.family, self.rng = family, rng
 
     def override(self, observations: Floats, starts: Flags, actions: Floats) -> Floats:
-        amounts = np.linspace(0, _MOST_NOISE, len(actions) + 1)[1:, None]
+        amounts = np.linspace(0, _MAX_NOISE, len(actions) + 1)[1:, None]
         if isinstance(self.family, Categorical):
             at_random = self.rng.integers(self.family.groups, size=actions.shape)
             noisy = np.where(self.rng.random(actions.shape) < amounts, at_random, actions)
@@ -34,16 +34,16 @@ class ActionNoise:
 
 
 def visited_inputs(evaluator: Evaluator, policy: NetworkPolicy) -> Floats:
-    """The network's inputs, shuffled, in calm episodes and while it recovers from action noise.
+    """The network's inputs, shuffled, from episodes without action noise and with it.
 
-    A good policy stays close to one trajectory, so its calm episodes alone give ranges that the
-    first push leaves.
+    A good policy stays close to one trajectory, so noise-free episodes alone give ranges that the
+    first disturbance exceeds.
     """
     rng = np.random.default_rng(0)
-    calm = rng.permutation(evaluator.visit(policy).inputs(policy))[:_MOST_ROWS]
+    clean = rng.permutation(evaluator.visit(policy).inputs(policy))[:_MAX_ROWS]
     rollout = evaluator.visit(policy, _NOISY_STEPS, ActionNoise(policy.family, rng))
-    noisy = rng.permutation(rollout.inputs(policy)[~_is_failing(rollout)])[:_MOST_ROWS]
-    return rng.permutation(np.vstack([calm, noisy]))
+    noisy = rng.permutation(rollout.inputs(policy)[~_is_failing(rollout)])[:_MAX_ROWS]
+    return rng.permutation(np.vstack([clean, noisy]))
 
 
 def _is_failing(rollout: Rollout) -> Flags:

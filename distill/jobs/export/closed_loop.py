@@ -14,7 +14,7 @@ from distill.policies.policy import Policy
 def closed_loop(
     evaluator: Evaluator, runner: Runner, policy: NetworkPolicy, teacher: Policy
 ) -> Tree:
-    """The file's score and the policy's, on the same episodes."""
+    """The exported file's score and the policy's, on the same episodes."""
     space = policy.action_space
 
     def player(seeds: Sequence[int]) -> Callable[[Floats], Array]:
@@ -26,13 +26,10 @@ def closed_loop(
 
         return act
 
-    played, own = (
-        evaluator.play(through_sensors(player, policy.sensors)),
-        evaluator.play_policy(policy),
-    )
-    baseline = Baseline.beside(
-        evaluator, own if teacher is policy else evaluator.play_policy(teacher)
-    )
+    played = evaluator.play(through_sensors(player, policy.sensors))
+    own = evaluator.play_policy(policy)
+    teachers = own if teacher is policy else evaluator.play_policy(teacher)
+    baseline = Baseline.beside(evaluator, teachers)
     return {
         **baseline.judge(played.returns),
         "score_against": "the policy" if teacher is policy else "its teacher",

@@ -37,23 +37,20 @@ _TRAINING = {
 def to_int8(
     policy: NetworkPolicy, source: EnvSource, engine: Engine, settings: Settings
 ) -> tuple[NetworkPolicy, bool]:
-    """The int8 policy, and whether it had to be trained. It never sees the evaluation's seeds."""
+    """The int8 policy, and whether it had to be trained. The final check's seeds are not used."""
     with Evaluator(source, engine, settings, seed=SELECTION_SEED) as evaluator:
         inputs = visited_inputs(evaluator, policy)
-        calibrated = quantised(policy, with_headroom(inputs))
+        calibration = with_headroom(inputs)
+        calibrated = quantised(policy, calibration)
         exact, rounded = evaluator.returns(policy).mean(), evaluator.returns(calibrated).mean()
-        if rounded >= exact or exact - rounded <= _TOLERATED_LOSS * abs(
-            exact - evaluator.random_returns().mean()
-        ):
+        loss = exact - rounded
+        if loss <= 0 or loss <= _TOLERATED_LOSS * abs(exact - evaluator.random_returns().mean()):
             return calibrated, False
         if policy.is_correlated:  # students have no full covariance to train
             return calibrated, False
-        log.info(
-            "int8 lowers the return from %.5g to %.5g; training with it in the loop.",
-            exact,
-            rounded,
-        )
-        trained = quantised(policy, with_headroom(inputs))
+        message = "int8 lowers the return from %.5g to %.5g; starting quantisation-aware training."
+        log.info(message, exact, rounded)
+        trained = quantised(policy, calibration)
         _distil(trained, policy, inputs[:_CHECKED_STATES], source, engine, settings)
         helped = evaluator.returns(trained).mean() > rounded
     return (trained, True) if helped else (calibrated, False)
@@ -67,7 +64,7 @@ def _distil(
     engine: Engine,
     given: Settings,
 ) -> None:
-    """Rounded weights flip to and fro as they train, so the best fit to `inputs` is kept."""
+    """Quantisation-aware training. Rounded weights oscillate, so it keeps the best on `inputs`."""
     memory, rng = student.architecture.memory, np.random.default_rng(0)
     chosen = _TRAINING | {"policy.memory": memory.cell if memory else "none"}
     labels = bounded(teacher.network.infer(inputs), mean_limits(teacher.actions, clip_mean=True))

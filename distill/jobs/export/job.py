@@ -13,7 +13,7 @@ from distill.errors import InputError, RunError
 from distill.evaluation.evaluator import Evaluator
 from distill.export.c_header import identifier, to_c
 from distill.export.onnx_graph import to_onnx
-from distill.export.program import compile_policy, is_exportable
+from distill.export.program import Program, compile_policy, is_exportable
 from distill.export.runners import CRunner, OnnxRunner, Runner, find_compiler
 from distill.extras import require
 from distill.files import prepare_output, replacing
@@ -82,7 +82,7 @@ def export_policy(
         evaluator, exported, was_trained, reference = None, original, False, Reference()
         if source is None:
             unchecked.append("closed loop: the policy names no environment; pass one with --env")
-            samples = proof.Samples.invented(original)
+            samples = proof.Samples.synthetic(original)
         else:
             evaluator = cleanup.enter_context(Evaluator(source, engine, resolved))
             original = exported = cast(
@@ -96,6 +96,7 @@ def export_policy(
                 exported, was_trained = to_int8(original, source, engine, resolved)
         against = reference.teacher or original
         refuse_unused(resolved.assume, original.assumptions, against.assumptions)
+        program = compile_policy(exported)
         content, runner = build(exported, samples, c_name)
         result = {
             "file": str(path),
@@ -109,8 +110,8 @@ def export_policy(
             "trained_in_int8": was_trained,
             "parameters": original.parameters,
             "bytes": len(content),
-            "weight_bytes": compile_policy(exported).weight_bytes,
-            "guesses": list(map(str, original.assumptions.guesses.values())),
+            "weight_bytes": program.weight_bytes,
+            "guesses": program.guesses,
             "score": None,
             "microseconds": None,
         }
@@ -120,7 +121,7 @@ def export_policy(
             )
         else:
             result |= proof.compare(runner, exported, original, samples)
-            result |= _timings(runner, exported, original, against, samples)
+            result |= _timings(runner, program, original, against, samples)
             if evaluator is not None:
                 result |= closed_loop(evaluator, runner, original, against)
     with replacing(path) as partial:
@@ -128,13 +129,13 @@ def export_policy(
     _warn_of_losses(result)
     for words in unchecked:
         log.warning("NOT CHECKED: %s", words)  # no full stop: it may end with a flag to copy
-    return reference.qualify(result) | {"unchecked": unchecked}
+    return reference.annotate(result) | {"unchecked": unchecked}
 
 
 def build(
     exported: NetworkPolicy, samples: proof.Samples, c_name: str | None
 ) -> tuple[bytes, Runner | None]:
-    """The file's content, and a way to run that very content if this machine has one."""
+    """The exported file's content, and a runner for it unless a C compiler is missing."""
     program = compile_policy(exported)
     if c_name is None:
         return (model := to_onnx(program)), OnnxRunner(model)
@@ -150,24 +151,16 @@ def build(
 
 
 def _timings(
-    runner: Runner,
-    exported: NetworkPolicy,
-    original: Policy,
-    teacher: Policy,
-    samples: proof.Samples,
+    runner: Runner, program: Program, original: Policy, teacher: Policy, samples: proof.Samples
 ) -> Tree:
-    runners = [runner]
+    runners, observations = [runner], program.policy.view(samples.observations)
     if isinstance(runner, CRunner) and find_spec("onnx") and find_spec("onnxruntime"):
-        runners.append(OnnxRunner(to_onnx(compile_policy(exported))))
-    times = {
-        each.name: each.microseconds(exported.view(samples.observations), samples.states)
-        for each in runners
-    }
-    for who, policy in {"policy": original, "teacher": teacher}.items():
-        if who == "policy" or teacher is not original:
-            times[f"the {who}'s predict"] = proof.predict_microseconds(
-                policy, samples.observations[0]
-            )
+        runners.append(OnnxRunner(to_onnx(program)))
+    times = {each.name: each.microseconds(observations, samples.states) for each in runners}
+    first = samples.observations[0]
+    times["the policy's predict"] = proof.predict_microseconds(original, first)
+    if teacher is not original:
+        times["the teacher's predict"] = proof.predict_microseconds(teacher, first)
     return {"microseconds": times[runner.name], "timings": times}
 
 
@@ -178,10 +171,8 @@ def _warn_of_losses(result: Tree) -> None:
             "magnify float32's rounding.",
             result["max_error"],
         )
-    if (
-        result["score"] is not None
-        and (loss := result["policy_score"] - result["score"]) > _SCORE_TOLERANCE
-    ):
+    loss = 0 if result["score"] is None else result["policy_score"] - result["score"]
+    if loss > _SCORE_TOLERANCE:
         log.warning(
             "the file scores %.3f below the policy. More --episodes will show if that is chance%s.",
             loss,

@@ -23,10 +23,10 @@ _CLIPPED_PENALTY, _NEGLIGIBLE_PENALTY = 1e-3, 1e-6
 
 
 def examples(policy: NetworkPolicy, samples: Samples) -> SelfTestExamples:
-    """The expected actions come from Python's arithmetic, not from the header's."""
+    """The self-test's observations, with actions computed by the policy and not by the header."""
     if policy.state_size:
-        best = _play(policy, _varied_openings(samples))[1].argmin()
-        observations = np.array([step[best].copy() for step in _varied_openings(samples)])
+        best = _play(policy, _episode_starts(samples))[1].argmin()
+        observations = np.array([step[best].copy() for step in _episode_starts(samples)])
         actions = _play(policy, iter(observations[:, None]))[0][:, 0]
     else:
         (actions,), penalties = _play(policy, iter([samples.observations]))
@@ -38,10 +38,10 @@ def examples(policy: NetworkPolicy, samples: Samples) -> SelfTestExamples:
     return SelfTestExamples(policy.view(observations), actions, tolerance)
 
 
-def _varied_openings(samples: Samples) -> Iterator[Floats]:
+def _episode_starts(samples: Samples) -> Iterator[Floats]:
     """Step by step, the start of one episode and many slight variations of it."""
     rng = np.random.default_rng(0)
-    for observation in samples.opening:
+    for observation in samples.episode_start:
         others = rng.choice(samples.observations, _CANDIDATE_EPISODES)
         others[0] = observation
         yield observation + _VARIATION * (others - observation)
@@ -70,7 +70,7 @@ def _rounding_penalty(policy: NetworkPolicy, observations: Floats, state: Floats
 
 
 def _action_penalty(policy: NetworkPolicy, acted: Acted) -> Array:
-    """For near ties; and a little for clipped actions, which would hide a wrong output."""
+    """A penalty for near ties, and a small one for clipped actions, which hide a wrong output."""
     actions = policy.actions
     if not isinstance(actions, BoxActions):
         groups = np.split(acted.distribution, actions.family.starts[1:], axis=1)

@@ -1,4 +1,4 @@
-"""What an export is scored against, and what its result says when the teacher is not at hand."""
+"""What an export is scored against, and what its result says if the teacher is missing."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,8 @@ from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run
 
 @dataclass(frozen=True)
 class Reference:
+    """The teacher that an exported file is scored against, or why there is none."""
+
     teacher: Policy | None = None  # without one, the file is played against the policy itself
     why_missing: str = ""  # for a student whose teacher cannot be loaded; it gives the remedy
     may_be_student: bool = False  # a policy file outside its run does not say
@@ -32,12 +34,12 @@ class Reference:
             teacher = recorded_teacher(run, source, assume)
             return cls(None if teacher is None else teacher.fitted_to(envs, "teacher"))
         except InputError as error:
-            if assume:  # which was meant for that teacher
+            if assume:  # --assume was meant for that teacher
                 raise
             return cls(why_missing=str(error).removesuffix("."))
 
-    def qualify(self, result: Tree) -> Tree:
-        """The result, in which a score against the policy cannot pass for a student's score."""
+    def annotate(self, result: Tree) -> Tree:
+        """The result, with a note where its score is not against the student's teacher."""
         if "return_mean" not in result:
             return result
         if self.why_missing:
@@ -56,7 +58,7 @@ class Reference:
 
 
 def run_of(policy: Policy) -> Run | None:
-    """The run whose final policy, or kept checkpoint, this was read from."""
+    """The run from whose final policy or kept checkpoint `policy` was read."""
     if not policy.files:
         return None
     path = Path(policy.files[0]).absolute()

@@ -69,7 +69,7 @@ def main():
 
         def seconds_needed(students):
             for seconds, student in students:
-                if baseline.judge(evaluator.returns(student))["score"] >= BAR:
+                if baseline.score_summary(evaluator.returns(student))["score"] >= BAR:
                     return seconds
             return math.inf
 

@@ -16,11 +16,11 @@ from distill.errors import InputError, did_you_mean
 _PREFIX = "_distill_user_"
 
 
-def names_code(name: str) -> bool:
+def is_code_reference(name: str) -> bool:
     return re.fullmatch(r"(.+\.py|\w[\w.]+):[\w./-]+", name) is not None
 
 
-def anchored(name: str) -> str:
+def absolute_name(name: str) -> str:
     """`name` with its file's path made absolute, so that it holds in any working directory."""
     file, _, attribute = name.rpartition(":")
     return f"{Path(file).expanduser().resolve()}:{attribute}" if file.endswith(".py") else name

@@ -13,8 +13,8 @@ from rich.console import Console
 import distill
 from benchmarks.common import SHARED, ZOO
 from benchmarks.fuzz.mutations import mutated
-from distill.datasets.own_data import read_own_data
 from distill.datasets.recording import is_recording, read_recording
+from distill.datasets.user_data import read_user_data
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, unflatten
 from distill.jobs.inspect import inspect
@@ -72,7 +72,9 @@ def use_run(path):
 
 def use_data(path):
     return (
-        read_recording(path) if is_recording(path) else read_own_data(path, DatasetSettings(), None)
+        read_recording(path)
+        if is_recording(path)
+        else read_user_data(path, DatasetSettings(), None)
     )
 
 

@@ -20,7 +20,7 @@ from distill.storage import FORMAT_VERSION, check_format, put_arrays, take_array
 _HEADER, _KIND = "distill", "recording"
 
 
-class Played(msgspec.Struct, frozen=True):
+class RecordedReturns(msgspec.Struct, frozen=True):
     """The recorded policy's returns on the episodes that students are scored on."""
 
     seed: int
@@ -42,7 +42,7 @@ class Recording:
     data: Demonstrations
     rewards: Floats
     source: EnvSource | None
-    played: Played
+    played: RecordedReturns
 
 
 def save_recording(recording: Recording, path: Path) -> None:
@@ -94,5 +94,5 @@ def read_recording(path: Path) -> Recording:
         data = Demonstrations(
             space, action_map, observations, actions, distributions, starts, values[:, 0]
         )
-        played = msgspec.convert(tree["played"], Played)
+        played = msgspec.convert(tree["played"], RecordedReturns)
         return Recording(data, rewards[:, 0], rebuild_source(tree), played)

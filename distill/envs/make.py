@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # Worker processes help once a step of all copies takes several round trips to a process.
 _SLOW_SECONDS = 1.5e-3
 _PROBE_STEPS = 9
+_ADDED_BY_MAKE_VEC = ("num_envs", "max_episode_steps")
 
 
 def is_batched(source: EnvSource, backend: Backend) -> bool:
@@ -44,7 +45,10 @@ def identity_of(env: AnyEnv) -> Tree | None:
     if (spec := env.spec) is None:
         return None
     numbers = {k: v for k, v in spec.kwargs.items() if type(v) in (bool, int, float)}
-    return {"id": spec.id, "arguments": {k: v for k, v in numbers.items() if k != "num_envs"}}
+    return {
+        "id": spec.id,
+        "arguments": {k: v for k, v in numbers.items() if k not in _ADDED_BY_MAKE_VEC},
+    }
 
 
 def _choose_back_end(

@@ -75,7 +75,7 @@ class EnvSource:
         is_customised = self.kwargs or self.wrappers or self.info_keys
         return self.name in gymnasium.registry and not is_customised
 
-    def refuse_if_borrowed(self, who: str = "playing episodes during training") -> None:
+    def require_factory(self, who: str = "playing episodes during training") -> None:
         if isinstance(self.given, VectorEnv):
             raise InputError(
                 f"{who} needs environments of its own. "
@@ -86,14 +86,16 @@ class EnvSource:
     def code_arguments(self) -> dict[str, str]:
         """The keyword arguments that name code, which the environment would import."""
         values = {key: self.kwargs.get(key) for spec in built_in() for key in spec.code_arguments}
-        return {k: v for k, v in values.items() if isinstance(v, str) and user_code.names_code(v)}
+        return {
+            k: v for k, v in values.items() if isinstance(v, str) and user_code.is_code_reference(v)
+        }
 
     def as_settings(self) -> Table:
-        code = {key: user_code.anchored(name) for key, name in self.code_arguments.items()}
+        code = {key: user_code.absolute_name(name) for key, name in self.code_arguments.items()}
         return {
-            "env": user_code.anchored(self.name),
+            "env": user_code.absolute_name(self.name),
             "env_kwargs": self.kwargs | code,
-            "env_wrappers": [wrappers.anchored(wrapper) for wrapper in self.wrappers],
+            "env_wrappers": [wrappers.absolute_name(wrapper) for wrapper in self.wrappers],
             "randomize.mass": self.randomize.mass,
             "randomize.friction": self.randomize.friction,
         }
@@ -136,7 +138,7 @@ class EnvSource:
         """The EnvSpec, factory or vector environment that `name` stands for. May import code."""
         if self.given is not None:
             return self.given
-        if not user_code.names_code(self.name):
+        if not user_code.is_code_reference(self.name):
             return _find_spec(self.name)
         location, _, attribute = self.name.rpartition(":")
         module = user_code.load_module(location)

@@ -13,7 +13,7 @@ from distill.errors import InputError
 MAX_SIZE = 1 << 22  # numbers in one observation or action
 
 
-def parts(space: Dict | Tuple) -> list[tuple[Any, Space]]:
+def subspaces(space: Dict | Tuple) -> list[tuple[Any, Space]]:
     """The keys and subspaces in the order that they are flattened: a Dict's sorted by key."""
     if isinstance(space, Dict):
         return sorted(space.spaces.items(), key=lambda item: str(item[0]))
@@ -31,7 +31,7 @@ def flat_size(space: Space) -> int:
         case Discrete() | MultiDiscrete():
             return sum(group_sizes(space))
         case Dict() | Tuple():
-            return sum(flat_size(sub) for _, sub in parts(space))
+            return sum(flat_size(sub) for _, sub in subspaces(space))
     raise InputError(
         f"observations of type {type(space).__name__} are not supported. Wrap the environment so "
         "that it gives a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
@@ -41,7 +41,7 @@ def flat_size(space: Space) -> int:
 def continuous(space: Space) -> Flags:
     """Which elements of a flat observation are real numbers."""
     if isinstance(space, Dict | Tuple):
-        return np.concatenate([continuous(sub) for _, sub in parts(space)])
+        return np.concatenate([continuous(sub) for _, sub in subspaces(space)])
     return np.full(flat_size(space), isinstance(space, Box) and space.dtype.kind == "f")
 
 
@@ -49,7 +49,9 @@ def flatten(space: Space, batch: Any) -> Floats:
     """A fresh [batch, flat_size] array. Discrete values become one-hot."""
     match space:
         case Dict() | Tuple():
-            return np.concatenate([flatten(sub, batch[key]) for key, sub in parts(space)], axis=1)
+            return np.concatenate(
+                [flatten(sub, batch[key]) for key, sub in subspaces(space)], axis=1
+            )
         case Discrete() | MultiDiscrete():
             sizes = np.array(group_sizes(space))
             indices = np.reshape(batch, (-1, len(sizes))).astype(np.int64) - np.ravel(space.start)
@@ -66,7 +68,7 @@ def unflatten(space: Space, flat: Floats) -> Any:
     """The inverse of `flatten`, for one observation."""
     match space:
         case Dict() | Tuple():
-            keys, members = zip(*parts(space), strict=True)
+            keys, members = zip(*subspaces(space), strict=True)
             pieces = np.split(flat, np.cumsum([flat_size(member) for member in members])[:-1])
             values = tuple(map(unflatten, members, pieces))
             return dict(zip(keys, values, strict=True)) if isinstance(space, Dict) else values
@@ -81,7 +83,7 @@ def batch_shape(space: Space, value: Any) -> tuple[int, ...]:
     """() for one value of the space, (n,) for a batch of n; anything else is refused."""
     if isinstance(space, Dict | Tuple):
         try:
-            shapes = {batch_shape(sub, value[key]) for key, sub in parts(space)}
+            shapes = {batch_shape(sub, value[key]) for key, sub in subspaces(space)}
         except (KeyError, IndexError, TypeError):
             shapes = set()
         if len(shapes) != 1:
@@ -99,7 +101,7 @@ def outline(space: Space) -> str:
     """The space as text, without its bounds. Spaces with the same outline flatten alike."""
     match space:
         case Dict():
-            return "Dict(" + ", ".join(f"{k}: {outline(sub)}" for k, sub in parts(space)) + ")"
+            return "Dict(" + ", ".join(f"{k}: {outline(sub)}" for k, sub in subspaces(space)) + ")"
         case Tuple():
             return "Tuple(" + ", ".join(outline(sub) for sub in space.spaces) + ")"
         case Box() | MultiBinary():
@@ -122,7 +124,7 @@ def describe(space: Space) -> Tree:
         case MultiBinary():
             return {"type": "MultiBinary", "shape": space.shape}
         case Dict():
-            return {"type": "Dict", "parts": [[key, describe(p)] for key, p in parts(space)]}
+            return {"type": "Dict", "parts": [[key, describe(p)] for key, p in subspaces(space)]}
         case Tuple():
             return {"type": "Tuple", "parts": [describe(sub) for sub in space.spaces]}
     raise TypeError(f"cannot describe {space}")

@@ -27,14 +27,14 @@ def is_harmless(wrapper: Wrapper) -> bool:
     return split(wrapper)[0] in _HARMLESS
 
 
-def anchored(wrapper: Wrapper) -> Wrapper:
+def absolute_name(wrapper: Wrapper) -> Wrapper:
     if isinstance(wrapper, str):
-        return user_code.anchored(wrapper)
-    return wrapper | {"name": user_code.anchored(split(wrapper)[0])}
+        return user_code.absolute_name(wrapper)
+    return wrapper | {"name": user_code.absolute_name(split(wrapper)[0])}
 
 
 def find(name: str) -> Any:
-    if user_code.names_code(name):
+    if user_code.is_code_reference(name):
         return user_code.load_callable(name)
     if "." in name:
         return user_code.load_callable(":".join(name.rsplit(".", 1)))

@@ -90,7 +90,7 @@ class Baseline:
         returns = {"teacher": self.teacher, "random": self.random, "idle": self.idle}
         return self.means() | {f"{who}_returns": each.tolist() for who, each in returns.items()}
 
-    def judge(self, returns: Array) -> Tree:
+    def score_summary(self, returns: Array) -> Tree:
         """The score of a student with these returns, and the statistics behind it, as JSON."""
         figures = self.means() | {"floor": self.floor_name}
         if (result := self.score(returns)) is None:

@@ -27,7 +27,7 @@ class BestPolicy(Monitor):
     kept: Tree = field(default_factory=dict)  # the first and best policies, and their returns
 
     def __post_init__(self) -> None:
-        self.source.refuse_if_borrowed()
+        self.source.require_factory()
 
     def after(self, before: int, steps: int) -> dict[str, float]:
         return self.measure(steps) if self.is_due(before, steps) else {}

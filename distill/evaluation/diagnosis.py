@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from scipy.spatial import KDTree
 
 from distill.arrays import Array, Floats, Tree
-from distill.evaluation.fidelity import Labelled
+from distill.evaluation.fidelity import LabelledStates
 from distill.maths.distributions import Gaussian
 from distill.methods.imitation.offline_fit import fit, mismatch
 from distill.policies.network_policy import NetworkPolicy
@@ -51,7 +51,7 @@ class Evidence:
 
 
 def gather_evidence(
-    engine: Engine, student: NetworkPolicy, of_teacher: Labelled, of_student: Labelled
+    engine: Engine, student: NetworkPolicy, of_teacher: LabelledStates, of_student: LabelledStates
 ) -> Evidence:
     rng, actions = np.random.default_rng(0), student.actions
     both = zip(vars(of_teacher).values(), vars(of_student).values(), strict=True)

@@ -26,7 +26,7 @@ class EvaluatedJob(Job):
         if every or videos:
             if self.source is None:
                 raise InputError("eval.every and log.video_every need an environment. Pass --env.")
-            self.source.refuse_if_borrowed()
+            self.source.require_factory()
             if every:
                 self.keep_best(training, partial(passes_multiple, interval=every))
             if videos:

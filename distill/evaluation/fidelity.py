@@ -7,7 +7,7 @@ import numpy as np
 from distill.arrays import Array, Floats, Tree
 from distill.evaluation.evaluator import Evaluator
 from distill.methods.imitation.labels import BetaMixing, Labeller
-from distill.policies.actions import Actions, BoxActions, is_same_map
+from distill.policies.actions import Actions, BoxActions, is_same_scaling
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 
@@ -15,7 +15,7 @@ _STATES = 24_000
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledStates:
     """The states that one policy visited, as the student sees them, with the teacher's labels."""
 
     observations: Floats
@@ -26,9 +26,11 @@ class Labelled:
     @classmethod
     def visited(
         cls, evaluator: Evaluator, student: NetworkPolicy, teacher: Policy, by_teacher: bool
-    ) -> "Labelled":
+    ) -> "LabelledStates":
         """Roll out the student or the teacher. The other's state is updated at every step too."""
-        if not is_same_map(student.actions, teacher.actions):  # as a data set's student may have
+        if not is_same_scaling(
+            student.actions, teacher.actions
+        ):  # as a data set's student may have
             teacher = ActionsOnly(teacher, student.actions)
         count = evaluator.envs.count
         label = Labeller(teacher, evaluator.engine, count, clip_mean=True)
@@ -73,7 +75,7 @@ class ActionsOnly(Policy):
         return self.policy.details()
 
 
-def action_errors(student: NetworkPolicy, states: Labelled) -> list[Tree]:
+def action_errors(student: NetworkPolicy, states: LabelledStates) -> list[Tree]:
     """The student's error in each action dimension, on `states`, in the environment's units."""
     predicted, target = (
         student.actions(student.choose(parameters, None)).reshape(len(parameters), -1).astype(float)

@@ -6,7 +6,7 @@ import os
 from distill import user_code
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
-from distill.importers.load import PolicyLike, anchored, load_with_env, with_exact_sensors
+from distill.importers.load import PolicyLike, absolute_name, load_with_env, with_exact_sensors
 from distill.policies.policy import Policy
 from distill.runs.folder import Run
 from distill.runs.places import PRETRAINED, finished_teachers, pretrained_teachers
@@ -32,7 +32,10 @@ def choose_teacher(
     policy, source = load_with_env(teacher, env, chosen, normalizer or None)
     for assumption in policy.assumed:
         log.info("Assuming that %s.", assumption)
-    recorded = {"student.teacher": anchored(name), "student.normalizer": anchored(normalizer)}
+    recorded = {
+        "student.teacher": absolute_name(name),
+        "student.normalizer": absolute_name(normalizer),
+    }
     return with_exact_sensors(policy), source, chosen | source.as_settings() | recorded
 
 
@@ -40,7 +43,7 @@ def _default_teacher(env: EnvLike | None) -> tuple[str, str]:
     """A teacher's name, and why it was chosen."""
     name = None if env is None else EnvSource.of(env).name
     for run in finished_teachers():
-        if name is None or _trained_on(run) == user_code.anchored(name):
+        if name is None or _trained_on(run) == user_code.absolute_name(name):
             return str(run.path), " (the newest in ./teachers)"
     name = name or StudentSettings().env
     if name not in pretrained_teachers():

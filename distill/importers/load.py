@@ -24,7 +24,7 @@ from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.runs.folder import StrPath
 from distill.runs.places import PRETRAINED, pretrained_teachers
-from distill.settings.resolve import choices, overridden
+from distill.settings.resolve import chosen_settings, overridden
 from distill.settings.schema import SensorSettings, Settings, Table
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def load_policy(
     `assume` gives what else the file leaves unsaid, such as {"activation": "elu"}.
     """
     source = None if env is None else EnvSource.of(env)
-    given = choices(Settings, flags={"assume": assume}).get("assume", {})
+    given = chosen_settings(Settings, flags={"assume": assume}).get("assume", {})
     loaded = load_for(policy, source, normalizer, given)
     refuse_unused(given, loaded.assumptions)
     if source is not None and not loaded.knows_spaces:
@@ -117,7 +117,7 @@ def _open(
         if name.startswith(PRETRAINED):
             path = _pretrained(name.removeprefix(PRETRAINED))
             return open_policy(path, statistics, None, assume)
-        if not user_code.names_code(name) or Path(name).exists():
+        if not user_code.is_code_reference(name) or Path(name).exists():
             return open_policy(Path(name).expanduser(), statistics, source, assume)
     else:
         name = getattr(policy, "__name__", type(policy).__name__)
@@ -162,7 +162,7 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
             f"If you trust it, pass: {' '.join(missing)}"
         )
     kwargs = chosen.get("env_kwargs", {})
-    if user_code.anchored(source.name) == user_code.anchored(stored.name):
+    if user_code.absolute_name(source.name) == user_code.absolute_name(stored.name):
         kwargs, source = stored.kwargs | kwargs, replace(source, randomize=stored.randomize)
     elif left_out := stored.kwargs.keys() - kwargs.keys():
         log.warning(
@@ -174,11 +174,11 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
     return replace(source, kwargs=kwargs).randomized(chosen)
 
 
-def anchored(name: str) -> str:
+def absolute_name(name: str) -> str:
     """`name` with any path in it made absolute, so that it holds in any working directory."""
     path = Path(name).expanduser()
     is_path = name and (path.exists() or Path(f"{path}.zip").exists())
-    return str(path.resolve()) if is_path else user_code.anchored(name)
+    return str(path.resolve()) if is_path else user_code.absolute_name(name)
 
 
 def _inline_toml(value: Any) -> str:

@@ -8,7 +8,7 @@ from distill import user_code
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.importers.choose_teacher import FROM_PYTHON
-from distill.importers.load import PolicyLike, anchored, load_for, with_exact_sensors
+from distill.importers.load import PolicyLike, absolute_name, load_for, with_exact_sensors
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, TEACHER, Run
 from distill.runs.moves import has_moved
@@ -20,7 +20,9 @@ def named_teacher(
     run: Run | None, teacher: PolicyLike, source: EnvSource, assume: Mapping[str, str]
 ) -> Policy:
     """The teacher given by --teacher. If the run used it, the run's settings for it apply."""
-    name = anchored(os.fspath(teacher)) if isinstance(teacher, str | os.PathLike) else FROM_PYTHON
+    name = (
+        absolute_name(os.fspath(teacher)) if isinstance(teacher, str | os.PathLike) else FROM_PYTHON
+    )
     settings = run.settings if run and run.has(CONFIG) else None
     normalizer = None
     if isinstance(settings, StudentSettings) and has_moved(settings.student.teacher, name):
@@ -45,7 +47,7 @@ def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> 
             "the run's teacher was a Python object. Pass it again as teacher=, or name it with "
             "--teacher file.py:function."
         )
-    if user_code.names_code(name) and not name.startswith(PRETRAINED):
+    if user_code.is_code_reference(name) and not name.startswith(PRETRAINED):
         raise InputError(
             "the run's teacher is code, which distill imports only if you name it. "
             f"If you trust it, pass: --teacher {shlex.quote(name)}"

@@ -10,7 +10,7 @@ from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.video import record_video, show_window
 from distill.importers.load import PolicyLike, load_with_env, with_sensors
 from distill.runs.folder import StrPath
-from distill.settings.resolve import choices, resolve
+from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import PlaySettings
 from distill.training.engine import open_engine
 
@@ -43,7 +43,7 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes` (50) episodes to their ends; number i starts as `reset(seed=seed + i)`."""
     flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume}
-    chosen = choices(PlaySettings, None, settings, flags)
+    chosen = chosen_settings(PlaySettings, None, settings, flags)
     resolved = resolve(PlaySettings, chosen)
     loaded, source = load_with_env(policy, env, chosen, normalizer)
     with (

@@ -14,7 +14,7 @@ from distill.files import prepare_output
 from distill.importers.load import PolicyLike, load_with_env
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.folder import StrPath
-from distill.settings.resolve import choices, resolve
+from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import Settings
 from distill.training.engine import open_engine
 
@@ -37,7 +37,7 @@ def generate(
     if picture is not None:
         prepare_output(picture, (".png",))
     flags = {"eval.episodes": count, "eval.seed": seed, "assume": assume}
-    chosen, finals = choices(Settings, None, settings, flags), dict[int, Floats]()
+    chosen, finals = chosen_settings(Settings, None, settings, flags), dict[int, Floats]()
     resolved = resolve(Settings, {"rollout.backend": "serial"} | chosen)
     loaded, source = load_with_env(policy, env, chosen, normalizer)
     if not (isinstance(loaded, NetworkPolicy) and loaded.is_generative):

@@ -8,7 +8,7 @@ import numpy as np
 
 from distill.arrays import Array, Floats, Tree
 from distill.datasets.demonstrations import Demonstrations
-from distill.datasets.recording import Played, Recording, save_recording
+from distill.datasets.recording import RecordedReturns, Recording, save_recording
 from distill.envs.base import Step
 from distill.envs.source import EnvLike
 from distill.evaluation.episodes import Episodes, policy_player
@@ -19,7 +19,7 @@ from distill.maths.returns import returns_to_go
 from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
 from distill.seeds import RECORDING_SEED
-from distill.settings.resolve import choices, resolve
+from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import EvalSettings, RecordSettings
 from distill.training.engine import open_engine
 
@@ -40,7 +40,7 @@ def record(
     path = Path(out).expanduser()
     prepare_output(path, (".npz", ".dat"))
     flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume}
-    chosen = {"eval.seed": RECORDING_SEED} | choices(RecordSettings, None, settings, flags)
+    chosen = {"eval.seed": RECORDING_SEED} | chosen_settings(RecordSettings, None, settings, flags)
     loaded, source = load_with_env(policy, env, chosen, normalizer)
     loaded.refuse_if_generative("record")
     resolved = resolve(RecordSettings, chosen | {"env": source.name})
@@ -55,7 +55,7 @@ def record(
             scoring = EvalSettings()
             with Evaluator(source, engine, resolved, scoring.episodes, scoring.seed) as evaluator:
                 scored = evaluator.play_policy(loaded)
-            played = Played(
+            played = RecordedReturns(
                 scoring.seed,
                 scored.returns.tolist(),
                 loaded.parameters,

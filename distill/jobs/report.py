@@ -16,7 +16,7 @@ from distill.evaluation.baseline import Baseline
 from distill.evaluation.diagnosis import diagnose, gather_evidence
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.fidelity import Labelled, action_errors
+from distill.evaluation.fidelity import LabelledStates, action_errors
 from distill.export.program import compile_policy, is_exportable
 from distill.files import prepare_output, write_text
 from distill.importers.load import PolicyLike, load_with_env
@@ -29,7 +29,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.reports.page import render_page
 from distill.runs.folder import SUMMARY, Run, StrPath
-from distill.settings.resolve import choices, flatten, resolve
+from distill.settings.resolve import chosen_settings, flatten, resolve
 from distill.settings.schema import Settings, StudentSettings
 from distill.training.engine import open_engine
 
@@ -52,7 +52,9 @@ def report(
 ) -> Tree:
     """Write RUN/report.html, and return its figures. `passed` says whether it met `min_score`."""
     folder = Run.at(run)
-    chosen = choices(Settings, None, settings, {"eval.episodes": episodes, "assume": assume})
+    chosen = chosen_settings(
+        Settings, None, settings, {"eval.episodes": episodes, "assume": assume}
+    )
     stored = folder.settings
     if not isinstance(stored, StudentSettings):
         raise InputError(
@@ -86,9 +88,11 @@ def report(
             played = {
                 who: evaluator.play(evaluator.player(policy)) for who, policy in policies.items()
             }
-            judged = Baseline.beside(evaluator, played["teacher"]).judge(played["student"].returns)
+            judged = Baseline.beside(evaluator, played["teacher"]).score_summary(
+                played["student"].returns
+            )
             theirs, own = (
-                Labelled.visited(evaluator, student, teacher, by) for by in (True, False)
+                LabelledStates.visited(evaluator, student, teacher, by) for by in (True, False)
             )
         log.info("Testing robustness.")
         conditions = disturbances.measure(
@@ -128,7 +132,7 @@ def report(
     return findings
 
 
-def _describe(policy: Policy, played: Episodes, states: Labelled) -> Tree:
+def _describe(policy: Policy, played: Episodes, states: LabelledStates) -> Tree:
     facts = {
         "parameters": policy.parameters,
         "layers": policy.details().get("layers"),

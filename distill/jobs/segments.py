@@ -20,7 +20,7 @@ from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
-from distill.settings.resolve import choices, resolve
+from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import StartSettings, StopSettings, Table, TeacherSettings
 from distill.training.distributed.group import ProcessGroup
 from distill.training.engine import Engine
@@ -57,7 +57,7 @@ class SegmentTrainer:
         config: StrPath | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        chosen = choices(TeacherSettings, config, settings, training_flags(locals()))
+        chosen = chosen_settings(TeacherSettings, config, settings, training_flags(locals()))
         asked = resolve(TeacherSettings, _DEFAULTS | chosen | {"env": SEGMENTS})
         needs_stepping = asked.eval.every or asked.log.video_every or asked.balance.mode != "none"
         is_plain = (asked.algo, asked.workers, asked.device, asked.demos) == ("ppo", 1, "cpu", "")

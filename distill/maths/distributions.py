@@ -54,7 +54,7 @@ class Gaussian:
         """The means and the variances."""
         return parameters[:, : self.size], (2 * parameters[:, self.size :]).exp()
 
-    def spread_of(self, covariance: Tensor) -> Tensor:
+    def covariance_parameters(self, covariance: Tensor) -> Tensor:
         """The parameters after the means, such as ln σ, that give this covariance."""
         return 0.5 * covariance.log()
 
@@ -97,7 +97,7 @@ class FullGaussian(Gaussian):
         factor = self._factor(parameters)
         return parameters[:, : self.size], factor @ factor.mT
 
-    def spread_of(self, covariance: Tensor) -> Tensor:
+    def covariance_parameters(self, covariance: Tensor) -> Tensor:
         factor = torch.linalg.cholesky_ex(covariance)[0]
         rows, columns = np.tril_indices(self.size, -1)
         return torch.cat([factor.diagonal(0, 1, 2).log(), factor[:, rows, columns]], -1)

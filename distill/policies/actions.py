@@ -128,7 +128,7 @@ def actions_for(space: Space) -> Actions:
     )
 
 
-def is_same_map(one: Actions, other: Actions) -> bool:
+def is_same_scaling(one: Actions, other: Actions) -> bool:
     fields = ("offset", "scale", "squash")
     return all(np.array_equal(getattr(one, name, 0), getattr(other, name, 0)) for name in fields)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
-from distill.envs.spaces import flat_size, outline, parts
+from distill.envs.spaces import flat_size, outline, subspaces
 from distill.errors import InputError, did_you_mean
 
 _RANGE = re.compile(r"(-?\d{1,12})?\s*(:)?\s*(-?\d{1,12})?")
@@ -64,7 +64,7 @@ def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
 def members(space: Space, path: str = "", start: int = 0) -> Iterator[tuple[str, Space, range]]:
     """The space and all those within it, with their paths (`.a.b`) and their flat indices."""
     yield path, space, range(start, start + flat_size(space))
-    for key, part in parts(space) if isinstance(space, Dict | Tuple) else ():
+    for key, part in subspaces(space) if isinstance(space, Dict | Tuple) else ():
         yield from members(part, f"{path}.{key}", start)
         start += flat_size(part)
 

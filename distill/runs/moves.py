@@ -70,5 +70,5 @@ def is_missing(value: str) -> bool:
 def _split(value: str) -> tuple[Path, str]:
     """The path in a setting's value; and for file.py:name, the colon and the name."""
     place, colon, name = value.rpartition(":")
-    is_code = user_code.names_code(value) and place.endswith(".py")
+    is_code = user_code.is_code_reference(value) and place.endswith(".py")
     return (Path(place), colon + name) if is_code else (Path(value), "")

@@ -6,7 +6,7 @@ from typing import Any
 
 from distill.errors import InputError
 from distill.settings.registry import algorithms, built_in, specs_for
-from distill.settings.resolve import choices, fields, flatten
+from distill.settings.resolve import chosen_settings, fields, flatten
 from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
 from distill.settings.spec import Ineffective
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def refuse_ineffective(settings: Settings, chosen: Table, typed: Mapping[str, Any] | None) -> None:
     """Of the `chosen` settings, those from a config file get a warning: it may be another run's."""
     kind = type(settings)
-    known, typed_keys = fields(kind), choices(kind, None, typed, base=flatten(settings))
+    known, typed_keys = fields(kind), chosen_settings(kind, None, typed, base=flatten(settings))
     for names, why in _ineffective(settings):
         for key in chosen.keys() & known.keys():
             is_named = {key, key.partition(".")[0]} & {*names.split()}

@@ -41,7 +41,7 @@ def specs_for(chosen: Table, may_import: bool = True) -> list[Spec]:
 
 
 def _algorithm(algo: str, may_import: bool) -> Spec:
-    if not user_code.names_code(algo):
+    if not user_code.is_code_reference(algo):
         if algo not in algorithms():
             raise InputError(
                 f"algo cannot be {algo!r}.{did_you_mean(algo, algorithms())} Choose one of "

@@ -64,7 +64,7 @@ def fields(kind: type) -> dict[str, Field]:
     return found
 
 
-def choices(
+def chosen_settings(
     kind: type[Settings],
     config: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -87,7 +87,7 @@ def choices(
         for key, value, source in leaves:
             if key == "algo":
                 algo = _checked(known, key, value, source).strip()
-                chosen[key] = user_code.anchored(algo) if ":" in algo else algo.lower()
+                chosen[key] = user_code.absolute_name(algo) if ":" in algo else algo.lower()
         spec = specs_for((base or {}) | chosen, may_import)[0]
         if spec.Settings is dict:
             unchecked = spec.name
@@ -109,7 +109,7 @@ def resolve(kind: type[S], chosen: Table, may_import: bool = True) -> S:
     specs = specs_for(chosen, may_import) if kind is TeacherSettings else []
     table = defaults(kind, chosen)
     for spec in specs:
-        table |= choices(kind, None, spec.defaults, base=chosen, may_import=may_import)
+        table |= chosen_settings(kind, None, spec.defaults, base=chosen, may_import=may_import)
     nested: Table = {}
     for key, value in (table | chosen).items():
         section, _, name = key.rpartition(".")
@@ -156,7 +156,7 @@ def read_settings(path: Path) -> Settings:
     """A run's own config.toml. This imports none of the code that it names."""
     tables = read_toml(path)
     kind = next((k for k, name in reversed(COMMANDS.items()) if name in tables), TeacherSettings)
-    return resolve(kind, choices(kind, path, may_import=False), may_import=False)
+    return resolve(kind, chosen_settings(kind, path, may_import=False), may_import=False)
 
 
 def to_toml(settings: Settings) -> str:

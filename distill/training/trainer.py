@@ -84,7 +84,7 @@ class Trainer:
         if job.settings.log.tensorboard or job.settings.log.histograms:
             require("tensorboard", "tensorboard", "log.tensorboard")
         if job.source is not None and (job.settings.workers > 1 or launched_group().size > 1):
-            job.source.refuse_if_borrowed("each rank")
+            job.source.require_factory("each rank")
             for_others.source = job.source.portable()
             _try_set_up(job, is_new=saved is None)
         follow = partial(_follow, for_others)

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import distill
-from distill.datasets.own_data import read_own_data
 from distill.datasets.table import read_table
+from distill.datasets.user_data import read_user_data
 from distill.jobs.record import record
 from distill.maths.returns import returns_to_go
 from distill.methods.motion.reference import read_motion
@@ -185,7 +185,7 @@ def test_episodes_come_from_numbers_or_flags_and_other_columns_may_be_text():
         "time,episode,obs0,obs1,act0,done\n"
         + "".join(f"10:0{i},{i // 3},1,2,.5,{i == 0}\n" for i in range(5))
     )
-    data, has_episodes = read_own_data(Path("t.csv"), DatasetSettings(), None)
+    data, has_episodes = read_user_data(Path("t.csv"), DatasetSettings(), None)
     assert (
         has_episodes
         and data.starts.tolist() == [1, 1, 0, 1, 0]
@@ -240,18 +240,18 @@ def test_bad_arrays_are_named(cli, recorded):
 
 def test_numbered_columns_keep_their_order_and_a_bad_choice_is_named():
     Path("t.csv").write_text("obs_10,action,obs_2,remarks\n" + "1,0,2,\n" * 3 + "1,0,2.5,odd\n")
-    assert read_own_data(Path("t.csv"), DatasetSettings(), None)[0].observations[0].tolist() == [
+    assert read_user_data(Path("t.csv"), DatasetSettings(), None)[0].observations[0].tolist() == [
         2,
         1,
     ]
     spaces = gymnasium.spaces.MultiDiscrete([3, 3]), gymnasium.spaces.Discrete(2)
     with pytest.raises(distill.InputError, match="line 5: the observation"):
-        read_own_data(Path("t.csv"), DatasetSettings(), spaces)
+        read_user_data(Path("t.csv"), DatasetSettings(), spaces)
 
 
 def test_a_column_named_value_is_an_observation(shared, cli):
     path = shared / "inputs/setpoint-value.csv"
-    data = read_own_data(path, DatasetSettings(), None)[0]
+    data = read_user_data(path, DatasetSettings(), None)[0]
     expected = np.loadtxt(path, np.float32, delimiter=",", skiprows=1)
     np.testing.assert_array_equal(data.observations, expected[:, :2])
     assert data.values is None
@@ -285,7 +285,7 @@ def test_an_ordinary_word_hides_no_observation(header, sizes, observed, acted, l
     cells = np.random.default_rng(0).uniform(-1, 1, (12, header.count(",") + 1)).astype(np.float32)
     np.savetxt("t.csv", cells, delimiter=",", header=header, comments="")
     spaces = sizes and tuple(gymnasium.spaces.Box(-1, 1, (size,)) for size in sizes)
-    data, has_episodes = read_own_data(Path("t.csv"), DatasetSettings(), spaces)
+    data, has_episodes = read_user_data(Path("t.csv"), DatasetSettings(), spaces)
     np.testing.assert_array_equal(data.observations, cells[:, observed])
     np.testing.assert_allclose(data.actions, cells[:, acted], atol=1e-6)
     assert listed in caplog.messages and not has_episodes
@@ -294,11 +294,11 @@ def test_an_ordinary_word_hides_no_observation(header, sizes, observed, acted, l
 
 def test_a_row_of_totals_is_no_step_and_a_column_of_text_is_named(caplog):
     Path("t.csv").write_text("time,obs,action\n10:00,1,0.5\n10:01,2,0.25\nTotal,3,0.75\n")
-    data = read_own_data(Path("t.csv"), DatasetSettings(), None)[0]
+    data = read_user_data(Path("t.csv"), DatasetSettings(), None)[0]
     assert data.observations.tolist() == [[1], [2]] and "line 4 is a row of totals" in caplog.text
     Path("t.csv").write_text("x,remarks,action\n1,fine,0.5\n2,odd,0.25\n")
     with pytest.raises(distill.InputError, match=r"\(remarks\).*delete that column"):
-        read_own_data(Path("t.csv"), DatasetSettings(), None)
+        read_user_data(Path("t.csv"), DatasetSettings(), None)
 
 
 def test_every_column_and_array_that_is_no_input_is_listed(caplog):
@@ -309,7 +309,7 @@ def test_every_column_and_array_that_is_no_input_is_listed(caplog):
     np.savez("t.npz", **dict.fromkeys(names, np.zeros(3)))
     for name in ("t.csv", "t.npz"):
         caplog.clear()
-        read_own_data(Path(name), DatasetSettings(), None)
+        read_user_data(Path(name), DatasetSettings(), None)
         assert caplog.messages[:6] == [
             "Observations: obs",
             "Actions: action",

@@ -122,7 +122,7 @@ def test_edited_settings_or_a_damaged_checkpoint_are_refused(cli):
     config.write_text(config.read_text().replace("envs = 4", "envs = 8"))
     cli("resume", run.path, "--steps", 999).refused("rollout.envs is 8", "trained with 4")
     config.write_text(config.read_text().replace("envs = 8", "envs = 4"))
-    config.write_text(config.read_text().replace("[env_kwargs]", "[env_kwargs]\nframe_skip = 3"))
+    config.write_text(config.read_text() + "[env_kwargs]\nframe_skip = 3")
     cli("resume", run.path, "--steps", 999).refused("env_kwargs is")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
     cli("resume", run.path, "--steps", 999).refused("checkpoint.safetensors is damaged")

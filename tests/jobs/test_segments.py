@@ -128,7 +128,7 @@ def test_misuse_is_named():
 def test_segments_are_played_with_the_latest_weights_of_a_shared_trunk():
     trainer = distill.SegmentTrainer(*SPACES, settings={"ppo.shared_trunk": True, "optim.lr": 0.1})
     trainer.update([played(trainer, [1, 0, 2, 0])])
-    observation, state, distribution, _ = played(trainer, [1]).moments[0]
+    observation, state, distribution, _ = played(trainer, [1]).records[0]
     assert abs(distribution - np.log(0.5)).max() > 0.05
     np.testing.assert_allclose(
         distribution, trainer.policy.forward(observation[None], state[None])[0][0], atol=1e-4

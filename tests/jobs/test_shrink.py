@@ -30,11 +30,13 @@ def mlp_size(inputs, outputs):
     return lambda hidden: sum((a + 1) * b for a, b in pairwise((inputs, *hidden, outputs)))
 
 
-def test_the_ladder_climbs_from_linear_to_just_under_the_teacher():
+def test_the_sizes_rise_from_linear_to_just_under_the_teacher():
     sizes = Sizes(mlp_size(17, 6), ceiling=5702)
-    sizes = [[sizes.parameters(shape) for shape in size] for size in sizes.shapes()]
-    assert sizes[0] == [108] and sizes.parameters((12, 12)) == 450 and 5000 < max(sizes[-1]) < 5702
-    assert all(max(lower) < min(upper) for lower, upper in pairwise(sizes))
+    counts = [[sizes.parameters(shape) for shape in size] for size in sizes.shapes()]
+    assert (
+        counts[0] == [108] and sizes.parameters((12, 12)) == 450 and 5000 < max(counts[-1]) < 5702
+    )
+    assert all(max(lower) < min(upper) for lower, upper in pairwise(counts))
     assert {len(shape) for size in sizes.shapes() for shape in size} == {0, 1, 2, 3}
     assert Sizes(mlp_size(4, 1), ceiling=5).shapes() == [[()]]
 

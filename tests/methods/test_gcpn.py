@@ -20,6 +20,7 @@ from distill.methods.gcpn.expert import Expert
 from distill.methods.gcpn.policy import GraphPolicy
 from distill.methods.gcpn.reference import read_graphs
 from distill.policies.actions import actions_for
+from distill.settings.schema import PolicySettings
 from tests.helpers import assert_same_run, crash_at, prepared
 
 SMILES = ["CCO", "c1ccccc1O", "CC(=O)Nc1ccc(O)cc1", "C1CC2CC1CC2C#N", "ClCCS(=O)(=O)N"]
@@ -89,7 +90,7 @@ def test_whatever_is_built_is_a_molecule_that_rdkit_reads_back():
 
 
 @pytest.mark.parametrize(
-    ("goal", "merit"),
+    ("goal", "reward_for"),
     [
         ("weight:40:50", 1),
         ("weight:146.069:200", 0),
@@ -97,9 +98,11 @@ def test_whatever_is_built_is_a_molecule_that_rdkit_reads_back():
         (lambda m: m.GetNumAtoms(), 3),
     ],
 )
-def test_a_property_may_be_a_range_or_a_function(goal, merit):
+def test_a_property_may_be_a_range_or_a_function(goal, reward_for):
     env = Molecules(goal)
-    assert env.goal.merit(env.measure(Chem.MolFromSmiles("CCO"))) == pytest.approx(merit, abs=1e-4)
+    assert env.goal.reward_for(env.measure(Chem.MolFromSmiles("CCO"))) == pytest.approx(
+        reward_for, abs=1e-4
+    )
 
 
 def test_zinc_is_read_and_its_published_scores_are_ours(shared):
@@ -147,7 +150,7 @@ def test_an_experts_step_extends_a_connected_part_of_its_graph_or_stops_at_the_w
     graphs, actions = Expert([whole], env, np.random.default_rng(0)).steps(500)
     for flat, action in zip(graphs, actions, strict=True):
         env.restore({"edges": flat[:-38].reshape(38, 38), "nodes": flat[-38:], "steps": 0})
-        observation, reward, *_ = env.step(action)
+        observation, reward, *_ = env.step(action.astype(int))
         part = env.native(env.checked(env.graph_of(flatten(env.observation_space, observation)[0])))
         assert reward > 0 and env.native(whole).HasSubstructMatch(part)
         assert not action[3] or env.text(part) == Chem.CanonSmiles(SMILES[3])
@@ -162,7 +165,7 @@ def test_the_curriculum_feeds_ever_larger_graphs():
     for level, largest in ((0, 2), (2, 4), (99, 7)):
         expert.set_level(level, 6)
         assert (
-            expert.whole(99)[:, -38:].sum(1).max()
+            expert.finished_graphs(99)[:, -38:].sum(1).max()
             == largest
             == expert.steps(200)[0][:, -38:].sum(1).max()
         )
@@ -170,8 +173,12 @@ def test_the_curriculum_feeds_ever_larger_graphs():
 
 def test_the_policy_masks_impossible_nodes_and_ignores_their_order_and_the_batch():
     env, rng = Molecules(max_nodes=12), np.random.default_rng(0)
-    policy = GraphPolicy.new(
-        env.observation_space, actions_for(env.action_space), None, (8, 8), rng
+    policy = GraphPolicy.untrained(
+        env.observation_space,
+        actions_for(env.action_space),
+        None,
+        PolicySettings(hidden=(8, 8)),
+        rng,
     )
     policy.network.flat_weights()[:] = torch.tensor(rng.normal(0, 0.4, policy.parameters))
     rows = np.array([env.flat(env.parse(text)) for text in ("CCO", "OCC", "C" * 12)] * 30)
@@ -194,20 +201,19 @@ def test_the_gradient_is_a_fifth_of_ppos_and_a_twentieth_of_the_experts(demos):
     ) as method:
         (update,) = next(method.epochs())
     picks = update.minibatches()[0]
-    outputs, targets = (
-        update.optimiser.network(torch.tensor(update.inputs[picks])),
-        torch.tensor(update.targets[picks]),
-    )
-    ppo = update.loss.ppo(outputs[:-32], targets[:-32, :-1])[0]
+    outputs = update.optimiser.network(torch.tensor(update.inputs[picks]))
+    batch = {name: torch.tensor(field[picks]) for name, field in update.batch.items()}
+    ppo = update.loss.ppo(outputs[:-32], {name: field[:-32] for name, field in batch.items()})[0]
+    actions = batch["action"][-32:]
     parts = outputs[-32:, :-3].split([38, 47, 3, 2], 1)
     logs = torch.stack(
         [
-            torch.distributions.Categorical(logits=p).log_prob(targets[-32:, i])
+            torch.distributions.Categorical(logits=p).log_prob(actions[:, i])
             for i, p in enumerate(parts)
         ]
     )
-    expert = -(logs[3] + logs[:3].sum(0) * (1 - targets[-32:, 3])).mean()
-    torch.testing.assert_close(update.loss(outputs, targets)[0], 0.2 * ppo + 0.05 * expert)
+    expert = -(logs[3] + logs[:3].sum(0) * (1 - actions[:, 3])).mean()
+    torch.testing.assert_close(update.loss(outputs, batch)[0], 0.2 * ppo + 0.05 * expert)
 
 
 @pytest.mark.parametrize("bonus", ["standard", "non_saturating", "wasserstein"])

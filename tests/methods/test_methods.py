@@ -110,13 +110,10 @@ def test_the_first_ratio_is_one_although_statistics_move_and_actions_are_clipped
 
     def watch(self, update, lr):
         if update.optimiser.name == "actor":
-            outputs, targets = (
-                torch.tensor(update.optimiser.network.infer(update.inputs)),
-                update.targets,
-            )
-            log_prob = Gaussian(3).log_prob(outputs, torch.tensor(targets[:, :-2]))
-            ratios.append(np.exp(log_prob.numpy() - targets[:, -2]))
-            assert abs(targets[:, :-2]).max() > 1
+            outputs = torch.tensor(update.optimiser.network.infer(update.inputs))
+            log_prob = Gaussian(3).log_prob(outputs, torch.tensor(update.batch["action"]))
+            ratios.append(np.exp(log_prob.numpy() - update.batch["old_log_prob"]))
+            assert abs(update.batch["action"]).max() > 1
         return steps_of(self, update, lr)
 
     steps_of = Engine._steps
@@ -131,8 +128,9 @@ def test_a_time_limit_bootstraps_from_the_true_last_observation(ending, last):
     chosen = {"ppo.gamma": 0.5, "ppo.gae_lambda": 0, "ppo.critic_hidden": [], "rollout.steps": 4}
     with prepared(lambda: Counter(3, ending), chosen) as ppo:
         ppo.critic.optimiser.weights[:] = torch.tensor([1.0, 0.0])  # V(s) = s, the step count
-        ppo.prepare(ppo.rollout, ppo.rollout.rewards)
-    assert ppo.advantages.reshape(4, 4)[:, 0].tolist() == [1.5, 1.0, last, 1.5]
+        rollout = ppo.experience.rollout
+        advantages, _ = ppo.critic.estimate(ppo.critic.inputs_of(rollout, rollout.rewards))
+    assert advantages.reshape(4, 4)[:, 0].tolist() == [1.5, 1.0, last, 1.5]
 
 
 def test_constant_advantages_and_a_minibatch_of_one_give_no_nan():
@@ -146,7 +144,7 @@ def test_a_mean_past_the_box_costs_nothing_only_where_the_teacher_is_at_that_edg
     loss = KlLoss(Gaussian(1), "ts", np.float32([[-1], [1]]))
     student = torch.tensor([[3.0, 0], [3.0, 0], [0.0, 0], [-3.0, 0]])
     teacher = torch.tensor([[1.0, 0], [0.0, 0], [1.0, 0], [1.0, 0]])
-    assert loss(student, teacher)[1][0].tolist() == [0, 4.5, 0.5, 8]
+    assert loss(student, {"label": teacher})[1]["loss"].tolist() == [0, 4.5, 0.5, 8]
 
 
 @pytest.mark.parametrize("delta", [0.3, np.inf])
@@ -154,7 +152,7 @@ def test_huber_and_squared_error_are_torchs(delta):
     ours, theirs = torch.randn(2, 50, 4, generator=torch.Generator().manual_seed(0))
     loss = HuberLoss(delta, np.float32([[-np.inf] * 2, [np.inf] * 2]))
     expected = torch.nn.functional.huber_loss(ours, theirs, "sum", min(delta, 1e9)) / 50
-    torch.testing.assert_close(loss(ours, theirs)[0], expected)
+    torch.testing.assert_close(loss(ours, {"label": theirs})[0], expected)
 
 
 @pytest.mark.parametrize("loss", ["huber", "mse"])
@@ -215,13 +213,11 @@ def test_the_classic_experiment_takes_one_step_of_adam_per_environment_step():
 
 def test_the_old_policy_stays_fixed_through_an_update():
     with prepared("Hopper-v5", {"optim.epochs": 3}) as ppo:
-        taken, before = [], ppo.distributions()
+        taken, before = [], ppo.distributions(ppo.experience)
         for updates in ppo.epochs():
-            taken.append(
-                updates[0].targets[:, :-1].copy()
-            )  # the choice and its old log-probability
+            taken.append(np.column_stack([updates[0].batch[k] for k in ("action", "old_log_prob")]))
             ppo.engine.optimise(updates, lr=1e-2)
-        assert abs(ppo.distributions() - before).max() > 0.1
+        assert abs(ppo.distributions(ppo.experience) - before).max() > 0.1
     np.testing.assert_array_equal(taken, [taken[0]] * 3)
 
 

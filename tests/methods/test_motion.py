@@ -80,7 +80,7 @@ def test_a_teacher_learns_from_motion_alone_and_teaches(chosen, demos, cli):
 def test_the_distance_bonus_is_of_the_nearest_standardised_frame(features):
     reference, frames = np.random.default_rng(0).normal(5, 3, (2, 300, features)).astype(np.float32)
     squares = cdist(frames, reference, "seuclidean", V=reference.var(0).astype(float)).min(1) ** 2
-    bonus = NearestFrame(reference, None, MotionSettings()).judge(frames)[0]
+    bonus = NearestFrame(reference, None, MotionSettings()).bonuses(frames)[0]
     np.testing.assert_allclose(bonus, np.exp(-squares / features), rtol=1e-4)
 
 

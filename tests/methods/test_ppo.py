@@ -35,7 +35,7 @@ def test_the_schedules_scale_the_step_size_and_the_clip_range(name, expected):
         for remaining, factor in zip([1, 0.8, 0.6, 0.2], expected, strict=True):
             assert SCHEDULES[name](remaining) == pytest.approx(factor)
             assert method.begin(0, remaining) == pytest.approx(3e-4 * factor)
-            assert method.surrogate().clip == pytest.approx(0.2 * factor)
+            assert method.loss(method, method.experience).clip == pytest.approx(0.2 * factor)
 
 
 @pytest.mark.parametrize(
@@ -51,13 +51,14 @@ def test_plain_returns_bootstrap_only_past_a_time_limit_or_the_rollout(ending, e
     with prepared(lambda: Counter(3, ending), chosen) as method:
         weights = method.critic.optimiser.weights
         weights[:], weights[-1] = 0, 4  # every state is worth 4
-        method.prepare(method.rollout, method.rewards)
-    assert method.returns.reshape(4, 4)[:, 0].tolist() == expected
+        returns = sum(method.critic.estimate(method.experience.critic_inputs))
+    assert returns.reshape(4, 4)[:, 0].tolist() == expected
 
 
 def test_a_clipped_value_gains_nothing_past_its_range():
-    values, targets = torch.tensor([[0.25], [2.0], [-1.0]]), torch.tensor([[3.0, 0]] * 3)
-    assert ValueLoss(1, clip=0.5)(values, targets)[1][0].tolist() == [2.75**2, 2.5**2, 16]
+    batch = {"return": torch.full((3,), 3.0), "old_value": torch.zeros(3)}
+    _, metrics = ValueLoss(1, clip=0.5)(torch.tensor([[0.25], [2.0], [-1.0]]), batch)
+    assert metrics["loss_value"].tolist() == [2.75**2, 2.5**2, 16]
 
 
 def test_the_critic_can_have_its_own_step_size_and_epochs():

@@ -70,12 +70,11 @@ def test_a_senseless_combination_is_refused_before_training(flags, words, cli, t
 def test_a2c_takes_one_step_along_the_policy_gradient():
     with prepared("Hopper-v5", {"algo": "a2c", "optim.max_grad_norm": 0}) as method:
         (updates,) = list(method.epochs())
-        outputs = method.policy.network(torch.tensor(method.inputs))
+        outputs = method.policy.network(torch.tensor(method.experience.inputs))
+        batch = {name: torch.tensor(field) for name, field in method.experience.batch.items()}
         normal = torch.distributions.Normal(outputs[:, :3], outputs[:, 3:].exp())
-        log_prob = normal.log_prob(torch.tensor(method.taken[:, :3])).sum(1)
-        loss = -(
-            log_prob * torch.tensor(method.advantages[:, 0]) + 0.01 * normal.entropy().sum(1)
-        ).mean()
+        log_prob = normal.log_prob(batch["action"]).sum(1)
+        loss = -(log_prob * batch["advantage"] + 0.01 * normal.entropy().sum(1)).mean()
         expected = torch.autograd.grad(loss, list(method.policy.network.parameters()))
         method.engine.optimise(updates, 1e-3)
     assert method.actor.steps == 1
@@ -113,18 +112,18 @@ def test_options_bootstrap_from_the_next_option_and_pay_to_end(ending, at_end):
         ):
             network.flat_weights().zero_()
         method.critic.optimiser.network.linears[-1].bias.data[:] = torch.tensor([2.0, 6.0])
-        method.prepare(method.rollout, method.rewards)
+        returns = sum(method.critic.estimate(method.experience.critic_inputs))
         list(method.epochs())
         duration = method.finish()["option_duration"]
     q, begins = (
-        np.array([2, 6])[method.options].reshape(3, 8),
-        method.rollout.next_states()[..., 1] == 1,
+        np.array([2, 6])[method.experience.batch["option"]].reshape(3, 8),
+        method.experience.rollout.next_states()[..., 1] == 1,
     )
     assert duration == pytest.approx(24 / begins.sum())  # each episode is whole
     assert begins[0].all() and 0 < begins[1:].mean() < 1
     # The cost is 0.02 where a reward of 1 counts as 0.1. β is ½, and choosing anew is worth 4.
     ahead = [*(0.5 * (q[1:] - 0.2 * begins[1:])), at_end * (q[2] + 4 - 0.2) / 2]
-    np.testing.assert_allclose(method.returns.reshape(3, 8), 1 + np.array(ahead), rtol=1e-6)
+    np.testing.assert_allclose(returns.reshape(3, 8), 1 + np.array(ahead), rtol=1e-6)
 
 
 @pytest.mark.parametrize(("beta", "lasts"), [(0.6, 1), (0.1, 7)])  # 0.9⁷ < ½ < 0.9⁶
@@ -179,7 +178,7 @@ def test_balancing_leaves_samples_out_only_after_the_advantages():
     sizes = {"rollout.envs": 1, "rollout.steps": 4, "ppo.scale_rewards": False}
     with prepared(lambda: Counter(3), chosen | sizes) as method:
         assert method.finish().items() >= {"positive": 4, "negative": 0, "wasted": 8}.items()
-    np.testing.assert_allclose(method.returns[:, 0], [1.75, 1.5, 1] * 4, atol=1e-6)
+    np.testing.assert_allclose(method.experience.batch["return"], [1.75, 1.5, 1] * 4, atol=1e-6)
 
 
 @pytest.mark.parametrize("mode", ["filter", "oversample", "returns"])

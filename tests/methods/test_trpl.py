@@ -106,7 +106,7 @@ def test_a_projection_passes_gradcheck(family, name, options, entropy):
 def test_the_entropy_projection_meets_its_bound(family, seed, bound, equal):
     parameters = pair(family, seed, 0)[0]
     mean, covariance = family.moments(parameters)
-    spread = family.spread_of(projections.entropy_projection(covariance, bound, equal))
+    spread = family.covariance_parameters(projections.entropy_projection(covariance, bound, equal))
     before, after = (
         normal(family, p).entropy() for p in (parameters, torch.cat([mean, spread], 1))
     )

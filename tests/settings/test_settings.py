@@ -8,14 +8,14 @@ import distill
 from distill import InputError
 from distill.settings import reference
 from distill.settings.presets import presets
-from distill.settings.resolve import COMMANDS, choices, read_settings, resolve, to_toml
+from distill.settings.resolve import COMMANDS, chosen_settings, read_settings, resolve, to_toml
 from distill.settings.schema import StudentSettings, TeacherSettings
 from tests.helpers import QUICK_FLAGS, ROOT
 
 
 @pytest.mark.parametrize("text", ["1000000", "1_000_000", "1e6", "1M", "1000k", "0.001e9", 1e6])
 def test_counts_as_people_type_them(text):
-    assert choices(TeacherSettings, settings={"steps": text}) == {"steps": 1_000_000}
+    assert chosen_settings(TeacherSettings, settings={"steps": text}) == {"steps": 1_000_000}
 
 
 @pytest.mark.parametrize(
@@ -23,12 +23,15 @@ def test_counts_as_people_type_them(text):
     [("64,32", (64, 32)), ("[8, 8]", (8, 8)), ("0", ()), ("16", (16,)), ([], ())],
 )
 def test_widths_as_people_type_them(text, widths):
-    assert choices(TeacherSettings, settings={"policy.hidden": text})["policy.hidden"] == widths
+    assert (
+        chosen_settings(TeacherSettings, settings={"policy.hidden": text})["policy.hidden"]
+        == widths
+    )
 
 
 def test_each_layer_overrides_the_one_before():
     Path("c.toml").write_text("seed = 1\nsteps = 1\n[ppo]\ngae_lambda = 0.5\nclip = 0.3\n")
-    chosen = choices(
+    chosen = chosen_settings(
         TeacherSettings, "c.toml", {"ppo.clip": "0.4", "seed": 2}, {"seed": 3, "steps": None}
     )
     settings = resolve(TeacherSettings, chosen)
@@ -56,7 +59,7 @@ def test_each_layer_overrides_the_one_before():
 )
 def test_bad_settings_name_the_cause(key, value, words):
     with pytest.raises(InputError) as error:
-        choices(TeacherSettings, settings={key: value})
+        chosen_settings(TeacherSettings, settings={key: value})
     assert words in str(error.value)
 
 
@@ -67,7 +70,7 @@ def test_bad_settings_name_the_cause(key, value, words):
 def test_configs_as_editors_save_them(mark, encoding, newline):
     text = newline.join(["# café", "", 'steps = "2k"', "[student]", 'kl = "reverse"'])
     Path("c.toml").write_bytes(mark + text.encode(encoding))
-    assert choices(StudentSettings, "c.toml") == {"steps": 2000, "student.kl": "st"}
+    assert chosen_settings(StudentSettings, "c.toml") == {"steps": 2000, "student.kl": "st"}
 
 
 @pytest.mark.parametrize(
@@ -82,7 +85,7 @@ def test_configs_as_editors_save_them(mark, encoding, newline):
 def test_bad_configs_name_the_cause(text, words):
     Path("c.toml").write_text(text)
     with pytest.raises(InputError, match=words):
-        choices(TeacherSettings, "c.toml")
+        chosen_settings(TeacherSettings, "c.toml")
 
 
 @pytest.mark.parametrize(
@@ -102,7 +105,8 @@ def test_a_run_opens_although_a_default_that_it_never_used_has_changed(cli):
     cli("train-teacher", "--steps", 256, "--out", "run", *QUICK_FLAGS)
     config = Path("run/config.toml")
     config.write_text(config.read_text() + "[trpl]\nmean_bound = 0.5\n")  # as older runs hold
-    assert distill.Run(config.parent).settings.sections["trpl"]["mean_bound"] == 0.5
+    assert distill.resume("run", steps=512).summary["steps"] == 512
+    config.write_text(config.read_text() + "[trpl]\nmean_bound = 0.5\n")
     again = cli("train-teacher", "--config", config)
     assert again.status == 0 and "warning: trpl.mean_bound has no effect" in again.err
 

@@ -31,10 +31,10 @@ def closed_loop(
     teachers = own if teacher is policy else evaluator.play_policy(teacher)
     baseline = Baseline.beside(evaluator, teachers)
     return {
-        **baseline.judge(played.returns),
+        **baseline.score_summary(played.returns),
         "score_against": "the policy" if teacher is policy else "its teacher",
         "episodes": len(played.returns),
         **played.describe(),
         **own.describe("policy_"),
-        "policy_score": baseline.judge(own.returns)["score"],
+        "policy_score": baseline.score_summary(own.returns)["score"],
     }

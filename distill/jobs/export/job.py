@@ -26,7 +26,7 @@ from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, StrPath
-from distill.settings.resolve import choices, resolve
+from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import PlaySettings
 from distill.training.engine import open_engine
 
@@ -60,7 +60,7 @@ def export_policy(
             raise InputError("--name is the prefix of a C header's names. Leave it out for ONNX.")
         require("onnxruntime", "onnx", "exporting ONNX")
     c_name = None if is_onnx else identifier(path, name)
-    chosen: Tree = {"eval.episodes": 100} | choices(
+    chosen: Tree = {"eval.episodes": 100} | chosen_settings(
         PlaySettings, None, settings, {"eval.episodes": episodes, "assume": assume}
     )
     env = chosen.get("env") if env is None else env

@@ -10,7 +10,7 @@ from typing import Any
 from distill.envs.source import EnvLike
 from distill.errors import InputError
 from distill.importers.choose_teacher import FROM_PYTHON
-from distill.importers.load import PolicyLike, anchored
+from distill.importers.load import PolicyLike, absolute_name
 from distill.jobs.resume.inputs import refuse_if_gone, refuse_other_spaces, same_env, same_teacher
 from distill.jobs.segments import SEGMENTS
 from distill.jobs.shrink.job import ShrinkJob
@@ -23,7 +23,7 @@ from distill.runs.moves import moved_with
 from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter
 from distill.settings.ineffective import refuse_ineffective
-from distill.settings.resolve import OPEN_TABLES, choices, flatten, resolve
+from distill.settings.resolve import OPEN_TABLES, chosen_settings, flatten, resolve
 from distill.settings.schema import (
     Settings,
     ShrinkSettings,
@@ -94,8 +94,8 @@ def _changed(
     is_search = isinstance(before, ShrinkSettings)
     flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
     chosen = flatten(before) | moved_with(run, was_at, flatten(before))
-    changes = choices(type(before), None, settings, flags, base=chosen)
-    changes |= {key: anchored(changes[key]) for key in _FILES if key in changes}
+    changes = chosen_settings(type(before), None, settings, flags, base=chosen)
+    changes |= {key: absolute_name(changes[key]) for key in _FILES if key in changes}
     changes |= {key: chosen[key] | changes[key] for key in OPEN_TABLES if key in changes}
     chosen |= changes
     if is_search and seconds is not None and run.has(SUMMARY):

@@ -31,7 +31,7 @@ from distill.runs.writer import RunWriter
 from distill.seeds import SELECTION_SEED
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
-from distill.settings.resolve import choices, resolve
+from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import ShrinkSettings, Table
 from distill.training.distributed.group import ProcessGroup
 from distill.training.distributed.ranks import launched_group, on_every_rank
@@ -70,7 +70,7 @@ def shrink(
 
     `steps` is per candidate, and `hidden` is the first size to try.
     """
-    chosen = choices(ShrinkSettings, config, settings, training_flags(locals()))
+    chosen = chosen_settings(ShrinkSettings, config, settings, training_flags(locals()))
     policy, source, chosen = choose_teacher(teacher, env, chosen)
     refuse_ineffective(resolved := resolve(ShrinkSettings, chosen), chosen, settings)
     job = ShrinkJob(resolved, source, policy, "eval.episodes" in chosen)

@@ -236,7 +236,9 @@ class Search:
             played = evaluator.play_policy(self.tried[number][1])
             baseline = Baseline.beside(evaluator, evaluator.play_policy(self.teacher))
         returns = played.returns
-        result: Tree = played.describe() | {"episodes": len(returns)} | baseline.judge(returns)
+        result: Tree = (
+            played.describe() | {"episodes": len(returns)} | baseline.score_summary(returns)
+        )
         interval = result["score_interval"]
         passed = interval is not None and interval[0] >= self.settings.shrink.keep
         candidate.verdict = "confirmed" if passed else "rejected"

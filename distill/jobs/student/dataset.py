@@ -7,8 +7,8 @@ import numpy as np
 
 from distill.arrays import Array, Tree
 from distill.datasets.demonstrations import Demonstrations
-from distill.datasets.own_data import read_own_data
 from distill.datasets.recording import Recording, is_recording, read_recording
+from distill.datasets.user_data import read_user_data
 from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
@@ -125,7 +125,7 @@ class DatasetJob(StudentJob):
         teacher = self.teacher or (self.recording and self.recording.played)
         facts = teacher_facts(self.settings, teacher.parameters if teacher else None)
         if returns is not None and self.baseline is not None:
-            return facts | self.baseline.judge(returns)
+            return facts | self.baseline.score_summary(returns)
         why = (
             "there is no environment to play in; pass one with --env"
             if returns is None
@@ -146,7 +146,7 @@ class DatasetJob(StudentJob):
             if self.source is not None:
                 with make_envs(self.source, 1) as envs:
                     spaces = envs.observation_space, envs.action_space
-            data, has_episodes = read_own_data(self.path, self.settings.dataset, spaces)
+            data, has_episodes = read_user_data(self.path, self.settings.dataset, spaces)
             policy = self.settings.policy
             if not has_episodes and (policy.history or policy.memory != "none"):
                 log.warning(

@@ -52,4 +52,6 @@ class OnlineJob(StudentJob):
 
     def results(self, returns: Array | None) -> Tree:
         assert returns is not None and self.baseline is not None
-        return teacher_facts(self.settings, self.teacher.parameters) | self.baseline.judge(returns)
+        return teacher_facts(self.settings, self.teacher.parameters) | self.baseline.score_summary(
+            returns
+        )

@@ -12,7 +12,7 @@ from distill.jobs.student.online import OnlineJob
 from distill.runs.folder import Run, StrPath
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
-from distill.settings.resolve import choices, resolve
+from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import StudentSettings
 from distill.training.distributed.ranks import on_every_rank
 from distill.training.loop import Callback
@@ -46,7 +46,7 @@ def train_student(
 
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale.
     """
-    chosen = choices(StudentSettings, config, settings, training_flags(locals()))
+    chosen = chosen_settings(StudentSettings, config, settings, training_flags(locals()))
     job: StudentJob
     if chosen.get("dataset.file"):
         job = DatasetJob.of(chosen, teacher, env)

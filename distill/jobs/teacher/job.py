@@ -7,14 +7,14 @@ from typing import Any
 from distill.arrays import Array, Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.evaluation.evaluated_job import EvaluatedJob
-from distill.importers.load import anchored
+from distill.importers.load import absolute_name
 from distill.jobs.teacher.start import start_from
 from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.registry import specs_for
-from distill.settings.resolve import choices, flatten, resolve
+from distill.settings.resolve import chosen_settings, flatten, resolve
 from distill.settings.schema import TeacherSettings
 from distill.training.distributed.ranks import on_every_rank
 from distill.training.loop import Callback, Loop
@@ -44,11 +44,11 @@ def train_teacher(
     callback: Callback | None = None,
 ) -> Run:
     """Train a policy from rewards. `settings` maps keys such as "optim.lr" to values."""
-    chosen = choices(TeacherSettings, config, settings, training_flags(locals()))
+    chosen = chosen_settings(TeacherSettings, config, settings, training_flags(locals()))
     if env is None:
         env = chosen.get("env") or specs_for(chosen)[0].default_env(chosen)
     source = EnvSource.of(env, chosen)
-    files = {key: anchored(chosen[key]) for key in _FILES if key in chosen}
+    files = {key: absolute_name(chosen[key]) for key in _FILES if key in chosen}
     resolved = resolve(TeacherSettings, chosen | files | source.as_settings())
     refuse_ineffective(resolved, chosen, settings)
     return Trainer(TeacherJob(resolved, source), callback).start(out)

@@ -7,7 +7,7 @@ import numpy as np
 from distill.arrays import Tree
 from distill.errors import InputError
 from distill.importers.load import load_policy
-from distill.policies.actions import is_same_map
+from distill.policies.actions import is_same_scaling
 from distill.policies.file import load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Trainable
@@ -47,7 +47,7 @@ def start_from(settings: StartSettings, assume: Table, method: Method) -> None:
 
 def _take_policy(name: str, assume: Table, method: Method) -> None:
     theirs, ours = load_policy(name, assume=assume), method.policy
-    if not isinstance(theirs, NetworkPolicy) or not is_same_map(theirs.actions, ours.actions):
+    if not isinstance(theirs, NetworkPolicy) or not is_same_scaling(theirs.actions, ours.actions):
         raise InputError(
             f"{name} is not a network with this run's actions, so it cannot be trained further. "
             "Distil it, and continue with `distill student --finetune`."

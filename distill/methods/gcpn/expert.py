@@ -53,7 +53,7 @@ class Expert:
         """Set the curriculum's level. Each level adds the next larger graphs."""
         self.available = math.ceil(len(self.graphs) * min(level + 1, levels) / levels)
 
-    def whole(self, count: int) -> Floats:
+    def finished_graphs(self, count: int) -> Floats:
         return self._rows([self.graphs[i] for i in self.rng.integers(self.available, size=count)])
 
     def steps(self, count: int) -> tuple[Floats, Floats]:

@@ -81,7 +81,7 @@ class GraphRewards(RewardModel):
     ) -> dict[str, float]:
         assert self.expert is not None
         count = self.settings.updates * _PAIRS * bool(len(generated))
-        real = self.expert.steps(count)[0] if kind == "step" else self.expert.whole(count)
+        real = self.expert.steps(count)[0] if kind == "step" else self.expert.finished_graphs(count)
         accuracy = discriminator.accuracy(discriminator.scores(real), scores)
         picked = generated[self.rng.integers(max(1, len(generated)), size=count)]
         metrics = discriminator.train(real, picked, _PAIRS, self.rng)

@@ -40,7 +40,7 @@ def write_samples(env: GraphBuilding, finals: Floats, path: Path, picture: Path 
     rows = ((text, f"{value:.6g}") for text, value in zip(texts, values, strict=True))
     write_text(path, csv_text([(env.notation, goal.name), *rows]))
     distinct = {env.identity(each): number for number, each in enumerate(natives)}
-    best = sorted(distinct.values(), key=lambda n: -goal.merit(values[n]))[:_DRAWN]
+    best = sorted(distinct.values(), key=lambda n: -goal.reward_for(values[n]))[:_DRAWN]
     if picture is not None:
         with replacing(picture) as partial, partial.open("wb") as file:
             captions = [f"{goal.name} {values[number]:.3f}" for number in best]

@@ -73,11 +73,11 @@ class MotionPrior(RewardModel):
         columns = self.columns
         frames = rollout.info["motion"] if columns is None else rollout.reached()[..., columns]
         bonus = np.zeros(rollout.valid.shape)
-        bonus[rollout.valid], metrics = self.judge(rollout.rows(frames))
+        bonus[rollout.valid], metrics = self.bonuses(rollout.rows(frames))
         rewards = self.settings.task_weight * rollout.rewards + self.settings.scale * bonus
         return rewards, {"bonus": float(bonus[rollout.valid].mean()), **metrics}
 
-    def judge(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
+    def bonuses(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
         """Each frame's bonus, and metrics."""
         raise NotImplementedError
 
@@ -92,7 +92,7 @@ class NearestFrame(MotionPrior):
         # |x − p|² = |x|² + (x, 1)·(−2p, |p|²), so one product finds the nearest.
         self.planes = np.column_stack([-2 * self.points, np.square(self.points).sum(1)]).T.copy()
 
-    def judge(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
+    def bonuses(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
         points = self._standardised(frames)
         if self.tree is not None:
             nearest = self.tree.query(points)[1]
@@ -128,7 +128,7 @@ class Adversarial(MotionPrior):
         self.rng, self.replay = setup.rng, Buffer(rows, width)
         self.discriminators = [self.discriminator]
 
-    def judge(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
+    def bonuses(self, frames: Floats) -> tuple[Floats, dict[str, float]]:
         """Score the frames, then train the discriminator. On the first rollout it trains first."""
         motion, discriminator = self.settings, self.discriminator
         if not len(self.replay) and motion.first_epochs:

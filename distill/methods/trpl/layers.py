@@ -50,7 +50,7 @@ class TrustRegion:
         covariance = region.project(covariance, old_covariance, trpl.covariance_bound)
         if not trpl.entropy_first:
             covariance = self.project_entropy(covariance)
-        spread = self.family.spread_of(covariance).expand(len(mean), -1)
+        spread = self.family.covariance_parameters(covariance).expand(len(mean), -1)
         return torch.cat([mean, spread], -1).to(new.dtype)
 
     def distances(self, new: Tensor, old: Tensor) -> tuple[Tensor, Tensor]:

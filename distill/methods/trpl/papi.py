@@ -58,7 +58,7 @@ class Papi(Projecting):
             covariance = torch.lerp(old_covariance, covariance, bound / kl)
         if not self.settings.entropy_first:
             covariance = region.project_entropy(covariance)
-        self.set_shared_covariance(ppo, self.family.spread_of(covariance)[0])
+        self.set_shared_covariance(ppo, self.family.covariance_parameters(covariance)[0])
         room = bound - float(kl_distance(covariance, old_covariance))
         start = torch.nn.functional.linear(hidden, *old_layer).double()
         at_0, at_half, at_1 = (mean_part(torch.lerp(start, mean, t)) for t in (0, 0.5, 1))

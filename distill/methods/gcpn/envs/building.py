@@ -30,7 +30,7 @@ class Graph(NamedTuple):
 class Property(NamedTuple):
     name: str
     measure: Callable[[Any], float]
-    merit: Callable[[float], float] = float  # a measured value's reward, before weighting
+    reward_for: Callable[[float], float] = float  # a measured value's reward, before weighting
 
 
 class GraphBuilding(gymnasium.Env, Stateful, ABC):
@@ -105,7 +105,7 @@ class GraphBuilding(gymnasium.Env, Stateful, ABC):
         if ended := bool(stop) or self.steps >= self.max_steps:
             count = np.count_nonzero(self.nodes)
             value = self.measure(self.native(Graph(self.nodes[:count], self.edges[:count, :count])))
-            reward += self.weight * self.goal.merit(value)
+            reward += self.weight * self.goal.reward_for(value)
         return self._observe(), reward, ended, False, {}
 
     def measure(self, native: Any) -> float:
@@ -168,7 +168,7 @@ def find_property(
     name, *ends = (given if isinstance(given, str) else "").split(":")
     if name in known and not ends:
         return Property(name, known[name])
-    if isinstance(given, str) and user_code.names_code(given):
+    if isinstance(given, str) and user_code.is_code_reference(given):
         return Property("property", user_code.load_callable(str(given)))
     try:
         measure, (low, high), scale = known[name], map(float, ends), scales.get(name, 1.0)

@@ -32,7 +32,7 @@ class Columns:
     locate: Callable[[int], str]  # a row's position in the file, for error messages
 
 
-def read_own_data(
+def read_user_data(
     path: Path, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
 ) -> tuple[Demonstrations, bool]:
     """The data set, and whether the file marks where episodes begin."""

@@ -28,9 +28,7 @@ class LabelledStates:
         cls, evaluator: Evaluator, student: NetworkPolicy, teacher: Policy, by_teacher: bool
     ) -> "LabelledStates":
         """Roll out the student or the teacher. The other's state is updated at every step too."""
-        if not is_same_scaling(
-            student.actions, teacher.actions
-        ):  # as a data set's student may have
+        if not is_same_scaling(student.actions, teacher.actions):  # a data set's student
             teacher = ActionsOnly(teacher, student.actions)
         count = evaluator.envs.count
         label = Labeller(teacher, evaluator.engine, count, clip_mean=True)

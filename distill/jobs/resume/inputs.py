@@ -69,9 +69,8 @@ def same_teacher(
         with make_envs(source, 1) as envs:
             is_known = refuse_another_teacher(run, teacher, envs)
         then = trained["student.teacher"]
-        is_code = user_code.is_code_reference(then) and not run.has(
-            TEACHER
-        )  # a sample cannot prove that
+        # Equal actions on a sample cannot prove that two functions are the same.
+        is_code = user_code.is_code_reference(then) and not run.has(TEACHER)
         if (is_code or not is_known) and then and not has_moved(then, student.teacher):
             raise InputError(
                 f"the run was trained with the teacher {then}, and not {student.teacher}. "

@@ -82,11 +82,16 @@ def take_arrays(node: Any, name: str, arrays: dict[str, Array]) -> Any:
     if isinstance(node, np.ndarray):
         arrays[name[1:]] = np.require(node, requirements="C")
         return {_ARRAY: name[1:]}
-    if isinstance(node, dict):
+    if isinstance(node, dict) and all(isinstance(key, str) for key in node):
         return {key: take_arrays(item, f"{name}.{key}", arrays) for key, item in node.items()}
     if isinstance(node, list | tuple):
         return [take_arrays(item, f"{name}.{i}", arrays) for i, item in enumerate(node)]
-    return node.item() if isinstance(node, np.generic) else node
+    if isinstance(node, np.generic | int | float | str | None):
+        return node.item() if isinstance(node, np.generic) else node
+    raise InputError(
+        f"{name.lstrip('.')} cannot be saved: it is a {type(node).__name__}. Use NumPy arrays, "
+        "numbers and strings, in lists or in dicts whose keys are strings."
+    )
 
 
 def put_arrays(node: Any, arrays: dict[str, Array]) -> Any:

@@ -130,7 +130,10 @@ def record(output: Output, **given: Any) -> None:
     output.result(facts := record(**given), tables.recording_line(facts))
 
 
-@command("policy! out! count draw seed env normalizer assume set", out=("FILE.csv", "A row each."))
+@command(
+    "policy! out! count draw seed env normalizer assume set",
+    out=("FILE.csv", "A row for each sample."),
+)
 def generate(output: Output, **given: Any) -> None:
     """Sample molecules or graphs from a policy."""
     from distill.jobs.generate import generate

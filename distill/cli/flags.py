@@ -12,7 +12,7 @@ from distill.errors import InputError
 from distill.settings.registry import algorithms
 from distill.settings.values import toml_value
 
-_POLICY = "A run, a policy file (ours, SB3, rsl_rl, ONNX), file.py:function or pretrained:ENV."
+_POLICY = "A run; a distill, Stable-Baselines3, rsl_rl or ONNX file; file.py:f; or pretrained:ENV."
 _ARGUMENTS = {
     "policy": (str, "POLICY", _POLICY),
     "run": (Path, "RUN", "A run's folder."),

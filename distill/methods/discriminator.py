@@ -33,7 +33,7 @@ def wasserstein(outputs: Tensor, batch: Batch) -> LossValue:
     return loss.mean(), {"loss": loss}
 
 
-# From real rows, generated rows and shares: blends that can be differentiated, and their scores.
+# (network, real rows, generated rows, mixing weights) → the interpolated inputs, and their scores
 Blend = Callable[[Network, Tensor, Tensor, Tensor], tuple[list[Tensor], Tensor]]
 
 

@@ -131,7 +131,7 @@ def evaluation_table(result: Tree) -> RenderableType:
 
 def export_table(result: Tree) -> RenderableType:
     kind = "int8" if result["int8"] else "float32"
-    kind += ", trained in the loop" * result["trained_in_int8"]
+    kind += ", with quantisation-aware training" * result["trained_in_int8"]
     facts = {
         "wrote": f"{result['file']} ({result['bytes']:,} bytes)",
         "weights": f"{result['parameters']:,} parameters in "

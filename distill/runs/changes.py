@@ -50,7 +50,7 @@ def changed(trained: Table, settings: Settings) -> Table:
 def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) -> None:
     free, now = _free(settings) | (_IN_A_BRANCH if is_branch else set()), as_stored(settings)
     for spec in built_in() if is_branch else ():
-        free |= {f"{spec.name}.{name}" for name in spec.free_in_a_branch}
+        free |= {f"{spec.name}.{name}" for name in spec.changeable_in_a_branch}
     if not trained["env"]:  # a student of a data set may gain one, to be scored in
         free |= {"env", "env_kwargs", "env_wrappers"}
     for key, then in changed(trained, settings).items():

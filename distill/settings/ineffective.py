@@ -17,6 +17,9 @@ def refuse_ineffective(settings: Settings, chosen: Table, typed: Mapping[str, An
     """Of the `chosen` settings, those from a config file get a warning: it may be another run's."""
     kind = type(settings)
     known, typed_keys = fields(kind), chosen_settings(kind, None, typed, base=flatten(settings))
+    if isinstance(settings, StudentSettings) and not settings.finetune.steps:
+        for key in filter(lambda key: key.startswith("ppo."), typed_keys):
+            log.warning("%s has no effect without --finetune STEPS.", key)
     for names, why in _ineffective(settings):
         for key in chosen.keys() & known.keys():
             is_named = {key, key.partition(".")[0]} & {*names.split()}

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 from distill import user_code
 from distill.errors import InputError, did_you_mean
-from distill.settings.schema import Table, TeacherSettings
+from distill.settings.schema import ShrinkSettings, Table, TeacherSettings
 from distill.settings.spec import MethodSpec
 
 Spec = type[MethodSpec]
@@ -54,11 +54,9 @@ def _algorithm(algo: str, may_import: bool) -> Spec:
     spec = user_code.load_callable(algo)
     if not (isinstance(spec, type) and issubclass(spec, MethodSpec)):
         raise InputError(f"{algo} is no method. It must be a subclass of distill.Method.")
-    if spec.Settings and (
-        spec.name != name.lower() or spec.name in TeacherSettings.__struct_fields__
-    ):
-        raise InputError(
-            f"the settings of {algo} are named after the class, and [{name.lower()}] is taken or "
-            "is not its `name`. Rename the class."
-        )
+    taken = {*TeacherSettings.__struct_fields__, *ShrinkSettings.__struct_fields__}
+    if spec.Settings and spec.name in taken | {each.name for each in built_in()}:
+        raise InputError(f"distill has its own [{spec.name}] settings. Rename the class {name}.")
+    if spec.Settings and spec.name != name.lower():
+        raise InputError(f"the settings of {name} are named after the class. Remove its `name`.")
     return spec

@@ -109,7 +109,10 @@ def resolve(kind: type[S], chosen: Table, may_import: bool = True) -> S:
     specs = specs_for(chosen, may_import) if kind is TeacherSettings else []
     table = defaults(kind, chosen)
     for spec in specs:
-        table |= chosen_settings(kind, None, spec.defaults, base=chosen, may_import=may_import)
+        try:
+            table |= chosen_settings(kind, None, spec.defaults, base=chosen, may_import=may_import)
+        except InputError as error:
+            raise InputError(f"{spec.__name__}.defaults: {error}") from None
     nested: Table = {}
     for key, value in (table | chosen).items():
         section, _, name = key.rpartition(".")
@@ -187,13 +190,17 @@ def _nested(settings: Settings) -> Table:
 def _section_fields(name: str, kind: type | None) -> dict[str, Field]:
     if kind is None:
         return {}
+    key = "each field"
     try:
-        msgspec.to_builtins(kind())
-        return {f"{name}.{key}": field for key, field in fields(kind).items()}
-    except TypeError as error:
+        kind()
+        for key, field in fields(kind).items():
+            tomli_w.dumps({key: msgspec.convert(field.default, field.annotation)})
+    except (TypeError, msgspec.ValidationError) as error:
         raise InputError(
-            f"the Settings of {name} must be a dataclass with a default for each field ({error})."
+            f"the Settings of {name} must be a dataclass, in which {key} has a default of its own "
+            f"type that is not None ({error})."
         ) from None
+    return {f"{name}.{key}": field for key, field in fields(kind).items()}
 
 
 def _leaves(kind: type[Settings], table: Mapping[str, Any], prefix: str = "") -> Iterator[Any]:
@@ -230,8 +237,10 @@ def _unknown(known: dict[str, Field], key: str) -> str:
     for other, command in COMMANDS.items():
         if key in fields(other):
             return f"{key} is a setting of `distill {command}`, and has no meaning here."
-    name = key.rpartition(".")[2]
+    section, _, name = key.rpartition(".")
+    is_near = not section or any(each.startswith(f"{section}.") for each in known)
     misplaced = [each for each in known if each.rpartition(".")[2] == name]
     # For a bare name, the first section that has it is the most common one.
-    hint = did_you_mean(key, misplaced[: 1 if key == name else None] or known, cutoff=0)
+    candidates = misplaced[: None if section else 1] or known
+    hint = did_you_mean(key, candidates, cutoff=0 if is_near or misplaced else 0.6)
     return f"unknown setting {key}.{hint} docs/settings.md lists them all."

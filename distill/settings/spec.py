@@ -5,10 +5,12 @@ from typing import Any, ClassVar, get_type_hints
 
 import msgspec
 
+from distill.errors import InputError
 from distill.settings.schema import Table, TeacherSettings
 
 Conflicts = Iterator[tuple[object, str]]  # whether each applies, and the message that refuses it
-Ineffective = Iterator[tuple[str, str]]  # settings or sections, between spaces; and "without X"
+# Keys or sections, separated by spaces; and the end of the sentence "KEY has no effect …".
+Ineffective = Iterator[tuple[str, str]]
 
 
 class MethodSpec:
@@ -23,7 +25,9 @@ class MethodSpec:
     curves: ClassVar[Mapping[str, str]] = {}  # titles of the metrics that `curves` draws for it
     is_ppo = False  # it is built on `Ppo`, so it takes balanced sampling and reward models
     reads_demos = False
-    free_in_a_branch: tuple[str, ...] = ()  # of its settings, those that `resume --from` may change
+    changeable_in_a_branch: tuple[
+        str, ...
+    ] = ()  # of its settings, those that `resume --from` may change
 
     # For a method that brings its own kind of environment or policy:
     environments: ClassVar[Mapping[str, str]] = {}  # entry points, by the id to register
@@ -41,6 +45,8 @@ class MethodSpec:
             return None
         # Field by field: converting the whole leaves a cache on the class that cannot be pickled.
         kinds, values = get_type_hints(cls.Settings), settings.sections[cls.name]
+        if gone := sorted(values.keys() - kinds.keys()):
+            raise InputError(f"the run has {cls.name}.{gone[0]}, which its Settings now lack.")
         return cls.Settings(**{key: msgspec.convert(values[key], kinds[key]) for key in values})
 
     @classmethod

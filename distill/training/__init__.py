@@ -1,1 +1,1 @@
-"""The one loop: collection, optimiser steps and evaluation."""
+"""The trainer and the one loop: collecting rollouts, and gradient steps."""

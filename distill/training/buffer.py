@@ -15,7 +15,7 @@ MOST_BYTES = 512 * MIB  # each checkpoint holds the whole buffer
 
 
 def rows_that_fit(asked: int, width: int, default: int) -> int:
-    """Within MOST_BYTES; but asking for more rows than the `default` raises that in proportion."""
+    """A capacity within MOST_BYTES. That limit scales up if `asked` exceeds `default`."""
     return min(asked, max(1, MOST_BYTES * max(asked, default) // (default * 4 * width)))
 
 

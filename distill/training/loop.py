@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from distill.arrays import Tree
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
+from distill.errors import InputError
 from distill.policies.network_policy import NetworkPolicy
 from distill.seeds import Stream
 from distill.settings.schema import Settings
@@ -23,6 +24,7 @@ from distill.training.engine import Engine
 from distill.training.method import Method, Setup
 from distill.training.progress import Progress, iteration_steps
 from distill.training.rollout import Rollout
+from distill.training.update import Update
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +84,8 @@ class Loop:
         self.method, self.settings, self.source = method, method.setup.run_settings, source
         self.engine, self.rng, self.envs = method.engine, method.rng, method.setup.envs
         self.progress, self.monitors = Progress(), dict[str, Monitor]()
-        if self.engine.group.rank:  # so far the ranks drew alike, for the same held-out rows
+        # All ranks were set up from one seed, so that they hold out the same rows of a data set.
+        if self.engine.group.rank:
             self._use_rank_stream()
         if self.envs is not None:
             forward = self.engine.forward(method.policy)
@@ -184,10 +187,14 @@ class Loop:
         lr = self.method.begin(self.progress.steps, self.progress.remaining(self.settings))
         self.method.gather(collect)
         by_epoch: dict[str, list[float]] = {}
-        for updates in self.method.epochs():
+        for epoch in self.method.epochs():
+            updates = [epoch] if isinstance(epoch, Update) else epoch
             for name, value in self.engine.optimise(updates, lr).items():
                 by_epoch.setdefault(name, []).append(value)
-        method_metrics = self.method.finish()
+        method_metrics = self.method.finish() or {}
+        for name, value in method_metrics.items():
+            if name in ("steps", "seconds") or np.ndim(value):
+                raise InputError(f"finish() gave {name!r}, which is an array or a reserved name.")
         return {
             **(source.metrics() if source else {"return_mean": math.nan}),
             **method_metrics,

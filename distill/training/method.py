@@ -52,6 +52,8 @@ class Setup(Generic[S]):
 
     def optimiser(self, name: str, network: Trainable, lr: float = 0) -> Optimiser:
         """Adam for `network`, with the `optim.*` settings. An `lr` replaces `optim.lr`."""
+        if not isinstance(network, Trainable):
+            raise InputError("an optimiser takes a policy's `network`, and no other torch module.")
         return Optimiser(name, network.to(self.engine.device), self.settings.optim, lr)
 
     def statistics(self, policy: NetworkPolicy) -> ObservationStatistics:
@@ -72,7 +74,7 @@ class Method(MethodSpec, Stateful, ABC):
     docs/methods.md shows how to write one.
     """
 
-    has_kernel = False  # for its policy's loss, if the network is one that the kernels serve
+    has_kernel = False  # whether the policy's loss has a compiled kernel
     counts: tuple[str, ...] = ()  # metrics that add up over the ranks; the others are averaged
     remaining = 1.0  # the share of the run that is still to go
 
@@ -87,19 +89,27 @@ class Method(MethodSpec, Stateful, ABC):
         """Refuses a class that could not train, or whose runs could not resume exactly."""
         if missing := sorted(cls.__abstractmethods__):
             raise InputError(f"{cls.__name__} must define {' and '.join(missing)}.")
-        method = cls(setup)
+        if getattr(method := cls(setup), "setup", None) is not setup:
+            raise InputError(f"{cls.__name__}.__init__ must call super().__init__(setup).")
+        listed = (*method.saved, *method.per_rank)
+        if absent := [name for name in listed if not hasattr(method, name)]:
+            raise InputError(f"`saved` or `per_rank` names {absent[0]!r}, which __init__ must set.")
         for name, value in vars(method).items():
-            if isinstance(value, Stateful) and name not in (*method.saved, *method.per_rank):
-                raise InputError(
-                    f"{cls.__name__}.{name} changes in training, so checkpoints must hold it. "
-                    f"Add {name!r} to `saved`."
-                )
+            items = value.values() if isinstance(value, dict) else value
+            if isinstance(value, list | tuple | dict):
+                if any(isinstance(item, Stateful) for item in items):
+                    raise InputError(
+                        f"give each item of {name} an attribute, and list it in `saved`."
+                    )
+            elif isinstance(value, Stateful) and name not in listed:
+                raise InputError(f"{name} changes in training. Add {name!r} to `saved`.")
         return method
 
     def begin(self, steps: int, remaining: float) -> float:
         """Start an iteration, after this many steps. Returns its step size."""
         self.remaining = remaining
-        return float(self.optim.lr * SCHEDULES[self.optim.schedule](remaining))
+        optim = self.setup.settings.optim
+        return float(optim.lr * SCHEDULES[optim.schedule](remaining))
 
     @abstractmethod
     def gather(self, collect: Collect) -> None:

@@ -43,7 +43,7 @@ def planned_steps(settings: Settings) -> int:
 
 
 def refuse_other_stages(trained: Table, settings: Settings, done: int) -> None:
-    """A run that has taken `done` steps may change its length, but not what those steps were."""
+    """Refuse new lengths that would move any of the `done` steps into another stage."""
     first, second = trained["steps"], trained.get("finetune.steps", 0)
     before, now = whole_iterations(first, settings), whole_iterations(settings.steps, settings)
     finetunes = isinstance(settings, StudentSettings) and settings.finetune.steps

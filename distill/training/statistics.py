@@ -36,7 +36,7 @@ class ObservationStatistics(SharedMoments):
         self.normaliser, self.enabled = normaliser, enabled
 
     def follow(self, inputs: Floats) -> None:
-        """Add a network's `inputs`, but for an image and a cell's state, and set its normaliser."""
+        """Add a network's `inputs`, except pixels and recurrent state, and set its normaliser."""
         if self.enabled:
             self.add(inputs.take(self.columns, axis=1))
             self.normaliser.set(self.mean, self.sigma, columns=self.columns)

@@ -12,7 +12,7 @@ from distill.kernels import update as kernels
 from distill.kernels.compiler import address
 from distill.kernels.layout import Mlp
 from distill.training.sequences import PADDING
-from distill.training.update import Update
+from distill.training.update import Update, checked
 
 
 class UpdateResult(NamedTuple):
@@ -69,7 +69,7 @@ class Steps:
             valid = picks != PADDING
             outputs, picks = outputs[network.tensor(valid)], picks[valid]
         batch = {name: network.tensor(field[picks]) for name, field in update.batch.items()}
-        loss, metrics = update.loss(outputs, batch)
+        loss, metrics = checked(update.loss(outputs, batch), len(outputs))
         self.optimiser.compute_gradient(loss)
         return {name: float(values.detach().sum()) for name, values in metrics.items()}
 

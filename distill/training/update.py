@@ -10,12 +10,26 @@ import numpy as np
 from torch import Tensor
 
 from distill.arrays import Array, Floats
+from distill.errors import InputError
 from distill.training.optimiser import Optimiser
 from distill.training.sequences import PADDING
 
 Batch = Mapping[str, Tensor]  # a minibatch's fields by name, each with a row for each sample
 LossValue = tuple[Tensor, dict[str, Tensor]]  # what to minimise, and metrics for each sample
 LossFunction = Callable[[Tensor, Batch], LossValue]  # of the network's outputs
+
+
+def checked(value: LossValue, rows: int) -> LossValue:
+    """A wrong shape shows that [rows] met [rows, 1], which torch broadcasts without a word."""
+    if not (isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)):
+        raise InputError("a loss must return a scalar and a dict, such as `losses.mean(), {}`.")
+    for name, metric in value[1].items():
+        if (shape := tuple(metric.shape) if isinstance(metric, Tensor) else ()) != (rows,):
+            raise InputError(
+                f"the loss's metric {name!r} has the shape {shape}. It must be a tensor with one "
+                f"value for each sample, ({rows},)."
+            )
+    return value
 
 
 class Kernel(NamedTuple):
@@ -57,6 +71,15 @@ class Update:
     # If given, the epoch is one step instead: on the mean of these segments' finite gradients.
     segments: Sequence[Array] = ()
     cuts: Sequence[int] = ()  # where in `order` the later minibatches begin, if they are uneven
+
+    def __post_init__(self) -> None:
+        if self.inputs.dtype != np.float32:
+            raise InputError(f"an Update's inputs must be float32, not {self.inputs.dtype}.")
+        for name, field in self.batch.items():
+            if len(field) != len(self.inputs):
+                raise InputError(
+                    f"batch[{name!r}] has {len(field)} rows, for {len(self.inputs)} inputs."
+                )
 
     @cached_property
     def kernel(self) -> Kernel | None:

@@ -149,8 +149,9 @@ def test_an_experts_step_extends_a_connected_part_of_its_graph_or_stops_at_the_w
     whole = env.parse(SMILES[3])
     graphs, actions = Expert([whole], env, np.random.default_rng(0)).steps(500)
     for flat, action in zip(graphs, actions, strict=True):
-        env.restore({"edges": flat[:-38].reshape(38, 38), "nodes": flat[-38:], "steps": 0})
-        observation, reward, *_ = env.step(action.astype(int))
+        edges, nodes = flat[:-38].reshape(38, 38).astype(int), flat[-38:].astype(int)
+        env.restore({"edges": edges, "nodes": nodes, "steps": 0})
+        observation, reward, *_ = env.step(action)
         part = env.native(env.checked(env.graph_of(flatten(env.observation_space, observation)[0])))
         assert reward > 0 and env.native(whole).HasSubstructMatch(part)
         assert not action[3] or env.text(part) == Chem.CanonSmiles(SMILES[3])

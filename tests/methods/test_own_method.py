@@ -1,6 +1,7 @@
 """A user's method in one file outside the package, and the package without a side method."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -78,10 +79,51 @@ def test_what_is_no_method_is_refused(source, words, cli):
     cli("train-teacher", "--algo", "mine.py:Mine", "--env", "CartPole-v1").refused(words)
 
 
-def test_an_optimiser_that_checkpoints_would_lose_is_refused(awr):
-    Path("awr.py").write_text(Path("awr.py").read_text().replace('("actor", "critic"', '("critic"'))
-    with pytest.raises(distill.InputError, match="Add 'actor' to `saved`"):
+REPLAY, WEIGHT = "self.replay = []", '"weight": self.weights}'
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ('("actor", "critic"', '("critic"', "Add 'actor' to `saved`"),
+        ('("replay",)', '("replai",)', "names 'replai'"),
+        (REPLAY, f"{REPLAY}; self.twins = [self.critic]", "each item of twins"),
+        (REPLAY, "self.replay = [{0: 1}]", "replay.value.0 cannot be saved"),
+        (REPLAY, "self.replay = set()", "replay.value cannot be saved: it is a set"),
+        ("super().__init__(setup)", "self.policy = setup.new_policy()", "super().__init__"),
+        ('"actor", self.policy.network', '"actor", self.policy.network.normaliser', "no other"),
+        (WEIGHT, '"weight": self.weights[:, None]}', "shape (256, 256)"),
+        (WEIGHT, '"weight": self.weights[1:]}', "255 rows, for 256"),
+        ("self.policy_loss, inputs,", "self.policy_loss, inputs.astype(float),", "float32"),
+        ('"loss_policy": losses', '"loss_policy": losses.mean()', "shape ()"),
+        (', {"loss_policy": losses}', "", "a scalar and a dict"),
+        ('"mean_weight"', '"steps"', "reserved name"),
+        ("float(self.weights.mean())", "self.weights", "'mean_weight', which is an array"),
+        ("rollouts: int = 8", "rollouts: int = 0.5", "rollouts has a default of its own type"),
+        ("beta: float = 1.0", "beta: float | None = None", "beta has a default"),
+        ('"optim.lr"', '"optim.rate"', "Awr.defaults: unknown setting optim.rate"),
+    ],
+)
+def test_a_mistake_in_a_method_is_named(right, wrong, words, awr):
+    source = Path("awr.py").read_text()
+    Path("awr.py").write_text(source.replace(right, wrong))
+    with pytest.raises(distill.InputError, match=re.escape(words)):
         distill.train_teacher("CartPole-v1", algo=awr, **SHORT)
+
+
+@pytest.mark.parametrize("name", ["Finetune", "Student", "Shrink", "Trpl", "Optim"])
+def test_settings_cannot_take_a_section_that_distill_has(name, awr):
+    Path("awr.py").write_text(Path("awr.py").read_text().replace("Awr", name))
+    with pytest.raises(distill.InputError, match=f"Rename the class {name}"):
+        distill.train_teacher("CartPole-v1", algo=f"awr.py:{name}")
+
+
+def test_a_method_that_moved_is_named_again(awr, cli):
+    run = distill.train_teacher("CartPole-v1", algo=awr, **SHORT)
+    Path("awr.py").rename("moved.py")
+    resume = ["resume", run.path, "--steps", 1280]
+    cli(*resume).refused("is gone", "--set algo=")
+    assert cli(*resume, "--set", "algo=moved.py:Awr", "--json").json["steps"] == 1280
 
 
 @pytest.mark.slow

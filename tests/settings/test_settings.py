@@ -135,3 +135,8 @@ def test_a_config_holds_only_the_sections_that_apply(kind, chosen, more):
     tables = tomllib.loads(to_toml(resolve(kind, chosen)))
     sections = {name for name, value in tables.items() if isinstance(value, dict)}
     assert sections == {"randomize", "policy", "rollout", "optim", "stop", "eval", "log"} | more
+
+
+def test_ppos_settings_warn_on_a_student_that_does_not_fine_tune(cli):
+    done = cli("student", "--steps", 256, "--set", "ppo.clip=0.1", *QUICK_FLAGS)
+    assert done.status == 0 and "ppo.clip has no effect without --finetune" in done.err

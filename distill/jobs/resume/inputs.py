@@ -28,7 +28,7 @@ _INCIDENTAL |= {"max_episode_steps"}  # which make_vec copies there from the spe
 
 
 def same_env(settings: Settings, given: EnvLike | None) -> tuple[EnvSource | None, Settings]:
-    """The environment, and the settings with its files named from anywhere."""
+    """The environment, and the settings with absolute paths to its files."""
     chosen = flatten(settings)
     if given is None and not settings.env:  # a student of a data set
         return None, settings

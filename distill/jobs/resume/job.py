@@ -94,6 +94,8 @@ def _changed(
     is_search = isinstance(before, ShrinkSettings)
     flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
     chosen = flatten(before) | moved_with(run, was_at, flatten(before))
+    if "algo" not in (settings or {}):
+        refuse_if_gone("method", chosen.get("algo", ""), "--set algo=FILE.py:Class")
     changes = chosen_settings(type(before), None, settings, flags, base=chosen)
     changes |= {key: absolute_name(changes[key]) for key in _FILES if key in changes}
     changes |= {key: chosen[key] | changes[key] for key in OPEN_TABLES if key in changes}

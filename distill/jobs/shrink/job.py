@@ -99,7 +99,7 @@ class ShrinkJob(Job):
     def open(self, group: ProcessGroup) -> Iterator[Search]:
         settings = with_enough_episodes(self.settings, self.episodes_are_chosen)
         started = perf_counter()
-        # More than the default would only slow the start: these set the scale for the candidates.
+        # The baseline's episodes only set the scale of the candidates' scores, so they are capped.
         episodes = max(settings.shrink.episodes, min(settings.eval.episodes, _BASELINE_EPISODES))
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
             with Evaluator(self.source, engine, settings, episodes, SELECTION_SEED) as evaluator:

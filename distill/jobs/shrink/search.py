@@ -79,7 +79,7 @@ class Search:
         self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
         self.confirmations: list[Tree] = []
         self.effort, self.progress, self.has_trained = 0, Progress(), False
-        self.round_seconds = 0.0  # of the last round, as if at the least effort
+        self.round_seconds = 0.0  # of the last round, scaled to the first pass's training steps
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
         is_function = isinstance(teacher, FunctionPolicy)

@@ -61,7 +61,7 @@ class FrozenCopy(Stateful):
 class PrivilegedCritic(Critic):
     """A critic that sees the whole observation without noise, whatever the student sees."""
 
-    pretrained_unit: float | None = None  # the reward that 1 stands for, after cloning's values
+    pretrained_unit: float | None = None  # reward per unit of output, if cloning trained it
 
     def _build(self, setup: Setup[Any], width: int = 0) -> None:
         super()._build(setup, flat_size(self.policy.observation_space))

@@ -43,7 +43,7 @@ class Spec(MethodSpec):
         "bonus": "bonus per step",
         "discriminator_accuracy": "discriminator's accuracy",
     }
-    free_in_a_branch = ("task_weight", "scale")
+    changeable_in_a_branch = ("task_weight", "scale")
 
     @classmethod
     def conflicts(cls, settings: TeacherSettings) -> Conflicts:

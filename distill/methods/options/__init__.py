@@ -21,7 +21,7 @@ class OptionSettings(Section, frozen=True):
 class Spec(MethodSpec):
     name, is_ppo, Settings = "ppoc", True, OptionSettings
     defaults: ClassVar[Table] = {"optim.lr": 8e-4}
-    free_in_a_branch = ("cost",)
+    changeable_in_a_branch = ("cost",)
     policy_classes: ClassVar[Table] = {"options": f"{__name__}.policy:OptionPolicy"}
 
     @classmethod

@@ -10,7 +10,7 @@ COUNTS = ("positive", "negative", "wasted")  # its metrics: samples of each kind
 def balanced(
     mode: str, positive: Flags, batch: int, rng: np.random.Generator, must_end: bool
 ) -> Array | None:
-    """The numbers of `batch` samples; None if more must be collected first.
+    """The indices of `batch` samples; None if more must be collected first.
 
     If it `must_end`, the latest samples make up whatever is missing.
     """

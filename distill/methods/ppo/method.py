@@ -34,7 +34,7 @@ class Experience:
     critic_inputs: CriticInputs
     # old_distribution, action, old_log_prob, advantage, return and old_value, for each transition
     batch: dict[str, Array]
-    chosen: Array  # the numbers of the transitions to train on
+    chosen: Array  # the indices of the transitions to train on
     metrics: dict[str, float] = field(default_factory=dict)
 
 

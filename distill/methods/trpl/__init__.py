@@ -44,7 +44,7 @@ class Spec(MethodSpec):
         "optim.lr": 1e-3,
         "ppo.normalize_advantages": True,
     }
-    free_in_a_branch = ("mean_bound", "covariance_bound")
+    changeable_in_a_branch = ("mean_bound", "covariance_bound")
 
     @classmethod
     def conflicts(cls, settings: TeacherSettings) -> Conflicts:

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.fuzz.readers import READERS, attempt, reads_every_original, write_originals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.filterwarnings("ignore")
 def test_a_spoilt_file_is_read_or_refused_and_prints_nothing(reader, shared, capfd):

@@ -24,6 +24,7 @@ SHORT = ["--steps", 512, *QUICK_FLAGS]
 RUN_KEYS = {"run", "env", "steps", "seconds", "parameters", "return_mean", "return_std"}
 
 
+@pytest.mark.slow
 def test_teacher_then_student_then_a_look_at_both(cli):
     assert cli("student", *SHORT).out.startswith("Teacher: pretrained:Reacher-v5")
     teacher = cli("train-teacher", "--env", "Pendulum-v1", *SHORT, "--json").json
@@ -59,6 +60,7 @@ def test_a_teacher_no_better_than_random_gives_no_score():
     assert summary["score"] is None and "no better than random" in summary["score_note"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train-teacher", "student"])
 def test_a_runs_config_repeats_it(cli, command):
     cli(command, "--env", "CartPole-v1", "--seed", 3, "--hidden", "8", *SHORT, "--out", "a")
@@ -103,6 +105,7 @@ def test_no_run_is_overwritten(cli, teacher_run):
     assert teacher_run.policy_path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_help_and_curves_do_without_torch(teacher_run):
     for arguments in (["--help"], ["curves", teacher_run.path]):
         process = spawn(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
@@ -110,6 +113,7 @@ def test_help_and_curves_do_without_torch(teacher_run):
         assert process.returncode == 0 and "typer" in imported and "torch" not in imported
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_display_and_a_log_gets_lines(cli):
     assert "\x1b" not in (log := cli("student", *SHORT).out) and "steps/s" in log
     ours, theirs = pty.openpty()
@@ -125,6 +129,7 @@ def test_a_terminal_gets_a_live_display_and_a_log_gets_lines(cli):
     )
 
 
+@pytest.mark.slow
 def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -28,6 +28,7 @@ def run_in(encoding, *arguments):
     return process.returncode, out, err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["cp1252", "latin-1"])
 def test_curves_lose_only_the_characters_that_the_encoding_lacks(encoding, student_runs):
     path = student_runs["ts", 0].path
@@ -39,6 +40,7 @@ def test_curves_lose_only_the_characters_that_the_encoding_lacks(encoding, stude
     assert (status, json.loads(out)["x"], err) == (0, "steps", expected)
 
 
+@pytest.mark.slow
 def test_a_run_its_help_and_its_errors_in_latin_1():
     flags = ["--steps", 256, "--out", "é→", *QUICK_FLAGS]
     status, out, err = run_in("latin-1", "student", *flags)
@@ -50,6 +52,7 @@ def test_a_run_its_help_and_its_errors_in_latin_1():
     assert status == 0 and out.count("\n  ") > len(app.registered_commands)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [[], ["--json", "--set", "rollout.backend=processes"]])
 def test_a_run_finishes_after_its_reader_has_gone(more):
     Path("talkative.py").write_text(TALKATIVE)

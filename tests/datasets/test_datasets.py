@@ -58,6 +58,7 @@ def test_values_end_with_a_termination_and_not_with_a_time_limit():
     assert returns_to_go(rewards, False, 0.5).tolist() == [12.875, 9.75, 3.5, 5]
 
 
+@pytest.mark.slow
 def test_a_student_of_a_recording_is_scored_on_the_teachers_own_scale(recorded):
     summary = distill.train_student(dataset=recorded, steps=20_000).summary
     assert summary["teacher_return_mean"] == distill.evaluate("pretrained:Pendulum-v1").return_mean
@@ -71,12 +72,14 @@ def test_a_student_of_a_recording_is_scored_on_the_teachers_own_scale(recorded):
     )
 
 
+@pytest.mark.slow
 def test_a_student_of_a_recording_can_remember(recorded):
     settings = {"policy.history": 1, "eval.episodes": 10}
     run = distill.train_student(dataset=recorded, observe="0:2", steps=20_000, settings=settings)
     assert run.summary["score"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_recorded_values_start_the_critic_and_the_run_resumes_exactly(recorded):
     settings = QUICK | {
         "log.checkpoint_seconds": 0,
@@ -99,6 +102,7 @@ def test_the_recorded_values_start_the_critic_and_the_run_resumes_exactly(record
         assert_same_run(distill.resume(str(number)), whole)
 
 
+@pytest.mark.slow
 def test_own_data_needs_no_environment_and_claims_no_score(cli):
     observations, actions = linear_data()
     np.savez("own.npz", obs=observations, acts=actions, infos=np.array([{}] * 600))
@@ -138,6 +142,7 @@ def test_own_data_needs_no_environment_and_claims_no_score(cli):
     cli("resume", "csv", "--steps", "20k").refused("has changed")
 
 
+@pytest.mark.slow
 def test_own_discrete_data_plays_in_an_environment(cli):
     observations = np.random.default_rng(0).normal(0, [1, 1, 0.1, 1], (2000, 4))
     np.savetxt("log.txt", np.column_stack([observations, observations @ [0, 0, 3, 1] > 0]))

@@ -26,6 +26,7 @@ class Slow(Counter):
         return super().step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["serial", "processes"])
 def test_no_transition_spans_two_episodes_and_reused_arrays_are_copied(backend):
     with make_envs(EnvSource.of(Counter), 2, 2, backend) as envs:
@@ -49,6 +50,7 @@ def own_vector(kind):
     return gymnasium.wrappers.vector.TransformReward(vector, np.negative)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "backend"),
     [
@@ -76,6 +78,7 @@ def test_workers_give_what_one_process_gives_and_take_its_snapshot():
     assert [process.returncode for process in spread.processes] == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_slow_environment_gets_workers_unless_it_cannot_travel():
     with make_envs(EnvSource.of(Slow), 2, threads=2) as envs:
         assert "2 worker processes" in envs.backend
@@ -84,6 +87,7 @@ def test_a_slow_environment_gets_workers_unless_it_cannot_travel():
         assert envs.backend == "Gymnasium"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "error", "words"),
     [(lambda: 1 / 0, WorkerError, "ZeroDivisionError"), (lambda: os._exit(3), RunError, "died")],

@@ -18,6 +18,7 @@ def random_actions(envs, rng):
     return rng.uniform(space.low, space.high, (envs.count, *space.shape)).astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", IDS)
 def test_matches_gymnasium_step_for_step_through_resets(env_id):
     source, rng, seeds = EnvSource(env_id), np.random.default_rng(0), [7, 123]
@@ -80,6 +81,7 @@ def test_matches_gymnasium_under_other_physics_through_resets_and_a_restore(env_
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", IDS + CLASSIC)
 def test_a_snapshot_continues_with_the_same_bits(env_id):
     original, copy = (make_envs(EnvSource(env_id), 3, threads) for threads in (1, 2))

@@ -50,6 +50,7 @@ def world():
     gymnasium.registry.pop("World-v0", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["serial", "processes"])
 @pytest.mark.parametrize("env", ["world.py:World-v0", "world.py:make"])
 def test_names_arguments_and_wrappers(world, cli, env, backend):
@@ -72,6 +73,7 @@ def test_names_arguments_and_wrappers(world, cli, env, backend):
     assert bare.json["return_mean"] == 7
 
 
+@pytest.mark.slow
 def test_a_module_in_the_working_folder_whose_prints_stay_out_of_the_json(world):
     process = spawn("train-teacher", "--env", "world:World-v0", *SHORT, "--json")
     out, err = process.communicate()
@@ -105,6 +107,7 @@ def test_bad_names_and_arguments(world, cli):
         distill.train_teacher(lambda: only)
 
 
+@pytest.mark.slow
 def test_an_exception_in_users_code_shows_their_traceback_and_keeps_the_checkpoint(world):
     flags = ["--set", "env_kwargs.length=999", "--set", "log.checkpoint_seconds=0", *QUICK_FLAGS]
     process = spawn("train-teacher", "--env", "world.py:Faulty", "--out", "run", *flags)
@@ -147,6 +150,7 @@ def test_a_last_observation_that_the_reset_overwrote_is_reported(caplog):
     assert "return a copy" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_native_vector_environment_trains_a_teacher_and_a_student():
     def make(num_envs):
         return gymnasium.make_vec("CartPole-v1", num_envs, "vector_entry_point")
@@ -164,6 +168,7 @@ def frames_of(path):
     return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.mp4", "a.gif", "a.webm"])
 def test_video_of_a_users_environment(cli, name):
     cart = ROOT / "examples/cart.py"
@@ -174,6 +179,7 @@ def test_video_of_a_users_environment(cli, name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Pendulum-v1", "Reacher-v5"])
 def test_video_with_no_display_works_or_names_what_to_install(env, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):

@@ -36,6 +36,7 @@ def test_on_outright_failures_the_lower_end_is_clopper_and_pearsons(failures, ep
     assert 1 - low == pytest.approx(1 - exact, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [2, 3, 5, 10, 20, 50, 100, 200, 500, 1000])
 def test_the_interval_covers_the_truth_when_failures_are_rare(episodes):
     rng, ones, zeros = np.random.default_rng(episodes), np.ones(episodes), np.zeros(episodes)
@@ -45,6 +46,7 @@ def test_the_interval_covers_the_truth_when_failures_are_rare(episodes):
         assert np.mean([covers(results[k], 1 - rate) for k in failures]) >= 0.94, rate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("episodes", "ours", "theirs"),
     [(2, 0.1, 0), (10, 0.05, 0.02), (50, 0.01, 0), (50, 0, 0.02), (50, 0.1, 0.1), (200, 0.005, 0)],
@@ -110,6 +112,7 @@ def in_gymnasium(env_id, act, seeds):
     return np.mean(returns), ends, np.sqrt(np.mean(np.square(changes)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "constants"), [("Reacher-v5", [np.zeros(2, np.float32)]), ("CartPole-v1", [0, 1])]
 )
@@ -132,6 +135,7 @@ def test_a_summary_has_gymnasiums_own_figures(env, constants, cli):
     assert summary["early_ends"] == (4 if env == "CartPole-v1" else 0)
 
 
+@pytest.mark.slow
 def test_the_score_can_be_measured_from_doing_nothing():
     runs = {
         floor: distill.train_student(steps=256, settings=QUICK | {"eval.floor": floor})
@@ -190,6 +194,7 @@ def test_a_recording_keeps_its_teachers_figures(cli):
     assert (new["teacher_early_ends"], old["teacher_early_ends"]) == (0, None)
 
 
+@pytest.mark.slow
 def test_the_pretrained_reacher_teachers_stated_return_is_that_of_many_episodes():
     stated = distill.Run(ROOT / "teachers/pretrained/Reacher-v5").summary
     played = distill.evaluate("pretrained:Reacher-v5", episodes=2000, seed=10**6)

@@ -115,6 +115,7 @@ def compile_and_run(source, compiler, *flags):
     return subprocess.run(["./main"], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_int8", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_both_formats_follow_predict_through_an_episode(case, in_int8):
@@ -188,6 +189,7 @@ int main(void) {
     assert compile_and_run(main, "gcc", "-std=c99").returncode > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["p.onnx", "p.h"])
 def test_int8_keeps_the_score_in_a_third_of_the_bytes(name):
     result = distill.export_policy("pretrained:Reacher-v5", name, int8=True, episodes=10)
@@ -196,6 +198,7 @@ def test_int8_keeps_the_score_in_a_third_of_the_bytes(name):
         assert onnx.TensorProto.INT8 in {t.data_type for t in onnx.load(name).graph.initializer}
 
 
+@pytest.mark.slow
 def test_when_rounding_loses_the_score_training_wins_some_back(monkeypatch):
     monkeypatch.setattr(quantise, "LEVELS", 4)  # eight bits cost this policy nothing
     monkeypatch.setitem(int8._TRAINING, "steps", 12_000)
@@ -215,6 +218,7 @@ def test_a_cross_compiler_in_cc_is_passed_over(cli, monkeypatch):
         assert words in out
 
 
+@pytest.mark.slow
 def test_imported_teachers_export_with_or_without_an_environment(shared, cli):
     swimmer = distill.export_policy(shared / "teachers/zoo/ppo/Swimmer-v3_1", "s.onnx", episodes=2)
     assert swimmer["max_error"] < 1e-5 and swimmer["score"] == pytest.approx(1, abs=0.01)

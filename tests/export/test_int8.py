@@ -32,6 +32,7 @@ def falls_after_a_kick(act, step, speed, seed):
     return fallen.sum()
 
 
+@pytest.mark.slow
 def test_int8_recovers_from_a_kick_as_float_does():
     name = "pretrained:InvertedDoublePendulum-v5"
     result = distill.export_policy(name, "p.onnx", int8=True, episodes=20, settings={"threads": 1})
@@ -54,6 +55,7 @@ def wrong_examples(header, *flags):
     return compile_and_run(MAIN, "gcc", "-std=c99", *flags).returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["pretrained", "gru", "history", "narrow box"])
 def test_the_int8_self_test_notices_scaled_outputs(case):
     if case == "pretrained":
@@ -70,6 +72,7 @@ def test_the_int8_self_test_notices_scaled_outputs(case):
         assert count == 1 and wrong_examples(scaled) >= 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["pretrained", "tanh", "deep lstm", "history of groups"])
 def test_the_int8_self_test_passes_where_the_last_bits_differ(case):
     is_pretrained = case == "pretrained"

@@ -86,6 +86,7 @@ class Exports:
             assert all(space.contains(a.reshape(space.shape).astype(space.dtype)) for a in actions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_int8", [False, True])
 @pytest.mark.parametrize(
     "case",
@@ -120,6 +121,7 @@ def test_an_invalid_element_acts_as_its_training_mean(case, in_int8):
     exports.assert_safe(exports.episodes(observations, first_state=np.nan)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_int8", [False, True])
 @pytest.mark.parametrize("case", ["relu", "history of groups", "gru", "lstm", "image"])
 def test_an_overflow_inside_the_network_reaches_neither_action_nor_state(case, in_int8):

@@ -17,6 +17,7 @@ def two_policies(empty_folder):
         save_policy(random_policy(case), Path(f"{side}.safetensors"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("side", "second"), [("right", "policy.h"), ("left", "Policy.h")])
 def test_two_headers_with_one_prefix_do_not_compile(side, second):
     distill.export_policy("left.safetensors", "left/policy.h")
@@ -26,6 +27,7 @@ def test_two_headers_with_one_prefix_do_not_compile(side, second):
     assert built.returncode != 0 and "--name" in built.stderr
 
 
+@pytest.mark.slow
 def test_with_names_each_header_gives_its_own_actions(cli):
     for side in ("left", "right"):
         flags = ("--out", f"{side}/policy.h", "--name", side, "--json")

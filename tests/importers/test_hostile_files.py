@@ -90,6 +90,7 @@ def test_a_policy_file_never_causes_an_import(teacher_run, cli, claim):
     assert cli("inspect", "policy").status == 0 and not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_bombs_are_refused_with_their_limit(agent, cli):
     with Path("huge.zip").open("wb") as file:
         file.truncate(2**30)

@@ -98,6 +98,7 @@ def test_onnx_with_any_batch_and_its_weights_in_a_second_file(batch, cli):
     cli("inspect", "policy.onnx").refused("w.bin")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("argmax", [False, True])
 def test_an_onnx_teacher_of_discrete_actions_teaches(argmax):
     save_linear_onnx([[0, 0.1], [0, 0.5], [0, 10], [0, 2]], ["n"], argmax)
@@ -107,6 +108,7 @@ def test_an_onnx_teacher_of_discrete_actions_teaches(argmax):
     assert run.summary["teacher_return_mean"] == 500 and run.summary["score"] > 0.95
 
 
+@pytest.mark.slow
 def test_the_example_distils_a_pd_controller_and_resumes_from_elsewhere(cli, monkeypatch):
     Path("cart.py").write_text((ROOT / "examples/cart.py").read_text())
     flags = ["--teacher", "cart.py:pd_controller", "--env", "cart.py:Cart", "--hidden", 8]

@@ -122,6 +122,7 @@ def test_a_foreign_graph_in_a_dict_is_a_guess_about_order(caplog):
     assert act() == [2] and "--assume observes=a,b" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "observe", "memory"),
     [
@@ -182,6 +183,7 @@ def warnings_of(caplog, teacher, env="Pendulum-v1", **assume):
     return caplog.text, run.summary["teacher_return_mean"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["onnx", "function"])
 def test_a_teacher_that_lacks_its_rescaling_is_diagnosed_and_mended(shared, caplog, form):
     original = shared / "teachers/zoo/sac/Pendulum-v1_1"

@@ -70,6 +70,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "seen", "actions", "policy_kwargs", "options"), CASES)
 def test_every_family_acts_as_it_does_at_home(algorithm, seen, actions, policy_kwargs, options):
     envs = make_vec_env(lambda: Match(seen, actions), 2, seed=0)

@@ -137,6 +137,7 @@ def without_forces(env):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "was_zero", "frames"),
     [

@@ -22,6 +22,7 @@ def zoo(shared):
     return shared / "teachers/zoo"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_actions_sigma_and_returns_are_the_recorded_ones(zoo, agent):
     expected = json.loads((zoo / "expected.json").read_text())[agent]
@@ -44,6 +45,7 @@ def test_actions_sigma_and_returns_are_the_recorded_ones(zoo, agent):
     assert result.return_mean == pytest.approx(expected["return_mean"], abs=3 * noise + 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn/CartPole-v1_1", "sac/Pendulum-v1_1", "ppo/Acrobot-v1_1"])
 def test_a_student_learns_with_no_warning_and_resumes_from_its_own_copy(zoo, agent, caplog):
     run = distill.train_student(zoo / agent, steps=16_000, settings={"eval.episodes": 10})
@@ -67,6 +69,7 @@ def test_inspect_names_the_files_and_the_assumptions(zoo, cli):
     assert "HalfCheetah-v3 no longer exists" in facts["assumed"][0]
 
 
+@pytest.mark.slow
 def test_lost_or_foreign_statistics_are_diagnosed(zoo, cli):
     flags = ["student", "--steps", 1, *QUICK_FLAGS, "--teacher"]
     lost = cli(*flags, zoo / "ppo/HalfCheetah-v3_1", "--normalizer", "none", "--env", "Walker2d-v4")
@@ -100,6 +103,7 @@ def test_the_isaac_lab_checkpoint_agrees_with_its_onnx_export(shared):
         distill.train_student(checkpoint, settings=QUICK)
 
 
+@pytest.mark.slow
 def test_reading_needs_neither_stable_baselines3_nor_pickle(zoo):
     script = f"""
 import pickle, sys, distill.importers.load

@@ -43,6 +43,7 @@ def assert_scores_as_in_training(result, run):
     assert result["score"] == pytest.approx(run.summary["score"]) and result["score"] < 0.7
 
 
+@pytest.mark.slow
 def test_a_teacher_that_is_code_is_imported_only_when_passed(cli):
     Path("rule.py").write_text(CODE)
     run, name = poor_student("rule.py:balance"), f"{Path('rule.py').resolve()}:balance"
@@ -58,6 +59,7 @@ def test_a_teacher_that_is_code_is_imported_only_when_passed(cli):
     assert_scores_as_in_training(export(cli, run.path, "--teacher", name, "--json").json, run)
 
 
+@pytest.mark.slow
 def test_an_onnx_teacher_is_found_until_it_moves(cli):
     distill.export_policy(TEACHER, "teacher.onnx", episodes=2)
     run = poor_student("teacher.onnx")
@@ -70,6 +72,7 @@ def test_an_onnx_teacher_is_found_until_it_moves(cli):
     export(cli, run.path, "--teacher", "pretrained:Hopper-v5").refused("the teacher observes")
 
 
+@pytest.mark.slow
 def test_students_of_a_python_object_or_a_data_set_have_no_score_without_a_teacher(cli):
     def lean(observation):
         return int(observation[2] + observation[3] > 0)
@@ -83,6 +86,7 @@ def test_students_of_a_python_object_or_a_data_set_have_no_score_without_a_teach
     assert_unchecked(cloned, "data set", "--teacher")
 
 
+@pytest.mark.slow
 def test_a_given_teacher_sees_exact_observations():
     noisy = distill.load_policy(TEACHER)
     noisy.sensors = Sensors(noise=(5.0,) * 4)
@@ -91,6 +95,7 @@ def test_a_given_teacher_sees_exact_observations():
     assert result["teacher_return_mean"] == exact > 5 * distill.evaluate(noisy).return_mean
 
 
+@pytest.mark.slow
 def test_a_file_copied_out_of_its_run_says_what_its_score_means(cli):
     shutil.copy(distill.load_policy(TEACHER).files[0], "policy.safetensors")
     result = export(cli, "policy.safetensors", "--json").json

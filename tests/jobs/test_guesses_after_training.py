@@ -32,6 +32,7 @@ def test_a_header_names_the_guess_that_it_rests_on(checkpoint, cli):
     cli("export", checkpoint, "--out", "p.h", "--assume", "activaton=elu").refused("activation")
 
 
+@pytest.mark.slow
 def test_a_students_commands_warn_of_its_teachers_guess(checkpoint, cli):
     flags = ["--teacher", checkpoint, "--env", "Pendulum-v1", "--steps", 256, *QUICK_FLAGS]
     assert FLAG in cli("student", *flags, "--out", "run").err
@@ -54,6 +55,7 @@ def test_a_guess_lives_on_in_our_onnx(checkpoint, cli):
     assert cli("inspect", "p.onnx", *FLAG.split()).err == ""
 
 
+@pytest.mark.slow
 def test_a_teacher_that_is_named_again_is_read_as_its_run_read_it(cli):
     Path("pid.py").write_text("def unit(x):\n    return [max(-1, min(1, -x[1]))]\n")
     teacher = ["--teacher", "pid.py:unit"]

@@ -35,6 +35,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_the_page_is_self_contained_and_gates(cli):
     run = distill.train_student(steps=12_000, out="<script>x", settings=FEW)
     findings = cli("report", run.path, "--min-score", 0.9, "--json").json
@@ -63,6 +64,7 @@ def test_the_page_is_self_contained_and_gates(cli):
     assert missed.status == 1 and "misses 1.5" in Page("r.html").text
 
 
+@pytest.mark.slow
 def test_discrete_actions_and_early_terminations():
     run = distill.train_student(env="CartPole-v1", steps=1, settings=QUICK | {"optim.lr": 1e-9})
     findings = distill.report(run)
@@ -100,6 +102,7 @@ def cause_of(run, **options):
     return distill.report(run, **options)["diagnosis"]["cause"]
 
 
+@pytest.mark.slow
 def test_too_small_and_its_advice_mends_it(cli):
     run = distill.train_student(env="Pendulum-v1", hidden=0, steps=20_000, settings=FEW)
     diagnosis = distill.report(run)["diagnosis"]
@@ -110,6 +113,7 @@ def test_too_small_and_its_advice_mends_it(cli):
     assert cli(*shlex.split(diagnosis["command"])[1:], "--json").json["score"] > 0.95
 
 
+@pytest.mark.slow
 def test_undertrained():
     assert (
         cause_of(distill.train_student(env="Pendulum-v1", steps=512, settings=QUICK))
@@ -117,6 +121,7 @@ def test_undertrained():
     )
 
 
+@pytest.mark.slow
 def test_drifting():
     teacher = distill.load_policy("pretrained:Hopper-v5")
 
@@ -157,6 +162,7 @@ class Clock(gymnasium.Env):
         return self.np_random.uniform(-1, 1, 2), -float(miss), False, self.time == 20, {}
 
 
+@pytest.mark.slow
 def test_cannot_see_enough():
     architecture = Architecture((), "tanh", inputs=Inputs(time_limit=20))
     teacher = NetworkPolicy(
@@ -168,6 +174,7 @@ def test_cannot_see_enough():
     assert cause_of(run, env=Clock) == "cannot see enough"
 
 
+@pytest.mark.slow
 def test_a_run_folder_causes_no_import(cli):
     code = ROOT / "examples/cart.py"
     run = distill.train_student(f"{code}:pd_controller", f"{code}:Cart", steps=256, settings=QUICK)

@@ -23,6 +23,7 @@ from tests.helpers import (
 ROBOT = {"sensors.observe": "0:5", "sensors.noise": 0.01, "sensors.delay": 2, "randomize.mass": 0.2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("train", "env", "settings"),
     [
@@ -60,6 +61,7 @@ def test_a_resumed_run_equals_an_unbroken_one(train, env, settings):
     assert_same_run(distill.resume("broken", threads=1), train(out="whole", **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_loses_nothing_that_resume_cannot_redo(number, cli):
     flags = ["--steps", "20k", *QUICK_FLAGS, "--set", "log.checkpoint_seconds=0.05"]
@@ -110,6 +112,7 @@ def test_an_environment_that_cannot_be_saved_restarts_and_says_so(caplog):
     assert "start afresh" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_second_process_in_a_run_folder_is_refused(teacher_run):
     with locked(teacher_run):
         process = spawn("resume", teacher_run.path, "--steps", "1M")

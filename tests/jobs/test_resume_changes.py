@@ -31,6 +31,7 @@ def config(run):
     return (Path(run) / "config.toml").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train-teacher", "student"])
 def test_another_environment_is_refused(command, cli):
     cli(command, "--env", "Pendulum-v1", "--steps", 256, *QUICK_FLAGS, "--out", "run")
@@ -77,6 +78,7 @@ def project(cli, monkeypatch):
         assert cli("student", *names, "--steps", steps, "--out", out).status == 0
 
 
+@pytest.mark.slow
 def test_a_renamed_project_resumes_now_and_the_next_time(project, cli):
     Path("old").rename("new")
     for steps in (512, 768):
@@ -152,6 +154,7 @@ def test_a_run_on_a_python_object_knows_its_arguments():
     assert distill.resume(run, steps=512, env=pendulum(9)).summary["steps"] == 512
 
 
+@pytest.mark.slow
 def test_a_search_records_only_steps_that_a_candidate_had():
     settings = QUICK | {"shrink.episodes": 2}
     run = distill.shrink("pretrained:Pendulum-v1", steps=256, seconds=0.001, settings=settings)

@@ -20,6 +20,7 @@ def played(trainer, rewards, after=None, **ending):
     return segment
 
 
+@pytest.mark.slow
 def test_the_game_loop_example_learns(cli):
     run = runpy.run_path(str(ROOT / "examples/game_loop.py"))["play"](ticks=2000, out="run")
     returns = run.metrics["return_mean"]
@@ -28,6 +29,7 @@ def test_the_game_loop_example_learns(cli):
     cli("resume", "run").refused("SegmentTrainer.resume")
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_learns_from_segments_and_teaches():
     env = Recall(3)
     with distill.SegmentTrainer(

@@ -71,6 +71,7 @@ def reacher(tmp_path_factory):
     return distill.shrink("pretrained:Reacher-v5", keep=0.98, out=out, settings=SMALL)
 
 
+@pytest.mark.slow
 def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
     summary = reacher.summary
     assert (
@@ -88,6 +89,7 @@ def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
     assert (reacher.path / "shrink.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
     def interrupt(iteration):
         if iteration.number >= 4:
@@ -102,16 +104,19 @@ def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
     assert "is finished" in cli("resume", "cut").out
 
 
+@pytest.mark.slow
 def test_a_search_can_be_reported_on(reacher):
     findings = distill.report(reacher, "r.html")
     assert findings["score"] == reacher.summary["score"] and findings["min_score"] == 0.98
 
 
+@pytest.mark.slow
 def test_a_linear_policy_wins_where_it_can():
     summary = distill.shrink("pretrained:CartPole-v1", keep=0.85, settings=SMALL).summary
     assert (summary["hidden"], summary["parameters"], summary["passed"]) == ([], 10, True)
 
 
+@pytest.mark.slow
 def test_when_none_passes_the_best_is_kept(cli):
     flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
     result = cli("shrink", "--keep", 1.1, "--hidden", "48,48", *flags, "--out", "run", "--json")
@@ -125,6 +130,7 @@ def test_when_none_passes_the_best_is_kept(cli):
     assert distill.load_policy("run").parameters == summary["parameters"]
 
 
+@pytest.mark.slow
 def test_more_time_searches_on_and_a_cut_off_candidate_rules_nothing_out():
     run = distill.shrink("pretrained:Reacher-v5", keep=0.98, seconds=0.01, settings=SMALL)
     assert not run.summary["passed"] and "unfinished" in str(run.summary["candidates"])
@@ -138,6 +144,7 @@ def test_a_teacher_with_no_lead_is_refused():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_search_that_ran_out_of_time_names_the_sizes_it_never_tried(cli):
     flags = ["--set", "eval.episodes=30", "--set", "shrink.episodes=8"]
     out = cli(
@@ -164,6 +171,7 @@ def test_sizes_are_undecided_until_they_or_a_larger_one_fall_short():
     assert unexplored(tried, tried[-1]) == ([1, 3, 5, 7], [2, 5, 6, 7])
 
 
+@pytest.mark.slow
 def test_a_search_plays_the_episodes_that_its_keep_needs(reacher, cli):
     # With none of n episodes failed, a failure rate of 2% is ruled out only if 0.98ⁿ < 2.5%.
     assert 0.98 ** reacher.summary["episodes"] < 0.025
@@ -171,6 +179,7 @@ def test_a_search_plays_the_episodes_that_its_keep_needs(reacher, cli):
     cli("shrink", "--keep", 0.99999).refused("cannot be shown", "eval.episodes")
 
 
+@pytest.mark.slow
 def test_more_episodes_confirm_a_finished_search_again(reacher, cli):
     shutil.copytree(reacher.path, "run")
     first = reacher.summary
@@ -183,6 +192,7 @@ def test_more_episodes_confirm_a_finished_search_again(reacher, cli):
     assert Path("run/config.toml").read_text() == config
 
 
+@pytest.mark.slow
 def test_a_search_runs_on_a_vector_environment_of_fixed_size():
     run = distill.shrink(
         "pretrained:CartPole-v1",

@@ -132,6 +132,7 @@ def test_outputs_terms_and_gradient_match_autograd(head, loss, activation, hidde
         assert totals == pytest.approx(sums, rel=1e-4, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize(("max_grad_norm", "decay"), [(0.0, 0.0), (0.05, 0.3)])
 @pytest.mark.parametrize(("head", "loss"), CASES)

@@ -11,6 +11,7 @@ def weak_teacher(tmp_path_factory):
     return distill.train_teacher("InvertedPendulum-v5", steps=6000, out=out)
 
 
+@pytest.mark.slow
 def test_a_student_outgrows_a_teacher_that_was_stopped_early(weak_teacher):
     options = {"steps": 4096, "settings": {"eval.episodes": 10, "finetune.checks": 2}}
     summary = distill.train_student(weak_teacher, finetune="40k", **options).summary
@@ -31,6 +32,7 @@ def test_the_critic_learns_first_and_the_kl_term_fades():
     assert np.isfinite(metrics["kl_ts"]).all() and np.isfinite(metrics["eval_return"]).all()
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_does_harm_returns_the_student_that_it_began_with(cli):
     flags = ["--env", "Reacher-v5", "--steps", 8000, "--set", "eval.episodes=10"]
     cli("student", *flags, "--out", "plain")
@@ -39,6 +41,7 @@ def test_fine_tuning_that_does_harm_returns_the_student_that_it_began_with(cli):
     assert_same_weights("plain", "tuned")
 
 
+@pytest.mark.slow
 def test_a_new_total_lengthens_the_fine_tuning(cli):
     cli("student", "--steps", 512, "--finetune", 512, "--out", "run", *QUICK_FLAGS)
     cli("student", "--steps", 1, "--out", "plain", *QUICK_FLAGS)
@@ -48,6 +51,7 @@ def test_a_new_total_lengthens_the_fine_tuning(cli):
     assert np.isfinite(distill.Run.at("run").metrics["loss"]).sum() == 2
 
 
+@pytest.mark.slow
 def test_shrink_rescues_a_near_miss_by_fine_tuning(weak_teacher):
     settings = {"shrink.efforts": 1, "shrink.episodes": 12, "eval.episodes": 12, "optim.epochs": 50}
     options = {

@@ -105,6 +105,7 @@ def test_a_property_may_be_a_range_or_a_function(goal, reward_for):
     )
 
 
+@pytest.mark.slow
 def test_zinc_is_read_and_its_published_scores_are_ours(shared):
     path = shared / "molecules/zinc800.smi"
     graphs, unusable = read_graphs(path, Molecules())
@@ -217,6 +218,7 @@ def test_the_gradient_is_a_fifth_of_ppos_and_a_twentieth_of_the_experts(demos):
     torch.testing.assert_close(update.loss(outputs, batch)[0], 0.2 * ppo + 0.05 * expert)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bonus", ["standard", "non_saturating", "wasserstein"])
 def test_each_term_has_its_window_and_a_resumed_run_is_the_same(bonus, demos):
     chosen = TINY | {
@@ -252,6 +254,7 @@ def test_each_term_has_its_window_and_a_resumed_run_is_the_same(bonus, demos):
     )
 
 
+@pytest.mark.slow
 def test_molecules_improve_and_a_smaller_student_learns_them(demos, cli):
     Path("goal.py").write_text(
         "def nitrogens(m):\n    return sum(a.GetSymbol() == 'N' for a in m.GetAtoms()) / 12"
@@ -290,6 +293,7 @@ def test_molecules_improve_and_a_smaller_student_learns_them(demos, cli):
     cli("generate", "pretrained:Reacher-v5", "--out", "b.csv").refused("builds no graphs")
 
 
+@pytest.mark.slow
 def test_the_expert_term_alone_moves_degrees_to_the_data_sets():
     Path("stars.g6").write_bytes(
         b"".join(networkx.to_graph6_bytes(networkx.star_graph(n)) for n in (5, 6, 7))

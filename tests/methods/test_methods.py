@@ -16,14 +16,17 @@ from distill.training.engine import Engine
 from tests.helpers import QUICK, ROOT, Counter, Match, assert_same_weights, prepared, weights
 
 
+@pytest.mark.slow
 def test_ppo_learns_cart_pole():
     assert distill.train_teacher("CartPole-v1", steps=50_000).summary["return_mean"] > 400
 
 
+@pytest.mark.slow
 def test_ppo_learns_reacher():
     assert distill.train_teacher("Reacher-v5", steps=150_000).summary["return_mean"] > -6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kl", ["ts", "st"])
 @pytest.mark.parametrize("env", ["Reacher-v5", "CartPole-v1"])
 def test_a_student_learns(env, kl):
@@ -33,6 +36,7 @@ def test_a_student_learns(env, kl):
     assert run.metrics[f"kl_{kl}"][-1] < run.metrics[f"kl_{kl}"][0] / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observations", "actions"),
     [
@@ -62,6 +66,7 @@ def test_every_kind_of_space_trains_and_distils(observations, actions):
     assert student.summary["score"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_torch_step_learns_with_an_activation_that_no_kernel_has():
     settings = {"policy.activation": "gelu", "optim.epochs": 40, "eval.episodes": 10}
     summary = distill.train_student(steps=6400, settings=settings).summary
@@ -88,6 +93,7 @@ def test_a_run_on_cuda_resumes_on_the_cpu(train):
     assert distill.resume(run, steps=1024, device="cpu").summary["steps"] == 1024
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train", [distill.train_teacher, distill.train_student])
 def test_weights_follow_the_seed_and_not_the_threads_or_the_evaluation(train):
     one = train(env="Hopper-v5", steps=4096, threads=1, out="a", settings={"eval.episodes": 1})
@@ -155,6 +161,7 @@ def test_huber_and_squared_error_are_torchs(delta):
     torch.testing.assert_close(loss(ours, {"label": theirs})[0], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["huber", "mse"])
 def test_a_student_learns_by_an_error_in_the_mean(loss, cli):
     run = distill.train_student(steps=12_000, settings={"student.loss": loss, "eval.episodes": 10})
@@ -204,6 +211,7 @@ def test_the_buffer_keeps_exactly_the_newest_rows(capacity, sizes):
     assert len(first.base) <= capacity
 
 
+@pytest.mark.slow
 def test_the_classic_experiment_takes_one_step_of_adam_per_environment_step():
     run = distill.train_student(config=ROOT / "examples/reacher_classic.toml", steps=120)
     saved = load_tree(run.path / "checkpoint.safetensors", "checkpoint")

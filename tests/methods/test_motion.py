@@ -58,6 +58,7 @@ def discriminators(run):
     ]["network"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chosen", [{}, {"motion.blend": True}, {"motion.bonus": "distance"}])
 def test_a_teacher_learns_from_motion_alone_and_teaches(chosen, demos, cli):
     chosen |= SMALL | {

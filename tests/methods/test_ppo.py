@@ -81,6 +81,7 @@ def test_the_critic_can_have_its_own_step_size_and_epochs():
     assert moved == pytest.approx([1.5e-4, 0.015], rel=1e-2)  # Adam's first step is its step size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "iterations"), [("iterations=3", 3), ("episodes=30", 2), ("seconds=1e-6", 1)]
 )
@@ -106,6 +107,7 @@ def test_a_run_stops_at_its_nearest_limit_and_its_schedule_follows(limit, iterat
     assert more.json["steps"] == 4000
 
 
+@pytest.mark.slow
 def test_periodic_evaluation_keeps_the_best_with_its_statistics_and_changes_no_training():
     chosen = QUICK | {"optim.lr": 0.2, "optim.schedule": "constant"}
     watched = distill.train_teacher(steps=2560, settings=chosen | {"eval.every": 500})
@@ -121,6 +123,7 @@ def test_periodic_evaluation_keeps_the_best_with_its_statistics_and_changes_no_t
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train-teacher", "student"])
 def test_a_branch_goes_on_from_a_kept_checkpoint(command, cli):
     cli(command, "--steps", 1536, "--out", "trunk", "--set", "log.keep_every=500", *QUICK_FLAGS)

@@ -36,6 +36,7 @@ METHODS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_learns_and_teaches(method):
     sizes = {} if method == "a2c" else {"rollout.steps": 16}
@@ -138,6 +139,7 @@ def test_without_sampling_an_option_lasts_for_its_median_duration(beta, lasts):
     assert np.flatnonzero(begins).tolist() == list(range(0, 15, lasts))
 
 
+@pytest.mark.slow
 def test_options_last_longer_the_more_it_costs_to_end_them(cli):
     chosen = {"ppoc.termination_lr": 3e-3, "optim.epochs": 2, "eval.episodes": 2}
     free, costly = (
@@ -181,6 +183,7 @@ def test_balancing_leaves_samples_out_only_after_the_advantages():
     np.testing.assert_allclose(method.experience.batch["return"], [1.75, 1.5, 1] * 4, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["filter", "oversample", "returns"])
 def test_each_sampler_learns_a_sparse_task_and_teaches(mode):
     chosen = {
@@ -217,6 +220,7 @@ class Spot(Recall):
         return {"last": observation[1:], "picture": np.zeros((12, 12, 1), np.uint8)}, *outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "length"), [("none", 1), ("gru", 3)])
 def test_a_cnn_solves_a_task_that_needs_pixels_and_teaches_it(memory, length):
     chosen = {
@@ -262,6 +266,7 @@ def test_an_image_is_found_however_it_is_laid_out(shape, expected):
     torch.testing.assert_close(convolutions(pixels[None]), maps.flatten(1))
 
 
+@pytest.mark.slow
 def test_shrink_searches_the_layers_after_a_cnn():
     def teacher(observation):
         return int(observation["picture"].any(0).sum() == 1)

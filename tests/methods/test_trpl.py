@@ -47,6 +47,7 @@ def reference_distances(name, new, old):
     return of_means, (old_root.inverse() @ root - torch.eye(3)).square().sum((1, 2))
 
 
+@pytest.mark.slow
 @FAMILIES
 @REGIONS
 @settings(max_examples=15)
@@ -134,6 +135,7 @@ def test_the_full_gaussian_is_torchs():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance", ["diagonal", "full"])
 def test_papi_ends_each_update_within_its_bound(covariance):
     chosen = {

@@ -32,6 +32,7 @@ def actor():
     return actor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settled", [False, True])
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_warns_once_until_the_guess_is_settled(actor, cli, command, settled):

@@ -91,6 +91,7 @@ def test_a_teacher_labels_with_its_state_carried_along_the_students_steps(beta):
             np.testing.assert_array_equal(labels, expected[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "update"),
     [
@@ -108,6 +109,7 @@ def test_memory_makes_up_for_missing_velocities(settings, update):
         assert distill.export_policy(run, name, episodes=10)["score"] > 0.9
 
 
+@pytest.mark.slow
 def test_without_memory_the_report_advises_it():
     run = distill.train_student(
         env="Pendulum-v1", observe="0:2", steps=16_000, settings={"eval.episodes": 10}
@@ -117,6 +119,7 @@ def test_without_memory_the_report_advises_it():
     assert diagnosis["command"].endswith("policy.history=2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_a_recurrent_teacher_solves_a_task_that_needs_memory_and_teaches_it(cell):
     settings = {
@@ -135,6 +138,7 @@ def test_a_recurrent_teacher_solves_a_task_that_needs_memory_and_teaches_it(cell
         assert (student.summary["score"] >= 0.95) == is_solved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -177,6 +181,7 @@ def test_a_recurrent_rsl_rl_actor_follows_torchs_own_modules():
         np.testing.assert_allclose(action, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [("--memory", "gru"), ("--set", "policy.history=2")])
 def test_shrink_and_report_work_with_memory(flags, cli):
     search = [
@@ -206,6 +211,7 @@ def move_to_a_new_buffer(rnn):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_a_cell_keeps_learning_when_torch_moves_its_weights(cell, monkeypatch):
     options = {"memory": cell, "steps": 512, "finetune": 512, "settings": QUICK}

@@ -81,6 +81,7 @@ def test_our_work_leaves_the_callers_random_streams_and_threads_alone():
     assert state() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", pretrained_teachers())
 def test_a_pretrained_teacher_earns_what_its_summary_says(env):
     run = pretrained_teachers()[env]

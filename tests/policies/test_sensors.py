@@ -68,6 +68,7 @@ def test_bad_sensors_are_refused_before_a_run_is_made(cli, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_predict_takes_the_whole_observation_and_an_export_only_the_view(cli):
     run = distill.train_student(observe=[8, "0:2"], steps=512, settings=QUICK)
     policy, observations = distill.load_policy(run), np.random.default_rng(0).normal(size=(5, 10))
@@ -109,6 +110,7 @@ def test_the_student_alone_gets_noise_and_delay():
     assert abs(noise.mean()) < 0.03 and noise.std() == pytest.approx(0.25, abs=0.02)
 
 
+@pytest.mark.slow
 def test_evaluation_applies_the_sensors_in_the_file_and_predict_does_not(cli):
     settings = QUICK | {"sensors.noise": 0.5, "sensors.delay": 2, "optim.epochs": 50}
     run = distill.train_student(env="Pendulum-v1", steps=1024, settings=settings)

@@ -30,6 +30,7 @@ def test_seeds_become_a_band_and_directions_overlay(cli, student_runs):
     assert float(rows[0]["teacher_return_mean"]) == pytest.approx(teacher_return)
 
 
+@pytest.mark.slow
 def test_terminal_png_and_svg(cli, student_runs, teacher_run):
     runs = [run.path for run in (*student_runs.values(), teacher_run)]
     out = cli("curves", *runs, "--x", "seconds").out
@@ -113,6 +114,7 @@ def sweep(run, count):
     return runs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "metrics"), [(200, []), (10, ["return_mean"]), (3, [])])
 def test_the_legend_of_many_runs_leaves_the_plots_their_room(student_runs, count, metrics):
     drawing = figure.draw(gather(sweep(student_runs["ts", 0], count), metrics))
@@ -134,6 +136,7 @@ def test_the_legend_of_many_runs_leaves_the_plots_their_room(student_runs, count
         assert [line.get_ydata()[0] for line in drawing.axes[0].lines[200:]] == [499, 300]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("colour", [False, True])
 def test_many_runs_fit_a_terminal(student_runs, colour):
     curves = gather(sweep(student_runs["ts", 0], 200))

@@ -53,6 +53,7 @@ def test_a_buffer_of_another_capacity_restores_its_newest_rows(before, after):
         new.add(numbers[[number]]), expected.append(number)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["none", "gru"])
 def test_a_limited_student_resumes_exactly_and_so_does_a_larger_buffer(memory, monkeypatch, cli):
     options = {"steps": 1024, "memory": memory, "settings": QUICK | {"log.checkpoint_seconds": 0}}

@@ -116,11 +116,13 @@ def test_what_cannot_run_on_ranks_is_refused(cli):
     cli("shrink", "--workers", 2).refused("--threads")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["allreduce", "gather"])
 def test_two_ranks_take_the_step_of_one_process_on_the_joined_batch(mode):
     on_ranks.gradients(mode)
 
 
+@pytest.mark.slow
 def test_every_method_keeps_its_ranks_identical_with_no_shared_files(started):
     """As srun starts them."""
     slurm = {"SLURM_STEP_NUM_TASKS": 2, "SLURM_STEP_TASKS_PER_NODE": 2, "MASTER_PORT": free_port()}
@@ -138,6 +140,7 @@ def test_every_method_keeps_its_ranks_identical_with_no_shared_files(started):
     assert {summary["ranks"] for summary in summaries} == {2} and not list(Path("1").iterdir())
 
 
+@pytest.mark.slow
 def test_ranks_learn_and_resume_exactly_and_then_with_another_number():
     options = {
         "steps": 6144,
@@ -160,6 +163,7 @@ def test_ranks_learn_and_resume_exactly_and_then_with_another_number():
     )
 
 
+@pytest.mark.slow
 def test_python_objects_reach_the_workers():
     run = distill.train_student(
         lambda x: [x[0] / 4], lambda: Counter(3), steps=512, workers=2, settings=QUICK
@@ -167,6 +171,7 @@ def test_python_objects_reach_the_workers():
     assert run.metrics["episodes"].tolist() == [84, 168]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "number", "status", "words"),
     [
@@ -215,6 +220,7 @@ def test_under_mpirun_rank_0_alone_speaks(started):
     assert process.communicate(timeout=60)[1].count("error:") == 1 and process.returncode == 2
 
 
+@pytest.mark.slow
 def test_torchrun_restarts_a_job_whose_node_was_killed(started):
     port, flags = (
         free_port(),
@@ -255,6 +261,7 @@ def test_torchrun_restarts_a_job_whose_node_was_killed(started):
     assert not list(Path("node1").iterdir())
 
 
+@pytest.mark.slow
 def test_the_others_wait_for_as_long_as_rank_0s_evaluation_goes_on():
     class Slow(Counter):
         def reset(self, *, seed=None, options=None):

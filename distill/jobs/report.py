@@ -103,8 +103,8 @@ def report(
         by_lower_end = min_score is None and "keep" in summary and bool(judged["score_interval"])
         reached = judged["score_interval"][0] if by_lower_end else judged["score"]
         passed, diagnosis = reached is not None and reached >= bar, None
-        # A student that matches its teacher has nothing more to learn from it.
-        if not passed and judged["score"] is not None and judged["score"] < 1:
+        # A wide interval has no cause in the student, and one that scores 1 has learnt all it can.
+        if judged["score"] is not None and judged["score"] < min(bar, 1):
             log.info("The score is low; looking for the cause.")
             diagnosis = diagnose(
                 gather_evidence(engine, student, theirs, own), folder, student, bar

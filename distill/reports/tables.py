@@ -180,7 +180,7 @@ def verdict_words(findings: Tree) -> str:
     outcome = "meets" if findings["passed"] else "misses"
     words = f"The student scores {score_words(findings)}, and {outcome} {bar:g}"
     if findings["by_lower_end"]:
-        return f"{words} by the lower end of its interval."
+        words += " by the lower end of its interval"
     words += "."
     is_open = interval is not None and interval[0] < bar <= interval[1]
     return words + f" The interval includes {bar:g}, so more episodes could change that." * is_open

@@ -108,6 +108,9 @@ def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
 def test_a_search_can_be_reported_on(reacher):
     findings = distill.report(reacher, "r.html")
     assert findings["score"] == reacher.summary["score"] and findings["min_score"] == 0.98
+    few = distill.report(reacher, "r.html", episodes=20)  # only the interval is below the bar
+    assert 0.98 < few["score"] < 1 and not few["passed"] and few["diagnosis"] is None
+    assert "more episodes" in Path("r.html").read_text()
 
 
 @pytest.mark.slow

@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 # Worker processes help once a step of all copies takes several round trips to a process.
 _SLOW_SECONDS = 1.5e-3
 _PROBE_STEPS = 9
-_ADDED_BY_MAKE_VEC = ("num_envs", "max_episode_steps")
+# Arguments in a spec that say how an environment is run, and not what it is.
+INCIDENTAL = {"render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
+INCIDENTAL |= {"max_episode_steps"}  # which make_vec copies there from the spec itself
 
 
 def is_batched(source: EnvSource, backend: Backend) -> bool:
@@ -45,10 +47,7 @@ def identity_of(env: AnyEnv) -> Tree | None:
     if (spec := env.spec) is None:
         return None
     numbers = {k: v for k, v in spec.kwargs.items() if type(v) in (bool, int, float)}
-    return {
-        "id": spec.id,
-        "arguments": {k: v for k, v in numbers.items() if k not in _ADDED_BY_MAKE_VEC},
-    }
+    return {"id": spec.id, "arguments": {k: v for k, v in numbers.items() if k not in INCIDENTAL}}
 
 
 def _choose_back_end(

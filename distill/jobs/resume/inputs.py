@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from distill import user_code
-from distill.envs.make import make_envs
+from distill.envs.make import INCIDENTAL, make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.importers.choose_teacher import choose_teacher
@@ -21,10 +21,6 @@ from distill.settings.resolve import flatten, resolve
 from distill.settings.schema import Settings, StudentSettings, Table
 
 log = logging.getLogger(__name__)
-
-# Arguments in a spec that say how an environment is run, and not what it is.
-_INCIDENTAL = {"render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "wrappers"}
-_INCIDENTAL |= {"max_episode_steps"}  # which make_vec copies there from the spec itself
 
 
 def same_env(settings: Settings, given: EnvLike | None) -> tuple[EnvSource | None, Settings]:
@@ -111,4 +107,4 @@ def _made_from(source: EnvSource) -> tuple[str, Table] | None:
             spec = env.spec
     if spec is None:
         return None
-    return spec.id, {key: value for key, value in spec.kwargs.items() if key not in _INCIDENTAL}
+    return spec.id, {key: value for key, value in spec.kwargs.items() if key not in INCIDENTAL}

@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -54,13 +54,28 @@ def damaged_file(path: Path, what: str, cause: object) -> InputError:
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
     """Turn any exception into an InputError that says that `path` is damaged, or not `what`."""
+    with _refusing(lambda cause: damaged_file(path, what, cause)):
+        yield
+
+
+@contextmanager
+def interpreting(path: Path, what: str) -> Iterator[None]:
+    """As `reading`, for a file that has been parsed, and so may well be sound."""
+    remedy = "Check that it is the right file, and that the files beside it are from the same run."
+    words = f"{path} seems to be {what}, but distill cannot read it"
+    with _refusing(lambda cause: InputError(f"{words} ({cause}). {remedy}")):
+        yield
+
+
+@contextmanager
+def _refusing(error_for: Callable[[str], InputError]) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except Exception as error:
         cause = f"no {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
-        raise damaged_file(path, what, " ".join(cause[:300].split())) from None
+        raise error_for(" ".join(cause[:300].split())) from None
 
 
 @contextmanager

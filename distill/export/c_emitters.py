@@ -23,6 +23,11 @@ _ACTIVATIONS = {
     "gelu": "0.5f * x * (1.0f + erff(0.707106781f * x))",
     "silu": "x / (1.0f + expf(-x))",
     "sigmoid": "1.0f / (1.0f + expf(-x))",
+    "gelu_tanh": "0.5f * x * (1.0f + $tanh(0.797884561f * x * (1.0f + 0.044715f * x * x)))",
+    "softplus": "x > 20.0f ? x : log1pf(expf(x))",
+    "softsign": "x / (1.0f + fabsf(x))",
+    "mish": "x > 20.0f ? x : x * $tanh(log1pf(expf(x)))",
+    "identity": "x",
 }
 
 
@@ -120,12 +125,26 @@ class CTarget(ops.Target[Vector]):
             self._loop(0, math.prod(after), output)
         return _slice(out, 0, width)
 
+    def layer_norm(self, op: ops.LayerNorm, x: Vector) -> Vector:
+        moments, share = self._declare(2, zeroed=True), number(1 / x.size)
+        centred = f"({x.element} - {moments}[0])"
+        self._loop(0, x.size, f"{moments}[0] += {share} * ({x.element});")
+        self._loop(0, x.size, f"{moments}[1] += {share} * {centred} * {centred};")
+        self.body.append(f"{moments}[1] = 1.0f / sqrtf({moments}[1] + {number(op.epsilon)});")
+        gain, bias = self._each("gain", op.gain), self._each("bias", op.bias)
+        return Vector(f"{centred} * {moments}[1] * {gain} + {bias}", x.size)
+
     def recurrent_cell(self, op: ops.RecurrentCell, x: Vector) -> Vector:
         size, inputs = op.memory.size, x.size
         self._function("sigmoid", "0.5f + 0.5f * $tanh(0.5f * x)")
         out = self._declare(inputs + size)  # the inputs, then the hidden state
         self._copy(x, out)
-        x = _slice(out, 0, inputs)
+        x = self.emit(op.encoder, _slice(out, 0, inputs))
+        if op.encoder and op.memory.encoder_skip:
+            both = self._declare(x.size + inputs)
+            self._copy(x, both)
+            self._copy(_slice(out, 0, inputs), both, x.size)
+            x = _slice(both, 0, x.size + inputs)
         for n in range(op.memory.layers):
             hidden, cell = (_slice(_STATE, at, at + size) for at in op.offsets(n))
             new = self._gates(op.from_input[n], x, size)
@@ -141,6 +160,8 @@ class CTarget(ops.Target[Vector]):
                 {out}[{inputs} + i] = {h} = $sigmoid({sums[-1]}) * $tanh({c});"""
             self._loop(0, size, gru if op.memory.cell == "gru" else lstm)
             x = _slice(out, inputs, inputs + size)
+        if op.norm:
+            self._copy(self.layer_norm(op.norm, x), out, inputs)
         return _slice(out, 0, inputs + size) if op.memory.skip else x
 
     def scale_to_box(self, op: ops.ScaleToBox, x: Vector) -> Vector:

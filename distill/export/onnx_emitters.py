@@ -16,6 +16,9 @@ _ACTIVATIONS = {
     "leaky_relu": "LeakyRelu",
     "selu": "Selu",
     "sigmoid": "Sigmoid",
+    "softplus": "Softplus",
+    "softsign": "Softsign",
+    "identity": "Identity",
 }
 
 
@@ -71,12 +74,20 @@ class OnnxTarget(ops.Target[str]):
         return self.node("Add", self.node("Mul", self._cast(sums, "FLOAT"), op.step), op.bias)
 
     def activate(self, op: ops.Activate, x: str) -> str:
-        if op.function == "silu":
-            return self.node("Mul", x, self.node("Sigmoid", x))
-        if op.function == "gelu":
-            gate = self.node("Add", self.node("Erf", self.node("Div", x, 2**0.5)), 1.0)
-            return self.node("Mul", self.node("Mul", x, gate), 0.5)
-        return self.node(_ACTIVATIONS[op.function], x)
+        node = self.node
+        match op.function:
+            case "silu":
+                return node("Mul", x, node("Sigmoid", x))
+            case "mish":
+                return node("Mul", x, node("Tanh", node("Softplus", x)))
+            case "gelu":
+                gate = node("Erf", node("Div", x, 2**0.5))
+            case "gelu_tanh":
+                cubic = node("Mul", x, node("Add", node("Mul", node("Mul", x, x), 0.044715), 1.0))
+                gate = node("Tanh", node("Mul", cubic, (2 / np.pi) ** 0.5))
+            case _:
+                return node(_ACTIVATIONS[op.function], x)
+        return node("Mul", node("Mul", x, node("Add", gate, 1.0)), 0.5)
 
     def convolve(self, op: ops.Convolve, x: str) -> str:
         image, span, node = op.image, op.image.span, self.node
@@ -93,6 +104,9 @@ class OnnxTarget(ops.Target[str]):
         ]
         return node("Concat", node("Flatten", maps), *others, axis=1)
 
+    def layer_norm(self, op: ops.LayerNorm, x: str) -> str:
+        return self.node("LayerNormalization", x, op.gain, op.bias, epsilon=op.epsilon)
+
     def recurrent_cell(self, op: ops.RecurrentCell, x: str) -> str:
         """The cell in basic operators, which small runtimes have more often than GRU and LSTM."""
         size, inputs, node = op.memory.size, x, self.node
@@ -100,6 +114,9 @@ class OnnxTarget(ops.Target[str]):
         def gate(sums: str, number: int) -> str:
             return self._slice(sums, number * size, (number + 1) * size)
 
+        x = self.emit(op.encoder, x)
+        if op.encoder and op.memory.encoder_skip:
+            x = node("Concat", x, inputs, axis=1)
         for n in range(op.memory.layers):
             hidden_at, cell_at = op.offsets(n)
             hidden = self._slice("state_in", hidden_at, hidden_at + size)
@@ -118,6 +135,7 @@ class OnnxTarget(ops.Target[str]):
                 x = node("Mul", node("Sigmoid", gate(sums, 3)), node("Tanh", cell))
                 self.next_state[cell_at] = cell
             self.next_state[hidden_at] = x
+        x = self.layer_norm(op.norm, x) if op.norm else x
         return node("Concat", inputs, x, axis=1) if op.memory.skip else x
 
     def scale_to_box(self, op: ops.ScaleToBox, x: str) -> str:

@@ -5,6 +5,7 @@ the last gives the action. Some also read and write their own part of the policy
 """
 
 import re
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -76,13 +77,23 @@ class Convolve(Operation):
     layers: list[Dense]  # whose weights are [outputs, inputs, height, width]
 
 
+class LayerNorm(Operation):
+    """(x − its mean) / √(its variance + epsilon) · gain + bias."""
+
+    gain: Floats
+    bias: Floats
+    epsilon: float
+
+
 class RecurrentCell(Operation):
-    """torch's GRU or LSTM."""
+    """torch's GRU or LSTM, with any layers before it and normalisation after it."""
 
     memory: Memory
     from_input: list[Dense]  # each layer's gates, from its input
     from_hidden: list[Dense]  # and from its hidden state
     state_at: int
+    encoder: tuple[Operation, ...] = ()
+    norm: LayerNorm | None = None
 
     def offsets(self, layer: int) -> tuple[int, int]:
         """Where a layer's hidden state, and an LSTM's cell state, lie in the policy's state."""
@@ -128,7 +139,7 @@ Value = TypeVar("Value")
 class Target(Generic[Value]):
     """An output format. Its emitter for `ScaleToBox` is its method `scale_to_box`, and so on."""
 
-    def emit(self, operations: list[Operation], x: Value) -> Value:
+    def emit(self, operations: Iterable[Operation], x: Value) -> Value:
         for operation in operations:
             kind = type(operation).__name__
             method = re.sub(r"\B([A-Z])", r"_\1", kind).lower()

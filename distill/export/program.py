@@ -1,21 +1,25 @@
 """Lowering a policy's deterministic action to a list of operations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeGuard
 
 import numpy as np
 from gymnasium.spaces import MultiBinary
 from msgspec.structs import astuple
+from torch import nn
 
 from distill.arrays import Array, Floats
 from distill.export import operations as ops
 from distill.export.quantise import QuantisedNetwork, quantise_operations
 from distill.policies.actions import BoxActions
+from distill.policies.architecture import Architecture
+from distill.policies.cells import LAYER_NORM_EPSILON, Recurrence
 from distill.policies.file import module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
 from distill.policies.policy import Policy
+from distill.settings.schema import Activation
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,16 @@ def _weight_bytes(op: ops.Operation) -> int:
         case ops.Convolve():
             return sum(map(_weight_bytes, op.layers))
         case ops.RecurrentCell():
-            return sum(map(_weight_bytes, op.from_input + op.from_hidden))
+            parts = (*op.encoder, *op.from_input, *op.from_hidden, *filter(None, [op.norm]))
+            return sum(map(_weight_bytes, parts))
+        case ops.LayerNorm():
+            return op.gain.nbytes + op.bias.nbytes
     return 0
 
 
 def is_exportable(policy: Policy) -> TypeGuard[NetworkPolicy]:
     """Option and graph policies do not export: they serve as teachers, whose students do."""
-    return type(policy) is NetworkPolicy
+    return isinstance(policy, NetworkPolicy) and policy.architecture_type is Architecture
 
 
 def compile_policy(policy: NetworkPolicy) -> Program:
@@ -89,20 +96,32 @@ def _network(network: Network, cell_at: int) -> Iterator[ops.Operation]:
     if convolutions := network.convolutions:
         kernels = [ops.Dense(*module_arrays(layer).values()) for layer in convolutions.layers]
         yield ops.Convolve(convolutions.image, network.inputs, kernels)
-    if cell := network.cell:
-        arrays, layers = module_arrays(cell.rnn), range(cell.memory.layers)
-        from_input, from_hidden = (
-            [ops.Dense(arrays[f"weight_{side}_l{n}"], arrays[f"bias_{side}_l{n}"]) for n in layers]
-            for side in ("ih", "hh")
-        )
-        yield ops.RecurrentCell(cell.memory, from_input, from_hidden, cell_at)
-    *hidden, last = map(module_arrays, network.linears)
-    for layer in hidden:
-        yield ops.Dense(layer["weight"], layer["bias"])
-        yield ops.Activate(network.activation)
+    if network.cell:
+        yield _cell(network.cell, cell_at)
+    yield from _hidden_layers(network.linears[:-1], network.activation)
+    last = module_arrays(network.linears[-1])
     rows = slice(network.head.action_outputs)  # without those for σ
     yield ops.Dense(last["weight"][rows], last["bias"][rows])
     yield ops.ReplaceInvalid()
+
+
+def _hidden_layers(layers: Iterable[nn.Module], activation: Activation) -> Iterator[ops.Operation]:
+    for layer in layers:
+        yield ops.Dense(*module_arrays(layer).values())
+        yield ops.Activate(activation)
+
+
+def _cell(cell: Recurrence, state_at: int) -> ops.RecurrentCell:
+    arrays, layers = module_arrays(cell.rnn), range(cell.memory.layers)
+    from_input, from_hidden = (
+        [ops.Dense(arrays[f"weight_{side}_l{n}"], arrays[f"bias_{side}_l{n}"]) for n in layers]
+        for side in ("ih", "hh")
+    )
+    encoder, norm = tuple(_hidden_layers(cell.encoder, cell.activation)), None
+    if cell.norm is not None:
+        gain, bias = module_arrays(cell.norm).values()
+        norm = ops.LayerNorm(gain, bias, LAYER_NORM_EPSILON)
+    return ops.RecurrentCell(cell.memory, from_input, from_hidden, state_at, encoder, norm)
 
 
 def _action(policy: NetworkPolicy) -> Iterator[ops.Operation]:

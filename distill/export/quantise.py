@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from distill.arrays import Floats
 from distill.export import operations as ops
+from distill.policies.activations import ACTIVATIONS
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.networks import ACTIVATIONS, Network
+from distill.policies.networks import Network
 
 LEVELS = 127
 _CLIPPED_SHARE = 1e-4  # of the calibration values, at each end of their range

@@ -1,6 +1,7 @@
 """Building a NetworkPolicy from the layers in another library's state dict."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,18 +15,31 @@ from gymnasium.spaces import Box
 from distill.arrays import Array, Floats
 from distill.errors import InputError
 from distill.policies.actions import Actions
+from distill.policies.activations import ACTIVATIONS, own_name
 from distill.policies.architecture import Architecture
+from distill.policies.assumptions import Assumptions
 from distill.policies.file import load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.networks import ACTIVATIONS
-from distill.settings.schema import Activation
+from distill.settings.schema import MAX_WIDTH, Activation
 
 USE_A_FUNCTION = "Load it in a Python function of your own, and name that as file.py:function."
+BRAX_SIGMA = {"function": "softplus", "offset": 0.001}
 
 
 class Layer(NamedTuple):
     weight: Floats
     bias: Floats
+
+    @classmethod
+    def identity(cls, size: int) -> "Layer":
+        """A last layer for a network that ends in an activation: distill's end in a linear one."""
+        if size > MAX_WIDTH:
+            raise ValueError(f"its last layer passes the limit of {MAX_WIDTH:,} outputs")
+        return cls(np.eye(size, dtype=np.float32), np.zeros(size, np.float32))
+
+    def beside(self, other: "Layer") -> "Layer":
+        """One layer that gives this one's outputs, and then the other's."""
+        return Layer(np.vstack([self.weight, other.weight]), np.hstack([self.bias, other.bias]))
 
 
 class Statistics(NamedTuple):
@@ -70,14 +84,29 @@ class StateDict:
 
 def activation_named(name: str, path: Path | None) -> Activation:
     """The activation for a word, or a repr such as <class 'torch.nn.modules.activation.ReLU'>."""
-    word = re.sub(r"^<class 'torch\.nn\.[\w.]*\.(\w+)'>$", r"\1", name).lower()
-    word = {"leakyrelu": "leaky_relu", "lrelu": "leaky_relu", "swish": "silu"}.get(word, word)
-    if word not in ACTIVATIONS:
+    word = re.sub(r"^<class 'torch\.nn\.[\w.]*\.(\w+)'>$", r"\1", name)
+    if (word := own_name(word)) not in ACTIVATIONS:
         raise InputError(
             f"{path} uses the activation {name[:80]}; distill has {', '.join(ACTIVATIONS)}. "
             + USE_A_FUNCTION
         )
     return word
+
+
+def activation_of(
+    stated: str | None, source: Path | None, assumptions: Assumptions, usual: str, missing: str
+) -> Activation:
+    """The activation that the file `source` states, or else --assume; refused without either.
+
+    `missing` is a sentence on where it was looked for, and `usual` is the library's default.
+    """
+    if stated is None:
+        return activation_named(
+            assumptions.require("activation", usual, missing, ACTIVATIONS), None
+        )
+    activation = activation_named(stated, source)
+    assumptions.state("activation", activation, source)
+    return activation
 
 
 def unbounded(size: int) -> Box:
@@ -92,29 +121,39 @@ def assemble(
     log_sigma: Array | None,
     statistics: Statistics | None,
     cell: dict[str, Floats] | None = None,
+    encoder: Sequence[Layer] = (),
+    layer_norm: Layer | None = None,
     **architecture: Any,
 ) -> NetworkPolicy:
+    """`cell` has torch's names. `encoder` comes before it, and `layer_norm` after it.
+
+    `architecture` has the other fields of Architecture; its `memory` only those not seen here.
+    """
     if cell:
         gates, size = cell["weight_hh_l0"].shape
         count = sum(name.startswith("weight_hh") for name in cell)
         kind = "gru" if gates == 3 * size else "lstm"
-        architecture["memory"] = {"cell": kind, "size": size, "layers": count, "skip": False}
+        seen = {"cell": kind, "size": size, "layers": count, "layer_norm": layer_norm is not None}
+        seen |= {"encoder": [len(layer.bias) for layer in encoder], "skip": False}
+        architecture["memory"] = seen | architecture.get("memory", {})
     hidden = [len(layer.bias) for layer in layers[:-1]]
     checked = msgspec.convert({"hidden": hidden, **architecture}, Architecture)
     widths = [layer.weight.shape[1] for layer in layers[1:]]
     if widths != hidden:
         raise ValueError(f"layers of {hidden} outputs feed layers of {widths} inputs")
-    given = [*(array for layer in layers for array in layer), *(cell or {}).values()]
+    given = [*(array for layer in (*encoder, *layers) for array in layer), *(cell or {}).values()]
     if checked.parameters(observation_space, actions) > 2 * sum(array.size for array in given):
         raise ValueError("it has fewer weights than its layers need")
     policy = NetworkPolicy(observation_space, actions, None, checked)
     network = policy.network
+    modules: list[torch.nn.Module] = [*network.linears]
     if cell and network.cell is not None:
         initial = module_arrays(network.cell.rnn)
         zero_biases = {name: np.zeros_like(initial[name]) for name in initial if "bias" in name}
         load_module(network.cell.rnn, zero_biases | cell)
-    for linear, (weight, bias) in zip(network.linears, layers, strict=True):
-        linear.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        modules += [*network.cell.encoder, *filter(None, [network.cell.norm])]
+    for module, layer in zip(modules, filter(None, [*layers, *encoder, layer_norm]), strict=True):
+        load_module(module, layer._asdict())
     if log_sigma is not None:
         network.head.get_parameter("log_sigma").copy_(torch.tensor(log_sigma))
     if statistics is not None:

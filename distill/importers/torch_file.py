@@ -5,11 +5,13 @@ import math
 import zipfile
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from distill.arrays import Floats
+from distill.files import reading
 from distill.importers.inert_pickle import Record, mapping, read_pickle
 from distill.importers.reading import MAX_BYTES, unpack
 
@@ -20,37 +22,49 @@ _STORAGES = {
 }
 
 
+def is_tensor(record: Any) -> bool:
+    return getattr(record, "kind", "") in ("_rebuild_tensor_v2", "_rebuild_parameter")
+
+
 def is_stream_format(start: bytes) -> bool:
     return _STREAM_MAGIC.to_bytes(10, "little") in start[:32]
 
 
 class TorchFile:
-    content: dict[Any, Any]  # the saved dict, with tensors still as records
+    root: Any  # what was saved, with objects and tensors still as records
 
-    def __init__(self, raw: bytes) -> None:
-        self._bytes_left = MAX_BYTES
+    def __init__(self, raw: bytes, path: Path) -> None:
+        self.path, self._bytes_left = path, MAX_BYTES
         self._storage: Callable[[str], bytes]
-        if is_stream_format(raw):
-            stream = io.BytesIO(raw)
-            *_, content, keys = (read_pickle(stream) for _ in range(5))
-            self._storage = _stream_storages(stream, keys, content).__getitem__
-        else:
-            archive = zipfile.ZipFile(io.BytesIO(raw))
-            folder = archive.namelist()[0].partition("/")[0]
-            content = read_pickle(unpack(archive, f"{folder}/data.pkl"))
-            self._storage = cache(
-                lambda key: self._count_bytes(unpack(archive, f"{folder}/data/{key}"))
-            )
-        self.content = mapping(content)
+        with reading(path, "a torch file"):
+            if is_stream_format(raw):
+                stream = io.BytesIO(raw)
+                *_, self.root, keys = (read_pickle(stream) for _ in range(5))
+                self._storage = _stream_storages(stream, keys, self.root).__getitem__
+            else:
+                self._archive = zipfile.ZipFile(io.BytesIO(raw))
+                self._folder = self._archive.namelist()[0].partition("/")[0]
+                self.root = read_pickle(self.member("data.pkl"))
+                self._storage = cache(lambda key: self._count_bytes(self.member(f"data/{key}")))
+
+    @property
+    def content(self) -> dict[Any, Any]:
+        """The saved dict."""
+        return mapping(self.root)
+
+    def member(self, name: str, limit: int = MAX_BYTES) -> bytes:
+        """A file in the zip, by its path below the top folder."""
+        with reading(self.path, "a torch file"):
+            return unpack(self._archive, f"{self._folder}/{name}", limit)
 
     def tensors(self, state_dict: Any, skip: tuple[str, ...] = ()) -> dict[str, Floats]:
         return {
-            name: self._tensor(name, record)
+            name: self.tensor(name, record)
             for name, record in mapping(state_dict).items()
             if not name.startswith(skip)
         }
 
-    def _tensor(self, name: str, record: Any) -> Floats:
+    def tensor(self, name: str, record: Any) -> Floats:
         if getattr(record, "kind", "") == "_rebuild_parameter":
             record = record.arguments[0]
         if getattr(record, "kind", "") != "_rebuild_tensor_v2":

@@ -8,8 +8,8 @@ from distill.kernels.compiler import inner
 from distill.kernels.lanes import fma
 from distill.maths.tanh import DENOMINATOR, NUMERATOR
 
-TANH, RELU, ELU = range(3)
-CODES = {"tanh": TANH, "relu": RELU, "elu": ELU}
+TANH, RELU, ELU, SILU = range(4)
+CODES = {"tanh": TANH, "relu": RELU, "elu": ELU, "silu": SILU}
 
 P1, P2, P3, P4 = map(f32, NUMERATOR)
 Q1, Q2, Q3, Q4 = map(f32, DENOMINATOR)
@@ -41,13 +41,22 @@ def exp(x: f32) -> f32:
 
 
 @inner
-def activate(values: Floats, activation: int) -> None:
+def activate(values: Floats, activation: int, derivatives: Floats) -> None:
+    """SiLU's result does not give its derivative, which goes into `derivatives` if it has room."""
     if activation == TANH:
         for i in range(len(values)):
             values[i] = tanh(values[i])
     elif activation == RELU:
         for i in range(len(values)):
             values[i] = ZERO if values[i] < ZERO else values[i]
+    elif activation == SILU and len(derivatives):
+        for i in range(len(values)):
+            sigmoid = ONE / (ONE + exp(-values[i]))
+            values[i] *= sigmoid
+            derivatives[i] = fma(values[i], ONE - sigmoid, sigmoid)
+    elif activation == SILU:
+        for i in range(len(values)):
+            values[i] *= ONE / (ONE + exp(-values[i]))
     else:
         for i in range(len(values)):
             t = tanh(HALF * values[i])
@@ -55,13 +64,18 @@ def activate(values: Floats, activation: int) -> None:
 
 
 @inner
-def multiply_by_derivative(gradient: Floats, activated: Floats, activation: int) -> None:
+def multiply_by_derivative(
+    gradient: Floats, activated: Floats, activation: int, derivatives: Floats
+) -> None:
     if activation == TANH:
         for i in range(len(gradient)):
             gradient[i] *= ONE - activated[i] * activated[i]
     elif activation == RELU:
         for i in range(len(gradient)):
             gradient[i] *= ONE if activated[i] > ZERO else ZERO
+    elif activation == SILU:
+        for i in range(len(gradient)):
+            gradient[i] *= derivatives[i]
     else:
         for i in range(len(gradient)):
             gradient[i] *= ONE if activated[i] > ZERO else activated[i] + ONE

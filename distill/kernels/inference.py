@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import torch
 
 from distill.arrays import Floats
 from distill.kernels import heads, layers, layout
 from distill.kernels.compiler import kernel
+from distill.policies.heads import MappedSigma
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.networks import Network, Trainable
+from distill.policies.networks import Trainable
 from distill.policies.policy import Forward, Policy
 
 BLOCK = 128  # rows at a time, so that the tape stays in the cache
@@ -17,7 +19,7 @@ BLOCK = 128  # rows at a time, so that the tape stays in the cache
 
 def inference(network: Trainable, fused: bool = True) -> Callable[[Floats], Floats]:
     """The network's fastest forward pass. It follows the weights as they train."""
-    if not (fused and isinstance(network, Network) and layout.is_supported(network)):
+    if not (fused and layout.has_kernel_layers(network)):
         return network.infer
     mlp = layout.view(network)
 
@@ -26,7 +28,13 @@ def inference(network: Trainable, fused: bool = True) -> Callable[[Floats], Floa
             raise ValueError(f"expected {network.sizes[0]} inputs, not {inputs.shape[1]}")
         return _infer(mlp, np.ascontiguousarray(inputs, np.float32))
 
-    return infer
+    def infer_with_torch_head(inputs: Floats) -> Floats:
+        outputs = torch.from_numpy(infer(inputs))
+        return network.head.forward(outputs, outputs).numpy()
+
+    if layout.is_supported(network):
+        return infer
+    return infer_with_torch_head if isinstance(network.head, MappedSigma) else network.infer
 
 
 def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
@@ -45,7 +53,7 @@ def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
         rows, result = np.empty(count, np.int64), np.empty((mlp.width, count), np.float32)
         for i in range(count):
             rows[i] = start + i
-        layers.forward(mlp, inputs, rows, tape)
+        layers.forward(mlp, inputs, rows, tape, tape[:0])
         heads.forward(mlp, layers.last_layer(mlp, tape, count), result)
         for i in range(count):
             for j in range(mlp.width):

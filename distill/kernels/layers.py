@@ -2,7 +2,8 @@
 
 A `tape` holds every layer's values in turn, inputs first. Inside the kernels all matrices are
 [features, samples]: layers may be a few units wide, and only long inner loops vectorise.
-A tape's samples are padded with zeros to a multiple of `LANES`.
+A tape's samples are padded with zeros to a multiple of `LANES`. To train with SiLU, `derivatives`
+is a second tape that holds the activation's derivatives; otherwise it is empty.
 """
 
 import numpy as np
@@ -56,7 +57,7 @@ def gather(table: Floats, indices: Array, gathered: Floats) -> None:
 
 
 @inner
-def forward(mlp: Mlp, inputs: Floats, indices: Array, tape: Floats) -> None:
+def forward(mlp: Mlp, inputs: Floats, indices: Array, tape: Floats, derivatives: Floats) -> None:
     """Normalise the rows `indices` of `inputs`, and run them through the layers."""
     count = padded(len(indices))
     read, at = np.int64(0), np.int64(0)  # places in the tape and in the weights
@@ -77,12 +78,15 @@ def forward(mlp: Mlp, inputs: Floats, indices: Array, tape: Floats) -> None:
         at += weights.size + fan_out
         multiply(weights, x, mlp.weights[at - fan_out : at], y)
         if layer < len(mlp.sizes) - 1:
-            activate(tape[read : read + count * fan_out], mlp.activation)
+            end = read + count * fan_out
+            activate(tape[read:end], mlp.activation, derivatives[read:end])
         x = y
 
 
 @inner
-def backward(mlp: Mlp, count: int, tape: Floats, d_tape: Floats, gradient: Floats) -> None:
+def backward(
+    mlp: Mlp, count: int, tape: Floats, derivatives: Floats, d_tape: Floats, gradient: Floats
+) -> None:
     """Backpropagate from the last layer's gradients in `d_tape`, into the weights' `gradient`."""
     at = np.int64(0)
     for layer in range(1, len(mlp.sizes)):
@@ -103,4 +107,6 @@ def backward(mlp: Mlp, count: int, tape: Floats, d_tape: Floats, gradient: Float
             weights = matrix(mlp.weights, at, fan_out, fan_in)
             multiply(weights.T, dy, gradient[:0], matrix(d_tape, read, fan_in, count))
             end = read + count * fan_in
-            multiply_by_derivative(d_tape[read:end], tape[read:end], mlp.activation)
+            multiply_by_derivative(
+                d_tape[read:end], tape[read:end], mlp.activation, derivatives[read:end]
+            )

@@ -1,6 +1,6 @@
 """A torch network as the kernels see it: plain arrays over the same memory."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -30,19 +30,23 @@ class Mlp(NamedTuple):
     limit: Floats
 
 
-def is_supported(network: networks.Trainable) -> bool:
+def has_kernel_layers(network: networks.Trainable) -> TypeGuard[networks.Network]:
     return (
         type(network) is networks.Network
         and network.is_mlp
         and network.activation in CODES
-        and type(network.head) in _HEADS
         and network.flat_weights().device.type == "cpu"
     )
 
 
+def is_supported(network: networks.Trainable) -> bool:
+    return has_kernel_layers(network) and type(network.head) in _HEADS
+
+
 def view(network: networks.Network) -> Mlp:
+    """A head that the kernels lack is left out: they then give the last layer's outputs."""
     head, normaliser = network.head, network.normaliser
-    kind = _HEADS[type(head)]
+    kind = _HEADS.get(type(head), VALUE)
     return Mlp(
         np.array(network.sizes, np.int64),
         network.flat_weights().numpy(),

@@ -6,7 +6,7 @@ import numpy as np
 
 from distill.arrays import Array, Floats
 from distill.kernels import heads, layers
-from distill.kernels.activations import ZERO
+from distill.kernels.activations import SILU, ZERO
 from distill.kernels.compiler import call, kernel
 from distill.kernels.layout import Mlp
 from distill.kernels.products import row_sum
@@ -45,12 +45,13 @@ def compute_gradient(
     count = len(indices)
     length = layers.tape_length(mlp, count)
     tape, d_tape = np.empty(length, np.float32), np.empty(length, np.float32)
+    derivatives = np.empty(length if mlp.activation == SILU else 0, np.float32)
     result = np.empty((mlp.width, count), np.float32)
     d_result = np.empty((mlp.width, count), np.float32)
     gathered = np.empty((targets.shape[1], count), np.float32)
     layers.gather(targets, indices, gathered)
 
-    layers.forward(mlp, inputs, indices, tape)
+    layers.forward(mlp, inputs, indices, tape, derivatives)
     outputs = layers.last_layer(mlp, tape, count)
     heads.forward(mlp, outputs, result)
     terms = np.zeros((len(totals), count), np.float32)
@@ -62,7 +63,7 @@ def compute_gradient(
         for i in range(count):
             d_result[j, i] *= weight
     heads.backward(mlp, outputs, result, d_result, layers.last_layer(mlp, d_tape, count), gradient)
-    layers.backward(mlp, count, tape, d_tape, gradient)
+    layers.backward(mlp, count, tape, derivatives, d_tape, gradient)
 
 
 @kernel

@@ -1,6 +1,5 @@
 """The shape of a network policy, as its file records it."""
 
-from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from gymnasium import Space
@@ -10,7 +9,8 @@ from msgspec import Meta, Struct
 from distill.envs.spaces import flat_size
 from distill.maths.distributions import Categorical
 from distill.policies.actions import Actions
-from distill.policies.cells import Memory
+from distill.policies.cells import Memory, mlp_parameters
+from distill.policies.heads import SigmaFunction
 from distill.policies.history import History
 from distill.policies.images import Image, find_image
 from distill.policies.inputs import Inputs
@@ -24,6 +24,9 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     activation: Activation
     sigma: Literal["shared", "state", "features"] = "shared"
     max_log_sigma: float = 10.0
+    sigma_function: SigmaFunction | None = (
+        None  # with σ from the state, if its outputs are not ln σ
+    )
     max_mean: float | None = None  # only with σ from features
     covariance: Literal["diagonal", "full"] = "diagonal"
     # From an observation to the layers, in this order:
@@ -88,7 +91,3 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
             parameters += self.memory.parameters(width)
             width = self.memory.outputs(width)
         return width, parameters
-
-
-def mlp_parameters(*sizes: int) -> int:
-    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))

@@ -9,6 +9,7 @@ import msgspec
 
 from distill.arrays import Tree
 from distill.errors import InputError, did_you_mean
+from distill.policies.activations import own_name
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ class Assumptions:
     """One policy's assumptions. Importers ask here for each fact that can change its actions."""
 
     def __init__(self, given: Mapping[str, str] | None = None) -> None:
-        self.given = dict(given or {})  # by --assume
+        self.given = _in_own_names(given or {})  # by --assume
         self.known: dict[str, str | None] = {}  # the keys that apply, with the values in force
         self.guesses: dict[str, Guess] = {}
         self._warned: set[Guess] = set()
@@ -38,6 +39,14 @@ class Assumptions:
             return given
         self.known[key], self.guesses[key] = value, Guess(key, value, reason)
         return value
+
+    def require(self, key: str, usual: str, reason: str, choices: Collection[str] = ()) -> str:
+        """The user's value for `key`. Without one the policy is refused: no guess is safe."""
+        if (given := self.lookup(key, choices)) is not None:
+            return given
+        listed = f" The choices are {', '.join(choices)}." if choices else ""
+        flag = shlex.quote(f"{key}={usual}")
+        raise InputError(f"{reason} Say which it is, as in --assume {flag}.{listed}")
 
     def lookup(self, key: str, choices: Collection[str] = ()) -> str | None:
         """The user's value for `key`, if there is one. This also makes `key` one that applies."""
@@ -97,7 +106,8 @@ class Assumptions:
         self, given: Mapping[str, str], name: str, still_open: Collection[str] = ()
     ) -> "Assumptions":
         """A copy with `given` added, for a policy that is built: only `still_open` may change."""
-        copied = Assumptions(self.given | dict(given))
+        given = _in_own_names(given)
+        copied = Assumptions(self.given | given)
         copied.known = dict(self.known)
         for key, value in self.known.items():
             if key not in still_open and given.get(key, value) != value:
@@ -135,6 +145,10 @@ class Assumptions:
         guesses = msgspec.convert(description["guesses"], list[Guess])
         rebuilt.guesses = {each.key: each for each in guesses}
         return rebuilt
+
+
+def _in_own_names(given: Mapping[str, str]) -> dict[str, str]:
+    return {key: own_name(value) if key == "activation" else value for key, value in given.items()}
 
 
 def refuse_unused(given: Mapping[str, str], *policies: Assumptions) -> None:

@@ -77,10 +77,12 @@ def clip_limit(assumptions: Assumptions) -> float:
     return float(assumptions.known.get(CLIP_ACTIONS) or np.inf)
 
 
-def actions_within(actions: BoxActions, space: Box, assumptions: Assumptions) -> BoxActions:
-    """The policy's actions in the environment's box, narrowed to its clip limit."""
-    limit = clip_limit(assumptions)
-    low, high = (np.full(space.low.size, each) for each in (-limit, limit))
+def actions_within(
+    actions: BoxActions, space: Box, assumptions: Assumptions, clips: bool
+) -> BoxActions:
+    """The policy's actions in the environment's box, narrowed to its own box if it `clips`."""
+    own = (side.ravel().astype(float) for side in (actions.space.low, actions.space.high))
+    low, high = own if clips else np.full((2, space.low.size), [[-np.inf], [np.inf]])
     offset, scale = actions.offset, actions.scale
     if are_normalized(assumptions):
         span = BoxActions.spanning(space)

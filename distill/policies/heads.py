@@ -1,10 +1,15 @@
 """From a network's last layer to a distribution's parameters, or a value."""
 
+import math
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
+from msgspec import Struct
 from torch import Tensor, nn
 from torch.nn import functional
+
+from distill.policies.activations import ACTIVATIONS
 
 MIN_LOG_SIGMA = -20.0
 
@@ -39,6 +44,33 @@ class StateSigma(Head):
     def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
         mean, log_sigma = outputs.chunk(2, -1)
         return torch.cat([mean, log_sigma.clamp(MIN_LOG_SIGMA, self.max_log_sigma)], -1)
+
+
+class SigmaFunction(Struct, frozen=True, forbid_unknown_fields=True):
+    """σ = clip(function(output) + offset, low, high), as another library computes it."""
+
+    function: Literal["exp", "softplus", "identity"]
+    offset: float = 0.0
+    low: float = 1e-6
+    high: float = 1e4
+
+    def __post_init__(self) -> None:
+        if not (0 < self.low <= self.high < math.inf and math.isfinite(self.offset)):
+            raise ValueError(f"its σ is held between {self.low} and {self.high}")
+
+
+class MappedSigma(Head):
+    """σ from the state, through a `SigmaFunction`."""
+
+    def __init__(self, size: int, sigma: SigmaFunction) -> None:
+        super().__init__(2 * size)
+        self.action_outputs, self.sigma = size, sigma
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        (mean, raw), sigma = outputs.chunk(2, -1), self.sigma
+        mapped = raw.exp() if sigma.function == "exp" else ACTIVATIONS[sigma.function](raw)
+        clipped = (mapped + sigma.offset).clamp(sigma.low, sigma.high)
+        return torch.cat([mean, clipped.log()], -1)
 
 
 class SharedCovariance(SharedSigma):

@@ -186,6 +186,8 @@ class NetworkPolicy(Policy):
     def details(self) -> Tree:
         normaliser, image = self.network.normaliser, self.architecture.image
         is_discrete = isinstance(self.actions.family, Categorical)
+        memory = self.network.memory
+        has_hidden_layers = self.architecture.hidden or (memory and memory.encoder)
         statistics = {
             "mean": normaliser.mean.tolist(),
             "sigma": (1 / normaliser.scale).tolist(),
@@ -195,14 +197,14 @@ class NetworkPolicy(Policy):
             "observes": ",".join(self.view_words or ()),
             "sensors": not self.sensors.are_exact and msgspec.to_builtins(self.sensors),
             "history": self.architecture.history,
-            "memory": msgspec.to_builtins(self.network.memory),
+            "memory": memory and memory.describe(),
             "convolutions": image and [str(stage.after) for stage in image.stages],
         }
         return {
             "wrappers": self.inputs.describe(),
             **{name: value for name, value in if_present.items() if value},
             "layers": [*self.network.sizes[:-1], self.network.head.action_outputs],
-            "activation": self.architecture.activation if self.architecture.hidden else None,
+            "activation": self.architecture.activation if has_hidden_layers else None,
             "distribution": "categorical" if is_discrete else f"Gaussian, {self._sigma_words}",
             "statistics": statistics if normaliser.is_set else None,
         }
@@ -221,6 +223,8 @@ def _head(actions: Actions, architecture: Architecture, inputs: int) -> heads.He
         return heads.Bits(size)
     if isinstance(family, Categorical):
         return heads.Softmax(family.groups * copies)
+    if architecture.sigma == "state" and architecture.sigma_function:
+        return heads.MappedSigma(size, architecture.sigma_function)
     if architecture.sigma == "state":
         kind = heads.StateCovariance if is_full else heads.StateSigma
         return kind(size, architecture.max_log_sigma)

@@ -7,23 +7,13 @@ from typing import Any, Protocol, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from distill.arrays import Array, Floats
+from distill.policies.activations import ACTIVATIONS
 from distill.policies.cells import Memory, Recurrence
 from distill.policies.heads import Head, SharedSigma
 from distill.settings.schema import Activation
 
-ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
-    "tanh": torch.tanh,
-    "relu": functional.relu,
-    "elu": functional.elu,
-    "leaky_relu": functional.leaky_relu,
-    "selu": functional.selu,
-    "gelu": functional.gelu,
-    "silu": functional.silu,
-    "sigmoid": torch.sigmoid,
-}
 OBSERVATION_CLIP = 10.0
 
 
@@ -128,7 +118,7 @@ class Network(Trainable):
             self.linears = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(self.sizes)]
             self.layers = nn.ModuleList(self.linears)
             self.head = head
-            self.cell = Recurrence(memory, width) if memory else None
+            self.cell = Recurrence(memory, width, activation) if memory else None
             self.convolutions = encoder.module() if encoder else None
 
     @property

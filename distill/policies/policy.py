@@ -201,8 +201,11 @@ class Policy(ABC):
     def _actions_in(self, space: Space) -> Actions | None:
         if not (isinstance(actions := self.actions, BoxActions) and isinstance(space, Box)):
             return None
-        fits = space.low.size == actions.family.size
-        return fitting.actions_within(actions, space, self.assumptions) if fits else None
+        if space.low.size != actions.family.size:
+            return None
+        # One of our own policies lacks its spaces if it learnt from a table. Its box is then only
+        # the range of that data, where another library's box is a clip that it was trained with.
+        return fitting.actions_within(actions, space, self.assumptions, self.format != "distill")
 
 
 def _within(inner: Box, outer: Box) -> bool:

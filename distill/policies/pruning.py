@@ -5,7 +5,8 @@ import scipy.linalg
 import torch
 
 from distill.arrays import Floats
-from distill.policies.networks import ACTIVATIONS, Network
+from distill.policies.activations import ACTIVATIONS
+from distill.policies.networks import Network
 
 
 @torch.no_grad()

@@ -17,7 +17,10 @@ NonNegative = Annotated[float, Meta(ge=0, le=1e12)]
 Widths = Annotated[
     tuple[Annotated[int, Meta(ge=1, le=MAX_WIDTH)], ...], Meta(max_length=MAX_LAYERS)
 ]
-Activation = Literal["tanh", "relu", "elu", "leaky_relu", "selu", "gelu", "silu", "sigmoid"]
+Activation = Literal[
+    "tanh", "relu", "elu", "silu", "leaky_relu", "selu", "gelu", "gelu_tanh", "sigmoid", "softplus",
+    "softsign", "mish", "identity",
+]  # fmt: skip
 Schedule = Literal["constant", "linear", "middle_drop", "double_linear_con", "double_middle_drop"]
 Cell = Literal["gru", "lstm"]
 Backend = Literal["auto", "serial", "processes"]
@@ -37,7 +40,7 @@ class PolicySettings(Section, frozen=True):
     hidden: Annotated[Widths, doc("Widths of the hidden layers; `0` or `[]` is linear.")] = (64, 64)
     activation: Annotated[
         Activation,
-        doc("The hidden layers' activation. The fused kernels serve tanh, relu and elu."),
+        doc("The hidden layers' activation. The fused kernels serve tanh, relu, elu and silu."),
     ] = "tanh"
     sigma: Annotated[
         Literal["shared", "state"],

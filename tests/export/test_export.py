@@ -19,13 +19,13 @@ from distill.jobs.export import int8
 from distill.jobs.export.job import build
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions, actions_for
+from distill.policies.activations import ACTIVATIONS
 from distill.policies.architecture import Architecture
 from distill.policies.cells import Memory
 from distill.policies.file import save_policy
 from distill.policies.images import Image
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.networks import ACTIVATIONS
 from distill.settings.resolve import resolve
 from distill.settings.schema import Settings
 from distill.training.engine import open_engine
@@ -83,6 +83,18 @@ CASES = {
         )
         for cell in ("gru", "lstm")
     },
+    "layers before a cell": (
+        actions_for(BOX),
+        Architecture((6,), "elu", memory=Memory("gru", 5, skip=False, encoder=(7, 3))),
+    ),
+    "everything around a cell": (
+        actions_for(BOX),
+        Architecture(
+            (),
+            "silu",
+            memory=Memory("lstm", 5, 2, encoder=(4,), encoder_skip=True, layer_norm=True),
+        ),
+    ),
 }
 
 

@@ -151,8 +151,8 @@ def test_a_recurrent_policy_with_a_history_lowers_to_these_operations():
 
 @pytest.mark.parametrize(("target", "x"), [(CTarget, Vector("obs[i]", 1)), (OnnxTarget, "obs")])
 def test_an_operation_without_an_emitter_is_named(target, x):
-    class LayerNorm(ops.Operation):
+    class MaxPool(ops.Operation):
         pass
 
-    with pytest.raises(RunError, match=f"{target.__name__} cannot emit LayerNorm.*layer_norm"):
-        target().emit([LayerNorm()], x)
+    with pytest.raises(RunError, match=f"{target.__name__} cannot emit MaxPool.*max_pool"):
+        target().emit([MaxPool()], x)

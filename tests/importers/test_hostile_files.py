@@ -116,7 +116,7 @@ def test_bombs_are_refused_with_their_limit(agent, cli):
     ("content", "words"),
     [
         (b"", "is empty"),
-        (b"<html>Not found</html>", "is no policy"),
+        (b"<html>Not found</html>", "a web page"),
         (b"PK\x03\x04 cut short", "whole zip"),
         (b"\x08\x07 not protobuf", "ONNX"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
@@ -151,7 +151,7 @@ def test_tensors_come_out_as_torch_gives_them(zipped):
     }
     tensors["parameter"] = torch.nn.Parameter(base.double(), requires_grad=False)
     torch.save(tensors, stream := io.BytesIO(), _use_new_zipfile_serialization=zipped)
-    file = TorchFile(stream.getvalue())
+    file = TorchFile(stream.getvalue(), Path("saved.pt"))
     np.testing.assert_equal(
         file.tensors(file.content), {k: v.float().numpy() for k, v in tensors.items()}
     )

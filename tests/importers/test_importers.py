@@ -59,14 +59,11 @@ def test_rsl_rl_layouts(version, logarithmic):
     assert run.metrics["sigma_teacher"] == pytest.approx([0.3])
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_unknown_layers_and_scripted_rsl_rl_files_are_refused(cli):
+def test_unknown_layers_are_refused(cli):
     actor = nn.Sequential(nn.Linear(3, 1))
     encoder = prefixed("encoder", nn.Linear(3, 3).state_dict())
     torch.save({"model_state_dict": prefixed("actor", actor.state_dict()) | encoder}, "model_1.pt")
     cli("inspect", "model_1.pt").refused("encoder")
-    torch.jit.script(actor).save("policy.pt")
-    cli("inspect", "policy.pt").refused("TorchScript", "model_N.pt")
 
 
 def save_linear_onnx(weights, batch, argmax=False, **options):

@@ -126,7 +126,7 @@ def test_a_logarithmic_sigma_is_clamped_too():
         ({"distribution_cfg": {"std_range": [2, 1]}}, "std_range"),
         ({"state_dependent_std": True}, "state_dependent_std"),
         ({"obs_normalization": True}, "with observation statistics"),
-        ({"activation": "mish"}, "mish"),
+        ({"activation": "hardswish"}, "hardswish"),
         ({"activation": ["elu", "tanh"]}, "activation: Expected"),
     ],
 )

@@ -187,7 +187,7 @@ def test_an_old_ant_is_given_zeros_for_its_contact_forces():
 def test_what_cannot_be_reproduced_is_refused_by_name(cli):
     pendulum, cart_pole = make_vec_env("Pendulum-v1"), make_vec_env("CartPole-v1")
     for model, words in (
-        (scrambled(PPO, pendulum, {"activation_fn": nn.Softsign}), "Softsign"),
+        (scrambled(PPO, pendulum, {"activation_fn": nn.Hardswish}), "Hardswish"),
         (scrambled(QRDQN, cart_pole), "qrdqn"),
         (scrambled(CrossQ, pendulum), "actor."),
         (MaskablePPO("MlpPolicy", cart_pole), "action masks"),

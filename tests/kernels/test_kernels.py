@@ -113,7 +113,7 @@ def loss_on(picks, network, loss, inputs, batch):
 
 
 @pytest.mark.parametrize("hidden", [(), (1,), (13, 8, 5)])
-@pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu", "silu"])
 @pytest.mark.parametrize(("head", "loss"), CASES)
 def test_outputs_terms_and_gradient_match_autograd(head, loss, activation, hidden):
     network, loss, inputs, batch = make_case(head, loss, activation, hidden)
@@ -168,12 +168,12 @@ def test_a_gradient_that_is_not_finite_is_named_and_not_applied(fused):
     assert torch.equal(network.flat_weights(), before)
 
 
-@pytest.mark.parametrize("name", ["tanh", "relu", "elu"])
+@pytest.mark.parametrize("name", ["tanh", "relu", "elu", "silu"])
 def test_activations_are_accurate_everywhere_and_pass_nan_on(name):
     x = np.float32([*np.linspace(-25, 25, 100_001), 1e-20, -1e-20, 1e30, -1e30, np.nan])
     expected = networks.ACTIVATIONS[name](torch.tensor(x).double()).numpy()
-    numba.njit(activations.activate, error_model="numpy")(x, activations.CODES[name])
-    np.testing.assert_allclose(x, expected, rtol=1e-6)
+    numba.njit(activations.activate, error_model="numpy")(x, activations.CODES[name], x[:0])
+    np.testing.assert_allclose(x, expected, rtol=1e-6, atol=2e-8 * (name == "silu"))
 
 
 def test_exp_is_accurate_and_passes_nan_on():

@@ -114,7 +114,7 @@ def test_foreign_newer_and_boastful_files_are_refused(teacher_run, cli):
     tree = load_tree(teacher_run.policy_path, "policy")
     tree["architecture"]["hidden"] = [8192] * 16
     save_tree(Path("boastful"), "policy", tree)
-    cli("inspect", "pickle").refused("is no policy")
+    cli("inspect", "pickle").refused("seems to be a pickle")
     cli("inspect", "foreign").refused("not a distill policy")
     cli("inspect", "newer").refused("format version 99", "Upgrade")
     cli("inspect", "boastful").refused("fewer weights")

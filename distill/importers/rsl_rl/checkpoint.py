@@ -7,18 +7,19 @@ from gymnasium.spaces import Box
 
 from distill.arrays import Array
 from distill.errors import InputError
-from distill.files import reading
 from distill.importers import mlp
+from distill.importers.candidate import Candidate, Options
 from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, Statistics, activation_named
 from distill.importers.rsl_rl.config import ActorConfig, read_config
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import BoxActions
+from distill.policies.activations import ACTIVATIONS
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import CLIP_ACTIONS, OBSERVES, ask_about_actions
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.networks import ACTIVATIONS
 from distill.settings.schema import Activation
 
+NAME = "an rsl_rl checkpoint"
 _EPSILON = 0.01  # added to σ
 _MIN_SIGMA = 1e-6
 _SIGMAS = ("std", "distribution.std_param")
@@ -26,43 +27,40 @@ _LOG_SIGMAS = ("log_std", "distribution.log_std_param")
 _NORMALISERS = ("actor_obs_normalizer.", "obs_normalizer.")
 
 
-def read_checkpoint(path: Path, assumptions: Assumptions) -> NetworkPolicy:
-    with reading(path, "an rsl_rl checkpoint"):
-        saved = TorchFile(path.read_bytes())
-        weights = saved.content.get("actor_state_dict") or saved.content.get("model_state_dict")
-        if weights is None:
-            raise InputError(
-                f"{path} is a torch file, but not an rsl_rl checkpoint: it has no model_state_dict "
-                "or actor_state_dict. For Stable-Baselines3, name the whole .zip; for another "
-                "network, wrap it in a Python function and name that as file.py:function."
-            )
-        config = read_config(path, saved.content.keys())
-        tensors = StateDict(path, saved.tensors(weights, skip=("critic", "memory_c")))
-        layers = tensors.pop_sequential("actor") or tensors.pop_sequential("mlp")
-        cell = tensors.pop_rnn("memory_a.rnn")
-        log_sigma = _pop_log_sigma(tensors, config.std_range)
-        statistics = _pop_statistics(tensors, saved)
-        tensors.refuse_remaining()
-        if log_sigma is None:
-            raise InputError(
-                f"{path} computes σ from the state, which distill cannot read. "
-                "Use its ONNX export, exported/policy.onnx."
-            )
-        _check_config(path, config, has_statistics=statistics is not None, has_cell=bool(cell))
-        assumptions.ignore(config.unknown, config.file)
-        activation = _activation(path, config, layers, assumptions)
-        layers, squash = _with_last_activation(layers, activation, config)
-        size, bound = len(layers[-1].bias), _clip_actions(config, assumptions)
-        box = Box(-bound, bound, (size,), np.float32)
-        policy = mlp.assemble(
-            mlp.unbounded((cell["weight_ih_l0"] if cell else layers[0].weight).shape[1]),
-            BoxActions(box, np.zeros(size, np.float32), np.ones(size, np.float32), squash),
-            layers,
-            log_sigma,
-            statistics,
-            cell,
-            activation=activation,
+def recognises(file: Candidate) -> bool:
+    return bool(file.table("actor_state_dict") or file.table("model_state_dict"))
+
+
+def read(file: Candidate, options: Options) -> NetworkPolicy:
+    path, saved, assumptions = file.path, file.torch, options.assumptions
+    weights = file.table("actor_state_dict") or file.table("model_state_dict")
+    config = read_config(path, saved.content.keys())
+    tensors = StateDict(path, saved.tensors(weights, skip=("critic", "memory_c")))
+    layers = tensors.pop_sequential("actor") or tensors.pop_sequential("mlp")
+    cell = tensors.pop_rnn("memory_a.rnn")
+    log_sigma = _pop_log_sigma(tensors, config.std_range)
+    statistics = _pop_statistics(tensors, saved)
+    tensors.refuse_remaining()
+    if log_sigma is None:
+        raise InputError(
+            f"{path} computes σ from the state, which distill cannot read. "
+            "Use its ONNX export, exported/policy.onnx."
         )
+    _check_config(path, config, has_statistics=statistics is not None, has_cell=bool(cell))
+    assumptions.ignore(config.unknown, config.file)
+    activation = _activation(path, config, layers, assumptions)
+    layers, squash = _with_last_activation(layers, activation, config)
+    size, bound = len(layers[-1].bias), _clip_actions(config, assumptions)
+    box = Box(-bound, bound, (size,), np.float32)
+    policy = mlp.assemble(
+        mlp.unbounded((cell["weight_ih_l0"] if cell else layers[0].weight).shape[1]),
+        BoxActions(box, np.zeros(size, np.float32), np.ones(size, np.float32), squash),
+        layers,
+        log_sigma,
+        statistics,
+        cell,
+        activation=activation,
+    )
     assumptions.default(OBSERVES, ",".join(config.groups) or None)
     ask_about_actions(assumptions)
     policy.format, policy.knows_spaces = "rsl_rl", False
@@ -133,7 +131,7 @@ def _with_last_activation(
         return layers, False
     last, size = activation_named(config.last_activation, config.file), len(layers[-1].bias)
     if last == activation:
-        return [*layers, Layer(np.eye(size, dtype=np.float32), np.zeros(size, np.float32))], False
+        return [*layers, Layer.identity(size)], False
     if last != "tanh":
         raise InputError(
             f"{config.file} has the last_activation {last}; distill can apply only tanh, or the "

@@ -13,8 +13,8 @@ from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, activation_n
 from distill.importers.sb3.spaces import is_image, keyed_spaces
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import FIXED_SIGMA
+from distill.policies.activations import ACTIVATIONS
 from distill.policies.assumptions import Assumptions
-from distill.policies.networks import ACTIVATIONS
 from distill.settings.schema import Activation
 
 TEMPERATURE = 0.01  # of the softmax over Q-values

@@ -10,10 +10,10 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from msgspec.structs import replace
 
-from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size
 from distill.errors import InputError
 from distill.files import MIB, check_readable, reading
+from distill.importers.candidate import Candidate, Options
 from distill.importers.mlp import USE_A_FUNCTION, Statistics, assemble, unbounded
 from distill.importers.reading import MAX_BYTES, unpack
 from distill.importers.sb3.actors import choose_activation, read_actor, refuse_unsupported
@@ -23,68 +23,74 @@ from distill.importers.sb3.statistics import LastObservation, find_statistics, r
 from distill.importers.sb3.zoo import read_zoo
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import Actions, BoxActions, actions_for
-from distill.policies.assumptions import Assumptions
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import NetworkPolicy
 
+NAME = "a Stable-Baselines3 model"
 MEMBERS = {"data": 32 * MIB, "policy.pth": MAX_BYTES}  # the files that are read, and size limits
 
 
-def read_model(
-    path: Path, normalizer: str | None, asked: EnvSource | None, assumptions: Assumptions
-) -> NetworkPolicy:
-    """The model's policy. `asked` is the environment that the user chose, if any."""
+def recognises(file: Candidate) -> bool:
+    return "policy.pth" in file.members or is_unpacked(file.path)
+
+
+def is_unpacked(path: Path) -> bool:
+    return (path / "policy.pth").exists()
+
+
+def read(file: Candidate, options: Options) -> NetworkPolicy:
+    path, assumptions = file.path, options.assumptions
     zoo = read_zoo(path, assumptions)
-    with reading(path, "a Stable-Baselines3 model"):
+    with reading(path, NAME):
         text, weights = _members(path)
-        data, saved = json.loads(text), TorchFile(weights)
-        observed = read_space(data["observation_space"])
-        action_space = read_space(data["action_space"])
-        refuse_unsupported(path, data, observed, action_space)
-        actor = read_actor(path, saved, data)
-        if actor.input_weights.shape[1] != flat_size(observed):
-            raise ValueError("its first layer does not fit its observation space")
-        assumptions.ignore([*actor.unknown, *zoo.unknown], path)
+        data, saved = json.loads(text), TorchFile(weights, path)
+    observed = read_space(data["observation_space"])
+    action_space = read_space(data["action_space"])
+    refuse_unsupported(path, data, observed, action_space)
+    actor = read_actor(path, saved, data)
+    if actor.input_weights.shape[1] != flat_size(observed):
+        raise ValueError("its first layer does not fit its observation space")
+    assumptions.ignore([*actor.unknown, *zoo.unknown], path)
 
-        inputs = Inputs(0, zoo.time_limit, zoo.frames)
-        size = _size_before_wrappers(path, observed, inputs)
-        frame = observed if inputs.is_identity else unbounded(flat_size(observed) // inputs.frames)
-        if normalizer:
-            file = None if normalizer.lower() == "none" else Path(normalizer).expanduser()
-        else:
-            last = LastObservation.of(data, observed, actor.on_policy)
-            file = find_statistics(path, zoo, last, assumptions)
-        statistics = read_statistics(file, keyed_columns(frame)) if file else None
+    inputs = Inputs(0, zoo.time_limit, zoo.frames)
+    size = _size_before_wrappers(path, observed, inputs)
+    frame = observed if inputs.is_identity else unbounded(flat_size(observed) // inputs.frames)
+    if normalizer := options.normalizer:
+        pickled = None if normalizer.lower() == "none" else Path(normalizer).expanduser()
+    else:
+        last = LastObservation.of(data, observed, actor.on_policy)
+        pickled = find_statistics(path, zoo, last, assumptions)
+    statistics = read_statistics(pickled, keyed_columns(frame)) if pickled else None
 
-        contacts = Contacts(source=zoo.source)
-        if isinstance(observed, Box) and len(observed.shape) == 1:
-            sizes = size, flat_size(action_space)
-            contacts = contact_forces(path, sizes, statistics, zoo, asked, assumptions)
-        if contacts.are_missing:
-            inputs = replace(inputs, zeros=FORCES)
-        elif contacts.are_zero:
-            frames = np.arange(flat_size(observed)).reshape(inputs.frames, -1)
-            actor.input_weights[:, frames[:, size - FORCES : size].ravel()] = 0
-        if statistics:
-            statistics = Statistics(*(np.tile(values, inputs.frames) for values in statistics))
+    contacts = Contacts(source=zoo.source)
+    if isinstance(observed, Box) and len(observed.shape) == 1:
+        sizes = size, flat_size(action_space)
+        contacts = contact_forces(path, sizes, statistics, zoo, options.source, assumptions)
+    if contacts.are_missing:
+        inputs = replace(inputs, zeros=FORCES)
+    elif contacts.are_zero:
+        frames = np.arange(flat_size(observed)).reshape(inputs.frames, -1)
+        actor.input_weights[:, frames[:, size - FORCES : size].ravel()] = 0
+    if statistics:
+        statistics = Statistics(*(np.tile(values, inputs.frames) for values in statistics))
 
-        # distill flattens a Dict by sorted key, so the first layer's columns move to match.
-        columns = keyed_columns(observed)
-        order = np.concatenate([columns[key] for key in sorted(columns, key=str)])
-        actor.reorder_inputs(order)
-        policy = assemble(
-            observed if inputs.is_identity else unbounded(size - inputs.zeros),
-            _actions(action_space, actor.squash),
-            actor.layers,
-            actor.log_sigma,
-            Statistics(*(values[order] for values in statistics)) if statistics else None,
-            actor.cell,
-            activation=choose_activation(path, data, actor.default_activation, assumptions),
-            inputs=msgspec.to_builtins(inputs),
-            **actor.architecture,
-        )
+    # distill flattens a Dict by sorted key, so the first layer's columns move to match.
+    columns = keyed_columns(observed)
+    order = np.concatenate([columns[key] for key in sorted(columns, key=str)])
+    actor.reorder_inputs(order)
+    policy = assemble(
+        observed if inputs.is_identity else unbounded(size - inputs.zeros),
+        _actions(action_space, actor.squash),
+        actor.layers,
+        actor.log_sigma,
+        Statistics(*(values[order] for values in statistics)) if statistics else None,
+        actor.cell,
+        activation=choose_activation(path, data, actor.default_activation, assumptions),
+        inputs=msgspec.to_builtins(inputs),
+        **actor.architecture,
+    )
     policy.format, policy.source = f"stable-baselines3 ({actor.family})", contacts.source
-    policy.files = [str(each) for each in (path, file, *zoo.files) if each]
+    policy.files = [str(each) for each in (path, pickled, *zoo.files) if each]
     policy.assumed = [*zoo.assumed, *actor.assumed]
     if contacts.are_zero:
         policy.assumed.append("its contact forces were all zero in training, so it is given zeros")

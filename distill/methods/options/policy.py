@@ -11,7 +11,8 @@ from distill.arrays import Array, Floats, Tree
 from distill.envs.source import EnvSource
 from distill.maths.distributions import Categorical, Family, Gaussian
 from distill.policies.actions import Actions
-from distill.policies.architecture import Architecture, mlp_parameters
+from distill.policies.architecture import Architecture
+from distill.policies.cells import mlp_parameters
 from distill.policies.heads import Head, Softmax
 from distill.policies.network_policy import Infer, NetworkPolicy
 from distill.policies.networks import Network

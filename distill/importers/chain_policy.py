@@ -1,0 +1,114 @@
+"""A network whose file gives its outputs, and not what they mean or how it explored."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from msgspec.structs import replace
+
+from distill.arrays import Array, Tree
+from distill.envs.base import Envs
+from distill.envs.spaces import flat_size, outline
+from distill.importers.chain import Chain, NotAChain
+from distill.importers.mlp import BRAX_SIGMA, Layer, assemble, unbounded
+from distill.policies import fitting
+from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions, DiscreteActions
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+
+# Scores may be logits or Q-values. Over this temperature, either kind picks its best action.
+_TEMPERATURE = 0.01
+
+
+class ChainPolicy(NetworkPolicy):
+    """Its outputs are actions, or scores if its environment turns out to have discrete ones."""
+
+    knows_spaces = False
+    fallback: Callable[[], Policy] | None = None  # opens the same file in its own runtime
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain, self.facts = chain, dict[str, Any]()  # the latter for `distill inspect`
+        self._activation, self._squashes = chain.finish()
+        self._has_sigma = self._squashes and chain.second_half is not None
+        scale, shift, low, high = (
+            each.astype(np.float32) for each in chain.pending.arrays(chain.width)
+        )
+        if chain.gives_choice:
+            if chain.pending.clips or (scale != 1).any() or shift.any() or self._squashes:
+                raise NotAChain("it goes on computing after its argmax or softmax")
+            built = self._with(DiscreteActions(Discrete(chain.width)))
+        else:
+            built = self._with(BoxActions(Box(low, high), shift, scale, self._squashes))
+        super().__init__(built.observation_space, built.actions, None, built.architecture)
+        self.network = built.network
+        self.assumed = [
+            "the second half of its last layer gives its σ as in Brax, which only teaching uses"
+            if self._has_sigma
+            else f"it gives no σ, so it teaches continuous actions with σ = {FIXED_SIGMA}, "
+            "and discrete ones by its best score"
+        ]
+
+    def details(self) -> Tree:
+        return super().details() | self.facts
+
+    def _adopt(self, envs: Envs) -> Policy:
+        adopted, space = copy.copy(self), envs.action_space
+        if (actions := self._meaning_in(space)) is not None:
+            built = self._with(actions)
+            adopted.actions, adopted.network = actions, built.network
+            adopted.architecture = replace(built.architecture, observe=self.architecture.observe)
+        fitted = Policy._adopt(adopted, envs)
+        fits = outline(fitted.action_space) == outline(space)
+        fits &= outline(fitted.observation_space) == outline(envs.observation_space)
+        if fits or self.fallback is None:
+            return fitted
+        other = self.fallback()
+        other.assumptions = self.assumptions
+        return other._adopt(envs)
+
+    def _meaning_in(self, space: Space) -> Actions | None:
+        """The map from its outputs to this action space, if that is not the one that it has."""
+        actions = self.actions
+        if not isinstance(actions, BoxActions) or actions.squash:
+            return None
+        if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
+            fits = flat_size(space) == self.chain.width and not self.chain.pending.clips
+            return DiscreteActions(space) if fits else None
+        is_raw = not fitting.are_normalized(self.assumptions)
+        if isinstance(space, Box) and space.low.size == self.chain.width and is_raw:
+            # Its σ, and its students' outputs, are then in units where the box spans −1 to 1.
+            span = BoxActions.spanning(space)
+            return BoxActions(actions.space, span.offset, span.scale)
+        return None
+
+    def _with(self, actions: Actions) -> NetworkPolicy:
+        """The network, with its last layer in the units that `actions` takes."""
+        chain, architecture = self.chain, dict[str, Any]()
+        *hidden, (weight, bias) = chain.layers
+        log_sigma: Array | None = None
+        if isinstance(actions, DiscreteActions):
+            weight, bias = weight / _TEMPERATURE, bias / _TEMPERATURE
+        elif self._has_sigma and chain.second_half:
+            weight, bias = Layer(weight, bias).beside(chain.second_half)
+            architecture = {"sigma": "state", "sigma_function": BRAX_SIGMA}
+        else:
+            log_sigma = np.full(len(bias), np.log(FIXED_SIGMA))
+            if not actions.squash:
+                weight, bias = (
+                    weight / actions.scale[:, None],
+                    (bias - actions.offset) / actions.scale,
+                )
+        return assemble(
+            unbounded(chain.inputs),
+            actions,
+            [*hidden, Layer(weight, bias)],
+            log_sigma,
+            chain.statistics,
+            chain.cell,
+            chain.encoder,
+            activation=self._activation,
+            **architecture,
+        )

@@ -65,18 +65,36 @@ def flatten(space: Space, batch: Any) -> Floats:
 
 
 def unflatten(space: Space, flat: Floats) -> Any:
-    """The inverse of `flatten`, for one observation."""
+    """The inverse of `flatten`, for one observation or a batch."""
+    shape = (*flat.shape[:-1], *(space.shape or ()))
     match space:
         case Dict() | Tuple():
             keys, members = zip(*subspaces(space), strict=True)
-            pieces = np.split(flat, np.cumsum([flat_size(member) for member in members])[:-1])
+            pieces = np.split(flat, np.cumsum([flat_size(member) for member in members])[:-1], -1)
             values = tuple(map(unflatten, members, pieces))
             return dict(zip(keys, values, strict=True)) if isinstance(space, Dict) else values
         case Discrete() | MultiDiscrete():
-            groups = np.split(flat, np.cumsum(group_sizes(space))[:-1])
-            indices = np.reshape([group.argmax() for group in groups], space.shape or ())
+            groups = np.split(flat, np.cumsum(group_sizes(space))[:-1], -1)
+            indices = np.stack([group.argmax(-1) for group in groups], -1).reshape(shape)
             return np.asarray(indices + space.start, space.dtype)[()]
-    return flat.astype(space.dtype).reshape(space.shape or ())
+    return flat.astype(space.dtype).reshape(shape)
+
+
+def with_indices(space: Space) -> Space:
+    """The space with a Box in place of each Discrete or MultiDiscrete, for `as_indices`."""
+    match space:
+        case Dict():
+            return Dict({key: with_indices(sub) for key, sub in subspaces(space)})
+        case Tuple():
+            return Tuple(map(with_indices, space.spaces))
+        case Discrete() | MultiDiscrete():
+            return Box(-np.inf, np.inf, space.shape or (1,))
+    return space
+
+
+def as_indices(space: Space, flat: Floats) -> Floats:
+    """Flat observations with each discrete value as one number, and not one-hot."""
+    return flatten(with_indices(space), unflatten(space, flat))
 
 
 def batch_shape(space: Space, value: Any) -> tuple[int, ...]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from distill.arrays import Array, Floats
 from distill.evaluation.score import is_ahead
-from distill.importers.function import FunctionPolicy
+from distill.importers.chain_policy import ChainPolicy
+from distill.importers.function import CodePolicy
 from distill.importers.onnx.policy import OnnxPolicy
 from distill.policies import fitting
 from distill.policies.actions import BoxActions
@@ -72,7 +73,7 @@ def _wrong_units(
     is_unit_box = np.allclose(low, -1) and np.allclose(high, 1)
     if actions.space.is_bounded() and not is_unit_box:
         extremes = outputs
-        if isinstance(teacher, OnnxPolicy):  # large inputs saturate a last tanh
+        if isinstance(teacher, OnnxPolicy | ChainPolicy):  # large inputs saturate a last tanh
             far = teacher.forward(np.float32(100) * observations[::8], state[::8])[0]
             extremes = np.vstack([outputs, actions.scaled(actions.family.mode(far))])
         # A policy in the units of a box such as 0 to 1 also reaches 1, but stays within the box.
@@ -96,12 +97,13 @@ def _wrong_units(
 
 
 def _check_inputs(teacher: Policy, observations: Floats, state: Floats) -> None:
-    if isinstance(teacher, FunctionPolicy):
+    if isinstance(teacher, CodePolicy):
         rows = observations[-8:], state[-8:]
         if not np.allclose(teacher.forward(*rows)[0], teacher.forward(*rows)[0], atol=1e-3):
             log.warning(
                 "%s gives different actions for the same observation. If it keeps a memory, "
-                "such as an integral, its labels are wrong: calls come from many episodes in turn.",
+                "such as an integral, its labels are wrong: calls come from many episodes in turn. "
+                "Keep that memory in the state of an object with `predict`.",
                 teacher.name,
             )
     if isinstance(teacher, NetworkPolicy) and (normaliser := teacher.network.normaliser).is_set:
@@ -124,7 +126,7 @@ def _likely_cause(teacher: Policy, env: str) -> str:
         return f"it was trained on {teacher.env}, not on {env}"
     if guesses := teacher.assumptions.guesses.values():
         return "a wrong guess (" + ", ".join(f"{each.key}={each.value}" for each in guesses) + ")"
-    if isinstance(teacher, FunctionPolicy):
+    if isinstance(teacher, CodePolicy):
         return "a wrong sign, unit or order of observations in the function"
     if teacher.format == "distill":
         return "it was not trained for long enough"

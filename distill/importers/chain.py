@@ -51,6 +51,7 @@ class Chain:
         self.pending = Elementwise()  # since the last layer or activation
         self.second_half: Layer | None = None  # of the last layer, if only the first is used
         self.gives_choice = False  # the action is the index of the largest output
+        self._lacks_bias: list[int] = []  # for each linear layer: its width if it has no bias
         self.inputs = self.width = 0  # unknown until the first weights
 
     def multiply(self, factor: Array | float) -> None:
@@ -64,6 +65,8 @@ class Chain:
 
     def add(self, term: Array | float) -> None:
         term, now = _vector(term), self.pending
+        if self.ends_in_a_layer:
+            self._lacks_bias[-1] = 0
         self.pending = Elementwise(now.scale, now.shift + term, now.low + term, now.high + term)
 
     def clip(self, low: Array | float = -np.inf, high: Array | float = np.inf) -> None:
@@ -83,6 +86,7 @@ class Chain:
         """`weight` is [outputs, inputs]."""
         self.layers.append(self._absorb(weight, bias))
         self.width, self.second_half = len(weight), None
+        self._lacks_bias.append(self.width if bias is None else 0)
 
     def activate(self, activation: Activation) -> None:
         if activation == "identity":
@@ -117,6 +121,7 @@ class Chain:
         weight, bias = self.layers[-1]
         self.second_half = Layer(weight[count:], bias[count:]) if 2 * count == self.width else None
         self.layers[-1], self.width = Layer(weight[:count], bias[:count]), count
+        self.pending = Elementwise()
 
     def choose(self) -> None:
         """An argmax, or a softmax whose most likely action is taken."""
@@ -128,6 +133,10 @@ class Chain:
     @property
     def ends_in_a_layer(self) -> bool:
         return len(self.activations) < len(self.encoder) + len(self.layers)
+
+    @property
+    def absent_biases(self) -> int:
+        return sum(self._lacks_bias)
 
     def finish(self) -> tuple[Activation, bool]:
         """End in a linear layer. Returns the hidden activation, and whether tanh comes last."""

@@ -1,8 +1,7 @@
 """A network whose file gives its outputs, and not what they mean or how it explored."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space
@@ -27,7 +26,7 @@ class ChainPolicy(NetworkPolicy):
     """Its outputs are actions, or scores if its environment turns out to have discrete ones."""
 
     knows_spaces = False
-    fallback: Callable[[], Policy] | None = None  # opens the same file in its own runtime
+    original: Policy | None = None  # the same file, as its own runtime plays it
 
     def __init__(self, chain: Chain) -> None:
         self.chain, self.facts = chain, dict[str, Any]()  # the latter for `distill inspect`
@@ -51,8 +50,19 @@ class ChainPolicy(NetworkPolicy):
             "and discrete ones by its best score"
         ]
 
+    @property
+    def parameters(self) -> int:
+        """Without the zeros that stand for a bias which the file lacks."""
+        return super().parameters - self.chain.absent_biases
+
     def details(self) -> Tree:
         return super().details() | self.facts
+
+    def as_original(self) -> Policy:
+        """The file in its own runtime, if it has one, with this policy's settings."""
+        original = copy.copy(self.original or self)
+        original.assumptions, original.sensors = self.assumptions, self.sensors
+        return original
 
     def _adopt(self, envs: Envs) -> Policy:
         adopted, space = copy.copy(self), envs.action_space
@@ -60,14 +70,13 @@ class ChainPolicy(NetworkPolicy):
             built = self._with(actions)
             adopted.actions, adopted.network = actions, built.network
             adopted.architecture = replace(built.architecture, observe=self.architecture.observe)
-        fitted = Policy._adopt(adopted, envs)
+        fitted = cast(ChainPolicy, Policy._adopt(adopted, envs))
         fits = outline(fitted.action_space) == outline(space)
         fits &= outline(fitted.observation_space) == outline(envs.observation_space)
-        if fits or self.fallback is None:
+        if fits or self.original is None:
+            fitted.original = None
             return fitted
-        other = self.fallback()
-        other.assumptions = self.assumptions
-        return other._adopt(envs)
+        return self.as_original()._adopt(envs)
 
     def _meaning_in(self, space: Space) -> Actions | None:
         """The map from its outputs to this action space, if that is not the one that it has."""

@@ -16,45 +16,63 @@ from distill.policies.fitting import ask_about_actions, centred_on
 from distill.policies.policy import Policy
 
 
-class FunctionPolicy(Policy):
-    format = "function"
+class CodePolicy(Policy):
+    """The user's own code, which gives actions and nothing else."""
 
     def __init__(
-        self,
-        function: Callable[[Any], Any],
-        name: str,
-        observation_space: Space,
-        action_space: Space,
-        assumptions: Assumptions,
+        self, name: str, observations: Space, actions: Space, assumptions: Assumptions
     ) -> None:
-        super().__init__(observation_space, actions_for(action_space), None)
-        self.function, self.name, self.assumptions = function, name, assumptions
+        super().__init__(observations, actions_for(actions), None)
+        self.name, self.assumptions = name, assumptions
         ask_about_actions(assumptions)
         self.assumed = [
-            "it remembers nothing between calls, which come from many episodes in turn",
-            f"it gives only actions, so it teaches continuous ones with σ = {FIXED_SIGMA}",
+            f"it gives only actions, so it teaches continuous ones with σ = {FIXED_SIGMA}"
         ]
 
     @property
     def parameters(self) -> None:
         return None
 
+    def checked(self, result: Any, *batch: int) -> Array:
+        """What the code returned as one action, or as a `batch` of them."""
+        with suppress(TypeError, ValueError):
+            if np.isfinite(actions := as_array(result).astype(float)).all():
+                return actions.reshape((*batch, *(self.action_space.shape or ())))
+        each = f", for each of the {batch[0]} observations that it was given" if batch else ""
+        raise InputError(
+            f"{self.name} returned {str(result)[:80]}. "
+            f"It must return one finite action for {outline(self.action_space)}{each}."
+        )
+
+
+class FunctionPolicy(CodePolicy):
+    format = "function"
+
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        name: str,
+        observations: Space,
+        actions: Space,
+        assumptions: Assumptions,
+    ) -> None:
+        super().__init__(name, observations, actions, assumptions)
+        self.function = function
+        self.assumed.insert(
+            0, "it remembers nothing between calls, which come from many episodes in turn"
+        )
+
     def forward(
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
         results = [self.function(unflatten(self.observation_space, row)) for row in observations]
-        outputs = np.array([self._action(result) for result in results])
+        outputs = np.array([self.checked(result) for result in results])
         return centred_on(outputs, self.actions, self.assumptions), state
 
     def details(self) -> Tree:
         return {"function": self.name}
 
-    def _action(self, result: Any) -> Array:
-        with suppress(TypeError, ValueError):
-            on_cpu = result.detach().cpu() if hasattr(result, "detach") else result
-            if np.isfinite(action := np.asarray(on_cpu, float)).all():
-                return action.reshape(self.action_space.shape or ())
-        raise InputError(
-            f"{self.name} returned {str(result)[:80]}. "
-            f"It must return one finite action for {outline(self.action_space)}."
-        )
+
+def as_array(values: Any) -> Array:
+    """From NumPy, or from torch on any device."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)

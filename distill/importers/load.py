@@ -7,9 +7,10 @@ import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 import tomli_w
+from gymnasium import Space
 
 from distill import user_code
 from distill.envs import wrappers
@@ -18,6 +19,7 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
 from distill.importers.detect import open_policy, refuse_normalizer
 from distill.importers.function import FunctionPolicy
+from distill.importers.predictor import SIGNATURE, PredictorPolicy, has_predict
 from distill.policies.assumptions import Assumptions, refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -29,7 +31,12 @@ from distill.settings.schema import SensorSettings, Settings, Table
 
 log = logging.getLogger(__name__)
 
-PolicyLike = StrPath | Policy | Callable[[Any], Any]
+
+class Predictor(Protocol):
+    predict: Callable[..., Any]
+
+
+PolicyLike = StrPath | Policy | Predictor | Callable[[Any], Any]
 
 
 def load_policy(
@@ -127,14 +134,29 @@ def _open(
             policy = copy.copy(policy)
             policy.confirm(assume, "this policy")
         return policy
-    function = user_code.load_callable(name) if isinstance(policy, str | os.PathLike) else policy
-    if not callable(function):
-        raise InputError(f"a {name} is no policy. Save it and give the path, or give a function.")
+    is_named = isinstance(policy, str | os.PathLike)
+    code = user_code.load_callable(name, or_else=has_predict) if is_named else policy
+    return _from_code(code, name, source, Assumptions(assume))
+
+
+def _from_code(code: Any, name: str, source: EnvSource | None, assumptions: Assumptions) -> Policy:
+    if isinstance(code, type) and has_predict(code):
+        code = code()
+    if isinstance(code, Policy):
+        return _open(code, source, None, assumptions.given)
+    if not (has_predict(code) or callable(code)):
+        raise InputError(
+            f"a {name} is no policy. Save it and give the path, or give a function, "
+            f"or an object with {SIGNATURE}."
+        )
+    kind = PredictorPolicy if has_predict(code) else FunctionPolicy
+    own = [getattr(code, each, None) for each in ("observation_space", "action_space")]
+    if kind is PredictorPolicy and all(isinstance(space, Space) for space in own):
+        return kind(code, name, *cast(tuple[Space, Space], own), assumptions)
     if source is None:
-        raise InputError(f"{name} is a function, and names no environment. Pass one with --env.")
+        raise InputError(f"{name} is Python code, and names no environment. Pass one with --env.")
     with make_envs(source, 1) as envs:
-        spaces = envs.observation_space, envs.action_space
-        return FunctionPolicy(function, name, *spaces, Assumptions(assume))
+        return kind(code, name, envs.observation_space, envs.action_space, assumptions)
 
 
 def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table) -> EnvSource:

@@ -16,6 +16,7 @@ from distill.policies.architecture import Architecture
 from distill.policies.assumptions import Assumptions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.sensors import Sensors
+from distill.policies.signature import Signature
 from distill.settings.registry import built_in
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
 from distill.storage import damaged, load_tree, save_tree
@@ -34,6 +35,7 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
         "actions": policy.actions.describe(),
         "architecture": msgspec.to_builtins(policy.architecture),
         **({"assumptions": policy.assumptions.describe()} if policy.assumptions.known else {}),
+        **({"signature": msgspec.to_builtins(policy.signature)} if policy.signature else {}),
         **{name: module_arrays(network) for name, network in policy.networks.items()},
     }
 
@@ -81,6 +83,7 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
     policy: NetworkPolicy = kind(observation_space, actions, rebuild_source(tree), architecture)
     policy.knows_spaces = bool(tree["knows_spaces"])
     policy.sensors = msgspec.convert(tree["sensors"], Sensors)
+    policy.signature = msgspec.convert(tree.get("signature"), Signature | None)
     if "assumptions" in tree:
         policy.assumptions = Assumptions.rebuild(tree["assumptions"])
     if len(policy.sensors.noise) not in (0, spaces.flat_size(observation_space)):

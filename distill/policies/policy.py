@@ -19,6 +19,7 @@ from distill.policies import fitting
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.assumptions import Assumptions
 from distill.policies.sensors import Sensors
+from distill.policies.signature import Signature
 
 
 class Forward(Protocol):
@@ -48,6 +49,7 @@ class Policy(ABC):
     knows_spaces = True  # false where its file gives only sizes, and an environment the rest
     is_generative = False  # it builds samples such as graphs, so its actions are always sampled
     state_size = 0  # the state is all zeros at an episode's start
+    signature: Signature | None = None  # if it came from an ONNX file
 
     def __init__(
         self, observation_space: Space, actions: Actions, source: EnvSource | None

@@ -1,7 +1,7 @@
 """What an ONNX graph's structure shows, without running it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 _WEIGHTED = ("Gemm", "MatMul", "MatMulInteger", "Conv", "GRU", "LSTM")
@@ -43,6 +43,24 @@ class ModelGraph:
                 pending += _reads(node)
         return list(found.values())
 
+    def needed_for(self, output: str, states: Mapping[str, str]) -> set[str]:
+        """The tensors that `output` depends on, now or through `states`: inputs → their outputs."""
+        found, pending = set[str](), [output]
+        while pending:
+            read = {last := pending.pop()}.union(*map(_reads, self.ancestors(last)))
+            pending += [states[name] for name in read - found if name in states]
+            found |= read
+        return found
+
+    def weight_dimensions(self) -> list[int]:
+        dims = (dim for tensor in self.model.graph.initializer for dim in tensor.dims)
+        return list(dict.fromkeys(dims))
+
+    def external_files(self) -> list[str]:
+        """The files beside the model that hold weights."""
+        entries = (each for tensor in self.model.graph.initializer for each in tensor.external_data)
+        return sorted({entry.value for entry in entries if entry.key == "location"})
+
     def sampling_operator(self, output: str) -> str | None:
         """An operator that draws random numbers on the way to `output`."""
         bodies, functions = [self.ancestors(output)], dict(self._functions)
@@ -71,6 +89,9 @@ class ModelGraph:
     def parameters(self, output: str) -> int:
         """The number of weights and biases in the layers that `output` depends on."""
         sizes = {tensor.name: math.prod(tensor.dims) for tensor in self.model.graph.initializer}
+        for node in self.nodes:
+            if node.op_type == "Constant" and node.attribute:
+                sizes[node.output[0]] = math.prod(node.attribute[0].t.dims)
         products = {node.output[0] for node in self.nodes if node.op_type.startswith("MatMul")}
         counted = {
             name

@@ -25,6 +25,13 @@ class Metadata:
     observes: str | None = None  # the graph's inputs among those, as --observe writes them
     sensors: Sensors = field(default_factory=Sensors)
     guesses: list[Guess] = field(default_factory=list)  # made in reading the exported policy
+    states: dict[str, str] = field(default_factory=dict)  # each state's input, and its output
+
+    @property
+    def keys(self) -> str:
+        """Those of a Dict observation that the graph takes, as --observe writes them."""
+        members = _items((self.observations or "").removeprefix("Dict(").removesuffix(")"))
+        return self.observes or ",".join(member.partition(": ")[0] for member in members)
 
 
 def read_metadata(model: Any) -> Metadata:
@@ -40,6 +47,7 @@ def read_metadata(model: Any) -> Metadata:
         entries.get("observes"),
         msgspec.json.decode(entries.get("sensors", "{}"), type=Sensors),
         msgspec.convert(guesses, list[Guess]),
+        msgspec.json.decode(entries.get("states", "{}"), type=dict[str, str]),
     )
 
 

@@ -10,6 +10,7 @@ from distill import user_code
 from distill.envs.make import INCIDENTAL, make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
+from distill.importers.chain_policy import ChainPolicy
 from distill.importers.choose_teacher import choose_teacher
 from distill.importers.load import PolicyLike
 from distill.importers.same_teacher import refuse_another_teacher
@@ -62,6 +63,8 @@ def same_teacher(
         if given is None:
             refuse_if_gone("teacher", student.teacher, "--teacher")
         teacher = choose_teacher(given, env, chosen)[0]
+        if isinstance(teacher, ChainPolicy) and not run.has(TEACHER):
+            teacher = teacher.as_original()  # the run began with it in ONNX Runtime, in other units
         with make_envs(source, 1) as envs:
             is_known = refuse_another_teacher(run, teacher, envs)
         then = trained["student.teacher"]

@@ -1,0 +1,156 @@
+"""A Python object with Stable-Baselines3's `predict` as a policy: in batches, and with memory."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs.spaces import flat_size, unflatten
+from distill.errors import InputError
+from distill.importers.function import CodePolicy, as_array
+from distill.policies import fitting
+from distill.policies.assumptions import Assumptions
+
+SIGNATURE = "predict(observation, state, episode_start, deterministic)"
+
+
+def has_predict(thing: Any) -> bool:
+    """Whether its `predict` takes those arguments. Keras's and scikit-learn's do not."""
+    try:
+        names = inspect.signature(thing.predict).parameters
+    except (AttributeError, TypeError, ValueError):
+        return False
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in names.values())
+    return {"state", "episode_start", "deterministic"} <= names.keys() or (
+        takes_any and not callable(thing)
+    )
+
+
+class _Part(NamedTuple):
+    """One array of the object's state."""
+
+    columns: slice  # in distill's state
+    batch_axis: int
+    shape: tuple[int, ...]  # without that axis
+
+
+class PredictorPolicy(CodePolicy):
+    """Its state is 1 once an episode has begun, and then the object's own state, flattened."""
+
+    format = "python object"
+
+    def __init__(
+        self, model: Any, name: str, observations: Space, actions: Space, assumptions: Assumptions
+    ) -> None:
+        super().__init__(name, observations, actions, assumptions)
+        self.model = model
+        self.assumed.insert(0, "all that it remembers is in the state that `predict` returns")
+        self._normalise = _vec_normalize(model, name, assumptions)
+        # Two sizes of batch show which axis of each array runs over the batch.
+        size = flat_size(observations)
+        self._example, other = (self._call(np.zeros((n, size), "f4"), None)[1] for n in (2, 3))
+        self._parts, end = list[_Part](), 1
+        for two, three in zip(_leaves(self._example), _leaves(other), strict=True):
+            axes = [
+                i
+                for i, pair in enumerate(zip(two.shape, three.shape, strict=False))
+                if pair == (2, 3)
+            ]
+            if len(axes) != 1 or two.dtype.kind not in "biuf":
+                raise InputError(
+                    f"{name}.predict gave a state of {two.dtype} with the shape {two.shape} for 2 "
+                    f"observations, and {three.shape} for 3. Its state must be None, or arrays of "
+                    "numbers (in tuples, lists or dicts) that each have one axis for the batch."
+                )
+            shape = tuple(np.delete(two.shape, axes).tolist())
+            self._parts.append(_Part(slice(end, end := end + math.prod(shape)), axes[0], shape))
+        self.state_size = end if self._parts else 0
+
+    def forward(
+        self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
+        if not self.state_size:
+            actions = self._call(observations, None)[0]
+            return fitting.centred_on(actions, self.actions, self.assumptions), state
+        # New episodes get a call of their own with no state, which every such object understands.
+        actions = np.empty((len(observations), *(self.action_space.shape or ())))
+        after, is_new = np.ones_like(state), state[:, 0] == 0
+        for rows, are_new in ((is_new, True), (~is_new, False)):
+            if rows.any():
+                before = None if are_new else self._unpacked(state[rows])
+                actions[rows], given = self._call(observations[rows], before)
+                for part, array in zip(self._parts, _leaves(given), strict=True):
+                    moved = np.moveaxis(array, part.batch_axis, 0)
+                    after[rows, part.columns] = moved.reshape(len(moved), -1)
+        return fitting.centred_on(actions, self.actions, self.assumptions), after
+
+    def details(self) -> Tree:
+        return {"object": self.name, "state": [list(part.shape) for part in self._parts]}
+
+    def _call(self, observations: Floats, state: Any) -> tuple[Array, Any]:
+        count, batch = len(observations), unflatten(self.observation_space, observations)
+        result = self.model.predict(
+            self._normalise(batch) if self._normalise else batch,
+            state=state,
+            episode_start=np.full(count, state is None),
+            deterministic=True,
+        )
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise InputError(
+                f"{self.name}.predict returned {str(result)[:80]}. It must return the actions and "
+                "the next state, as in `return actions, None`."
+            )
+        return self.checked(result[0], count), result[1]
+
+    def _unpacked(self, state: Floats) -> Any:
+        """Rows of distill's state in the form that the object gave its own."""
+        parts = iter(self._parts)
+
+        def rebuilt(example: Any) -> Any:
+            columns, axis, shape = next(parts)
+            array = np.moveaxis(state[:, columns].reshape(len(state), *shape), 0, axis)
+            if isinstance(example, torch.Tensor):
+                return torch.tensor(array).to(example).contiguous()
+            return np.ascontiguousarray(array, np.asarray(example).dtype)
+
+        return _mapped(rebuilt, self._example)
+
+
+def _mapped(function: Callable[[Any], Any], state: Any) -> Any:
+    match state:
+        case None:
+            return None
+        case dict():
+            return {key: _mapped(function, item) for key, item in state.items()}
+        case list() | tuple():
+            items = [_mapped(function, item) for item in state]
+            return getattr(state, "_make", type(state))(items)  # a named tuple has `_make`
+    return function(state)
+
+
+def _leaves(state: Any) -> list[Array]:
+    found: list[Array] = []
+    _mapped(lambda leaf: found.append(as_array(leaf)), state)
+    return found
+
+
+def _vec_normalize(model: Any, name: str, assumptions: Assumptions) -> Callable[[Any], Any] | None:
+    """A Stable-Baselines3 model's `predict` expects observations that are already normalised."""
+    if not hasattr(model, "get_vec_normalize_env"):
+        return None
+    if (wrapper := model.get_vec_normalize_env()) is not None:
+        return wrapper.normalize_obs
+    if not hasattr(model, "replay_buffer") and model._last_original_obs is not None:
+        assumptions.guess(
+            "statistics",
+            "none",
+            f"{name} was trained inside VecNormalize, and has been loaded without it. Load it with "
+            "env=VecNormalize.load(…), or name its .zip. It is given raw observations.",
+            ["none"],
+        )
+    return None

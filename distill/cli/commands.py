@@ -142,7 +142,7 @@ def generate(output: Output, **given: Any) -> None:
 
 
 @command(
-    "policy! out! env teacher name int8 episodes normalizer assume set",
+    "policy! out! env teacher name input_names output_names int8 episodes normalizer assume set",
     out=("FILE", "A .onnx file, or a C header (.h)."),
     teacher="To score against, where the run holds no copy.",
 )

@@ -12,7 +12,7 @@ from distill.errors import InputError
 from distill.settings.registry import algorithms
 from distill.settings.values import toml_value
 
-_POLICY = "A run; a distill, Stable-Baselines3, rsl_rl or ONNX file; file.py:f; or pretrained:ENV."
+_POLICY = "A run; a checkpoint, TorchScript or ONNX file; file.py:name; or pretrained:ENV."
 _ARGUMENTS = {
     "policy": (str, "POLICY", _POLICY),
     "run": (Path, "RUN", "A run's folder."),
@@ -52,6 +52,8 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "count": (str, "N", "Samples to draw (default: 100)."),
     "draw": (Path, "FILE.png", "Draw the best as a grid."),
     "name": (str, "NAME", "The prefix of the C names (default: the file's)."),
+    "input_names": (str, "obs,h_in", "ONNX: the observation's name, then the state's."),
+    "output_names": (str, "action,h_out", "ONNX: the action's name, then the state's."),
     "int8": (bool, "", "Quantise weights and activations."),
     "min_score": (float, "X", "Exit 1 if the score is lower."),
     "json": (bool, "", "Print one JSON object."),

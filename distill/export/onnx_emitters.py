@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distill.export import operations as ops
+from distill.export.onnx_names import INTERNAL
 from distill.export.quantise import LEVELS
 from distill.extras import require
 
@@ -27,6 +28,7 @@ class OnnxTarget(ops.Target[str]):
         self.onnx = require("onnx", "onnx", "exporting ONNX")
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        self.state = ""  # the tensor [batch, n] of the policy's state
         self.next_state: dict[int, str] = {}  # its parts, by their offsets
 
     def replace_invalid(self, op: ops.ReplaceInvalid, x: str) -> str:
@@ -38,13 +40,13 @@ class OnnxTarget(ops.Target[str]):
             x = node("Pad", x, [0, 0, 0, inputs.zeros])
         if not inputs.counts_steps:
             return x
-        steps = self._slice("state_in", 0, 1)
+        steps = self._slice(self.state, 0, 1)
         if inputs.time_limit:
             time_left = node("Sub", 1.0, node("Div", steps, float(inputs.time_limit)))
             x = node("Concat", x, time_left, axis=1)
         self.next_state[0] = node("Add", steps, 1.0)
         if earlier:
-            stored, frame = self._slice("state_in", 1, 1 + earlier), earlier // (inputs.frames - 1)
+            stored, frame = self._slice(self.state, 1, 1 + earlier), earlier // (inputs.frames - 1)
             x = node(
                 "Concat", node("Where", node("Equal", steps, 0.0), op.blank, stored), x, axis=1
             )
@@ -52,12 +54,12 @@ class OnnxTarget(ops.Target[str]):
         return x
 
     def append_history(self, op: ops.AppendHistory, x: str) -> str:
-        h, node, begun = op.history, self.node, self._slice("state_in", 0, 1)
-        change = node("Mul", node("Sub", x, self._slice("state_in", 1, 1 + h.observed)), begun)
-        x = node("Concat", x, change, self._slice("state_in", 1 + h.observed, h.state_size), axis=1)
+        h, node, begun = op.history, self.node, self._slice(self.state, 0, 1)
+        change = node("Mul", node("Sub", x, self._slice(self.state, 1, 1 + h.observed)), begun)
+        x = node("Concat", x, change, self._slice(self.state, 1 + h.observed, h.state_size), axis=1)
         self.next_state |= {0: node("Max", begun, 1.0), 1: self._slice(x, 0, h.actions_at - 1)}
         if h.steps > 1:
-            older_actions = self._slice("state_in", h.actions_at, h.state_size - h.acted)
+            older_actions = self._slice(self.state, h.actions_at, h.state_size - h.acted)
             self.next_state[h.actions_at + h.acted] = older_actions
         return x
 
@@ -119,7 +121,7 @@ class OnnxTarget(ops.Target[str]):
             x = node("Concat", x, inputs, axis=1)
         for n in range(op.memory.layers):
             hidden_at, cell_at = op.offsets(n)
-            hidden = self._slice("state_in", hidden_at, hidden_at + size)
+            hidden = self._slice(self.state, hidden_at, hidden_at + size)
             new, old = self.dense(op.from_input[n], x), self.dense(op.from_hidden[n], hidden)
             sums = node("Add", new, old)
             # A GRU's reset and update gates, or an LSTM's input and forget gates.
@@ -130,7 +132,7 @@ class OnnxTarget(ops.Target[str]):
                 )
                 x = node("Add", candidate, node("Mul", second, node("Sub", hidden, candidate)))
             else:
-                kept = node("Mul", second, self._slice("state_in", cell_at, cell_at + size))
+                kept = node("Mul", second, self._slice(self.state, cell_at, cell_at + size))
                 cell = node("Add", kept, node("Mul", first, node("Tanh", gate(sums, 2))))
                 x = node("Mul", node("Sigmoid", gate(sums, 3)), node("Tanh", cell))
                 self.next_state[cell_at] = cell
@@ -167,14 +169,14 @@ class OnnxTarget(ops.Target[str]):
     def node(self, operator: str, *inputs: Any, out: str | None = None, **attributes: Any) -> str:
         """Adds a node, and gives its output's name. An input is a tensor's name or a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        out = out or f"{operator.lower()}_{len(self.nodes)}"
+        out = out or f"{INTERNAL}{operator.lower()}_{len(self.nodes)}"
         self.nodes.append(self.onnx.helper.make_node(operator, names, [out], **attributes))
         return out
 
-    def valid_or(self, x: str, fallback: Any, out: str | None = None) -> str:
+    def valid_or(self, x: str, fallback: Any) -> str:
         """`x`, with `fallback` in place of each invalid element. NaN fails the comparison."""
         is_valid = self.node("Less", self.node("Abs", x), ops.INVALID_FROM)
-        return self.node("Where", is_valid, x, fallback, out=out)
+        return self.node("Where", is_valid, x, fallback)
 
     def _cast(self, x: str, kind: str) -> str:
         return self.node("Cast", x, to=getattr(self.onnx.TensorProto, kind))
@@ -189,5 +191,6 @@ class OnnxTarget(ops.Target[str]):
         """A float becomes float32, and a sequence of integers int64."""
         if not isinstance(value, np.ndarray):
             value = np.array(value, np.float32 if isinstance(value, float) else np.int64)
-        self.constants.append(self.onnx.numpy_helper.from_array(value, f"c{len(self.constants)}"))
-        return self.constants[-1].name
+        name = f"{INTERNAL}c{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(value, name))
+        return name

@@ -16,8 +16,11 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.errors import RunError
 from distill.export.c_header import render
+from distill.export.onnx_graph import to_onnx
+from distill.export.onnx_names import carried, signature_for
 from distill.export.program import Program
 from distill.extras import require
+from distill.policies.signature import BATCH, Signature
 
 C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
 
@@ -25,19 +28,36 @@ C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
 class OnnxRunner:
     name = "ONNX Runtime"
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, program: Program, signature: Signature | None = None) -> None:
+        self.signature = signature or signature_for(program.policy)
+        self.model = model = to_onnx(program, self.signature)
         runtime = require("onnxruntime", "onnx", "checking an ONNX export")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def act(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
-        actions, *states = self.session.run(None, _feed(observations, state))
-        return actions.reshape(len(observations), -1), states[0] if states else state
+        count, states = len(state), carried(self.signature, state.shape[1])
+        names = [self.signature.action, *(each.output for each in states)]
+        actions, *after = self.session.run(names, self._feed(observations, state))
+        rows = [x.swapaxes(0, x.ndim - 2).reshape(count, -1) for x in after]
+        return actions.reshape(count, -1), np.hstack(rows) if rows else state
 
     def microseconds(self, observations: Floats, state: Floats) -> float:
-        feed = _feed(observations[:1], state[:1])
+        feed = self._feed(observations[:1], state[:1])
         return microseconds_per_call(lambda: self.session.run(None, feed))
+
+    def _feed(self, observations: Floats, state: Floats) -> dict[str, Floats]:
+        count, sizes = len(state), self.signature.observations
+        parts = np.hsplit(observations, np.cumsum(list(sizes.values()))[:-1])
+        feed, start = dict(zip(sizes, parts, strict=True)), 0
+        for each in self.signature.states:
+            shape = [count if n == BATCH else n if isinstance(n, int) else 1 for n in each.shape]
+            rows = state[:, start : (start := start + each.size)]
+            if rows.size:
+                rows = rows.reshape(count, *shape[:-2], -1).swapaxes(0, len(shape) - 2)
+            feed[each.input] = rows if rows.size else np.zeros(shape, np.float32)
+        return feed
 
 
 class CRunner:
@@ -101,7 +121,3 @@ def microseconds_per_call(function: Callable[[], object], seconds: float = 0.15)
         function()
         times.append(perf_counter() - start)
     return 1e6 * median(times)
-
-
-def _feed(observations: Floats, state: Floats) -> dict[str, Floats]:
-    return {"obs": observations, "state_in": state} if state.shape[1] else {"obs": observations}

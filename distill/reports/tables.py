@@ -142,6 +142,9 @@ def export_table(result: Tree) -> RenderableType:
         facts["takes"] = f"{result['inputs']} of the observation's numbers: {observed}"
     if result["state_size"]:
         facts["state"] = f"{result['state_size']} floats, all zero at an episode's start"
+    if "input_names" in result:
+        names = (", ".join(result[key]) for key in ("input_names", "output_names"))
+        facts["names"] = f"{' → '.join(names)}\n{result['names_note'] or ''}".strip()
     if "max_error" in result:
         error = result["max_error"]
         facts["actions"] = f"within {error:.1e} of the policy's on {result['states']:,} states"

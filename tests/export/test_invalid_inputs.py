@@ -8,7 +8,6 @@ import pytest
 from gymnasium import spaces
 
 from distill.export.c_header import to_c
-from distill.export.onnx_graph import to_onnx
 from distill.export.program import compile_policy
 from distill.export.quantise import quantised
 from distill.export.runners import OnnxRunner
@@ -47,7 +46,7 @@ class Exports:
         if in_int8:
             policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
         self.policy, program, space = policy, compile_policy(policy), policy.action_space
-        self.onnx, self.action_size = OnnxRunner(to_onnx(program)), program.action_size
+        self.onnx, self.action_size = OnnxRunner(program), program.action_size
         Path("p.h").write_text(to_c(program, "p", examples(policy, samples)))
         start = "p_act(&state, obs" if policy.state_size else "p_act(obs"
         Path("main.c").write_text(

@@ -10,7 +10,6 @@ from distill.export import operations as ops
 from distill.export.c_emitters import CTarget, Vector
 from distill.export.c_header import SelfTestExamples, to_c
 from distill.export.onnx_emitters import OnnxTarget
-from distill.export.onnx_graph import to_onnx
 from distill.export.program import Program, compile_policy
 from distill.export.quantise import Grid, quantise_operations
 from distill.export.runners import CRunner, OnnxRunner, find_compiler
@@ -43,7 +42,7 @@ def run(target, operations, observation, state, action_space):
     policy.state_size = len(state)
     program = Program(policy, operations)
     if target == "onnx":
-        runner = OnnxRunner(to_onnx(program))
+        runner = OnnxRunner(program)
     else:
         unused = SelfTestExamples(np.zeros((1, len(observation))), np.zeros(program.action_size), 0)
         runner = CRunner(find_compiler(), to_c(program, "p", unused), program, "p")

@@ -13,6 +13,7 @@ from distill.arrays import Array
 from distill.errors import InputError
 from distill.importers.mlp import USE_A_FUNCTION
 from distill.policies.assumptions import Assumptions
+from distill.policies.signature import BATCH
 
 _TYPES = {"float": "f4", "double": "f8", "float16": "f2", "bool": "?"}
 _TYPES |= {name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")}
@@ -57,8 +58,9 @@ class Port:
         return math.prod(self.shape)
 
     @property
-    def rank(self) -> int:
-        return len(self.shape) + (self.batch_axis is not None)
+    def axes(self) -> tuple[int | str, ...]:
+        at = self.batch_axis
+        return self.shape if at is None else (*self.shape[:at], BATCH, *self.shape[at:])
 
     def tensor(self, rows: Array) -> Array:
         """From [batch, size] to what the graph takes."""

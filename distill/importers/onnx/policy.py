@@ -176,6 +176,12 @@ class OnnxPolicy(Policy):
         taken = self._as_taken(space)
         if not (view := fitting.view_in(taken, self.size, self.assumptions)):
             self.takes_indices = False
+            if len(ports) > 1 and (outputs := self.runtime.other_outputs):
+                raise InputError(
+                    f"the graph takes {outline(self.input_space)}, but the environment has "
+                    f"{outline(space)}. Check --env. If an input is recurrent state, pair it with "
+                    f"its output, as in --assume state={ports[-1].name}={outputs[-1]}."
+                )
             return
         if len(ports) > 1 and not isinstance(space, Dict):
             self.assumptions.guess(

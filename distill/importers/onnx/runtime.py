@@ -16,7 +16,7 @@ from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.inputs import Port, axis_sizes, open_axes, pair_states
 from distill.importers.onnx.outputs import choose_output, warn_about_output
 from distill.policies.assumptions import Assumptions
-from distill.policies.signature import Signature, StateNames
+from distill.policies.signature import Signature, StateTensor
 
 _MASK = re.compile(r"action_masks?")  # Unity's; all ones allow every action
 
@@ -44,6 +44,7 @@ class Runtime:
         others = [name for name in outputs if name not in self.pairs.values()]
         self.output = choose_output(path, graph, list(inputs), others, assumptions)
         self.output_shape = outputs[self.output]
+        self.other_outputs = [name for name in others if name != self.output]
         warn_about_output(path, graph, list(inputs), self.output, assumptions)
 
         needed = graph.needed_for(self.output, self.pairs)
@@ -87,7 +88,7 @@ class Runtime:
 
     @property
     def signature(self) -> Signature:
-        states = (StateNames(*pair, self.ports[pair[0]].rank) for pair in self.pairs.items())
+        states = (StateTensor(*pair, self.ports[pair[0]].axes) for pair in self.pairs.items())
         sizes = {port.name: port.size for port in self.observations}
         return Signature(sizes, self.output, tuple(states))
 

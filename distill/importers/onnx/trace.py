@@ -95,6 +95,8 @@ class Tracer:
                 if np.any(starts):
                     return False
                 chain.keep_first(int(ends[-1]) + chain.width * bool(ends[-1] < 0))
+            case "Gather" if is_first and first.ndim == 0:  # the only step of a sequence
+                pass
             case "ArgMax":
                 chain.choose()
             case _:

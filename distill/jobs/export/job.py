@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from distill.arrays import Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, RunError
 from distill.evaluation.evaluator import Evaluator
 from distill.export.c_header import identifier, to_c
-from distill.export.onnx_graph import to_onnx
+from distill.export.onnx_names import Names, signature_for
 from distill.export.program import Program, compile_policy, is_exportable
 from distill.export.runners import CRunner, OnnxRunner, Runner, find_compiler
 from distill.extras import require
@@ -21,10 +21,12 @@ from distill.importers.load import PolicyLike, load_for, source_for, with_sensor
 from distill.jobs.export import proof, self_test
 from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
+from distill.jobs.export.names import describe_names
 from distill.jobs.export.teacher import Reference, run_of
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.policies.signature import Signature
 from distill.runs.folder import CONFIG, StrPath
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import PlaySettings
@@ -42,6 +44,8 @@ def export_policy(
     *,
     teacher: PolicyLike | None = None,
     name: str | None = None,
+    input_names: Names = None,
+    output_names: Names = None,
     int8: bool = False,
     episodes: int | str | None = None,
     normalizer: StrPath | None = None,
@@ -51,7 +55,8 @@ def export_policy(
     """Write FILE.onnx or FILE.h, and return what its checks found.
 
     `teacher` is the policy to score against, where a student's run holds no copy of it. `name` is
-    the prefix of a header's C names; by default it comes from the file's name.
+    the prefix of a header's C names; by default it comes from the file's name. `input_names` and
+    `output_names` name an ONNX file's tensors: the observation or the action, then any state.
     """
     path = Path(out).expanduser()
     prepare_output(path, (".onnx", ".h"))
@@ -59,6 +64,8 @@ def export_policy(
         if name is not None:
             raise InputError("--name is the prefix of a C header's names. Leave it out for ONNX.")
         require("onnxruntime", "onnx", "exporting ONNX")
+    elif input_names is not None or output_names is not None:
+        raise InputError("--input-names and --output-names are for ONNX. For a header, use --name.")
     c_name = None if is_onnx else identifier(path, name)
     chosen: Tree = {"eval.episodes": 100} | chosen_settings(
         PlaySettings, None, settings, {"eval.episodes": episodes, "assume": assume}
@@ -72,11 +79,7 @@ def export_policy(
     original.refuse_if_generative("export")
     will_play = original.source or asked or int8 or teacher is not None
     source = source_for(original.source, asked, chosen) if will_play else None
-    if not is_exportable(original):
-        raise InputError(
-            f"{original.kind} has no network that distill can export. "
-            "Distil it first, with `distill student` or `distill shrink`."
-        )
+    original = _exportable(original)
     unchecked = []
     with open_engine(resolved.threads) as engine, ExitStack() as cleanup:
         evaluator, exported, was_trained, reference = None, original, False, Reference()
@@ -85,19 +88,19 @@ def export_policy(
             samples = proof.Samples.synthetic(original)
         else:
             evaluator = cleanup.enter_context(Evaluator(source, engine, resolved))
-            original = exported = cast(
-                NetworkPolicy, with_sensors(original.fitted_to(evaluator.envs), chosen)
-            )
+            fitted = with_sensors(original.fitted_to(evaluator.envs), chosen)
+            original = exported = _exportable(fitted)
             reference = Reference.find(original, teacher, source, evaluator.envs, resolved.assume)
             if reference.why_missing:
                 unchecked.append(f"the score against its teacher: {reference.why_missing}")
             samples = proof.Samples.visited(evaluator, original)
-            if int8:
-                exported, was_trained = to_int8(original, source, engine, resolved)
         against = reference.teacher or original
         refuse_unused(resolved.assume, original.assumptions, against.assumptions)
+        signature = signature_for(original, input_names, output_names, against.signature)
+        if int8 and source:
+            exported, was_trained = to_int8(original, source, engine, resolved)
         program = compile_policy(exported)
-        content, runner = build(exported, samples, c_name)
+        content, runner = build(exported, samples, c_name, signature)
         result = {
             "file": str(path),
             "format": "onnx" if is_onnx else "c",
@@ -114,6 +117,7 @@ def export_policy(
             "guesses": program.guesses,
             "score": None,
             "microseconds": None,
+            **(describe_names(signature, original, against) if is_onnx else {}),
         }
         if runner is None:
             unchecked.append(
@@ -132,13 +136,25 @@ def export_policy(
     return reference.annotate(result) | {"unchecked": unchecked}
 
 
+def _exportable(policy: Policy) -> NetworkPolicy:
+    if not is_exportable(policy):
+        raise InputError(
+            f"{policy.kind} has no network that distill can export. "
+            "Distil it first, with `distill student` or `distill shrink`."
+        )
+    return policy
+
+
 def build(
-    exported: NetworkPolicy, samples: proof.Samples, c_name: str | None
+    exported: NetworkPolicy,
+    samples: proof.Samples,
+    c_name: str | None,
+    signature: Signature | None = None,
 ) -> tuple[bytes, Runner | None]:
     """The exported file's content, and a runner for it unless a C compiler is missing."""
     program = compile_policy(exported)
     if c_name is None:
-        return (model := to_onnx(program)), OnnxRunner(model)
+        return (onnx := OnnxRunner(program, signature)).model, onnx
     header = to_c(program, c_name, self_test.examples(exported, samples))
     if (compiler := find_compiler()) is None:
         return header.encode(), None
@@ -155,7 +171,7 @@ def _timings(
 ) -> Tree:
     runners, observations = [runner], program.policy.view(samples.observations)
     if isinstance(runner, CRunner) and find_spec("onnx") and find_spec("onnxruntime"):
-        runners.append(OnnxRunner(to_onnx(program)))
+        runners.append(OnnxRunner(program))
     times = {each.name: each.microseconds(observations, samples.states) for each in runners}
     first = samples.observations[0]
     times["the policy's predict"] = proof.predict_microseconds(original, first)

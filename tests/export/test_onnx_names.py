@@ -1,0 +1,121 @@
+"""A student's ONNX file under other names, called as its teacher's was."""
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium.spaces import Box, Dict
+
+import distill
+from tests.helpers import QUICK, Match
+from tests.importers.graphs import Recurrent, export
+
+NAMES = {"input_names": "obs,h_in,c_in", "output_names": ["actions", "h_out", "c_out"]}
+
+
+def student(teacher="pretrained:Pendulum-v1", env="Pendulum-v1", **settings):
+    settings = {key.replace("_", ".", 1): value for key, value in settings.items()}
+    return distill.train_student(teacher, env, steps=256, settings=QUICK | settings)
+
+
+def shapes(file):
+    return {each.name: each.shape for each in onnxruntime.InferenceSession(file).get_inputs()}
+
+
+def test_the_default_names_stay_and_the_teachers_are_given(cli):
+    export(Recurrent("LSTM", 3, 1), "teacher.onnx", **NAMES)
+    run = student("teacher.onnx")
+    result = cli("export", run.path, "--out", "a.onnx", "--episodes", 2, "--json").json
+    assert shapes("a.onnx") == {"obs": ["batch", 3]}
+    assert (result["input_names"], result["output_names"]) == (["obs"], ["action"])
+    assert result["teacher_output_names"] == NAMES["output_names"]
+    flags = "--input-names obs,h_in,c_in --output-names actions,h_out,c_out"
+    assert flags in result["names_note"]
+    printed = cli("export", run.path, "--out", "a.onnx", "--episodes", 2).out
+    assert "obs,h_in,c_in" in printed and "obs → action" in printed
+    result = cli("export", run.path, "--out", "a.onnx", "--episodes", 2, *flags.split(), "--json")
+    assert result.json["names_note"] is None
+    assert shapes("a.onnx") == {
+        "obs": ["batch", 3],
+        "h_in": [2, "batch", 5],
+        "c_in": [2, "batch", 5],
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "first"),
+    [
+        ({}, [2, "batch", 5]),
+        ({"policy_memory": "lstm", "policy_memory_size": 4}, [1, "batch", 4]),
+        ({"policy_memory": "gru", "policy_memory_size": 4}, [1, "batch", 4]),
+        ({"policy_history": 1}, [1, "batch", 5]),  # begun, observation, action
+    ],
+)
+def test_a_loop_written_for_the_teacher_plays_the_student(settings, first):
+    export(Recurrent("LSTM", 3, 1), "teacher.onnx", **NAMES)
+    run = student("teacher.onnx", **settings)
+    result = distill.export_policy(run, "student.onnx", episodes=2, **NAMES)
+    assert shapes("student.onnx")["h_in"] == first
+    assert ("h_in has the shape" in (result["names_note"] or "")) == bool(settings)
+    session = onnxruntime.InferenceSession("student.onnx")
+    h, c = (np.zeros([each.shape[0], 2, each.shape[2]], "f4") for each in session.get_inputs()[1:])
+    policies, states = [distill.load_policy(each) for each in (run, "student.onnx")], [None, None]
+    for obs in np.random.default_rng(0).normal(size=(4, 2, 3)).astype("f4"):
+        actions, h, c = session.run(NAMES["output_names"], {"obs": obs, "h_in": h, "c_in": c})
+        for i, policy in enumerate(policies):
+            expected, states[i] = policy.predict(obs, states[i])
+            np.testing.assert_allclose(actions, expected, atol=1e-5)
+
+
+def test_a_cell_of_several_layers_keeps_torchs_layout():
+    export(Recurrent("LSTM", 3, 1), "teacher.onnx", batch="n", **NAMES)
+    assert distill.export_policy("teacher.onnx", "copy.onnx", **NAMES)["names_note"] is None
+    rng = np.random.default_rng(0)
+    sizes = {"obs": (3, 3), "h_in": (2, 3, 5), "c_in": (2, 3, 5)}
+    feed = {name: rng.normal(size=size).astype("f4") for name, size in sizes.items()}
+    both = (
+        onnxruntime.InferenceSession(each).run(None, feed) for each in ("teacher.onnx", "copy.onnx")
+    )
+    for theirs, ours in zip(*both, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_an_observation_is_split_and_names_may_be_like_a_graphs_own():
+    run = student(policy_memory="gru")
+    names = {"input_names": "c0=1, add_3=2, h0", "output_names": "c1,hn"}
+    distill.export_policy(run, "a.onnx", episodes=2, **names)
+    assert list(shapes("a.onnx").items())[:2] == [("c0", ["batch", 1]), ("add_3", ["batch", 2])]
+    played = (distill.evaluate(each, episodes=2).return_mean for each in (run, "a.onnx"))
+    assert next(played) == pytest.approx(next(played), 1e-3)
+
+
+def test_another_order_of_observations_is_pointed_out():
+    def env():
+        return Match(
+            Dict(a=Box(-1, 1, (1,)), b=Box(-1, 1, (2,))), gymnasium.spaces.Box(-1, 1, (1,))
+        )
+
+    export(Recurrent("GRU", 3, 1), "teacher.onnx", "obs,h_in", ["actions", "h_out"])
+    options = {"assume": {"observes": "b,a"}, "steps": 256, "settings": QUICK}
+    run = distill.train_student("teacher.onnx", env, **options)
+    note = distill.export_policy(run, "a.onnx", env, episodes=2)["names_note"]
+    assert "elements a,b, and its teacher takes b,a" in note and "--observe b,a" in note
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--input-names a,b,c --output-names d,e", "do not pair"),
+        ("--input-names x --output-names x", "must all differ"),
+        ("--input-names a=1,a=2", "must all differ"),
+        ("--input-names a=1,b=1", "add up to the 3"),
+        ("--input-names a=x", "add up to the 3"),
+        ("--output-names a,", "empty name"),
+        ("--output-names distill.c0", "cannot begin"),
+        ("--output-names a --out a.h", "are for ONNX"),
+    ],
+)
+def test_bad_names_are_refused(cli, flags, words):
+    cli(
+        "export", "pretrained:Pendulum-v1", "--out", "a.onnx", "--episodes", 2, *flags.split()
+    ).refused(words)

@@ -45,3 +45,11 @@ def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
 def test_a_stored_recording_teaches(version):
     run = distill.train_student(dataset=version / "recording.npz", steps=256, settings=QUICK)
     assert run.summary["env"] == "Pendulum-v1" and run.summary["teacher_parameters"] == 4481
+
+
+def test_a_student_that_began_with_onnx_runtime_trains_on_as_its_release_would():
+    """Version 1 kept no copy of an ONNX teacher, and never read one as a network of its own."""
+    shutil.copytree(HERE / "v1-onnx-teacher", ".", dirs_exist_ok=True)
+    by_the_release = [2.4303632, 1.8955164, 2.2927847, 2.4173503]
+    run = distill.resume("student", steps=128)
+    np.testing.assert_allclose(run.metrics["kl_ts"], by_the_release, 1e-4)

@@ -33,7 +33,8 @@ def is_stream_format(start: bytes) -> bool:
 class TorchFile:
     root: Any  # what was saved, with objects and tensors still as records
 
-    def __init__(self, raw: bytes, path: Path) -> None:
+    def __init__(self, raw: bytes, path: Path, part: str = "data") -> None:
+        """`part` names the pickle and its storages' folder. TorchScript also has "constants"."""
         self.path, self._bytes_left = path, MAX_BYTES
         self._storage: Callable[[str], bytes]
         with reading(path, "a torch file"):
@@ -44,8 +45,8 @@ class TorchFile:
             else:
                 self._archive = zipfile.ZipFile(io.BytesIO(raw))
                 self._folder = self._archive.namelist()[0].partition("/")[0]
-                self.root = read_pickle(self.member("data.pkl"))
-                self._storage = cache(lambda key: self._count_bytes(self.member(f"data/{key}")))
+                self.root = read_pickle(self.member(f"{part}.pkl"))
+                self._storage = cache(lambda key: self._count_bytes(self.member(f"{part}/{key}")))
 
     @property
     def content(self) -> dict[Any, Any]:

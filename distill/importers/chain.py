@@ -114,7 +114,7 @@ class Chain:
         if not self.ends_in_a_layer or self.pending.clips or count < 1:
             raise NotAChain("it uses only part of its inputs or of a hidden layer")
         self._fold_into_last_layer()
-        weight, bias = self.layers[-1]
+        (weight, bias), self.pending = self.layers[-1], Elementwise()
         self.second_half = Layer(weight[count:], bias[count:]) if 2 * count == self.width else None
         self.layers[-1], self.width = Layer(weight[:count], bias[:count]), count
 

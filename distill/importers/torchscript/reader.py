@@ -1,0 +1,155 @@
+"""TorchScript files, as Isaac Lab, legged_gym, rsl_rl and Unitree export them.
+
+The network comes from the text of `forward`: class names and the order of modules prove nothing.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.errors import InputError
+from distill.importers.candidate import Candidate, Options
+from distill.importers.chain import Chain, NotAChain
+from distill.importers.chain_policy import ChainPolicy
+from distill.importers.mlp import USE_A_FUNCTION
+from distill.importers.torchscript.interpreter import Interpreter
+from distill.importers.torchscript.program import OverLimit, Program
+from distill.importers.torchscript.values import Slot, Step, Variable
+from distill.policies.assumptions import Assumptions
+
+NAME = "TorchScript"
+
+_REMEDY = f"Export it to ONNX. Or: {USE_A_FUNCTION[0].lower()}{USE_A_FUNCTION[1:]}"
+_BATCH_SHAPES = ((1,), (), (1, 1))  # of one observation, the most usual first
+
+
+class Trace(NamedTuple):
+    steps: tuple[Step, ...]
+    state: list[Slot]
+    as_eval: bool
+
+
+def recognises(file: Candidate) -> bool:
+    return {"data.pkl", "constants.pkl"} <= file.members or _is_before_1_3(file)
+
+
+def read(file: Candidate, options: Options) -> ChainPolicy:
+    try:
+        if _is_before_1_3(file):
+            raise NotAChain("torch 1.2 or older saved it, so load it in torch and save it again")
+        program = Program(file)
+        trace = _trace(program)
+        policy = ChainPolicy(_fold(program, trace.steps))
+        _check_first_state(program, trace.state, options.assumptions)
+    except NotAChain as reason:
+        raise InputError(
+            f"{file.path} is TorchScript that distill cannot read as one chain of layers: "
+            f"{reason}. {_REMEDY}"
+        ) from None
+    if trace.as_eval:
+        options.assumptions.guess(
+            "mode",
+            "eval",
+            f"{file.path} was saved in training mode, in which it acts otherwise. "
+            "It is taken to be used after eval().",
+            ["eval"],
+        )
+    policy.format = "torchscript"
+    policy.facts["module"] = program.root.kind.rpartition(".")[2]
+    if trace.state:
+        names = " and ".join(slot.name for slot in trace.state)
+        policy.assumed.append(f"its memory, in {names}, is zero at each episode's start")
+    if trace.steps[-1].name == "softmax":
+        policy.assumed.append("its outputs are the probabilities of discrete actions")
+    return policy
+
+
+def _is_before_1_3(file: Candidate) -> bool:
+    return {"model.json", "version"} <= file.members and any(
+        name.endswith(".py") for name in file.members
+    )
+
+
+def _trace(program: Program) -> Trace:
+    """The file does not give its input's shape, so try each that could fit its weights."""
+    kind = program.root.kind
+    if any(f"{kind}.__forward_{each}__" in program.class_values for each in ("hooks", "pre_hooks")):
+        raise NotAChain("it has hooks around forward")
+    if (forward := program.functions.get(f"{kind}.forward")) is None:
+        raise NotAChain("it has no method forward")
+    if (count := len(forward.args.args) - len(forward.args.defaults) - 1) > 1:
+        raise NotAChain(f"its forward takes {count} inputs, not the observation alone")
+    furthest, reason, widths = -1, NotAChain("it has no weights"), program.widths()
+    for shape in ((*batch, width) for batch in _BATCH_SHAPES for width in widths if width > 0):
+        for as_eval in (False, True):
+            program.spend("computed values", shape[-1])
+            interpreter = Interpreter(program, as_eval)
+            try:
+                result = interpreter.call(f"{kind}.forward", program.root, Variable.of((), shape))
+                steps = _only(result).path()
+                return Trace(steps, interpreter.operators.state.check(steps), as_eval)
+            except OverLimit:
+                raise
+            except NotAChain as error:
+                # A wrong shape fails early, so the attempt that got furthest has the true reason.
+                if interpreter.progress > furthest:
+                    furthest, reason = interpreter.progress, error
+            if not interpreter.saw_training:
+                break
+    raise reason
+
+
+def _only(result: object) -> Variable:
+    match result:
+        case Variable():
+            return result
+        case [Variable() as only]:
+            return only
+        case list():
+            raise NotAChain(f"its forward gives {len(result)} results, not the action alone")
+    raise NotAChain("its forward gives no tensor that depends on the observation")
+
+
+def _fold(program: Program, steps: tuple[Step, ...]) -> Chain:
+    chain = Chain()
+    for step in steps:
+        if step.name in ("softmax", "argmax"):
+            if not chain.gives_choice:
+                chain.choose()
+        elif chain.gives_choice:
+            raise NotAChain("it goes on computing after its argmax or softmax")
+        elif step.name == "abs":
+            raise NotAChain("it uses torch.abs")
+        else:
+            arrays = step.arguments[0].values() if step.name == "recur" else step.arguments
+            size = sum(map(np.size, arrays))
+            if chain.ends_in_a_layer and step.name in ("linear", "recur", "keep_first"):
+                size += chain.layers[-1].weight.size  # which is computed anew
+            program.spend("weights", size)
+            getattr(chain, step.name)(*step.arguments)
+    # ChainPolicy would read σ from unused outputs as Brax does, which torch's libraries do not.
+    chain.second_half = None
+    return chain
+
+
+def _check_first_state(program: Program, state: list[Slot], assumptions: Assumptions) -> None:
+    """An episode starts from zeros here, so see that the file's does."""
+    unset = set(state)
+    for name in ("reset", "reset_memory") if state else ():
+        interpreter, written = Interpreter(program), {}
+        with suppress(NotAChain, TypeError):
+            interpreter.call(f"{program.root.kind}.{name}", program.root)
+            operators = interpreter.operators
+            written = {k: operators.numbers(v) for k, v in operators.state.written.items()}
+        if any(written[slot].any() for slot in state if slot in written):
+            raise NotAChain(f"its {name} starts an episode from a state that is not zero")
+        unset -= set(written)
+    if names := [slot.name for slot in state if slot in unset and slot.array.any()]:
+        assumptions.guess(
+            "initial_state",
+            "zero",
+            f"{program.file.path} was saved with values in {' and '.join(names)}. They are taken "
+            "to be left from a run, and each episode to start from zeros.",
+            ["zero"],
+        )

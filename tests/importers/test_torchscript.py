@@ -110,6 +110,7 @@ FOLLOWED = {
     "in place": lambda m, x: (y := m.a(x), y.relu_(), m.b(y))[2],
     "on a copy": lambda m, x: (y := m.a(x), y.clone().relu_(), m.b(y))[2],
     "matmul": lambda m, x: x.float().view(x.size(0), -1) @ m.a.weight.T + m.a.bias,
+    "min and max": lambda m, x: m.a(torch.max(-m.k, torch.minimum(x, m.k).type_as(m.k))),
     "argmax": lambda m, x: m.a(x).softmax(-1).argmax(1),
 }
 REFUSED = {
@@ -121,6 +122,7 @@ REFUSED = {
     "through a view": lambda m, x: (y := m.a(x), y[:, :2].mul_(2), y)[2],
     "torch.layer_norm": lambda m, x: functional.layer_norm(m.a(x), [4]),
     "torch.randn_like": lambda m, x: (y := m.a(x)) + torch.randn_like(y),
+    "torch.max over an axis": lambda m, x: m.a(x).max(1)[0],
     "torch.abs": lambda m, x: m.a(x).abs(),
     "other than float32": lambda m, x: m.a(x).long(),
     "2 results": lambda m, x: (m.a(x), m.b(m.a(x))),
@@ -143,6 +145,35 @@ def test_what_is_no_chain_is_refused(reason):
 def test_an_observation_with_no_batch_axis():
     path = save(Written(lambda m, x: m.a(x)[:2]), "trace", (3,))
     assert_acts_as_torch(path, shape=(3,))
+
+
+def test_a_file_with_no_linear_layer_is_refused_by_the_layer_that_it_has():
+    assert_refused(save(nn.Conv2d(1, 1, 3)), "torch.conv2d")
+
+
+class Converting(nn.Linear):
+    def __init__(self, dtype):
+        super().__init__(3, 2)
+        self.device, self.example = torch.device("cpu"), torch.zeros(1, dtype=dtype)
+
+    def forward(self, x):
+        x = x.to(self.device).to(self.example.dtype).float()
+        return functional.linear(x, self.weight, self.bias)
+
+
+def test_a_conversion_to_another_tensors_type_must_keep_fractions():
+    assert_acts_as_torch(save(Converting(torch.float64)))
+    assert_refused(save(Converting(torch.int64)), "may not hold floats")
+
+
+def test_a_renamed_file_of_cuda_tensors():
+    expected = torchs_actions(save(Converting(torch.float32)))
+    with zipfile.ZipFile(FILE) as source, zipfile.ZipFile("walk.jit", "w") as out:
+        for name in source.namelist():
+            out.writestr(name, source.read(name).replace(b"\3\0\0\0cpu", b"\6\0\0\0cuda:0"))
+    assert b"cuda:0" in Path("walk.jit").read_bytes()
+    actions = play(distill.load_policy("walk.jit"), OBSERVATIONS)
+    np.testing.assert_allclose(actions, expected, atol=1e-4)
 
 
 def test_a_last_softmax_gives_the_likeliest_action():
@@ -216,6 +247,20 @@ class Assigning(Recurrent):
         return self.actor(h[-1])
 
 
+class Exporter(Recurrent):
+    """As in Isaac Lab: a normaliser comes first, and forward is chosen when it is built."""
+
+    def __init__(self):
+        super().__init__(nn.GRU(3, 4, 2))
+        self.mean, self.sigma = torch.randn(1, 3), torch.rand(1, 3)
+        self.forward = self.forward_gru
+
+    def forward_gru(self, x):
+        y, h = self.cell(((x - self.mean) / (self.sigma + 0.01)).unsqueeze(0), self.h)
+        self.h[:] = h
+        return self.actor(y.squeeze(0))
+
+
 class OneCell(Recurrent):
     def __init__(self):
         super().__init__(nn.LSTMCell(3, 4))
@@ -254,7 +299,7 @@ class Resetting(Recurrent):
         self.c.zero_()
 
 
-@pytest.mark.parametrize("kind", [Recurrent, Assigning, OneCell])
+@pytest.mark.parametrize("kind", [Recurrent, Assigning, Exporter, OneCell])
 def test_state_in_buffers_becomes_memory(kind):
     assert assert_acts_as_torch(save(kind())).architecture.memory
 
@@ -285,6 +330,17 @@ def test_state_left_from_a_run_is_dropped(has_reset, caplog):
     actions = play(distill.load_policy(save(module)), OBSERVATIONS)
     np.testing.assert_allclose(actions, expected, atol=1e-4)
     assert ("--assume initial_state=zero" in caplog.text) != has_reset
+
+
+class ResettingAtRandom(Recurrent):
+    @torch.jit.export
+    def reset(self):
+        self.h.normal_()
+
+
+def test_a_reset_that_cannot_be_followed_is_warned_of(caplog):
+    assert_acts_as_torch(save(ResettingAtRandom()))
+    assert "cannot follow its reset" in caplog.text
 
 
 class WritesOnLoading(nn.Linear):
@@ -362,7 +418,8 @@ def test_calls_that_multiply_are_bounded():
 def test_published_policies(shared, name):
     shape = distill.load_policy(shared / name).observation_space.shape
     observations = np.random.default_rng(0).normal(size=(8, *shape)).astype(np.float32)
-    assert_acts_as_torch(shared / name, observations)
+    policy = assert_acts_as_torch(shared / name, observations)
+    assert policy.parameters == sum(p.numel() for p in torch.jit.load(shared / name).parameters())
 
 
 @pytest.mark.slow

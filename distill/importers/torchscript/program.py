@@ -14,7 +14,7 @@ from distill.importers.chain import NotAChain
 from distill.importers.inert_pickle import Record
 from distill.importers.reading import unpack
 from distill.importers.torch_file import TorchFile, is_tensor
-from distill.importers.torchscript.values import Constant, Slot
+from distill.importers.torchscript.values import Constant, StoredTensor
 
 MAX_SOURCE = MIB // 4
 # Each is for all attempts to follow one file together. A policy needs a few thousand expressions.
@@ -31,6 +31,8 @@ class Instance:
 
 
 class Program:
+    """It also counts the work of following the file, so that none takes long."""
+
     def __init__(self, file: Candidate) -> None:
         self.file, self.left = file, dict(_LIMITS)
         self.functions: dict[str, ast.FunctionDef] = {}  # and methods, by qualified name
@@ -77,7 +79,7 @@ class Program:
                     pending += reversed(node.values())
                 case list() | tuple():
                     pending += reversed(node)
-        return list(dict.fromkeys(shape[axis] for axis in (1, 0) for shape in shapes))
+        return list(dict.fromkeys(each[n] for n in (1, 0) for each in shapes if each[n] > 0))
 
     @cached_property
     def _constants(self) -> TorchFile:
@@ -121,6 +123,8 @@ class Program:
                 return [self._convert(each, path, depth + 1) for each in value]
             case Record() if is_tensor(value):
                 return _tensor(self.file.torch, value, path, "data")
+            case Record("torch.device"):
+                return "cpu"
             case Record(name, (inner, *_)) if name.startswith("torch.jit._pickle.") and depth < 4:
                 return self._convert(inner, path, depth + 1)  # it only gives a list its type
             case Record(name, state=dict(attributes)):
@@ -136,7 +140,9 @@ def _tensor(file: TorchFile, record: Any, name: str, part: str) -> Constant:
     array = file.tensor(name, record).copy(order="C")
     if record.kind == "_rebuild_parameter":
         record = record.arguments[0]
-    return Constant(array, Slot(name, f"{part}/{record.arguments[0].arguments[2]}", array))
+    _, storage, key, *_ = record.arguments[0].arguments
+    is_float = storage.kind.startswith(("Float", "Double", "Half", "BFloat16"))
+    return Constant(array, StoredTensor(name, f"{part}/{key}", array, is_float))
 
 
 def _parse(module: str, source: bytes) -> ast.Module:

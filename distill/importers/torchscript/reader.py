@@ -3,7 +3,6 @@
 The network comes from the text of `forward`: class names and the order of modules prove nothing.
 """
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from distill.importers.chain_policy import ChainPolicy
 from distill.importers.mlp import USE_A_FUNCTION
 from distill.importers.torchscript.interpreter import Interpreter
 from distill.importers.torchscript.program import OverLimit, Program
-from distill.importers.torchscript.values import Slot, Step, Variable
+from distill.importers.torchscript.values import Step, StoredTensor, Variable
 from distill.policies.assumptions import Assumptions
 
 NAME = "TorchScript"
@@ -26,8 +25,8 @@ _BATCH_SHAPES = ((1,), (), (1, 1))  # of one observation, the most usual first
 
 class Trace(NamedTuple):
     steps: tuple[Step, ...]
-    state: list[Slot]
-    as_eval: bool
+    state: list[StoredTensor]  # the buffers that hold its cell's state
+    as_eval: bool  # it was saved in training mode, and is a chain only after eval()
 
 
 def recognises(file: Candidate) -> bool:
@@ -58,7 +57,7 @@ def read(file: Candidate, options: Options) -> ChainPolicy:
     policy.format = "torchscript"
     policy.facts["module"] = program.root.kind.rpartition(".")[2]
     if trace.state:
-        names = " and ".join(slot.name for slot in trace.state)
+        names = " and ".join(stored.name for stored in trace.state)
         policy.assumed.append(f"its memory, in {names}, is zero at each episode's start")
     if trace.steps[-1].name == "softmax":
         policy.assumed.append("its outputs are the probabilities of discrete actions")
@@ -72,7 +71,7 @@ def _is_before_1_3(file: Candidate) -> bool:
 
 
 def _trace(program: Program) -> Trace:
-    """The file does not give its input's shape, so try each that could fit its weights."""
+    """Follow `forward`. No file gives its input's shape, so try each that could fit its weights."""
     kind = program.root.kind
     if any(f"{kind}.__forward_{each}__" in program.class_values for each in ("hooks", "pre_hooks")):
         raise NotAChain("it has hooks around forward")
@@ -80,8 +79,9 @@ def _trace(program: Program) -> Trace:
         raise NotAChain("it has no method forward")
     if (count := len(forward.args.args) - len(forward.args.defaults) - 1) > 1:
         raise NotAChain(f"its forward takes {count} inputs, not the observation alone")
-    furthest, reason, widths = -1, NotAChain("it has no weights"), program.widths()
-    for shape in ((*batch, width) for batch in _BATCH_SHAPES for width in widths if width > 0):
+    furthest, reason = -1, NotAChain("it has no weights")
+    widths = program.widths() or [1]  # with no matrix it fails, but names the layer that it has
+    for shape in ((*batch, width) for batch in _BATCH_SHAPES for width in widths):
         for as_eval in (False, True):
             program.spend("computed values", shape[-1])
             interpreter = Interpreter(program, as_eval)
@@ -133,23 +133,33 @@ def _fold(program: Program, steps: tuple[Step, ...]) -> Chain:
     return chain
 
 
-def _check_first_state(program: Program, state: list[Slot], assumptions: Assumptions) -> None:
-    """An episode starts from zeros here, so see that the file's does."""
-    unset = set(state)
-    for name in ("reset", "reset_memory") if state else ():
-        interpreter, written = Interpreter(program), {}
-        with suppress(NotAChain, TypeError):
-            interpreter.call(f"{program.root.kind}.{name}", program.root)
-            operators = interpreter.operators
-            written = {k: operators.numbers(v) for k, v in operators.state.written.items()}
-        if any(written[slot].any() for slot in state if slot in written):
+def _check_first_state(
+    program: Program, state: list[StoredTensor], assumptions: Assumptions
+) -> None:
+    """distill starts each episode from a state of zeros, so see that the file does too."""
+    doubts = {
+        each: f"it was saved with values in {each.name}" for each in state if each.array.any()
+    }
+    for name in ("reset", "reset_memory"):
+        if not state or (method := f"{program.root.kind}.{name}") not in program.functions:
+            continue
+        interpreter = Interpreter(program)
+        try:
+            interpreter.call(method, program.root)
+            written = interpreter.operators.state.written
+            numbers = interpreter.operators.arithmetic.numbers
+            first = {each: numbers(written[each]) for each in state if each in written}
+        except (NotAChain, TypeError):
+            doubts |= dict.fromkeys(state, f"distill cannot follow its {name}")
+            continue
+        if any(values.any() for values in first.values()):
             raise NotAChain(f"its {name} starts an episode from a state that is not zero")
-        unset -= set(written)
-    if names := [slot.name for slot in state if slot in unset and slot.array.any()]:
+        doubts = {each: doubt for each, doubt in doubts.items() if each not in first}
+    if doubts:
         assumptions.guess(
             "initial_state",
             "zero",
-            f"{program.file.path} was saved with values in {' and '.join(names)}. They are taken "
-            "to be left from a run, and each episode to start from zeros.",
+            f"{program.file.path} does not show what its memory holds at an episode's start: "
+            f"{next(iter(doubts.values()))}. It is taken to hold zeros.",
             ["zero"],
         )

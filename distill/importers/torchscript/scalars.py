@@ -5,8 +5,16 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from distill.importers.chain import NotAChain
+from distill.importers.torchscript.values import Constant, Tensor
 
 FLOAT32, FLOAT64 = 6, 7  # torch's codes
+
+
+def dtype_of(x: Tensor) -> int:
+    """Every tensor is held as floats here, which would hide a conversion to an integer's type."""
+    if isinstance(x, Constant) and not (x.stored and x.stored.is_float):
+        raise NotAChain("it uses the type of a tensor that may not hold floats")
+    return FLOAT32
 
 
 def _flat(value: Any) -> Any:
@@ -73,6 +81,6 @@ QUERIES: dict[str, Callable[..., Any]] = {
     "dim": lambda x: x.array.ndim,
     "size": lambda x, dim=None: list(x.array.shape) if dim is None else x.array.shape[dim],
     "numel": lambda x: x.array.size,
-    "dtype": lambda x: FLOAT32,
+    "dtype": dtype_of,
     "device": lambda x: "cpu",
 }

@@ -13,19 +13,23 @@ MAX_STEPS = 500
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One operation on the observation. Most are named after a method of Chain."""
+    """One operation on the observation. Most are named after a method of Chain.
+
+    The others are softmax, argmax, abs (within a softsign), and state: a cell's next state.
+    """
 
     name: str
     arguments: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
-    """A tensor that the file stores."""
+class StoredTensor:
+    """A tensor that the file stores: a parameter, a buffer or a traced constant."""
 
     name: str
     storage: str  # which several tensors may share
     array: Array
+    is_float: bool  # in the file
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +37,15 @@ class Constant:
     """A tensor that does not depend on this step's observation."""
 
     array: Array
-    slot: Slot | None = None  # which it is a view or a copy of
+    stored: StoredTensor | None = None  # which it is a view or a copy of
     is_copy: bool = False
 
     @property
-    def is_whole_slot(self) -> bool:
-        """Whether it holds all of its slot, in the same order."""
-        if self.slot is None or self.array.size != self.slot.array.size:
+    def is_all_of_stored(self) -> bool:
+        """Whether it holds all of the stored tensor, in the same order."""
+        if self.stored is None or self.array.size != self.stored.array.size:
             return False
-        return self.array.flags.c_contiguous and np.may_share_memory(self.array, self.slot.array)
+        return self.array.flags.c_contiguous and np.may_share_memory(self.array, self.stored.array)
 
 
 @dataclass
@@ -53,7 +57,10 @@ class Writes:
 
 @dataclass(eq=False)
 class Variable:
-    """A view of the `size` values that `steps` compute from the observation."""
+    """A tensor that depends on the observation: a view of the `size` values that `steps` give.
+
+    Slices and reshapes act on `array`, which so shows what they pick and in which order.
+    """
 
     steps: tuple[Step, ...]
     size: int

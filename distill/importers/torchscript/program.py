@@ -41,7 +41,7 @@ class Program:
         for module, source in self._sources():
             self._index(module, _parse(module, source).body)
         if any(name.endswith(".__setstate__") for name in self.functions):
-            raise NotAChain("it builds itself with code (__setstate__), as quantised modules do")
+            raise NotAChain("it builds itself with code (__setstate__) as it loads")
         self.root: Instance = self._convert(file.torch.root, "")
 
     def spend(self, what: str, amount: int = 1) -> None:

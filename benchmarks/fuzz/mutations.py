@@ -89,6 +89,15 @@ def in_words(content, rng):
     return b"\n".join(lines)
 
 
+def in_code(content, rng):
+    """A name or number in a function's body becomes another, so that it still parses."""
+    found = list(re.finditer(rb"(?<=[(, ])(torch\.\w+(?=\()|-?\w+(?=[,)]))", content))
+    if not found:
+        return content
+    old, new = rng.choice(found), rng.choice([rng.choice(found)[0], rng.choice(WORDS[:6])])
+    return content[: old.start()] + new + content[old.end() :]
+
+
 def in_array(array, rng):
     changes = [
         lambda: array.astype(rng.choice(["f2", "f8", "i1", "i8", "u1", "?"])),
@@ -145,7 +154,7 @@ def in_npy(content, rng):
 def in_zip(content, rng):
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    read = [name for name in members if re.search(r"^data$|policy\.pth|data\.pkl|\.npy", name)]
+    read = [name for name in members if re.search(r"^data$|policy\.pth|data\.pkl|\.n?py", name)]
     name = rng.choice(read if rng.random() < 0.9 else list(members))
     members[name] = mutated(name, members[name], rng)
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
@@ -158,6 +167,7 @@ def in_zip(content, rng):
 _BY_NAME = {
     r"\.(zip|npz|pth?)$": [in_zip] * 3,
     r"\.npy$": [in_npy] * 2,
+    r"\.py$": [in_code] * 6 + [in_words],
     r"\.json$|^data$": [in_json] * 4 + [in_words],
     r"\.toml$": [in_toml, in_toml, in_words],
     r"policy\.safetensors$": [in_policy] * 6,

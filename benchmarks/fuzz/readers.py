@@ -27,6 +27,7 @@ from distill.settings.schema import DatasetSettings
 from distill.storage import load_tree
 
 RELEASED = Path(__file__).resolve().parents[2] / "tests/released/v1"
+LIBRARIES = RELEASED.parents[1] / "importers/libraries"
 ISAAC, OWN = SHARED / "teachers/isaac-leatherback", Path("originals")
 PUBLIC, INPUTS = SHARED / "teachers/public", SHARED / "inputs"
 
@@ -116,6 +117,7 @@ READERS = {
         files(PUBLIC, "genesis-drone/cfgs.pkl"),
         lambda path: use_policy("case/model_500.pt"),
     ),
+    "TorchScript": (files(LIBRARIES, "torchscript/*/*.pt"), use_policy),
     "ONNX": (files(SHARED, "teachers/isaac-*/exported/*.onnx", "inputs/three*.onnx"), use_policy),
     "recurrent ONNX": (files(PUBLIC, "frozen-lstm/*.onnx"), use_policy),
 }

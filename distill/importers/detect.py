@@ -11,6 +11,7 @@ from distill.importers.candidate import Candidate, Options, Reader
 from distill.importers.onnx import reader as onnx
 from distill.importers.rsl_rl import checkpoint as rsl_rl
 from distill.importers.sb3 import model as sb3
+from distill.importers.torchscript import reader as torchscript
 from distill.importers.unknown import refusal
 from distill.policies.assumptions import Assumptions
 from distill.policies.policy import Policy
@@ -19,6 +20,7 @@ from distill.runs.folder import POLICY
 # The first that recognises a file reads it, so the particular come before the general.
 READERS: tuple[Reader, ...] = (
     sb3,
+    torchscript,
     rsl_rl,
     own,
     onnx,

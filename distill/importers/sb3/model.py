@@ -35,7 +35,9 @@ def recognises(file: Candidate) -> bool:
 
 
 def is_unpacked(path: Path) -> bool:
-    return (path / "policy.pth").exists()
+    """Other trainers' users also name a file policy.pth, so that alone is no sign."""
+    others = ("data", "_stable_baselines3_version")
+    return (path / "policy.pth").exists() and any((path / name).is_file() for name in others)
 
 
 def read(file: Candidate, options: Options) -> NetworkPolicy:

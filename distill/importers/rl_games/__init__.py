@@ -1,0 +1,1 @@
+"""rl_games, which IsaacGymEnvs, Isaac Lab and Aerial Gym train with."""

@@ -1,0 +1,19 @@
+params:
+  algo: {name: a2c_continuous}
+  model: {name: continuous_a2c_logstd}
+  network:
+    name: actor_critic
+    separate: false
+    space:
+      continuous:
+        mu_activation: None
+        sigma_activation: None
+        fixed_sigma: true
+        mu_init: {name: default}
+        sigma_init: {name: default}
+    mlp:
+      units: [6, 4]
+      activation: selu
+      initializer: {name: default}
+  config: {env_name: made_up, normalize_input: true, normalize_value: true}
+  env: {clip_observations: 2.5, clip_actions: 2.0}

@@ -1,0 +1,1 @@
+"""skrl's PyTorch agents, which Isaac Lab can train with."""

@@ -1,0 +1,26 @@
+seed: 1
+models:
+  separate: true
+  policy:
+    class: CategoricalMixin
+    network:
+    - name: net
+      input: OBSERVATIONS
+      layers: [6, 4]
+      activations: tanh
+    output: ACTIONS
+  value:
+    class: DeterministicMixin
+    network:
+    - name: net
+      input: OBSERVATIONS
+      layers: [6, 4]
+      activations: elu
+    output: ONE
+memory: {class: RandomMemory, memory_size: 4}
+agent:
+  class: PPO
+  state_preprocessor: RunningStandardScaler
+  state_preprocessor_kwargs: null
+  experiment: {write_interval: 0, checkpoint_interval: 0}
+trainer: {class: SequentialTrainer, timesteps: 1, close_environment_at_exit: false}

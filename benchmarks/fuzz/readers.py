@@ -30,6 +30,7 @@ RELEASED = Path(__file__).resolve().parents[2] / "tests/released/v1"
 LIBRARIES = RELEASED.parents[1] / "importers/libraries"
 ISAAC, OWN = SHARED / "teachers/isaac-leatherback", Path("originals")
 PUBLIC, INPUTS = SHARED / "teachers/public", SHARED / "inputs"
+LIBRARIES = RELEASED.parents[1] / "importers/libraries"
 
 
 def write_originals():
@@ -118,6 +119,15 @@ READERS = {
         lambda path: use_policy("case/model_500.pt"),
     ),
     "TorchScript": (files(LIBRARIES, "torchscript/*/*.pt"), use_policy),
+    "rl_games": (files(LIBRARIES, "rl_games/**/*.pth", "rl_games/**/*.yaml"), use_zoo),
+    "skrl": (
+        files(LIBRARIES, "skrl/*-[scd]*/*/*.pt", "skrl/*-[scd]*/*/*.yaml"),
+        use_zoo,
+    ),
+    "skrl, written by hand": (
+        files(LIBRARIES, "skrl/*-lstm/*/*.pt", "skrl/*-written/*/*.pt"),
+        lambda path: distill.load_policy(path, assume={"activation": "relu"}),
+    ),
     "ONNX": (files(SHARED, "teachers/isaac-*/exported/*.onnx", "inputs/three*.onnx"), use_policy),
     "recurrent ONNX": (files(PUBLIC, "frozen-lstm/*.onnx"), use_policy),
 }
@@ -135,6 +145,8 @@ def attempt(name, case):
 def _try(name, original, rng):
     is_nested = original.suffix in (".pkl", ".yml", ".yaml") and original.name != "cfgs.pkl"
     folder = original.parents[1 if is_nested else 0]
+    if LIBRARIES in original.parents:  # each run's settings lie in a folder beside its weights
+        folder = LIBRARIES.joinpath(*original.relative_to(LIBRARIES).parts[:2])
     shutil.rmtree("case", ignore_errors=True)
     for file in folder.glob("*.*") if folder in (RELEASED, INPUTS) else folder.rglob("*.*"):
         (copy := "case" / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)

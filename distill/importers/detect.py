@@ -12,6 +12,8 @@ from distill.importers.onnx import reader as onnx
 from distill.importers.rsl_rl import checkpoint as rsl_rl
 from distill.importers.sb3 import model as sb3
 from distill.importers.torchscript import reader as torchscript
+from distill.importers.rl_games import checkpoint as rl_games
+from distill.importers.skrl import checkpoint as skrl
 from distill.importers.unknown import refusal
 from distill.policies.assumptions import Assumptions
 from distill.policies.policy import Policy
@@ -22,6 +24,8 @@ READERS: tuple[Reader, ...] = (
     sb3,
     torchscript,
     rsl_rl,
+    rl_games,
+    skrl,
     own,
     onnx,
 )

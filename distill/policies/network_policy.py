@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import msgspec
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import MultiBinary
+from gymnasium.spaces import Box, MultiBinary
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
@@ -24,7 +24,7 @@ from distill.policies.images import find_image
 from distill.policies.networks import Network, Normaliser
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
-from distill.policies.view import describe_view, parse_view
+from distill.policies.view import describe_view, members, parse_view
 from distill.settings.schema import PolicySettings, SensorSettings
 
 Infer = Callable[[Network, Floats], Floats]
@@ -32,6 +32,7 @@ Infer = Callable[[Network, Floats], Floats]
 
 class NetworkPolicy(Policy):
     architecture_type: ClassVar[type[Architecture]] = Architecture
+    scales_bytes = False  # its library divides uint8 observations by 255, outside the network
 
     def __init__(
         self,
@@ -165,6 +166,12 @@ class NetworkPolicy(Policy):
         view = view_in(space, flat_size(self.observation_space), self.assumptions)
         if view is None:
             return
+        has_bytes = any(isinstance(s, Box) and s.dtype == np.uint8 for _, s, _ in members(space))
+        if self.scales_bytes and has_bytes:
+            raise InputError(
+                f"{self.format} divides uint8 observations by 255, and distill does not. "
+                "Let the environment, or a wrapper, give them as floats from 0 to 1."
+            )
         self.observation_space = space
         if view != tuple(range(flat_size(space))):
             self.columns = self.view(np.array(view))

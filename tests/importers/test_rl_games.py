@@ -118,3 +118,11 @@ def test_old_layouts_are_read_no_code_runs_and_other_layers_are_refused(cli):
 def test_an_rnn_that_takes_the_observation_twice_is_refused(cli):
     copy("rl_games/lstm-after", "[6, 4]", "[]")
     cli("inspect", "run").refused("concat_input and no MLP")
+
+
+def test_bytes_which_the_library_would_scale_are_refused():
+    case = copy("rl_games/plain")
+    sizes = (len(case[key][0]) for key in ("observations", "actions"))
+    observations, actions = Box(0, 255, (next(sizes),), np.uint8), Box(-1, 1, (next(sizes),))
+    with pytest.raises(distill.InputError, match="divides uint8 observations by 255"):
+        distill.load_policy("run", lambda: Match(observations, actions))

@@ -87,6 +87,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     policy.format, policy.knows_spaces = "rl_games" + " (SAC)" * is_sac, False
     policy.files = [str(each) for each in (path, config.file) if each]
     policy.assumed += head.notes
+    policy.scales_bytes = True
     return policy
 
 

@@ -164,6 +164,11 @@ class CTarget(ops.Target[Vector]):
             self._copy(self.layer_norm(op.norm, x), out, inputs)
         return _slice(out, 0, inputs + size) if op.memory.skip else x
 
+    def beta_mean(self, op: ops.BetaMean, x: Vector) -> Vector:
+        both = self.activate(ops.Activate("softplus"), x).array
+        a, b = f"{both}[i]", f"{both}[{_index(op.size)}]"
+        return Vector(f"({a} - {b}) / ({a} + {b} + 2.0f)", op.size)
+
     def scale_to_box(self, op: ops.ScaleToBox, x: Vector) -> Vector:
         y = "y" if (m := op.max_mean) is None else f"$clip(y, -{number(m)}, {number(m)})"
         y = f"$tanh({y})" if op.squash else y

@@ -138,6 +138,11 @@ class OnnxTarget(ops.Target[str]):
         x = self.layer_norm(op.norm, x) if op.norm else x
         return node("Concat", inputs, x, axis=1) if op.memory.skip else x
 
+    def beta_mean(self, op: ops.BetaMean, x: str) -> str:
+        x = self.activate(ops.Activate("softplus"), x)
+        a, b, node = self._slice(x, 0, op.size), self._slice(x, op.size, 2 * op.size), self.node
+        return node("Div", node("Sub", a, b), node("Add", node("Add", a, b), 2.0))
+
     def scale_to_box(self, op: ops.ScaleToBox, x: str) -> str:
         if op.max_mean is not None:
             x = self._clip(x, -float(op.max_mean), float(op.max_mean))

@@ -101,6 +101,12 @@ class RecurrentCell(Operation):
         return hidden, hidden + self.memory.layers * self.memory.size
 
 
+class BetaMean(Operation):
+    """(α − β) / (α + β), where α and β are 1 + softplus of the first and second half of x."""
+
+    size: int  # of each half
+
+
 class ScaleToBox(Operation):
     """clip(offset + scale · x, low, high), after clipping x to ±max_mean and any tanh."""
 

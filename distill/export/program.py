@@ -16,6 +16,7 @@ from distill.policies.actions import BoxActions
 from distill.policies.architecture import Architecture
 from distill.policies.cells import LAYER_NORM_EPSILON, Recurrence
 from distill.policies.file import module_arrays
+from distill.policies.heads import Beta
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
 from distill.policies.policy import Policy
@@ -103,6 +104,8 @@ def _network(network: Network, cell_at: int) -> Iterator[ops.Operation]:
     rows = slice(network.head.action_outputs)  # without those for σ
     yield ops.Dense(last["weight"][rows], last["bias"][rows])
     yield ops.ReplaceInvalid()
+    if isinstance(network.head, Beta):
+        yield ops.BetaMean(network.head.width // 2)
 
 
 def _hidden_layers(layers: Iterable[nn.Module], activation: Activation) -> Iterator[ops.Operation]:

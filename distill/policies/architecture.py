@@ -22,7 +22,7 @@ _LINEAR_MEMORY = 4  # units, where there is no hidden layer to follow
 class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     hidden: Widths
     activation: Activation
-    sigma: Literal["shared", "state", "features"] = "shared"
+    sigma: Literal["shared", "state", "features", "beta"] = "shared"
     max_log_sigma: float = 10.0
     sigma_function: SigmaFunction | None = (
         None  # with σ from the state, if its outputs are not ln σ
@@ -78,6 +78,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
         (width, before), family = self.encoded(observation_space, actions), actions.family
         is_softmax = isinstance(family, Categorical) and not isinstance(actions.space, MultiBinary)
         outputs = self.heads * (family.width if is_softmax else family.size)
+        if self.sigma == "beta":  # its mean needs both α and β
+            outputs *= 2
         return before + mlp_parameters(width, *self.hidden, outputs)
 
     def encoded(self, observation_space: Space, actions: Actions) -> tuple[int, int]:

@@ -47,9 +47,12 @@ class StateSigma(Head):
 
 
 class SigmaFunction(Struct, frozen=True, forbid_unknown_fields=True):
-    """σ = clip(function(output) + offset, low, high), as another library computes it."""
+    """σ = clip(function(output) + offset, low, high), as another library computes it.
 
-    function: Literal["exp", "softplus", "identity"]
+    With exp_tanh, ln σ goes from ln low to ln high as tanh(output) goes from −1 to 1.
+    """
+
+    function: Literal["exp", "exp_tanh", "softplus", "identity"]
     offset: float = 0.0
     low: float = 1e-6
     high: float = 1e4
@@ -68,9 +71,28 @@ class MappedSigma(Head):
 
     def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
         (mean, raw), sigma = outputs.chunk(2, -1), self.sigma
-        mapped = raw.exp() if sigma.function == "exp" else ACTIVATIONS[sigma.function](raw)
+        if sigma.function == "exp_tanh":
+            mapped = sigma.low * (sigma.high / sigma.low) ** ((1 + raw.tanh()) / 2)
+        else:
+            mapped = raw.exp() if sigma.function == "exp" else ACTIVATIONS[sigma.function](raw)
         clipped = (mapped + sigma.offset).clamp(sigma.low, sigma.high)
         return torch.cat([mean, clipped.log()], -1)
+
+
+class Beta(Head):
+    """A Beta distribution on ±1, as the Gaussian of the same mean and σ.
+
+    Its α and β are 1 + softplus of the first and second half of the outputs.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__(2 * size)
+
+    def forward(self, outputs: Tensor, hidden: Tensor) -> Tensor:
+        alpha, beta = (1 + functional.softplus(outputs)).chunk(2, -1)
+        total = alpha + beta
+        log_sigma = (2 / total).log() + (alpha.log() + beta.log() - total.log1p()) / 2
+        return torch.cat([(alpha - beta) / total, log_sigma], -1)
 
 
 class SharedCovariance(SharedSigma):

@@ -212,6 +212,7 @@ class NetworkPolicy(Policy):
     @property
     def _sigma_words(self) -> str:
         words = {"shared": "one σ for all states", "state": "σ from the state", "features": "gSDE"}
+        words["beta"] = "with the mean and σ of a Beta"
         squashed = ", squashed by tanh" if getattr(self.actions, "squash", False) else ""
         return words[self.architecture.sigma] + ", full covariance" * self.is_correlated + squashed
 
@@ -228,6 +229,8 @@ def _head(actions: Actions, architecture: Architecture, inputs: int) -> heads.He
     if architecture.sigma == "state":
         kind = heads.StateCovariance if is_full else heads.StateSigma
         return kind(size, architecture.max_log_sigma)
+    if architecture.sigma == "beta":
+        return heads.Beta(size)
     if architecture.sigma == "features":
         return heads.FeatureSigma(size, (inputs, *architecture.hidden)[-1], architecture.max_mean)
     return heads.SharedCovariance(size) if is_full else heads.SharedSigma(size)

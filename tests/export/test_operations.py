@@ -68,6 +68,7 @@ CONVOLVE = ops.Convolve(
 # Operations, then the input and state, then the output and next state.
 VECTORS = {
     "invalid": ([ops.ReplaceInvalid(f(7, 8, 9))], [np.nan, 1, -1e30], [], [7, 1, 9], []),
+    "beta mean": ([ops.BetaMean(2)], [30, -50, -50, 48], [], [30 / 32, -48 / 50], []),
     "normalise": ([NORMALISE], [2, 1], [], [2, -5], []),
     "invalid after normalise": ([NORMALISE, ops.ReplaceInvalid()], [2, 1], [], [2, -5], []),
     "dense": ([ops.Dense(f([1, 2], [3, 4]), f(0.5, 0))], [1, -1], [], [-0.5, -1], []),

@@ -69,7 +69,8 @@ def test_no_file_runs_code(agent, cli):
     cli("inspect", model).refused("vecnormalize.pkl")
     rewrite(model, "policy.pth", lambda _: saved({"action_net.weight": Payload()}))
     cli("inspect", model).refused("not a tensor")
-    Path("model_1.pt").write_bytes(saved({"model_state_dict": {"actor.0.weight": Payload()}}))
+    weights = {"actor.0.weight": Payload(), "std": torch.ones(1)}
+    Path("model_1.pt").write_bytes(saved({"model_state_dict": weights}))
     cli("inspect", "model_1.pt").refused("not a tensor")
     assert not Path("ran").exists()
 
@@ -95,9 +96,8 @@ def test_bombs_are_refused_with_their_limit(agent, cli):
     with Path("huge.zip").open("wb") as file:
         file.truncate(2**30)
     cli("inspect", "huge.zip").refused("limit of 512 MiB")
-    Path("wide.pt").write_bytes(
-        saved({"model_state_dict": {"actor.0.weight": torch.zeros(1).expand(2**20, 2**20)}})
-    )
+    weights = {"actor.0.weight": torch.zeros(1).expand(2**20, 2**20), "std": torch.ones(1)}
+    Path("wide.pt").write_bytes(saved({"model_state_dict": weights}))
     cli("inspect", "wide.pt").refused("limit of 512 MiB")
     Path("deep.pkl").write_bytes(b"\x80\x04})" + b"\x85" * 2_000_000 + b"Ns.")
     cli("inspect", agent, "--normalizer", "deep.pkl").refused("limit of 1,000,000")

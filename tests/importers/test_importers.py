@@ -62,7 +62,8 @@ def test_rsl_rl_layouts(version, logarithmic):
 def test_unknown_layers_are_refused(cli):
     actor = nn.Sequential(nn.Linear(3, 1))
     encoder = prefixed("encoder", nn.Linear(3, 3).state_dict())
-    torch.save({"model_state_dict": prefixed("actor", actor.state_dict()) | encoder}, "model_1.pt")
+    weights = prefixed("actor", actor.state_dict()) | encoder | {"std": torch.ones(1)}
+    torch.save({"model_state_dict": weights}, "model_1.pt")
     cli("inspect", "model_1.pt").refused("encoder")
 
 

@@ -1,0 +1,26 @@
+actor:
+  activation: swish
+  class_name: MLPModel
+  distribution_cfg:
+    action_range:
+    - -1.0
+    - 3.0
+    class_name: BetaDistribution
+  hidden_dims:
+  - 6
+  - 5
+  obs_normalization: true
+algorithm:
+  class_name: PPO
+  rnd_cfg: null
+critic:
+  class_name: MLPModel
+  hidden_dims:
+  - 1
+num_steps_per_env: 4
+obs_groups:
+  actor:
+  - policy
+  critic:
+  - policy
+save_interval: 1

@@ -1,0 +1,23 @@
+actor:
+  activation: crelu
+  class_name: MLPModel
+  distribution_cfg:
+    class_name: GaussianDistribution
+  hidden_dims:
+  - 6
+  - 5
+  obs_normalization: true
+algorithm:
+  class_name: PPO
+  rnd_cfg: null
+critic:
+  class_name: MLPModel
+  hidden_dims:
+  - 1
+num_steps_per_env: 4
+obs_groups:
+  actor:
+  - policy
+  critic:
+  - policy
+save_interval: 1

@@ -131,8 +131,13 @@ def plain(value: Any, limit: int) -> Any:
 
 
 def array(value: Any) -> Array:
-    """An array from a number, a list of numbers, or the record of a NumPy array or scalar."""
+    """An array from a number, a list of numbers, or the record of a NumPy or JAX array."""
     match value:
+        case Record(
+            kind="_reconstruct_array" | "reconstruct_device_array",
+            arguments=(Record(name=name), arguments, state, *_),
+        ):  # JAX wraps what NumPy would pickle
+            return array(Record(name, arguments, state))
         case bool() | int() | float():
             return np.array(value)
         case list() | tuple() if all(isinstance(item, int | float) for item in value):

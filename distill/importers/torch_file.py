@@ -19,6 +19,7 @@ _STREAM_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGES = {
     **{"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2", "ByteStorage": "u1"},
     **{"BFloat16Storage": "<u2", "LongStorage": "<i8", "IntStorage": "<i4", "BoolStorage": "u1"},
+    **{"ShortStorage": "<i2", "CharStorage": "i1"},
 }
 
 

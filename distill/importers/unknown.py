@@ -13,6 +13,9 @@ from distill.runs.folder import POLICY
 _TO_ONNX = f"Convert it to ONNX. Or: {USE_A_FUNCTION[0].lower()}{USE_A_FUNCTION[1:]}"
 _UNPACK = "Unpack it, and name the policy inside."
 _NAME_WEIGHTS = "Name the file that holds the weights."
+_SB3_TENSOR = re.compile(
+    r"mlp_extractor\.|action_net\.weight|critic\.qf0\.|q_net\.q_net\.|quantile_net\.quantile"
+)
 # A pattern for a file's first bytes, what such a file is, and the remedy.
 _BY_START = (
     (
@@ -61,7 +64,8 @@ def refusal(file: Candidate) -> InputError:
         return InputError(f"{path} seems to be {found[0]}, which distill cannot read. {found[1]}")
     if path.is_dir():
         return InputError(
-            f"{path} holds no {POLICY}, nor another policy. Name a run's folder or one policy file."
+            f"{path} holds no {POLICY}, nor a policy under another of the usual names. "
+            "Name a run's folder or one policy file."
         )
     if file.start.startswith(b"PK"):
         return InputError(f"{path} is a zip file with no policy.pth in it. {_UNPACK}")
@@ -69,11 +73,16 @@ def refusal(file: Candidate) -> InputError:
     return InputError(f"{path} {state}. Check the path, or copy the file again.")
 
 
+def is_part_of_sb3(keys: Iterable[str]) -> bool:
+    """Whether these name the tensors in the policy.pth of a Stable-Baselines3 zip."""
+    return any(map(_SB3_TENSOR.match, keys))
+
+
 def _torch(file: Candidate) -> tuple[str, str] | None:
     if not file.is_torch:
         return None
     if keys := list(map(str, file.table())):
-        if keys[-1].startswith(("value_net.", "critic_target.", "q_net_target.", "actor_target.")):
+        if is_part_of_sb3(keys):
             return "one part of a Stable-Baselines3 model", "Instead, name the whole .zip."
         listed = ", ".join(key[:40] for key in keys[:6]) + ", …" * (len(keys) > 6)
         return f"a torch checkpoint of an unknown trainer (its keys are {listed})", USE_A_FUNCTION

@@ -1,0 +1,100 @@
+"""Sound files that no reader takes: each is named for what it is, and none is called damaged."""
+
+import gzip
+import pickle
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+from tests.importers.test_hostile_files import Payload
+
+
+def written(content):
+    return lambda file: file.write(content)
+
+
+def zipped(*names):
+    def write(file):
+        with zipfile.ZipFile(file, "w") as archive:
+            for name in names:
+                archive.writestr(name, "{}")
+
+    return write
+
+
+def saved(content, **options):
+    return lambda file: torch.save(content, file, **options)
+
+
+FILES = {
+    "a pickle of an unknown kind": written(pickle.dumps({"policy": Payload()})),
+    "a pickled Python object of the class torch.nn": saved(nn.Linear(2, 2)),
+    "its keys are q_table, agent": saved({"q_table": torch.ones(3, 2), "agent": Payload()}),
+    "holds no dict of weights": saved(torch.ones(3), _use_new_zipfile_serialization=False),
+    "its keys are counts": saved(
+        {"counts": torch.ones(3, dtype=torch.int16)}, _use_new_zipfile_serialization=False
+    ),
+    "one NumPy array": lambda file: np.save(file, np.ones(3)),
+    "a set of NumPy arrays": lambda file: np.savez(file, weights=np.ones(3)),
+    "an archive": written(gzip.compress(b"weights")),
+    "text, such as": written("\ufeffactivation: élu\r\n".encode()),
+    "a file of settings": written('{"activation": "elu"}'.encode("utf-16")),
+    "an HDF5 file": written(b"\x89HDF\r\n\x1a\n" + bytes(64)),
+    "a TensorFlow Lite model": written(b"\x1c\0\0\0TFL3" + bytes(64)),
+    "MessagePack": written(b"\x81\xa6params\x80"),
+    "a Keras model": zipped("config.json", "model.weights.h5"),
+    "Stable-Baselines 2": zipped("data", "parameter_list", "parameters"),
+    "a torch.export program": zipped("model/archive_format"),
+    "Unpack it": zipped("run/model_100.pt"),
+    "no policy in a format that distill knows": written(bytes(range(256))),
+}
+
+
+def assert_named(result, *words):
+    result.refused(*words)
+    assert "damaged" not in result.err and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("words", FILES)
+def test_a_file_is_named_by_its_content(cli, words):
+    with Path("model.pt").open("wb") as file:
+        FILES[words](file)
+    assert_named(cli("inspect", "model.pt"), "model.pt", words)
+
+
+@pytest.mark.parametrize(
+    ("member", "words"),
+    [
+        ("saved_model.pb", "a TensorFlow SavedModel"),
+        ("rllib_checkpoint.json", "an RLlib checkpoint"),
+        ("_CHECKPOINT_METADATA", "brax.io.model.save_params"),
+        ("notes.txt", "one policy file"),
+    ],
+)
+def test_a_folder_is_named_by_its_files(cli, member, words):
+    Path("model").mkdir()
+    Path("model", member).touch()
+    assert_named(cli("inspect", "model"), words)
+
+
+def test_safetensors_that_hold_no_policy(cli):
+    save_file({"tokens": torch.ones(3, dtype=torch.long)}, "model.safetensors")
+    assert_named(cli("inspect", "model.safetensors"), "not a chain of linear layers (tokens)")
+
+
+def test_the_loose_parts_of_every_zoo_agent(shared, cli):
+    zoo = shared / "teachers/zoo"
+    models = list(zoo.glob("*/*/*.zip"))
+    assert len(models) >= 10
+    for model in models:
+        with zipfile.ZipFile(model) as archive:
+            Path("policy.pth").write_bytes(archive.read("policy.pth"))
+        assert_named(cli("inspect", "policy.pth"), "Stable-Baselines3", "name the whole .zip")
+    shutil.copyfile(next(zoo.rglob("vecnormalize.pkl")), "statistics")
+    assert_named(cli("inspect", "statistics"), "--normalizer")

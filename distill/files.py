@@ -16,6 +16,10 @@ MIB = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
+class OverLimit(ValueError):
+    """A file passes one of distill's limits, and may well be sound. `reading` names the file."""
+
+
 def check_readable(path: Path, limit: int) -> None:
     """Refuse anything but a regular, readable file of at most `limit` bytes."""
     if not path.exists():
@@ -55,7 +59,12 @@ def damaged_file(path: Path, what: str, cause: object) -> InputError:
 def reading(path: Path, what: str) -> Iterator[None]:
     """Turn any exception into an InputError that says that `path` is damaged, or not `what`."""
     with _refusing(lambda cause: damaged_file(path, what, cause)):
-        yield
+        try:
+            yield
+        except OverLimit as error:
+            raise InputError(
+                f"distill cannot read {path}: {error}. Save only what the policy needs."
+            ) from None
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from distill.arrays import Array
+from distill.files import OverLimit
 
 MAX_OPERATIONS = 1_000_000
 DAMAGED = (ValueError, LookupError, TypeError, AttributeError)  # raised by a malformed pickle
@@ -92,7 +93,7 @@ def read_pickle(stream: IO[bytes] | bytes) -> Any:
                 stack.append(argument)
             case _:
                 raise ValueError(f"its pickle uses the operation {name}")
-    raise ValueError(f"its pickle is longer than the limit of {MAX_OPERATIONS:,} operations")
+    raise OverLimit(f"its pickle is longer than the limit of {MAX_OPERATIONS:,} operations")
 
 
 def mapping(value: Any) -> dict[Any, Any]:

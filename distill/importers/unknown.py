@@ -24,8 +24,14 @@ _BY_START = (
         "Fetch the file itself with `git lfs pull`.",
     ),
     (rb"\x80.*VecNormalize", "statistics alone", "Name the model, and this as --normalizer."),
+    (
+        rb"\x80.*torch\._utils",
+        "torch's tensors in a plain pickle",
+        "Load it in Python, and save the policy's state_dict() with torch.save.",
+    ),
     (rb"\x80[\2-\5]", "a pickle of an unknown kind", USE_A_FUNCTION),
     (rb"\x89HDF", "an HDF5 file, such as Keras saves", _TO_ONNX),
+    (rb"\x08\x01\x12", "the graph of a TensorFlow SavedModel", _TO_ONNX),
     (rb"....TFL3", "a TensorFlow Lite model", _TO_ONNX),
     (rb"....ET\d\d", "an ExecuTorch program", "Name the checkpoint that it was made from."),
     (rb"....ORTM", "a model in ONNX Runtime's own format", "Name the .onnx that it was made from."),
@@ -81,17 +87,21 @@ def is_part_of_sb3(keys: Iterable[str]) -> bool:
 def _torch(file: Candidate) -> tuple[str, str] | None:
     if not file.is_torch:
         return None
-    if keys := list(map(str, file.table())):
-        if is_part_of_sb3(keys):
-            return "one part of a Stable-Baselines3 model", "Instead, name the whole .zip."
+    keys = list(map(str, file.table()))
+    if is_part_of_sb3(keys):
+        return "one part of a Stable-Baselines3 model", "Instead, name the whole .zip."
+    for each in (file.torch.root, *file.table().values()):
+        match each:
+            case Record(state={"_modules": _}):
+                return (
+                    f"a pickled torch module of the class {each.name[:80]}",
+                    "Save it with torch.jit.script(model).save(…), or save its state_dict().",
+                )
+    if keys:
         listed = ", ".join(key[:40] for key in keys[:6]) + ", …" * (len(keys) > 6)
         return f"a torch checkpoint of an unknown trainer (its keys are {listed})", USE_A_FUNCTION
-    root = file.torch.root
-    if isinstance(root, Record) and root.state is not None:
-        return (
-            f"a pickled Python object of the class {root.name[:80]}",
-            "Save it with torch.jit.script(model).save(…), or save its state_dict().",
-        )
+    if isinstance(root := file.torch.root, Record) and root.state is not None:
+        return f"a pickled Python object of the class {root.name[:80]}", USE_A_FUNCTION
     return "a torch file that holds no dict of weights", _NAME_WEIGHTS
 
 

@@ -4,6 +4,7 @@ import gzip
 import pickle
 import shutil
 import zipfile
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,10 @@ def saved(content, **options):
 
 FILES = {
     "a pickle of an unknown kind": written(pickle.dumps({"policy": Payload()})),
-    "a pickled Python object of the class torch.nn": saved(nn.Linear(2, 2)),
+    "module of the class torch.nn.modules.linear.Linear": saved(nn.Linear(2, 2)),
+    "save its state_dict()": saved({"epoch": 1, "model": nn.Linear(2, 2)}),
+    "object of the class argparse.Namespace": saved(Namespace(seed=1)),
+    "torch's tensors in a plain pickle": written(pickle.dumps(nn.Linear(2, 2).state_dict())),
     "its keys are q_table, agent": saved({"q_table": torch.ones(3, 2), "agent": Payload()}),
     "holds no dict of weights": saved(torch.ones(3), _use_new_zipfile_serialization=False),
     "its keys are counts": saved(
@@ -81,6 +85,12 @@ def test_a_folder_is_named_by_its_files(cli, member, words):
     Path("model").mkdir()
     Path("model", member).touch()
     assert_named(cli("inspect", "model"), words)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_with_a_long_history_is_given_the_limit(cli):
+    torch.save({"model": nn.Linear(2, 2).state_dict(), "rewards": [0.0] * 10**6}, "model.pt")
+    assert_named(cli("inspect", "model.pt"), "model.pt", "limit of 1,000,000")
 
 
 def test_safetensors_that_hold_no_policy(cli):

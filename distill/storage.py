@@ -13,7 +13,7 @@ from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.files import MIB, check_readable, damaged_file, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 64 * 1024 * MIB
 _ARRAY = "$array"
 

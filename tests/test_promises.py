@@ -27,6 +27,8 @@ def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
     np.testing.assert_allclose(
         actions(distill.load_policy(name), observations), expected, atol=1e-5
     )
+    if Path(name).is_file():  # a policy without a run
+        return
     run = distill.Run(Path(name))
     summary, metrics = run.summary, run.metrics
     assert cli("curves", name).status == 0

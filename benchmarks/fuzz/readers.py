@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from rich.console import Console
+from safetensors.torch import save_file
 
 import distill
 from benchmarks.common import SHARED, ZOO
@@ -45,18 +47,42 @@ def write_originals():
     np.save(OWN / "motion.npy", rows)
     (OWN / "some.smi").write_text("smiles,name\nCCO,a\nc1ccccc1O,b\nCC(=O)[O-],c\n")
     (OWN / "some.g6").write_text("Ch\nD~{\nEhEG\n")
+    write_checkpoints()
+
+
+def write_checkpoints():
+    """Each in a folder of its own, since a case is a copy of its original's folder."""
+    for checkpoint in LIBRARIES.glob("sample_factory/*/*/*.pth"):
+        (folder := OWN / "sample_factory" / checkpoint.parts[-3]).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(checkpoint, folder / "model.pth")
+        shutil.copyfile(checkpoint.parents[1] / "config.json", folder / "config.json")
+    for name in ("brax", "state_dict"):
+        (OWN / name).mkdir(exist_ok=True)
+    for file in LIBRARIES.glob("brax/[nps]*.pkl"):
+        shutil.copyfile(file, OWN / "brax" / f"{file.stem}.params")
+    shapes = {"0.weight": (4, 3), "0.bias": (4,), "2.weight": (2, 4), "2.bias": (2,)}
+    actor = {name: torch.ones(shape) for name, shape in shapes.items()}
+    scaled = actor | {"action_scale": torch.ones(2)}
+    ppo = {"actor_mean": actor, "actor_logstd": torch.zeros(1, 2), "critic": actor, "epoch": 1}
+    torch.save(ppo, OWN / "state_dict/ppo.pt")
+    torch.save((scaled, actor), OWN / "state_dict/td3.pt", _use_new_zipfile_serialization=False)
+    save_file(scaled, OWN / "state_dict/actor.safetensors")
 
 
 def show(table):
     Console(file=io.StringIO()).print(table)
 
 
-def use_policy(path):
-    show(tables.facts_table(inspect(path)))
-    policy, state = distill.load_policy(path), None
+def use_policy(path, assume=None):
+    show(tables.facts_table(inspect(path, assume=assume)))
+    policy, state = distill.load_policy(path, assume=assume), None
     space = policy.observation_space
     for _ in range(2):
         _, state = policy.predict(unflatten(space, np.ones(flat_size(space), np.float32)), state)
+
+
+def use_with_tanh(path):
+    use_policy(path, {"activation": "tanh"})
 
 
 def use_zoo(path):
@@ -114,6 +140,14 @@ READERS = {
         files(INPUTS, "rsl-[cgns]*/params/agent.yaml"),
         lambda path: use_policy("case/model_1.pt"),
     ),
+    "rsl_rl's heads and cells": (
+        files(LIBRARIES, "rsl_rl/*/model_1.pt", "rsl_rl/*/params/agent.yaml"),
+        lambda path: use_policy("case/model_1.pt"),
+    ),
+    "rsl_rl's teachers": (
+        files(LIBRARIES, "rsl_rl/*-distillation/model_1.pt", "rsl_rl/*-distillation/params/*"),
+        lambda path: use_policy("case/model_1.pt", {"network": "teacher"}),
+    ),
     "Genesis's cfgs.pkl": (
         files(PUBLIC, "genesis-drone/cfgs.pkl"),
         lambda path: use_policy("case/model_500.pt"),
@@ -126,10 +160,16 @@ READERS = {
     ),
     "skrl, written by hand": (
         files(LIBRARIES, "skrl/*-lstm/*/*.pt", "skrl/*-written/*/*.pt"),
-        lambda path: distill.load_policy(path, assume={"activation": "relu"}),
+        lambda path: use_policy(path, {"activation": "relu"}),
     ),
+    "Sample Factory": (files(OWN, "sample_factory/*/*"), lambda path: use_policy("case/model.pth")),
+    "Brax": (files(OWN, "brax/*"), use_with_tanh),
+    "state dict": (files(OWN, "state_dict/*"), use_with_tanh),
     "ONNX": (files(SHARED, "teachers/isaac-*/exported/*.onnx", "inputs/three*.onnx"), use_policy),
-    "recurrent ONNX": (files(PUBLIC, "frozen-lstm/*.onnx"), use_policy),
+    "recurrent ONNX": (
+        files(SHARED, "teachers/public/[fg]*/*.onnx", "inputs/rsl-recurrent/*.onnx"),
+        use_policy,
+    ),
 }
 
 

@@ -12,14 +12,11 @@ from distill.arrays import Array, Tree
 from distill.envs.base import Envs
 from distill.envs.spaces import flat_size, outline
 from distill.importers.chain import Chain, NotAChain
-from distill.importers.mlp import BRAX_SIGMA, Layer, assemble, unbounded
+from distill.importers.mlp import BRAX_SIGMA, TEMPERATURE, Layer, assemble, unbounded
 from distill.policies import fitting
 from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions, DiscreteActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-
-# Scores may be logits or Q-values. Over this temperature, either kind picks its best action.
-_TEMPERATURE = 0.01
 
 
 class ChainPolicy(NetworkPolicy):
@@ -99,7 +96,7 @@ class ChainPolicy(NetworkPolicy):
         *hidden, (weight, bias) = chain.layers
         log_sigma: Array | None = None
         if isinstance(actions, DiscreteActions):
-            weight, bias = weight / _TEMPERATURE, bias / _TEMPERATURE
+            weight, bias = weight / TEMPERATURE, bias / TEMPERATURE  # logits or Q-values
         elif self._has_sigma and chain.second_half:
             weight, bias = Layer(weight, bias).beside(chain.second_half)
             architecture = {"sigma": "state", "sigma_function": BRAX_SIGMA}

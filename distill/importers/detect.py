@@ -6,14 +6,14 @@ from pathlib import Path
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.files import interpreting
-from distill.importers import own
+from distill.importers import brax, own, sample_factory, state_dict
 from distill.importers.candidate import Candidate, Options, Reader
 from distill.importers.onnx import reader as onnx
+from distill.importers.rl_games import checkpoint as rl_games
 from distill.importers.rsl_rl import checkpoint as rsl_rl
 from distill.importers.sb3 import model as sb3
-from distill.importers.torchscript import reader as torchscript
-from distill.importers.rl_games import checkpoint as rl_games
 from distill.importers.skrl import checkpoint as skrl
+from distill.importers.torchscript import reader as torchscript
 from distill.importers.unknown import refusal
 from distill.policies.assumptions import Assumptions
 from distill.policies.policy import Policy
@@ -25,8 +25,11 @@ READERS: tuple[Reader, ...] = (
     torchscript,
     rsl_rl,
     rl_games,
+    sample_factory,
     skrl,
+    state_dict,
     own,
+    brax,
     onnx,
 )
 # Where a folder's policy is looked for. The first group with a match counts.

@@ -11,7 +11,6 @@ from gymnasium.spaces import Box
 
 import distill
 from distill.export.c_header import to_c
-from distill.export.onnx_graph import to_onnx
 from distill.export.program import compile_policy
 from distill.export.runners import CRunner, OnnxRunner, find_compiler
 from distill.jobs.export.proof import Samples
@@ -46,7 +45,7 @@ def test_exports_give_the_librarys_actions(name, language):
         runner = CRunner(find_compiler(), header, program, "p")
         assert runner.passes_self_test()
     else:
-        runner = OnnxRunner(to_onnx(program))
+        runner = OnnxRunner(program)
     state = policy.initial_state(1)
     for observation, expected in zip(case["observations"], case["actions"], strict=True):
         action, state = runner.act(np.float32([observation]), state)

@@ -162,3 +162,10 @@ def test_a_file_that_would_run_code_runs_none():
     path = save({"model": actor.state_dict(), "wrapper": Payload()})
     assert assert_acts_as(actor(X), path, last_activation="none") == {"ignore"}
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("key", ["policy", "model_state_dict", "actor_state_dict"])
+def test_a_tutorials_keys_do_not_make_it_another_trainers(key):
+    actor = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
+    torch.save({key: nn.ModuleDict({"actor": actor}).state_dict(), "optimizer": {}}, "agent.pt")
+    assert distill.load_policy("agent.pt", assume={"activation": "tanh"}).format == "state dict"

@@ -51,6 +51,7 @@ FILES = {
     "a file of settings": written('{"activation": "elu"}'.encode("utf-16")),
     "an HDF5 file": written(b"\x89HDF\r\n\x1a\n" + bytes(64)),
     "a TensorFlow Lite model": written(b"\x1c\0\0\0TFL3" + bytes(64)),
+    "a TensorFlow SavedModel": written(b"\x08\x01\x12\x04\n\x02*\0"),
     "MessagePack": written(b"\x81\xa6params\x80"),
     "a Keras model": zipped("config.json", "model.weights.h5"),
     "Stable-Baselines 2": zipped("data", "parameter_list", "parameters"),

@@ -115,7 +115,7 @@ def test_foreign_newer_and_boastful_files_are_refused(teacher_run, cli):
     tree["architecture"]["hidden"] = [8192] * 16
     save_tree(Path("boastful"), "policy", tree)
     cli("inspect", "pickle").refused("seems to be a pickle")
-    cli("inspect", "foreign").refused("not a distill policy")
+    cli("inspect", "foreign").refused("not a chain of linear layers")
     cli("inspect", "newer").refused("format version 99", "Upgrade")
     cli("inspect", "boastful").refused("fewer weights")
     cli("inspect", teacher_run.path / "checkpoint.safetensors").refused("distill-checkpoint")

@@ -17,6 +17,7 @@ import distill
 from distill.cli.main import app
 from distill.envs.spaces import flatten, unflatten
 from distill.jobs.record import record
+from distill.policies.file import save_policy
 from distill.settings.resolve import COMMANDS, fields
 from distill.storage import FORMAT_VERSION, load_tree, save_tree
 
@@ -27,6 +28,14 @@ TINY = {
     "eval.episodes": 4,
     "ppo.critic_hidden": 2,
     "policy.hidden": 2,
+}
+# Other tools' networks, as a student's run keeps them: each has parts that ours never do.
+IMPORTED = {
+    "rl_games/lstm-after": {},
+    "rl_games/gru-before": {},
+    "rsl_rl/v6-beta": {},
+    "rsl_rl/v6-sac": {},
+    "brax/ppo.pkl": {"activation": "swish", "normalize_observations": "true"},
 }
 METHODS = {
     "Critic": ["__init__", "inputs_of", "estimate", "follow"],
@@ -104,11 +113,17 @@ def play_a_segment(trainer):
     return trainer.update([segment])
 
 
+def save_imported():
+    for name, assume in IMPORTED.items():
+        policy = distill.load_policy(HERE.parent / "importers/libraries" / name, assume=assume)
+        save_policy(policy, Path(f"{name.replace('/', '-').removesuffix('.pkl')}.safetensors"))
+
+
 def make_paths_relative():
     here = re.escape(f"{Path.cwd()}{os.sep}")
     for path in [*Path().rglob("*.toml"), *Path().rglob("*.json")]:
         path.write_text(re.sub(here, "", path.read_text()))
-    for path in Path().rglob("checkpoint.safetensors"):
+    for path in [*Path().rglob("checkpoint.safetensors"), *Path().rglob("checkpoints/*")]:
         tree = load_tree(path, "checkpoint")
         del tree["folder"]
         save_tree(path, "checkpoint", tree | {"settings": re.sub(here, "", tree["settings"])})
@@ -116,13 +131,13 @@ def make_paths_relative():
 
 def write_expected_actions():
     expected = {}
-    for folder in sorted(path for path in Path().iterdir() if path.is_dir()):
-        (folder / ".lock").unlink(missing_ok=True)
-        (folder / "shrink.png").unlink(missing_ok=True)
-        policy = distill.load_policy(folder)
+    for file in [*Path().glob("*/.lock"), *Path().glob("*/shrink.png")]:
+        file.unlink()
+    for path in sorted(path for path in Path().iterdir() if path.suffix in ("", ".safetensors")):
+        policy = distill.load_policy(path)
         (space := policy.observation_space).seed(0)
         observations = [flatten(space, space.sample())[0].round(2).tolist() for _ in range(3)]
-        expected[folder.name] = [observations, actions(policy, observations)]
+        expected[path.name] = [observations, actions(policy, observations)]
     Path("actions.json").write_text(json.dumps(expected) + "\n")
 
 
@@ -134,5 +149,6 @@ if __name__ == "__main__":
         folder.mkdir()
         os.chdir(folder)
         train_each_kind()
+        save_imported()
         make_paths_relative()
         write_expected_actions()

@@ -28,7 +28,8 @@ _PROBE_STEPS = 4
 
 
 def recognises(file: Candidate) -> bool:
-    return file.start.startswith(b"\x08")  # protobuf: the field ir_version
+    """Protobuf whose first field is ir_version. TensorFlow's has its own version there, 1."""
+    return file.start.startswith(b"\x08") and not file.start.startswith(b"\x08\x01\x12")
 
 
 def read(file: Candidate, options: Options) -> Policy:

@@ -69,6 +69,7 @@ def is_checkpoint(file: Candidate) -> bool:
         return True
     return any(name in _FIRST_LAYERS for name in names) and (
         "obs_norm_state_dict" in saved
+        or (_SHARED in saved and "log_std" in names)  # without settings it is read with a warning
         or any(map(_OWN_NAMES.fullmatch, names))
         or find_settings(file.path) is not None
     )

@@ -9,15 +9,13 @@ from gymnasium import Space
 
 from distill.arrays import Array, Floats, Tree
 from distill.errors import InputError
-from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, activation_named
+from distill.importers.mlp import TEMPERATURE, USE_A_FUNCTION, Layer, StateDict, activation_named
 from distill.importers.sb3.spaces import is_image, keyed_spaces
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import FIXED_SIGMA
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.assumptions import Assumptions
 from distill.settings.schema import Activation
-
-TEMPERATURE = 0.01  # of the softmax over Q-values
 
 # Critics and target networks.
 _NOT_FOR_ACTING = (

@@ -27,7 +27,6 @@ from distill.policies.fitting import OBSERVES
 from distill.policies.network_policy import NetworkPolicy
 
 NAME = "a skrl checkpoint"
-_TEMPERATURE = 0.01  # of the softmax over Q-values
 
 
 def recognises(file: Candidate) -> bool:
@@ -61,7 +60,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
         assumptions.state("activation", activation, config.file)
     actions = actions_of(distribution, role, chain.width, model.scale, squash, assumptions)
     if role == Q_NETWORK:
-        chain.layers[-1] = Layer(*(each / _TEMPERATURE for each in chain.layers[-1]))
+        chain.layers[-1] = Layer(*(each / mlp.TEMPERATURE for each in chain.layers[-1]))
     statistics = statistics_of(path, modules, config, model, chain.inputs, assumptions)
     policy = mlp.assemble(
         mlp.unbounded(chain.inputs),
@@ -81,7 +80,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
         f"it gives no σ, so it teaches with σ = {FIXED_SIGMA}": is_fixed,
         "it teaches with its σ before its last tanh, and not after it": squash and not is_fixed,
         "it teaches with its stored σ; skrl 1 sampled with σ²": distribution == MULTIVARIATE,
-        f"it teaches softmax(Q / {_TEMPERATURE})": role == Q_NETWORK,
+        f"it teaches softmax(Q / {mlp.TEMPERATURE})": role == Q_NETWORK,
         f"skrl has no {model.skipped}, so it trained with no activation there": model.skipped,
         "its actions are clipped to the action box once --env gives that": model.clips,
     }

@@ -8,10 +8,7 @@ from distill.arrays import Floats
 from distill.errors import InputError
 from distill.importers.candidate import Candidate
 from distill.importers.settings_file import NONE
-from distill.importers.skrl.config import (
-    OBSERVATION,
-    STATE,
-)
+from distill.importers.skrl.config import OBSERVATION, STATE
 from distill.policies.assumptions import Assumptions
 
 POLICY, Q_NETWORK = "policy", "q_network"  # the roles of the models that act
@@ -55,7 +52,9 @@ def _is_agent(file: Candidate, *keys: str) -> bool:
     weights = file.table(*keys, POLICY) or file.table(*keys, Q_NETWORK)
     if not any(str(name).endswith(".weight") for name in weights):
         return False
-    return _is_model(weights) or all(_MODULE.fullmatch(str(name)) for name in file.table(*keys))
+    modules = set(map(str, file.table(*keys)))
+    is_tutorial = modules <= {POLICY, "optimizer"}  # skrl's agents also have a critic or a target
+    return _is_model(weights) or (not is_tutorial and all(map(_MODULE.fullmatch, modules)))
 
 
 def _agents(file: Candidate) -> list[str]:

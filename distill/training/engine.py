@@ -149,10 +149,11 @@ def _torch_threads(count: int) -> Iterator[None]:
 
 def _usable_device(name: str) -> torch.device:
     try:
-        torch.zeros(1, device=name).cpu()
+        (probe := torch.zeros(1, device=name)).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0][:120]
         raise InputError(
             f"the device {name!r} cannot be used ({cause}). Try --device cpu."
         ) from None
-    return torch.device(name)
+    # Moving a network to "cpu:0" would copy it each time, and leave its optimiser the old copy.
+    return probe.device if probe.is_cpu else torch.device(name)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distill
-from tests.helpers import QUICK, QUICK_FLAGS, assert_same_weights
+from tests.helpers import QUICK, QUICK_FLAGS, assert_same_run, assert_same_weights
 
 
 @pytest.fixture(scope="module")
@@ -62,3 +62,9 @@ def test_shrink_rescues_a_near_miss_by_fine_tuning(weak_teacher):
     }
     summary = distill.shrink(weak_teacher, finetune="30k", **options).summary
     assert summary["passed"] and summary["candidates"][summary["winner"]]["finetuned"]
+
+
+def test_the_cpu_under_another_name_trains_the_same_weights():
+    options = {"steps": 256, "finetune": 512, "settings": QUICK | {"optim.fused": False}}
+    runs = (distill.train_student(device=name, **options) for name in ("cpu", "cpu:0"))
+    assert_same_run(*runs)

@@ -15,7 +15,7 @@ from distill.envs.make import is_batched
 from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluator import Evaluator
-from distill.importers.function import FunctionPolicy
+from distill.importers.function import CodePolicy
 from distill.jobs.shrink.plan import (
     EFFORT_GROWTH,
     Shape,
@@ -82,8 +82,8 @@ class Search:
         self.round_seconds = 0.0  # of the last round, scaled to the first pass's training steps
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
-        is_function = isinstance(teacher, FunctionPolicy)
-        self.is_parallel = is_batched(source, settings.rollout.backend) and not is_function
+        is_code = isinstance(teacher, CodePolicy)
+        self.is_parallel = is_batched(source, settings.rollout.backend) and not is_code
 
     @property
     def candidates(self) -> list[Candidate]:

@@ -13,6 +13,7 @@ from distill.importers.mlp import Layer, Statistics
 from distill.settings.schema import Activation
 
 _NO_LIMIT = 1e30  # exporters write float32's largest number for a bound that is absent
+_MAX_CENTRE = 1e3  # subtracting more in float32 would round small inputs by over 1e-4
 
 
 class NotAChain(Exception):
@@ -173,6 +174,8 @@ class Chain:
             if (np.isfinite(low) != np.isfinite(high)).any():
                 raise NotAChain("it clips its inputs on one side only")
             centre = np.nan_to_num(low) / 2 + np.nan_to_num(high) / 2  # the normaliser's is at 0
+            if np.abs(centre).max() > _MAX_CENTRE:
+                raise NotAChain("it clips its inputs to a range whose middle is far from 0")
             self.statistics = Statistics((centre - shift) / scale, 1 / scale, (high - low) / 2)
             return _layer(weight, bias + weight @ centre)
         if clips:

@@ -100,6 +100,77 @@ def test_any_other_graph_stays_in_onnx_runtime_and_says_why(name, cli):
     cli("export", "policy.onnx", "--out", "a.h").refused(reason, "Distil it first")
 
 
+def guarded(x, limit=1000):
+    return torch.where(x.abs() > limit, 0, x)
+
+
+def after_relu(function):
+    return lambda mlp, x: mlp[4](mlp[2](function(mlp[0](x))).relu())
+
+
+RARE_BRANCHES = {
+    "input": lambda mlp, x: mlp(guarded(x)),
+    "one element": lambda mlp, x: mlp(guarded(x, torch.tensor([1e3, 1e35, 1e35]))),
+    "output": lambda mlp, x: guarded(mlp(x)),
+    "hidden": after_relu(lambda h: torch.where(h > 1000, 0, h.relu())),
+    "cap by relu": after_relu(lambda h: h.relu() - (h - 1000).relu()),
+    "small constants": lambda mlp, x: mlp(torch.where(x * 0.01 > 20, 0, x)),
+    "narrow band": lambda mlp, x: mlp(torch.where((x - 1200).abs() < 0.5, 0, x)),
+    "dead band": lambda mlp, x: mlp(torch.where(x.abs() < 0.01, 0, x) * 0.05),
+    "lopsided clip": lambda mlp, x: mlp(x.clamp(-5, 1e9)),
+    "input clip": lambda mlp, x: mlp(x.clamp(-1000, 1000)),
+    "output clip": lambda mlp, x: mlp(x).clamp(-500, 500),
+}
+
+
+@pytest.mark.parametrize("name", RARE_BRANCHES)
+def test_a_branch_that_random_observations_miss_is_kept(name):
+    policy = loaded_and_checked(module := Around(RARE_BRANCHES[name], nn.ReLU))
+    rows = torch.tensor([[1200.0, 0, 0], [1e6, -1e6, 1e6], [-1e6, 1e6, 0], [0.009, -0.009, 0.009]])
+    np.testing.assert_allclose(policy.predict(rows.numpy())[0], module(rows).detach(), 1e-4, 1e-6)
+
+
+class Spelt(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("softplus", lambda x: torch.where(x > 20, x, nn.functional.softplus(x))),
+        ("elu", lambda x: torch.where(x > 0, x, x.exp() - 1)),
+        ("leaky_relu", lambda x: torch.where(x >= 0, x, 0.01 * x)),
+    ],
+)
+def test_an_activation_may_be_spelt_with_a_branch(name, function):
+    module = Around(lambda mlp, x: mlp(x), lambda: Spelt(function))
+    assert loaded_and_checked(module).details()["activation"] == name
+
+
+def test_distills_own_export_is_a_chain_in_spite_of_its_guards():
+    loaded_and_checked(Around(CHAINS["statistics"]))
+    distill.export_policy("policy.onnx", "again.onnx")
+    assert isinstance(distill.load_policy("again.onnx"), NetworkPolicy)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_batch_normalisation_is_part_of_a_chain(place):
+    module = Around(lambda mlp, x: mlp(x))
+    module.mlp.insert(place, norm := nn.BatchNorm1d((3, 8)[place], eps=0.1))
+    for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        nn.init.uniform_(values, 0.5, 2)
+    assert isinstance(loaded_and_checked(module), NetworkPolicy)
+
+
+def test_an_unrolled_cell_is_told_what_to_export_instead():
+    module = Spelt(lambda x, h: ((h := module.cell(x, h)) * 2, h))
+    module.cell, module.example = nn.GRUCell(3, 2), (torch.zeros(1, 3), torch.zeros(1, 2))
+    export(module, "policy.onnx", "obs,h_in", ["actions", "h_out"])
+    assert "export it with nn.GRU" in distill.load_policy("policy.onnx").details()["runs_in"]
+
+
 def test_a_bias_that_the_file_lacks_is_not_counted():
     module = Around(lambda mlp, x: mlp(x), bias=False)
     assert loaded_and_checked(module).parameters == sum(x.numel() for x in module.parameters())

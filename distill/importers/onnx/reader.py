@@ -57,6 +57,11 @@ def _own_network(onnx: Any, original: OnnxPolicy) -> ChainPolicy:
     if original.metadata.observes:
         raise NotAChain("it takes only part of its environment's observation")
     tracer = Tracer(_simplified(onnx, original))
+    if original.state_size and not any(n.op_type in ("GRU", "LSTM") for n in tracer.graph.nodes):
+        raise NotAChain(
+            "it has state but no GRU or LSTM operator; if it uses a cell such as nn.GRUCell, "
+            "export it with nn.GRU or nn.LSTM in the cell's place"
+        )
     policy = ChainPolicy(tracer.trace(runtime.observations[0].name, runtime.output))
     if policy.state_size != original.state_size:
         raise NotAChain("its cell's state is not an input and an output")

@@ -20,7 +20,15 @@ _ELEMENTWISE = {
     *("Selu", "LeakyRelu", "Gelu", "Softplus", "Softsign", "Mish", "Swish"),
 }
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2]}  # where ONNX has each of torch's gates
-_GRID = np.array([*np.linspace(-8, 8, 65), -60, -20, 20, 60], np.float32)[:, None]
+_MAGNITUDES = [*np.linspace(0, 20, 81), *np.geomspace(1e-6, 1e29, 281)]
+_GRID = np.outer([-1, 1], _MAGNITUDES).astype(np.float32).reshape(-1, 1)
+# The constants in the activations' formulas. With any other, a graph could branch off the grid.
+_FORMULAS = np.array([
+    *(0, 0.5, 1, 2, 3, 20, 0.01),  # 20 is softplus's threshold, and 0.01 leaky ReLU's slope
+    *(2**0.5, 0.5**0.5, 0.044715, (2 / np.pi) ** 0.5, 0.044715 * (2 / np.pi) ** 0.5),  # GELU
+    *(1.6732632, 1.0507010, 1.6732632 * 1.0507010),  # SELU
+])  # fmt: skip
+_INVALID_FROM = 1e30  # distill's exports replace values of this size, which no policy is given
 
 
 class Tracer:
@@ -82,6 +90,11 @@ class Tracer:
                 chain.multiply(first)
             case "Div" if is_first:
                 chain.multiply(1 / first.astype(float))
+            case "BatchNormalization" if is_first and not options.get("training_mode"):
+                gain, shift, mean, variance = (each.astype(float) for each in others)
+                chain.add(-mean)
+                chain.multiply(gain / np.sqrt(variance + options.get("epsilon", 1e-5)))
+                chain.add(shift)
             case "Max" | "Min" if len(others) == 1:
                 chain.clip(**{"low" if kind == "Max" else "high": first})
             case "Clip":
@@ -117,10 +130,17 @@ class Tracer:
                 node, opsets={"": opsets[""]}
             )
             values[node.output[0]] = evaluator.run(None, feed)[0]
-        for name, function in ACTIVATIONS.items():
+        constants = [self._row(n) for node in nodes for n in node.input if n not in values]
+        is_guard = [node.op_type for node in nodes] == ["Abs", "Less", "Where"]
+        is_formula = (is_guard and constants[0].min() >= _INVALID_FROM) or all(
+            np.isclose(np.abs(each.T.astype(float)), _FORMULAS, 1e-4, 0).any(1).all()
+            for each in constants
+        )
+        overflows = np.isposinf(values[result]) & (_GRID > 80)  # the evaluator's Softplus does
+        for name, function in ACTIVATIONS.items() if is_formula else ():
             for factor in (1, 2):  # GELU's 0.5 may come after its last product
                 expected = factor * function(torch.tensor(_GRID)).numpy()
-                if np.allclose(values[result], expected, rtol=1e-5, atol=1e-5):
+                if (np.isclose(values[result], expected, rtol=1e-5, atol=1e-5) | overflows).all():
                     self.chain.activate(name)
                     self.chain.multiply(factor)
                     return

@@ -1,17 +1,19 @@
 """A program as an ONNX model: the graph's inputs, outputs and metadata."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from distill.envs.spaces import outline
 from distill.export.onnx_emitters import OnnxTarget
-from distill.export.onnx_names import carried
+from distill.export.onnx_names import carried, signature_for
+from distill.export.onnx_routing import observed_words, places_in
 from distill.export.program import Program
 from distill.policies.file import describe_source
-from distill.policies.signature import BATCH, Signature, StateTensor
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.signature import BATCH, Signature, StateTensor, Tensor
 
 _OPSET, _IR_VERSION = 17, 8
 
@@ -20,24 +22,24 @@ def to_onnx(program: Program, signature: Signature) -> bytes:
     target, policy = OnnxTarget(), program.policy
     onnx, helper = target.onnx, target.onnx.helper
 
-    def tensor(name: str, shape: Sequence[int | str], kind: str = "FLOAT") -> Any:
-        return helper.make_tensor_value_info(name, getattr(onnx.TensorProto, kind), shape)
+    def declared(name: str, tensor: Tensor) -> Any:
+        return helper.make_tensor_value_info(name, _kind(target, tensor), tensor.shape)
 
     states = carried(signature, policy.state_size)
     if states:
         target.state = _joined(target, [_flat(target, each) for each in states])
-    action = target.emit(program.operations, _joined(target, list(signature.observations)))
+    action = target.emit(program.operations, _observation(target, signature, policy))
+    own = signature_for(policy).tensors["action"]
+    action = _converted(target, action, own, signature.tensors[signature.action])
     target.node("Identity", action, out=signature.action)
     if states:
         _give_states(target, states)
     for each in signature.states[len(states) :]:
         target.node("Identity", each.input, out=each.output)
 
-    shape: list[int | str] = [BATCH] if program.is_discrete else [BATCH, program.action_size]
-    inputs = [tensor(name, [BATCH, size]) for name, size in signature.observations.items()]
-    inputs += [tensor(each.input, each.shape) for each in signature.states]
-    outputs = [tensor(signature.action, shape, "FLOAT" if program.is_box else "INT64")]
-    outputs += [tensor(each.output, each.shape) for each in signature.states]
+    inputs = [declared(name, signature.tensors[name]) for name in signature.input_names]
+    outputs = [declared(signature.action, signature.tensors[signature.action])]
+    outputs += [declared(each.output, Tensor(each.shape)) for each in signature.states]
     model = helper.make_model(
         helper.make_graph(target.nodes, "policy", inputs, outputs, target.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -47,7 +49,7 @@ def to_onnx(program: Program, signature: Signature) -> bytes:
     metadata = {  # with which distill can play the file as it plays the policy
         "env": policy.env,
         "observations": outline(policy.observation_space),
-        "observes": ",".join(policy.view_words or ()),
+        "observes": ",".join(observed_words(signature, policy) or ()),
         "source": json.dumps(describe_source(policy.source)),
         "assumptions": json.dumps(policy.assumptions.describe()),
         "sensors": msgspec.json.encode(policy.sensors).decode(),
@@ -57,6 +59,27 @@ def to_onnx(program: Program, signature: Signature) -> bytes:
     helper.set_model_props(model, {key: value for key, value in metadata.items() if value})
     onnx.checker.check_model(model, full_check=True)
     return bytes(model.SerializeToString())
+
+
+def _observation(target: OnnxTarget, signature: Signature, policy: NetworkPolicy) -> str:
+    """The policy's inputs, in its own order."""
+    parts = [
+        _converted(target, name, signature.tensors[name], Tensor((BATCH, size)))
+        for name, size in signature.observations.items()
+    ]
+    joined, places = _joined(target, parts), places_in(signature, policy)
+    is_in_order = places == list(range(len(signature.elements)))
+    return joined if is_in_order else target.node("Gather", joined, places, axis=1)
+
+
+def _converted(target: OnnxTarget, x: str, before: Tensor, after: Tensor) -> str:
+    if before.shape != after.shape:
+        x = target.node("Reshape", x, [-1 if dim == BATCH else dim for dim in after.shape])
+    return x if before.dtype == after.dtype else target.node("Cast", x, to=_kind(target, after))
+
+
+def _kind(target: OnnxTarget, tensor: Tensor) -> int:
+    return int(target.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)))
 
 
 def _joined(target: OnnxTarget, parts: list[str]) -> str:

@@ -1,11 +1,14 @@
 """The names and shapes of an exported ONNX file's inputs and outputs."""
 
+import math
 import shlex
 from collections.abc import Sequence
 
 from distill.errors import InputError
+from distill.export.onnx_routing import known_inputs, route
+from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.signature import BATCH, Signature, StateTensor
+from distill.policies.signature import BATCH, Signature, StateTensor, Tensor
 
 Names = str | Sequence[str] | None  # a list, or one text with commas
 
@@ -20,11 +23,13 @@ def signature_for(
 ) -> Signature:
     """Inputs are the observation's names, then the state's; outputs the action's, then the state's.
 
-    `like` is the teacher's signature, whose states lend their layout to those of the same name.
+    `like` is the teacher's signature, whose tensors lend their layout to those of the same name.
     """
     taken = _split(inputs, "--input-names") or ["obs"]
     action, *states_out = _split(outputs, "--output-names") or ["action"]
-    count = next((i for i, name in enumerate(taken) if "=" not in name), len(taken)) or 1
+    known = known_inputs(policy, like) if inputs is not None else {}
+    are_observed = ["=" in name or name in known for name in taken]
+    count = [*are_observed, False].index(False) or 1
     observed, states_in = taken[:count], taken[count:]
     if policy.state_size or states_in or states_out:
         states_in, states_out = states_in or ["state_in"], states_out or ["state_out"]
@@ -37,10 +42,20 @@ def signature_for(
         )
     shapes = _state_shapes(policy, states_in, like)
     states = tuple(map(StateTensor, states_in, states_out, shapes))
-    signature = Signature(_sizes(observed, policy.observed), action, states)
-    if len({*signature.input_names, *signature.output_names}) <= count + 2 * len(states):
+    names = [name.rpartition("=")[0] or name for name in observed]
+    if len({*names, action, *states_in, *states_out}) <= count + 2 * len(states):
         raise InputError("--input-names and --output-names must all differ. Rename one.")
-    return signature
+    routes = route(observed, known, policy)
+    tensors = {name: Tensor((BATCH, len(each))) for name, each in routes.items()}
+    is_box = isinstance(policy.actions, BoxActions)
+    shape = (policy.actions.family.size,) if is_box or policy.action_space.shape else ()
+    tensors[action] = Tensor((BATCH, *shape), "float32" if is_box else "int64")
+    for name, theirs in like.tensors.items() if like else ():
+        if name in tensors and (outputs if name == action else inputs) is not None:
+            tensors[name] = _matched(tensors[name], theirs)
+    tensors |= {each.input: Tensor(each.shape) for each in states}
+    sizes = {name: len(each) for name, each in routes.items()}
+    return Signature(sizes, action, states, tensors, sum(routes.values(), ()))
 
 
 def carried(signature: Signature, state_size: int) -> list[StateTensor]:
@@ -93,16 +108,10 @@ def _split(names: Names, flag: str) -> list[str]:
     return words
 
 
-def _sizes(names: list[str], observed: int) -> dict[str, int]:
-    if "=" not in names[0]:
-        return {names[0]: observed}
-    pairs = [name.rpartition("=")[::2] for name in names]
-    sizes = [
-        int(size) if name and size.isdecimal() and len(size) < 9 else 0 for name, size in pairs
-    ]
-    if sum(sizes) != observed or not all(sizes):
-        raise InputError(
-            f"--input-names {','.join(names)} must give sizes that add up to the {observed} "
-            "numbers that the policy takes."
-        )
-    return {name: size for (name, _), size in zip(pairs, sizes, strict=True)}
+def _matched(ours: Tensor, theirs: Tensor) -> Tensor:
+    """`theirs`, as far as reshaping and a cast that loses nothing can give it."""
+    sizes = {math.prod(n for n in each.shape if isinstance(n, int)) for each in (ours, theirs)}
+    if len(sizes) > 1:
+        return ours
+    casts = {"float32": "float64", "int64": "int32"}[ours.dtype] == theirs.dtype
+    return Tensor(theirs.shape, theirs.dtype if casts else ours.dtype)

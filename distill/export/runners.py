@@ -18,6 +18,7 @@ from distill.errors import RunError
 from distill.export.c_header import render
 from distill.export.onnx_graph import to_onnx
 from distill.export.onnx_names import carried, signature_for
+from distill.export.onnx_routing import places_in
 from distill.export.program import Program
 from distill.extras import require
 from distill.policies.signature import BATCH, Signature
@@ -30,6 +31,9 @@ class OnnxRunner:
 
     def __init__(self, program: Program, signature: Signature | None = None) -> None:
         self.signature = signature or signature_for(program.policy)
+        self._places = places_in(self.signature, program.policy)
+        called = (*self.signature.observations, self.signature.action)
+        self._has_batch = all(BATCH in self.signature.tensors[name].shape for name in called)
         self.model = model = to_onnx(program, self.signature)
         runtime = require("onnxruntime", "onnx", "checking an ONNX export")
         options = runtime.SessionOptions()
@@ -37,6 +41,10 @@ class OnnxRunner:
         self.session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def act(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
+        if len(state) > 1 and not self._has_batch:
+            each_row = map(self.act, observations[:, None], state[:, None])
+            actions, state = map(np.vstack, zip(*each_row, strict=True))
+            return actions, state
         count, states = len(state), carried(self.signature, state.shape[1])
         names = [self.signature.action, *(each.output for each in states)]
         actions, *after = self.session.run(names, self._feed(observations, state))
@@ -49,8 +57,13 @@ class OnnxRunner:
 
     def _feed(self, observations: Floats, state: Floats) -> dict[str, Floats]:
         count, sizes = len(state), self.signature.observations
-        parts = np.hsplit(observations, np.cumsum(list(sizes.values()))[:-1])
-        feed, start = dict(zip(sizes, parts, strict=True)), 0
+        joined = np.zeros((count, len(self.signature.elements)), np.float32)
+        joined[:, self._places] = observations
+        parts, feed, start = np.hsplit(joined, np.cumsum(list(sizes.values()))[:-1]), {}, 0
+        for name, part in zip(sizes, parts, strict=True):
+            tensor = self.signature.tensors[name]
+            shape = [n if isinstance(n, int) else count for n in tensor.shape]
+            feed[name] = part.reshape(shape).astype(tensor.dtype)
         for each in self.signature.states:
             shape = [count if n == BATCH else n if isinstance(n, int) else 1 for n in each.shape]
             rows = state[:, start : (start := start + each.size)]

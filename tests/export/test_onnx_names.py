@@ -4,7 +4,9 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium.spaces import Box, Dict
+from torch import nn
 
 import distill
 from tests.helpers import QUICK, Match
@@ -100,6 +102,97 @@ def test_another_order_of_observations_is_pointed_out():
     run = distill.train_student("teacher.onnx", env, **options)
     note = distill.export_policy(run, "a.onnx", env, episodes=2)["names_note"]
     assert "elements a,b, and its teacher takes b,a" in note and "--observe b,a" in note
+
+
+def pos_and_vel():
+    return Match(Dict(pos=Box(-1, 1, (2,)), vel=Box(-1, 1, (1,))), Box(-1, 1, (1,)))
+
+
+class Joined(nn.Module):
+    def __init__(self, *shapes, dtype=torch.float32, outputs=1, then=torch.clone):
+        super().__init__()
+        self.layer, self.then = nn.Linear(3, outputs, dtype=dtype), then
+        self.example = tuple(torch.zeros(shape, dtype=dtype) for shape in shapes)
+
+    def forward(self, *inputs):
+        return self.then(self.layer(torch.cat(inputs, -1)))
+
+
+POS, VEL = np.float32([[0.6, 0.8], [0.1, -0.3]]), np.float32([[-0.9], [0.4]])
+
+
+@pytest.mark.parametrize("observe", ["pos,vel", "vel,pos", "vel,pos[1]"])
+@pytest.mark.parametrize(
+    ("names", "flag", "feed"),
+    [
+        ("vel,pos", "vel=1,pos=2", {"vel": VEL, "pos": POS}),
+        ("x,y", "pos,vel", {"vel": VEL, "pos": POS}),
+        ("x,y", "x=1,y=2", {"x": VEL, "y": POS}),
+        ("x,y", "y=2,x=1", {"x": VEL, "y": POS}),
+        ("x,y", "other=1,pos=2", {"other": VEL, "pos": POS}),
+    ],
+)
+def test_an_input_takes_the_elements_of_its_name(observe, names, flag, feed):
+    export(Joined((1, 1), (1, 2)), "teacher.onnx", names)
+    options = {"assume": {"observes": "vel,pos"}, "settings": QUICK | {"sensors.observe": observe}}
+    run = distill.train_student("teacher.onnx", pos_and_vel, steps=256, **options)
+    distill.export_policy(run, "a.onnx", pos_and_vel, episodes=2, input_names=flag)
+    ours, again = (
+        distill.load_policy(each, pos_and_vel).predict({"pos": POS, "vel": VEL})[0]
+        for each in (run, "a.onnx")
+    )
+    np.testing.assert_allclose(
+        onnxruntime.InferenceSession("a.onnx").run(None, feed)[0], ours, 0, 1e-6
+    )
+    np.testing.assert_allclose(again, ours, 0, 1e-6)
+
+
+def test_the_teachers_one_input_keeps_its_order_and_no_key_is_misused():
+    export(Joined((1, 3)), "teacher.onnx")
+    options = {"assume": {"observes": "vel,pos"}, "steps": 256, "settings": QUICK}
+    run = distill.train_student("teacher.onnx", pos_and_vel, **options)
+    names = {"input_names": "obs", "output_names": "actions"}
+    assert not distill.export_policy(run, "a.onnx", pos_and_vel, episodes=2, **names)["names_note"]
+    actions = onnxruntime.InferenceSession("a.onnx").run(None, {"obs": np.hstack([VEL, POS])})[0]
+    expected = distill.load_policy(run, pos_and_vel).predict({"pos": POS, "vel": VEL})[0]
+    np.testing.assert_allclose(actions, expected, 0, 1e-6)
+    for flag, words in {"vel=2,pos=1": "vel its size, 1", "pos=2": "elements vel"}.items():
+        with pytest.raises(distill.InputError, match=words):
+            distill.export_policy(run, "a.onnx", pos_and_vel, episodes=2, input_names=flag)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3,), {}),
+        ((1, 1, 3), {}),
+        ((1, 3), {"dtype": torch.float64}),
+        ((1, 3), {"outputs": 2, "then": lambda y: y[0]}),
+        ((3,), {"outputs": 2, "then": lambda y: y.argmax(0)}),
+    ],
+)
+def test_the_teachers_names_bring_its_shapes_and_types(shape, options):
+    export(module := Joined(shape, **options), "teacher.onnx", output_names=["action"])
+    assert "has the shape" in distill.export_policy("teacher.onnx", "a.onnx")["names_note"]
+    names = {"input_names": "obs", "output_names": "action"}
+    assert distill.export_policy("teacher.onnx", "a.onnx", **names)["names_note"] is None
+    x = torch.tensor([0.5, -1, 2]).reshape(shape).to(module.example[0].dtype)
+    [action] = onnxruntime.InferenceSession("a.onnx").run(None, {"obs": x.numpy()})
+    np.testing.assert_allclose(action, expected := module(x).detach().numpy(), 0, 1e-6, strict=True)
+    again = distill.load_policy("a.onnx")
+    action = again.predict(x.numpy().reshape(again.observation_space.shape))[0]
+    np.testing.assert_allclose(np.ravel(action), expected.ravel(), 0, 1e-6)
+
+
+def test_a_teacher_that_gives_scores_is_said_to_differ():
+    def env():
+        return gymnasium.wrappers.DiscretizeAction(gymnasium.make("Pendulum-v1"), 4)
+
+    export(Joined((1, 3), outputs=4), "teacher.onnx")
+    result = distill.export_policy(
+        "teacher.onnx", "a.onnx", env, episodes=2, output_names="actions"
+    )
+    assert "int64 here, and the shape [batch, 4] and the type float32" in result["names_note"]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.inputs import Port, axis_sizes, open_axes, pair_states
 from distill.importers.onnx.outputs import choose_output, warn_about_output
 from distill.policies.assumptions import Assumptions
-from distill.policies.signature import Signature, StateTensor
+from distill.policies.signature import BATCH, Shape, Signature, StateTensor, Tensor
 
 _MASK = re.compile(r"action_masks?")  # Unity's; all ones allow every action
 
@@ -90,7 +90,12 @@ class Runtime:
     def signature(self) -> Signature:
         states = (StateTensor(*pair, self.ports[pair[0]].axes) for pair in self.pairs.items())
         sizes = {port.name: port.size for port in self.observations}
-        return Signature(sizes, self.output, tuple(states))
+        tensors = {name: Tensor(port.axes, port.dtype.name) for name, port in self.ports.items()}
+        shape, has_batch = self._action_shape, self.observations[0].batch_axis is not None
+        if has_batch and shape[:1] == (self.batch or 1,):
+            shape = (BATCH, *shape[1:])
+        tensors[self.output] = Tensor(shape, self.example.dtype.name)
+        return Signature(sizes, self.output, tuple(states), tensors)
 
     def run(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
         count, batch = len(observations), self.batch or len(observations)
@@ -107,6 +112,7 @@ class Runtime:
             rows = np.arange(start, start + batch) % count  # a fixed batch is filled with repeats
             feed |= {port.name: port.tensor(x[rows]) for port, x in zip(fed, columns, strict=True)}
             outputs, *after = self.session.run(names, feed)
+            self._last_shape = outputs.shape
             after = [port.rows(x, batch) for port, x in zip(states, after, strict=True)]
             results.append([outputs.reshape(batch, -1), *after])
         outputs, *after = (np.concatenate(each)[:count] for each in zip(*results, strict=True))
@@ -138,6 +144,7 @@ class Runtime:
             raise ValueError(f"its inputs pass the limit of {MAX_SIZE:,} numbers")
         zeros = (np.zeros((1, size), np.float32) for size in (self.size, self.state_size))
         self.example = self.run(*zeros)[0]
+        self._action_shape: Shape = self._last_shape  # the file may declare none
 
     def _check_batching(self, is_random: bool) -> None:
         """Run a graph row by row if it claims to take any number, but fails or mixes them."""

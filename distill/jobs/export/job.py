@@ -21,7 +21,7 @@ from distill.importers.load import PolicyLike, load_for, source_for, with_sensor
 from distill.jobs.export import proof, self_test
 from distill.jobs.export.closed_loop import closed_loop
 from distill.jobs.export.int8 import to_int8
-from distill.jobs.export.names import describe_names
+from distill.jobs.export.names import describe_names, signature_of
 from distill.jobs.export.teacher import Reference, run_of
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
@@ -96,7 +96,7 @@ def export_policy(
             samples = proof.Samples.visited(evaluator, original)
         against = reference.teacher or original
         refuse_unused(resolved.assume, original.assumptions, against.assumptions)
-        signature = signature_for(original, input_names, output_names, against.signature)
+        signature = signature_for(original, input_names, output_names, signature_of(against))
         if int8 and source:
             exported, was_trained = to_int8(original, source, engine, resolved)
         program = compile_policy(exported)

@@ -1,20 +1,39 @@
 """What an export's result says of its ONNX names, and of how they differ from its teacher's."""
 
+from msgspec.structs import replace
+
 from distill.arrays import Tree
-from distill.envs.spaces import flat_size
 from distill.export.onnx_names import flags_for
+from distill.export.onnx_routing import elements_of, observed_words
 from distill.importers.onnx.policy import OnnxPolicy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.policies.signature import Signature
+from distill.policies.signature import Signature, Tensor
 from distill.policies.view import describe_view
+
+
+def signature_of(teacher: Policy) -> Signature | None:
+    """The teacher's, with the elements that it takes in the environment that it is fitted to."""
+    if (signature := teacher.signature) is None:
+        return None
+    if _takes_other_values(teacher):
+        signature = replace(signature, tensors={})
+    elements = elements_of(teacher)
+    fits = len(elements) == sum(signature.observations.values())
+    if isinstance(teacher, OnnxPolicy):  # indices are not elements, and a lone image stays as it is
+        fits &= not teacher.takes_indices and (
+            len(signature.observations) > 1 or not teacher.takes_images
+        )
+    return replace(signature, elements=elements) if fits else signature
 
 
 def describe_names(signature: Signature, policy: NetworkPolicy, teacher: Policy) -> Tree:
     """`teacher` is the policy itself where it has none, which may have come from ONNX too."""
-    theirs = teacher.signature
+    theirs = signature_of(teacher)
     whose = "the file that it was read from" if teacher is policy else "its teacher"
     return {
+        "inputs": len(signature.elements),
+        "observes": observed_words(signature, policy),
         "input_names": signature.input_names,
         "output_names": signature.output_names,
         "state_shapes": {each.input: list(each.shape) for each in signature.states},
@@ -30,34 +49,28 @@ def _differences(
     ours: Signature, policy: NetworkPolicy, theirs: Signature, teacher: Policy, whose: str
 ) -> list[str]:
     """What a program that calls the teacher's file must know before it calls this one."""
-    notes, taken = [], _elements(teacher)
+    notes, taken = [], elements_of(teacher)
     if (ours.input_names, ours.output_names) != (theirs.input_names, theirs.output_names):
         notes.append(f"The names in {whose} differ. To use those, pass {flags_for(theirs)}.")
-    if isinstance(teacher, OnnxPolicy) and (teacher.takes_images or teacher.takes_indices):
+    if _takes_other_values(teacher):
         notes.append(f"This file takes flat floats, with discrete values one-hot, unlike {whose}.")
-    elif _elements(policy) != taken:
+    elif ours.elements != taken and ours.elements_by_input != theirs.elements_by_input:
         space = policy.observation_space
-        own, other = (",".join(describe_view(each, space)) for each in (_elements(policy), taken))
+        own, other = (",".join(describe_view(each, space)) for each in (ours.elements, taken))
         notes.append(
             f"This file takes the observation's elements {own}, and {whose} takes {other}. "
             f"A student with --observe {other} takes the same."
         )
-    shapes = {each.input: each.shape for each in theirs.states}
+    tensors = {each.input: Tensor(each.shape) for each in theirs.states} | theirs.tensors
     notes += [
-        f"{each.input} has the shape {_text(each.shape)} here, and {_text(shapes[each.input])} in "
-        f"{whose}."
-        for each in ours.states
-        if shapes.get(each.input, each.shape) != each.shape
+        f"{name} has {tensor} here, and {tensors[name]} in {whose}."
+        for name, tensor in ours.tensors.items()
+        if tensors.get(name, tensor) != tensor
     ]
+    if others := [name for name in tensors if name not in (*theirs.input_names, theirs.action)]:
+        notes.append(f"This file does not take {', '.join(others)}, as {whose} does.")
     return notes
 
 
-def _elements(policy: Policy) -> tuple[int, ...]:
-    columns = getattr(policy, "columns", None)
-    return tuple(
-        range(flat_size(policy.observation_space)) if columns is None else columns.tolist()
-    )
-
-
-def _text(shape: tuple[int | str, ...]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+def _takes_other_values(teacher: Policy) -> bool:
+    return isinstance(teacher, OnnxPolicy) and (teacher.takes_images or teacher.takes_indices)

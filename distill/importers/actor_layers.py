@@ -78,14 +78,16 @@ def _choose(
     path = tensors.path
     listed = ", ".join(f"{name[:80]} ({n} → {m})" for name, (m, n) in list(shapes.items())[:16])
     reason = f"{path} does not show which of its layers are the actor, in which order: {listed}."
+    stored = sorted(likely, key=lambda name: list(tensors.remaining).index(_parts(name)[0]))
     first = [name for name in likely if name.startswith("0.")]  # the first item of a saved tuple
     if first != likely and _is_chain(first, shapes) and "0.action_scale" in tensors.remaining:
         chosen = assumptions.default("actor", "0")  # as CleanRL's DDPG and TD3 save it
     elif not _is_one_network(likely, shapes):
-        example = list(filter(_ACTOR.search, likely)) or [*(likely or shapes)]
-        while not _is_one_network(example, shapes):
-            example.pop()
-        chosen = assumptions.require("actor", ",".join(example), reason)
+        example = ",".join(stored) if _is_one_network(stored, shapes) else "FIRST,SECOND,LAST"
+        chosen = assumptions.require("actor", example, reason)
+    elif is_ordered and stored != likely and _is_chain(stored, shapes):
+        other = f"They are taken by number, though they are stored as {','.join(stored)[:400]}."
+        chosen = assumptions.guess("actor", ",".join(likely), f"{reason} {other}")
     elif not is_ordered and len(set(map(_stem, likely))) > 1:
         chosen = assumptions.guess("actor", ",".join(likely), f"{reason} They are taken by name.")
     else:

@@ -95,12 +95,20 @@ def activation_named(name: str, path: Path | None) -> Activation:
 
 
 def activation_of(
-    stated: str | None, source: Path | None, assumptions: Assumptions, usual: str, missing: str
+    stated: str | None,
+    source: Path | None,
+    assumptions: Assumptions,
+    usual: str,
+    missing: str,
+    is_used: bool = True,
 ) -> Activation:
     """The activation that the file `source` states, or else --assume; refused without either.
 
     `missing` is a sentence on where it was looked for, and `usual` is the library's default.
     """
+    if stated is None and not is_used:  # with no hidden layer, any that is given holds
+        assumptions.default("activation", "identity", ACTIVATIONS)
+        return "identity"
     if stated is None:
         return activation_named(
             assumptions.require("activation", usual, missing, ACTIVATIONS), None

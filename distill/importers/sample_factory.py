@@ -75,11 +75,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     _check_config(config, source, path, found)
     missing = f"no config.json of Sample Factory's near {path} names its activation."
     activation = mlp.activation_of(
-        config.nonlinearity or (None if encoder or decoder else "identity"),
-        source,
-        assumptions,
-        "elu",
-        missing,
+        config.nonlinearity or None, source, assumptions, "elu", missing, bool(encoder or decoder)
     )
 
     def number(name: str, usual: float) -> float:

@@ -56,9 +56,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     missing = (
         f"{path} is a plain state dict, which does not name the activation between its layers."
     )
-    activation = mlp.activation_of(
-        None if len(layers) > 1 else "identity", path, assumptions, "tanh", missing
-    )
+    activation = mlp.activation_of(None, path, assumptions, "tanh", missing, len(layers) > 1)
     space, is_scaled = chosen_action_space(options), scale is not None or shift is not None
     # CleanRL's names show how its networks end. With σ from a layer, the trainer is likely SAC.
     usual = "tanh" if is_scaled or len(sigmas) > 1 else "none"

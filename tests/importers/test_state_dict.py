@@ -87,10 +87,32 @@ def test_safetensors_keep_no_order_so_unnumbered_layers_need_one(cli):
     assert_acts_as(last(first(X).tanh()), "model.safetensors", actor="trunk,head")
 
 
+@pytest.mark.parametrize("names", ["inp,up2,up1,out", "fc1,middle,fc2,out"])
+def test_an_order_that_the_numbers_and_the_file_dispute_is_a_guess(cli, names):
+    actor = network(3, 4, 4, 4, 1)
+    path = save(weights(**dict(zip(names.split(","), actor[::2], strict=True))))
+    warning = cli("inspect", path, *TANH, "--assume", "last_activation=none").err
+    assert "--assume" in warning and "actor=" in warning and names in warning
+    assert not assert_acts_as(actor(X), path, last_activation="none", actor=names)
+
+
+def test_a_suggested_actor_drops_no_layer(cli):
+    actor = network(3, 4, 5, 6, 1)
+    layers = weights(**dict(zip(["inp", "up2", "up1", "out"], actor[::2], strict=True)))
+    cli("inspect", save(layers), *TANH).refused("--assume actor=inp,up2,up1,out.")
+    save_file(layers, "model.safetensors")
+    cli("inspect", "model.safetensors", *TANH).refused("--assume actor=FIRST,SECOND,LAST.")
+
+
+def test_one_layer_contradicts_no_activation():
+    layer = nn.Linear(3, 2)
+    assert not assert_acts_as(layer(X), save(weights(fc=layer)), last_activation="none")
+
+
 def test_of_two_unnamed_networks_the_user_chooses(cli):
     first, second = network(3, 4, 3), network(3, 4, 1)  # their sizes would also make one chain
     path = save(weights(a=first, b=second))
-    cli("inspect", path, *TANH).refused("--assume actor=a.0,a.2")
+    cli("inspect", path, *TANH).refused("a.0 (3 → 4)", "--assume actor=FIRST,SECOND,LAST")
     cli("inspect", path, *TANH, "--assume", "actor=b,a").refused("does not name a chain")
     assert_acts_as(second(X), path, actor="b")
 

@@ -435,3 +435,17 @@ def test_isaac_labs_three_files_agree(shared):
 
 def test_a_published_policy_with_an_estimator_is_refused(shared):
     assert_refused(shared / "teachers/public/rl-sar-himloco/himloco.pt", "torch.norm")
+
+
+class FirstTwo(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mlp = mlp(nn.ELU(), inputs=2)
+
+    def forward(self, x):
+        return self.mlp(x[:, :2])
+
+
+@pytest.mark.parametrize("way", ["script", "trace", "freeze"])
+def test_a_slice_of_the_observation_is_refused_however_it_was_saved(way):
+    assert_refused(save(FirstTwo(), way), "only part of its inputs")

@@ -88,16 +88,29 @@ def _trace(program: Program) -> Trace:
             try:
                 result = interpreter.call(f"{kind}.forward", program.root, Variable.of((), shape))
                 steps = _only(result).path()
-                return Trace(steps, interpreter.operators.state.check(steps), as_eval)
+                trace = Trace(steps, interpreter.operators.state.check(steps), as_eval)
             except OverLimit:
                 raise
             except NotAChain as error:
                 # A wrong shape fails early, so the attempt that got furthest has the true reason.
                 if interpreter.progress > furthest:
                     furthest, reason = interpreter.progress, error
+            else:
+                _refuse_if_sliced(program, shape, as_eval)
+                return trace
             if not interpreter.saw_training:
                 break
     raise reason
+
+
+def _refuse_if_sliced(program: Program, shape: tuple[int, ...], as_eval: bool) -> None:
+    """Code that also runs on a longer observation does not show how many inputs it takes."""
+    longer = Variable.of((), (*shape[:-1], shape[-1] + 1))
+    try:
+        Interpreter(program, as_eval).call(f"{program.root.kind}.forward", program.root, longer)
+    except NotAChain:
+        return
+    raise NotAChain("it uses only part of its inputs")
 
 
 def _only(result: object) -> Variable:

@@ -1,6 +1,7 @@
 """Finding the reader for a policy file, by its content."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from distill.envs.source import EnvSource
@@ -44,10 +45,12 @@ _PLACES = (
 def open_policy(
     path: Path, normalizer: str | None, source: EnvSource | None, assume: Mapping[str, str]
 ) -> Policy:
+    if path.name.endswith(".onnx.data"):  # bare numbers, which no content identifies
+        raise InputError(f"{path} holds the weights of {path.with_suffix('')}. Name that file.")
     file = Candidate(_find_model(path))
     reader = next((each for each in READERS if each.recognises(file)), None)
     if reader is None:
-        raise refusal(file)
+        raise refusal(file, _policies_in)
     if reader is not sb3:
         refuse_normalizer(normalizer, str(file.path))
     options = Options(Assumptions(assume), normalizer, source)
@@ -64,6 +67,15 @@ def refuse_normalizer(normalizer: str | None, name: str) -> None:
         raise InputError(
             f"--normalizer is for Stable-Baselines3 models, and {name} is not one. Leave it out."
         )
+
+
+def _policies_in(folder: Path) -> Iterator[Path]:
+    """Those among a few of its files, with model_1000.pt before model_500.pt."""
+    for path in sorted(folder.glob("*"), key=lambda each: (len(each.name), each))[::-1][:32]:
+        with suppress(InputError, OSError):
+            file = Candidate(path)
+            if any(each.recognises(file) for each in READERS):
+                yield path
 
 
 def _find_model(path: Path) -> Path:

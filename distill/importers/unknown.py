@@ -1,7 +1,8 @@
 """What a file that no reader recognises seems to be, and what to do with it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import AnyStr
 
 from distill.errors import InputError
@@ -13,6 +14,7 @@ from distill.runs.folder import POLICY
 _TO_ONNX = f"Convert it to ONNX. Or: {USE_A_FUNCTION[0].lower()}{USE_A_FUNCTION[1:]}"
 _UNPACK = "Unpack it, and name the policy inside."
 _NAME_WEIGHTS = "Name the file that holds the weights."
+_PICKLE, _TEXT = "a pickle of an unknown kind", "text, such as a file of settings"
 _SB3_TENSOR = re.compile(
     r"mlp_extractor\.|action_net\.weight|critic\.qf0\.|q_net\.q_net\.|quantile_net\.quantile"
 )
@@ -29,7 +31,7 @@ _BY_START = (
         "torch's tensors in a plain pickle",
         "Load it in Python, and save the policy's state_dict() with torch.save.",
     ),
-    (rb"\x80[\2-\5]", "a pickle of an unknown kind", USE_A_FUNCTION),
+    (rb"\x80[\2-\5]", _PICKLE, USE_A_FUNCTION),
     (rb"\x89HDF", "an HDF5 file, such as Keras saves", _TO_ONNX),
     (rb"\x08\x01\x12", "the graph of a TensorFlow SavedModel", _TO_ONNX),
     (rb"....TFL3", "a TensorFlow Lite model", _TO_ONNX),
@@ -42,7 +44,12 @@ _BY_START = (
     (rb"\x89PNG|\xff\xd8\xff|GIF8|....ftyp|%PDF", "a picture, film or document", _NAME_WEIGHTS),
     (rb".{12}\t.{8}\x1a.brain\.Event", "a TensorBoard log", _NAME_WEIGHTS),
     (rb"(?i:\W*<(!doctype )?html)", "a web page", "Download the raw file, not the page about it."),
-    (rb"(\xff\xfe.*|[^\0-\x08\x0e-\x1a]+)\Z", "text, such as a file of settings", _NAME_WEIGHTS),
+    (
+        rb"[^\0\n]*,[^\0\n]*\n[-+.\deE ]+,",
+        "a table of numbers",
+        "If it holds logged steps, give it to --dataset.",
+    ),
+    (rb"(\xff\xfe.*|[^\0-\x08\x0e-\x1a]+)\Z", _TEXT, _NAME_WEIGHTS),
 )
 # A pattern for a name within a zip file or a folder, and likewise.
 _BY_MEMBER = (
@@ -61,14 +68,20 @@ _BY_MEMBER = (
 )
 
 
-def refusal(file: Candidate) -> InputError:
+def refusal(file: Candidate, policies_in: Callable[[Path], Iterator[Path]]) -> InputError:
+    """`policies_in` gives the files in a folder that some reader recognises."""
     path = file.path
     if path.suffix == ".py" and path.is_file():
         return InputError(f"name the function in it too: {path}:function.")
     names = [each.name for each in path.iterdir()] if path.is_dir() else file.members
     if found := _torch(file) or _first(_BY_MEMBER, names) or _first(_BY_START, [file.start]):
-        return InputError(f"{path} seems to be {found[0]}, which distill cannot read. {found[1]}")
+        what, remedy = found
+        if what in (_PICKLE, _TEXT) and (beside := next(policies_in(path.parent), None)):
+            remedy += f" If it holds the settings of {beside}, name that file."
+        return InputError(f"{path} seems to be {what}, which distill cannot read. {remedy}")
     if path.is_dir():
+        if inside := next(policies_in(path), None):
+            return InputError(f"{path} is a folder. Name the policy's file, such as {inside}.")
         return InputError(
             f"{path} holds no {POLICY}, nor a policy under another of the usual names. "
             "Name a run's folder or one policy file."

@@ -49,6 +49,7 @@ FILES = {
     "an archive": written(gzip.compress(b"weights")),
     "text, such as": written("\ufeffactivation: élu\r\n".encode()),
     "a file of settings": written('{"activation": "elu"}'.encode("utf-16")),
+    "give it to --dataset": written(b"setpoint,value,action\r\n0.274,-0.460,0.734\r\n"),
     "an HDF5 file": written(b"\x89HDF\r\n\x1a\n" + bytes(64)),
     "a TensorFlow Lite model": written(b"\x1c\0\0\0TFL3" + bytes(64)),
     "a TensorFlow SavedModel": written(b"\x08\x01\x12\x04\n\x02*\0"),
@@ -86,6 +87,20 @@ def test_a_folder_is_named_by_its_files(cli, member, words):
     Path("model").mkdir()
     Path("model", member).touch()
     assert_named(cli("inspect", "model"), words)
+
+
+def test_the_policy_in_a_folder_or_beside_its_settings_is_named(cli):
+    Path("run").mkdir()
+    for name in ("weights_500", "weights_1000"):
+        torch.save(nn.Linear(2, 2).state_dict(), f"run/{name}")
+    Path("run/cfgs.pkl").write_bytes(pickle.dumps([{"num_actions": 2}]))
+    for path in ("run", "run/cfgs.pkl"):
+        assert_named(cli("inspect", path), "run/weights_1000")
+
+
+def test_an_onnx_files_external_weights_point_to_it(cli):
+    Path("policy.onnx.data").write_bytes(b"\x08" + bytes(63))
+    assert_named(cli("inspect", "policy.onnx.data"), "the weights of policy.onnx.")
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ NAMES = (
     "scaling",
     "zoo",
     "shrink",
+    "robots",
     "memory",
     "losses",
     "finetune",

@@ -16,7 +16,7 @@ import distill
 from benchmarks.common import SEEDS, header, row, selected, spread
 from benchmarks.peers import own_python, peer
 from distill.cpus import available_cpus
-from distill.envs.mujoco.batched import BatchedMujoco
+from distill.envs.task_envs import TaskEnvs
 
 TASKS = ("Reacher-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
 ENVS, ITERATION = 64, 64 * 32
@@ -30,14 +30,14 @@ SETTINGS = {
 
 
 def ours_and_physics(env, seed):
-    met, step = [], BatchedMujoco._step
+    met, step = [], TaskEnvs._step
 
     def recorded(envs, actions):
         if envs.count == ENVS:
-            met.append((envs, envs.sim.state.copy(), actions))
+            met.append((envs, envs.task.sim.state.copy(), actions))
         return step(envs, actions)
 
-    with patch.object(BatchedMujoco, "_step", recorded):
+    with patch.object(TaskEnvs, "_step", recorded):
         run = distill.train_teacher(env, steps=31 * ITERATION, seed=seed, settings=SETTINGS)
     steps, seconds = run.metrics["steps"], run.metrics["seconds"]
     return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0]), physics(met[32:])
@@ -50,7 +50,7 @@ def physics(met):
     for _, state, actions in met:
         sim.state[:], controls[:] = state, actions
         started = time.perf_counter()
-        sim.step(nstep=envs.substeps)
+        sim.step(nstep=envs.task.substeps)
         seconds += time.perf_counter() - started
     return len(met) * ENVS / seconds
 

@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from distill.envs.make import gymnasium_env
+    from distill.envs.mujoco.task import MujocoTask
+    from distill.envs.task import Task
     from distill.errors import InputError, RunError
     from distill.importers.load import load_policy
     from distill.jobs.evaluate import Evaluation, evaluate
@@ -30,15 +33,18 @@ _MODULES = {
     "InputError": "errors",
     "Iteration": "training.loop",
     "Method": "training.method",
+    "MujocoTask": "envs.mujoco.task",
     "Policy": "policies.policy",
     "Rollout": "training.rollout",
     "Run": "runs.folder",
     "RunError": "errors",
     "Segment": "training.segments",
     "SegmentTrainer": "jobs.segments",
+    "Task": "envs.task",
     "Update": "training.update",
     "evaluate": "jobs.evaluate",
     "export_policy": "jobs.export.job",
+    "gymnasium_env": "envs.make",
     "load_policy": "importers.load",
     "report": "jobs.report",
     "resume": "jobs.resume.job",
@@ -52,15 +58,18 @@ __all__ = [
     "InputError",
     "Iteration",
     "Method",
+    "MujocoTask",
     "Policy",
     "Rollout",
     "Run",
     "RunError",
     "Segment",
     "SegmentTrainer",
+    "Task",
     "Update",
     "evaluate",
     "export_policy",
+    "gymnasium_env",
     "load_policy",
     "report",
     "resume",

@@ -13,7 +13,11 @@ from tests.helpers import QUICK
 from tests.released.make import HERE, actions, interface, play_a_segment
 
 VERSIONS = [HERE / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
-RUNS = [(v, name) for v in VERSIONS for name in json.loads((v / "actions.json").read_text())]
+RUNS = [
+    (file.parent, name)
+    for file in sorted(HERE.glob("v*/actions.json"))
+    for name in json.loads(file.read_text())
+]
 
 
 def test_no_promised_name_is_gone():

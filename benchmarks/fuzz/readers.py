@@ -48,6 +48,13 @@ def write_originals():
     (OWN / "some.smi").write_text("smiles,name\nCCO,a\nc1ccccc1O,b\nCC(=O)[O-],c\n")
     (OWN / "some.g6").write_text("Ch\nD~{\nEhEG\n")
     write_checkpoints()
+    for name in ("go1", "unitree-g1"):
+        (folder := OWN / "robots" / name).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(SHARED / "robots" / name / "scene.xml", folder / "scene.xml")
+        more = "[reward]\ngait = 1\ntorque = -1e-4\n"
+        (folder / "task.toml").write_text(
+            (SHARED / "robots" / name / "task.toml").read_text() + more
+        )
 
 
 def write_checkpoints():
@@ -98,6 +105,10 @@ def use_run(path):
     show(tables.summary_table(run.summary, 60))
 
 
+def use_task(path):
+    show(tables.task_tables(inspect(str(path))))
+
+
 def use_data(path):
     return (
         read_recording(path)
@@ -124,6 +135,7 @@ READERS = {
     "config.toml": (files(RELEASED, "*/config.toml"), use_run),
     "metrics.csv": (files(RELEASED, "*/metrics.csv"), use_run),
     "a run's JSON": (files(RELEASED, "*/*.json"), use_run),
+    "task file": (files(OWN, "robots/*/*.toml"), use_task),
     "recording": (files(RELEASED, "recording.npz"), use_data),
     "data set": (files(OWN, "*.csv", "*.npz"), use_data),
     "reference motion": (files(OWN, "motion.*"), read_motion),

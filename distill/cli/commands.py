@@ -109,12 +109,15 @@ def evaluate(output: Output, **given: Any) -> None:
     output.result(result, tables.evaluation_table(result))
 
 
-@command("policy! env normalizer assume")
+@command("policy! env normalizer assume", policy="A policy in any form, or a robot's task file.")
 def inspect(output: Output, **given: Any) -> None:
-    """Show a policy's layers, statistics and environment."""
+    """Show a policy's layers and statistics, or a task file's observation and joints."""
     from distill.jobs.inspect import inspect
 
-    output.result(facts := inspect(**given), tables.facts_table(facts))
+    facts = inspect(**given)
+    output.result(
+        facts, tables.task_tables(facts) if "joints" in facts else tables.facts_table(facts)
+    )
 
 
 @command(

@@ -21,7 +21,7 @@ _ARGUMENTS = {
 # Counts are text, so that 500k and 1M are read as everywhere else. A bool is a switch.
 _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "teacher": (str, "POLICY", f"{_POLICY} Default: your newest, or a pretrained one."),
-    "env": (str, "ENV", "A Gymnasium id, module:Id-v0 or file.py:factory."),
+    "env": (str, "ENV", "A Gymnasium id, task.toml, quadruped, or file.py:name."),
     "normalizer": (str, "FILE|none", "The policy's VecNormalize file."),
     "assume": (list[str], "KEY=VALUE", "What the policy's file does not say; repeatable."),
     "algo": (str, "NAME", f"{', '.join(algorithms())} or file.py:Class (default: ppo)."),

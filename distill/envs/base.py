@@ -8,8 +8,11 @@ from typing import NamedTuple
 from gymnasium import Space
 
 from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs.names import names_of
 from distill.envs.spaces import first_non_finite
 from distill.errors import RunError
+
+SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward
 
 
 class Step(NamedTuple):
@@ -33,7 +36,7 @@ class Envs(AbstractContextManager["Envs"]):
     observation_space: Space  # of one environment
     action_space: Space
     time_limit: int | None
-    identity: Tree | None = None  # the registered id and arguments behind a user's factory
+    identity: Tree | None = None  # a task file's values; or a factory's registered id and arguments
 
     def reset(self, seeds: Sequence[int]) -> Floats:
         """Start environment i as Gymnasium's `reset(seed=seeds[i])` does."""
@@ -73,7 +76,8 @@ class Envs(AbstractContextManager["Envs"]):
 
     def _check_finite(self, what: str, values: Array) -> None:
         if place := first_non_finite(values):
-            element = f"element {place[1]} of " if len(place) > 1 else ""
+            names = names_of(self.observation_space) if what == "observation" else ()
+            element = f"element {names[place[1]] if names else place[1]} of " if place[1:] else ""
             raise RunError(
                 f"the environment {self.name} gave {values[place]} as {element}its {what} "
                 f"(copy {place[0]}). Mend the environment so that it gives finite numbers."

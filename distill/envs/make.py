@@ -5,16 +5,21 @@ import os
 import time
 from contextlib import closing
 from statistics import median_high
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
 from distill.arrays import Tree
+from distill.cpus import thread_count
 from distill.envs.base import Envs
-from distill.envs.mujoco.batched import BatchedMujoco, task_for
+from distill.envs.mujoco.tasks import task_for
 from distill.envs.processes import ProcessEnvs
-from distill.envs.source import AnyEnv, EnvSource
+from distill.envs.source import AnyEnv, EnvLike, EnvSource
 from distill.envs.spaces import flat_size
+from distill.envs.task import Task
+from distill.envs.task_envs import TaskEnvs
+from distill.envs.task_view import TaskEnv, TaskVectorEnv
 from distill.envs.vector import SerialEnvs, VectorEnvs
 from distill.envs.wrappers import layers
 from distill.errors import InputError
@@ -30,16 +35,35 @@ INCIDENTAL = {"render_mode", "num_envs", "vectorization_mode", "vector_kwargs", 
 INCIDENTAL |= {"max_episode_steps"}  # which make_vec copies there from the spec itself
 
 
-def is_batched(source: EnvSource, backend: Backend) -> bool:
-    return backend == "auto" and source.is_plain and task_for(source.name) is not None
+def is_batched(source: EnvSource, backend: Backend, kind: type = Task) -> bool:
+    """Whether all copies are stepped as one task of that kind, as far as its name shows."""
+    if backend != "auto" or source.wrappers:
+        return False
+    if source.task_file or (source.is_plain and task_for(source.name)):
+        return True
+    recipe = source.recipe()
+    return issubclass(recipe if isinstance(recipe, type) else type(recipe), kind)
 
 
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
     """A batch of `count` environments. A user's vector environment keeps its size."""
     probe = source.make(num_envs=count)
     identity, envs = identity_of(probe), _choose_back_end(source, probe, count, threads, backend)
-    envs.identity = identity
+    envs.identity = {"task": source.task_file.identity} if source.task_file else identity
     return envs
+
+
+def gymnasium_env(
+    task: EnvLike, num_envs: int | None = None, *, render_mode: str | None = None, **kwargs: Any
+) -> AnyEnv:
+    """A task file or a `Task` for other tools: one environment, or a vector of `num_envs`."""
+    source = EnvSource.of(task, {"env_kwargs": kwargs})
+    if not isinstance(env := source.make(render_mode=render_mode), TaskEnv):
+        raise InputError(f"{source.name} is neither a task file nor a distill.Task.")
+    if num_envs is None:
+        return env
+    env.close()
+    return TaskVectorEnv(TaskEnvs(source.name, env.make_task(), num_envs, thread_count(0)))
 
 
 def identity_of(env: AnyEnv) -> Tree | None:
@@ -59,8 +83,10 @@ def _choose_back_end(
         return VectorEnvs(source.name, probe, isinstance(source.given, VectorEnv), source.info_keys)
     with closing(probe):
         _check_observations(source, probe, probe.observation_space)
-        if is_batched(source, backend):
-            return BatchedMujoco(probe, count, threads)
+        if backend == "auto" and isinstance(probe, TaskEnv):
+            return TaskEnvs(source.name, probe.make_task(), count, threads, source.info_keys)
+        if backend == "auto" and source.is_plain and (kind := task_for(source.name)):
+            return TaskEnvs(source.name, kind(probe), count, threads)
         may_use_workers = backend == "auto" and workers > 1 and os.name == "posix"
         is_slow = may_use_workers and count * _step_seconds(probe) > _SLOW_SECONDS
     if is_slow or backend == "processes":

@@ -1,5 +1,8 @@
 """Domain randomisation: scaling a MuJoCo model's masses and frictions, once or each episode."""
 
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
@@ -65,30 +68,53 @@ class RandomPhysics(gymnasium.Wrapper):
         return super().reset(seed=seed, options=options)
 
 
+@dataclass(frozen=True)
+class Physics:
+    """Fixed factors on a task's masses and frictions, and how much each episode's vary."""
+
+    mass: float = 1.0
+    friction: float = 1.0
+    randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
+
+    @property
+    def is_random(self) -> bool:
+        return self.randomize != RandomizeSettings()
+
+    def applied_to(self, model: Any) -> Any:
+        """The model with the fixed factors. The original is unchanged, as tasks may share it."""
+        if (self.mass, self.friction) != (1, 1):
+            model = copy.copy(model)
+            apply(model, scaled(fields_of(model), self.mass, self.friction))
+        return model
+
+
 class BatchedPhysics:
     """What `RandomPhysics` does, for each simulation of a batch."""
 
-    def __init__(self, env: RandomPhysics, sim: Any) -> None:
-        self.spread, self.nominal, self.sim = env.spread, env.nominal, sim
+    def __init__(self, physics: Physics, model: Any, sim: Any) -> None:
+        self.spread, self.nominal, self.sim = physics.randomize, fields_of(model), sim
         self.fields = {name: sim.expand(name) for name in FIELDS if self.nominal[name].size}
         self.rngs: list[np.random.Generator] = []
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        self.rngs = [physics_rng(seed) for seed in seeds]
 
     def draw(self, ids: Array) -> None:
         for i in ids:
             values = randomised(self.nominal, self.spread, self.rngs[i])
-            for name, field in self.fields.items():
-                field[i] = values[name]
+            for name, rows in self.fields.items():
+                rows[i] = values[name]
         self.sim.set_const(ids)
 
     def snapshot(self) -> Tree:
         return {
-            "fields": {name: field.copy() for name, field in self.fields.items()},
+            "fields": {name: rows.copy() for name, rows in self.fields.items()},
             "rngs": [rng.bit_generator.state for rng in self.rngs],
         }
 
     def restore(self, saved: Tree) -> None:
-        for name, field in self.fields.items():
-            field[:] = saved["fields"][name]
+        for name, rows in self.fields.items():
+            rows[:] = saved["fields"][name]
         self.sim.set_const()
         for rng, state in zip(self.rngs, saved["rngs"], strict=True):
             rng.bit_generator.state = state

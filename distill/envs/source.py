@@ -1,13 +1,16 @@
 """Where an environment comes from, and making one copy of it."""
 
+import copy
 import inspect
 import logging
+import os
 import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -16,11 +19,19 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from distill import user_code
+from distill.arrays import Tree
 from distill.envs import physics, wrappers
+from distill.envs.base import SHAPING
+from distill.envs.mujoco.task import MujocoTask
+from distill.envs.robot.file import RobotFile
+from distill.envs.robot.task import RobotTask
+from distill.envs.task import Task
+from distill.envs.task_view import TaskEnv
 from distill.errors import InputError, did_you_mean
 from distill.settings.registry import built_in
 from distill.settings.resolve import overridden
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
+from distill.settings.task_files import QUADRUPED, absolute_task, is_task_file
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +39,7 @@ log = logging.getLogger(__name__)
 _HANDLER_LOCK = threading.RLock()
 
 AnyEnv = gymnasium.Env | VectorEnv
-EnvLike = str | Callable[..., AnyEnv] | VectorEnv
+EnvLike = str | os.PathLike[str] | Callable[..., AnyEnv | Task] | VectorEnv | Task
 
 for _spec in built_in():
     for _id, _entry_point in _spec.environments.items():
@@ -45,18 +56,23 @@ class EnvSource:
     friction: float = 1.0
     randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
     info_keys: tuple[str, ...] = ()  # the entries of each step's info that the method needs
+    shaping: Table = field(default_factory=dict)  # as in `ShapingSettings`
+    trained_on: Tree | None = None  # set if this comes from a policy's file: see `task_identity`
+    # A task file is read once, so that editing it does not change a run that is under way.
+    _files: dict[str, RobotFile] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, env: EnvLike, settings: Table | None = None) -> "EnvSource":
         """`settings` may hold `env_kwargs`, `env_wrappers` and `randomize`."""
         chosen = settings or {}
         options = chosen.get("env_kwargs", {}), tuple(chosen.get("env_wrappers", ()))
-        if isinstance(env, str):
-            return cls(env, *options).randomized(chosen)
-        if not isinstance(env, VectorEnv) and not callable(env):
+        if isinstance(env, str | os.PathLike):
+            return cls(absolute_task(os.fspath(env)), *options).randomized(chosen)
+        if not isinstance(env, VectorEnv | Task) and not callable(env):
             raise InputError(
-                "env must be an id, a vector environment, or a function that makes a new "
-                f"environment, such as `lambda: gymnasium.make(...)`; not a {type(env).__name__}."
+                "env must be an id, a task file, a distill.Task, a vector environment, or a "
+                "function that makes a new environment, such as `lambda: gymnasium.make(...)`; "
+                f"not a {type(env).__name__}."
             )
         label = getattr(env, "__name__", type(env).__name__).strip("<>")
         return cls(f"<python {label}>", *options, env).randomized(chosen)
@@ -74,6 +90,29 @@ class EnvSource:
         """Whether this is a registered environment with no arguments, wrappers or info keys."""
         is_customised = self.kwargs or self.wrappers or self.info_keys
         return self.name in gymnasium.registry and not is_customised
+
+    @property
+    def task_file(self) -> RobotFile | None:
+        """The task file that `name` stands for, if any. Reading it imports no code."""
+        if self.given is not None or not is_task_file(self.name):
+            return None
+        if (key := repr((self.name, self.kwargs, self.shaping))) not in self._files:
+            self._files[key] = RobotFile(self.name, self.kwargs, self.shaping)
+        return self._files[key]
+
+    @property
+    def task_identity(self) -> Tree:
+        """A task file's values, as they were in training if a policy's file has recorded them."""
+        if self.trained_on is not None:
+            return self.trained_on
+        return self.task_file.identity if self.task_file else {}
+
+    def shaped(self, weights: Table) -> "EnvSource":
+        """A copy for a teacher's training: a task file's steps then give shaping in `info`."""
+        shaped = replace(self, shaping={name: each for name, each in weights.items() if each})
+        if not (shaped.task_file and shaped.task_file.shaping):
+            return shaped
+        return replace(shaped, info_keys=(*self.info_keys, SHAPING))
 
     def require_factory(self, who: str = "playing episodes during training") -> None:
         if isinstance(self.given, VectorEnv):
@@ -107,21 +146,19 @@ class EnvSource:
 
     def make(self, **if_accepted: Any) -> Any:
         """Make the environment. A factory also gets those of `if_accepted` that it names."""
-        recipe = self.recipe()
-        if isinstance(recipe, EnvSpec):
-            env = _make_registered(recipe, self.kwargs, if_accepted)
-        elif isinstance(recipe, VectorEnv):
-            env = recipe
-        else:
-            with _without_deprecations():
-                env = _call(self.name, recipe, (), self.kwargs, if_accepted)
+        env = self._construct(if_accepted)
+        if is_task := isinstance(env, Task):
+            make_task = partial(self._construct, if_accepted)
+            env = TaskEnv(self.name, env, make_task, if_accepted.get("render_mode"))
         for name, arguments in map(wrappers.split, self.wrappers):
             env = _call(name, wrappers.find(name), (env,), arguments, {})
         if not isinstance(env, AnyEnv):
             raise InputError(
                 f"{self.name} gave a {type(env).__name__}. "
-                "It must return a gymnasium.Env or a gymnasium.vector.VectorEnv."
+                "It must return a gymnasium.Env, a gymnasium.vector.VectorEnv or a distill.Task."
             )
+        if is_task and physics.mujoco_model(env) is not None:
+            return env  # which applies the factors itself
         model = physics.mujoco_model(env)
         if (self.mass, self.friction) != (1, 1):
             physics.apply(model, physics.scaled(physics.fields_of(model), self.mass, self.friction))
@@ -134,10 +171,32 @@ class EnvSource:
             )
         return physics.RandomPhysics(env, self.randomize)
 
+    def _construct(self, if_accepted: Table) -> Any:
+        """The environment without its wrappers, or a new task."""
+        match recipe := self.recipe():
+            case EnvSpec():
+                return _make_registered(recipe, self.kwargs, if_accepted)
+            case VectorEnv():
+                return recipe
+            case RobotFile():
+                made: Any = RobotTask(recipe)
+            case Task():
+                made = copy.deepcopy(recipe)
+            case _:
+                if missing := sorted(getattr(recipe, "__abstractmethods__", ())):
+                    raise InputError(
+                        f"{self.name} lacks the methods {', '.join(missing)}. Add them."
+                    )
+                with _without_deprecations():
+                    made = _call(self.name, recipe, (), self.kwargs, if_accepted)
+        if isinstance(made, MujocoTask):
+            made._physics = physics.Physics(self.mass, self.friction, self.randomize)
+        return made
+
     def recipe(self) -> Any:
-        """The EnvSpec, factory or vector environment that `name` stands for. May import code."""
-        if self.given is not None:
-            return self.given
+        """The EnvSpec, factory, task or vector environment that is named. May import code."""
+        if self.given is not None or self.task_file:
+            return self.task_file or self.given
         if not user_code.is_code_reference(self.name):
             return _find_spec(self.name)
         location, _, attribute = self.name.rpartition(":")
@@ -154,11 +213,15 @@ def _find_spec(name: str) -> EnvSpec:
             f"the environment {name} was a Python function. Name one with --env, "
             "or pass the function again as env= from Python."
         )
+    if name.lower().endswith((".xml", ".urdf")):
+        raise InputError(f"{name} is a model. Name a task file that has it: see docs/robots.md.")
     if name.endswith(".py"):
         raise InputError(f"name the function that makes the environment too: {name}:make_env.")
     if name not in gymnasium.registry:
         by_version = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
-        hint = did_you_mean(name, {spec.name: spec.id for spec in by_version}.values())
+        hint = did_you_mean(
+            name, [*{spec.name: spec.id for spec in by_version}.values(), QUADRUPED]
+        )
         remedy = " If a package registers it, name that too: --env package:Id-v0."
         raise InputError(f"unknown environment {name!r}.{hint or remedy}")
     return gymnasium.registry[name]

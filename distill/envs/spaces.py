@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
+import msgspec
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs.names import named, names_of
 from distill.errors import InputError
 
 MAX_SIZE = 1 << 22  # numbers in one observation or action
@@ -134,7 +136,8 @@ def outline(space: Space) -> str:
 def describe(space: Space) -> Tree:
     match space:
         case Box():
-            return {"type": "Box", "low": space.low, "high": space.high}
+            names = {"names": list(names_of(space))} if names_of(space) else {}
+            return {"type": "Box", "low": space.low, "high": space.high, **names}
         case Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case MultiDiscrete():
@@ -152,7 +155,8 @@ def rebuild(description: Tree) -> Space:
     space: Space
     match description:
         case {"type": "Box", "low": np.ndarray() as low, "high": np.ndarray() as high}:
-            space = Box(low, high, dtype=low.dtype.type)
+            names = msgspec.convert(description.get("names", []), list[str])
+            space = named(Box(low, high, dtype=low.dtype.type), names)
         case {"type": "Discrete", "n": int(n), "start": int(start)}:
             space = Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": np.ndarray() as nvec, "start": starts}:

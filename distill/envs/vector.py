@@ -14,6 +14,7 @@ from distill.envs.base import Envs, Step
 from distill.envs.masked_reset import reset_masked
 from distill.envs.source import AnyEnv, EnvSource
 from distill.envs.spaces import flat_size, flatten
+from distill.envs.task_view import TaskEnv
 from distill.envs.wrappers import layers
 from distill.errors import InputError
 
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 def time_limit(env: AnyEnv) -> int | None:
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
+    if isinstance(base := env.unwrapped, TaskEnv) and base.time_limit:
+        limits.append(base.time_limit)
     return min(limits, default=None)
 
 

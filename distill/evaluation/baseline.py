@@ -59,7 +59,7 @@ class Baseline:
             "The teacher's return is %.5g; random actions get %.5g, and doing nothing %.5g.",
             *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
         )
-        check.warn(evaluator.envs.name, baseline.teacher, baseline.random)
+        check.warn(evaluator.envs, evaluator.source.task_file, played, baseline.random)
         return baseline
 
     @property

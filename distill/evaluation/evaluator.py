@@ -39,7 +39,7 @@ class Evaluator:
     ) -> None:
         """`episodes` and `seed` override the settings' `eval`."""
         self.engine, self.max_steps = engine, settings.eval.max_steps
-        self.floor = settings.eval.floor
+        self.source, self.floor = source, settings.eval.floor
         self.episodes = episodes or settings.eval.episodes
         self.seed = settings.eval.seed if seed is None else seed
         # A user's simulator may be heavy, so evaluation never makes more copies than training.

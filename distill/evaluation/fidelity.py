@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distill.arrays import Array, Floats, Tree
+from distill.envs.names import names_of
 from distill.evaluation.evaluator import Evaluator
 from distill.methods.imitation.labels import BetaMixing, Labeller
 from distill.policies.actions import Actions, BoxActions, is_same_scaling
@@ -88,4 +89,9 @@ def action_errors(student: NetworkPolicy, states: LabelledStates) -> list[Tree]:
         "max": errors.max(0),
         "teacher_sigma": target.std(0),
     }
-    return [{key: float(each[i]) for key, each in columns.items()} for i in range(errors.shape[1])]
+    rows: list[Tree] = [
+        {key: float(each[i]) for key, each in columns.items()} for i in range(errors.shape[1])
+    ]
+    for row, name in zip(rows, names_of(student.action_space), strict=False):
+        row["name"] = name
+    return rows

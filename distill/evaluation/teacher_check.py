@@ -3,8 +3,14 @@
 import logging
 
 import numpy as np
+from gymnasium import Space
 
 from distill.arrays import Array, Floats
+from distill.envs.base import Envs
+from distill.envs.names import in_words, names_of
+from distill.envs.robot.file import RobotFile
+from distill.evaluation.episodes import Episodes
+from distill.evaluation.robot_check import task_changes, warn_if_it_fails, warn_of_a_narrow_term
 from distill.evaluation.score import is_ahead
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.function import CodePolicy
@@ -39,19 +45,36 @@ class TeacherCheck:
         self.seen.append((*inputs, parameters[:8].copy()))
         return parameters, state
 
-    def warn(self, env: str, returns: Array, random_returns: Array) -> None:
+    def warn(
+        self,
+        envs: Envs,
+        file: RobotFile | None,
+        played: Episodes,
+        random_returns: Array | None = None,
+    ) -> None:
+        """`file` is the environment's task file, if it has one."""
         observations, state, parameters = map(np.concatenate, zip(*self.seen, strict=True))
-        _check_inputs(self.teacher, observations, state)
-        if units := _wrong_units(self.teacher, observations, state, parameters):
+        teacher, space, returns = self.teacher, envs.observation_space, played.returns
+        _check_memory(teacher, observations, state)
+        sigmas, names = _standardised(teacher, observations, state), _input_names(teacher, space)
+        changed = file and task_changes(teacher, file)
+        # Known changes say more than inputs that a fall has taken out of range.
+        suspects = "" if changed else _warn_of_far_inputs(np.abs(sigmas), names)
+        if units := _wrong_units(teacher, observations, state, parameters):
             log.warning(
                 "%s If its actions are right as they are, say so with --assume actions=raw.", units
             )
-        if not is_ahead(returns, random_returns):
+        if file is not None and changed != "":
+            inputs = suspects or warn_of_a_narrow_term(names, sigmas)
+            cause = f"the change of {changed}" if changed else inputs and f"{inputs}, as above"
+            if warn_if_it_fails(file, played, cause):
+                return
+        if random_returns is not None and not is_ahead(returns, random_returns):
             log.warning(
                 "the teacher does no better than random actions (%.5g against %.5g). Likely: %s.",
                 returns.mean(),
                 random_returns.mean(),
-                "the scale of its actions" if units else _likely_cause(self.teacher, env),
+                "the scale of its actions" if units else _likely_cause(teacher, envs.name),
             )
 
 
@@ -96,7 +119,7 @@ def _wrong_units(
     return None
 
 
-def _check_inputs(teacher: Policy, observations: Floats, state: Floats) -> None:
+def _check_memory(teacher: Policy, observations: Floats, state: Floats) -> None:
     if isinstance(teacher, CodePolicy):
         rows = observations[-8:], state[-8:]
         if not np.allclose(teacher.forward(*rows)[0], teacher.forward(*rows)[0], atol=1e-3):
@@ -106,19 +129,45 @@ def _check_inputs(teacher: Policy, observations: Floats, state: Floats) -> None:
                 "Keep that memory in the state of an object with `predict`.",
                 teacher.name,
             )
-    if isinstance(teacher, NetworkPolicy) and (normaliser := teacher.network.normaliser).is_set:
-        inputs = teacher.features(observations, state)[0][:, : teacher.network.inputs]
-        sigmas = np.abs(inputs - normaliser.mean.cpu().numpy()) * normaliser.scale.cpu().numpy()
-        if teacher.network.is_mlp:  # an input without weights, such as a zeroed force, does no harm
-            sigmas[:, ~teacher.network.linears[0].weight.any(0).cpu().numpy()] = 0
-        if len(far := np.flatnonzero((sigmas > _FAR_SIGMAS).mean(0) > _FAR_SHARE)):
-            log.warning(
-                "the teacher's inputs %s lie far outside its stored statistics (up to %.3g σ). "
-                "Likely: the statistics of another run (--normalizer), or another version of the "
-                "environment, or other arguments or wrappers than in its training.",
-                ", ".join(map(str, far[:8])) + ", …" * (len(far) > 8),
-                sigmas[:, far].max(),
-            )
+
+
+def _warn_of_far_inputs(sigmas: Floats, names: list[str]) -> str:
+    """Returns those inputs in words, if there are any."""
+    if not len(far := np.flatnonzero((sigmas > _FAR_SIGMAS).mean(0) > _FAR_SHARE)):
+        return ""
+    log.warning(
+        "the teacher's inputs %s lie far outside its stored statistics (up to %.3g σ). Likely: %s.",
+        words := in_words(names, far.tolist()),
+        sigmas[:, far].max(),
+        "another scale, sign or order of terms than in its training"
+        if names
+        else "the statistics of another run (--normalizer), or another version of the "
+        "environment, or other arguments or wrappers than in its training",
+    )
+    return words
+
+
+def _standardised(teacher: Policy, observations: Floats, state: Floats) -> Floats:
+    """Its inputs in σ from their stored means; NaN where that says nothing."""
+    if not (
+        isinstance(teacher, NetworkPolicy) and (normaliser := teacher.network.normaliser).is_set
+    ):
+        return np.zeros((len(observations), 0), np.float32)
+    inputs = teacher.features(observations, state)[0][:, : teacher.network.inputs]
+    sigmas = (inputs - normaliser.mean.cpu().numpy()) * normaliser.scale.cpu().numpy()
+    if teacher.network.is_mlp:  # an input without weights, such as a zeroed force, does no harm
+        sigmas[:, ~teacher.network.linears[0].weight.any(0).cpu().numpy()] = np.nan
+    return sigmas
+
+
+def _input_names(teacher: Policy, space: Space) -> list[str]:
+    """Of the inputs that `_standardised` gives, if they have names. A history has none."""
+    names = np.array(names_of(space))
+    if not (
+        len(names) and isinstance(teacher, NetworkPolicy) and teacher.network.normaliser.is_set
+    ):
+        return []
+    return teacher.view(names).tolist() if teacher.network.inputs == teacher.observed else []
 
 
 def _likely_cause(teacher: Policy, env: str) -> str:

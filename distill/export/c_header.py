@@ -9,6 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distill.arrays import Array, Floats
+from distill.envs.names import names_of
 from distill.envs.spaces import outline
 from distill.errors import InputError
 from distill.export.c_emitters import CTarget, Vector, constant_array, number
@@ -50,6 +51,8 @@ def to_c(program: Program, name: str, examples: SelfTestExamples) -> str:
         definitions="\n".join(target.definitions.values()),
         body="\n".join(target.body),
         observations=outline(program.policy.observation_space),
+        observation_names=program.observation_names,
+        action_names=names_of(program.policy.action_space),
         tanh=tanh,
         invalid_from=INVALID_FROM,
         invalid_bits=int(np.float32(INVALID_FROM).view(np.uint32)),

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from distill.envs.names import names_of
 from distill.envs.spaces import outline
 from distill.export.onnx_emitters import OnnxTarget
 from distill.export.onnx_names import carried, signature_for
@@ -46,10 +47,14 @@ def to_onnx(program: Program, signature: Signature) -> bytes:
         ir_version=_IR_VERSION,
         producer_name="distill",
     )
+    names = names_of(policy.observation_space)
     metadata = {  # with which distill can play the file as it plays the policy
         "env": policy.env,
         "observations": outline(policy.observation_space),
         "observes": ",".join(observed_words(signature, policy) or ()),
+        "observation_names": ",".join(names[i] for i in signature.elements if names),
+        "all_observation_names": ",".join(names),  # of the environment's, which `observes` uses
+        "action_names": ",".join(names_of(policy.action_space)),
         "source": json.dumps(describe_source(policy.source)),
         "assumptions": json.dumps(policy.assumptions.describe()),
         "sensors": msgspec.json.encode(policy.sensors).decode(),

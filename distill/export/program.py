@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 from torch import nn
 
 from distill.arrays import Array, Floats
+from distill.envs.names import names_of
 from distill.export import operations as ops
 from distill.export.quantise import QuantisedNetwork, quantise_operations
 from distill.policies.actions import BoxActions
@@ -40,6 +41,12 @@ class Program:
     def is_discrete(self) -> bool:
         """Whether the action is one integer, not an array."""
         return not self.is_box and self.policy.action_space.shape == ()
+
+    @property
+    def observation_names(self) -> list[str]:
+        """Of the elements that it takes, if they have names."""
+        names = np.array(names_of(self.policy.observation_space))
+        return self.policy.view(names).tolist() if len(names) else []
 
     @property
     def guesses(self) -> list[str]:

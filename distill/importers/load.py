@@ -15,7 +15,9 @@ from gymnasium import Space
 from distill import user_code
 from distill.envs import wrappers
 from distill.envs.make import make_envs
+from distill.envs.robot.file import changes
 from distill.envs.source import EnvLike, EnvSource
+from distill.envs.task import Task
 from distill.errors import InputError, did_you_mean
 from distill.importers.detect import open_policy, refuse_normalizer
 from distill.importers.function import FunctionPolicy
@@ -28,6 +30,7 @@ from distill.runs.folder import StrPath
 from distill.runs.places import PRETRAINED, pretrained_teachers
 from distill.settings.resolve import chosen_settings, overridden
 from distill.settings.schema import SensorSettings, Settings, Table
+from distill.settings.task_files import is_task_file, task_path
 
 log = logging.getLogger(__name__)
 
@@ -144,6 +147,10 @@ def _from_code(code: Any, name: str, source: EnvSource | None, assumptions: Assu
         code = code()
     if isinstance(code, Policy):
         return _open(code, source, None, assumptions.given)
+    if isinstance(code, type) and issubclass(code, Task):
+        raise InputError(f"{name} is a task, and a policy belongs here. Pass a task as --env.")
+    if isinstance(code, type) and hasattr(code, "predict"):
+        raise InputError(f"the class {name} needs the method {SIGNATURE}. Give it those arguments.")
     if not (has_predict(code) or callable(code)):
         raise InputError(
             f"a {name} is no policy. Save it and give the path, or give a function, "
@@ -168,6 +175,13 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
     source, missing = asked or stored, []
     if asked is None and stored.given is None and ":" in stored.name:
         missing.append(f"--env {shlex.quote(stored.name)}")
+    elif asked is None and is_task_file(stored.name):
+        if not task_path(stored.name).exists():
+            raise InputError(
+                f"the policy's task file, {stored.name}, is gone. Give its new place with --env."
+            )
+        if stored.task_file and stored.task_file.code:
+            missing.append(f"--env {shlex.quote(stored.name)}")
     if "env_wrappers" in chosen:
         source = replace(source, wrappers=tuple(chosen["env_wrappers"]))
     elif all(map(wrappers.is_harmless, stored.wrappers)):
@@ -184,7 +198,10 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
             f"If you trust it, pass: {' '.join(missing)}"
         )
     kwargs = chosen.get("env_kwargs", {})
-    if user_code.absolute_name(source.name) == user_code.absolute_name(stored.name):
+    is_moved = (
+        stored.trained_on and is_task_file(source.name) and not task_path(stored.name).exists()
+    )
+    if is_moved or user_code.absolute_name(source.name) == user_code.absolute_name(stored.name):
         kwargs, source = stored.kwargs | kwargs, replace(source, randomize=stored.randomize)
     elif left_out := stored.kwargs.keys() - kwargs.keys():
         log.warning(
@@ -193,7 +210,13 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
             ", ".join(sorted(left_out)),
             source.name,
         )
-    return replace(source, kwargs=kwargs).randomized(chosen)
+    source = replace(source, kwargs=kwargs, trained_on=None).randomized(chosen)
+    then, now = stored.trained_on, source.task_identity
+    if then and now and (keys := changes(then, now, chosen.get("env_kwargs", ()))):
+        log.warning(
+            "%s differs from the task that the policy was trained on: %s.", source.name, keys
+        )
+    return source
 
 
 def absolute_name(name: str) -> str:

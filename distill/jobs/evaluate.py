@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from distill.envs.source import EnvLike
+from distill.evaluation.episodes import policy_player
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.robot_check import task_changes
+from distill.evaluation.teacher_check import TeacherCheck
 from distill.evaluation.video import record_video, show_window
 from distill.importers.load import PolicyLike, load_with_env, with_sensors
 from distill.runs.folder import StrPath
@@ -50,14 +53,18 @@ def evaluate(
         open_engine(resolved.threads, fused=resolved.optim.fused) as engine,
         Evaluator(source, engine, resolved) as evaluator,
     ):
-        player = evaluator.player(
-            with_sensors(loaded.fitted_to(evaluator.envs), chosen), stochastic
-        )
+        fitted = with_sensors(loaded.fitted_to(evaluator.envs), chosen)
+        player = evaluator.player(fitted, stochastic)
         if video is not None:
             record_video(source, player, resolved.eval, Path(video))
         if render:
             show_window(source, player, resolved.eval)
-        played = evaluator.play(player)
+        if source.task_file and task_changes(fitted, source.task_file) != "":  # not its own task
+            check = TeacherCheck(fitted, engine.forward(fitted))
+            played = evaluator.play(policy_player(fitted, check, stochastic))
+            check.warn(evaluator.envs, source.task_file, played)
+        else:
+            played = evaluator.play(player)
     return Evaluation(
         env=evaluator.envs.name,
         seed=resolved.eval.seed,

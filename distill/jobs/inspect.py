@@ -1,15 +1,32 @@
-"""Say what a policy is."""
+"""Say what a policy or a task file is."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from distill.arrays import Tree
+from distill.envs.make import make_envs
+from distill.envs.names import names_of, terms
+from distill.envs.robot.describe import describe_task
+from distill.envs.source import EnvSource
 from distill.envs.spaces import outline
+from distill.errors import InputError
 from distill.importers.load import PolicyLike, load_policy
+from distill.settings.task_files import is_task_file
 
 
 def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
+    if isinstance(policy, str) and is_task_file(policy) and not Path(policy).is_dir():
+        if env is not None or options:
+            raise InputError(f"{policy} is a task file, and these flags are for a policy.")
+        with make_envs(EnvSource.of(policy), 1) as envs:
+            return describe_task(cast(Any, envs).task)
     loaded = load_policy(policy, env, **options)
-    source = loaded.source
+    source, widths = loaded.source, terms(names_of(loaded.observation_space)).items()
+    if_present = {
+        "terms": {term: len(span) for term, span in widths},
+        "action_names": ", ".join(names_of(loaded.action_space)),
+        "settings": {key: value for key, value in loaded.assumptions.known.items() if value},
+    }
     return {
         "format": loaded.format,
         "files": loaded.files,
@@ -20,5 +37,6 @@ def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
         "actions": outline(loaded.action_space),
         "parameters": loaded.parameters,
         **loaded.details(),
+        **{name: value for name, value in if_present.items() if value},
         "assumed": [*loaded.assumed, *map(str, loaded.assumptions.guesses.values())],
     }

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from distill.arrays import Tree
+from distill.envs.names import names_of, terms
 from distill.envs.source import EnvLike
 from distill.errors import InputError
 from distill.evaluation import disturbances
@@ -124,6 +125,9 @@ def report(
             "passed": passed,
             "diagnosis": diagnosis,
             **{who: _describe(policy, played[who], own) for who, policy in policies.items()},
+            "observes": student.view_words
+            or list(terms(names_of(student.observation_space)))
+            or None,
             "action_errors": action_errors(student, own),
             "robustness": conditions,
             "robustness_episodes": min(count, disturbances.EPISODES),

@@ -31,7 +31,7 @@ class Assumptions:
         self.given = _in_own_names(given or {})  # by --assume
         self.known: dict[str, str | None] = {}  # the keys that apply, with the values in force
         self.guesses: dict[str, Guess] = {}
-        self._warned: set[Guess] = set()
+        self._warned: set[str] = set()
 
     def guess(self, key: str, value: str, reason: str, choices: Collection[str] = ()) -> str:
         """The user's value for `key`; without one, `value`, recorded as a guess to warn of."""
@@ -131,9 +131,12 @@ class Assumptions:
     def warn(self) -> None:
         """Warn of each guess, once."""
         for guess in self.guesses.values():
-            if guess not in self._warned:
-                self._warned.add(guess)
-                log.warning("%s", guess)
+            self.warn_once(str(guess))
+
+    def warn_once(self, words: str) -> None:
+        if words not in self._warned:
+            self._warned.add(words)
+            log.warning("%s", words)
 
     def describe(self) -> Tree:
         return {"known": self.known, "guesses": msgspec.to_builtins(list(self.guesses.values()))}

@@ -103,6 +103,7 @@ def describe_source(source: EnvSource | None) -> Tree:
         "env_kwargs": source.kwargs,
         "env_wrappers": source.wrappers,
         "randomize": msgspec.to_builtins(source.randomize),
+        **({"task": task} if (task := source.task_identity) else {}),
     }
 
 
@@ -114,4 +115,5 @@ def rebuild_source(tree: Tree) -> EnvSource | None:
         msgspec.convert(tree["env_kwargs"], Table),
         msgspec.convert(tree["env_wrappers"], tuple[Wrapper, ...]),
         randomize=msgspec.convert(tree["randomize"], RandomizeSettings),
+        trained_on=msgspec.convert(tree.get("task", {}), Table),
     )

@@ -7,6 +7,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
 from distill.arrays import Array, Floats
+from distill.envs.names import named, names_of
 from distill.envs.spaces import flat_size, outline
 from distill.errors import InputError
 from distill.policies.actions import Actions, BoxActions
@@ -98,7 +99,8 @@ def actions_within(
         )
     low = np.where(low > space.low, low, space.low).astype(space.dtype)
     high = np.where(high < space.high, high, space.high).astype(space.dtype)
-    return BoxActions(Box(low, high, dtype=space.dtype.type), offset, scale, actions.squash)
+    box = named(Box(low, high, dtype=space.dtype.type), names_of(space))
+    return BoxActions(box, offset, scale, actions.squash)
 
 
 def _leaves(space: Space) -> int:

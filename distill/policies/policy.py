@@ -15,7 +15,7 @@ from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.maths.distributions import Family
-from distill.policies import fitting
+from distill.policies import fitting, mismatch
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.assumptions import Assumptions
 from distill.policies.sensors import Sensors
@@ -176,9 +176,18 @@ class Policy(ABC):
             ("acts in", fitted.action_space, envs.action_space),
         ):
             if spaces.outline(of_policy) != spaces.outline(of_env):
+                hint = mismatch.action_hint(of_env)
+                if verb == "observes":
+                    hint = mismatch.observation_hint(of_env, spaces.flat_size(of_policy))
                 raise InputError(
                     f"the {role} {verb} {spaces.outline(of_policy)}, but {envs.name} has "
-                    f"{spaces.outline(of_env)}. {advice}"
+                    f"{spaces.outline(of_env)}. {hint or advice}"
+                )
+            if difference := mismatch.first_difference(of_policy, of_env):
+                what = "observation" if verb == "observes" else "action"
+                fitted.assumptions.warn_once(
+                    f"the {role} was trained with another {what} than that of {envs.name}: "
+                    f"{difference}. Unless only the name has changed, it will act wrongly."
                 )
         fitted.assumptions.warn()  # some guesses arise only once the spaces are known
         given, accepted = fitted.action_space, envs.action_space

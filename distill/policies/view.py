@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
+from distill.envs.names import names_of, spans, terms
 from distill.envs.spaces import flat_size, outline, subspaces
 from distill.errors import InputError, did_you_mean
 
@@ -29,7 +30,8 @@ def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, .
         elif _RANGE.fullmatch(item):
             indices += _pick(item, range(size), item, outline(space), flag)
         else:
-            known = f"Its keys are {', '.join(keys)}." if keys else "Write indices, as in 0:8,12."
+            listed = ", ".join(terms(names_of(space)) or keys)
+            known = f"Its keys are {listed}." if keys else "Write indices, as in 0:8,12."
             raise InputError(
                 f"{flag} names {item!r}, which is not a key of {outline(space)}."
                 f"{did_you_mean(key, keys)} {known}"
@@ -44,6 +46,8 @@ def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, .
 def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
     """The indices as ranges and keys, in the form that `parse_view` reads."""
     leaves = _keys(space)
+    if names_of(space):
+        return _fewest_names(indices, leaves)
     runs: list[tuple[str, int, int]] = []
     for index in indices:
         within = (key for key in leaves if index in leaves[key])
@@ -61,6 +65,20 @@ def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
     return words
 
 
+def _fewest_names(indices: tuple[int, ...], keys: dict[str, range]) -> list[str]:
+    """For a space whose elements have names: a term's own name where all of it follows."""
+    starting: dict[int, list[str]] = {}
+    for key, span in keys.items():  # a term comes before its elements
+        starting.setdefault(span.start, []).append(key)
+    words, at = [], 0
+    while at < len(indices):
+        ahead = starting.get(indices[at], ())
+        fits = (key for key in ahead if indices[at : at + len(keys[key])] == tuple(keys[key]))
+        words.append(word := next(fits, str(indices[at])))
+        at += len(keys.get(word, range(1)))
+    return words
+
+
 def members(space: Space, path: str = "", start: int = 0) -> Iterator[tuple[str, Space, range]]:
     """The space and all those within it, with their paths (`.a.b`) and their flat indices."""
     yield path, space, range(start, start + flat_size(space))
@@ -71,6 +89,8 @@ def members(space: Space, path: str = "", start: int = 0) -> Iterator[tuple[str,
 
 def _keys(space: Space) -> dict[str, range]:
     """Each key's flat indices. Nested keys are joined by dots; an outer Tuple has no keys."""
+    if names := names_of(space):
+        return spans(names)
     depth = 1 if isinstance(space, Dict) else 2
     return {path[1:]: span for path, _, span in members(space) if path.count(".") >= depth}
 

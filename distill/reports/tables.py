@@ -197,6 +197,20 @@ def report_lines(findings: Tree) -> RenderableType:
     return Text("\n".join([*lines, f"Wrote {findings['file']}"]))
 
 
+def task_tables(facts: Tree) -> RenderableType:
+    """A task file: its rates and rewards, then its observation's elements, then its joints."""
+    rest = {key: value for key, value in facts.items() if key not in ("observation", "joints")}
+    parts = [facts_table(rest)]
+    for key in ("observation", "joints"):
+        header = [key, "index", *(name.replace("_", " ") for name in list(facts[key][0])[1:])]
+        rows = (
+            [name, str(i), *map(_words, values)]
+            for i, (name, *values) in enumerate(each.values() for each in facts[key])
+        )
+        parts.append(grid(header, rows))
+    return Group(*parts)
+
+
 def facts_table(facts: Tree) -> RenderableType:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")

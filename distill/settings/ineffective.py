@@ -9,6 +9,7 @@ from distill.settings.registry import algorithms, built_in, specs_for
 from distill.settings.resolve import chosen_settings, fields, flatten
 from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
 from distill.settings.spec import Ineffective
+from distill.settings.task_files import is_task_file
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ def _ineffective(settings: Settings) -> Ineffective:
             if spec.Settings and spec not in active:
                 why = f"on --algo {settings.algo}. Add --algo {spec.name}"
                 yield spec.name, why if spec.name in algorithms() else "here. Add --demos FILE"
+        if not is_task_file(settings.env):
+            yield "shaping", "unless the environment is a task file"
         for spec in active:
             yield from spec.ineffective(settings)
     if isinstance(settings, StudentSettings):

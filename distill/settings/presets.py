@@ -10,6 +10,9 @@ from distill.settings.schema import (
     Table,
     TeacherSettings,
 )
+from distill.settings.task_files import QUADRUPED, is_task_file
+
+TASK_FILE = "task files"  # they share one preset, which the quadruped's adds to
 
 DEFAULTS: dict[type[Settings], Table] = {
     StudentSettings: {
@@ -36,6 +39,15 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
 _OF_RETURNS = {"ppo.gamma", "ppo.gae_lambda", "ppo.normalize_advantages"}
 _CLASSIC: Table = {"rollout.envs": 16, "rollout.steps": 128, "ppo.normalize_advantages": True}
 _GAIT: Table = {"ppo.normalize_advantages": True, "optim.minibatch": 256}
+# With σ from the state, a student gives up on the rare, hard states, which are where it falls.
+_ROBOT_STUDENT: Table = {
+    "policy.sigma": "shared",
+    "student.act": "mean",
+    "rollout.envs": 32,
+    "rollout.steps": 64,
+    "optim.lr": 1e-2,
+    "optim.epochs": 100,
+}
 
 _PRESETS: dict[type[Settings], dict[str, Table]] = {
     TeacherSettings: {
@@ -47,6 +59,41 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
             "rollout.steps": 50,  # whole episodes
             "optim.minibatch": 125,
             "optim.lr": 6e-4,
+        },
+        # Without the rewards for its feet, Go1 is far slower to find a gait. Without
+        # pushes it falls now and then when its command reverses.
+        TASK_FILE: {
+            "steps": 4_500_000,
+            "policy.hidden": [128, 64],
+            "policy.activation": "elu",
+            "policy.initial_log_sigma": -1.0,
+            "ppo.critic_hidden": [128, 64],
+            "ppo.gamma": 0.975,
+            "ppo.gae_lambda": 0.9,
+            "ppo.entropy_weight": 0.004,
+            "ppo.critic_lr": 1e-3,
+            "ppo.normalize_advantages": True,
+            "ppo.recompute_advantages": False,
+            "rollout.envs": 128,
+            "optim.epochs": 5,
+            "optim.minibatch": 512,
+            "optim.lr": 7e-4,
+            "shaping.push": 1.0,
+            "shaping.action_rate": -0.045,
+            "shaping.bounce": -0.5,
+            "shaping.roll_pitch_rate": -0.02,
+            "shaping.tilt": -4.0,
+            "shaping.falling": -30.0,
+            "shaping.feet_air_time": 1.0,
+            "shaping.feet_slip": -0.05,
+            "shaping.feet_clearance": 5.0,
+            "shaping.gait": 0.4,
+        },
+        QUADRUPED: {
+            "ppo.entropy_weight": 0.003,
+            "shaping.action_rate": -0.055,
+            "shaping.height": -20.0,
+            "shaping.pose": -0.05,
         },
         "Pusher": {"ppo.gamma": 0.95},
         "InvertedPendulum": {"steps": 300_000},
@@ -105,9 +152,11 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
         "Swimmer": {"policy.sigma": "shared", "student.act": "sample"},
         # The pretrained teacher runs fast enough that a small error flips it over.
         "HalfCheetah-v5": {"steps": 300_000, "policy.hidden": [48, 48], "student.act": "sample"},
+        TASK_FILE: {**_ROBOT_STUDENT, "policy.hidden": [44, 44]},
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
+    ShrinkSettings: {TASK_FILE: {**_ROBOT_STUDENT, "steps": 80_000}},
 }
 
 
@@ -145,4 +194,6 @@ def defaults(kind: type[Settings], chosen: Table) -> Table:
 def _preset(kind: type[Settings], env: str) -> Table:
     """The preset for this id, or else for any version of its task; empty for other tasks."""
     by_task = presets(kind)
+    if is_task_file(env):
+        return by_task.get(TASK_FILE, {}) | by_task.get(env, {})
     return by_task.get(env, by_task.get(re.sub(r"-v\d+$", "", env), {}))

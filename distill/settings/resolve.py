@@ -26,6 +26,7 @@ from distill.settings.schema import (
     Table,
     TeacherSettings,
 )
+from distill.settings.task_files import is_task_file
 from distill.settings.values import coerce
 
 S = TypeVar("S", bound=Settings)
@@ -146,6 +147,7 @@ def unused_sections(flat: Table) -> set[str]:
         "finetune": not flat.get("finetune.steps"),
         "ppo": flat.get("finetune.steps") == 0,  # a student's
         "dataset": not flat.get("dataset.file"),
+        "shaping": not is_task_file(flat["env"]),
         "balance": flat.get("balance.mode") == "none",
         "start": not (flat.get("start.policy") or flat.get("start.discriminator")),
         # A launcher's ranks do not show in the settings, so values that were chosen are kept.

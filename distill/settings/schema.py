@@ -165,6 +165,29 @@ class PpoSettings(Section, frozen=True):
     recompute_advantages: Annotated[bool, doc("Estimate advantages anew each epoch.")] = True
 
 
+Weight = Annotated[float, Meta(ge=-1e12, le=1e12)]
+
+
+class ShapingSettings(Section, frozen=True):
+    """For a task file, in a teacher's training alone: weights of reward terms, and pushes."""
+
+    push: Annotated[
+        NonNegative, doc("Every 2 s, the base's planar velocity changes by up to ± this, in m/s.")
+    ] = 0.0
+    action_rate: Annotated[Weight, doc("Weight of the action's squared change in one step.")] = 0.0
+    torque: Annotated[Weight, doc("Weight of the joints' squared torques.")] = 0.0
+    bounce: Annotated[Weight, doc("Weight of the base's squared vertical velocity.")] = 0.0
+    roll_pitch_rate: Annotated[Weight, doc("Weight of its squared roll and pitch rates.")] = 0.0
+    tilt: Annotated[Weight, doc("Weight of the squared sine of the base's tilt.")] = 0.0
+    height: Annotated[Weight, doc("Weight of the squared change in the base's height.")] = 0.0
+    pose: Annotated[Weight, doc("Weight of the joints' squared offsets from their defaults.")] = 0.0
+    falling: Annotated[Weight, doc("The reward for a fall.")] = 0.0
+    feet_air_time: Annotated[Weight, doc("Weight of the length of each foot's swing.")] = 0.0
+    feet_slip: Annotated[Weight, doc("Weight of the standing feet's squared speeds.")] = 0.0
+    feet_clearance: Annotated[Weight, doc("Weight of the height of each foot's swing.")] = 0.0
+    gait: Annotated[Weight, doc("Weight of stepping in turn, as in a walk or a trot.")] = 0.0
+
+
 class BalanceSettings(Section, frozen=True):
     mode: Annotated[
         Literal["none", "filter", "oversample", "returns"],
@@ -398,6 +421,7 @@ class TeacherSettings(Settings, frozen=True):
     algo: Annotated[str, doc("The method: a built-in one by name, or `file.py:Class`.")] = "ppo"
     demos: Annotated[str, doc("A file of examples to learn from, such as reference motion.")] = ""
     ppo: PpoSettings = PpoSettings()
+    shaping: ShapingSettings = ShapingSettings()
     balance: BalanceSettings = BalanceSettings()
     start: StartSettings = StartSettings()
     sections: dict[str, Table] = field(default_factory=dict)  # each method's own, by its name

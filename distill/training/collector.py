@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs.base import Envs
+from distill.envs.base import SHAPING, Envs
 from distill.policies.policy import Forward, Policy
 from distill.policies.sensors import Readings
 from distill.seeds import TRAINING_SEEDS
@@ -83,12 +83,13 @@ class Collector(RolloutSource):
             for name, values in seen.items():
                 values.append(getattr(self, name))
             infos.append(step.info)
+            shaping = step.info[SHAPING][:, 0] if SHAPING in step.info else 0.0
             records.append(
                 {
                     "starts": starts,
                     "distributions": acted.distribution,
                     "actions": acted.unclipped,
-                    "rewards": step.rewards,
+                    "rewards": step.rewards + shaping,  # the returns above are without it
                     "terminated": step.terminated,
                     "done": done,
                     "valid": valid,

@@ -49,13 +49,17 @@ class Job:
     def build_method(self, setup: Setup[Any]) -> Method:
         raise NotImplementedError
 
+    def training_source(self) -> EnvSource | None:
+        """Where it trains, which may be harder than where it is evaluated."""
+        return self.source
+
     @contextmanager
     def open(self, group: ProcessGroup) -> Iterator[Any]:
         """On every rank: the `Training`, with its environments open."""
         asked, rng = self.settings, np.random.default_rng(self.settings.seed)
         with (
             open_engine(asked.threads, asked.device, asked.optim.fused, group) as engine,
-            open_loop(self.build_method, asked, self.source, engine, rng) as loop,
+            open_loop(self.build_method, asked, self.training_source(), engine, rng) as loop,
         ):
             self.settings, envs, step = loop.settings, loop.envs, step_name(loop)
             self.env_identity = envs.identity if envs else None

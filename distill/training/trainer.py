@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from distill.arrays import Tree
+from distill.envs.robot.file import changes
 from distill.errors import InputError
 from distill.extras import require
 from distill.runs.changes import changed, for_finished_run
@@ -148,6 +149,12 @@ def _refuse_other_envs(job: Job, writer: RunWriter, copies: int) -> None:
         )
     then, now = writer.env_identity, job.env_identity
     if then and now and then != now:
+        if "task" in then | now:
+            raise InputError(
+                f"{job.settings.env} has changed since the run began, in "
+                f"{changes(then.get('task', {}), now.get('task', {}))}. Change it back, or start a "
+                "new run."
+            )
         raise InputError(
             f"the run was trained on {then['id']} with the arguments {then['arguments']}, and this "
             f"is {now['id']} with {now['arguments']}. Give the first, or start a new run."

@@ -136,6 +136,12 @@ def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         wheel.extractall("site")
         assert "distill/pretrained/Hopper-v5/config.toml" in wheel.namelist()
+        robot = {
+            "robots/quadruped.xml",
+            "robots/quadruped.toml",
+            "pretrained/quadruped/policy.safetensors",
+        }
+        assert {f"distill/{name}" for name in robot} <= set(wheel.namelist())
     Path("empty").mkdir()
     options = {"cwd": "empty", "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     out, err = spawn("inspect", "pretrained:Reacher-v5", "--json", **options).communicate()

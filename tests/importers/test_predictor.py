@@ -95,3 +95,8 @@ def test_a_wrong_result_is_named(result, words):
 
     with pytest.raises(distill.InputError, match=words):
         distill.load_policy(Wrong(), "Pendulum-v1")
+
+
+def test_a_class_with_another_predict_is_told_the_signature(cli):
+    Path("mine.py").write_text("class Model:\n    def predict(self, x):\n        return x\n")
+    cli("evaluate", "mine.py:Model", "--env", "Pendulum-v1").refused("episode_start")

@@ -68,3 +68,13 @@ def test_a_robots_onnx_export_becomes_our_network(shared, name, caplog):
     observations = likely_observations(policy)
     expected = in_onnx_runtime(shared / name, observations)
     np.testing.assert_allclose(policy.predict(observations)[0], expected, 0, 1e-5)
+
+
+def test_inspect_shows_the_settings_that_were_read(shared, cli):
+    for name, key, value in (
+        ("clip", "clip_actions", "1.0"),
+        ("groups", "observes", "policy,perception"),
+    ):
+        assert (
+            cli("inspect", shared / f"inputs/rsl-{name}", "--json").json["settings"][key] == value
+        )

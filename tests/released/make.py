@@ -40,6 +40,21 @@ IMPORTED = {
 METHODS = {
     "Critic": ["__init__", "inputs_of", "estimate", "follow"],
     "Method": ["__init__", "section", "conflicts", "gather", "epochs", "finish"],
+    "Task": [
+        "setup",
+        "start",
+        "after_start",
+        "step",
+        "observe",
+        "reward",
+        "terminated",
+        "info",
+        "render",
+        "close",
+        "snapshot",
+        "restore",
+    ],
+    "MujocoTask": ["load_model", "step"],
     "Rollout": ["rows", "inputs"],
     "Update": ["__init__"],
     "Iteration": ["stop"],
@@ -113,6 +128,15 @@ def play_a_segment(trainer):
     return trainer.update([segment])
 
 
+def train_a_robot():
+    terms = [{"term": "gravity", "history": 2}, {"term": "command"}, {"term": "joint_positions"}]
+    settings = TINY | {"env_kwargs": {"episode_seconds": 0.5, "observation": terms}}
+    distill.train_teacher("quadruped", steps=64, out="teacher", settings=settings)
+    del settings["ppo.critic_hidden"]
+    settings |= {"student.buffer": 48, "sensors.observe": "gravity.t,joint_positions"}
+    distill.train_student("teacher", steps=64, out="student", settings=settings)
+
+
 def save_imported():
     for name, assume in IMPORTED.items():
         policy = distill.load_policy(HERE.parent / "importers/libraries" / name, assume=assume)
@@ -145,10 +169,12 @@ if __name__ == "__main__":
     promised = HERE / "interface.json"
     lines = {*interface(), *(json.loads(promised.read_text()) if promised.exists() else ())}
     promised.write_text(json.dumps(sorted(lines), indent=0) + "\n")
-    if not (folder := HERE / f"v{FORMAT_VERSION}").exists():
-        folder.mkdir()
-        os.chdir(folder)
-        train_each_kind()
-        save_imported()
-        make_paths_relative()
-        write_expected_actions()
+    for suffix, makers in {
+        "": (train_each_kind, save_imported),
+        "-robot": (train_a_robot,),
+    }.items():
+        if not (folder := HERE / f"v{FORMAT_VERSION}{suffix}").exists():
+            folder.mkdir()
+            os.chdir(folder)
+            for make in (*makers, make_paths_relative, write_expected_actions):
+                make()

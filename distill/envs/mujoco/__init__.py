@@ -1,1 +1,1 @@
-"""Gymnasium's MuJoCo tasks, stepped in batches by `mujoco.batch`."""
+"""Tasks that are stepped in batches by `mujoco.batch`."""

@@ -1,83 +1,166 @@
-"""What a MuJoCo task adds to the physics: initial states, observations, rewards, terminations."""
+"""A task whose simulator is MuJoCo."""
 
-from abc import ABC, abstractmethod
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
+from gymnasium.spaces import Box
+from mujoco.batch import Batch, SimulationError
 
-from distill.arrays import Array, Flags
+from distill.arrays import Array, Flags, Tree
+from distill.envs.mujoco.mjcf import compiled
+from distill.envs.names import named, words
+from distill.envs.physics import BatchedPhysics, Physics
+from distill.envs.task import Generators, Task
+from distill.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+_DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC")]
 
 
-class Task(ABC):
-    """Gymnasium's task with its default arguments, over every simulation at once.
+class _Batch(Batch):
+    """Knows which fields are in use, and never gives a derived one that is not yet filled."""
 
-    Derived fields such as `xpos` lag the state by a substep, exactly as they do in Gymnasium.
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields: dict[str, Array] = {}
+        self.model_fields: dict[str, Array] = {}  # those with a value for each copy
+        self.has_set_const = False
+
+    def expand(self, name: str) -> Array:
+        self.model_fields[name] = super().expand(name)
+        return self.model_fields[name]
+
+    def set_const(self, ids: Any = None) -> None:
+        self.has_set_const = True
+        super().set_const(ids)
+
+    def bind(self, name: str) -> Array:
+        if name not in self.fields:
+            others, self.fields[name] = self.derived(), super().bind(name)
+            if not self.fields[name].flags.writeable:
+                self.forward()
+                self.set_derived(others)
+        return self.fields[name]
+
+    def derived(self) -> dict[str, Array]:
+        return {name: x.copy() for name, x in self.fields.items() if not x.flags.writeable}
+
+    def set_derived(self, values: dict[str, Array]) -> None:
+        """They lag the state, so it cannot give them again."""
+        for name, rows in values.items():
+            (field := self.bind(name)).flags.writeable = True
+            field[:], field.flags.writeable = rows, False
+
+
+class MujocoTask(Task):
+    """`sim` is a `mujoco.batch.Batch`: MjData's fields, such as `sim.qpos`, a row for each copy.
+
+    Derived fields, such as `xpos` and sensors, lag by one physics step, as they do after `mj_step`.
     """
 
-    reset_noise: float  # the scale of the noise on the initial state
-    gaussian_velocity_noise = False
-    contact_versions: tuple[int, ...] = ()  # the versions of the task that use contact forces
+    xml: str | Path  # an MJCF file, relative to the class's own file; or MJCF text
+    substeps = 1  # physics steps in one step
+    model: Any  # the MjModel
+    sim: Any
+    _physics = Physics()  # set before `_open`
+    _keeps_data = False  # one MjData for each copy
 
-    def __init__(self, env: Any, count: int, threads: int) -> None:
-        self.v5 = env.spec.version == 5
-        self.reads_contacts = env.spec.version in self.contact_versions
-        self.model, self.dt = env.model, env.dt
-        self.init_qpos, self.init_qvel = env.init_qpos.copy(), env.init_qvel.copy()
-        self.sim = Batch(self.model, count, threads, persistent=self.reads_contacts)
-        self.qpos, self.qvel = self.sim.bind("qpos"), self.sim.bind("qvel")
-        self.contact_forces = np.zeros((count, self.model.nbody, 6))
-        self.none_terminated = np.zeros(count, bool)
-        self._positions: dict[str, Array] = {}
-        self._scratch = mujoco.MjData(self.model)
-        # A derived field is filled only by calls made after it is first bound.
-        self.observe()
-        self.reward_and_termination(self.sim.bind("ctrl"), self.tracked_value())
+    def __init_subclass__(cls) -> None:
+        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+        if "xml" in vars(cls) and file and "<" not in str(cls.xml):
+            cls.xml = Path(file).resolve().parent / cls.xml
 
-    def start_state(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """One episode's positions and velocities, drawn in Gymnasium's order."""
-        qpos = self.init_qpos + rng.uniform(-self.reset_noise, self.reset_noise, self.model.nq)
-        if self.gaussian_velocity_noise:
-            return qpos, self.init_qvel + self.reset_noise * rng.standard_normal(self.model.nv)
-        return qpos, self.init_qvel + rng.uniform(
-            -self.reset_noise, self.reset_noise, self.model.nv
-        )
+    def load_model(self) -> Any:
+        """The MjModel. Extend this to change it."""
+        if not hasattr(self, "xml"):
+            raise InputError(f"{type(self).__name__} has no model. Set its `xml` to an MJCF file.")
+        return compiled(self.xml, f"the xml of {type(self).__name__}")[1]
 
-    @abstractmethod
-    def observe(self) -> Array:
-        """The observations, [simulations, features]."""
+    def start(self, ids: Array, rng: Generators) -> None:
+        """The copies `ids` have the model's default state. Change `sim.qpos[ids]` and the like."""
 
-    def tracked_value(self) -> Array:
-        """The quantity that the reward needs from before the step; by default, the x position."""
-        return self.qpos[:, 0]
+    def step(self, actions: Array) -> None:
+        """The actions are the actuators' controls. Extend this to map them to those."""
+        if actions.shape != (controls := self.sim.bind("ctrl")).shape:
+            raise InputError(
+                f"{type(self).__name__} has actions of the shape {actions.shape[1:]}, and "
+                f"{self.model.nu} controls. Extend its `step` to map those to these."
+            )
+        controls[:] = actions
+        self._simulate(self.substeps)
 
-    @abstractmethod
-    def reward_and_termination(self, actions: Array, before: Array) -> tuple[Array, Flags]:
-        """The rewards and terminations of the last step. `before` is `tracked_value` before it."""
+    def snapshot(self) -> Tree:
+        return super().snapshot() | {
+            "state": self.sim.state.copy(),
+            "derived": self.sim.derived(),
+            "model": {name: field.copy() for name, field in self.sim.model_fields.items()},
+            "has_set_const": self.sim.has_set_const,
+            "physics": self._random and self._random.snapshot(),
+        }
 
-    def refresh_contact_forces(self) -> None:
-        # The batch's cfrc_ext is not computed after the last substep, as Gymnasium's is.
-        # The nominal model serves: each simulation's masses and frictions act through its data.
-        for i in range(self.sim.nsim):
-            self.sim.get_data(i, self._scratch)
-            mujoco.mj_rnePostConstraint(self.model, self._scratch)
-            self.contact_forces[i] = self._scratch.cfrc_ext
+    def restore(self, saved: Tree) -> None:
+        if saved["state"].shape != self.sim.state.shape:
+            raise InputError("the model has changed since the checkpoint. Start a new run.")
+        super().restore(saved)
+        for name, values in saved["model"].items():
+            self.sim.expand(name)[:] = values
+        if saved["has_set_const"]:
+            self.sim.set_const()
+        if self._random:
+            self._random.restore(saved["physics"])
+        self.sim.set_derived(saved["derived"])
+        self.sim.state[:] = saved["state"]
 
-    def position(self, body: str) -> Array:
-        """The body's position, [simulations, 3], as a view that follows the simulations."""
-        if body not in self._positions:
-            self._positions[body] = self.sim.bind("xpos")[:, self.model.body(body).id]
-        return self._positions[body]
+    def _open(self, count: int, threads: int) -> None:
+        if not isinstance(self.substeps, int) or self.substeps < 1:
+            raise InputError(f"substeps must be a whole number from 1 up, not {self.substeps!r}.")
+        self.model = model = self._physics.applied_to(self.load_model())
+        self.sim = _Batch(model, count, threads, persistent=self._keeps_data or _sleeps(model))
+        self.dt, self._has_diverged = model.opt.timestep * self.substeps, False
+        self._random = self._physics.is_random and BatchedPhysics(self._physics, model, self.sim)
+        if not hasattr(self, "action_space"):
+            is_limited = model.actuator_ctrllimited[:, None].astype(bool)
+            low, high = np.where(is_limited, model.actuator_ctrlrange, [-np.inf, np.inf]).T
+            names = words(model.actuator(i).name or i for i in range(len(model.actuator_trnid)))
+            box = Box(low.astype(np.float32), high.astype(np.float32))
+            self.action_space = named(box, names if len(names) == model.nu else ())
+        super()._open(count, threads)
+
+    def _seed(self, seeds: Sequence[int]) -> None:
+        super()._seed(seeds)
+        if self._random:
+            self._random.seed(seeds)
+
+    def _start(self, ids: Array) -> None:
+        if self._random:
+            self._random.draw(ids)
+        self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        super()._start(ids)
+        self.sim.forward(ids)
+
+    def _simulate(self, substeps: int) -> None:
+        try:
+            self.sim.step(nstep=substeps)
+        except SimulationError as error:
+            raise RunError(f"{error}. Check the model.") from None
+
+    def _failed(self) -> Flags | None:
+        """MuJoCo silently resets a simulation that diverges, so its episode must end."""
+        if not self.sim.warning.any():
+            return None
+        diverged: Flags = self.sim.warning[:, _DIVERGENCE, 1].any(1)
+        if diverged.any() and not self._has_diverged:
+            self._has_diverged = True
+            log.warning("a simulation diverged. Such episodes end there; a shorter timestep helps.")
+        return diverged
 
 
-def join(*blocks: Array) -> Array:
-    return np.concatenate([block.reshape(len(block), -1) for block in blocks], axis=1)
-
-
-def squared_norm(values: Array) -> Array:
-    return np.square(values).reshape(len(values), -1).sum(1)
-
-
-def between(low: float, values: Array, high: float) -> Flags:
-    return (low < values) & (values < high)
+def _sleeps(model: Any) -> bool:
+    """Sleeping bodies have state that `mujoco.batch` keeps only in an MjData of their own."""
+    return bool(model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP)

@@ -1,23 +1,28 @@
 """Gymnasium's MuJoCo tasks: inverted pendulums, arms and locomotion."""
 
+from typing import Any
+
+import gymnasium
 import numpy as np
 
 from distill.arrays import Array, Flags
-from distill.envs.mujoco.task import Task, between, join, squared_norm
+from distill.envs.mujoco.gymnasium_task import GymnasiumTask, between, join, squared_norm
 
 
-class InvertedPendulum(Task):
+class InvertedPendulum(GymnasiumTask):
     reset_noise = 0.01
 
     def observe(self) -> Array:
         return join(self.qpos, self.qvel)
 
-    def reward_and_termination(self, actions: Array, before: Array) -> tuple[Array, Flags]:
-        fallen = np.abs(self.qpos[:, 1]) > 0.2
-        return 1.0 - (fallen & self.v5), fallen
+    def reward(self, actions: Array) -> Array:
+        return 1.0 - (self.terminated() & self.v5)
+
+    def terminated(self) -> Flags:
+        return np.abs(self.qpos[:, 1]) > 0.2
 
 
-class InvertedDoublePendulum(Task):
+class InvertedDoublePendulum(GymnasiumTask):
     reset_noise = 0.1
     gaussian_velocity_noise = True
 
@@ -27,15 +32,17 @@ class InvertedDoublePendulum(Task):
         limited = join(self.qvel, forces).clip(-10, 10)
         return join(cart, np.sin(angles), np.cos(angles), limited)
 
-    def reward_and_termination(self, actions: Array, before: Array) -> tuple[Array, Flags]:
+    def reward(self, actions: Array) -> Array:
         tip_x, _, tip_height = self.sim.bind("site_xpos")[:, 0].T
-        fallen = tip_height <= 1
         distance = 0.01 * tip_x**2 + (tip_height - 2) ** 2
         spin = 1e-3 * self.qvel[:, 1] ** 2 + 5e-3 * self.qvel[:, 2] ** 2
-        return 10.0 * ~(fallen & self.v5) - distance - spin, fallen
+        return 10.0 * ~(self.terminated() & self.v5) - distance - spin
+
+    def terminated(self) -> Flags:
+        return self.sim.bind("site_xpos")[:, 0, 2] <= 1
 
 
-class Reacher(Task):
+class Reacher(GymnasiumTask):
     def start_state(self, rng: np.random.Generator) -> tuple[Array, Array]:
         qpos = self.init_qpos + rng.uniform(-0.1, 0.1, self.model.nq)
         while np.linalg.norm(target := rng.uniform(-0.2, 0.2, 2)) >= 0.2:
@@ -52,15 +59,14 @@ class Reacher(Task):
     def tracked_value(self) -> Array:
         return np.sqrt(squared_norm(self._to_fingertip()))
 
-    def reward_and_termination(self, actions: Array, before: Array) -> tuple[Array, Flags]:
-        distance = self.tracked_value() if self.v5 else before
-        return -distance - squared_norm(actions), self.none_terminated
+    def reward(self, actions: Array) -> Array:
+        return -(self.tracked if self.v5 else self.tracked_before) - squared_norm(actions)
 
     def _to_fingertip(self) -> Array:
         return self.position("fingertip") - self.position("target")
 
 
-class Pusher(Task):
+class Pusher(GymnasiumTask):
     def start_state(self, rng: np.random.Generator) -> tuple[Array, Array]:
         while np.linalg.norm(cylinder := rng.uniform([-0.3, -0.2], [0, 0.2])) <= 0.17:
             pass
@@ -72,15 +78,15 @@ class Pusher(Task):
         positions = map(self.position, ("tips_arm", "object", "goal"))
         return join(self.qpos[:, :7], self.qvel[:, :7], *positions)
 
-    def reward_and_termination(self, actions: Array, before: Array) -> tuple[Array, Flags]:
+    def reward(self, actions: Array) -> Array:
         to_arm, to_goal = (
             np.sqrt(squared_norm(self.position("object") - self.position(body)))
             for body in ("tips_arm", "goal")
         )
-        return -to_goal - 0.1 * squared_norm(actions) - 0.5 * to_arm, self.none_terminated
+        return -to_goal - 0.1 * squared_norm(actions) - 0.5 * to_arm
 
 
-class Locomotion(Task):
+class Locomotion(GymnasiumTask):
     """A task that rewards forward velocity."""
 
     excluded_positions = 1  # the leading coordinates (x, or x and y), which are not observed
@@ -94,16 +100,18 @@ class Locomotion(Task):
         return join(self.qpos[:, self.excluded_positions :], velocities)
 
     def healthy(self) -> Flags:
-        return ~self.none_terminated
+        return np.ones(self.count, bool)
 
     def cost(self, actions: Array) -> Array:
         return self.control_weight * squared_norm(actions)
 
-    def reward_and_termination(self, actions: Array, before: Array) -> tuple[Array, Flags]:
-        healthy = self.healthy()
-        speed = (self.tracked_value() - before) / self.dt
-        bonus = self.healthy_reward * (healthy if self.v5 else 1.0)  # v4 rewards the last step too
-        return self.forward_weight * speed + bonus - self.cost(actions), ~healthy
+    def reward(self, actions: Array) -> Array:
+        speed = (self.tracked - self.tracked_before) / self.dt
+        is_paid = self.healthy() if self.v5 else 1.0  # v4 rewards the last step too
+        return self.forward_weight * speed + self.healthy_reward * is_paid - self.cost(actions)
+
+    def terminated(self) -> Flags:
+        return ~self.healthy()
 
 
 class Swimmer(Locomotion):
@@ -191,4 +199,14 @@ class Humanoid(Locomotion):
 
 _ARMS_AND_PENDULUMS = (Reacher, Pusher, InvertedPendulum, InvertedDoublePendulum)
 _LOCOMOTION = (Swimmer, Hopper, HalfCheetah, Walker2d, Ant, Humanoid)
-TASKS: dict[str, type[Task]] = {t.__name__: t for t in (*_ARMS_AND_PENDULUMS, *_LOCOMOTION)}
+TASKS: dict[str, Any] = {t.__name__: t for t in (*_ARMS_AND_PENDULUMS, *_LOCOMOTION)}
+
+
+def task_for(env_id: str) -> type[GymnasiumTask] | None:
+    """The batched task that reproduces an environment: only Gymnasium's, with default arguments."""
+    spec = gymnasium.registry.get(env_id)
+    if spec is None or spec.kwargs or spec.additional_wrappers or spec.id == "Pusher-v4":
+        return None
+    module = str(spec.entry_point).partition(":")[0]
+    is_stock = module.startswith("gymnasium.envs.mujoco.") and module.endswith(f"_v{spec.version}")
+    return TASKS.get(spec.name) if is_stock and spec.version in (4, 5) else None

@@ -26,6 +26,7 @@ class Metadata:
     sensors: Sensors = field(default_factory=Sensors)
     guesses: list[Guess] = field(default_factory=list)  # made in reading the exported policy
     states: dict[str, str] = field(default_factory=dict)  # each state's input, and its output
+    names: tuple[str, ...] = ()  # of the elements of the environment's observation
 
     @property
     def keys(self) -> str:
@@ -48,6 +49,7 @@ def read_metadata(model: Any) -> Metadata:
         msgspec.json.decode(entries.get("sensors", "{}"), type=Sensors),
         msgspec.convert(guesses, list[Guess]),
         msgspec.json.decode(entries.get("states", "{}"), type=dict[str, str]),
+        tuple(filter(None, entries.get("all_observation_names", "").split(","))),
     )
 
 

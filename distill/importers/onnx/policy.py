@@ -10,6 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from distill.arrays import Array, Floats, Tree
+from distill.envs.names import named
 from distill.envs.spaces import as_indices, flat_size, outline, with_indices
 from distill.errors import InputError
 from distill.files import interpreting
@@ -142,6 +143,7 @@ class OnnxPolicy(Policy):
             fitting.ask_about_actions(self.assumptions)
         if metadata.observes and metadata.observations:
             space = space_of(metadata.observations)
+            space = named(space, metadata.names) if isinstance(space, Box) else space
             try:
                 view = parse_view(metadata.observes, space, "its metadata `observes`") or ()
             except InputError as error:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from distill.arrays import Tree
 from distill.envs.make import is_batched
+from distill.envs.mujoco.task import MujocoTask
 from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluator import Evaluator
@@ -83,7 +84,7 @@ class Search:
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
         is_code = isinstance(teacher, CodePolicy)
-        self.is_parallel = is_batched(source, settings.rollout.backend) and not is_code
+        self.is_parallel = is_batched(source, settings.rollout.backend, MujocoTask) and not is_code
 
     @property
     def candidates(self) -> list[Candidate]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec.structs import asdict
+
 from distill.arrays import Array, Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.evaluation.evaluated_job import EvaluatedJob
@@ -64,6 +66,10 @@ class TeacherJob(EvaluatedJob):
         self.settings, self.source, self.spec = settings, replace(source, info_keys=keys), specs[0]
         self.name = source.name + f"-{self.spec.name}" * (settings.algo != TeacherSettings().algo)
         self.data = {spec.name: spec.read(settings, source) for spec in specs}
+
+    def training_source(self) -> EnvSource:
+        assert self.source is not None
+        return self.source.shaped(asdict(self.settings.shaping))
 
     def build_method(self, setup: Setup[Any]) -> Method:
         return self.spec.build(replace(setup, data=self.data))

@@ -1,0 +1,123 @@
+"""Three published robots, from their task files: teachers, stepping, students, shrink and PPO."""
+
+import time
+
+import numpy as np
+from mujoco.batch import Batch
+
+import distill
+from benchmarks.common import (
+    SEEDS,
+    SHARED,
+    grid,
+    header,
+    job,
+    row,
+    selected,
+    spread,
+    spread_of,
+    warm_kernels,
+)
+from distill.cpus import available_cpus
+from distill.envs.make import make_envs
+from distill.envs.source import EnvSource
+
+FILES = {"go1": "policy.onnx", "berkeley-humanoid": "policy.onnx", "unitree-g1": "motion.pt"}
+TEACHERS = {name: SHARED / "robots" / name / file for name, file in FILES.items()}
+TASKS = {name: teacher.with_name("task.toml") for name, teacher in TEACHERS.items()}
+COPIES, STEPS = 64, 500
+
+
+def evaluate(name):
+    return job("evaluate", TEACHERS[name], "--env", TASKS[name], "--episodes", 100).summary
+
+
+def stepping(name, seed):
+    """Steps a second of the task, and of bare physics from the same states, in turn."""
+    envs = make_envs(EnvSource(str(TASKS[name])), COPIES, available_cpus())
+    teacher, task = distill.load_policy(TEACHERS[name]).fitted_to(envs), envs.task
+    bare, seconds, state = Batch(task.model, COPIES, available_cpus()), np.zeros(2), None
+    observations, controls = (
+        envs.reset(range(seed * COPIES, (seed + 1) * COPIES)),
+        bare.bind("ctrl"),
+    )
+    for _ in range(STEPS):
+        actions, state = teacher.predict(observations, state)
+        bare.state[:] = task.sim.state
+        controls[:, task.file.joints.actuators] = (
+            task.file.default_angles + task.file.scale * actions
+        )
+        started = time.perf_counter()
+        observations = envs.step(actions).observations
+        between = time.perf_counter()
+        bare.step(nstep=task.substeps)
+        seconds += between - started, time.perf_counter() - between
+    return COPIES * STEPS / seconds
+
+
+def teachers():
+    header("Robot", "Return", "Falls", "Action rate", "Steps a second", "Share of bare physics")
+    for name in TEACHERS:
+        played, rounds = evaluate(name), [stepping(name, seed) for seed in SEEDS]
+        figures = (
+            f"{played['return_mean']:.1f}",
+            played["early_ends"],
+            f"{played['action_rate']:.3f}",
+        )
+        speed = spread((ours for ours, _ in rounds), ",.0f")
+        row(name, *figures, speed, spread((ours / bare for ours, bare in rounds), ".0%"))
+
+
+def students():
+    header("Robot", "Parameters", "Score", "Falls in 50 episodes")
+    commands = {n: ["student", "--teacher", TEACHERS[n], "--env", TASKS[n]] for n in TEACHERS}
+    for name, runs in grid(commands).items():
+        sizes = f"{runs[0]['teacher_parameters']:,} → {runs[0]['parameters']:,}"
+        row(name, sizes, spread_of(runs, "score", ".3f"), spread_of(runs, "early_ends", ".0f"))
+
+
+def shrink():
+    header(
+        "Robot", "Parameters", "Hidden", "Score (95% interval)", "Falls", "Seconds, whole process"
+    )
+    process = job("shrink", "--teacher", TEACHERS["go1"], "--env", TASKS["go1"], "--seed", 1)
+    found = process.summary
+    score = "{:.3f} ({:.3f} to {:.3f})".format(found["score"], *found["score_interval"])
+    falls = f"{found['early_ends']} in {found['episodes']}"
+    row("go1", f"{found['parameters']:,}", found["hidden"], score, falls, f"{process.seconds:.0f}")
+
+
+def ppo():
+    header(
+        "Seed",
+        "Return",
+        "× published",
+        "Falls",
+        "Action rate",
+        "× published",
+        "Seconds, whole process",
+    )
+    published, hundred = evaluate("go1"), ("--set", "eval.episodes=100")
+    for seed in SEEDS:
+        process = job("train-teacher", "--env", TASKS["go1"], "--seed", seed, *hundred)
+        mean, falls, rate = (
+            process.summary[k] for k in ("return_mean", "early_ends", "action_rate")
+        )
+        ratios = f"{mean / published['return_mean']:.3f}", f"{rate / published['action_rate']:.2f}"
+        row(
+            seed,
+            f"{mean:.1f}",
+            ratios[0],
+            falls,
+            f"{rate:.3f}",
+            ratios[1],
+            f"{process.seconds:.0f}",
+        )
+
+
+def main():
+    warm_kernels()
+    for table in (teachers, students, shrink, ppo):
+        if selected(table.__name__):
+            table()
+            print()

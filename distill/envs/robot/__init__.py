@@ -1,0 +1,1 @@
+"""Legged robots from a task file: an MJCF model, an observation, a PD loop and a command."""

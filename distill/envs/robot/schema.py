@@ -1,0 +1,129 @@
+"""The keys of a task file. docs/robots.md gives their meanings."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from distill.errors import InputError, did_you_mean
+from distill.settings.schema import MAX_HISTORY, NonNegative, Positive, Table
+
+Number = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Bound = Annotated[float, Meta(gt=0)]  # which may be inf
+Range = Annotated[list[Number], Meta(min_length=2, max_length=2)]
+Wave = Literal["sin", "cos", "-sin", "-cos"]
+MAX_TERMS = 256
+
+
+class Start(Struct, frozen=True):
+    keyframe: str | None = None
+    angles: Number | list[Number] | None = None
+    speed: NonNegative = 0.0
+
+
+class Action(Struct, frozen=True):
+    joints: Annotated[list[str], Meta(min_length=1)] | None = None
+    scale: Number | list[Number] = 1.0
+    limit: Bound | list[Bound] = float("inf")
+    kp: NonNegative | list[NonNegative] | None = None
+    kd: NonNegative | list[NonNegative] | None = None
+
+
+class Command(Struct, frozen=True):
+    x: Number | Range = 0.0
+    y: Number | Range = 0.0
+    yaw: Number | Range = 0.0
+    seconds: Positive | None = None
+
+
+class Fall(Struct, frozen=True):
+    height: Number | None = None
+    tilt_degrees: Annotated[float, Meta(gt=0, le=180)] | None = None
+
+
+class Term(Struct, frozen=True):
+    term: str
+    name: Annotated[str, Meta(min_length=1)] | None = None
+    scale: Number | list[Number] = 1.0
+    clip: Bound | list[Bound] = float("inf")
+    history: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 1
+    noise: NonNegative | list[NonNegative] = 0.0
+    hz: Positive | None = None
+    waves: Annotated[list[Wave], Meta(min_length=1, max_length=MAX_TERMS)] | None = None
+
+
+class TaskFile(Struct, frozen=True):
+    model: str
+    control_hz: Annotated[float, Meta(ge=1e-3, le=1e6)]
+    episode_seconds: Annotated[float, Meta(gt=0, le=1e6)]
+    observation: Annotated[list[Term], Meta(min_length=1, max_length=MAX_TERMS)]
+    timestep: Annotated[float, Meta(ge=1e-6, le=1)] | None = None
+    start: Start = Start()
+    action: Action = Action()
+    command: Command = Command()
+    fall: Fall = Fall()
+    reward: dict[str, Number] = field(default_factory=dict)
+    feet: Annotated[list[str], Meta(min_length=1)] | None = None
+
+
+_TYPE_WORDS = {
+    "float": "a number",
+    "int": "a whole number",
+    "str": "text",
+    "array": "a list",
+    "object": "a table",
+}
+_TABLES = {"start": Start, "action": Action, "command": Command, "fall": Fall}
+
+
+def parse(table: Table, overrides: Mapping[str, Any]) -> TaskFile:
+    """`overrides` have keys such as `command.x`, or hold tables."""
+    table = {key: dict(value) if isinstance(value, dict) else value for key, value in table.items()}
+    for key, value in overrides.items():
+        section, _, name = key.partition(".")
+        changes = {name: value} if name else value
+        is_table = isinstance(changes, dict) and isinstance(table.get(section, {}), dict)
+        table[section] = table.get(section, {}) | changes if is_table else changes
+    _check_keys(table, TaskFile, "")
+    for name, kind in _TABLES.items():
+        _check_keys(table.get(name), kind, f"{name}.")
+    for i, term in enumerate(terms if isinstance(terms := table.get("observation"), list) else ()):
+        _check_keys(term, Term, f"observation[{i}].")
+    for name, weight in table["reward"].items() if isinstance(table.get("reward"), dict) else ():
+        if isinstance(weight, dict):
+            raise InputError(
+                f'reward.{name} needs a weight. Write code in quotes: "mine.py:f" = 1.'
+            )
+    try:
+        return msgspec.convert(table, TaskFile, strict=False)  # a number may be in quotes
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).replace("`", "").partition(" - at $.")
+        if missing := cause.partition("missing required field ")[2]:
+            raise InputError(f"{f'{place}.'.lstrip('.')}{missing} is missing. Add it.") from None
+        for python, plain in _TYPE_WORDS.items():
+            cause = re.sub(rf"\b{python}\b", plain, cause.replace(" | null", "").replace("|", "or"))
+        waves = " Choose from sin, cos, -sin and -cos." * ("enum" in cause)
+        raise InputError(f"{place} is wrong. {cause}.{waves}") from None
+
+
+def unknown(key: str, kind: str, name: str, choices: list[str]) -> InputError:
+    """The error for a name that is not among the choices, with the nearest one."""
+    listed = ", ".join(choices[:24]) + ", …" * (len(choices) > 24)
+    there = f"There are: {listed}." if choices else "There are none."
+    return InputError(
+        f"{key}: there is no {kind} {name[:80]!r}.{did_you_mean(name[:80], choices, 0.4)} {there}"
+    )
+
+
+def _check_keys(table: Any, kind: Any, prefix: str) -> None:
+    known = list(kind.__struct_fields__)
+    for key in table if isinstance(table, dict) else ():
+        if key not in known:
+            homes = {"": TaskFile, **{f"{name}.": each for name, each in _TABLES.items()}}
+            home = next((at for at, each in homes.items() if key in each.__struct_fields__), None)
+            if home is None:
+                raise unknown(f"{prefix}{key}"[:120], "key", key, known)
+            place = f"in [{home[:-1]}]" if home else "at the top, before the first [table]"
+            raise InputError(f"{prefix}{key}: that key belongs {place}.")

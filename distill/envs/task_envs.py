@@ -1,0 +1,137 @@
+"""Stepping and resetting the copies of a `Task`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs.base import Envs, Step
+from distill.envs.mujoco.task import MujocoTask
+from distill.envs.names import element_names, named, words
+from distill.envs.spaces import flat_size, flatten, outline
+from distill.envs.task import Task
+from distill.errors import InputError
+
+
+class TaskEnvs(Envs):
+    def __init__(
+        self, name: str, task: Task, count: int, threads: int = 1, info_keys: tuple[str, ...] = ()
+    ) -> None:
+        self.name, self.task, self.count, self.info_keys = name, task, count, info_keys
+        self.backend = "batched MuJoCo" if isinstance(task, MujocoTask) else "batched task"
+        task._open(count, min(threads, count))
+        if not isinstance(getattr(task, "action_space", None), Space):
+            raise InputError(f"{name} has no action_space. Give it one, such as Box(-1, 1, (2,)).")
+        self.action_space, self.time_limit = task.action_space, task.time_limit
+        self._start(np.arange(count))
+        self.observation_space = getattr(task, "observation_space", None) or self._space_observed()
+        self._size = flat_size(self.observation_space)
+        # A trial step, in which a MuJoCo task binds the derived fields that it reads.
+        self.advance(np.repeat(_some_action(self.action_space), count, 0))
+
+    def _reset(self, seeds: Sequence[int]) -> Floats:
+        self.task._seed(seeds)
+        return self.restart(np.arange(self.count))
+
+    def _step(self, actions: Array) -> Step:
+        return self.restart_finished(self.advance(actions))
+
+    def restart_finished(self, step: Step) -> Step:
+        if not (done := step.terminated | step.truncated).any():
+            return step
+        observations = step.reached.copy()
+        observations[done] = self.restart(np.flatnonzero(done))
+        return step._replace(observations=observations)
+
+    def restart(self, ids: Array) -> Floats:
+        """Start these copies' next episodes, and give their first observations."""
+        self._start(ids)
+        return self._observe()[ids]
+
+    def advance(self, actions: Array) -> Step:
+        """One step, which leaves the copies that finish as they are."""
+        task, actions = self.task, actions.copy()  # which the task may keep, or change
+        if actions.shape != (wanted := (self.count, *(self.action_space.shape or ()))):
+            raise InputError(
+                f"{self.name} takes an action of the shape {wanted[1:]} for each of its "
+                f"{self.count} copies, and was given {actions.shape}."
+            )
+        task.elapsed += 1
+        task.step(actions)
+        rewards = self._per_copy("reward", task.reward(actions), float)
+        terminated: Flags = self._per_copy("terminated", task.terminated(), bool)
+        if (failed := task._failed()) is not None:
+            rewards[failed], terminated[failed] = 0.0, True
+        truncated, reached = task.elapsed >= (self.time_limit or np.inf), self._observe()
+        return Step(reached, rewards, terminated, truncated, reached, None, self._info())
+
+    def snapshot(self) -> Tree:
+        return self.task.snapshot()
+
+    def restore(self, saved: Tree) -> bool:
+        if "rngs" not in saved:
+            return False
+        self.task.restore(saved)
+        return True
+
+    def close(self) -> None:
+        self.task.close()
+
+    def _start(self, ids: Array) -> None:
+        self.task._start(ids)
+        self.task.after_start(ids)
+
+    def _observe(self) -> Floats:
+        observed, space = self.task.observe(), self.observation_space
+        if isinstance(observed, Mapping) and isinstance(space, Box):
+            observed = np.concatenate([self._rows(*term) for term in observed.items()], 1)
+        if isinstance(space, Box) and (rows := self._rows("", observed)).shape[1] != self._size:
+            raise InputError(
+                f"{self.name} observes {rows.shape[1]} numbers for each copy, and its "
+                f"observation_space is {outline(space)}. Mend one of them."
+            )
+        return flatten(space, observed)
+
+    def _space_observed(self) -> Box:
+        if not isinstance(observed := self.task.observe(), Mapping):
+            return Box(-np.inf, np.inf, self._rows("", observed).shape[1:], np.float32)
+        widths = [self._rows(*term).shape[1] for term in observed.items()]
+        terms = zip(words(observed), widths, strict=True)
+        names = [name for term, n in terms for name in element_names(term, range(n))]
+        return named(Box(-np.inf, np.inf, (len(names),), np.float32), names)
+
+    def _rows(self, term: str, values: Any) -> Array:
+        if (values := np.asarray(values)).shape[:1] != (self.count,):
+            what = f"observe()[{term!r}]" if term else "observe()"
+            raise self._wrong_shape(what, values, f"({self.count}, n)")
+        return values.reshape(self.count, -1)
+
+    def _per_copy(self, method: str, values: Any, kind: type) -> Array:
+        if np.shape(values) != (self.count,):
+            raise self._wrong_shape(f"{method}()", values, f"({self.count},)")
+        return np.array(values, kind)
+
+    def _wrong_shape(self, what: str, values: Any, wanted: str) -> InputError:
+        return InputError(
+            f"{what} of {self.name} has the shape {np.shape(values)}. With {self.count} of its "
+            f"copies, it must have the shape {wanted}."
+        )
+
+    def _info(self) -> dict[str, Floats]:
+        info = self.task.info() if self.info_keys else {}
+        for key in self.info_keys:
+            if key not in info:
+                raise InputError(f'{self.name} gave no info()["{key}"], which this run needs.')
+        return {
+            key: np.array(info[key], np.float32).reshape(self.count, -1) for key in self.info_keys
+        }
+
+
+def _some_action(space: Space) -> Array:
+    """A batch of one action: the nearest to zero."""
+    if isinstance(space, Box):
+        return np.clip(0, space.low, space.high).astype(space.dtype)[None]
+    return np.zeros((1, *(space.shape or ())), space.dtype) + getattr(space, "start", 0)

@@ -1,0 +1,38 @@
+"""Likely causes, for a policy whose sizes or names differ from those of a task's named elements."""
+
+from gymnasium import Space
+
+from distill.envs.names import names_of, terms
+from distill.envs.spaces import flat_size
+
+
+def observation_hint(space: Space, taken: int) -> str:
+    """Sentences on a policy that takes `taken` numbers; none if the elements have no names."""
+    widths = {term: len(span) for term, span in terms(names_of(space)).items()}
+    if not widths:
+        return ""
+    total, listed = sum(widths.values()), ", ".join(f"{term} {n}" for term, n in widths.items())
+    if total > taken and (alike := [term for term, n in widths.items() if n == total - taken]):
+        cause = f"a term that the policy does not take, such as {' or '.join(alike)}"
+    elif taken % total == 0 and taken > total:
+        cause = f"the policy takes {taken // total} frames; set `history` on each term"
+    elif taken > total:
+        cause = f"a missing term or history, of {taken - total} number{'s' * (taken > total + 1)}"
+    else:
+        cause = f"terms or a history that the policy does not take, of {total - taken} numbers"
+    return f"Its terms have the widths {listed}. Likely: {cause}."
+
+
+def action_hint(space: Space) -> str:
+    names = names_of(space)
+    return (
+        f"Its {flat_size(space)} actions are for {', '.join(names)}. Check the joints."
+        if names
+        else ""
+    )
+
+
+def first_difference(trained: Space, given: Space) -> str | None:
+    """Where two spaces that both have names first differ."""
+    pairs = enumerate(zip(names_of(trained), names_of(given), strict=False))
+    return next((f"element {i} was {a}, and is {b} here" for i, (a, b) in pairs if a != b), None)

@@ -18,9 +18,9 @@ from benchmarks.common import (
     spread_of,
     warm_kernels,
 )
-from distill.cpus import available_cpus
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
+from distill.training.engine import open_engine
 
 FILES = {"go1": "policy.onnx", "berkeley-humanoid": "policy.onnx", "unitree-g1": "motion.pt"}
 TEACHERS = {name: SHARED / "robots" / name / file for name, file in FILES.items()}
@@ -33,25 +33,23 @@ def evaluate(name):
 
 
 def stepping(name, seed):
-    """Steps a second of the task, and of bare physics from the same states, in turn."""
-    envs = make_envs(EnvSource(str(TASKS[name])), COPIES, available_cpus())
-    teacher, task = distill.load_policy(TEACHERS[name]).fitted_to(envs), envs.task
-    bare, seconds, state = Batch(task.model, COPIES, available_cpus()), np.zeros(2), None
-    observations, controls = (
-        envs.reset(range(seed * COPIES, (seed + 1) * COPIES)),
-        bare.bind("ctrl"),
-    )
-    for _ in range(STEPS):
-        actions, state = teacher.predict(observations, state)
-        bare.state[:] = task.sim.state
-        controls[:, task.file.joints.actuators] = (
-            task.file.default_angles + task.file.scale * actions
-        )
-        started = time.perf_counter()
-        observations = envs.step(actions).observations
-        between = time.perf_counter()
-        bare.step(nstep=task.substeps)
-        seconds += between - started, time.perf_counter() - between
+    """Steps a second of the task, and of bare physics from the same states. They take turns."""
+    with open_engine() as engine:  # so that torch's idle threads do not spin beside MuJoCo's
+        envs = make_envs(EnvSource(str(TASKS[name])), COPIES, engine.threads)
+        teacher, task = distill.load_policy(TEACHERS[name]).fitted_to(envs), envs.task
+        bare, file, state = Batch(task.model, COPIES, engine.threads), task.file, None
+        observations, seconds = envs.reset(range(seed * COPIES, (seed + 1) * COPIES)), np.zeros(2)
+        for number in range(STEPS):
+            actions, state = teacher.predict(observations, state)
+            bare.state[:] = task.sim.state
+            bare.ctrl[:, file.joints.actuators] = file.default_angles + file.scale * actions
+            for is_bare in (number % 2, 1 - number % 2):
+                started = time.perf_counter()
+                if is_bare:
+                    bare.step(nstep=task.substeps)
+                else:
+                    observations = envs.step(actions).observations
+                seconds[is_bare] += time.perf_counter() - started
     return COPIES * STEPS / seconds
 
 

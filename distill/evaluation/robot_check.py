@@ -41,8 +41,8 @@ def warn_of_a_narrow_term(names: list[str], sigmas: Floats) -> str:
     return narrow[0]
 
 
-def warn_if_it_fails(file: RobotFile, played: Episodes, suspects: str) -> bool:
-    """If the robot falls often, or does not follow its command. `suspects` are the likely cause."""
+def warn_if_it_fails(file: RobotFile, played: Episodes, changed: str | None, inputs: str) -> bool:
+    """If the robot falls often, or does not follow its command. `inputs` were warned of."""
     falls, tracking = played.ended_early, played.returns.sum() / played.lengths.sum()
     if np.mean(falls) > _FALLING_SHARE:
         sign = f"falls in {falls.sum()} of {len(falls)} episodes"
@@ -50,12 +50,13 @@ def warn_if_it_fails(file: RobotFile, played: Episodes, suspects: str) -> bool:
         sign = f"follows its command badly: it earns {tracking:.2f} a step, of a possible 1.5"
     else:
         return False
+    # A robot that falls for another reason takes its inputs out of range too.
+    cause = f"{inputs}, as above; or else" if inputs else "the terms' order, scales or frames;"
+    cause += " the joints' order, default angles or gains; action.scale; control_hz; or the command"
     log.warning(
         "the teacher %s. Likely: %s. Compare `distill inspect %s` with its training.",
         sign,
-        suspects
-        or "the terms' order, scales or frames; the joints' order, default angles or gains; "
-        "action.scale; control_hz; or the command's ranges",
+        f"the change of {changed}" if changed else cause,
         file.path,
     )
     return True

@@ -66,8 +66,7 @@ class TeacherCheck:
             )
         if file is not None and changed != "":
             inputs = suspects or warn_of_a_narrow_term(names, sigmas)
-            cause = f"the change of {changed}" if changed else inputs and f"{inputs}, as above"
-            if warn_if_it_fails(file, played, cause):
+            if warn_if_it_fails(file, played, changed, inputs):
                 return
         if random_returns is not None and not is_ahead(returns, random_returns):
             log.warning(

@@ -65,6 +65,7 @@ class RobotTask(MujocoTask):
             for name in ("air_time", "contact_time", "swing_height", "ground_height"):
                 self._keep(name, len(file.feet.bodies))
             self._keep("foot_positions", len(file.feet.bodies), 3)
+        self._find_views()
         self._measure()
         with file.errors():
             self.observation = Observation(file.keys.observation, self)
@@ -101,7 +102,8 @@ class RobotTask(MujocoTask):
         if file.follows_feet:
             self._follow_feet()
         # Both are for the command that the policy saw, so they come before the next one.
-        self._reward, self._extra = self._total(self._rewards), self._total(self._shaping)
+        self._reward = self._total(self._rewards)
+        self._info = {SHAPING: self._total(self._shaping)} if self._shaping else {}
         if (is_due := self.elapsed % self.command_steps == 0).any():
             self.command[is_due] = self.rng[is_due].uniform(*file.commands)
         if self.observation.depth > 1:
@@ -121,12 +123,12 @@ class RobotTask(MujocoTask):
         return self.fallen
 
     def info(self) -> Mapping[str, Array]:
-        return {SHAPING: self._extra} if self._shaping else {}
+        return self._info
 
     def _drive(self, targets: Array) -> None:
         joints = self.file.joints
         if not joints.computes_torque:
-            self.ctrl[:, joints.actuators] = targets * joints.gears
+            self.ctrl[:, self._controls_at] = targets * joints.gears
             self._simulate(self.substeps)
             return
         for _ in range(self.substeps):
@@ -135,19 +137,26 @@ class RobotTask(MujocoTask):
             self.ctrl[:, joints.actuators] = torques / joints.gears
             self._simulate(1)
 
-    def _measure(self) -> None:
-        """From the state itself, which does not lag as derived fields do."""
+    def _find_views(self) -> None:
+        """Beside a fast simulator each NumPy call counts, so whatever can be is done once."""
         file, fall = self.file, self.file.keys.fall
         pose, velocity = self.qpos[:, file.base_qpos :], self.qvel[:, file.base_dof :]
-        quaternions = np.ascontiguousarray(pose[:, 3:7].T)
+        self._quaternions, self._velocities = pose[:, 3:7].T, velocity[:, :3].T[:, None]
+        self.height, self.angular_velocity = pose[:, 2], velocity[:, 3:6]
+        places = file.joints.qpos, file.joints.dofs, file.joints.actuators
+        self._angles_at, self._rates_at, self._controls_at = map(_slice_if_in_order, places)
+        self._lowest = -np.inf if fall.height is None else fall.height
+        self._least_upright = np.cos(np.radians(fall.tilt_degrees)) if fall.tilt_degrees else -2
+
+    def _measure(self) -> None:
+        """From the state itself, which does not lag as derived fields do."""
+        quaternions = self._quaternions.copy()
         rotations = (quaternions[_LEFT] * quaternions[_RIGHT] * _SIGNS).sum(0).reshape(3, 3, -1)
-        self.linear_velocity = (rotations * velocity[:, :3].T[:, None]).sum(0).T
-        self.angular_velocity, self.gravity = velocity[:, 3:6], -rotations[2].T
-        self.joint_positions = self.qpos[:, file.joints.qpos] - file.default_angles
-        self.joint_velocities, self.height = self.qvel[:, file.joints.dofs], pose[:, 2]
-        self.fallen = self.height < (-np.inf if fall.height is None else fall.height)
-        if fall.tilt_degrees is not None:
-            self.fallen |= rotations[2, 2] < np.cos(np.radians(fall.tilt_degrees))
+        self.linear_velocity = (rotations * self._velocities).sum(0).T
+        self.gravity = -rotations[2].T
+        self.joint_positions = self.qpos[:, self._angles_at] - self.file.default_angles
+        self.joint_velocities = self.qvel[:, self._rates_at]
+        self.fallen = (self.height < self._lowest) | (rotations[2, 2] < self._least_upright)
 
     def _follow_feet(self) -> None:
         geoms = self.file.feet.geoms
@@ -177,3 +186,7 @@ class RobotTask(MujocoTask):
 
     def _total(self, terms: list[tuple[float, Callable[[Any], Array]]]) -> Array:
         return sum((weight * term(self) for weight, term in terms), np.zeros(self.count))
+
+
+def _slice_if_in_order(indices: Array) -> Array | slice:
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices

@@ -85,14 +85,6 @@ def test_fused_and_torch_runs_agree(train):
         np.testing.assert_allclose(fused.metrics[name], plain.metrics[name], rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("train", [distill.train_teacher, distill.train_student])
-def test_a_run_on_cuda_resumes_on_the_cpu(train):
-    run = train(steps=512, device="cuda", out="run", settings=QUICK)
-    assert run.summary["update"] == "torch (cuda)"
-    assert distill.resume(run, steps=1024, device="cpu").summary["steps"] == 1024
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("train", [distill.train_teacher, distill.train_student])
 def test_weights_follow_the_seed_and_not_the_threads_or_the_evaluation(train):

@@ -6,7 +6,8 @@ import numpy as np
 
 from distill.arrays import Floats
 from distill.envs.names import terms
-from distill.envs.robot.file import RobotFile, changes
+from distill.envs.robot.file import RobotFile
+from distill.envs.robot.identity import changes
 from distill.evaluation.episodes import Episodes
 from distill.policies.policy import Policy
 

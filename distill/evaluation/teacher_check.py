@@ -57,7 +57,7 @@ class TeacherCheck:
         teacher, space, returns = self.teacher, envs.observation_space, played.returns
         _check_memory(teacher, observations, state)
         sigmas, names = _standardised(teacher, observations, state), _input_names(teacher, space)
-        changed = file and task_changes(teacher, file)
+        changed = task_changes(teacher, file) if file else None
         # Known changes say more than inputs that a fall has taken out of range.
         suspects = "" if changed else _warn_of_far_inputs(np.abs(sigmas), names)
         if units := _wrong_units(teacher, observations, state, parameters):

@@ -15,7 +15,7 @@ from gymnasium import Space
 from distill import user_code
 from distill.envs import wrappers
 from distill.envs.make import make_envs
-from distill.envs.robot.file import changes
+from distill.envs.robot.identity import changes
 from distill.envs.source import EnvLike, EnvSource
 from distill.envs.task import Task
 from distill.errors import InputError, did_you_mean

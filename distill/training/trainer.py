@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from distill.arrays import Tree
-from distill.envs.robot.file import changes
+from distill.envs.robot.identity import changes
 from distill.errors import InputError
 from distill.extras import require
 from distill.runs.changes import changed, for_finished_run

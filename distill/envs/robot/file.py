@@ -1,20 +1,19 @@
 """Reading a task file, and checking it against its model. This imports none of its code."""
 
 import logging
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import msgspec
 import mujoco
 import numpy as np
 
 from distill import user_code
-from distill.arrays import Array, Tree
-from distill.envs.mujoco.mjcf import checksums, compiled
+from distill.arrays import Array
+from distill.envs.mujoco.mjcf import compiled
 from distill.envs.robot import rewards
 from distill.envs.robot.feet import find_feet, with_contact_sensors
+from distill.envs.robot.identity import identity_of
 from distill.envs.robot.joints import Joints, are_servos, connect, each
 from distill.envs.robot.schema import TaskFile, parse, unknown
 from distill.envs.robot.terms import UserFunction
@@ -75,7 +74,7 @@ class RobotFile:
         keys, self.model_path = self.keys, self.path.parent / self.keys.model
         spec, model = compiled(self.model_path, "model")
         spec.option.timestep = model.opt.timestep = keys.timestep or model.opt.timestep
-        self.identity = _flat(keys) | checksums(model)
+        self.identity = identity_of(keys, model)
         self.sensors = list(filter(None, (model.sensor(i).name for i in range(model.nsensor))))
         self.substeps = _substeps(keys.control_hz, model.opt.timestep)
         self.joints = connect(model, keys.action)
@@ -113,10 +112,8 @@ class RobotFile:
             self.qpos[joints.qpos] = each(start.angles, joints.names, "start.angles")
             _check_angles(model, joints, self.qpos[joints.qpos])
         mujoco.mj_normalizeQuat(model, self.qpos)
-        self.default_angles, self.start_height = (
-            self.qpos[joints.qpos],
-            self.qpos[self.base_qpos + 2],
-        )
+        self.default_angles = self.qpos[joints.qpos]
+        self.start_height = self.qpos[self.base_qpos + 2]
         if self.keys.fall.height is not None and self.keys.fall.height >= self.start_height:
             raise InputError(
                 f"fall.height is {self.keys.fall.height:g}, and the base starts at "
@@ -131,13 +128,6 @@ class RobotFile:
         fields = {name: getattr(data, name).copy() for name in ("act", "mocap_pos", "mocap_quat")}
         self.start_state = {"qpos": self.qpos, "ctrl": self.ctrl}
         self.start_state |= {name: values for name, values in fields.items() if values.size}
-
-
-def changes(then: Tree, now: Tree, apart_from: Collection[str] = ()) -> str:
-    """The keys in which two identities of task files differ, apart from some keys or tables."""
-    differing = (key for key in then | now if then.get(key) != now.get(key))
-    keys = [key[:60] for key in differing if not {key, re.split(r"[.[]", key)[0]} & {*apart_from}]
-    return ", ".join(keys[:8]) + ", …" * (len(keys) > 8)
 
 
 def _code_in(keys: TaskFile) -> list[str]:
@@ -186,15 +176,3 @@ def _free_joint(model: Any, joint: int) -> int:
             "<freejoint/>. For an arm or another fixed robot, write a distill.MujocoTask."
         )
     return int((is_free & is_root).argmax())
-
-
-def _flat(keys: TaskFile) -> Tree:
-    """Its values by dotted key, as JSON holds them. The model's checksums stand for its path."""
-    flat: Tree = {}
-    for name, value in msgspec.json.decode(msgspec.json.encode(keys)).items():
-        if isinstance(value, dict | list) and name != "feet":
-            pairs = value.items() if isinstance(value, dict) else enumerate(value)
-            flat |= {f"{name}[{k}]" if isinstance(k, int) else f"{name}.{k}": v for k, v in pairs}
-        elif name not in ("model", "timestep"):
-            flat[name] = value
-    return flat

@@ -61,7 +61,8 @@ def test_a_teacher_that_is_code_is_imported_only_when_passed(cli):
 
 @pytest.mark.slow
 def test_an_onnx_teacher_is_found_until_it_moves(cli):
-    distill.export_policy(TEACHER, "teacher.onnx", episodes=2)
+    # With two inputs it is no chain, so the run holds no copy of it.
+    distill.export_policy(TEACHER, "teacher.onnx", episodes=2, input_names="cart=2,pole=2")
     run = poor_student("teacher.onnx")
     assert_scores_as_in_training(export(cli, run.path, "--json").json, run)
     Path("teacher.onnx").rename("moved.onnx")

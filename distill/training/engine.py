@@ -1,6 +1,7 @@
 """Where the arithmetic runs: in the kernels where they apply, otherwise in torch."""
 
 import math
+import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -133,8 +134,19 @@ def open_engine(
         # A launcher may show each rank only its own GPU, as srun --gpus-per-task=1 does.
         device = f"cuda:{group.local_rank % max(1, torch.cuda.device_count())}"
     engine = Engine(thread_count(threads, group.local_size), _usable_device(device), fused, group)
-    with _torch_threads(1), threadpool_limits(1, "blas"), engine._pool:
+    cudnn = _exact_cudnn() if engine.device.type == "cuda" else nullcontext()
+    with _torch_threads(1), threadpool_limits(1, "blas"), engine._pool, cudnn:
         yield engine
+
+
+@contextmanager
+def _exact_cudnn() -> Iterator[None]:
+    """Repeatable and in full float32, so that resuming is exact and exports match the policy."""
+    flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    with flags, warnings.catch_warnings():
+        # Its remedy would move a cell's weights out of the vector that the optimiser updates.
+        warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous")
+        yield
 
 
 @contextmanager

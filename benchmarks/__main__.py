@@ -23,6 +23,7 @@ NAMES = (
     "zoo",
     "shrink",
     "robots",
+    "robust",
     "memory",
     "losses",
     "finetune",

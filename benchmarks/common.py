@@ -26,21 +26,21 @@ class Process(NamedTuple):
         return json.loads(self.output)
 
 
-def run(*arguments):
-    """One whole `distill` process."""
+def run(*arguments, may_miss=False):
+    """One whole `distill` process. With `may_miss`, a missed gate is a result too."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "distill", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if status and not (may_miss and output):
         sys.exit(f"failed: {' '.join(command)}")
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     return Process(output, time.perf_counter() - started, megabytes)
 
 
-def job(*arguments):
-    return run(*arguments, "--json", "--quiet")
+def job(*arguments, may_miss=False):
+    return run(*arguments, "--json", "--quiet", may_miss=may_miss)
 
 
 def selected(name):

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from distill.importers.load import load_policy
     from distill.jobs.evaluate import Evaluation, evaluate
     from distill.jobs.export.job import export_policy
-    from distill.jobs.report import report
+    from distill.jobs.report.job import report
     from distill.jobs.resume.job import resume
     from distill.jobs.segments import SegmentTrainer
     from distill.jobs.shrink.job import shrink
@@ -46,7 +46,7 @@ _MODULES = {
     "export_policy": "jobs.export.job",
     "gymnasium_env": "envs.make",
     "load_policy": "importers.load",
-    "report": "jobs.report",
+    "report": "jobs.report.job",
     "resume": "jobs.resume.job",
     "shrink": "jobs.shrink.job",
     "train_student": "jobs.student.train",

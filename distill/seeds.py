@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 # The first episode seed of each purpose. A reported score uses seeds from `eval.seed` (0) up.
-RECORDING_SEED, SELECTION_SEED = 2**28, 2**29
+SIZING_SEED, RECORDING_SEED, SELECTION_SEED = 2**27, 2**28, 2**29
 TRAINING_SEEDS = (2**30, 2**31)  # from and to; every simulator accepts these
 
 

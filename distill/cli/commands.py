@@ -17,6 +17,7 @@ from distill.training.distributed.launch import Launch
 COMMANDS: dict[str, Callable[..., None]] = {}
 _RUN = "steps hidden memory seed out config set threads device workers"
 _PLAY = "env episodes seed stochastic normalizer assume set"
+_CHECKS = "Score it under pushes, delays and noise too."
 _SEED = "Episode i starts from seed S + i."
 
 
@@ -48,14 +49,14 @@ def train_teacher(output: Output, **given: Any) -> None:
     _train(output, distill.train_teacher, given)
 
 
-@command(f"teacher env normalizer assume kl observe dataset finetune {_RUN}", trains=True)
+@command(f"teacher env normalizer assume kl observe dataset finetune robust {_RUN}", trains=True)
 def student(output: Output, **given: Any) -> None:
     """Distil a student from a teacher."""
     _train(output, distill.train_student, given)
 
 
 @command(
-    f"teacher env normalizer assume keep seconds observe finetune {_RUN}",
+    f"teacher env normalizer assume keep seconds observe finetune robust {_RUN}",
     trains=True,
     finetune="Steps of PPO for a candidate that just misses.",
     steps="Steps for each candidate, at first.",
@@ -100,10 +101,18 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
     output.result(gathered.describe() | {"out": out and str(out)}, shown)
 
 
-@command(f"policy! video render {_PLAY}", episodes="Episodes to play (default: 50).", seed=_SEED)
+@command(
+    f"policy! video render robust teacher {_PLAY}",
+    episodes="Episodes to play (default: 50).",
+    seed=_SEED,
+    robust=_CHECKS,
+    teacher="For --robust, where the run holds no copy.",
+)
 def evaluate(output: Output, **given: Any) -> None:
     """Play a policy and report its returns."""
     result = asdict(distill.evaluate(**given))
+    if result["conditions"] is None:
+        result = {key: result[key] for key in list(result)[: list(result).index("conditions")]}
     if "video" in given:
         output.note(f"Wrote {given['video']}")
     output.result(result, tables.evaluation_table(result))
@@ -145,7 +154,9 @@ def generate(output: Output, **given: Any) -> None:
 
 
 @command(
-    "policy! out! env teacher name input_names output_names int8 episodes normalizer assume set",
+    "policy! out! env teacher name input_names output_names int8 robust episodes normalizer "
+    "assume set",
+    robust=_CHECKS,
     out=("FILE", "A .onnx file, or a C header (.h)."),
     teacher="To score against, where the run holds no copy.",
 )
@@ -155,7 +166,8 @@ def export(output: Output, **given: Any) -> None:
 
 
 @command(
-    "run! out min_score episodes env teacher assume set",
+    "run! out min_score robust episodes env teacher assume set",
+    robust="Judge it by its worst disturbance.",
     out=("FILE.html", "Default: RUN/report.html."),
     teacher="The run's teacher, if it was a function.",
 )

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from gymnasium import Space
 
 from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs.interventions import Intervention, Simulator
 from distill.envs.names import names_of
 from distill.envs.spaces import first_non_finite
 from distill.errors import RunError
 
 SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward
+LATENESS = "lateness"  # the entry that says how many steps late actions are, on average
 
 
 class Step(NamedTuple):
@@ -37,6 +39,8 @@ class Envs(AbstractContextManager["Envs"]):
     action_space: Space
     time_limit: int | None
     identity: Tree | None = None  # a task file's values; or a factory's registered id and arguments
+    simulator = Simulator()
+    has_exact_sensors = True
 
     def reset(self, seeds: Sequence[int]) -> Floats:
         """Start environment i as Gymnasium's `reset(seed=seeds[i])` does."""
@@ -59,6 +63,13 @@ class Envs(AbstractContextManager["Envs"]):
 
     @abstractmethod
     def _step(self, actions: Array) -> Step: ...
+
+    def sensed(self, observations: Floats) -> Floats:
+        """The latest observations, as a policy is to be given them."""
+        return observations
+
+    def intervene(self, intervention: Intervention) -> None:
+        """Change the next step, as far as `simulator` says that it can be changed."""
 
     def snapshot(self) -> Tree | None:
         """The state that determines all later steps, or None if it cannot be saved."""

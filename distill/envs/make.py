@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from distill.arrays import Tree
 from distill.cpus import thread_count
 from distill.envs.base import Envs
+from distill.envs.disturbances import DisturbedEnvs
 from distill.envs.mujoco.tasks import task_for
 from distill.envs.processes import ProcessEnvs
 from distill.envs.source import AnyEnv, EnvLike, EnvSource
@@ -50,7 +51,7 @@ def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend 
     probe = source.make(num_envs=count)
     identity, envs = identity_of(probe), _choose_back_end(source, probe, count, threads, backend)
     envs.identity = {"task": source.task_file.identity} if source.task_file else identity
-    return envs
+    return DisturbedEnvs(envs, source.disturbances) if source.disturbances else envs
 
 
 def gymnasium_env(

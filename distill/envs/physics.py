@@ -1,8 +1,6 @@
-"""Domain randomisation: scaling a MuJoCo model's masses and frictions, once or each episode."""
+"""Changing a MuJoCo model's masses and frictions for one episode."""
 
-import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -13,7 +11,9 @@ from distill.arrays import Array, Tree
 from distill.seeds import Stream
 from distill.settings.schema import RandomizeSettings
 
-FIELDS = ("body_mass", "body_inertia", "geom_friction", "pair_friction")
+_FIELDS = ("body_mass", "body_inertia", "geom_friction", "pair_friction")
+
+Fields = dict[str, Array]
 
 
 def mujoco_model(env: Any) -> Any:
@@ -22,99 +22,90 @@ def mujoco_model(env: Any) -> Any:
     return model if isinstance(model, mujoco.MjModel) else None
 
 
-def fields_of(model: Any) -> dict[str, Array]:
-    return {name: getattr(model, name).copy() for name in FIELDS}
+class Physics:
+    """Each copy's masses and frictions: drawn as its episode starts, and scaled by disturbances."""
+
+    def __init__(
+        self,
+        model: Any,
+        spread: RandomizeSettings,
+        rows: Callable[[str], Array],
+        set_const: Callable[[Array], None],
+    ) -> None:
+        """`rows` gives a field of the model, with a row for each copy, to be written in place."""
+        self.spread, self.rows, self.set_const = spread, rows, set_const
+        self.is_random = spread != RandomizeSettings()
+        self.nominal = {name: x.copy() for name in _FIELDS if (x := getattr(model, name)).size}
+        self.rngs: list[np.random.Generator] = []
+        self.unscaled: dict[int, Fields] = {}  # of the copies that `scale` has changed
+
+    def seed(self, seeds: Sequence[int]) -> None:
+        """The generators are apart from the environment's, so that initial states do not change."""
+        self.rngs = [Stream.PHYSICS.generator(seed) for seed in seeds if self.is_random]
+
+    def start(self, ids: Array) -> None:
+        """Before these copies' next episodes."""
+        changes = {i: self.unscaled.pop(i) for i in ids.tolist() if i in self.unscaled}
+        self._set({i: self._drawn(self.rngs[i]) for i in ids} if self.is_random else changes)
+
+    def scale(self, factors: Array) -> None:
+        """Multiply each copy's masses and frictions by its two factors, until its episode ends."""
+        changes = {}
+        for i in np.flatnonzero((factors != 1).any(1)).tolist():
+            self.unscaled[i] = {name: self.rows(name)[i].copy() for name in self.nominal}
+            changes[i] = _scaled(self.unscaled[i], *factors[i])
+        self._set(changes)
+
+    def snapshot(self) -> Tree:
+        states = [rng.bit_generator.state for rng in self.rngs]
+        return {"rngs": states, "unscaled": list(map(list, self.unscaled.items()))}
+
+    def restore(self, saved: Tree) -> None:
+        self.unscaled = dict(saved.get("unscaled", ()))
+        for rng, state in zip(self.rngs, saved.get("rngs", ()), strict=True):
+            rng.bit_generator.state = state
+
+    def _drawn(self, rng: np.random.Generator) -> Fields:
+        # One friction for all: a contact takes the larger of its two, which would bias separate
+        # draws.
+        mass = 1 + self.spread.mass * rng.uniform(-1, 1, len(self.nominal["body_mass"]))
+        return _scaled(self.nominal, mass, 1 + self.spread.friction * rng.uniform(-1, 1))
+
+    def _set(self, changes: dict[int, Fields]) -> None:
+        for i, fields in changes.items():
+            for name, values in fields.items():
+                self.rows(name)[i] = values
+        if changes:
+            self.set_const(np.array(sorted(changes)))
 
 
-def scaled(fields: dict[str, Array], mass: float | Array, friction: float) -> dict[str, Array]:
-    """The fields multiplied by these factors. `mass` is a scalar, or has one factor per body."""
-    return {
-        "body_mass": fields["body_mass"] * mass,
-        "body_inertia": fields["body_inertia"] * np.reshape(mass, (-1, 1)),
-        "geom_friction": fields["geom_friction"] * [friction, 1, 1],
-        "pair_friction": fields["pair_friction"] * [friction, friction, 1, 1, 1],
-    }
+class PhysicsWrapper(gymnasium.Wrapper):
+    """`Physics` for one of Gymnasium's MuJoCo environments."""
 
-
-def randomised(
-    fields: dict[str, Array], spread: RandomizeSettings, rng: np.random.Generator
-) -> dict[str, Array]:
-    # One friction for all: a contact takes the larger of its two, which would bias separate draws.
-    mass = 1 + spread.mass * rng.uniform(-1, 1, len(fields["body_mass"]))
-    return scaled(fields, mass, 1 + spread.friction * rng.uniform(-1, 1))
-
-
-def physics_rng(seed: int | None) -> np.random.Generator:
-    """A generator apart from the environment's, so that initial states do not change."""
-    return np.random.default_rng() if seed is None else Stream.PHYSICS.generator(seed)
-
-
-def apply(model: Any, fields: dict[str, Array]) -> None:
-    for name, values in fields.items():
-        getattr(model, name)[:] = values
-    mujoco.mj_setConst(model, mujoco.MjData(model))
-
-
-class RandomPhysics(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, spread: RandomizeSettings) -> None:
         super().__init__(env)
-        self.spread, self.nominal = spread, fields_of(mujoco_model(env))
-        self.rng = physics_rng(None)
+        model = mujoco_model(env)
+        self.physics = Physics(
+            model,
+            spread,
+            lambda name: getattr(model, name)[None],
+            lambda _: mujoco.mj_setConst(model, mujoco.MjData(model)),
+        )
+        self.physics.seed([int(np.random.default_rng().integers(2**62))])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if seed is not None:
-            self.rng = physics_rng(seed)
-        apply(mujoco_model(self), randomised(self.nominal, self.spread, self.rng))
+            self.physics.seed([seed])
+        self.physics.start(np.arange(1))
         return super().reset(seed=seed, options=options)
 
 
-@dataclass(frozen=True)
-class Physics:
-    """Fixed factors on a task's masses and frictions, and how much each episode's vary."""
-
-    mass: float = 1.0
-    friction: float = 1.0
-    randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
-
-    @property
-    def is_random(self) -> bool:
-        return self.randomize != RandomizeSettings()
-
-    def applied_to(self, model: Any) -> Any:
-        """The model with the fixed factors. The original is unchanged, as tasks may share it."""
-        if (self.mass, self.friction) != (1, 1):
-            model = copy.copy(model)
-            apply(model, scaled(fields_of(model), self.mass, self.friction))
-        return model
-
-
-class BatchedPhysics:
-    """What `RandomPhysics` does, for each simulation of a batch."""
-
-    def __init__(self, physics: Physics, model: Any, sim: Any) -> None:
-        self.spread, self.nominal, self.sim = physics.randomize, fields_of(model), sim
-        self.fields = {name: sim.expand(name) for name in FIELDS if self.nominal[name].size}
-        self.rngs: list[np.random.Generator] = []
-
-    def seed(self, seeds: Sequence[int]) -> None:
-        self.rngs = [physics_rng(seed) for seed in seeds]
-
-    def draw(self, ids: Array) -> None:
-        for i in ids:
-            values = randomised(self.nominal, self.spread, self.rngs[i])
-            for name, rows in self.fields.items():
-                rows[i] = values[name]
-        self.sim.set_const(ids)
-
-    def snapshot(self) -> Tree:
-        return {
-            "fields": {name: rows.copy() for name, rows in self.fields.items()},
-            "rngs": [rng.bit_generator.state for rng in self.rngs],
-        }
-
-    def restore(self, saved: Tree) -> None:
-        for name, rows in self.fields.items():
-            rows[:] = saved["fields"][name]
-        self.sim.set_const()
-        for rng, state in zip(self.rngs, saved["rngs"], strict=True):
-            rng.bit_generator.state = state
+def _scaled(fields: Fields, mass: float | Array, friction: float) -> Fields:
+    """`mass` is one factor, or has one for each body."""
+    factors = {
+        "body_mass": mass,
+        "body_inertia": np.reshape(mass, (-1, 1)),
+        "geom_friction": [friction, 1, 1],
+        "pair_friction": [friction, friction, 1, 1, 1],
+    }
+    return {name: values * factors[name] for name, values in fields.items()}

@@ -17,6 +17,7 @@ import numpy as np
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs.base import Envs, Step
+from distill.envs.interventions import Intervention
 from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs
 from distill.errors import InputError, RunError
@@ -44,7 +45,7 @@ class ProcessEnvs(Envs):
             for _ in range(workers):
                 self._start_worker()
             replies = self._request([(pickled, len(shard)) for shard in self.shards])
-            self.observation_space, self.action_space, self.time_limit = replies[0]
+            self.observation_space, self.action_space, self.time_limit, self.simulator = replies[0]
         except BaseException:
             self.close()
             raise
@@ -58,6 +59,9 @@ class ProcessEnvs(Envs):
         *arrays, _, infos = zip(*steps, strict=True)  # a worker's copies never take a step to reset
         info = {key: np.concatenate([each[key] for each in infos]) for key in infos[0]}
         return Step._make([*map(np.concatenate, arrays), None, info])
+
+    def intervene(self, intervention: Intervention) -> None:
+        self._request([("intervene", intervention.of(shard)) for shard in self.shards])
 
     def snapshot(self) -> Tree | None:
         saved = self._request([("snapshot",)] * len(self.shards))
@@ -117,7 +121,8 @@ def serve(descriptor: int) -> None:
                 if envs is None:
                     pickled, count = request
                     envs = SerialEnvs(cloudpickle.loads(pickled), count)
-                    reply: Any = envs.observation_space, envs.action_space, envs.time_limit
+                    spaces = envs.observation_space, envs.action_space
+                    reply: Any = *spaces, envs.time_limit, envs.simulator
                 else:
                     reply = getattr(envs, request[0])(*request[1:])
             except InputError as error:

@@ -22,6 +22,7 @@ from distill import user_code
 from distill.arrays import Tree
 from distill.envs import physics, wrappers
 from distill.envs.base import SHAPING
+from distill.envs.disturbances import Disturbances
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.robot.file import RobotFile
 from distill.envs.robot.task import RobotTask
@@ -52,9 +53,8 @@ class EnvSource:
     kwargs: Table = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
     given: Any = None  # a factory or a vector environment from Python; `name` is then a label
-    mass: float = 1.0  # this and `friction` multiply those of a MuJoCo model
-    friction: float = 1.0
     randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
+    disturbances: Disturbances | None = None
     info_keys: tuple[str, ...] = ()  # the entries of each step's info that the method needs
     shaping: Table = field(default_factory=dict)  # as in `ShapingSettings`
     trained_on: Tree | None = None  # set if this comes from a policy's file: see `task_identity`
@@ -80,10 +80,6 @@ class EnvSource:
     def randomized(self, chosen: Table) -> "EnvSource":
         """A copy with any `randomize` settings in `chosen` applied."""
         return replace(self, randomize=overridden(self.randomize, "randomize", chosen))
-
-    @property
-    def is_randomized(self) -> bool:
-        return self.randomize != RandomizeSettings()
 
     @property
     def is_plain(self) -> bool:
@@ -157,19 +153,15 @@ class EnvSource:
                 f"{self.name} gave a {type(env).__name__}. "
                 "It must return a gymnasium.Env, a gymnasium.vector.VectorEnv or a distill.Task."
             )
-        if is_task and physics.mujoco_model(env) is not None:
-            return env  # which applies the factors itself
-        model = physics.mujoco_model(env)
-        if (self.mass, self.friction) != (1, 1):
-            physics.apply(model, physics.scaled(physics.fields_of(model), self.mass, self.friction))
-        if not self.is_randomized:
+        is_mujoco = physics.mujoco_model(env) is not None
+        if self.randomize == RandomizeSettings() or (is_task and is_mujoco):  # which does it itself
             return env
-        if model is None or isinstance(env, VectorEnv):
+        if not is_mujoco or isinstance(env, VectorEnv):
             raise InputError(
                 f"{self.name} has no MuJoCo model for randomize.mass and randomize.friction to "
                 "change. Set both to 0, and vary its physics in its reset()."
             )
-        return physics.RandomPhysics(env, self.randomize)
+        return physics.PhysicsWrapper(env, self.randomize)
 
     def _construct(self, if_accepted: Table) -> Any:
         """The environment without its wrappers, or a new task."""
@@ -190,7 +182,7 @@ class EnvSource:
                 with _without_deprecations():
                     made = _call(self.name, recipe, (), self.kwargs, if_accepted)
         if isinstance(made, MujocoTask):
-            made._physics = physics.Physics(self.mass, self.friction, self.randomize)
+            made._randomize = self.randomize
         return made
 
     def recipe(self) -> Any:

@@ -13,6 +13,8 @@ from distill.envs.names import named, names_of
 from distill.errors import InputError
 
 MAX_SIZE = 1 << 22  # numbers in one observation or action
+# A wider box is taken to mean "unbounded" rather than to give the size of useful actions.
+_WIDEST_SCALED_BOX = 2e4
 
 
 def subspaces(space: Dict | Tuple) -> list[tuple[Any, Space]]:
@@ -42,9 +44,42 @@ def flat_size(space: Space) -> int:
 
 def continuous(space: Space) -> Flags:
     """Which elements of a flat observation are real numbers."""
+    return _in_boxes(space, "f")
+
+
+def numeric(space: Space) -> Flags:
+    """Which elements of a flat observation are quantities, whole or not, and not categories."""
+    return _in_boxes(space, "fiu")
+
+
+def integer_bounds(space: Space) -> tuple[Flags, Array, Array]:
+    """Which elements of a flat observation are whole quantities, and their bounds."""
+    boxes = [each for each in _leaves(space) if isinstance(each, Box) and each.dtype.kind in "iu"]
+    low, high = ([x for box in boxes for x in getattr(box, end).flat] for end in ("low", "high"))
+    return _in_boxes(space, "iu"), np.array(low), np.array(high)
+
+
+def span(box: Box) -> tuple[Array, Array]:
+    """Each element's middle and half-width; where it is unbounded, its nearest to 0, and 1."""
+    low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
+    bounded = (high / 2 - low / 2 <= _WIDEST_SCALED_BOX / 2) & (high > low)
+    middle, half = np.clip(0.0, low, high), np.ones(len(low))
+    middle[bounded] = (low[bounded] + high[bounded]) / 2
+    half[bounded] = (high[bounded] - low[bounded]) / 2
+    return middle, half
+
+
+def _leaves(space: Space) -> list[Space]:
     if isinstance(space, Dict | Tuple):
-        return np.concatenate([continuous(sub) for _, sub in subspaces(space)])
-    return np.full(flat_size(space), isinstance(space, Box) and space.dtype.kind == "f")
+        return [leaf for _, sub in subspaces(space) for leaf in _leaves(sub)]
+    return [space]
+
+
+def _in_boxes(space: Space, kinds: str) -> Flags:
+    """Which elements of a flat observation come from a Box with one of these kinds of dtype."""
+    leaves = _leaves(space)
+    flags = [isinstance(each, Box) and each.dtype.kind in kinds for each in leaves]
+    return np.repeat(flags, list(map(flat_size, leaves)))
 
 
 def flatten(space: Space, batch: Any) -> Floats:

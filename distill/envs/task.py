@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from distill.arrays import Array, Flags, Tree
+from distill.envs.interventions import Intervention, Simulator
 from distill.errors import InputError
 
 
@@ -61,6 +62,7 @@ class Task(ABC):
     threads: int  # that it may use
     rng: Generators  # seeded as the episodes are. Draw from nothing else.
     elapsed: Array  # each episode's steps, with the one under way
+    issued_actions: Array  # the policy's own, where `step` is given late or noisy ones
 
     def setup(self) -> None:  # noqa: B027
         """Called once, before anything else."""
@@ -145,6 +147,12 @@ class Task(ABC):
         for name in self._kept:
             getattr(self, name)[ids] = 0
         self.start(ids, self.rng[ids])
+
+    def _simulator(self) -> Simulator:
+        return Simulator()
+
+    def _intervene(self, intervention: Intervention) -> None:  # noqa: B027
+        """Apply its pushes and its factors on mass and friction."""
 
     def _failed(self) -> Flags | None:
         """The copies whose simulation broke down in the last step, if there are any."""

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs, Step
+from distill.envs.interventions import Intervention
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.names import element_names, named, words
 from distill.envs.spaces import flat_size, flatten, outline
@@ -28,7 +29,8 @@ class TaskEnvs(Envs):
         self.action_space, self.time_limit = task.action_space, task.time_limit
         self._start(np.arange(count))
         self.observation_space = getattr(task, "observation_space", None) or self._space_observed()
-        self._size = flat_size(self.observation_space)
+        self._size, self.simulator = flat_size(self.observation_space), task._simulator()
+        self._issued: Array | None = None
         # A trial step, in which a MuJoCo task binds the derived fields that it reads.
         self.advance(np.repeat(_some_action(self.action_space), count, 0))
 
@@ -38,6 +40,10 @@ class TaskEnvs(Envs):
 
     def _step(self, actions: Array) -> Step:
         return self.restart_finished(self.advance(actions))
+
+    def intervene(self, intervention: Intervention) -> None:
+        self._issued = intervention.issued.copy()
+        self.task._intervene(intervention)
 
     def restart_finished(self, step: Step) -> Step:
         if not (done := step.terminated | step.truncated).any():
@@ -59,6 +65,7 @@ class TaskEnvs(Envs):
                 f"{self.name} takes an action of the shape {wanted[1:]} for each of its "
                 f"{self.count} copies, and was given {actions.shape}."
             )
+        task.issued_actions, self._issued = actions if self._issued is None else self._issued, None
         task.elapsed += 1
         task.step(actions)
         rewards = self._per_copy("reward", task.reward(actions), float)

@@ -9,8 +9,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs import classic
+from distill.envs import classic, gymnasium_interventions
 from distill.envs.base import Envs, Step
+from distill.envs.interventions import Intervention
 from distill.envs.masked_reset import reset_masked
 from distill.envs.source import AnyEnv, EnvSource
 from distill.envs.spaces import flat_size, flatten
@@ -129,11 +130,17 @@ class SerialEnvs(VectorEnvs):
         vector = SyncVectorEnv([source.make] * count, False, "same", AutoresetMode.DISABLED)
         super().__init__(source.name, vector, info_keys=source.info_keys)
         self.time_limit = time_limit(vector.envs[0])
+        self.simulator = gymnasium_interventions.simulator_of(vector.envs[0])
         if len({id(env.unwrapped) for env in self.vector.envs}) < count:
             raise InputError(f"{self.name} gave the same object twice. It must make a new one.")
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
         return self._flat(self.vector.reset(seed=list(seeds))[0])
+
+    def intervene(self, intervention: Intervention) -> None:
+        envs = self.vector.envs
+        for i, env in enumerate(envs):
+            envs[i] = gymnasium_interventions.intervene(env, intervention.of([i]))
 
     def snapshot(self) -> Tree | None:
         if not classic.can_save(self.vector.envs[0]):

@@ -62,6 +62,12 @@ class Baseline:
         check.warn(evaluator.envs, evaluator.source.task_file, played, baseline.random)
         return baseline
 
+    def with_teacher(self, teacher: Episodes) -> "Baseline":
+        """With the same floors, and other episodes of the teacher from the first of these seeds."""
+        first, figures = slice(len(teacher.returns)), teacher.describe("teacher_")
+        floors = self.random[first], self.idle[first]
+        return Baseline(teacher.returns, figures, *floors, self.floor_name)
+
     @property
     def floor(self) -> Array:
         return self.idle if self.floor_name == "idle" else self.random
@@ -73,11 +79,11 @@ class Baseline:
             return None
         return f"the teacher is no better than {_FLOOR_NAMES[self.floor_name]}"
 
-    def score(self, returns: Array) -> Score | None:
+    def score(self, returns: Array, among: int = 1) -> Score | None:
         """The score of a student with these returns, on the first `len(returns)` seeds."""
         first = slice(len(returns))
         failure = float(min(self.random.mean(), self.idle.mean()))
-        return score(returns, self.teacher[first], self.floor[first], failure)
+        return score(returns, self.teacher[first], self.floor[first], failure, among)
 
     def means(self) -> Tree:
         figures = dict(self.teacher_figures)

@@ -29,6 +29,10 @@ class Episodes:
     ended_early: Flags  # terminated before the time limit
     action_changes: Array  # each episode's sum, over its steps, of the action's mean squared change
 
+    def first(self, count: int) -> "Episodes":
+        columns = self.returns, self.lengths, self.terminated, self.ended_early, self.action_changes
+        return Episodes(min(self.cut_off, count), *(each[:count] for each in columns))
+
     def describe(self, who: str = "") -> Tree:
         """The episodes' statistics as JSON, with the prefix `who` before each key."""
         figures = {
@@ -65,7 +69,7 @@ def play(
         observations, act = envs.reset(seeds), player(seeds)
         previous = None
         for _ in range(cap):
-            actions = act(observations)
+            actions = act(envs.sensed(observations))
             taken = actions.reshape(envs.count, -1).astype(float)
             if previous is not None:
                 changes[wave] += np.square(taken - previous).mean(1) * running[wave]

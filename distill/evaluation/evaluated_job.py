@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from distill.arrays import Array, Tree
+from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.evaluation.best_policy import BestPolicy
+from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.video import check_video, video_callback
 from distill.policies.network_policy import NetworkPolicy
@@ -33,9 +35,15 @@ class EvaluatedJob(Job):
                 check_video(self.source)
 
     def keep_best(self, loop: Loop, is_due: Callable[[int, int], bool]) -> None:
-        assert self.source is not None
-        self.best = BestPolicy(loop.policy, self.source, loop.engine, self.settings, is_due)
+        self.best = BestPolicy(
+            loop.policy, self.selection_source(), loop.engine, self.settings, is_due
+        )
         loop.monitors["keeper"] = self.best  # its name in checkpoints
+
+    def selection_source(self) -> EnvSource:
+        """Where the best policy so far is judged."""
+        assert self.source is not None
+        return self.source
 
     def callbacks(self, training: Loop, run: Run) -> list[Callback]:
         callbacks = super().callbacks(training, run)
@@ -47,16 +55,18 @@ class EvaluatedJob(Job):
         return self.best.policy_of("best") if self.best else training.policy
 
     def conclude(self, training: Loop, run: Run) -> tuple[NetworkPolicy, Tree]:
-        (policy, results), returns = self.final_policy(training), None
+        (policy, results), returns, disturbed = self.final_policy(training), None, {}
         if self.source is not None:
             log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
             with Evaluator(self.source, training.engine, self.settings) as evaluator:
                 played = evaluator.play_policy(policy)
+                disturbed = self.under_disturbances(evaluator, policy, played)
             returns = played.returns
             results |= played.describe() | {"episodes": len(returns)}
         return policy, {
             **results,
             **self.results(returns),
+            **disturbed,
             **training.method.summary(),
             "backend": training.envs and training.envs.backend,
             "ranks": training.engine.group.size,
@@ -69,6 +79,12 @@ class EvaluatedJob(Job):
             return loop.policy, {}
         self.best.measure_last(loop.progress.steps)
         return self.best.policy_of("best"), {"best_steps": self.best.kept["best"]["steps"]}
+
+    def under_disturbances(
+        self, evaluator: Evaluator, policy: NetworkPolicy, calm: Episodes
+    ) -> Tree:
+        """The entries of the summary that --robust adds or replaces."""
+        return {}
 
     def results(self, returns: Array | None) -> Tree:
         """Further entries of the summary, given the final policy's returns."""

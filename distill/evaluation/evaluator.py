@@ -1,10 +1,12 @@
 """Evaluation environments, separate from training's, where every policy gets the same seeds."""
 
+import copy
 import logging
 import math
 from typing import Self
 
 from distill.arrays import Array
+from distill.envs.disturbances import Disturbances, DisturbedEnvs
 from distill.envs.make import is_batched, make_envs
 from distill.envs.source import EnvSource
 from distill.evaluation.episodes import (
@@ -47,6 +49,12 @@ class Evaluator:
         most = _MOST_BATCHED if is_batched(source, backend) else copies
         waves = math.ceil(self.episodes / most)
         self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
+
+    def under(self, disturbances: Disturbances | None) -> Self:
+        """One that disturbs the same environments. It needs no closing."""
+        disturbed = copy.copy(self)
+        disturbed.envs = DisturbedEnvs(self.envs, disturbances) if disturbances else self.envs
+        return disturbed
 
     def play(self, player: Player, observer: StepObserver | None = None) -> Episodes:
         played = self.play_quietly(player, observer=observer)

@@ -29,9 +29,7 @@ class LabelledStates:
         cls, evaluator: Evaluator, student: NetworkPolicy, teacher: Policy, by_teacher: bool
     ) -> "LabelledStates":
         """Roll out the student or the teacher. The other's state is updated at every step too."""
-        if not is_same_scaling(student.actions, teacher.actions):  # a data set's student
-            teacher = ActionsOnly(teacher, student.actions)
-        count = evaluator.envs.count
+        teacher, count = in_units_of(student, teacher), evaluator.envs.count
         label = Labeller(teacher, evaluator.engine, count, clip_mean=True)
         rng = np.random.default_rng(0)
         forcing = BetaMixing(label, 1.0, rng, samples=False) if by_teacher else None
@@ -47,6 +45,12 @@ class LabelledStates:
             labels[picks],
             rollout.rows(held_out)[picks, 0],
         )
+
+
+def in_units_of(student: Policy, teacher: Policy) -> Policy:
+    """A student of a data set may scale its actions otherwise than the teacher."""
+    is_same = is_same_scaling(student.actions, teacher.actions)
+    return teacher if is_same else ActionsOnly(teacher, student.actions)
 
 
 class ActionsOnly(Policy):

@@ -22,10 +22,13 @@ def is_ahead(one: Array, other: Array) -> bool:
     return bool(np.percentile(_resampled_means(one - other), 2.5) > 0)
 
 
-def score(student: Array, teacher: Array, floor: Array, failure: float = math.inf) -> Score | None:
+def score(
+    student: Array, teacher: Array, floor: Array, failure: float = math.inf, among: int = 1
+) -> Score | None:
     """The score from returns on the same seeds. None if the teacher does not beat the floor.
 
-    `failure` is the return of an outright failure, where that is below the floor's mean.
+    `failure` is the return of an outright failure, where that is below the floor's mean. If the
+    lowest `among` several scores is wanted, the upper end allows for that (Bonferroni).
     """
     if not is_ahead(teacher, floor):
         return None
@@ -33,10 +36,13 @@ def score(student: Array, teacher: Array, floor: Array, failure: float = math.in
     value = float(student.mean() / teacher.mean())
     if len(student) == 1:
         return Score(value, None)
-    return Score(value, _interval(student, teacher, max(0.0, float(floor.mean()) - failure)))
+    below_floor = max(0.0, float(floor.mean()) - failure)
+    return Score(value, _interval(student, teacher, below_floor, among))
 
 
-def _interval(student: Array, teacher: Array, below_floor: float) -> tuple[float, float]:
+def _interval(
+    student: Array, teacher: Array, below_floor: float, among: int
+) -> tuple[float, float]:
     """The score's 95% interval, by a Dirichlet bootstrap with one more episode (Gaffke 2005).
 
     Returns are measured from the floor. A plain bootstrap misses failures too rare to have been
@@ -55,7 +61,7 @@ def _interval(student: Array, teacher: Array, below_floor: float) -> tuple[float
     teacher_sums = np.maximum(teacher_sums, 1e-3 * lead)
     low = (student_sums + extra * (lead - loss)) / (teacher_sums + extra * lead)
     high = (student_sums + extra * gain) / teacher_sums
-    return float(np.quantile(low, _TAIL)), float(np.quantile(high, 1 - _TAIL))
+    return float(np.quantile(low, _TAIL)), float(np.quantile(high, 1 - _TAIL / among))
 
 
 def expected_margin(spread: float, episodes: int) -> float:

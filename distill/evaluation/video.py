@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import gymnasium
 import mujoco
@@ -16,6 +16,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from distill.arrays import Array
+from distill.envs.base import Envs
+from distill.envs.disturbances import DisturbedEnvs
 from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs, VectorEnvs
 from distill.errors import InputError
@@ -32,18 +34,35 @@ log = logging.getLogger(__name__)
 _GL_PROBE = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
 
-def record_video(source: EnvSource, player: Player, settings: EvalSettings, path: Path) -> None:
-    """Write a video of the first evaluation episode."""
+class Screen(NamedTuple):
+    """One environment that can be drawn."""
+
+    envs: Envs  # to step it
+    vector: VectorEnv
+
+    @property
+    def fps(self) -> float:
+        return float(self.vector.metadata.get("render_fps") or 30)
+
+    def frame(self) -> Array:
+        frames = self.vector.render()
+        if (frame := np.asarray(None if frames is None else frames[0])).shape[2:] != (3,):
+            raise InputError("the environment's render() must return an RGB array [h, w, 3].")
+        return np.ascontiguousarray(frame, np.uint8)
+
+
+def check_video_path(path: Path) -> None:
     prepare_output(path, (".mp4", ".gif", ".webm"))
     require("imageio_ffmpeg", "video", "--video")
+
+
+def record_video(source: EnvSource, player: Player, settings: EvalSettings, path: Path) -> None:
+    """Write a video of the first evaluation episode."""
+    check_video_path(path)
     log.info("Recording a video of the first episode.")
-    with _rendering(source, "rgb_array") as envs, _video(path, envs.vector.metadata) as add_frame:
-
-        def render() -> None:
-            frames = envs.vector.render()
-            add_frame(np.asarray(None if frames is None else frames[0]))
-
-        play(envs, before_each_step(player, render), 1, settings.seed, settings.max_steps)
+    with rendering(source) as screen, _video(path, screen.fps) as add_frame:
+        player = before_each_step(player, lambda: add_frame(screen.frame()))
+        play(screen.envs, player, 1, settings.seed, settings.max_steps)
 
 
 def video_callback(source: EnvSource, loop: Loop, run: Run) -> Callback:
@@ -65,20 +84,20 @@ def video_callback(source: EnvSource, loop: Loop, run: Run) -> Callback:
 def check_video(source: EnvSource) -> None:
     """Refuse, before training, an environment that cannot be recorded."""
     require("imageio_ffmpeg", "video", "log.video_every")
-    with _rendering(source, "rgb_array") as envs:
-        envs.reset([0])
-        envs.vector.render()
+    with rendering(source) as screen:
+        screen.envs.reset([0])
+        screen.frame()
 
 
 def show_window(source: EnvSource, player: Player, settings: EvalSettings) -> None:
     if not _has_display():
         raise InputError("--render needs a display, and there is none. Use --video FILE.mp4.")
-    with _rendering(source, "human") as envs:
-        play(envs, player, 1, settings.seed, settings.max_steps)
+    with rendering(source, "human") as screen:
+        play(screen.envs, player, 1, settings.seed, settings.max_steps)
 
 
 @contextmanager
-def _rendering(source: EnvSource, mode: str) -> Iterator[VectorEnvs]:
+def rendering(source: EnvSource, mode: str = "rgb_array") -> Iterator[Screen]:
     if not _has_display():
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame's
     env = source.make(render_mode=mode, num_envs=1)
@@ -100,13 +119,14 @@ def _rendering(source: EnvSource, mode: str) -> Iterator[VectorEnvs]:
                     renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track"
                 )
         try:
-            yield envs
+            disturbed = source.disturbances and DisturbedEnvs(envs, source.disturbances)
+            yield Screen(disturbed or envs, envs.vector)
         except gymnasium.error.DependencyNotInstalled as error:
             raise InputError(f"cannot render {source.name}: {error}") from None
 
 
 @contextmanager
-def _video(path: Path, metadata: dict[str, Any]) -> Iterator[Callable[[Array], None]]:
+def _video(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
     ffmpeg, kind = require("imageio_ffmpeg", "video", "--video"), path.suffix[1:].lower()
     codec, pixels = {
         "mp4": ("libx264", "yuv420p"),
@@ -118,13 +138,11 @@ def _video(path: Path, metadata: dict[str, Any]) -> Iterator[Callable[[Array], N
 
         def add_frame(frame: Array) -> None:
             nonlocal writer
-            if frame.ndim != 3 or frame.shape[2] != 3:
-                raise InputError("the environment's render() must return an RGB array [h, w, 3].")
             if writer is None:
                 writer = ffmpeg.write_frames(
                     str(partial.resolve()),
                     frame.shape[1::-1],
-                    fps=metadata.get("render_fps") or 30,
+                    fps=fps,
                     codec=codec,
                     pix_fmt_out=pixels,
                     macro_block_size=2,
@@ -132,7 +150,7 @@ def _video(path: Path, metadata: dict[str, Any]) -> Iterator[Callable[[Array], N
                     output_params=["-f", kind],
                 )
                 writers.enter_context(closing(writer)).send(None)
-            writer.send(np.ascontiguousarray(frame, np.uint8))
+            writer.send(frame)
 
         yield add_frame
 

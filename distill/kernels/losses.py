@@ -73,6 +73,7 @@ def mean_error(
     return ZERO if agrees else mean - target
 
 
+@inner
 def huber(
     result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
@@ -85,6 +86,44 @@ def huber(
             gradient = delta if error > delta else -delta if error < -delta else error
             loss[i] += gradient * (error - HALF * gradient)
             gradients[j, i] = gradient
+
+
+def smooth_divergence(
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
+) -> None:
+    divergence(result, targets, groups, hyper[1:], gradients, terms)
+    add_excess_change(hyper[0], True, hyper[2:], result, targets, gradients, terms[1])
+
+
+def smooth_huber(
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
+) -> None:
+    huber(result, targets, groups, hyper[1:], gradients, terms)
+    add_excess_change(hyper[0], False, hyper[1:], result, targets, gradients, terms[1])
+
+
+@inner
+def add_excess_change(
+    weight: np.float32,
+    in_sigmas: bool,
+    limits: Floats,
+    result: Floats,
+    targets: Floats,
+    gradients: Floats,
+    penalties: Floats,
+) -> None:
+    """The smoothness penalty. Each sample at an odd place is the step after the one before it."""
+    size = len(result) // 2
+    for j in range(size):
+        mean, target, low, high = result[j], targets[j], limits[j], limits[size + j]
+        for i in range(1, len(mean), 2):
+            before, after = min(max(mean[i - 1], low), high), min(max(mean[i], low), high)
+            excess = max(abs(after - before) - abs(target[i] - target[i - 1]), ZERO)
+            precision = exp(-TWO * targets[size + j, i]) if in_sigmas else ONE
+            penalties[i] += excess * excess * precision
+            gradient = (TWO if after > before else -TWO) * weight * excess * precision
+            gradients[j, i] += gradient if after == mean[i] else ZERO
+            gradients[j, i - 1] -= gradient if before == mean[i - 1] else ZERO
 
 
 @inner

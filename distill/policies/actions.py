@@ -12,8 +12,6 @@ from distill.envs import spaces
 from distill.errors import InputError
 from distill.maths.distributions import Categorical, Family, Gaussian
 
-# A wider box is taken to mean "unbounded" rather than to give the size of useful actions.
-_WIDEST_SCALED_BOX = 2e4
 FIXED_SIGMA = 0.1  # for a policy that gives only actions
 MIN_LOG_PROBABILITY = -20.0  # without it, the reverse KL to a deterministic teacher is infinite
 _SATURATION = 3.0  # tanh gives 0.995 here
@@ -31,11 +29,7 @@ class BoxActions:
     @classmethod
     def spanning(cls, space: Box, squash: bool = False) -> "BoxActions":
         """The scaling in which −1 to 1 spans the box; an unbounded dimension is not scaled."""
-        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-        bounded = (high / 2 - low / 2 <= _WIDEST_SCALED_BOX / 2) & (high > low)
-        offset, scale = np.clip(0.0, low, high), np.ones(len(low))
-        offset[bounded] = (low[bounded] + high[bounded]) / 2
-        scale[bounded] = (high[bounded] - low[bounded]) / 2
+        offset, scale = spaces.span(space)
         return cls(space, offset.astype(np.float32), scale.astype(np.float32), squash)
 
     @classmethod

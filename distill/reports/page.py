@@ -3,18 +3,22 @@
 import base64
 import io
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from distill.arrays import Tree
+from distill.arrays import Array, Tree
 from distill.files import read_text
-from distill.reports import figure, search
+from distill.reports import episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
-from distill.reports.tables import idle_note, verdict_words
+from distill.reports.paths import Paths
+from distill.reports.tables import idle_note, score_words, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten
 
@@ -22,40 +26,70 @@ _WORST = 5
 _COLOURS = {"teacher": "0.45", "student": "C0"}
 
 
-def render_page(run: Run, findings: Tree) -> str:
+class ShownEpisode(NamedTuple):
+    """An episode whose actions the page plots. Arrays are [step, action element]."""
+
+    facts: Tree  # its condition and seed, both returns, and how the student's ended
+    student: Array
+    teacher: Array
+    dt: float
+    names: Sequence[str]
+    film: bytes | str = ""  # a WebP, or why there is none
+
+
+def render_page(
+    run: Run, findings: Tree, episodes: Sequence[ShownEpisode], files: Sequence[str] = ()
+) -> str:
+    """`episodes` are a calm one and the worst. `files` are further paths that its text may hold."""
     templates = Environment(
         loader=PackageLoader("distill.reports", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters.update(amount=amount, short=short, image=_data_url, count="{:,}".format)
-    summary = run.summary if run.has(SUMMARY) else {}
+    summary, settings = run.summary if run.has(SUMMARY) else {}, flatten(run.settings)
+    paths = Paths(settings, findings, summary, list(files))
+    findings, summary = paths.hidden(findings), paths.hidden(summary)
     gaps = np.subtract(findings["student"]["returns"], findings["teacher"]["returns"])
+    calm, worst = episodes
     return templates.get_template("page.html.j2").render(
         f=findings,
         verdict=verdict_words(findings),
+        score_words=score_words,
         idle_note=idle_note(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
-        curves=_curves(run, summary),
+        curves=_curves(run, summary, paths),
         search=search.draw_figure(summary) if summary.get("candidates") else None,
         paired=_paired(findings),
         robustness=_robustness(findings),
-        samples_actions=flatten(run.settings)["student.act"] == "sample",
-        config=read_text(run.path / CONFIG),
+        calm=calm.facts | {"actions": _actions(calm, at_end=False)},
+        lowest=worst.facts | {"actions": _actions(worst, worst.facts["ended_early"])},
+        film=worst.film if isinstance(worst.film, bytes) else None,
+        why_no_film=paths.hidden(worst.film) if isinstance(worst.film, str) else "",
+        is_cut=max(len(calm.student), len(worst.student)) > episode.MOST_STEPS,
+        most_steps=episode.MOST_STEPS,
+        lacks_elements=calm.student.shape[1] > episode.MOST_ELEMENTS,
+        most_elements=episode.MOST_ELEMENTS,
+        samples_actions=settings["student.act"] == "sample",
+        is_robust=settings["robust.enabled"],
+        config=paths.hidden(read_text(run.path / CONFIG)),
         versions=summary.get("versions", {}),
         date=time.strftime("%Y-%m-%d"),
     )
 
 
-def _curves(run: Run, summary: Tree) -> Figure | None:
+def _actions(shown: ShownEpisode, at_end: bool) -> Figure:
+    return episode.draw_actions(shown.student, shown.teacher, shown.dt, shown.names, at_end)
+
+
+def _curves(run: Run, summary: Tree, paths: Paths) -> Figure | None:
     if not (metrics := run.metrics):
         return None
     curves = gather([run])
+    (group,) = curves.groups
     # For a search, show only the winning candidate's training.
     if summary.get("candidates") and "candidate" in metrics:
-        (group,) = curves.groups
-        rows = np.flatnonzero(metrics["candidate"] == summary["winner"])
-        curves = replace(curves, groups=[group.cropped(rows)])
-    return figure.draw(curves)
+        group = group.cropped(np.flatnonzero(metrics["candidate"] == summary["winner"]))
+    return figure.draw(replace(curves, title=paths.hidden(curves.title), groups=[group]))
 
 
 def _paired(findings: Tree) -> Figure:
@@ -82,19 +116,35 @@ def _paired(findings: Tree) -> Figure:
 
 def _robustness(findings: Tree) -> Figure:
     rows = findings["robustness"]
-    drawing, (axes,) = figure.blank(1, width=8.5, height=0.36 * len(rows))
-    for (who, colour), shift in zip(_COLOURS.items(), (-0.14, 0.14), strict=True):
-        means = [row[f"{who}_return_mean"] for row in rows]
-        sigmas = [row[f"{who}_return_std"] for row in rows]
-        heights = np.arange(len(rows)) + shift
-        axes.errorbar(means, heights, xerr=sigmas, fmt="o", color=colour, label=who)
-    axes.set_yticks(range(len(rows)), [row["condition"] for row in rows])
-    axes.invert_yaxis()
-    axes.set_xlabel("return: mean ± σ of the episodes")
-    drawing.legend(loc="outside right upper", frameon=False)
+    drawing, (scores, ends) = figure.blank(2, width=5.2, height=0.8 + 0.36 * len(rows))
+    heights = np.arange(len(rows))
+    for height, row in zip(heights, rows, strict=True):
+        if row["score"] is not None:
+            scores.plot(
+                row["score_interval"] or [], [height] * len(row["score_interval"] or []), "C0"
+            )
+            scores.plot(row["score"], height, "C0o")
+    bar = findings["min_score"]
+    scores.axvline(bar, color="0.3", linestyle="--", linewidth=1)
+    scores.set_xlabel(f"score, with its 95% interval; the dashed line is {bar:g}")
+    for (who, colour), shift in zip(_COLOURS.items(), (-0.18, 0.18), strict=True):
+        counts = [row[f"{who}_early_ends"] for row in rows]
+        ends.bar_label(
+            ends.barh(heights + shift, counts, 0.36, color=colour, label=who), padding=2, fontsize=8
+        )
+    ends.set_xlabel(f"early ends in {findings['robustness_episodes']} episodes")
+    ends.set_xlim(0, 1.05 * findings["robustness_episodes"])
+    ends.xaxis.set_major_locator(MaxNLocator(integer=True))
+    for axes, labels in ((scores, [row["description"] for row in rows]), (ends, [""] * len(rows))):
+        axes.set_yticks(heights, labels)
+        axes.set_ylim(len(rows) - 0.5, -0.5)
+    drawing.legend(loc="outside upper right", ncols=2, frameon=False)
     return drawing
 
 
-def _data_url(drawing: Figure) -> str:
-    drawing.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+def _data_url(drawing: Figure | bytes) -> str:
+    kind, content = "webp", drawing
+    if isinstance(content, Figure):
+        content.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+        kind, content = "svg+xml", svg.getvalue()
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -33,17 +33,18 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
         table = grid(["", "return", *_BEHAVIOUR, "parameters"], [row])
     else:
         table = _score_table(summary)
+    tables = table, *conditions_table(summary)
     if summary.get("candidates") is None:
-        return Group(table, *map(Text, lines))
+        return Group(*tables, *map(Text, lines))
     from distill.reports.search import draw_in_terminal, outcome_lines  # not for --help
 
     lines = [*outcome_lines(summary), *lines]
-    return Group(Text(draw_in_terminal(summary, width)), table, *map(Text, lines))
+    return Group(Text(draw_in_terminal(summary, width)), *tables, *map(Text, lines))
 
 
 def _score_table(summary: Tree) -> Table:
-    has_scale = summary["score"] is not None
-    scores = {"teacher_": "1" if has_scale else "–", "": score_words(summary)}
+    has_scale, calm = summary["score"] is not None, (summary.get("conditions") or [summary])[0]
+    scores = {"teacher_": "1" if has_scale else "–", "": score_words(calm)}
     rows = []
     for who, score in scores.items():
         name, size = who[:-1] or "student", _count(summary[f"{who}parameters"])
@@ -54,6 +55,45 @@ def _score_table(summary: Tree) -> Table:
             shown = "–" if not has_scale else f"{score:.3f}" if score else "0"
             rows.append([who, _returns(summary, f"{who}_"), shown])
     return grid(["", "return", "score (95% interval)", *_BEHAVIOUR, "parameters"], rows)
+
+
+def conditions_table(result: Tree, who: str = "student") -> list[RenderableType]:
+    """The table of a result's conditions, and a line on the worst; nothing if it has none."""
+    if not (conditions := result.get("conditions")):
+        return []
+    others = [
+        name
+        for name in ("policy", "teacher")
+        if conditions[0].get(f"{name}_return_mean") is not None
+    ]
+    if result.get("score_against") == "the policy":
+        others = ["policy"]
+    names = {"": who, **{f"{name}_": name for name in others}}
+    header = [f"{what}\n{name}" for what in ("return", "early ends") for name in names.values()]
+    if len(others) > 1:  # so that the table fits a terminal
+        header = ["return\n" + who, "early ends\n" + ", ".join(names.values())]
+    rows = []
+    for row in conditions:
+        returns = [amount(row[f"{prefix}return_mean"]) for prefix in names]
+        ends = [f"{row[f'{prefix}early_ends']:,}" for prefix in names]
+        cells = [returns[0], ", ".join(ends)] if len(others) > 1 else [*returns, *ends]
+        rows.append([row["description"], *cells, score_words(row)])
+    table = grid(["condition", *header, "score\n(95% interval)"], rows)
+    return [table, *map(Text, _worst_case_lines(result))]
+
+
+def worst_description(result: Tree) -> str:
+    rows = (row for row in result["conditions"] if row["disturbance"] == result["worst_condition"])
+    return str(next(rows, result["conditions"][0])["description"])
+
+
+def _worst_case_lines(result: Tree) -> Iterator[str]:
+    if result["score"] is None:
+        return
+    worst = worst_description(result)
+    yield f"The score is that of the worst condition, {worst}: {score_words(result)}."
+    if unscored := [row["description"] for row in result["conditions"] if row["score"] is None]:
+        yield f"Not scored, since the teacher does no better than the floor: {'; '.join(unscored)}."
 
 
 def _returns(figures: Tree, who: str = "") -> str:
@@ -126,7 +166,10 @@ def evaluation_table(result: Tree) -> RenderableType:
         *_behaviour(result),
     ]
     table = grid(["", "return", "worst", "best", "length", *_BEHAVIOUR], [[result["env"], *row]])
-    return Group(table, Text(f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."))
+    line = f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."
+    if against := result.get("score_against"):
+        line += f" Scores are against {against}."
+    return Group(table, *conditions_table(result, "policy"), Text(line))
 
 
 def export_table(result: Tree) -> RenderableType:
@@ -173,7 +216,7 @@ def export_table(result: Tree) -> RenderableType:
         facts["per action"] = "\n".join(
             f"{short(time)} µs  {name}" for name, time in result["timings"].items()
         )
-    return facts_table(facts)
+    return Group(facts_table(facts), *conditions_table(result, "file"))
 
 
 def verdict_words(findings: Tree) -> str:
@@ -181,7 +224,12 @@ def verdict_words(findings: Tree) -> str:
         return f"No score: {findings['score_note']}."
     bar, interval = findings["min_score"], findings["score_interval"]
     outcome = "meets" if findings["passed"] else "misses"
-    words = f"The student scores {score_words(findings)}, and {outcome} {bar:g}"
+    where = (
+        f" in its worst condition, {worst_description(findings)}"
+        if "conditions" in findings
+        else ""
+    )
+    words = f"The student scores {score_words(findings)}{where}, and {outcome} {bar:g}"
     if findings["by_lower_end"]:
         words += " by the lower end of its interval"
     words += "."
@@ -194,7 +242,11 @@ def report_lines(findings: Tree) -> RenderableType:
     if diagnosis := findings["diagnosis"]:
         lines.append(f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}")
         lines.append(f"Try: {diagnosis['command']}")
-    return Text("\n".join([*lines, f"Wrote {findings['file']}"]))
+    if gap := findings["robustness_gap"]:
+        lines += [gap["explanation"], f"Try: {gap['command']}"]
+    return Group(
+        *conditions_table(findings)[:1], Text("\n".join([*lines, f"Wrote {findings['file']}"]))
+    )
 
 
 def task_tables(facts: Tree) -> RenderableType:

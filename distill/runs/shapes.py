@@ -61,6 +61,23 @@ class ScoreFields(Struct):
     random_score: Finite = 0
 
 
+class ConditionRow(Struct):
+    disturbance: str
+    description: str
+    size: Finite
+    return_mean: Finite
+    teacher_return_mean: Finite
+    early_ends: CountOrZero
+    teacher_early_ends: CountOrZero
+    score: Finite | None
+    score_interval: tuple[Finite, Finite] | None
+
+
+class RobustFields(Struct):
+    conditions: Annotated[list[ConditionRow], Meta(min_length=1)]
+    worst_condition: str | None
+
+
 class CloningFields(Struct):
     held_out_error: Finite
     constant_error: Finite
@@ -89,6 +106,7 @@ class Candidate(Struct):
     episodes: int
     verdict: Verdict
     finetuned: bool = False
+    worst_condition: str = "calm"  # of those that were played: the one that gave its score
 
     @property
     def passes(self) -> bool:
@@ -113,6 +131,7 @@ class SearchFields(Struct):
 OPTIONAL_FIELDS: dict[str, type[Struct]] = {
     "return_mean": EvaluationFields,
     "teacher_return_mean": ScoreFields,
+    "conditions": RobustFields,
     "held_out_error": CloningFields,
     "finetune": FinetuningFields,
     **dict.fromkeys(SearchFields.__struct_fields__, SearchFields),

@@ -92,6 +92,11 @@ def _student_conflicts(settings: StudentSettings) -> Conflicts:
         "--assume is about a teacher's file, and this run has no teacher. Leave it out.",
     )
     yield (
+        settings.dataset.file and settings.robust.enabled,
+        "--robust trains on disturbed episodes, and a data set's are fixed. Leave it out, and "
+        "check the student with `distill evaluate --robust`.",
+    )
+    yield (
         settings.dataset.file and settings.student.beta,
         "student.beta lets a teacher act, and no one acts in a data set. Leave it out.",
     )

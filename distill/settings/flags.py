@@ -15,6 +15,7 @@ _SETTINGS = {
     "dataset": "dataset.file",
     "observe": "sensors.observe",
     "finetune": "finetune.steps",
+    "robust": "robust.enabled",
     "keep": "shrink.keep",
     "seconds": "shrink.seconds",
 }
@@ -23,6 +24,8 @@ _SETTINGS = {
 def training_flags(arguments: Mapping[str, Any]) -> Table:
     """From a training function's `locals()`, those that are settings, by dotted key."""
     flags = {key: arguments[name] for name, key in _SETTINGS.items() if name in arguments}
+    if flags.get("robust.enabled") is False:  # as when it is left out, so a config still counts
+        del flags["robust.enabled"]
     observe = flags.get("sensors.observe")
     if observe is not None and not isinstance(observe, str):
         indices = observe if hasattr(observe, "__iter__") else [observe]

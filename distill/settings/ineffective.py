@@ -44,5 +44,7 @@ def _ineffective(settings: Settings) -> Ineffective:
     if isinstance(settings, StudentSettings):
         if not settings.finetune.steps:
             yield "finetune", "without --finetune STEPS"
+        if not settings.robust.enabled:
+            yield "robust", "without --robust"
         if not settings.dataset.file:
             yield "dataset", "without --dataset FILE"

@@ -168,6 +168,10 @@ RECURRENT: dict[type[Settings], Table] = {
 }
 
 
+# Laid over the task's preset with --robust. Each score takes several times the episodes.
+ROBUST: dict[type[Settings], Table] = {ShrinkSettings: {"shrink.seconds": 450.0}}
+
+
 def presets(kind: type[Settings]) -> dict[str, Table]:
     """By task, with those of the tasks that methods bring."""
     found = dict(_PRESETS.get(kind, {}))
@@ -185,6 +189,8 @@ def defaults(kind: type[Settings], chosen: Table) -> Table:
         table = {key: teachers[key] for key in teachers.keys() & _OF_RETURNS} | table
     if chosen.get("policy.memory", "none") != "none":
         table |= RECURRENT.get(kind, {})
+    if chosen.get("robust.enabled"):
+        table |= ROBUST.get(kind, {})
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.
     if chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers") or "optim.lr" in chosen:
         table.pop("ppo.critic_lr", None)

@@ -4,7 +4,7 @@ import json
 
 from msgspec import inspect
 
-from distill.settings.presets import RECURRENT, presets
+from distill.settings.presets import RECURRENT, ROBUST, presets
 from distill.settings.registry import algorithms
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
 from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table, TeacherSettings
@@ -48,6 +48,7 @@ def render() -> str:
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
+        rows |= {"with `--robust`": ROBUST[kind]} if kind in ROBUST else {}
         for name, spec in algorithms().items() if kind is TeacherSettings else ():
             rows |= {f"with `--algo {name}`": spec.defaults} if spec.defaults else {}
         lines += ["| Task or case | Differs from the defaults in |", "|---|---|"]

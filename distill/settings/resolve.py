@@ -146,6 +146,7 @@ def unused_sections(flat: Table) -> set[str]:
     is_unused = {
         "finetune": not flat.get("finetune.steps"),
         "ppo": flat.get("finetune.steps") == 0,  # a student's
+        "robust": not flat.get("robust.enabled"),
         "dataset": not flat.get("dataset.file"),
         "shaping": not is_task_file(flat["env"]),
         "balance": flat.get("balance.mode") == "none",

@@ -100,6 +100,59 @@ class RandomizeSettings(Section, frozen=True):
     ] = 0.0
 
 
+Auto = Literal["auto"]
+
+
+class RobustSettings(Section, frozen=True):
+    """A size of 0 leaves that disturbance out. `auto` is about the most the teacher copes with."""
+
+    enabled: Annotated[bool, doc("Train and score under disturbances: `--robust`.")] = False
+    push: Annotated[
+        Annotated[float, Meta(ge=0, le=100)] | Auto,
+        doc("MuJoCo: the change in the base's velocity, in m/s, in a random horizontal direction."),
+    ] = "auto"
+    push_seconds: Annotated[Positive, doc("The time between pushes.")] = 2.0
+    mass: Annotated[
+        Annotated[float, Meta(ge=0, lt=1)] | Auto,
+        doc("MuJoCo: an episode multiplies all masses by 1 + this, or by 1 − this."),
+    ] = "auto"
+    friction: Annotated[
+        Annotated[float, Meta(ge=0, lt=1)] | Auto,
+        doc("MuJoCo: an episode multiplies all sliding friction by 1 + this, or by 1 − this."),
+    ] = "auto"
+    delay: Annotated[
+        Annotated[float, Meta(ge=0, le=MAX_HISTORY)] | Auto,
+        doc("Steps by which actions are late. 0.25 makes a quarter of them one step late."),
+    ] = "auto"
+    action_noise: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | Auto,
+        doc(
+            "σ of Gaussian noise on actions, in half-widths of their box (unbounded: in their own "
+            "units). For discrete actions, the chance of a random one."
+        ),
+    ] = "auto"
+    sensor_noise: Annotated[
+        NonNegative | Auto, doc("σ of Gaussian noise on observations, in units of `sensor_sigma`.")
+    ] = "auto"
+    sensor_sigma: Annotated[
+        tuple[NonNegative, ...],
+        doc(
+            "Your sensors' σ: one number, or one for each element of the observation. Empty: the "
+            "task file's `noise`, or else each element's σ over the teacher's episodes."
+        ),
+    ] = ()
+    share: Annotated[
+        float, Meta(gt=0, le=1), doc("The chance that a training episode has each disturbance.")
+    ] = 0.4
+    anticipation: Annotated[
+        Share,
+        doc(
+            "A late action's label is the teacher's this share of the delay later, which teaches "
+            "the student to act ahead. 0 takes the teacher's in the same step."
+        ),
+    ] = 0.5
+
+
 class RolloutSettings(Section, frozen=True):
     envs: Annotated[
         int, Meta(ge=1, le=65536), doc("Environments stepped together, over all ranks.")
@@ -248,6 +301,10 @@ class DistillationSettings(Section, frozen=True):
     clip_mean: Annotated[
         bool, doc("Ignore a difference of means where both are clipped to the same action.")
     ] = True
+    smoothness: Annotated[
+        NonNegative,
+        doc("Weight of a penalty on changing an action, in one step, by more than the teacher."),
+    ] = 0.0
     reduction: Annotated[
         Literal["mean", "sum"], doc("Average the loss over the minibatch, or sum it.")
     ] = "mean"
@@ -413,6 +470,31 @@ class PlaySettings(Settings, frozen=True):
     sensors: SensorSettings = SensorSettings()
 
 
+class CheckSettings(PlaySettings, frozen=True):
+    """For `evaluate` and `export`."""
+
+    robust: RobustSettings = RobustSettings()
+
+
+class PageSettings(Section, frozen=True):
+    episodes: Annotated[
+        int,
+        Meta(ge=1, le=10**6),
+        doc("Episodes under each disturbance, where these do not count towards the score."),
+    ] = 20
+    film_seconds: Annotated[
+        float, Meta(ge=0, le=60), doc("The length of the film; 0 leaves it out.")
+    ] = 4.0
+    trial_steps: Annotated[
+        CountOrZero, doc("Steps of each of the diagnosis's trainings; 0 chooses them.")
+    ] = 0
+
+
+class ReportSettings(Settings, frozen=True):
+    robust: RobustSettings = RobustSettings()
+    report: PageSettings = PageSettings()
+
+
 class RecordSettings(PlaySettings, frozen=True):
     ppo: PpoSettings = PpoSettings()  # for its discount
 
@@ -430,6 +512,7 @@ class TeacherSettings(Settings, frozen=True):
 class StudentSettings(Settings, frozen=True):
     student: DistillationSettings = DistillationSettings()
     sensors: SensorSettings = SensorSettings()
+    robust: RobustSettings = RobustSettings()
     dataset: DatasetSettings = DatasetSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     ppo: PpoSettings = PpoSettings()

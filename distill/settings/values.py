@@ -41,6 +41,9 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
                 return float(value)
             except ValueError:
                 return value
+        case inspect.UnionType(types=types), _:
+            for each in types:
+                value = coerce(value, each, name)
         case inspect.BoolType(), str():
             return {"true": True, "false": False}.get(value.strip().lower(), value)
         case inspect.LiteralType(), str():

@@ -79,7 +79,7 @@ class Collector(RolloutSource):
                 self._end_episodes(done)
             self.state[restarted := self.lengths == 0] = 0
             self.observations = step.observations
-            self.readings = self.sense(step.observations, restarted)
+            self.readings = self.sense(self.envs.sensed(step.observations), restarted)
             for name, values in seen.items():
                 values.append(getattr(self, name))
             infos.append(step.info)
@@ -97,9 +97,10 @@ class Collector(RolloutSource):
             )
         self.steps += steps * self.envs.count
         raw = np.array(seen["observations"])
+        are_exact = self.policy.sensors.are_exact and self.envs.has_exact_sensors
         return Rollout(
             observations=raw,
-            readings=raw if self.policy.sensors.are_exact else np.array(seen["readings"]),
+            readings=raw if are_exact else np.array(seen["readings"]),
             states=np.array(seen["state"]),
             **_stacked(records),
             last_observations=np.concatenate(last["observations"]),
@@ -139,7 +140,7 @@ class Collector(RolloutSource):
         count = self.envs.count
         first_seed = int(self.rng.integers(TRAINING_SEEDS[0], TRAINING_SEEDS[1] - count))
         self.observations = self.envs.reset(range(first_seed, first_seed + count))
-        self.readings = self.sense(self.observations, np.ones(count, bool))
+        self.readings = self.sense(self.envs.sensed(self.observations), np.ones(count, bool))
         self.state = self.policy.initial_state(count)
         self.returns, self.lengths = np.zeros(count), np.zeros(count, np.int64)
 

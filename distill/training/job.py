@@ -49,6 +49,9 @@ class Job:
     def build_method(self, setup: Setup[Any]) -> Method:
         raise NotImplementedError
 
+    def measure_settings(self) -> None:
+        """On rank 0, before anything opens: replace settings that are to be measured by numbers."""
+
     def training_source(self) -> EnvSource | None:
         """Where it trains, which may be harder than where it is evaluated."""
         return self.source

@@ -81,9 +81,11 @@ class Trainer:
     def _set_up(
         self, saved: Tree | None, check: Callable[[], None] = lambda: None
     ) -> Iterator[Training]:
-        job, for_others = self.job, copy.copy(self.job)
+        job = self.job
         if job.settings.log.tensorboard or job.settings.log.histograms:
             require("tensorboard", "tensorboard", "log.tensorboard")
+        job.measure_settings()
+        for_others = copy.copy(job)
         if job.source is not None and (job.settings.workers > 1 or launched_group().size > 1):
             job.source.require_factory("each rank")
             for_others.source = job.source.portable()

@@ -44,8 +44,6 @@ def test_matches_gymnasium_step_for_step_through_resets(env_id):
 PHYSICS = {
     "random masses": {"randomize": RandomizeSettings(mass=0.3)},
     "random friction": {"randomize": RandomizeSettings(friction=0.5)},
-    "fixed factors": {"mass": 1.3, "friction": 0.6},
-    "all": {"mass": 0.8, "friction": 1.2, "randomize": RandomizeSettings(mass=0.3, friction=0.5)},
 }
 
 

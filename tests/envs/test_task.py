@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.utils.env_checker import check_env
 
 import distill
+from distill.envs.interventions import Intervention
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.settings.schema import RandomizeSettings
@@ -142,7 +143,7 @@ def test_it_trains_on_ranks(env):
 
 @pytest.mark.parametrize("physics", [{}, {"mass": 1.5, "friction": 0.5}])
 def test_a_mujoco_task_is_plain_mujoco(physics):
-    envs = make_envs(EnvSource("block", given=Block, **physics), 3, threads=2)
+    envs = make_envs(EnvSource("block", given=Block), 3, threads=2)
     assert envs.action_space == Box(-2, 3, (1,)) and envs.task.dt == pytest.approx(0.01)
     model = mujoco.MjModel.from_xml_string(
         Block.xml.replace('mass="1"', 'mass="1.5"' if physics else 'mass="1"')
@@ -152,6 +153,8 @@ def test_a_mujoco_task_is_plain_mujoco(physics):
     data.qpos[0] = np.random.default_rng(2).normal()
     mujoco.mj_forward(model, data)
     envs.reset([1, 2, 3])
+    factors = np.array([[1, 1], list(physics.values()) or [1, 1], [2, 1]])
+    envs.intervene(Intervention(np.zeros((3, 1)), np.zeros((3, 1)), factors))
     for _ in range(20):
         data.ctrl[0] = 2 - data.xpos[1, 0]
         mujoco.mj_step(model, data, 5)

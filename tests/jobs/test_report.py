@@ -1,24 +1,28 @@
+import base64
+import io
 import shlex
 from html.parser import HTMLParser
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
-import torch
-from gymnasium.spaces import Box
+from PIL import Image
 
 import distill
-from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.evaluation.disturbances import disturbed
-from distill.policies.actions import actions_for
-from distill.policies.architecture import Architecture
-from distill.policies.inputs import Inputs
-from distill.policies.network_policy import NetworkPolicy
+from distill.evaluation.conditions import Condition
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.replay import Trace
+from distill.jobs.record import record
+from distill.reports.paths import Paths
+from distill.settings.schema import RobustSettings, Settings
+from distill.training.engine import open_engine
 from tests.helpers import QUICK, ROOT
 
 FEW = {"eval.episodes": 8}
+BRIEF = {"report.film_seconds": 0, "report.episodes": 1}
+BRIEF |= {f"robust.{kind}": 0 for kind in ("delay", "action_noise", "sensor_noise")}
+LEDGE = ROOT / "tests/jobs/ledge.py"
 
 
 class Page(HTMLParser):
@@ -38,40 +42,81 @@ class Page(HTMLParser):
 @pytest.mark.slow
 def test_the_page_is_self_contained_and_gates(cli):
     run = distill.train_student(steps=12_000, out="<script>x", settings=FEW)
-    findings = cli("report", run.path, "--min-score", 0.9, "--json").json
+    quick = ["--set", "report.film_seconds=0", "--set", "robust.delay=2"]
+    findings = cli("report", run.path, "--min-score", 0.9, *quick, "--json").json
     assert findings["score"] == run.summary["score"] and findings["diagnosis"] is None
     page = Page(run.path / "report.html")
-    assert len(page.addresses) == 3 and all(
-        address.startswith("data:") for address in page.addresses
-    )
+    assert len(page.addresses) == 5 and all(each.startswith("data:") for each in page.addresses)
     assert "script" not in page.tags and "<script>x" in page.text
-    order = [
-        "meets 0.9",
-        "Learning",
-        "Paired returns",
-        "Error per action",
-        "Size and latency",
-        "Robustness",
-    ]
+    order = ["meets 0.9", "Under disturbances", "Actions over time", "Returns in calm", "Error in"]
     assert sorted(order, key=page.text.index) == order
     returns = {row["condition"]: row["student_return_mean"] for row in findings["robustness"]}
-    assert returns["as trained"] == findings["return_mean"] != returns["mass × 1.2"]
-    assert (
-        returns["actions 2 steps late"] < returns["as trained"] > returns["observation noise 0.1 σ"]
-    )
+    assert returns["actions 2 steps late"] < returns["as trained"] == findings["return_mean"]
+    assert "conditions" not in findings and findings["robustness_episodes"] == 8
     assert len(findings["action_errors"]) == 2 and 0 < findings["student"]["c_microseconds"] < 100
-    missed = cli("report", run.path, "--min-score", 1.5, "--episodes", 2, "--out", "r.html")
+    missed = cli("report", run.path, "--min-score", 1.5, "--episodes", 2, *quick, "--out", "r.html")
     assert missed.status == 1 and "misses 1.5" in Page("r.html").text
 
 
 @pytest.mark.slow
-def test_discrete_actions_and_early_terminations():
-    run = distill.train_student(env="CartPole-v1", steps=1, settings=QUICK | {"optim.lr": 1e-9})
-    findings = distill.report(run)
-    assert findings["student"]["terminated"] == [True] * 4 and not any(
-        findings["teacher"]["terminated"]
+def test_a_robots_page_has_joint_names_a_film_and_no_folders(tmp_path_factory):
+    home = tmp_path_factory.mktemp("my secret")
+    for file in ("quadruped.toml", "quadruped.xml"):
+        (home / file).write_text((ROOT / "distill/robots" / file).read_text())
+    settings = QUICK | {"env_kwargs.episode_seconds": 1, "eval.episodes": 2}
+    teacher = ROOT / "teachers/pretrained/quadruped"
+    run = distill.train_student(
+        teacher, home / "quadruped.toml", steps=256, out=home / "run", settings=settings
     )
-    assert findings["action_errors"][0]["disagreement"] > 0.1 and len(findings["robustness"]) == 6
+    brief = BRIEF | {f"robust.{kind}": 0 for kind in ("push", "mass", "friction")}
+    distill.report(run, settings=brief | {"report.film_seconds": 0.1, "report.trial_steps": 1})
+    page = Page(run.path / "report.html")
+    images = {each[11:14]: [] for each in page.addresses if each.startswith("data:")}
+    for address in filter(lambda each: each.startswith("data:"), page.addresses):
+        images[address[11:14]].append(base64.b64decode(address.partition(",")[2]))
+    drawn = b"".join(images["svg"]).decode()
+    assert drawn.count(f"<!-- {distill.load_policy(run).action_space.element_names[-1]} -->") == 2
+    assert "distill " in page.text and "quadruped.toml" in page.text
+    assert not any(folder in page.text + drawn for folder in ("secret", str(ROOT)))
+    if "web" not in images:
+        pytest.skip(page.text.partition("There is no film")[2][:100])
+    film = Image.open(io.BytesIO(images["web"][0]))
+    assert film.n_frames == 2 and np.asarray(film)[30:].std() > 10
+
+
+def test_paths_are_hidden_and_other_text_is_not():
+    here = Path.cwd()
+    paths = Paths({"env": "/a b/c/task.toml:Mine"}, [f"{here}/runs/x"], "/top.onnx", "a/b")
+    text = f"'/a b/c/task.toml:Mine' {here}/runs/x/config.toml /top.onnx 1 / 2 m/s x/a b/c/d"
+    hidden = "'task.toml:Mine' runs/x/config.toml top.onnx 1 / 2 m/s x/a b/c/d"
+    assert paths.hidden({"key": [text, 1]}) == {"key": [hidden, 1]}
+
+
+def test_a_trace_is_of_the_episode_that_was_scored():
+    policy, source = distill.load_policy("pretrained:Pendulum-v1"), EnvSource("Pendulum-v1")
+    noisy = Condition.of(RobustSettings(sensor_sigma=(1,)), "sensor_noise", 0.1)
+    with open_engine(1) as engine, Evaluator(source, engine, Settings(), 12) as calm:
+        played = (evaluator := calm.under(noisy.disturbances)).play_policy(policy)
+        trace, exact = (Trace.of(each, policy, policy, 8) for each in (evaluator, calm))
+    assert np.square(np.diff(trace.student, axis=0)).sum() == pytest.approx(
+        played.action_changes[8]
+    )
+    np.testing.assert_allclose(exact.teacher, exact.student, atol=1e-5)
+    assert np.abs(trace.teacher - trace.student).mean() > 0.05
+
+
+@pytest.mark.slow
+def test_discrete_actions_and_a_cause_that_stays_unsure():
+    run = distill.train_student(env="CartPole-v1", steps=1, settings=QUICK | {"optim.lr": 1e-9})
+    findings = distill.report(
+        run, settings={"report.trial_steps": 256, "report.film_seconds": 0.05}
+    )
+    assert findings["student"]["terminated"] == [True] * 4
+    assert not any(findings["teacher"]["terminated"])
+    assert findings["action_errors"][0]["disagreement"] > 0.1 and len(findings["robustness"]) > 2
+    diagnosis = findings["diagnosis"]  # with that step size, no trial can learn
+    assert diagnosis["cause"] == "unclear" and "unsure" in diagnosis["explanation"]
+    assert len(diagnosis["trials"]) == 3 and "trial_steps=1024" in diagnosis["command"]
 
 
 def test_refusals(cli, teacher_run, student_runs):
@@ -79,99 +124,43 @@ def test_refusals(cli, teacher_run, student_runs):
     cli("report", student_runs["ts", 0].path, "--out", "r.pdf").refused(".html")
 
 
-def test_actions_arrive_late():
-    act = disturbed(lambda _: lambda observations: observations, np.zeros(1), delay=2)([0])
-    assert [act(np.float32([[t]])).item() for t in range(5)] == [0, 0, 0, 1, 2]
-
-
-def test_changed_physics_is_the_same_on_both_back_ends_and_differs_from_the_usual():
-    def slide(source, backend):
-        envs = make_envs(source, 1, 1, backend)
-        envs.reset([0])
-        return [envs.step(np.ones((1, 6), np.float32)).observations for _ in range(40)][-1]
-
-    for change in ({"mass": 1.2}, {"friction": 0.5}):
-        changed = EnvSource("HalfCheetah-v5", **change)
-        assert (slide(changed, "auto") == slide(changed, "serial")).all()
-        assert (
-            np.abs(slide(changed, "auto") - slide(EnvSource("HalfCheetah-v5"), "auto")).max() > 0.01
-        )
-
-
-def cause_of(run, **options):
-    return distill.report(run, **options)["diagnosis"]["cause"]
-
-
 @pytest.mark.slow
-def test_too_small_and_its_advice_mends_it(cli):
-    run = distill.train_student(env="Pendulum-v1", hidden=0, steps=20_000, settings=FEW)
-    diagnosis = distill.report(run)["diagnosis"]
-    assert (
-        diagnosis["cause"] == "too small"
-        and diagnosis["command"] in Page(run.path / "report.html").text
-    )
+@pytest.mark.parametrize(
+    ("cause", "options"),
+    [
+        ("undertrained", {"steps": 256, "settings": FEW | {"rollout.steps": 16}}),
+        ("too small", {"steps": 8192, "hidden": 0}),
+        ("cannot see enough", {"steps": 8192, "observe": "0:2"}),
+        ("drifting", {"steps": 8192, "dataset": "one.npz"}),
+    ],
+)
+def test_following_a_verdicts_advice_mends_the_student(cause, options, cli):
+    teacher = "pretrained:Pendulum-v1"
+    record(teacher, "one.npz", episodes=1, seed=100)
+    run = distill.train_student(teacher, **{"settings": FEW} | options)
+    diagnosis = distill.report(run, settings=BRIEF | {"report.trial_steps": 24_000})["diagnosis"]
+    assert diagnosis["cause"] == cause and run.summary["score"] < 0.9
+    assert shlex.split(diagnosis["command"])[1] in Page(run.path / "report.html").text
     assert cli(*shlex.split(diagnosis["command"])[1:], "--json").json["score"] > 0.95
 
 
 @pytest.mark.slow
-def test_undertrained():
-    assert (
-        cause_of(distill.train_student(env="Pendulum-v1", steps=512, settings=QUICK))
-        == "undertrained"
-    )
-
-
-@pytest.mark.slow
-def test_drifting():
-    teacher = distill.load_policy("pretrained:Hopper-v5")
-
-    class TeacherDrives(gymnasium.Wrapper):
-        """The student trains on the teacher's states alone."""
-
-        def step(self, action):
-            return super().step(teacher.predict(self.unwrapped._get_obs())[0])
-
-    settings = FEW | {
-        "rollout.envs": 2,
-        "rollout.steps": 1000,
-        "optim.epochs": 60,
-        "eval.episodes": 1,
+def test_following_the_advice_closes_a_gap_under_disturbances(cli):
+    code = {"teacher": f"{LEDGE}:steady", "env": f"{LEDGE}:Ledge"}
+    run = distill.train_student(**code, steps=6000, hidden=8, settings=FEW)
+    settings = BRIEF | {
+        "robust.action_noise": 0.2,
+        "report.episodes": 8,
+        "report.trial_steps": 6000,
     }
-    run = distill.train_student(
-        teacher,
-        lambda: TeacherDrives(gymnasium.make("Hopper-v5")),
-        steps=2000,
-        hidden=[16],
-        settings=settings,
+    calm, robust = (
+        distill.report(run, robust=each, **code, settings=settings) for each in (False, True)
     )
-    assert cause_of(run, env="Hopper-v5", episodes=6) == "drifting"
-
-
-class Clock(gymnasium.Env):
-    """Pays for an action that follows the time, which the observation does not show."""
-
-    observation_space, action_space = Box(-1, 1, (2,)), Box(-1, 1, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time = 0
-        return self.np_random.uniform(-1, 1, 2), {}
-
-    def step(self, action):
-        miss, self.time = abs(action[0] - (1 - self.time / 10)), self.time + 1
-        return self.np_random.uniform(-1, 1, 2), -float(miss), False, self.time == 20, {}
-
-
-@pytest.mark.slow
-def test_cannot_see_enough():
-    architecture = Architecture((), "tanh", inputs=Inputs(time_limit=20))
-    teacher = NetworkPolicy(
-        Clock.observation_space, actions_for(Clock.action_space), None, architecture
-    )
-    teacher.network.flat_weights()[:] = torch.tensor([0, 0, 2, -1, -2])
-    run = distill.train_student(teacher, Clock, steps=8000, settings=FEW)
-    assert run.summary["teacher_return_mean"] == pytest.approx(0, abs=1e-4)
-    assert cause_of(run, env=Clock) == "cannot see enough"
+    assert calm["passed"] and not robust["passed"] and calm["robustness"] == robust["robustness"]
+    assert robust["diagnosis"]["cause"] == "not trained under disturbances"
+    for advice in (calm["robustness_gap"], robust["diagnosis"]):
+        mended = cli(*shlex.split(advice["command"])[1:], "--json").json
+        assert mended["score"] > 0.95 and mended["conditions"][1]["size"] == 0.2
 
 
 @pytest.mark.slow
@@ -179,6 +168,6 @@ def test_a_run_folder_causes_no_import(cli):
     code = ROOT / "examples/cart.py"
     run = distill.train_student(f"{code}:pd_controller", f"{code}:Cart", steps=256, settings=QUICK)
     cli("report", run.path).refused(f"--env {code}:Cart")
-    flags = ["report", run.path, "--env", f"{code}:Cart", "--min-score", -99]
+    flags = ["report", run.path, "--env", f"{code}:Cart", "--min-score", -99, "--episodes", 1]
     cli(*flags).refused(f"--teacher {code}:pd_controller")
     assert cli(*flags, "--teacher", f"{code}:pd_controller").status == 0

@@ -21,6 +21,21 @@ from tests.helpers import (
 )
 
 ROBOT = {"sensors.observe": "0:5", "sensors.noise": 0.01, "sensors.delay": 2, "randomize.mass": 0.2}
+ROBUST = {
+    "robust": {
+        "enabled": True,
+        "push": 0.3,
+        "push_seconds": 0.1,
+        "mass": 0.2,
+        "friction": 0.2,
+        "delay": 1.5,
+        "action_noise": 0.1,
+        "sensor_noise": 1,
+        "sensor_sigma": 0.01,
+    },
+    "student.smoothness": 1,
+    "eval.episodes": 1,
+}
 
 
 @pytest.mark.slow
@@ -44,6 +59,12 @@ ROBOT = {"sensors.observe": "0:5", "sensors.noise": 0.01, "sensors.delay": 2, "r
         (distill.train_teacher, "Hopper-v5", {"ppo.shared_trunk": True}),
         (distill.train_teacher, "CartPole-v1", {"policy.memory": "lstm", "optim.minibatch": 256}),
         (distill.train_student, "Hopper-v5", ROBOT | {"policy.history": 2, "student.beta": 0.5}),
+        (
+            distill.train_student,
+            "Hopper-v5",
+            ROBUST | {"randomize.mass": 0.1, "student.buffer": 600},
+        ),
+        (distill.train_student, "CartPole-v1", {"robust.enabled": True, "eval.episodes": 2}),
         (distill.train_student, "Reacher-v5", {"policy.memory": "gru", "student.buffer": 600}),
     ],
 )

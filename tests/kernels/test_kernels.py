@@ -14,7 +14,7 @@ from distill.kernels.inference import inference
 from distill.maths.distributions import Categorical, Gaussian
 from distill.methods.critic import ValueLoss
 from distill.methods.imitation.finetuning import KickstartLoss
-from distill.methods.imitation.losses import HuberLoss, KlLoss
+from distill.methods.imitation.losses import HuberLoss, KlLoss, SmoothLoss
 from distill.methods.options import kernels
 from distill.methods.options.method import PerOption
 from distill.methods.options.policy import option_columns
@@ -52,6 +52,7 @@ CASES += [
     ("value", "clipped"),
 ]
 CASES += [("shared", f"{name} {kind}") for name in REGIONS for kind in ("tight", "loose")]
+CASES += [("shared", "smooth ts"), ("state", "smooth st"), ("state", "smooth huber")]
 CASES += [(head, "options") for head in ("two shared", "two state", "two groups", "two values")]
 
 
@@ -70,6 +71,9 @@ def make_case(head, loss, activation="tanh", hidden=(13, 8)):
         kernel = kernels.option_squared_error if one == "value" else kernels.option_surrogate
         batch |= {"option": rng.integers(2, size=ROWS)}
         return network, PerOption(loss, columns, kernel), inputs, batch
+    if loss.startswith("smooth"):
+        network, inner, inputs, batch = make_case(head, loss.split()[1], activation, hidden)
+        return network, SmoothLoss(inner, 1.7), inputs, batch
     if loss in ("value", "clipped"):
         returns, values = rng.normal(size=(2, ROWS)).astype(np.float32)
         clip = 0.3 * (loss == "clipped")

@@ -7,7 +7,7 @@ import numpy as np
 
 from distill.arrays import Array, Flags, Tree
 from distill.envs.mujoco.task import MujocoTask
-from distill.envs.physics import Physics, RandomPhysics
+from distill.envs.physics import PhysicsWrapper
 from distill.envs.task import Generators
 from distill.envs.vector import time_limit
 
@@ -30,8 +30,8 @@ class GymnasiumTask(MujocoTask):
             base.spec.version == 5,
             base.spec.version in self.contact_versions,
         )
-        if isinstance(env, RandomPhysics):  # any fixed factors are in its model already
-            self._physics = Physics(randomize=env.spread)
+        if isinstance(env, PhysicsWrapper):
+            self._randomize = env.physics.spread
 
     def load_model(self) -> Any:
         return self.model
@@ -78,7 +78,8 @@ class GymnasiumTask(MujocoTask):
     def restore(self, saved: Tree) -> None:
         if "landmarks" in saved:  # format version 1
             saved = saved | {"arrays": {"tracked": saved["landmarks"]}, "derived": {}}
-            saved |= {"model": {}, "has_set_const": False}
+            fields = (saved["physics"] or {}).get("fields", {})
+            saved |= {"model": fields, "has_set_const": bool(fields)}
         super().restore(saved)
 
 

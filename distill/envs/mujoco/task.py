@@ -12,11 +12,13 @@ from gymnasium.spaces import Box
 from mujoco.batch import Batch, SimulationError
 
 from distill.arrays import Array, Flags, Tree
+from distill.envs.interventions import Intervention, Simulator, push_dofs
 from distill.envs.mujoco.mjcf import compiled
 from distill.envs.names import named, words
-from distill.envs.physics import BatchedPhysics, Physics
+from distill.envs.physics import Physics
 from distill.envs.task import Generators, Task
 from distill.errors import InputError, RunError
+from distill.settings.schema import RandomizeSettings
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,8 @@ class _Batch(Batch):
         self.has_set_const = False
 
     def expand(self, name: str) -> Array:
-        self.model_fields[name] = super().expand(name)
+        if name not in self.model_fields:
+            self.model_fields[name] = super().expand(name)
         return self.model_fields[name]
 
     def set_const(self, ids: Any = None) -> None:
@@ -68,7 +71,7 @@ class MujocoTask(Task):
     substeps = 1  # physics steps in one step
     model: Any  # the MjModel
     sim: Any
-    _physics = Physics()  # set before `_open`
+    _randomize = RandomizeSettings()  # set before `_open`
     _keeps_data = False  # one MjData for each copy
 
     def __init_subclass__(cls) -> None:
@@ -101,7 +104,7 @@ class MujocoTask(Task):
             "derived": self.sim.derived(),
             "model": {name: field.copy() for name, field in self.sim.model_fields.items()},
             "has_set_const": self.sim.has_set_const,
-            "physics": self._random and self._random.snapshot(),
+            "physics": self._physics.snapshot(),
         }
 
     def restore(self, saved: Tree) -> None:
@@ -112,18 +115,18 @@ class MujocoTask(Task):
             self.sim.expand(name)[:] = values
         if saved["has_set_const"]:
             self.sim.set_const()
-        if self._random:
-            self._random.restore(saved["physics"])
+        self._physics.restore(saved["physics"] or {})
         self.sim.set_derived(saved["derived"])
         self.sim.state[:] = saved["state"]
 
     def _open(self, count: int, threads: int) -> None:
         if not isinstance(self.substeps, int) or self.substeps < 1:
             raise InputError(f"substeps must be a whole number from 1 up, not {self.substeps!r}.")
-        self.model = model = self._physics.applied_to(self.load_model())
+        self.model = model = self.load_model()
         self.sim = _Batch(model, count, threads, persistent=self._keeps_data or _sleeps(model))
         self.dt, self._has_diverged = model.opt.timestep * self.substeps, False
-        self._random = self._physics.is_random and BatchedPhysics(self._physics, model, self.sim)
+        self._physics = Physics(model, self._randomize, self.sim.expand, self.sim.set_const)
+        self._push_dofs = push_dofs(model)
         if not hasattr(self, "action_space"):
             is_limited = model.actuator_ctrllimited[:, None].astype(bool)
             low, high = np.where(is_limited, model.actuator_ctrlrange, [-np.inf, np.inf]).T
@@ -134,15 +137,21 @@ class MujocoTask(Task):
 
     def _seed(self, seeds: Sequence[int]) -> None:
         super()._seed(seeds)
-        if self._random:
-            self._random.seed(seeds)
+        self._physics.seed(seeds)
 
     def _start(self, ids: Array) -> None:
-        if self._random:
-            self._random.draw(ids)
+        self._physics.start(ids)
         self.sim.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
         super()._start(ids)
         self.sim.forward(ids)
+
+    def _simulator(self) -> Simulator:
+        return Simulator(True, len(self._push_dofs), self.dt)
+
+    def _intervene(self, intervention: Intervention) -> None:
+        self._physics.scale(intervention.factors)
+        if intervention.pushes.any():
+            self.sim.qvel[:, self._push_dofs] += intervention.pushes
 
     def _simulate(self, substeps: int) -> None:
         try:

@@ -1,6 +1,7 @@
 """The task that a task file describes: a legged robot follows a commanded velocity."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from gymnasium.spaces import Box
 
 from distill.arrays import Array, Flags
 from distill.envs.base import SHAPING
+from distill.envs.interventions import SensorNoise, Simulator
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.names import named, words
 from distill.envs.robot.file import RobotFile
@@ -65,6 +67,7 @@ class RobotTask(MujocoTask):
             for name in ("air_time", "contact_time", "swing_height", "ground_height"):
                 self._keep(name, len(file.feet.bodies))
             self._keep("foot_positions", len(file.feet.bodies), 3)
+        self._push_dofs = file.base_dof + np.arange(2)
         self._find_views()
         self._measure()
         with file.errors():
@@ -92,12 +95,13 @@ class RobotTask(MujocoTask):
 
     def step(self, actions: Array) -> None:
         file = self.file
-        actions = np.minimum(np.maximum(actions, -file.limit), file.limit)
+        is_as_issued, actions = actions is self.issued_actions, self._limited(actions)
+        issued = actions if is_as_issued else self._limited(self.issued_actions)
         if file.push and (is_due := self.elapsed % self.push_steps == self.push_steps // 2).any():
             pushes = self.rng[is_due].uniform(-file.push, file.push, 2)
-            self.qvel[is_due, file.base_dof : file.base_dof + 2] += pushes
+            self.qvel[np.ix_(is_due, self._push_dofs)] += pushes
         self._drive(file.default_angles + file.scale * actions)
-        self.action_change, self.last_action = actions - self.last_action, actions
+        self.action_change, self.last_action = issued - self.last_action, issued
         self._measure()
         if file.follows_feet:
             self._follow_feet()
@@ -124,6 +128,15 @@ class RobotTask(MujocoTask):
 
     def info(self) -> Mapping[str, Array]:
         return self._info
+
+    def _simulator(self) -> Simulator:
+        terms = self.observation
+        sigma, ages = terms.noise * np.abs(terms.scale), terms.depth - 1 - terms.frames
+        sensors = SensorNoise(sigma, ages, terms.columns) if sigma.any() else None
+        return replace(super()._simulator(), sensors=sensors)
+
+    def _limited(self, actions: Array) -> Array:
+        return np.minimum(np.maximum(actions, -self.file.limit), self.file.limit)
 
     def _drive(self, targets: Array) -> None:
         joints = self.file.joints

@@ -3,12 +3,13 @@
 import numpy as np
 
 from distill.arrays import Flags, Floats
+from distill.envs.disturbances import Disturbances
 from distill.evaluation.evaluator import Evaluator
 from distill.maths.distributions import Categorical, Family
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.rollout import Rollout
 
-_MAX_ROWS = 12_500  # with action noise, and again without
+_MAX_ROWS = 12_500  # of each kind of episode
 _NOISY_STEPS, _MAX_NOISE = 500, 0.3
 _FAILING_STEPS = 20
 _HEADROOM = 1.25
@@ -33,17 +34,21 @@ class ActionNoise:
         return noisy.astype(np.float32)
 
 
-def visited_inputs(evaluator: Evaluator, policy: NetworkPolicy) -> Floats:
-    """The network's inputs, shuffled, from episodes without action noise and with it.
+def visited_inputs(
+    evaluator: Evaluator, policy: NetworkPolicy, disturbances: Disturbances | None = None
+) -> Floats:
+    """The network's inputs, shuffled, from episodes without action noise, with it, and disturbed.
 
     A good policy stays close to one trajectory, so noise-free episodes alone give ranges that the
     first disturbance exceeds.
     """
     rng = np.random.default_rng(0)
     clean = rng.permutation(evaluator.visit(policy).inputs(policy))[:_MAX_ROWS]
-    rollout = evaluator.visit(policy, _NOISY_STEPS, ActionNoise(policy.family, rng))
-    noisy = rng.permutation(rollout.inputs(policy)[~_is_failing(rollout)])[:_MAX_ROWS]
-    return rng.permutation(np.vstack([clean, noisy]))
+    rollouts = [evaluator.visit(policy, _NOISY_STEPS, ActionNoise(policy.family, rng))]
+    if disturbances:
+        rollouts.append(evaluator.under(disturbances).visit(policy))
+    others = [rng.permutation(r.inputs(policy)[~_is_failing(r)])[:_MAX_ROWS] for r in rollouts]
+    return rng.permutation(np.vstack([clean, *others]))
 
 
 def _is_failing(rollout: Rollout) -> Flags:

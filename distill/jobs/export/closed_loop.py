@@ -4,15 +4,22 @@ from collections.abc import Callable, Sequence
 
 from distill.arrays import Array, Floats, Tree
 from distill.evaluation.baseline import Baseline
+from distill.evaluation.conditions import CALM, conditions_of, play_in, worst_case
 from distill.evaluation.episodes import through_sensors
 from distill.evaluation.evaluator import Evaluator
 from distill.export.runners import Runner
+from distill.jobs.reference import Reference
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.settings.schema import RobustSettings
 
 
 def closed_loop(
-    evaluator: Evaluator, runner: Runner, policy: NetworkPolicy, teacher: Policy
+    evaluator: Evaluator,
+    runner: Runner,
+    policy: NetworkPolicy,
+    teacher: Policy,
+    robust: RobustSettings,
 ) -> Tree:
     """The exported file's score and the policy's, on the same episodes."""
     space = policy.action_space
@@ -26,15 +33,51 @@ def closed_loop(
 
         return act
 
-    played = evaluator.play(through_sensors(player, policy.sensors))
-    own = evaluator.play_policy(policy)
-    teachers = own if teacher is policy else evaluator.play_policy(teacher)
-    baseline = Baseline.beside(evaluator, teachers)
-    return {
-        **baseline.score_summary(played.returns),
+    conditions = conditions_of(robust)
+    played = play_in(evaluator, through_sensors(player, policy.sensors), conditions)
+    own = play_in(evaluator, evaluator.player(policy), conditions)
+    teachers = (
+        own if teacher is policy else play_in(evaluator, evaluator.player(teacher), conditions)
+    )
+    baseline = Baseline.beside(evaluator, teachers[CALM])
+    result = {
+        **baseline.score_summary(played[CALM].returns),
         "score_against": "the policy" if teacher is policy else "its teacher",
-        "episodes": len(played.returns),
-        **played.describe(),
-        **own.describe("policy_"),
-        "policy_score": baseline.score_summary(own.returns)["score"],
+        "episodes": len(played[CALM].returns),
+        **played[CALM].describe(),
+        **own[CALM].describe("policy_"),
+        "policy_score": baseline.score_summary(own[CALM].returns)["score"],
+    }
+    if robust.enabled:
+        result |= worst_case(baseline, played, teachers)
+        before = worst_case(baseline, own, teachers)
+        result["policy_score"] = before.get("score")
+        for row, other, each in zip(result["conditions"], before["conditions"], own, strict=True):
+            row |= own[each].describe("policy_") | {"policy_score": other["score"]}
+    return result
+
+
+def annotated(result: Tree, reference: Reference) -> Tree:
+    """The result, with a note where its score is not against the student's teacher."""
+    if "return_mean" not in result:
+        return result
+    if reference.why_missing:
+        result = _unscored(result) | {"score_note": f"NOT CHECKED: {reference.why_missing}"}
+        if "conditions" in result:
+            result["conditions"] = list(map(_unscored, result["conditions"]))
+    elif reference.may_be_student and result["score"] is not None:
+        note = (
+            f"{result['score']:.3f} against the policy itself, which shows only what exporting "
+            "lost. If it is a student, pass --teacher for its score against its teacher."
+        )
+        return result | {"score_note": note}
+    return result
+
+
+def _unscored(figures: Tree) -> Tree:
+    scores = ("score", "score_interval", "score_against", "policy_score", "worst_condition")
+    return {
+        key: None if key in scores or key.startswith("teacher_") else value
+        for key, value in figures.items()
+        if key not in ("idle_score", "random_score")
     }

@@ -7,10 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from distill.arrays import Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, RunError
+from distill.evaluation.conditions import with_mixture
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.sizing import sized
 from distill.export.c_header import identifier, to_c
 from distill.export.onnx_names import Names, signature_for
 from distill.export.program import Program, compile_policy, is_exportable
@@ -19,17 +23,17 @@ from distill.extras import require
 from distill.files import prepare_output, replacing
 from distill.importers.load import PolicyLike, load_for, source_for, with_sensors
 from distill.jobs.export import proof, self_test
-from distill.jobs.export.closed_loop import closed_loop
+from distill.jobs.export.closed_loop import annotated, closed_loop
 from distill.jobs.export.int8 import to_int8
 from distill.jobs.export.names import describe_names, signature_of
-from distill.jobs.export.teacher import Reference, run_of
+from distill.jobs.reference import Reference, refuse_unused_sizes, run_of, with_recorded_conditions
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.signature import Signature
 from distill.runs.folder import CONFIG, StrPath
 from distill.settings.resolve import chosen_settings, resolve
-from distill.settings.schema import PlaySettings
+from distill.settings.schema import CheckSettings
 from distill.training.engine import open_engine
 
 log = logging.getLogger(__name__)
@@ -47,6 +51,7 @@ def export_policy(
     input_names: Names = None,
     output_names: Names = None,
     int8: bool = False,
+    robust: bool = False,
     episodes: int | str | None = None,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
@@ -57,6 +62,7 @@ def export_policy(
     `teacher` is the policy to score against, where a student's run holds no copy of it. `name` is
     the prefix of a header's C names; by default it comes from the file's name. `input_names` and
     `output_names` name an ONNX file's tensors: the observation or the action, then any state.
+    With `robust`, or for a run that was trained with it, the checks cover disturbed episodes too.
     """
     path = Path(out).expanduser()
     prepare_output(path, (".onnx", ".h"))
@@ -67,17 +73,17 @@ def export_policy(
     elif input_names is not None or output_names is not None:
         raise InputError("--input-names and --output-names are for ONNX. For a header, use --name.")
     c_name = None if is_onnx else identifier(path, name)
-    chosen: Tree = {"eval.episodes": 100} | chosen_settings(
-        PlaySettings, None, settings, {"eval.episodes": episodes, "assume": assume}
-    )
+    flags = {"eval.episodes": episodes, "assume": assume, "robust.enabled": robust or None}
+    chosen: Tree = {"eval.episodes": 100} | chosen_settings(CheckSettings, None, settings, flags)
     env = chosen.get("env") if env is None else env
     asked = None if env is None else EnvSource.of(env, chosen)
     original = load_for(policy, asked, normalizer, chosen.get("assume"))
     if (run := run_of(original)) and run.has(CONFIG):  # so that its score is on the run's scale
         chosen = {"eval.floor": run.settings.eval.floor} | chosen
-    resolved = resolve(PlaySettings, chosen)
+    refuse_unused_sizes(chosen := with_recorded_conditions(run, chosen))
+    resolved = resolve(CheckSettings, chosen)
     original.refuse_if_generative("export")
-    will_play = original.source or asked or int8 or teacher is not None
+    will_play = original.source or asked or int8 or robust or teacher is not None
     source = source_for(original.source, asked, chosen) if will_play else None
     original = _exportable(original)
     unchecked = []
@@ -93,7 +99,15 @@ def export_policy(
             reference = Reference.find(original, teacher, source, evaluator.envs, resolved.assume)
             if reference.why_missing:
                 unchecked.append(f"the score against its teacher: {reference.why_missing}")
-            samples = proof.Samples.visited(evaluator, original)
+            who = "teacher" if reference.teacher else "policy"
+            sizes = sized(
+                resolved.robust, reference.teacher or original, source, engine, resolved, who
+            )
+            resolved, mixture = (
+                replace(resolved, robust=sizes),
+                with_mixture(source, sizes).disturbances,
+            )
+            samples = proof.Samples.visited(evaluator.under(mixture), original)
         against = reference.teacher or original
         refuse_unused(resolved.assume, original.assumptions, against.assumptions)
         signature = signature_for(original, input_names, output_names, signature_of(against))
@@ -127,13 +141,13 @@ def export_policy(
             result |= proof.compare(runner, exported, original, samples)
             result |= _timings(runner, program, original, against, samples)
             if evaluator is not None:
-                result |= closed_loop(evaluator, runner, original, against)
+                result |= closed_loop(evaluator, runner, original, against, resolved.robust)
     with replacing(path) as partial:
         partial.write_bytes(content)
     _warn_of_losses(result)
     for words in unchecked:
         log.warning("NOT CHECKED: %s", words)  # no full stop: it may end with a flag to copy
-    return reference.annotate(result) | {"unchecked": unchecked}
+    return annotated(result, reference) | {"unchecked": unchecked}
 
 
 def _exportable(policy: Policy) -> NetworkPolicy:
@@ -187,10 +201,13 @@ def _warn_of_losses(result: Tree) -> None:
             "magnify float32's rounding.",
             result["max_error"],
         )
-    loss = 0 if result["score"] is None else result["policy_score"] - result["score"]
-    if loss > _SCORE_TOLERANCE:
+    scored = [each for each in result.get("conditions", [result]) if each["score"] is not None]
+    worst = max(scored, key=lambda each: each["policy_score"] - each["score"], default=None)
+    if worst and (loss := worst["policy_score"] - worst["score"]) > _SCORE_TOLERANCE:
         log.warning(
-            "the file scores %.3f below the policy. More --episodes will show if that is chance%s.",
+            "the file scores %.3f below the policy%s. More --episodes will show if that is "
+            "chance%s.",
             loss,
+            f" ({worst['description']})" if "description" in worst else "",
             "; if it is not, leave out --int8" * result["int8"],
         )

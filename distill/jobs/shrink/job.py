@@ -14,13 +14,18 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
 from distill.envs.vector import VectorEnvs
 from distill.errors import InputError
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.conditions import CALM
 from distill.importers.choose_teacher import choose_teacher
 from distill.importers.load import PolicyLike
 from distill.jobs.shrink.episodes import with_enough_episodes
+from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.search import Search
-from distill.jobs.student.base import keep_teacher, teacher_facts
+from distill.jobs.student.base import (
+    keep_teacher,
+    refuse_misfits,
+    teacher_facts,
+    with_sized_disturbances,
+)
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.reports.search import save_search
@@ -28,7 +33,6 @@ from distill.runs.changes import changed
 from distill.runs.folder import Run, StrPath
 from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
-from distill.seeds import SELECTION_SEED
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.resolve import chosen_settings, resolve
@@ -40,8 +44,6 @@ from distill.training.job import Job
 from distill.training.loop import Callback, Iteration
 from distill.training.trainer import Trainer
 
-_BASELINE_EPISODES = 200
-
 
 @on_every_rank
 def shrink(
@@ -52,6 +54,7 @@ def shrink(
     seconds: float | None = None,
     observe: str | Sequence[int | str] | None = None,
     finetune: int | str | None = None,
+    robust: bool = False,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
@@ -68,7 +71,8 @@ def shrink(
 ) -> Run:
     """Find the smallest student that keeps a score. `summary["passed"]` says if one was found.
 
-    `steps` is per candidate, and `hidden` is the first size to try.
+    `steps` is per candidate, and `hidden` is the first size to try. With `robust` it must keep
+    the score under each of several disturbances too.
     """
     chosen = chosen_settings(ShrinkSettings, config, settings, training_flags(locals()))
     policy, source, chosen = choose_teacher(teacher, env, chosen)
@@ -84,6 +88,7 @@ class ShrinkJob(Job):
     teacher: Policy
     episodes_are_chosen: bool = True
     trained_steps: int | None = None  # for each candidate, before the search was resumed
+    sizing_seconds: float = 0.0  # which count towards the budget
     parent, has_long_iterations = STUDENTS, True
 
     def __post_init__(self) -> None:
@@ -95,29 +100,26 @@ class ShrinkJob(Job):
             )
         self.teacher.refuse_if_generative("shrink")
 
+    def measure_settings(self) -> None:
+        started = perf_counter()
+        self.settings = with_enough_episodes(self.settings, self.episodes_are_chosen)
+        self.settings = with_sized_disturbances(self.settings, self.source, self.teacher)
+        self.sizing_seconds = perf_counter() - started
+
     @contextmanager
     def open(self, group: ProcessGroup) -> Iterator[Search]:
-        settings = with_enough_episodes(self.settings, self.episodes_are_chosen)
-        started = perf_counter()
-        # The baseline's episodes only set the scale of the candidates' scores, so they are capped.
-        episodes = max(settings.shrink.episodes, min(settings.eval.episodes, _BASELINE_EPISODES))
+        settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            with Evaluator(self.source, engine, settings, episodes, SELECTION_SEED) as evaluator:
-                teacher = self.teacher.fitted_to(evaluator.envs, "teacher")
-                baseline = Baseline.measure(evaluator, teacher)
-            if lack := baseline.lack_of_scale:
-                raise InputError(
-                    f"{lack}, so there is no score to keep. "
-                    "Check it with `distill inspect` and `distill evaluate`."
-                )
-            seconds = (perf_counter() - started) * max(1, settings.eval.episodes / episodes)
-            if type(evaluator.envs) is VectorEnvs:  # it decides the number of copies itself
+            with make_envs(self.source, 1) as envs:
+                teacher, self.env_identity = self.teacher.fitted_to(envs, "teacher"), envs.identity
+            refuse_misfits(settings, teacher)
+            if type(envs) is VectorEnvs:  # it decides the number of copies itself
                 with make_envs(self.source, settings.rollout.envs) as envs:
                     settings = replace(settings, rollout=replace(settings.rollout, envs=envs.count))
-            self.settings, self.env_identity = settings, evaluator.envs.identity
-            search = Search(settings, self.source, teacher, engine, baseline)
+            self.settings, judge = settings, Judge(settings, self.source, teacher, engine)
+            search = Search(settings, self.source, teacher, engine, judge)
             search.progress.seconds = perf_counter() - started
-            search.confirm_seconds = 1.5 * seconds
+            search.confirm_seconds = judge.expected_seconds
             yield search
 
     def how_to_continue(self, saved: Tree, trained: Table) -> str | None:
@@ -126,7 +128,7 @@ class ShrinkJob(Job):
         return None if budget else "To search further, give more --seconds."
 
     def write_inputs(self, training: Search, writer: RunWriter) -> None:
-        keep_teacher(writer, training.teacher, training.trials.baseline)
+        keep_teacher(writer, training.teacher, training.judge.baselines[CALM])
 
     def callbacks(self, training: Search, run: Run) -> list[Callback]:
         return []

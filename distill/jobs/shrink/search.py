@@ -14,9 +14,9 @@ from distill.arrays import Tree
 from distill.envs.make import is_batched
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.conditions import CALM
 from distill.importers.function import CodePolicy
+from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.plan import (
     EFFORT_GROWTH,
     Shape,
@@ -27,13 +27,10 @@ from distill.jobs.shrink.plan import (
 )
 from distill.jobs.shrink.trial import TrialResult, Trials
 from distill.methods.imitation.labelled_buffer import buffer_rows
-from distill.methods.imitation.labels import mean_limits
-from distill.methods.imitation.losses import imitation_loss
 from distill.policies.architecture import Architecture
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.policies.sensors import Sensors
 from distill.policies.view import parse_view
 from distill.reports.search import shape_words
 from distill.reports.tables import score_words
@@ -58,14 +55,11 @@ class Search:
         source: EnvSource,
         teacher: Policy,
         engine: Engine,
-        baseline: Baseline,
+        judge: Judge,
     ) -> None:
         self.settings, self.source, self.teacher, self.engine = settings, source, teacher, engine
         space, actions = teacher.observation_space, teacher.actions
         view = parse_view(settings.sensors.observe, space)
-        # Refuse bad sensors and a bad loss now, before the run's folder is made.
-        Sensors.of(settings.sensors, space, view)
-        imitation_loss(actions.family, mean_limits(actions, True), settings.student)
 
         def architecture(hidden: Shape) -> Architecture:
             return Architecture.of(replace(settings.policy, hidden=hidden), space, view)
@@ -77,7 +71,10 @@ class Search:
         # The labelled states that earlier candidates visited, which later ones start from.
         self.pool = Buffer(capacity, width, actions.family.width)
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
-        self.trials = Trials(settings, source, teacher, baseline, self.pool, self.tried)
+        self.judge, self.trials = (
+            judge,
+            Trials(settings, source, teacher, judge, self.pool, self.tried),
+        )
         self.confirmations: list[Tree] = []
         self.effort, self.progress, self.has_trained = 0, Progress(), False
         self.round_seconds = 0.0  # of the last round, scaled to the first pass's training steps
@@ -135,7 +132,10 @@ class Search:
                 self._confirm(best if attempt else to_confirm(self.candidates) or best)
         if passed := [each for each in self.valid_confirmations if each["passed"]]:
             return min(passed, key=lambda each: self.candidates[each["candidate"]].parameters)
-        return max(self.valid_confirmations, key=lambda each: each["result"]["score"] or 0)
+        final = max(self.valid_confirmations, key=lambda each: each["result"]["score"] or 0)
+        if not self.judge.is_complete(final["result"]):
+            self._score_on(final, to_the_end=True)
+        return final
 
     def unexplored_sizes(self, winner: Candidate) -> Tree:
         """The parameter counts below the winner's that were never tried, or are undecided."""
@@ -225,34 +225,43 @@ class Search:
         self.tried.append((candidate, outcome.policy))
         self.progress.steps += int(outcome.rows[-1]["steps"])
         verdict = candidate.verdict + ", fine-tuned" * candidate.finetuned
-        log.info("%s: score %.3f, %s", _name(candidate), candidate.score, verdict)
+        log.info(
+            "%s: score %.3f%s, %s", _name(candidate), candidate.score, _where(candidate), verdict
+        )
         return [{**row, "steps": before + row["steps"], **extras} for row in outcome.rows]
 
     def _confirm(self, candidate: Candidate) -> list[Mapping[str, float]]:
         """Score a candidate on seeds never used before, since each result guides the search."""
-        started, evaluation = self._elapsed(), self.settings.eval
+        started = self._elapsed()
         number = next(i for i, each in enumerate(self.candidates) if each is candidate)
-        seed = evaluation.seed + sum(len(each["returns"]) for each in self.confirmations)
-        with Evaluator(self.source, self.engine, self.settings, seed=seed) as evaluator:
-            played = evaluator.play_policy(self.tried[number][1])
-            baseline = Baseline.beside(evaluator, evaluator.play_policy(self.teacher))
-        returns = played.returns
-        result: Tree = (
-            played.describe() | {"episodes": len(returns)} | baseline.score_summary(returns)
-        )
-        interval = result["score_interval"]
-        passed = interval is not None and interval[0] >= self.settings.shrink.keep
-        candidate.verdict = "confirmed" if passed else "rejected"
-        if interval is not None:
-            candidate.score, (candidate.low, candidate.high) = result["score"], interval
-            candidate.episodes = len(returns)
-        episodes = {"candidate": number, "seed": seed, "returns": returns}
-        self.confirmations.append(episodes | {"result": result, "passed": passed})
-        self.progress.seconds = self._elapsed()
-        self.confirm_seconds = self.progress.seconds - started
-        score = score_words(result)
+        seed = self.settings.eval.seed + sum(len(each["returns"]) for each in self.confirmations)
+        confirmation: Tree = {"candidate": number, "seed": seed}
+        self._score_on(confirmation)
+        self.confirmations.append(confirmation)
+        self.progress.seconds, result = self._elapsed(), confirmation["result"]
+        if self.judge.is_complete(result):
+            self.confirm_seconds = self.progress.seconds - started
+        score = score_words(result) + _where(candidate)
         log.info("%s: score %s on fresh seeds, %s", _name(candidate), score, candidate.verdict)
         return []
+
+    def _score_on(self, confirmation: Tree, to_the_end: bool = False) -> None:
+        """Play the confirmation's candidate from its seed, and record the result in both."""
+        candidate, policy = self.tried[confirmation["candidate"]]
+        confirmation |= self.judge.confirm(
+            self.engine, policy, confirmation["seed"], [*self.candidates, candidate], to_the_end
+        )
+        result = confirmation["result"]
+        candidate.verdict = "confirmed" if confirmation["passed"] else "rejected"
+        if (interval := result["score_interval"]) is not None:
+            candidate.score, (candidate.low, candidate.high) = result["score"], interval
+            candidate.episodes = result["episodes"]
+            candidate.worst_condition = result.get("worst_condition", CALM.kind)
+
+
+def _where(candidate: Candidate) -> str:
+    kind = candidate.worst_condition
+    return f" with {kind.replace('_', ' ')}" * (kind != CALM.kind)
 
 
 def _name(candidate: Candidate) -> str:

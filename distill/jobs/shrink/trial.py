@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from distill.arrays import Floats
 from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.score import expected_margin, forecast
+from distill.evaluation.conditions import with_mixture
+from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.plan import EFFORT_GROWTH, Shape
 from distill.methods.imitation.distillation import Distillation
 from distill.methods.imitation.finetuning import finetuning
@@ -22,8 +21,7 @@ from distill.policies.file import copy_of
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.pruning import prune_into
-from distill.runs.shapes import Candidate, Verdict
-from distill.seeds import SELECTION_SEED
+from distill.runs.shapes import Candidate
 from distill.settings.schema import ShrinkSettings
 from distill.training.buffer import Buffer
 from distill.training.engine import Engine
@@ -33,8 +31,7 @@ from distill.training.statistics import ObservationStatistics
 
 _POOL_STATES = 30_000  # taken from the pool; more would outnumber those that the candidate visits
 _OFFLINE_STEPS = 4000
-_FIRST_EPISODES = 12
-_HOPELESS_GAP, _FINETUNE_GAP = 0.25, 0.1  # below the score to keep
+_FINETUNE_GAP = 0.1  # below the score to keep
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Trials:
     settings: ShrinkSettings
     source: EnvSource
     teacher: Policy
-    baseline: Baseline
+    judge: Judge
     pool: Buffer
     parents: list[tuple[Candidate, NetworkPolicy]]
 
@@ -79,7 +76,7 @@ class Trials:
         def distillation(setup: Setup[ShrinkSettings]) -> Distillation:
             method = Distillation(setup, policy, self.teacher)
             if not is_first:
-                method.buffer.add(*pooled)
+                method.buffer.add_episodes(pooled[0], pooled[1], np.ones(len(picks), bool))
             return method
 
         method, rows, finished = self._train(distillation, engine, rng, settings, must_stop)
@@ -91,7 +88,7 @@ class Trials:
         is_useful = candidate.verdict != "hopeless" or (is_first and size > 0)
         # Nor can one recurrent cell learn from another's states.
         is_useful = is_useful and not method.buffer.is_recurrent
-        states = method.buffer.newest(min(count, len(method.buffer))) if is_useful else []
+        states = method.buffer.newest(min(count, len(method.buffer)))[:2] if is_useful else []
         outcome = TrialResult(candidate, policy, rows, states)
         is_near = candidate.score > min(settings.shrink.keep, 1) - _FINETUNE_GAP
         if candidate.verdict == "short" and is_near and self.settings.finetune.steps:
@@ -108,7 +105,7 @@ class Trials:
         """Fine-tunes a copy, which takes the candidate's place only if it does better."""
         settings = self._stage_settings(self.settings.finetune.steps)
         before, policy = near.candidate, copy_of(near.policy)
-        teacher = Labeller(self.teacher, engine, settings.rollout.envs, settings.student.clip_mean)
+        teacher = Labeller.of(self.teacher, engine, settings)
         build = partial(finetuning, policy=policy, teacher=teacher)
         more = self._train(build, engine, rng, settings, must_stop)[1]
         rows = near.rows + [{**row, "steps": near.rows[-1]["steps"] + row["steps"]} for row in more]
@@ -132,8 +129,8 @@ class Trials:
         must_stop: Callable[[], bool],
     ) -> tuple[Any, list[Mapping[str, float]], bool]:
         """Train. Returns the method, its rows of metrics, and whether it took all its steps."""
-        rows = []
-        with open_loop(build, settings, self.source, engine, rng) as loop:
+        rows, source = [], with_mixture(self.source, settings.robust)
+        with open_loop(build, settings, source, engine, rng) as loop:
             for iteration in loop:
                 rows.append(iteration.metrics)
                 if must_stop():
@@ -179,23 +176,6 @@ class Trials:
         return policy
 
     def _evaluate(self, engine: Engine, policy: NetworkPolicy, size: int, effort: int) -> Candidate:
-        """Score the policy on more and more episodes, for as long as it may still pass."""
-        keep, episodes = self.settings.shrink.keep, self.settings.shrink.episodes
-        returns, hopeless = np.zeros(0), min(keep, 1) - _HOPELESS_GAP
-        for total in sorted({min(_FIRST_EPISODES, episodes), episodes // 2, episodes}):
-            count, seed = total - len(returns), SELECTION_SEED + len(returns)
-            with Evaluator(self.source, engine, self.settings, count, seed) as evaluator:
-                returns = np.append(returns, evaluator.returns(policy))
-            value, error, spread = forecast(returns, self.baseline.teacher, self.baseline.floor)
-            needed = keep + expected_margin(spread, self.settings.eval.episodes)
-            if value < hopeless or value + error < needed:
-                break
-        verdict: Verdict = "hopeless" if value < hopeless else "short"
-        if len(returns) == episodes and value - 0.5 * error >= needed:
-            verdict = "promising"
-        paired = self.baseline.score(returns)
-        # On a few episodes the teacher may have no clear lead; then nothing is known of the score.
-        low, high = (paired and paired.interval) or (0.0, 1.0)
-        figures = value, min(low, value), max(high, value), len(returns)
+        found = self.judge.screen(engine, policy, [each for each, _ in self.parents])
         hidden = policy.architecture.hidden
-        return Candidate(hidden, policy.parameters, size, effort, *figures, verdict)
+        return Candidate(hidden, policy.parameters, size, effort, **found._asdict())

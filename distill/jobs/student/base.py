@@ -1,22 +1,35 @@
 """What every job that makes a student has in common."""
 
 from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from distill.arrays import Tree
+from distill.envs.make import make_envs
+from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluated_job import EvaluatedJob
+from distill.evaluation.sizing import sized
 from distill.importers.same_teacher import example_actions
+from distill.methods.imitation.labels import mean_limits
+from distill.methods.imitation.losses import imitation_loss
 from distill.methods.imitation.stages import Stages
 from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.policies.sensors import Sensors
+from distill.policies.view import parse_view
 from distill.runs.folder import BASELINE, TEACHER
 from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
 from distill.settings.schema import StudentSettings
+from distill.training.engine import open_engine
 from distill.training.loop import Loop
 from distill.training.method import Method
 from distill.training.progress import planned_steps, whole_iterations
+
+S = TypeVar("S", bound=StudentSettings)
 
 
 class StudentJob(EvaluatedJob):
@@ -58,6 +71,23 @@ class StudentJob(EvaluatedJob):
         self.best.measure_last(loop.progress.steps)
         policy, facts = self.best.proven_best()
         return policy, {"finetune": facts}
+
+
+def with_sized_disturbances(settings: S, source: EnvSource, teacher: Policy) -> S:
+    if not settings.robust.enabled:
+        return settings
+    with make_envs(source, 1) as envs:
+        teacher = teacher.fitted_to(envs, "teacher")
+    refuse_misfits(settings, teacher)  # sizing takes a while
+    with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
+        return replace(settings, robust=sized(settings.robust, teacher, source, engine, settings))
+
+
+def refuse_misfits(settings: StudentSettings, teacher: Policy) -> None:
+    """Refuse sensors, or a loss, that do not suit the teacher's spaces."""
+    space, actions = teacher.observation_space, teacher.actions
+    Sensors.of(settings.sensors, space, parse_view(settings.sensors.observe, space))
+    imitation_loss(actions.family, mean_limits(actions, True), settings.student)
 
 
 def keep_teacher(writer: RunWriter, teacher: Policy | None, baseline: Baseline) -> None:

@@ -93,9 +93,7 @@ class DatasetJob(StudentJob):
             return self.cloning
         # With no teacher to ask, fine-tuning stays near a frozen copy of the clone.
         anchor = FrozenCopy(policy)
-        teacher = Labeller(
-            anchor.copy, setup.engine, settings.rollout.envs, settings.student.clip_mean
-        )
+        teacher = Labeller.of(anchor.copy, setup.engine, settings)
         later = finetuning(setup, policy, teacher, anchor=anchor)
         self.cloning = Cloning(setup, policy, data, later.critic)
 

@@ -5,8 +5,10 @@ from typing import Any
 from distill.arrays import Array, Tree
 from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
+from distill.evaluation.conditions import CALM, conditions_of, play_in, with_mixture, worst_case
+from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
-from distill.jobs.student.base import StudentJob, teacher_facts
+from distill.jobs.student.base import StudentJob, teacher_facts, with_sized_disturbances
 from distill.methods.imitation.distillation import Distillation
 from distill.methods.imitation.finetuning import finetuning
 from distill.policies.network_policy import NetworkPolicy
@@ -30,8 +32,20 @@ class OnlineJob(StudentJob):
             or settings.sensors != SensorSettings()
             or settings.finetune.steps
             or student.beta
+            or settings.robust.enabled
         ):
-            teacher.refuse_if_generative("each of memory, sensors.*, student.beta and --finetune")
+            teacher.refuse_if_generative(
+                "each of memory, sensors.*, student.beta, --finetune and --robust"
+            )
+
+    def measure_settings(self) -> None:
+        self.settings = with_sized_disturbances(self.settings, self.source, self.teacher)
+
+    def training_source(self) -> EnvSource:
+        return with_mixture(self.source, self.settings.robust)
+
+    def selection_source(self) -> EnvSource:
+        return self.training_source()
 
     def build_method(self, setup: Setup[StudentSettings]) -> Method:
         assert setup.envs is not None
@@ -49,6 +63,17 @@ class OnlineJob(StudentJob):
         super().check(training)
         with Evaluator(self.source, training.engine, self.settings) as evaluator:
             self.baseline = Baseline.measure(evaluator, self.teacher)
+
+    def under_disturbances(
+        self, evaluator: Evaluator, policy: NetworkPolicy, calm: Episodes
+    ) -> Tree:
+        if not self.settings.robust.enabled:
+            return {}
+        assert self.baseline is not None
+        conditions = conditions_of(self.settings.robust)
+        ours = {CALM: calm, **play_in(evaluator, evaluator.player(policy), conditions[1:])}
+        theirs = play_in(evaluator, evaluator.player(self.teacher), conditions)
+        return worst_case(self.baseline, ours, theirs)
 
     def results(self, returns: Array | None) -> Tree:
         assert returns is not None and self.baseline is not None

@@ -28,6 +28,7 @@ def train_student(
     dataset: StrPath | None = None,
     observe: str | Sequence[int | str] | None = None,
     finetune: int | str | None = None,
+    robust: bool = False,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
@@ -44,7 +45,8 @@ def train_student(
 ) -> Run:
     """Distil `teacher`; without one, the newest in ./teachers, or else a pretrained one.
 
-    With a `dataset` it learns from that alone, and a teacher only gives the score its scale.
+    With a `dataset` it learns from that alone, and a teacher only gives the score its scale. With
+    `robust` it trains under pushes, delays and noise, and its score is that of the worst of them.
     """
     chosen = chosen_settings(StudentSettings, config, settings, training_flags(locals()))
     job: StudentJob

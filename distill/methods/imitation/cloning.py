@@ -44,7 +44,9 @@ class Cloning(Method):
         self.watched = self.held_out.head(_WATCHED_ROWS)
         inputs = _replay(policy, self.training, rng)
         setup.statistics(policy).follow(inputs)
-        self.examples = LabelledBuffer(len(inputs), self.student, self.family.width)
+        self.examples = LabelledBuffer(
+            len(inputs), self.student, self.family.width, bool(settings.student.smoothness)
+        )
         labels = bounded(self.training.distributions, self.limits)
         self.examples.add_episodes(inputs, labels, self.training.starts)
         self.data = Fingerprint(data.observations, data.distributions)

@@ -23,15 +23,15 @@ class Distillation(Method):
         self.settings, network = setup.settings.student, policy.network
         self.student = setup.optimiser("student", network)
         self.statistics = setup.statistics(policy)
-        self.teacher = Labeller(
-            teacher, self.engine, setup.settings.rollout.envs, self.settings.clip_mean
-        )
+        self.teacher = Labeller.of(teacher, self.engine, setup.settings)
         self.loss = imitation_loss(policy.family, self.teacher.limits, self.settings)
         is_candidate = isinstance(setup.settings, ShrinkSettings)  # a search notes the limit once
         rows = buffer_rows(
             self.settings.buffer, network.inputs, bool(network.encoder), is_candidate
         )
-        self.buffer = LabelledBuffer(rows, self.student, policy.family.width)
+        self.buffer = LabelledBuffer(
+            rows, self.student, policy.family.width, bool(self.settings.smoothness)
+        )
         self.collected, self.metrics = 0, dict[str, float]()  # of the current iteration
 
     def gather(self, collect: Collect) -> None:

@@ -26,32 +26,40 @@ def buffer_rows(asked: int, width: int, are_images: bool, quiet: bool = False) -
 
 class LabelledBuffer(Buffer):
     """Inputs and labels. A recurrent student has a third column: at a sequence's first row, its
-    length and whether it follows on from the sequence before it.
+    length and whether it follows on from the sequence before it. With `in_pairs`, so that a loss
+    can compare consecutive steps, any other's third column says whether a row follows the last.
     """
 
-    def __init__(self, capacity: int, optimiser: Optimiser, label_width: int) -> None:
+    def __init__(
+        self, capacity: int, optimiser: Optimiser, label_width: int, in_pairs: bool = False
+    ) -> None:
         assert isinstance(optimiser.network, Network)
         self.optimiser, self.network = optimiser, optimiser.network
         self.length = optimiser.settings.sequence
-        self.is_recurrent = bool(self.network.state_size)
+        self.is_recurrent, self.in_pairs = bool(self.network.state_size), in_pairs
         width = self.network.inputs + self.network.state_size
         super().__init__(
             max(capacity, self.length * self.is_recurrent),
             width,
             label_width,
-            *[2] * self.is_recurrent,
+            *([2] if self.is_recurrent else [1] * in_pairs),
         )
 
     def add_episodes(self, inputs: Floats, labels: Floats, begins: Flags) -> None:
         """Rows in time order, with a flag where an episode, or a piece of one, begins."""
         if not self.is_recurrent:
-            return self.add(inputs, labels)
+            return self.add(
+                inputs, labels, *[(~begins[:, None]).astype(np.float32)] * self.in_pairs
+            )
         places = np.column_stack([sequence_spans(begins, self.length), ~begins])
         return self.add(inputs, labels, places.astype(np.float32))
 
     def updates(self, loss: Loss, rows: int, rng: np.random.Generator) -> Iterator[list[Update]]:
         """As many gradient steps as the optimiser's epochs would take on `rows` rows."""
         inputs, labels = self.columns[:2]
+        batch = {"label": labels}
+        if self.is_recurrent and self.in_pairs:
+            batch["follows"] = (self.columns[2][:, 0] == 0).astype(np.float32)
         minibatch = self.optimiser.settings.minibatch
         steps = self.optimiser.settings.epochs * math.ceil(rows / minibatch)
         per_update = math.ceil(_ROWS_PER_UPDATE / minibatch)
@@ -59,9 +67,18 @@ class LabelledBuffer(Buffer):
             count = min(per_update, steps - done)
             if self.is_recurrent:
                 order, size = self._sequences(count, minibatch, rng)
+            elif self.in_pairs:
+                order, size = self._pairs(count, minibatch, rng)
             else:
                 order, size = rng.integers(len(labels), size=count * minibatch), minibatch
-            yield [Update(self.optimiser, loss, inputs, {"label": labels}, order, size)]
+            yield [Update(self.optimiser, loss, inputs, batch, order, size)]
+
+    def _pairs(self, count: int, minibatch: int, rng: np.random.Generator) -> tuple[Array, int]:
+        """Each row after the step before it; or twice, where the buffer lacks that step."""
+        size = math.ceil(minibatch / 2)
+        later = rng.integers(len(self), size=count * size)
+        follows = (self.columns[2][later, 0] > 0) & (later != self.added % len(self))
+        return np.column_stack([(later - follows) % len(self), later]).ravel(), 2 * size
 
     def _sequences(self, count: int, minibatch: int, rng: np.random.Generator) -> tuple[Array, int]:
         spans, follows = self.columns[2].astype(np.int64).T

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from distill.arrays import Flags, Floats
+from distill.arrays import Array, Flags, Floats
+from distill.envs.base import LATENESS
 from distill.envs.spaces import first_non_finite
 from distill.errors import RunError
 from distill.policies.actions import MIN_LOG_PROBABILITY, Actions, BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.settings.schema import StudentSettings
 from distill.state import Stateful
 from distill.training.engine import Engine
 from distill.training.rollout import Rollout
@@ -30,15 +32,40 @@ def bounded(distributions: Floats, limits: Floats | None) -> Floats:
     return np.hstack([means.clip(*limits), log_sigmas])
 
 
+def ahead(labels: Floats, steps: Array, rollout: Rollout, is_discrete: bool) -> Floats:
+    """Each row's label from that many steps later, or from the last step of its episode here.
+
+    Between two steps it interpolates: a Gaussian's parameters, or discrete actions' probabilities.
+    """
+    order, begins = rollout.by_episode()
+    lasts = np.append(np.flatnonzero(begins)[1:], len(order))[np.cumsum(begins) - 1] - 1
+    shares, wholes = np.modf(np.minimum(np.arange(len(order)) + steps[order], lasts))
+    before, after = (order[np.minimum(wholes.astype(int) + n, lasts)] for n in (0, 1))
+    values, mixed = np.exp(labels) if is_discrete else labels, np.empty_like(labels)
+    mixed[order] = values[before] + shares[:, None] * (values[after] - values[before])
+    return np.log(mixed) if is_discrete else mixed
+
+
 class Labeller(Stateful):
     """Runs the teacher on a student's rollouts. Its memory follows the actions really taken."""
 
     per_rank = ("state",)
 
-    def __init__(self, teacher: Policy, engine: Engine, envs: int, clip_mean: bool) -> None:
-        self.teacher, self.forward = teacher, engine.forward(teacher)
+    def __init__(
+        self, teacher: Policy, engine: Engine, envs: int, clip_mean: bool, anticipation: float = 0
+    ) -> None:
+        self.teacher, self.forward, self.anticipation = (
+            teacher,
+            engine.forward(teacher),
+            anticipation,
+        )
         self.state = teacher.initial_state(envs)
         self.limits = mean_limits(teacher.actions, clip_mean)
+
+    @classmethod
+    def of(cls, teacher: Policy, engine: Engine, settings: StudentSettings) -> "Labeller":
+        options = settings.student.clip_mean, settings.robust.anticipation
+        return cls(teacher, engine, settings.rollout.envs, *options)
 
     def __call__(self, rollout: Rollout, forcing: "BetaMixing | None" = None) -> Floats:
         """The teacher's distribution for each transition. `forcing` has already computed them."""
@@ -57,7 +84,11 @@ class Labeller(Stateful):
         else:
             rows = rollout.rows(rollout.observations)
             distributions = self._checked(self.forward(rows, teacher.initial_state(len(rows)))[0])
-        return bounded(distributions, self.limits)
+        labels = bounded(distributions, self.limits)
+        if self.anticipation and LATENESS in rollout.info:
+            later = self.anticipation * rollout.rows(rollout.info[LATENESS])[:, 0]
+            return ahead(labels, later, rollout, is_discrete=self.limits is None)
+        return labels
 
     def step(self, observations: Floats, starts: Flags) -> Floats:
         self.state[starts] = 0

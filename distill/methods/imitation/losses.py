@@ -65,7 +65,55 @@ class HuberLoss(Loss):
         return Kernel(losses.huber, ("label",), [*self.limits.ravel(), self.delta], ("loss",))
 
 
+@dataclass(frozen=True)
+class SmoothLoss(Loss):
+    """An imitation loss + weight · ½(|the student's change| − |the teacher's|)², where positive.
+
+    The changes are of each mean action, from one step to the next. Beside a KL they are in units of
+    the teacher's σ. The rows are pairs of consecutive steps, unless batch["follows"] flags them.
+    """
+
+    imitation: KlLoss | HuberLoss
+    weight: float
+
+    @property
+    def summed(self) -> bool:  # type: ignore[override]
+        return self.imitation.summed
+
+    def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
+        loss, metrics = self.imitation(outputs, batch)
+        ours = outputs.chunk(2, -1)[0].clamp(*outputs.new_tensor(self.imitation.limits))
+        theirs, log_sigma = batch["label"].chunk(2, -1)
+        excess = (ours.diff(dim=0).abs() - theirs.diff(dim=0).abs()).relu()
+        if isinstance(self.imitation, KlLoss):
+            excess = excess / log_sigma[1:].exp()
+        # A pair has one change for its two rows, so that counts twice.
+        in_pairs = 2 * (torch.arange(len(outputs), device=outputs.device) % 2)
+        penalty = torch.nn.functional.pad(excess.square().sum(-1) / 2, (1, 0))
+        penalty = penalty * batch.get("follows", in_pairs)
+        total = penalty.sum() if self.summed else penalty.mean()
+        return loss + self.weight * total, metrics | {"loss_smoothness": penalty}
+
+    def kernel(self) -> Kernel:
+        inner, is_kl = self.imitation.kernel(), isinstance(self.imitation, KlLoss)
+        function = losses.smooth_divergence if is_kl else losses.smooth_huber
+        hyper, metrics = [self.weight, *inner.hyperparameters], (*inner.metrics, "loss_smoothness")
+        return Kernel(function, inner.fields, hyper, metrics)
+
+
 def imitation_loss(family: Family, limits: Floats | None, settings: DistillationSettings) -> Loss:
+    loss = _loss_on_labels(family, limits, settings)
+    if settings.smoothness and limits is None:
+        raise InputError(
+            "student.smoothness is a penalty on the change of continuous actions, and these are "
+            "discrete. Leave it out."
+        )
+    return SmoothLoss(loss, settings.smoothness) if settings.smoothness else loss
+
+
+def _loss_on_labels(
+    family: Family, limits: Floats | None, settings: DistillationSettings
+) -> KlLoss | HuberLoss:
     summed = settings.reduction == "sum"
     if settings.loss == "kl":
         return KlLoss(family, settings.kl, limits, summed)

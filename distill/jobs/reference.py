@@ -1,4 +1,4 @@
-"""What an export is scored against, and what its result says if the teacher is missing."""
+"""What a finished policy is checked against: its run's teacher, and its run's disturbances."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,15 @@ from distill.importers.load import PolicyLike
 from distill.importers.recorded_teacher import named_teacher, recorded_teacher
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run
+from distill.settings.resolve import flatten
+from distill.settings.schema import Table
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The teacher that an exported file is scored against, or why there is none."""
+    """The teacher that a policy or its export is scored against, or why there is none."""
 
-    teacher: Policy | None = None  # without one, the file is played against the policy itself
+    teacher: Policy | None = None  # without one, the policy itself takes its place
     why_missing: str = ""  # for a student whose teacher cannot be loaded; it gives the remedy
     may_be_student: bool = False  # a policy file outside its run does not say
 
@@ -38,23 +40,18 @@ class Reference:
                 raise
             return cls(why_missing=str(error).removesuffix("."))
 
-    def annotate(self, result: Tree) -> Tree:
-        """The result, with a note where its score is not against the student's teacher."""
-        if "return_mean" not in result:
-            return result
-        if self.why_missing:
-            unknown = ["score", "score_interval", "score_against", "policy_score"]
-            unknown += [key for key in result if key.startswith("teacher_")]
-            note = f"NOT CHECKED: {self.why_missing}"
-            kept = {key: result[key] for key in result if key not in ("idle_score", "random_score")}
-            return kept | dict.fromkeys(unknown) | {"score_note": note}
-        if self.may_be_student and result["score"] is not None:
-            note = (
-                f"{result['score']:.3f} against the policy itself, which shows only what exporting "
-                "lost. If it is a student, pass --teacher for its score against its teacher."
-            )
-            return result | {"score_note": note}
-        return result
+
+def with_recorded_conditions(run: Run | None, chosen: Table) -> Table:
+    """The chosen settings, over those of `robust` that the run was trained with, if it was."""
+    stored = flatten(run.settings) if run and run.has(CONFIG) else {}
+    keys = [key for key in stored if key.startswith("robust.") and stored["robust.enabled"]]
+    return {key: stored[key] for key in keys} | chosen
+
+
+def refuse_unused_sizes(chosen: Table) -> None:
+    for key in chosen if "robust.enabled" not in chosen else ():
+        if key.startswith("robust."):
+            raise InputError(f"{key} has no effect without --robust.")
 
 
 def run_of(policy: Policy) -> Run | None:

@@ -1,0 +1,184 @@
+"""Pushes, changed physics, late and noisy actions, and noisy sensors, on any batch of environments.
+
+An episode's disturbances depend on its seed alone, so two policies can be given the same ones.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium.spaces import Box, MultiBinary
+from scipy.special import ndtr
+
+from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs import spaces
+from distill.envs.base import LATENESS, Envs, Step
+from distill.envs.interventions import Intervention, SensorNoise
+from distill.seeds import Stream
+
+KINDS = ("push", "mass", "friction", "delay", "action_noise", "sensor_noise")
+_PUSH, _MASS, _FRICTION, _DELAY, _ACTION_NOISE, _SENSOR_NOISE = range(len(KINDS))
+_MOST_STEPS, _MOST_NUMBERS = 64, 8192  # that an episode draws at once
+_SAVED = ("episodes", "steps", "queue", "noise_frames")
+
+
+@dataclass(frozen=True)
+class Disturbances:
+    sizes: Mapping[str, float]  # by kind, as in the settings' `robust`
+    push_seconds: float
+    sensor_sigma: Sequence[float] = ()  # what a sensor_noise of 1 adds; empty: the task file's
+    share: float = 1.0  # the chance that an episode has each of them
+    spread: float = 0.0  # an episode's sizes vary within ± this share, but for the delay
+
+
+class DisturbedEnvs(Envs):
+    """Its steps give exact observations, for a teacher to label. `sensed` adds the noise."""
+
+    def __init__(self, envs: Envs, disturbances: Disturbances) -> None:
+        self.envs, self.disturbances, simulator = envs, disturbances, envs.simulator
+        self.name, self.backend, self.count = envs.name, envs.backend, envs.count
+        self.observation_space, self.action_space = envs.observation_space, envs.action_space
+        self.time_limit, self.identity, self.simulator = envs.time_limit, envs.identity, simulator
+        self.sizes = np.array([disturbances.sizes.get(kind, 0) for kind in KINDS], float)
+        self.has_exact_sensors = not self.sizes[_SENSOR_NOISE]
+        self.push_steps = max(1, round(disturbances.push_seconds / (simulator.dt or 1)))
+        self.sensors = self._sensor_noise()
+        self.bounds = spaces.integer_bounds(self.observation_space)
+        shape = self.action_space.shape or ()
+        # Each step has normal numbers for: being late, a push, action noise and sensor noise.
+        self.edges = np.cumsum([1, simulator.push_axes, 2 * np.prod(shape, dtype=int)])
+        width = self.edges[-1] + len(self.sensors.sigma)
+        self.block = int(np.clip(_MOST_NUMBERS // width, 1, _MOST_STEPS))
+        self.normals = np.zeros((self.count, self.block, width), np.float32)
+        self.copies, self.seeds = np.arange(self.count), list(range(self.count))
+        self.episodes, self.steps, self.first_push = np.zeros((3, self.count), np.int64)
+        self.amounts = np.zeros((self.count, len(KINDS)))  # in the episodes under way
+        # Both of these run from the newest to the oldest.
+        depth = int(np.ceil(self.sizes[_DELAY])) + 1
+        self.queue = np.zeros((depth, self.count, *shape), self.action_space.dtype)
+        frames = self.sensors.ages.max(initial=0) + 1, self.count, len(self.sensors.sigma)
+        self.noise_frames = np.zeros(frames, np.float32)
+
+    def _reset(self, seeds: Sequence[int]) -> Floats:
+        self.seeds, self.episodes[:], self.steps[:] = list(seeds), 0, 0
+        self._prepare_step()
+        return self.envs._reset(seeds)
+
+    def _step(self, actions: Array) -> Step:
+        jitter, direction, action_noise, _ = self._normals()
+        amounts, is_first = self.amounts, self.steps == 0
+        applied = self._late(actions, is_first, jitter[:, 0]) if self.sizes[_DELAY] else actions
+        if self.sizes[_ACTION_NOISE]:
+            applied = self._noisy(applied, action_noise)
+        speeds = amounts[:, _PUSH] * (self.steps % self.push_steps == self.first_push)
+        factors = 1 + amounts[:, [_MASS, _FRICTION]] * is_first[:, None]
+        if applied is not actions or speeds.any() or (factors != 1).any():
+            lengths = np.maximum(np.linalg.norm(direction, axis=1), 1e-9)
+            pushes = direction * (speeds / lengths)[:, None]
+            self.envs.intervene(Intervention(actions, pushes, factors))
+        step = self.envs._step(applied)
+        if self.sizes[_DELAY]:
+            step = step._replace(
+                info=step.info | {LATENESS: amounts[:, [_DELAY]].astype(np.float32)}
+            )
+        starts = step.terminated | step.truncated if step.resetting is None else step.resetting
+        self.episodes += starts
+        self.steps = np.where(starts, 0, self.steps + 1)
+        self._prepare_step()
+        return step
+
+    def sensed(self, observations: Floats) -> Floats:
+        if self.has_exact_sensors:
+            return observations
+        noisy = observations + self.noise_frames[self.sensors.ages, :, self.sensors.columns].T
+        is_integer, low, high = self.bounds
+        if is_integer.any():
+            noisy[:, is_integer] = noisy[:, is_integer].round().clip(low, high)
+        return noisy
+
+    def snapshot(self) -> Tree | None:
+        if (saved := self.envs.snapshot()) is None:
+            return None
+        ours = {name: getattr(self, name).copy() for name in _SAVED}
+        return saved | {"disturbances": ours | {"seeds": self.seeds}}
+
+    def restore(self, saved: Tree) -> bool:
+        if not self.envs.restore(saved):
+            return False
+        self.seeds = list(saved["disturbances"]["seeds"])
+        for name in _SAVED:
+            setattr(self, name, saved["disturbances"][name].copy())
+        for i in range(self.count):
+            self._draw_amounts(i)
+            self._draw_normals(i)
+        return True
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _sensor_noise(self) -> SensorNoise:
+        if self.has_exact_sensors:
+            return SensorNoise(*np.zeros((3, 0), int))
+        if not (sigma := self.disturbances.sensor_sigma):
+            assert self.simulator.sensors is not None
+            return self.simulator.sensors
+        columns = np.arange(len(is_measured := spaces.numeric(self.observation_space)))
+        return SensorNoise(np.array(sigma) * is_measured, np.zeros_like(columns), columns)
+
+    def _prepare_step(self) -> None:
+        is_first = self.steps == 0
+        for i in np.flatnonzero(self.steps % self.block == 0).tolist():
+            if is_first[i]:
+                self._draw_amounts(i)
+            self._draw_normals(i)
+        if not self.has_exact_sensors:
+            noise = self._normals()[-1] * self.sensors.sigma * self.amounts[:, [_SENSOR_NOISE]]
+            _push_front(self.noise_frames, noise, is_first)
+
+    def _generator(self, i: int, number: int) -> np.random.Generator:
+        return Stream.DISTURBANCES.generator(self.seeds[i], self.episodes[i], number)
+
+    def _draw_amounts(self, i: int) -> None:
+        rng = self._generator(i, 0)
+        widths = self.disturbances.spread * self.sizes * (np.arange(len(KINDS)) != _DELAY)
+        physics = [_MASS, _FRICTION]  # whose factors must stay above 0
+        widths[physics] = np.minimum(widths[physics], (1 - self.sizes[physics]) / 2)
+        is_present = rng.random(len(KINDS)) < self.disturbances.share
+        self.amounts[i] = (self.sizes + widths * rng.uniform(-1, 1, len(KINDS))) * is_present
+        self.amounts[i, physics] *= rng.choice([-1, 1], 2)
+        self.first_push[i] = rng.integers(self.push_steps)
+
+    def _draw_normals(self, i: int) -> None:
+        rng = self._generator(i, 1 + self.steps[i] // self.block)
+        rng.standard_normal(dtype=np.float32, out=self.normals[i])
+
+    def _normals(self) -> list[Array]:
+        row, (a, b, c) = self.normals[self.copies, self.steps % self.block], self.edges
+        return [row[:, :a], row[:, a:b], row[:, b:c], row[:, c:]]
+
+    def _late(self, actions: Array, is_first: Flags, normals: Array) -> Array:
+        """A delay of 1.25 is 2 steps a quarter of the time, and else 1."""
+        _push_front(self.queue, actions, is_first)
+        fractions, whole = np.modf(self.amounts[:, _DELAY])
+        return self.queue[whole.astype(int) + (ndtr(normals) < fractions), self.copies]
+
+    def _noisy(self, actions: Array, normals: Array) -> Array:
+        space = self.action_space
+        amounts = self.amounts[:, _ACTION_NOISE].reshape(-1, *[1] * (actions.ndim - 1))
+        first, second = (half.reshape(actions.shape) for half in np.hsplit(normals, 2))
+        if isinstance(space, Box):
+            noisy = actions + amounts * first * spaces.span(space)[1].reshape(space.shape)
+            noisy = noisy if space.dtype.kind == "f" else noisy.round()
+            return noisy.clip(space.low, space.high).astype(space.dtype)
+        counts = 2 if isinstance(space, MultiBinary) else getattr(space, "nvec", None)
+        counts = space.n if counts is None else counts  # type: ignore[attr-defined]
+        at_random = np.minimum(ndtr(second) * counts, counts - 1).astype(int)
+        at_random += getattr(space, "start", 0)
+        return np.where(ndtr(first) < amounts, at_random, actions).astype(space.dtype)
+
+
+def _push_front(queue: Array, newest: Array, is_first: Flags) -> None:
+    """Into a queue [age, copy, …]. An episode's first entry fills the whole of its queue."""
+    queue[1:] = queue[:-1]
+    queue[0] = newest
+    queue[1:, is_first] = newest[is_first]

@@ -1,0 +1,174 @@
+"""Sizing each disturbance by playing the teacher: about the largest that it still copes with.
+
+Training varies a size by half, so the teacher must cope with the top of that range. This also keeps
+the score away from the teacher's own limit, where its falls would hide the student's.
+"""
+
+import logging
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from msgspec.structs import replace
+
+from distill.arrays import Array, Floats
+from distill.envs import spaces
+from distill.envs.base import Envs, Step
+from distill.envs.disturbances import KINDS
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.evaluation.conditions import SPREAD, Condition, conditions_of
+from distill.evaluation.episodes import Episodes
+from distill.evaluation.evaluator import Evaluator
+from distill.maths.moments import Moments
+from distill.policies.policy import Policy
+from distill.seeds import SIZING_SEED
+from distill.settings.schema import RobustSettings, Settings
+from distill.training.engine import Engine
+
+log = logging.getLogger(__name__)
+
+_EPISODES = 32
+# The teacher copes if it keeps this share of its lead over random actions, and has at most this
+# many more early ends than in calm episodes.
+_KEPT_SHARE, _MORE_EARLY_ENDS = 0.8, 1 / 16
+# The sizes to choose from. The last is about the most that real hardware brings.
+_SIZES = {
+    "push": (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0),
+    "mass": (0.02, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3),
+    "friction": (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5),
+    "delay": (0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 4.0),
+    "action_noise": (0.01, 0.02, 0.05, 0.075, 0.1, 0.15, 0.2),
+    "sensor_noise": (0.005, 0.01, 0.02, 0.05, 0.075, 0.1, 0.2),
+}
+_OF_STATED_NOISE = (0.1, 0.25, 0.5, 0.75, 1.0)
+_MOST_SIGMAS = 1024  # a larger observation, such as an image, has one σ for all its elements
+
+
+def needs_sizing(robust: RobustSettings) -> bool:
+    return robust.enabled and any(getattr(robust, kind) == "auto" for kind in KINDS)
+
+
+def sized(
+    robust: RobustSettings,
+    teacher: Policy,
+    source: EnvSource,
+    engine: Engine,
+    settings: Settings,
+    who: str = "teacher",
+) -> RobustSettings:
+    """The settings with a number for each size. Refuses a size that the environment cannot take."""
+    if not robust.enabled:
+        return robust
+    episodes = min(_EPISODES, settings.eval.episodes)
+    with Evaluator(source, engine, settings, episodes, SIZING_SEED) as evaluator:
+        robust, reasons = _without_impossible(robust, evaluator.envs)
+        lacks_sigma = not (robust.sensor_sigma or evaluator.envs.simulator.sensors)
+        if needs_sizing(robust) or (robust.sensor_noise and lacks_sigma):
+            log.info("Playing the %s, to find what disturbances it copes with.", who)
+            trials = _Trials(evaluator, teacher.fitted_to(evaluator.envs, who))
+            if robust.sensor_noise and lacks_sigma:
+                robust = replace(robust, sensor_sigma=trials.observation_sigma())
+            for kind in (each for each in KINDS if getattr(robust, each) == "auto"):
+                is_stated = kind == "sensor_noise" and not lacks_sigma
+                size = trials.largest(robust, kind, _OF_STATED_NOISE if is_stated else _SIZES[kind])
+                robust = replace(robust, **{kind: size or 0.0})
+                if not size:
+                    why = "it changes nothing" if size is None else f"the {who} copes with none"
+                    reasons[kind] = why
+    if found := conditions_of(robust)[1:]:
+        log.info("Disturbances: %s.", "; ".join(each.description for each in found))
+    else:
+        log.warning("no disturbance is left, so every episode is calm. Set sizes with robust.*.")
+    for why in dict.fromkeys(reasons.values()):
+        kinds = (kind.replace("_", " ") for kind in reasons if reasons[kind] == why)
+        log.info("Left out, since %s: %s.", why, ", ".join(kinds))
+    return robust
+
+
+def _without_impossible(
+    robust: RobustSettings, envs: Envs
+) -> tuple[RobustSettings, dict[str, str]]:
+    simulator, is_numeric = envs.simulator, spaces.numeric(envs.observation_space)
+    if len(robust.sensor_sigma) not in (0, 1, len(is_numeric)):
+        raise InputError(
+            f"robust.sensor_sigma has {len(robust.sensor_sigma)} numbers, and the observation of "
+            f"{envs.name} has {len(is_numeric)}. Give one for each, or one for all."
+        )
+    reasons = {}
+    if not simulator.is_mujoco:
+        reasons = dict.fromkeys(("push", "mass", "friction"), "there is no MuJoCo model in reach")
+    elif not simulator.push_axes:
+        reasons["push"] = "the model has no base that moves horizontally"
+    if not is_numeric.any():
+        reasons["sensor_noise"] = "the observation has only categories"
+    for kind, why in reasons.items():
+        if getattr(robust, kind) not in ("auto", 0):
+            raise InputError(f"robust.{kind} cannot apply to {envs.name}: {why}. Set it to 0.")
+    news = {kind: why for kind, why in reasons.items() if getattr(robust, kind)}
+    return replace(robust, **dict.fromkeys(reasons, 0.0)), news
+
+
+class _TooManyEarlyEnds(Exception):
+    pass
+
+
+class _Trials:
+    """The teacher's episodes, calm and then disturbed, on seeds that no score uses."""
+
+    def __init__(self, evaluator: Evaluator, teacher: Policy) -> None:
+        self.evaluator, self.player = evaluator, evaluator.player(teacher)
+        self.moments = Moments(spaces.flat_size(evaluator.envs.observation_space))
+
+        def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+            self.moments.add(observations[numbers >= 0])
+
+        self.calm = evaluator.play_quietly(self.player, observer=observer)
+        self.lead = self.calm.returns.mean() - evaluator.random_returns().mean()
+
+    def observation_sigma(self) -> tuple[float, ...]:
+        variance = self.moments.variance
+        if len(variance) > _MOST_SIGMAS:
+            variance = variance.mean(keepdims=True)
+        return tuple(float(f"{sigma:.3g}") for sigma in np.sqrt(variance))
+
+    def largest(self, robust: RobustSettings, kind: str, sizes: Sequence[float]) -> float | None:
+        """0 if the teacher copes with none of the sizes; None if they have no effect on it."""
+        tries: list[Episodes | None] = []
+
+        def copes(size: float) -> bool:
+            disturbed = self.evaluator.under(Condition.of(robust, kind, size).disturbances)
+            tries.append(played := self._play(disturbed))
+            return played is not None and self._keeps_return(played)
+
+        top = 1 if kind == "delay" else 1 + SPREAD
+        count = bisect(sizes, False, key=lambda size: not copes(top * size))
+        # Friction does nothing to a model without contacts.
+        if kind == "friction" and all(
+            each and np.array_equal(each.returns, self.calm.returns) for each in tries
+        ):
+            return None
+        # A gait may fail at one size and not at a larger, so the size itself is tried too.
+        return next((size for size in reversed(sizes[:count]) if top == 1 or copes(size)), 0)
+
+    def _play(self, evaluator: Evaluator) -> Episodes | None:
+        """None as soon as too many episodes have ended early."""
+        usual, count = self.calm.ended_early.sum(), evaluator.episodes
+        by_chance = math.sqrt(2 * usual * (1 - usual / count))
+        allowed = usual + _MORE_EARLY_ENDS * count + by_chance
+
+        def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+            nonlocal allowed
+            allowed -= (step.terminated & ~step.truncated)[numbers >= 0].sum()
+            if allowed < 0:
+                raise _TooManyEarlyEnds
+
+        with suppress(_TooManyEarlyEnds):
+            return evaluator.play_quietly(self.player, observer=observer)
+        return None
+
+    def _keeps_return(self, played: Episodes) -> bool:
+        loss = (self.calm.returns - played.returns).mean()
+        return bool(loss <= (1 - _KEPT_SHARE) * abs(self.lead))

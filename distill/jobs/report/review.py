@@ -1,0 +1,129 @@
+"""The episodes that a report plays: teacher and student, calm and under each disturbance."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from distill.arrays import Tree
+from distill.envs.names import names_of
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.conditions import (
+    CALM,
+    Condition,
+    Played,
+    condition_rows,
+    conditions_of,
+    play_in,
+    worst_case,
+)
+from distill.evaluation.episodes import Episodes, policy_player
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.fidelity import LabelledStates
+from distill.evaluation.replay import Trace, film
+from distill.evaluation.sizing import sized
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.reports.episode import animation
+from distill.reports.page import ShownEpisode
+from distill.settings.schema import PageSettings, StudentSettings
+from distill.training.engine import Engine
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Review:
+    student: NetworkPolicy
+    teacher: Policy
+    source: EnvSource
+    engine: Engine
+    settings: StudentSettings  # `robust` is enabled if the disturbances count towards the score
+    options: PageSettings
+
+    def __post_init__(self) -> None:
+        source, engine, settings = self.source, self.engine, self.settings
+        log.info("Playing %d paired episodes.", settings.eval.episodes)
+        with Evaluator(source, engine, settings) as evaluator:
+            self.teacher = self.teacher.fitted_to(evaluator.envs, "teacher")
+            self.student = cast(NetworkPolicy, self.student.fitted_to(evaluator.envs))
+            self.policies: dict[str, Policy] = {"teacher": self.teacher, "student": self.student}
+            self.calm = {who: evaluator.play_policy(each) for who, each in self.policies.items()}
+            self.baseline = Baseline.beside(evaluator, self.calm["teacher"])
+            self.teacher_states, self.own_states = (
+                LabelledStates.visited(evaluator, self.student, self.teacher, by_teacher)
+                for by_teacher in (True, False)
+            )
+        enabled = msgspec.structs.replace(settings.robust, enabled=True)
+        robust = sized(enabled, self.teacher, source, engine, settings)
+        self.disturbed_episodes = min(self.options.episodes, settings.eval.episodes)
+        if settings.robust.enabled:
+            self.settings = msgspec.structs.replace(settings, robust=robust)
+            self.disturbed_episodes = settings.eval.episodes
+        self.disturbed: dict[str, Played] = {}
+        with Evaluator(source, engine, settings, self.disturbed_episodes) as evaluator:
+            for who, policy in self.policies.items():
+                played = play_in(evaluator, evaluator.player(policy), conditions_of(robust)[1:])
+                self.disturbed[who] = {CALM: self.calm[who].first(evaluator.episodes), **played}
+
+    def score_summary(self) -> Tree:
+        figures = self.baseline.score_summary(self.calm["student"].returns)
+        if self.settings.robust.enabled:
+            figures |= worst_case(
+                self.baseline, self.disturbed["student"], self.disturbed["teacher"]
+            )
+        return figures
+
+    def rows(self) -> list[Tree]:
+        return condition_rows(self.baseline, self.disturbed["student"], self.disturbed["teacher"])
+
+    def episodes_to_show(self) -> list[ShownEpisode]:
+        """The student's median calm episode, and the one in which it is furthest behind."""
+        ours, theirs = (
+            {**self.disturbed[who], CALM: self.calm[who]} for who in ("student", "teacher")
+        )
+        gaps = {each: theirs[each].returns - ours[each].returns for each in ours}
+        worst = max(gaps, key=lambda each: gaps[each].max())
+        median = np.argsort(ours[CALM].returns)[len(gaps[CALM]) // 2]
+        picks = (CALM, int(median)), (worst, int(gaps[worst].argmax()))
+        calm, lowest = (self._shown(c, number, ours[c], theirs[c]) for c, number in picks)
+        return [calm, lowest._replace(film=self._film(worst, lowest.facts))]
+
+    def _shown(
+        self, condition: Condition, i: int, ours: Episodes, theirs: Episodes
+    ) -> ShownEpisode:
+        with Evaluator(self.source, self.engine, self.settings, len(ours.returns)) as evaluator:
+            trace = Trace.of(evaluator.under(condition.disturbances), self.student, self.teacher, i)
+        facts = {
+            "condition": condition.description,
+            "seed": evaluator.seed + i,
+            "student_return": ours.returns[i],
+            "teacher_return": theirs.returns[i],
+            "length": int(ours.lengths[i]),
+            "ended_early": bool(ours.ended_early[i]),
+        }
+        names = names_of(evaluator.envs.action_space)
+        return ShownEpisode(facts, trace.student, trace.teacher, trace.dt, names)
+
+    def _film(self, condition: Condition, facts: Tree) -> bytes | str:
+        """The film, or why there is none."""
+        if not (seconds := self.options.film_seconds):
+            return ""
+        log.info("Filming the worst episode.")
+        source = replace(self.source, disturbances=condition.disturbances)
+        players = {
+            who: policy_player(each, self.engine.forward(each))
+            for who, each in self.policies.items()
+        }
+        try:
+            made = film(source, players, facts["seed"], facts["length"] - 1, seconds)
+            if not any(made.frames.values()):
+                raise InputError("the environment does not repeat an episode from its seed.")
+        except (InputError, NotImplementedError) as error:
+            log.info("There is no film: %s", why := str(error) or "it has no `render` method.")
+            return why
+        return animation(made.frames, made.seconds)

@@ -32,7 +32,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "finetune": (str, "STEPS", "Then continue with PPO."),
     "robust": (bool, "", "Train and score under pushes, delays and noise."),
     "keep": (float, "SCORE", "The score to keep (0.95)."),
-    "seconds": (float, "S", "The time budget (270; with --robust, 450)."),
+    "seconds": (float, "S", "The time budget (270; with --robust, 420)."),
     "from": (str, "STEP", "Branch from a kept checkpoint."),
     "steps": (str, "N", "Environment steps in all, such as 500k or 1M."),
     "hidden": (str, "64,64", "Hidden layers; 0 is a linear policy."),

@@ -107,7 +107,7 @@ def _sizes(robust: RobustSettings) -> dict[str, float]:
 
 
 def _in_words(robust: RobustSettings, kind: str, size: float) -> str:
-    percent, unit = f"{100 * size:g}%", "σ" if robust.sensor_sigma else "× the task file's"
+    percent = f"{100 * size:g}%"
     late = f"{percent} of actions 1 step late"
     return {
         "push": f"pushes of {size:g} m/s every {robust.push_seconds:g} s",
@@ -115,5 +115,5 @@ def _in_words(robust: RobustSettings, kind: str, size: float) -> str:
         "friction": f"friction ±{percent}",
         "delay": late if size < 1 else f"actions {size:g} step{'s' * (size > 1)} late",
         "action_noise": f"action noise of {percent}",
-        "sensor_noise": f"sensor noise of {size:g} {unit}",
+        "sensor_noise": f"sensor noise of {size:g} σ",
     }[kind]

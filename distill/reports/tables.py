@@ -61,25 +61,24 @@ def conditions_table(result: Tree, who: str = "student") -> list[RenderableType]
     """The table of a result's conditions, and a line on the worst; nothing if it has none."""
     if not (conditions := result.get("conditions")):
         return []
-    others = [
-        name
-        for name in ("policy", "teacher")
-        if conditions[0].get(f"{name}_return_mean") is not None
-    ]
+    names = {"": who, "policy_": "policy", "teacher_": "teacher"}
+    names = {k: v for k, v in names.items() if conditions[0].get(f"{k}return_mean") is not None}
     if result.get("score_against") == "the policy":
-        others = ["policy"]
-    names = {"": who, **{f"{name}_": name for name in others}}
-    header = [f"{what}\n{name}" for what in ("return", "early ends") for name in names.values()]
-    if len(others) > 1:  # so that the table fits a terminal
-        header = ["return\n" + who, "early ends\n" + ", ".join(names.values())]
-    rows = []
-    for row in conditions:
-        returns = [amount(row[f"{prefix}return_mean"]) for prefix in names]
-        ends = [f"{row[f'{prefix}early_ends']:,}" for prefix in names]
-        cells = [returns[0], ", ".join(ends)] if len(others) > 1 else [*returns, *ends]
-        rows.append([row["description"], *cells, score_words(row)])
-    table = grid(["condition", *header, "score\n(95% interval)"], rows)
-    return [table, *map(Text, _worst_case_lines(result))]
+        del names["teacher_"]
+    rows = [
+        [
+            row["description"],
+            " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in names),
+            " / ".join(f"{row[f'{prefix}early_ends']:,}" for prefix in names),
+            score_words(row),
+        ]
+        for row in conditions
+    ]
+    table = grid(["condition", "return", "early\nends", "score (95% interval)"], rows)
+    for column in table.columns[1:]:
+        column.no_wrap = True
+    key = [f"Returns and early ends are {' / '.join(names.values())}."] * (len(names) > 1)
+    return [Group(table, *map(Text, key)), *map(Text, _worst_case_lines(result))]
 
 
 def worst_description(result: Tree) -> str:

@@ -26,7 +26,7 @@ def students(*command):
 
 
 def evaluated(runs, *flags):
-    return jobs([["evaluate", each["run"], "--robust", *flags] for each in runs])
+    return jobs([["evaluate", each["run"], "--robust", *flags] for each in runs], sets("threads=1"))
 
 
 def go1():

@@ -118,12 +118,16 @@ class DisturbedEnvs(Envs):
 
     def _sensor_noise(self) -> SensorNoise:
         if self.has_exact_sensors:
-            return SensorNoise(*np.zeros((3, 0), int))
-        if not (sigma := self.disturbances.sensor_sigma):
-            assert self.simulator.sensors is not None
-            return self.simulator.sensors
-        columns = np.arange(len(is_measured := spaces.numeric(self.observation_space)))
-        return SensorNoise(np.array(sigma) * is_measured, np.zeros_like(columns), columns)
+            return SensorNoise(*np.zeros((4, 0), int))
+        columns = np.arange(len(is_numeric := spaces.numeric(self.observation_space)))
+        sensors = self.simulator.sensors or SensorNoise(
+            0 * columns, is_numeric, 0 * columns, columns
+        )
+        if not (given := self.disturbances.sensor_sigma):
+            return sensors
+        sigma = np.zeros(len(sensors.sigma))
+        sigma[sensors.columns] = given  # in a history, the newest frame's comes last and counts
+        return sensors._replace(sigma=sigma * sensors.is_measured)
 
     def _prepare_step(self) -> None:
         is_first = self.steps == 0

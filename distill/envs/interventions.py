@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from distill.arrays import Array
+from distill.arrays import Array, Flags
 
 
 class SensorNoise(NamedTuple):
     """An observation's element i is the reading `columns[i]`, from `ages[i]` steps ago."""
 
-    sigma: Array  # of each reading, in the observation's units
+    sigma: Array  # of each reading, in the observation's units; all 0 if none is stated
+    is_measured: Flags  # false for readings that no sensor gives, such as the last action
     ages: Array
     columns: Array
 
@@ -24,7 +25,7 @@ class Simulator:
     is_mujoco: bool = False
     push_axes: int = 0  # the horizontal directions in which its base can move
     dt: float = 0.0  # the seconds of one step, or 0 if unknown
-    sensors: SensorNoise | None = None  # as a task file states it
+    sensors: SensorNoise | None = None  # for a task file
 
 
 class Intervention(NamedTuple):

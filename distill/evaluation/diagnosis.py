@@ -99,22 +99,35 @@ class Experiment:
     def remedies(self, evidence: Evidence, lacks_disturbances: bool) -> list[Remedy]:
         """The cheapest for the user come first, unless the evidence points to another."""
         settings, hidden = self.settings, self.student.architecture.hidden
-        is_drifting = evidence.drifts or settings.dataset.file
-        longer = Remedy("drifting" if is_drifting else "undertrained", "more training", {})
+        causes = "undertrained", "stuck"
+        if evidence.drifts or settings.dataset.file:
+            causes = "drifting", "drifting"
         if lacks_disturbances:
-            longer = Remedy("not trained under disturbances", "training under disturbances", {})
+            causes = "not trained under disturbances", "not trained under disturbances"
+        how = " under disturbances" * lacks_disturbances
+        # The second is also the control for those after it, which are all new students.
+        alike = [
+            Remedy(causes[0], f"more training{how}", {}),
+            Remedy(causes[1], f"a new student of the same size{how}", {"seed": settings.seed + 1}),
+        ]
         widths = tuple(min(max(16, 2 * width), MAX_WIDTH) for width in hidden or (16, 16))
         shape = ",".join(map(str, widths))
-        wider = Remedy("too small", f"hidden layers of {shape}", {"policy.hidden": widths})
+        wider = Remedy(
+            "too small", f"a new student with layers of {shape}", {"policy.hidden": widths}
+        )
         sights: list[tuple[str, Table]] = []
         if not self.student.network.encoder:
             history = min(max(2, 2 * settings.policy.history), MAX_HISTORY)
-            sights.append((f"the last {history} steps as inputs too", {"policy.history": history}))
+            sights.append(
+                (f"a new student with a history of {history} steps", {"policy.history": history})
+            )
         if settings.sensors.observe:
-            everything = {"sensors.observe": "", "sensors.noise": settings.sensors.noise[:1]}
-            sights.append(("the whole observation as input", everything))
+            everything: Table = {"sensors.observe": ""}
+            if len(noise := settings.sensors.noise) > 1:  # which has a σ for each observed element
+                everything["sensors.noise"] = (min(noise),)
+            sights.append(("a new student that sees the whole observation", everything))
         seeing = [Remedy("cannot see enough", *each) for each in sights]
-        return [longer, *seeing, wider] if evidence.is_blind else [longer, wider, *seeing]
+        return [*alike, *seeing, wider] if evidence.is_blind else [*alike, wider, *seeing]
 
     def _trained(self, remedy: Remedy) -> NetworkPolicy:
         known, rng = fields(StudentSettings), np.random.default_rng(self.settings.seed + 1)

@@ -46,7 +46,8 @@ class Trace:
 @dataclass(frozen=True)
 class Film:
     frames: Mapping[str, list[Array]]  # of each player, until its episode ends
-    seconds: Array  # the time of each frame
+    steps: Array  # at which each frame was taken
+    fps: float  # steps a second
 
 
 def film(
@@ -69,4 +70,4 @@ def film(
             return frames
 
         frames = {who: frames_of(player) for who, player in players.items()}
-        return Film(frames, np.array(steps) / screen.fps)
+        return Film(frames, np.array(steps), screen.fps)

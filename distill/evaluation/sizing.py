@@ -22,6 +22,7 @@ from distill.errors import InputError
 from distill.evaluation.conditions import SPREAD, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.score import is_ahead
 from distill.maths.moments import Moments
 from distill.policies.policy import Policy
 from distill.seeds import SIZING_SEED
@@ -47,10 +48,6 @@ _OF_STATED_NOISE = (0.1, 0.25, 0.5, 0.75, 1.0)
 _MOST_SIGMAS = 1024  # a larger observation, such as an image, has one σ for all its elements
 
 
-def needs_sizing(robust: RobustSettings) -> bool:
-    return robust.enabled and any(getattr(robust, kind) == "auto" for kind in KINDS)
-
-
 def sized(
     robust: RobustSettings,
     teacher: Policy,
@@ -65,17 +62,23 @@ def sized(
     episodes = min(_EPISODES, settings.eval.episodes)
     with Evaluator(source, engine, settings, episodes, SIZING_SEED) as evaluator:
         robust, reasons = _without_impossible(robust, evaluator.envs)
-        lacks_sigma = not (robust.sensor_sigma or evaluator.envs.simulator.sensors)
-        if needs_sizing(robust) or (robust.sensor_noise and lacks_sigma):
+        stated = evaluator.envs.simulator.sensors
+        lacks_sigma = not (robust.sensor_sigma or (stated and stated.sigma.any()))
+        open_kinds = [kind for kind in KINDS if getattr(robust, kind) == "auto"]
+        if open_kinds:
             log.info("Playing the %s, to find what disturbances it copes with.", who)
+        if open_kinds or (robust.sensor_noise and lacks_sigma):
             trials = _Trials(evaluator, teacher.fitted_to(evaluator.envs, who))
             if robust.sensor_noise and lacks_sigma:
                 robust = replace(robust, sensor_sigma=trials.observation_sigma())
-            for kind in (each for each in KINDS if getattr(robust, each) == "auto"):
+            for kind in open_kinds:
                 is_stated = kind == "sensor_noise" and not lacks_sigma
-                size = trials.largest(robust, kind, _OF_STATED_NOISE if is_stated else _SIZES[kind])
+                sizes = _OF_STATED_NOISE if is_stated else _SIZES[kind]
+                size = trials.largest(robust, kind, sizes) if trials.has_lead else 0
                 robust = replace(robust, **{kind: size or 0.0})
-                if not size:
+                if not trials.has_lead:
+                    reasons[kind] = f"the {who} is no better than random actions even when calm"
+                elif not size:
                     why = "it changes nothing" if size is None else f"the {who} copes with none"
                     reasons[kind] = why
     if found := conditions_of(robust)[1:]:
@@ -84,7 +87,7 @@ def sized(
         log.warning("no disturbance is left, so every episode is calm. Set sizes with robust.*.")
     for why in dict.fromkeys(reasons.values()):
         kinds = (kind.replace("_", " ") for kind in reasons if reasons[kind] == why)
-        log.info("Left out, since %s: %s.", why, ", ".join(kinds))
+        log.info("Left out: %s, since %s.", ", ".join(kinds), why)
     return robust
 
 
@@ -99,7 +102,9 @@ def _without_impossible(
         )
     reasons = {}
     if not simulator.is_mujoco:
-        reasons = dict.fromkeys(("push", "mass", "friction"), "there is no MuJoCo model in reach")
+        reasons = dict.fromkeys(
+            ("push", "mass", "friction"), "the environment gives no access to a MuJoCo model"
+        )
     elif not simulator.push_axes:
         reasons["push"] = "the model has no base that moves horizontally"
     if not is_numeric.any():
@@ -126,7 +131,11 @@ class _Trials:
             self.moments.add(observations[numbers >= 0])
 
         self.calm = evaluator.play_quietly(self.player, observer=observer)
-        self.lead = self.calm.returns.mean() - evaluator.random_returns().mean()
+        random = evaluator.random_returns()
+        self.lead, self.has_lead = (
+            (self.calm.returns - random).mean(),
+            is_ahead(self.calm.returns, random),
+        )
 
     def observation_sigma(self) -> tuple[float, ...]:
         variance = self.moments.variance
@@ -171,4 +180,4 @@ class _Trials:
 
     def _keeps_return(self, played: Episodes) -> bool:
         loss = (self.calm.returns - played.returns).mean()
-        return bool(loss <= (1 - _KEPT_SHARE) * abs(self.lead))
+        return bool(loss <= (1 - _KEPT_SHARE) * self.lead)

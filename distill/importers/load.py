@@ -187,7 +187,7 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
     elif all(map(wrappers.is_harmless, stored.wrappers)):
         source = replace(source, wrappers=stored.wrappers)
     else:
-        toml = _inline_toml(list(stored.wrappers))
+        toml = inline_toml(list(stored.wrappers))
         missing.append("--set " + shlex.quote(f"env_wrappers={toml}"))
     for key, name in stored.code_arguments.items():
         if key not in chosen.get("env_kwargs", {}):
@@ -226,12 +226,12 @@ def absolute_name(name: str) -> str:
     return str(path.resolve()) if is_path else user_code.absolute_name(name)
 
 
-def _inline_toml(value: Any) -> str:
+def inline_toml(value: Any) -> str:
     """`value` as TOML on one line, which tomli_w does not do for lists and tables."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {_inline_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_inline_toml, value)) + "]"
+        return "{" + ", ".join(f"{key} = {inline_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(inline_toml, value)) + "]"
     return tomli_w.dumps({"v": "" if value is None else value}).removeprefix("v = ").strip()
 
 

@@ -25,7 +25,7 @@ from distill.evaluation.sizing import sized
 from distill.evaluation.teacher_check import TeacherCheck
 from distill.evaluation.video import check_video_path, record_video, show_window
 from distill.importers.load import PolicyLike, load_with_env, with_sensors
-from distill.jobs.reference import Reference, refuse_unused_sizes, run_of, with_recorded_conditions
+from distill.jobs.reference import Reference, run_of, with_recorded_conditions
 from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
 from distill.settings.resolve import chosen_settings, resolve
@@ -77,8 +77,7 @@ def evaluate(
     chosen = chosen_settings(
         CheckSettings, None, settings, flags | {"robust.enabled": robust or None}
     )
-    refuse_unused_sizes(chosen)
-    resolved = resolve(CheckSettings, chosen)
+    resolved = resolve(CheckSettings, with_recorded_conditions(None, chosen))
     if teacher is not None and not resolved.robust.enabled:
         raise InputError("--teacher is what --robust scores against. Add that, or leave it out.")
     if video is not None:

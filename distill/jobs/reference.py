@@ -45,13 +45,11 @@ def with_recorded_conditions(run: Run | None, chosen: Table) -> Table:
     """The chosen settings, over those of `robust` that the run was trained with, if it was."""
     stored = flatten(run.settings) if run and run.has(CONFIG) else {}
     keys = [key for key in stored if key.startswith("robust.") and stored["robust.enabled"]]
-    return {key: stored[key] for key in keys} | chosen
-
-
-def refuse_unused_sizes(chosen: Table) -> None:
-    for key in chosen if "robust.enabled" not in chosen else ():
+    merged = {key: stored[key] for key in keys} | chosen
+    for key in () if merged.get("robust.enabled") else chosen.keys() - {"robust.enabled"}:
         if key.startswith("robust."):
             raise InputError(f"{key} has no effect without --robust.")
+    return merged
 
 
 def run_of(policy: Policy) -> Run | None:

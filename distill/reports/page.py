@@ -2,9 +2,11 @@
 
 import base64
 import io
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +49,7 @@ def render_page(
     templates.filters.update(amount=amount, short=short, image=_data_url, count="{:,}".format)
     summary, settings = run.summary if run.has(SUMMARY) else {}, flatten(run.settings)
     paths = Paths(settings, findings, summary, list(files))
+    advice = findings["diagnosis"] or findings["robustness_gap"] or {"command": ""}
     findings, summary = paths.hidden(findings), paths.hidden(summary)
     gaps = np.subtract(findings["student"]["returns"], findings["teacher"]["returns"])
     calm, worst = episodes
@@ -54,6 +57,8 @@ def render_page(
         f=findings,
         verdict=verdict_words(findings),
         score_words=score_words,
+        lacks_folders=paths.hidden(advice["command"])
+        != advice["command"].replace(f"{Path.cwd()}{os.sep}", ""),
         idle_note=idle_note(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
@@ -133,7 +138,10 @@ def _robustness(findings: Tree) -> Figure:
             ends.barh(heights + shift, counts, 0.36, color=colour, label=who), padding=2, fontsize=8
         )
     ends.set_xlabel(f"early ends in {findings['robustness_episodes']} episodes")
-    ends.set_xlim(0, 1.05 * findings["robustness_episodes"])
+    most = max(row[f"{who}_early_ends"] for row in rows for who in _COLOURS)
+    ends.set_xlim(0, max(4, 1.1 * most))
+    if not most:
+        ends.text(0.5, 0.5, "none, in any condition", ha="center", transform=ends.transAxes)
     ends.xaxis.set_major_locator(MaxNLocator(integer=True))
     for axes, labels in ((scores, [row["description"] for row in rows]), (ends, [""] * len(rows))):
         axes.set_yticks(heights, labels)

@@ -88,9 +88,13 @@ def worst_description(result: Tree) -> str:
 
 def _worst_case_lines(result: Tree) -> Iterator[str]:
     if result["score"] is None:
+        if "score_note" not in result:
+            yield "There is no score, since random actions do as well as what would score 1."
         return
     worst = worst_description(result)
     yield f"The score is that of the worst condition, {worst}: {score_words(result)}."
+    if result["score_interval"] and len(result["conditions"]) > 1:
+        yield "Its interval differs from that row's, since another condition may really be worse."
     if unscored := [row["description"] for row in result["conditions"] if row["score"] is None]:
         yield f"Not scored, since the teacher does no better than the floor: {'; '.join(unscored)}."
 

@@ -117,8 +117,11 @@ TERMS = [
 ]
 
 
-def test_a_task_files_noise_is_scaled_and_a_history_keeps_each_reading():
-    envs = disturbed("quadruped", 8, source={"kwargs": {"observation": TERMS}}, sensor_noise=1.5)
+@pytest.mark.parametrize("sigma", [(), (0.2,)])
+def test_a_history_keeps_each_noisy_reading_and_the_last_action_is_exact(sigma):
+    envs = disturbed(
+        "quadruped", 8, source={"kwargs": {"observation": TERMS}}, sigma=sigma, sensor_noise=1.5
+    )
     at, noise = spans(names_of(envs.observation_space)), []
     for _ in range(20):
         exact = envs.step(np.zeros((8, 12), np.float32)).observations

@@ -11,9 +11,11 @@ from PIL import Image
 import distill
 from distill.envs.source import EnvSource
 from distill.evaluation.conditions import Condition
+from distill.evaluation.diagnosis import Experiment, Remedy
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.replay import Trace
 from distill.jobs.record import record
+from distill.jobs.report.advice import Advice
 from distill.reports.paths import Paths
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import open_engine
@@ -109,14 +111,18 @@ def test_a_trace_is_of_the_episode_that_was_scored():
 def test_discrete_actions_and_a_cause_that_stays_unsure():
     run = distill.train_student(env="CartPole-v1", steps=1, settings=QUICK | {"optim.lr": 1e-9})
     findings = distill.report(
-        run, settings={"report.trial_steps": 256, "report.film_seconds": 0.05}
+        run, min_score=0.9, settings={"report.trial_steps": 256, "report.film_seconds": 0.05}
     )
     assert findings["student"]["terminated"] == [True] * 4
     assert not any(findings["teacher"]["terminated"])
     assert findings["action_errors"][0]["disagreement"] > 0.1 and len(findings["robustness"]) > 2
     diagnosis = findings["diagnosis"]  # with that step size, no trial can learn
     assert diagnosis["cause"] == "unclear" and "unsure" in diagnosis["explanation"]
-    assert len(diagnosis["trials"]) == 3 and "trial_steps=1024" in diagnosis["command"]
+    assert len(diagnosis["trials"]) == 4
+    assert diagnosis["command"].endswith(
+        "--min-score 0.9 --set report.trial_steps=1024 --set report.film_seconds=0.05"
+    )
+    assert findings["robustness_gap"] is None  # the calm failure comes first
 
 
 def test_refusals(cli, teacher_run, student_runs):
@@ -138,10 +144,24 @@ def test_following_a_verdicts_advice_mends_the_student(cause, options, cli):
     teacher = "pretrained:Pendulum-v1"
     record(teacher, "one.npz", episodes=1, seed=100)
     run = distill.train_student(teacher, **{"settings": FEW} | options)
-    diagnosis = distill.report(run, settings=BRIEF | {"report.trial_steps": 24_000})["diagnosis"]
+    diagnosis = distill.report(run, settings=BRIEF | {"report.trial_steps": 16_000})["diagnosis"]
     assert diagnosis["cause"] == cause and run.summary["score"] < 0.9
     assert shlex.split(diagnosis["command"])[1] in Page(run.path / "report.html").text
     assert cli(*shlex.split(diagnosis["command"])[1:], "--json").json["score"] > 0.95
+
+
+def test_advice_repeats_what_changed_the_task(student_runs):
+    run = student_runs["ts", 0]
+    experiment = Experiment(None, None, EnvSource("Reacher-v5"), None, run.settings, None, 100)
+
+    def advised(inputs, settings):
+        advice = Advice(run, run.settings, 0.95, inputs, settings, None)
+        return shlex.split(advice._command(Remedy("undertrained", "", {}), experiment))[1:]
+
+    assert advised({}, {"eval.episodes": 3, "robust.delay": 1})[0] == "resume"
+    assert advised({"teacher": "other.onnx"}, {})[3:5] == ["--teacher", "other.onnx"]
+    changed = advised({}, {"env_kwargs": {"frame_skip": 3}, "randomize.mass": 0.1})
+    assert changed[3:7] == ["--set", "env_kwargs={frame_skip = 3}", "--set", "randomize.mass=0.1"]
 
 
 @pytest.mark.slow

@@ -58,6 +58,11 @@ def test_sizes_are_the_largest_that_the_teacher_copes_with():
     assert list(sizes[0.3]) == ["calm", "delay", "action_noise", "sensor_noise"]
 
 
+def test_a_policy_no_better_than_random_actions_sizes_nothing(caplog):
+    played = distill.evaluate(lambda x: np.ones(1), Ledge, robust=True, episodes=8)
+    assert len(played.conditions) == 1 and played.score is None and "no disturbance" in caplog.text
+
+
 @pytest.fixture(scope="module")
 def robust_run(tmp_path_factory):
     out, settings = tmp_path_factory.mktemp("robust") / "run", QUICK | {"robust.delay": 2}
@@ -168,7 +173,7 @@ def test_labels_are_taken_ahead_within_an_episode(is_discrete):
 def test_refusals(cli):
     student = ["student", "--env", "CartPole-v1", *QUICK_FLAGS]
     cli(*student, "--set", "robust.delay=1").refused("robust.delay", "without --robust")
-    cli(*student, "--robust", "--set", "robust.push=1").refused("robust.push", "no MuJoCo")
+    cli(*student, "--robust", "--set", "robust.push=1").refused("robust.push", "MuJoCo")
     cli(*student, "--robust", "--set", "robust.mass=1").refused("robust.mass")
     cli(*student, "--robust", "--set", "robust.delay=soon").refused("robust.delay")
     cli(*student, "--robust", "--set", "robust.sensor_sigma=1,2").refused("has 2 numbers", "has 4")
@@ -176,6 +181,7 @@ def test_refusals(cli):
     evaluate = ["evaluate", "pretrained:Reacher-v5", "--episodes", 1]
     cli(*evaluate, "--robust", "--set", "robust.push=1").refused("no base")
     cli(*evaluate, "--set", "robust.delay=1").refused("without --robust")
+    cli(*evaluate, *flags({"robust.enabled": False, "robust.delay": 1})).refused("without --robust")
     cli(*evaluate, "--teacher", "pretrained:Reacher-v5").refused("--robust")
     np.savez("log.npz", observations=np.zeros((20, 2)), actions=np.zeros((20, 1)))
     cli("student", "--dataset", "log.npz", "--robust").refused("data set")

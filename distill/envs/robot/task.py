@@ -132,7 +132,7 @@ class RobotTask(MujocoTask):
     def _simulator(self) -> Simulator:
         terms = self.observation
         sigma, ages = terms.noise * np.abs(terms.scale), terms.depth - 1 - terms.frames
-        sensors = SensorNoise(sigma, ages, terms.columns) if sigma.any() else None
+        sensors = SensorNoise(sigma, terms.is_measured, ages, terms.columns)
         return replace(super()._simulator(), sensors=sensors)
 
     def _limited(self, actions: Array) -> Array:

@@ -24,6 +24,7 @@ _ATTRIBUTES = {
     **dict.fromkeys(("joint_positions", "joint_velocities", "last_action"), None),
     "command": ["x", "y", "yaw"],
 }
+_COMPUTED = ("last_action", "command", "clock")  # by the controller, and so free of noise
 _TERMS = ["sensor", *_ATTRIBUTES, "clock"]
 
 
@@ -40,14 +41,15 @@ class Observation:
             keys, start = ("scale", "clip", "noise"), sum(map(len, columns))
             what = f"elements in {label}"
             values = [each(getattr(term, k), elements, f"observation[{i}].{k}", what) for k in keys]
-            columns.append(np.transpose(values))
+            columns.append(np.transpose([*values, [term.term not in _COMPUTED] * len(elements)]))
             if len(picks) + term.history * len(elements) > MAX_SIZE:
                 raise InputError(f"observation passes the limit of {MAX_SIZE:,} numbers.")
             for age in reversed(range(term.history)):
                 frame = label if term.history == 1 else f"{label}.t{-age or ''}"
                 self.names += element_names(frame, elements)
                 picks += [(self.depth - 1 - age, start + n) for n in range(len(elements))]
-        self.scale, self.clip, self.noise = np.vstack(columns).T.copy()
+        self.scale, self.clip, self.noise, measured = np.vstack(columns).T.copy()
+        self.is_measured = measured > 0
         self.frames, self.columns = np.transpose(picks)
         self._clips = bool(np.isfinite(self.clip).any())
 

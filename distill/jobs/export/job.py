@@ -26,7 +26,7 @@ from distill.jobs.export import proof, self_test
 from distill.jobs.export.closed_loop import annotated, closed_loop
 from distill.jobs.export.int8 import to_int8
 from distill.jobs.export.names import describe_names, signature_of
-from distill.jobs.reference import Reference, refuse_unused_sizes, run_of, with_recorded_conditions
+from distill.jobs.reference import Reference, run_of, with_recorded_conditions
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -80,7 +80,7 @@ def export_policy(
     original = load_for(policy, asked, normalizer, chosen.get("assume"))
     if (run := run_of(original)) and run.has(CONFIG):  # so that its score is on the run's scale
         chosen = {"eval.floor": run.settings.eval.floor} | chosen
-    refuse_unused_sizes(chosen := with_recorded_conditions(run, chosen))
+    chosen = with_recorded_conditions(run, chosen)
     resolved = resolve(CheckSettings, chosen)
     original.refuse_if_generative("export")
     will_play = original.source or asked or int8 or robust or teacher is not None

@@ -6,12 +6,16 @@ from dataclasses import asdict, dataclass
 from distill.arrays import Tree
 from distill.evaluation.diagnosis import Diagnosis, Experiment, Remedy
 from distill.evaluation.evidence import Evidence
+from distill.importers.load import absolute_name, inline_toml
 from distill.runs.folder import CONFIG, Run
 from distill.settings.schema import ShrinkSettings, StudentSettings, Table
 
 _NOTABLE_GAP = 0.03  # of a condition's score below the calm one
+# The sections of a report's settings that change the task, and so what a student must learn.
+_TASK = ("env", "env_kwargs", "env_wrappers", "randomize", "assume", "robust")
 _MEANINGS = {
     "undertrained": "The student had not finished learning.",
+    "stuck": "This student has stopped improving, but its size is not the cause.",
     "drifting": (
         "The student's small errors take it to states that it has not learnt to recover from."
     ),
@@ -29,29 +33,29 @@ class Advice:
     run: Run
     stored: StudentSettings  # as the run was trained
     bar: float
-    # What the report was given, and a new run needs too:
+    # What the report was given, which the commands repeat:
     inputs: dict[str, str]  # the names of the environment and the teacher
-    sizes: Table  # of disturbances
+    settings: Table
+    min_score: float | None
 
     def diagnosis(self, found: Diagnosis, evidence: Evidence, experiment: Experiment) -> Tree:
-        tried = "; ".join(f"{each.remedy.words} gave {each.score:.3f}" for each in found.trials)
-        facts = f"In trials of {experiment.steps:,} steps, from its score of {found.score or 0:.3f}"
-        episodes = 4 * experiment.settings.eval.episodes
-        command = f"distill report {self._folder} --episodes {episodes}"
+        tried = "; ".join(f"{each.remedy.words} reached {each.score:.3f}" for each in found.trials)
+        facts = (
+            f"Each trial trained for {experiment.steps:,} steps, and was scored on fresh episodes, "
+            f"where the student has {found.score or 0:.3f}: {tried}."
+        )
+        command = self._report({"eval.episodes": 4 * experiment.settings.eval.episodes})
         if verdict := found.verdict:
-            explanation = f"{_MEANINGS[verdict.remedy.cause]} {facts}: {tried}."
-            explanation += " That closes only a part of the gap." * (
-                verdict.score < min(self.bar, 1)
-            )
+            explanation = f"{_MEANINGS[verdict.remedy.cause]} {facts}"
+            if verdict.score < min(self.bar, 1):
+                explanation += " That closes only a part of the gap."
             command = self._command(verdict.remedy, experiment)
         elif found.trials:
             explanation = (
                 f"None of the remedies that were tried clearly helped, so the cause is unsure. "
-                f"{facts}: {tried}. Longer trials may find it."
+                f"{facts} Longer trials may find it."
             )
-            command = (
-                f"distill report {self._folder} --set report.trial_steps={4 * experiment.steps}"
-            )
+            command = self._report({"report.trial_steps": 4 * experiment.steps})
         elif found.score is None:
             explanation = "The cause is unsure: on other episodes the teacher has no clear lead."
         else:
@@ -59,8 +63,6 @@ class Advice:
                 f"The low score may be chance: on other episodes the student scores "
                 f"{found.score:.3f}. More episodes will tell."
             )
-        if not verdict:
-            command += self._flags(experiment.settings.robust.enabled)
         return {
             "cause": verdict.remedy.cause if verdict else "unclear",
             "explanation": explanation,
@@ -85,47 +87,57 @@ class Advice:
     def _folder(self) -> str:
         return shlex.quote(str(self.run.path))
 
-    def _flags(self, is_robust: bool) -> str:
-        """The sizes of disturbances belong only in a command that has --robust."""
-        words = [f" --{key} {shlex.quote(name)}" for key, name in self.inputs.items()]
-        sizes = [f" --set {key}={_typed(size)}" for key, size in self.sizes.items()]
-        return "".join([*words, *[" --robust", *sizes] * is_robust])
+    def _flags(self, settings: Table) -> str:
+        words = [f"--{key} {shlex.quote(name)}" for key, name in self.inputs.items()]
+        for key, value in settings.items():
+            if key == "robust.enabled" and value:
+                words.append("--robust")
+            elif key == "policy.hidden":
+                words.append(f"--hidden {','.join(map(str, value))}")
+            else:
+                words.append("--set " + shlex.quote(f"{key}={inline_toml(value)}"))
+        return "".join(f" {each}" for each in words)
 
-    def _again(self, is_robust: bool) -> str:
-        """The command that repeats the run; with a teacher in the loop, if it had a data set."""
-        is_search, config = isinstance(self.stored, ShrinkSettings), self.run.path / CONFIG
-        words = (
-            f"distill {'shrink' if is_search else 'student'} --config {shlex.quote(str(config))}"
-        )
+    def _report(self, changes: Table) -> str:
+        gate = "" if self.min_score is None else f" --min-score {self.min_score:g}"
+        return f"distill report {self._folder}{gate}{self._flags(self.settings | changes)}"
+
+    def _task_changes(self, is_robust: bool) -> Table:
+        """The sizes of disturbances belong only in a command that has --robust."""
+        sections = _TASK if is_robust else _TASK[:-1]
+        changes = {k: v for k, v in self.settings.items() if k.partition(".")[0] in sections}
+        changes.pop("robust.enabled", None)
         return (
-            words + " --set dataset.file=" * bool(self.stored.dataset.file) + self._flags(is_robust)
+            {"robust.enabled": is_robust} | changes
+            if is_robust != self.stored.robust.enabled
+            else changes
         )
+
+    def _again(self, is_robust: bool, more: Table | None = None) -> str:
+        """The command that repeats the run; with a teacher in the loop, if it had a data set."""
+        command = "shrink" if isinstance(self.stored, ShrinkSettings) else "student"
+        settings = {key: value for key, value in self.settings.items() if key.startswith("eval.")}
+        settings |= {"dataset.file": ""} if self.stored.dataset.file else {}
+        settings |= self._task_changes(is_robust) | (more or {})
+        config = shlex.quote(str(self.run.path / CONFIG))
+        return f"distill {command} --config {config}{self._flags(settings)}"
 
     def _command(self, remedy: Remedy, experiment: Experiment) -> str:
-        stored, more, tried = self.stored, experiment.steps, experiment.settings
-        is_same = (
-            stored.robust.enabled == tried.robust.enabled
-            and stored.env == experiment.source.as_settings()["env"]
+        stored, more, is_robust = self.stored, experiment.steps, experiment.settings.robust.enabled
+        teacher = absolute_name(self.inputs.get("teacher", stored.student.teacher))
+        is_same = (stored.env, stored.student.teacher) == (
+            experiment.source.as_settings()["env"],
+            teacher,
         )
-        is_same &= not (remedy.changes or (tried.robust.enabled and self.sizes))
         # Resuming one of these would lengthen another kind of training than the trial's.
         is_other = (
             stored.finetune.steps or stored.dataset.file or isinstance(stored, ShrinkSettings)
         )
-        if is_same and not is_other:
+        if is_same and not (is_other or remedy.changes or self._task_changes(is_robust)):
             return f"distill resume {self._folder} --steps {stored.steps + 2 * more}"
         steps = max(stored.steps, more) if remedy.changes else stored.steps + more
-        words = f"{self._again(tried.robust.enabled)} --steps {steps}"
-        for key, value in remedy.changes.items():
-            if key == "policy.hidden":
-                words += f" --hidden {_typed(value)}"
-            elif key != "sensors.noise" or len(stored.sensors.noise) > 1:
-                words += f" --set {key}={_typed(value)}"
+        words = f"{self._again(is_robust, remedy.changes)} --steps {steps}"
         if isinstance(stored, ShrinkSettings):
             seconds = stored.shrink.seconds * max(2, steps // stored.steps)
             words += f" --keep {self.bar:g} --seconds {seconds:g}"
         return words
-
-
-def _typed(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

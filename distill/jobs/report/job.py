@@ -89,8 +89,7 @@ def report(
     refuse_unused(given, teacher.assumptions)
 
     bar = (summary.get("keep") or GOOD_SCORE) if min_score is None else min_score
-    sizes = {k: v for k, v in chosen.items() if k.startswith("robust.") and k != "robust.enabled"}
-    advice = Advice(folder, stored, bar, names, sizes)
+    advice = Advice(folder, stored, bar, names, asked, min_score)
 
     with open_engine(resolved.threads) as engine:
         review = Review(student, teacher, source, engine, resolved, options)
@@ -127,9 +126,7 @@ def report(
             "action_errors": action_errors(review.student, review.own_states),
             "robustness": list(map(_as_robustness_row, rows)),
             "robustness_episodes": review.disturbed_episodes,
-            "robustness_gap": None
-            if diagnosis and "conditions" in judged
-            else advice.robustness_gap(rows),
+            "robustness_gap": None if diagnosis else advice.robustness_gap(rows),
         }
         episodes_shown = review.episodes_to_show()
     write_text(path, render_page(folder, findings, episodes_shown, review.teacher.files))

@@ -126,4 +126,4 @@ class Review:
         except (InputError, NotImplementedError) as error:
             log.info("There is no film: %s", why := str(error) or "it has no `render` method.")
             return why
-        return animation(made.frames, made.seconds)
+        return animation(made.frames, made.steps, made.fps)

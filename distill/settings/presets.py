@@ -168,10 +168,13 @@ RECURRENT: dict[type[Settings], Table] = {
 }
 
 
-# Laid over a search's preset with --robust. Each score takes several times the episodes, so a
-# candidate that fails its confirmation costs more than one that trains for longer.
-ROBUST_SEARCH: Table = {"shrink.seconds": 420.0}
-ROBUST_ROBOT_SEARCH: Table = ROBUST_SEARCH | {"steps": 120_000}
+# Laid over the task's preset with --robust. In a search each score takes several times the
+# episodes, so a candidate that fails its confirmation costs more than one that trains for longer.
+ROBUST: dict[type[Settings], Table] = {ShrinkSettings: {"shrink.seconds": 420.0}}
+ROBUST_ROBOT: dict[type[Settings], Table] = {
+    StudentSettings: {"student.smoothness": 0.15},  # or it chatters more than its teacher
+    ShrinkSettings: {"steps": 120_000},
+}
 
 
 def presets(kind: type[Settings]) -> dict[str, Table]:
@@ -191,8 +194,8 @@ def defaults(kind: type[Settings], chosen: Table) -> Table:
         table = {key: teachers[key] for key in teachers.keys() & _OF_RETURNS} | table
     if chosen.get("policy.memory", "none") != "none":
         table |= RECURRENT.get(kind, {})
-    if chosen.get("robust.enabled") and kind is ShrinkSettings:
-        table |= ROBUST_ROBOT_SEARCH if is_task_file(env) else ROBUST_SEARCH
+    if chosen.get("robust.enabled"):
+        table |= ROBUST.get(kind, {}) | (ROBUST_ROBOT.get(kind, {}) if is_task_file(env) else {})
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.
     if chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers") or "optim.lr" in chosen:
         table.pop("ppo.critic_lr", None)

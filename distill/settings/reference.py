@@ -4,10 +4,10 @@ import json
 
 from msgspec import inspect
 
-from distill.settings.presets import RECURRENT, ROBUST_ROBOT_SEARCH, ROBUST_SEARCH, presets
+from distill.settings.presets import RECURRENT, ROBUST, ROBUST_ROBOT, presets
 from distill.settings.registry import algorithms
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
-from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, ShrinkSettings, Table, TeacherSettings
+from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table, TeacherSettings
 
 _INTRODUCTION = f"""\
 # Settings
@@ -48,9 +48,8 @@ def render() -> str:
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
-        if kind is ShrinkSettings:
-            rows["with `--robust`"] = ROBUST_SEARCH
-            rows["task files, with `--robust`"] = ROBUST_ROBOT_SEARCH
+        robust = {"with `--robust`": ROBUST, "task files, with `--robust`": ROBUST_ROBOT}
+        rows |= {case: each[kind] for case, each in robust.items() if kind in each}
         for name, spec in algorithms().items() if kind is TeacherSettings else ():
             rows |= {f"with `--algo {name}`": spec.defaults} if spec.defaults else {}
         lines += ["| Task or case | Differs from the defaults in |", "|---|---|"]

@@ -137,6 +137,15 @@ def train_a_robot():
     distill.train_student("teacher", steps=64, out="student", settings=settings)
 
 
+def train_robustly():
+    sizes = {"push": 0.1, "push_seconds": 0.1, "mass": 0.1, "friction": 0.1, "delay": 1.5}
+    sizes |= {"action_noise": 0.05, "sensor_noise": 0.05}
+    settings = TINY | {"robust": sizes, "student": {"buffer": 48, "smoothness": 0.1}}
+    del settings["ppo.critic_hidden"]
+    distill.train_teacher("Hopper-v5", steps=64, out="teacher", settings=TINY)
+    distill.train_student("teacher", robust=True, steps=64, out="student", settings=settings)
+
+
 def save_imported():
     for name, assume in IMPORTED.items():
         policy = distill.load_policy(HERE.parent / "importers/libraries" / name, assume=assume)
@@ -172,6 +181,7 @@ if __name__ == "__main__":
     for suffix, makers in {
         "": (train_each_kind, save_imported),
         "-robot": (train_a_robot,),
+        "-robust": (train_robustly,),
     }.items():
         if not (folder := HERE / f"v{FORMAT_VERSION}{suffix}").exists():
             folder.mkdir()

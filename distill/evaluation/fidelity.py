@@ -12,7 +12,7 @@ from distill.policies.actions import Actions, BoxActions, is_same_scaling
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 
-_STATES = 24_000
+_STATES, _MOST_STEPS = 24_000, 2400  # the second keeps a few copies from playing for long
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class LabelledStates:
         label = Labeller(teacher, evaluator.engine, count, clip_mean=True)
         rng = np.random.default_rng(0)
         forcing = BetaMixing(label, 1.0, rng, samples=False) if by_teacher else None
-        steps = max(evaluator.envs.time_limit or 0, _STATES // count) if count > 1 else 4000
+        steps = max(evaluator.envs.time_limit or 0, min(_STATES // count, _MOST_STEPS))
         rollout = evaluator.visit(student, steps, forcing)
         labels = label(rollout, forcing)
         times, copies = np.indices(rollout.valid.shape)

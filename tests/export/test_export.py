@@ -27,7 +27,7 @@ from distill.policies.images import Image
 from distill.policies.inputs import Inputs
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.resolve import resolve
-from distill.settings.schema import Settings
+from distill.settings.schema import CheckSettings
 from distill.training.engine import open_engine
 from tests.helpers import play_in_gymnasium
 
@@ -214,7 +214,7 @@ def test_int8_keeps_the_score_in_a_third_of_the_bytes(name):
 def test_when_rounding_loses_the_score_training_wins_some_back(monkeypatch):
     monkeypatch.setattr(quantise, "LEVELS", 4)  # eight bits cost this policy nothing
     monkeypatch.setitem(int8._TRAINING, "steps", 12_000)
-    policy, settings = distill.load_policy("pretrained:Reacher-v5"), resolve(Settings, {})
+    policy, settings = distill.load_policy("pretrained:Reacher-v5"), resolve(CheckSettings, {})
     with open_engine() as engine:
         trained, was_trained = int8.to_int8(policy, policy.source, engine, settings)
         monkeypatch.setattr(int8, "_TOLERATED_LOSS", np.inf)

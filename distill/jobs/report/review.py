@@ -123,7 +123,10 @@ class Review:
             made = film(source, players, facts["seed"], facts["length"] - 1, seconds)
             if not any(made.frames.values()):
                 raise InputError("the environment does not repeat an episode from its seed.")
-        except (InputError, NotImplementedError) as error:
-            log.info("There is no film: %s", why := str(error) or "it has no `render` method.")
+        except Exception as error:  # whatever drawing raises, the figures are still of use
+            log.info(
+                "There is no film: %s",
+                why := str(error) or "the environment has no `render` method.",
+            )
             return why
         return animation(made.frames, made.steps, made.fps)

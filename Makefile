@@ -37,5 +37,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev,graphs,onnx,tensorboard,video]'
+	$(INSTALL) '.[dev,graphs,onnx,target,tensorboard,video]'
 	@touch $@ .venv/.installed

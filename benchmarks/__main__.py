@@ -24,6 +24,7 @@ NAMES = (
     "shrink",
     "robots",
     "robust",
+    "microcontrollers",
     "memory",
     "losses",
     "finetune",

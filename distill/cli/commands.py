@@ -56,7 +56,8 @@ def student(output: Output, **given: Any) -> None:
 
 
 @command(
-    f"teacher env normalizer assume keep seconds observe finetune robust {_RUN}",
+    f"teacher env normalizer assume keep seconds observe finetune robust integer target "
+    f"flash instructions {_RUN}",
     trains=True,
     finetune="Steps of PPO for a candidate that just misses.",
     steps="Steps for each candidate, at first.",
@@ -154,8 +155,8 @@ def generate(output: Output, **given: Any) -> None:
 
 
 @command(
-    "policy! out! env teacher name input_names output_names int8 robust episodes normalizer "
-    "assume set",
+    "policy! out! env teacher name input_names output_names int8 integer target robust episodes "
+    "normalizer assume set",
     robust=_CHECKS,
     out=("FILE", "A .onnx file, or a C header (.h)."),
     teacher="To score against, where the run holds no copy.",
@@ -184,7 +185,10 @@ def _train(output: Output, train: Callable[..., Any], given: dict[str, Any]) -> 
     summary = run.summary | {"run": str(run.path)}
     output.result(summary, tables.summary_table(summary, min(output.console.width, 100)))
     if summary.get("passed") is False:
+        fitting, remedy = (
+            (" that fits the budget", " raise the budget,") if summary.get("budgets") else ("", "")
+        )
         output.missed = (
-            f"No student was confirmed to keep {summary['keep']}; the best is saved. Search on "
-            f"with `distill resume {run.path} --seconds …`, or lower --keep."
+            f"No student{fitting} was confirmed to keep {summary['keep']}; the best is saved. "
+            f"Search on with `distill resume {run.path} --seconds …`,{remedy} or lower --keep."
         )

@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from distill.arrays import Array, Floats
+from distill.arrays import Array
 from distill.envs.names import names_of
 from distill.envs.spaces import outline
 from distill.errors import InputError
-from distill.export.c_emitters import CTarget, Vector, constant_array, number
+from distill.export.c_code import Vector, constant_array, number
+from distill.export.c_emitters import CTarget
+from distill.export.integer.c_emitters import IntegerCTarget
+from distill.export.integer.program import IntegerProgram
 from distill.export.operations import INVALID_FROM
 from distill.export.program import Program
 from distill.maths import tanh
@@ -22,7 +25,7 @@ from distill.maths import tanh
 class SelfTestExamples:
     """What a header's self-test checks. With memory, these are one episode's first steps."""
 
-    observations: Floats
+    observations: Array
     actions: Array
     tolerance: float
 
@@ -41,22 +44,22 @@ def identifier(path: Path, chosen: str | None = None) -> str:
 
 
 def to_c(program: Program, name: str, examples: SelfTestExamples) -> str:
-    target = CTarget()
+    is_integer = isinstance(program, IntegerProgram)
+    target = IntegerCTarget() if is_integer else CTarget()
     target.emit(program.operations, Vector("obs[i]", program.policy.observed))
     header = render(
-        "header.h.j2",
+        "integer/header.h.j2" if is_integer else "header.h.j2",
         program,
         name,
         examples=examples,
         definitions="\n".join(target.definitions.values()),
         body="\n".join(target.body),
         observations=outline(program.policy.observation_space),
-        observation_names=program.observation_names,
+        observation_names=program.policy.observed_names,
         action_names=names_of(program.policy.action_space),
-        tanh=tanh,
-        invalid_from=INVALID_FROM,
-        invalid_bits=int(np.float32(INVALID_FROM).view(np.uint32)),
     )
+    header = header.replace("@FUNCTIONS@", _functions_called_by(header, program))
+    header = header.replace("$$", f"{name.upper()}_").replace("$", f"{name}_")
     return header.replace("@CHECKSUM@", f"{zlib.crc32(header.encode()):#010x}u")
 
 
@@ -69,8 +72,18 @@ def render(template: str, program: Program, name: str, **values: object) -> str:
         keep_trailing_newline=True,
     )
     templates.filters.update(number=number, constant_array=constant_array, comment=_comment)
-    values |= {"policy": program.policy, "action_type": "float" if program.is_box else "int"}
+    values |= {"policy": program.policy, "tanh": tanh, "invalid_from": INVALID_FROM}
+    values |= {"invalid_bits": int(np.float32(INVALID_FROM).view(np.uint32))}
     return templates.get_template(template).render(values, p=program, name=name, NAME=name.upper())
+
+
+def _functions_called_by(code: str, program: Program) -> str:
+    needed: list[str] = []
+    for function in reversed(render("functions.h.j2", program, "").strip().split("\n\n")):
+        call = re.findall(r"\$\w+\(", function)[0]
+        if any(call in each for each in (code, *needed)):
+            needed.insert(0, function)
+    return "\n\n".join(needed)
 
 
 def _comment(text: object) -> str:

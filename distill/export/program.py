@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeGuard
+from typing import ClassVar, TypeGuard
 
 import numpy as np
 from gymnasium.spaces import MultiBinary
@@ -10,7 +10,6 @@ from msgspec.structs import astuple
 from torch import nn
 
 from distill.arrays import Array, Floats
-from distill.envs.names import names_of
 from distill.export import operations as ops
 from distill.export.quantise import QuantisedNetwork, quantise_operations
 from distill.policies.actions import BoxActions
@@ -28,6 +27,18 @@ from distill.settings.schema import Activation
 class Program:
     policy: NetworkPolicy  # for the file's signature and description; emitters never read it
     operations: list[ops.Operation]
+    # In C: the function that runs the operations, and the type of the observation and the state.
+    act_name: ClassVar[str] = "act"
+    value_type: ClassVar[str] = "float"
+    value_dtype: ClassVar[type[np.generic]] = np.float32
+
+    @property
+    def action_type(self) -> str:
+        return self.value_type if self.is_box else "int"
+
+    @property
+    def action_dtype(self) -> type[np.generic]:
+        return self.value_dtype if self.is_box else np.intc
 
     @property
     def action_size(self) -> int:
@@ -41,12 +52,6 @@ class Program:
     def is_discrete(self) -> bool:
         """Whether the action is one integer, not an array."""
         return not self.is_box and self.policy.action_space.shape == ()
-
-    @property
-    def observation_names(self) -> list[str]:
-        """Of the elements that it takes, if they have names."""
-        names = np.array(names_of(self.policy.observation_space))
-        return self.policy.view(names).tolist() if len(names) else []
 
     @property
     def guesses(self) -> list[str]:

@@ -53,11 +53,7 @@ class QuantisedNetwork(Network):
 
     @torch.no_grad()
     def __init__(self, original: Network, inputs: Floats) -> None:
-        net = copy.deepcopy(original)
-        super().__init__(
-            net.normaliser, net.sizes[1:-1], net.activation, net.head, net.memory, net.encoder
-        )
-        self.load_state_dict(net.state_dict())
+        self.take_over(original)
         hidden = self.encode(torch.tensor(inputs))[0]
         self.grids = [Grid(hidden)]
         for layer in self.linears[:-1]:

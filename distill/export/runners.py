@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
+from typing import Protocol
 
 import numpy as np
 
@@ -82,31 +83,34 @@ class CRunner:
     def passes_self_test(self) -> bool:
         return bool(self.library.self_test() == 0)
 
-    def act(self, observations: Floats, state: Floats, repeats: int = 1) -> tuple[Array, Floats]:
-        kind = np.float32 if self.program.is_box else np.intc
-        actions = np.empty((len(observations), self.program.action_size), kind)
+    def act(self, observations: Array, state: Array, repeats: int = 1) -> tuple[Array, Array]:
+        """The program's own function, which for an integer one takes and gives integers."""
+        actions = np.empty((len(observations), self.program.action_size), self.program.action_dtype)
         observations, state = (
-            np.array(each, np.float32, order="C") for each in (observations, state)
+            np.array(each, self.program.value_dtype, order="C") for each in (observations, state)
         )
         pointers = (ctypes.c_void_p(each.ctypes.data) for each in (observations, state, actions))
         self.library.run(repeats, len(observations), *pointers)
         return actions, state
 
-    def microseconds(self, observations: Floats, state: Floats) -> float:
+    def microseconds(self, observations: Array, state: Array) -> float:
         rows, repeats = slice(256), 1 + 200_000 // self.program.weight_bytes
         per_call = microseconds_per_call(lambda: self.act(observations[rows], state[rows], repeats))
         return per_call / (repeats * len(observations[rows]))
 
 
-# `act` gives flat actions [batch, m] and the next state; `microseconds`, the time for one action.
-Runner = OnnxRunner | CRunner
+class Runner(Protocol):
+    """Plays an exported file."""
+
+    def act(self, observations: Floats, state: Floats) -> tuple[Array, Array]:
+        """Flat actions [batch, m], and the next state."""
 
 
 def find_compiler() -> list[str] | None:
     """The first of $CC and the usual names whose code runs here: $CC may be a cross-compiler."""
     for words in filter(None, [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"]]):
         with suppress(OSError, RunError):
-            _load_compiled(words, {"run.c": "#include <math.h>\nint one(void) { return 1; }\n"})
+            _load_compiled(words, {"run.c": "#include <stdint.h>\nint one(void) { return 1; }\n"})
             return words
     return None
 
@@ -115,7 +119,7 @@ def _load_compiled(compiler: list[str], sources: dict[str, str]) -> ctypes.CDLL:
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, text in sources.items():
             Path(folder, name).write_text(text, encoding="utf-8")
-        command = [*compiler, *C_FLAGS, "-shared", "-fPIC", "run.c", "-o", "run.so", "-lm"]
+        command = [*compiler, *C_FLAGS, "-shared", "-fPIC", "run.c", "-o", "run.so"]
         built = subprocess.run(
             command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
         )

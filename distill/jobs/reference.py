@@ -41,11 +41,16 @@ class Reference:
             return cls(why_missing=str(error).removesuffix("."))
 
 
+def recorded(run: Run | None, section: str) -> Table:
+    """The run's settings in the section `robust` or `integer`, if it had that flag."""
+    stored = flatten(run.settings) if run and run.has(CONFIG) else {}
+    keys = [key for key in stored if key.startswith(f"{section}.") and stored[f"{section}.enabled"]]
+    return {key: stored[key] for key in keys}
+
+
 def with_recorded_conditions(run: Run | None, chosen: Table) -> Table:
     """The chosen settings, over those of `robust` that the run was trained with, if it was."""
-    stored = flatten(run.settings) if run and run.has(CONFIG) else {}
-    keys = [key for key in stored if key.startswith("robust.") and stored["robust.enabled"]]
-    merged = {key: stored[key] for key in keys} | chosen
+    merged = recorded(run, "robust") | chosen
     for key in () if merged.get("robust.enabled") else chosen.keys() - {"robust.enabled"}:
         if key.startswith("robust."):
             raise InputError(f"{key} has no effect without --robust.")

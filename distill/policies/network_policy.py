@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, MultiBinary
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
+from distill.envs.names import names_of
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, flatten
 from distill.errors import InputError
@@ -184,6 +185,12 @@ class NetworkPolicy(Policy):
     def remember(self, state: Floats, actions: Array) -> None:
         if self.history:
             self.history.remember(state, flatten(self.action_space, actions))
+
+    @property
+    def observed_names(self) -> list[str]:
+        """Of the elements that it observes, if they have names."""
+        names = np.array(names_of(self.observation_space))
+        return self.view(names).tolist() if len(names) else []
 
     @property
     def view_words(self) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Torch networks: normaliser → convolutions and recurrent cell, if any → MLP → head."""
 
+import copy
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Protocol, Self
@@ -121,6 +122,13 @@ class Network(Trainable):
             self.cell = Recurrence(memory, width, activation) if memory else None
             self.convolutions = encoder.module() if encoder else None
 
+    def take_over(self, original: "Network") -> None:
+        """In place of `__init__`, for a subclass that begins as a copy of another network."""
+        net = copy.deepcopy(original)
+        parts = net.normaliser, net.sizes[1:-1], net.activation, net.head, net.memory, net.encoder
+        Network.__init__(self, *parts)
+        self.load_state_dict(net.state_dict())
+
     @property
     def is_mlp(self) -> bool:
         return self.cell is None and self.convolutions is None
@@ -141,9 +149,14 @@ class Network(Trainable):
         if self.cell is None:
             return encoded, state
         if x.ndim == 3:
-            return self.cell(encoded, state[:, 0])
-        encoded, state = self.cell(encoded[:, None], state)
+            return self.apply_cell(encoded, state[:, 0])
+        encoded, state = self.apply_cell(encoded[:, None], state)
         return encoded[:, 0], state
+
+    def apply_cell(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.cell is not None
+        outputs, state = self.cell(x, state)
+        return outputs, state
 
     def trunk(self, hidden: Tensor) -> Tensor:
         """The last hidden layer."""

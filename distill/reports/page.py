@@ -59,6 +59,7 @@ def render_page(
         score_words=score_words,
         lacks_folders=paths.hidden(advice["command"])
         != advice["command"].replace(f"{Path.cwd()}{os.sep}", ""),
+        confirmed_score=score_words(summary) if findings["integer"] else None,
         idle_note=idle_note(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},

@@ -15,9 +15,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_LISTED = 4
+COST_WORDS = {
+    "parameters": "parameters",
+    "flash_bytes": "bytes of flash",
+    "instructions": "instructions",
+}
 
 # By verdict: its words, a character, a matplotlib marker and a colour.
 _STYLES = {
+    "too costly": ("over the budget", "$", "v", "C4"),
     "unfinished": ("out of time", "?", "+", "0.6"),
     "hopeless": ("dropped early", "·", "x", "0.6"),
     "short": ("fell short", "o", "o", "C1"),
@@ -36,9 +42,12 @@ def outcome_lines(summary: Tree) -> list[str]:
     keep, shape = summary["keep"], shape_words(summary["hidden"])
     undecided, untried = summary.get("undecided", []), summary.get("untried", [])
     if not summary["passed"]:
-        return [f"The best, which does NOT keep {keep}: {shape}."]
+        which = "The best that fits" if summary.get("budgets") else "The best"
+        return [f"{which}, which does NOT keep {keep}: {shape}."]
     if not undecided:
-        lines = [f"The smallest that keeps {keep}: {shape}."]
+        lines = [
+            f"The {'cheapest' if summary.get('target') else 'smallest'} that keeps {keep}: {shape}."
+        ]
         if untried:
             lines.append(f"Never tried, since a larger size fell short: {_sizes(untried)}.")
         return lines
@@ -58,6 +67,7 @@ def _sizes(parameters: Sequence[int]) -> str:
 
 def save_search(run: Run, summary: Tree) -> None:
     columns = ["parameters", "effort", "score", "low", "high", "episodes", "verdict"]
+    columns += ["flash_bytes", "instructions"] * bool(summary.get("target"))
     # With a comma, a spreadsheet might take the widths for one number.
     rows = [
         [shape_words(each["hidden"]).replace(",", "x"), *(each[name] for name in columns)]
@@ -74,10 +84,11 @@ def draw_figure(summary: Tree) -> "Figure":
     from distill.reports.figure import blank, literal
 
     figure, (axes,) = blank(1, width=7.5, height=4.2)
+    cost = summary.get("objective", "parameters")
     for verdict, (words, _, marker, colour) in _STYLES.items():
         if members := [each for each in summary["candidates"] if each["verdict"] == verdict]:
             x, y, low, high = (
-                np.array([c[k] for c in members]) for k in ("parameters", "score", "low", "high")
+                np.array([c[k] for c in members]) for k in (cost, "score", "low", "high")
             )
             bars = np.abs([y - low, high - y])
             axes.errorbar(
@@ -85,17 +96,19 @@ def draw_figure(summary: Tree) -> "Figure":
             )
     keep = summary["keep"]
     axes.axhline(keep, color="0.3", linestyle="--", linewidth=1, label=f"keep {keep}")
-    if summary["teacher_parameters"]:
+    if budget := summary.get("budgets", {}).get(cost):
+        axes.axvline(budget, color="C4", linestyle=":", linewidth=1, label="budget")
+    if summary["teacher_parameters"] and cost == "parameters":
         axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
     winner = summary["candidates"][summary["winner"]]
     axes.annotate(
-        f"{shape_words(winner['hidden'])}: {winner['parameters']:,} parameters",
-        (winner["parameters"], winner["score"]),
+        f"{shape_words(winner['hidden'])}: {winner[cost]:,} {COST_WORDS[cost]}",
+        (winner[cost], winner["score"]),
         (40, -75),
         textcoords="offset points",
         arrowprops={"arrowstyle": "->", "color": "0.3"},
     )
-    axes.set(xscale="log", xlabel="parameters", ylabel="score, with its 95% interval")
+    axes.set(xscale="log", xlabel=COST_WORDS[cost], ylabel="score, with its 95% interval")
     axes.set_title(literal(summary["env"]))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_minor_formatter(NullFormatter())
@@ -105,7 +118,8 @@ def draw_figure(summary: Tree) -> "Figure":
 
 
 def draw_in_terminal(summary: Tree, width: int) -> str:
-    sizes = np.log10([each["parameters"] for each in summary["candidates"]])
+    cost = summary.get("objective", "parameters")
+    sizes = np.log10([each[cost] for each in summary["candidates"]])
     scores = np.array([each["score"] for each in summary["candidates"]])
     verdicts = np.array([each["verdict"] for each in summary["candidates"]])
     span = np.array([sizes.min() - 0.05, sizes.max() + 0.05])
@@ -115,5 +129,7 @@ def draw_in_terminal(summary: Tree, width: int) -> str:
         if (shown := verdicts == verdict).any():
             traces.append(terminal_plot.Trace(sizes[shown], scores[shown], symbol, joined=False))
             legend.append(f"{symbol} {words}")
-    chart = terminal_plot.chart("score against parameters", traces, span, (width, 16), log_x=True)
+    chart = terminal_plot.chart(
+        f"score against {COST_WORDS[cost]}", traces, span, (width, 16), log_x=True
+    )
     return terminal_plot.plain(chart) + "  ".join(legend)

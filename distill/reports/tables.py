@@ -33,11 +33,14 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
         table = grid(["", "return", *_BEHAVIOUR, "parameters"], [row])
     else:
         table = _score_table(summary)
-    tables = table, *conditions_table(summary)
+    tables = [table, *conditions_table(summary)]
+    tables += [facts_table(target_facts(summary))] if summary.get("target") else []
     if summary.get("candidates") is None:
         return Group(*tables, *map(Text, lines))
     from distill.reports.search import draw_in_terminal, outcome_lines  # not for --help
 
+    if summary.get("integer") or summary.get("target"):
+        lines.insert(0, "The score is that of its C header, which is policy.h in the run's folder.")
     lines = [*outcome_lines(summary), *lines]
     return Group(Text(draw_in_terminal(summary, width)), *tables, *map(Text, lines))
 
@@ -176,7 +179,7 @@ def evaluation_table(result: Tree) -> RenderableType:
 
 
 def export_table(result: Tree) -> RenderableType:
-    kind = "int8" if result["int8"] else "float32"
+    kind = "int8" if result["int8"] else "integers alone" if result["integer"] else "float32"
     kind += ", with quantisation-aware training" * result["trained_in_int8"]
     facts = {
         "wrote": f"{result['file']} ({result['bytes']:,} bytes)",
@@ -187,7 +190,7 @@ def export_table(result: Tree) -> RenderableType:
         observed = ",".join(result["observes"])
         facts["takes"] = f"{result['inputs']} of the observation's numbers: {observed}"
     if result["state_size"]:
-        facts["state"] = f"{result['state_size']} floats, all zero at an episode's start"
+        facts["state"] = f"{result['state_size']} numbers, all zero at an episode's start"
     if "input_names" in result:
         names = (", ".join(result[key]) for key in ("input_names", "output_names"))
         facts["names"] = f"{' → '.join(names)}\n{result['names_note'] or ''}".strip()
@@ -219,7 +222,29 @@ def export_table(result: Tree) -> RenderableType:
         facts["per action"] = "\n".join(
             f"{short(time)} µs  {name}" for name, time in result["timings"].items()
         )
-    return Group(facts_table(facts), *conditions_table(result, "file"))
+    if result["integer"]:
+        facts["scales"] = "in the header's first comment, and as observation_scale in --json"
+    return Group(facts_table(facts | target_facts(result)), *conditions_table(result, "file"))
+
+
+def target_facts(result: Tree) -> Tree:
+    if not (cost := result.get("target")):
+        return {"target": "NOT CHECKED"} if "target" in result else {}
+    count = len(cost["library_functions"])
+    linked = f"{count or 'no'} library function{'s' * (count != 1)}"
+    facts = {
+        "target": f"{cost['name']}, compiled by {cost['compiler']} at -O2, and emulated",
+        "flash": f"{cost['flash_bytes']:,} bytes, with {linked}",
+        "stack": f"{cost['stack_bytes']:,} bytes",
+        "instructions": f"{cost['instructions']:,} for one action. These are not cycles: loads, "
+        "branches and slow flash take longer.",
+        "time": "give the clock rate for a lower bound: --set target.clock_mhz=64",
+    }
+    if cost["least_microseconds"]:
+        facts["time"] = (
+            f"at least {cost['least_microseconds']:,.1f} µs at {cost['clock_mhz']:g} MHz"
+        )
+    return facts
 
 
 def verdict_words(findings: Tree) -> str:

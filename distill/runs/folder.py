@@ -27,6 +27,7 @@ VIDEOS = "videos"
 BASELINE = "baseline.json"
 TEACHER = "teacher.safetensors"
 CANDIDATES = "candidates.csv"
+HEADER = "policy.h"
 SEARCH_PLOT = "shrink.png"
 
 StrPath = str | os.PathLike[str]

@@ -9,7 +9,10 @@ from distill.settings.schema import Count, CountOrZero, Seed, Widths
 Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
 # unfinished: cut off by the time budget. hopeless: far below `keep` on its first episodes.
 # short: below `keep`. promising: likely to pass its confirmation, which rejects or confirms it.
-Verdict = Literal["unfinished", "hopeless", "short", "promising", "rejected", "confirmed"]
+# too costly: over a budget on the target.
+Verdict = Literal[
+    "too costly", "unfinished", "hopeless", "short", "promising", "rejected", "confirmed"
+]
 
 
 class TeacherExamples(Struct):
@@ -78,6 +81,21 @@ class RobustFields(Struct):
     worst_condition: str | None
 
 
+class TargetCost(Struct):
+    name: str
+    compiler: str
+    flash_bytes: Count
+    stack_bytes: CountOrZero
+    instructions: Count
+    library_functions: list[str]
+    clock_mhz: Finite | None
+    least_microseconds: Finite | None
+
+
+class TargetFields(Struct):
+    target: TargetCost
+
+
 class CloningFields(Struct):
     held_out_error: Finite
     constant_error: Finite
@@ -107,6 +125,12 @@ class Candidate(Struct):
     verdict: Verdict
     finetuned: bool = False
     worst_condition: str = "calm"  # of those that were played: the one that gave its score
+    flash_bytes: Count | None = None  # this and the next as measured on a target
+    instructions: Count | None = None
+
+    def cost(self, objective: str) -> int:
+        """Its `parameters`, `flash_bytes` or `instructions`."""
+        return int(getattr(self, objective) or self.parameters)
 
     @property
     def passes(self) -> bool:
@@ -121,6 +145,8 @@ class SearchFields(Struct):
     passed: bool
     untried: list[Count] = []
     undecided: list[Count] = []
+    objective: Literal["parameters", "flash_bytes", "instructions"] = "parameters"
+    budgets: dict[Literal["flash_bytes", "instructions"], Count] = {}
 
     def __post_init__(self) -> None:
         if self.winner >= len(self.candidates):
@@ -131,6 +157,7 @@ class SearchFields(Struct):
 OPTIONAL_FIELDS: dict[str, type[Struct]] = {
     "return_mean": EvaluationFields,
     "teacher_return_mean": ScoreFields,
+    "target": TargetFields,
     "conditions": RobustFields,
     "held_out_error": CloningFields,
     "finetune": FinetuningFields,

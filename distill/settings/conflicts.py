@@ -83,6 +83,12 @@ def _student_conflicts(settings: StudentSettings) -> Conflicts:
         and (settings.log.keep_every or settings.log.video_every or settings.log.histograms),
         "a search trains many students, so it keeps no checkpoints, films or histograms of one.",
     )
+    if isinstance(settings, ShrinkSettings):
+        yield (
+            (settings.shrink.flash or settings.shrink.instructions)
+            and settings.target.name == "none",
+            "--flash and --instructions are budgets on a core. Name it, as in --target cortex-m4f.",
+        )
     yield (
         is_search and settings.dataset.file,
         "shrink needs a teacher. Use dataset.file with `distill student`.",

@@ -16,6 +16,10 @@ _SETTINGS = {
     "observe": "sensors.observe",
     "finetune": "finetune.steps",
     "robust": "robust.enabled",
+    "integer": "integer.enabled",
+    "target": "target.name",
+    "flash": "shrink.flash",
+    "instructions": "shrink.instructions",
     "keep": "shrink.keep",
     "seconds": "shrink.seconds",
 }
@@ -24,8 +28,8 @@ _SETTINGS = {
 def training_flags(arguments: Mapping[str, Any]) -> Table:
     """From a training function's `locals()`, those that are settings, by dotted key."""
     flags = {key: arguments[name] for name, key in _SETTINGS.items() if name in arguments}
-    if flags.get("robust.enabled") is False:  # as when it is left out, so a config still counts
-        del flags["robust.enabled"]
+    # A switch that is off is as one that is left out, so that a config still counts.
+    flags = {key: value for key, value in flags.items() if value is not False}
     observe = flags.get("sensors.observe")
     if observe is not None and not isinstance(observe, str):
         indices = observe if hasattr(observe, "__iter__") else [observe]

@@ -7,7 +7,13 @@ from typing import Any
 from distill.errors import InputError
 from distill.settings.registry import algorithms, built_in, specs_for
 from distill.settings.resolve import chosen_settings, fields, flatten
-from distill.settings.schema import Settings, StudentSettings, Table, TeacherSettings
+from distill.settings.schema import (
+    Settings,
+    ShrinkSettings,
+    StudentSettings,
+    Table,
+    TeacherSettings,
+)
 from distill.settings.spec import Ineffective
 from distill.settings.task_files import is_task_file
 
@@ -48,3 +54,8 @@ def _ineffective(settings: Settings) -> Ineffective:
             yield "robust", "without --robust"
         if not settings.dataset.file:
             yield "dataset", "without --dataset FILE"
+    if isinstance(settings, ShrinkSettings):
+        if not settings.integer.enabled:
+            yield "integer", "without --integer"
+        if settings.target.name == "none":
+            yield "target", "without --target CORE"

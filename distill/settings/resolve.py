@@ -147,6 +147,8 @@ def unused_sections(flat: Table) -> set[str]:
         "finetune": not flat.get("finetune.steps"),
         "ppo": flat.get("finetune.steps") == 0,  # a student's
         "robust": not flat.get("robust.enabled"),
+        "integer": not flat.get("integer.enabled"),
+        "target": flat.get("target.name") == "none",
         "dataset": not flat.get("dataset.file"),
         "shaping": not is_task_file(flat["env"]),
         "balance": flat.get("balance.mode") == "none",

@@ -362,6 +362,13 @@ class SearchSettings(Section, frozen=True):
         Meta(ge=1),
         doc("Passes of the search over the sizes; each trains 25% longer than the last."),
     ] = 8
+    flash: Annotated[
+        CountOrZero,
+        doc("The most flash that the header may take on the target, such as `8KB`; 0 is any."),
+    ] = 0
+    instructions: Annotated[
+        CountOrZero, doc("The most instructions for one action on the target; 0 is any.")
+    ] = 0
 
 
 class DistributedSettings(Section, frozen=True):
@@ -470,10 +477,40 @@ class PlaySettings(Settings, frozen=True):
     sensors: SensorSettings = SensorSettings()
 
 
+Scale = Annotated[float, Meta(ge=1e-20, le=1e20)]
+
+
+class IntegerSettings(Section, frozen=True):
+    enabled: Annotated[bool, doc("Use no floating point in C: `--integer`.")] = False
+    observation_scale: Annotated[
+        tuple[Scale, ...],
+        doc("The real value of one count of each input, or of all. Empty: chosen for you."),
+    ] = ()
+    action_scale: Annotated[
+        tuple[Scale, ...],
+        doc("The real value of one count of each action, or of all. Empty: chosen for you."),
+    ] = ()
+
+
+class TargetSettings(Section, frozen=True):
+    name: Annotated[
+        Literal["none", "cortex-m0plus", "cortex-m4f", "cortex-m7", "rv32imc"],
+        doc("The core on which the C header is measured: `--target`."),
+    ] = "none"
+    clock_mhz: Annotated[
+        NonNegative, doc("Its clock rate, to give the least time for an action; 0 is unknown.")
+    ] = 0.0
+
+
 class CheckSettings(PlaySettings, frozen=True):
     """For `evaluate` and `export`."""
 
     robust: RobustSettings = RobustSettings()
+
+
+class ExportSettings(CheckSettings, frozen=True):
+    integer: IntegerSettings = IntegerSettings()
+    target: TargetSettings = TargetSettings()
 
 
 class PageSettings(Section, frozen=True):
@@ -520,6 +557,8 @@ class StudentSettings(Settings, frozen=True):
 
 class ShrinkSettings(StudentSettings, frozen=True):
     shrink: SearchSettings = SearchSettings()
+    integer: IntegerSettings = IntegerSettings()
+    target: TargetSettings = TargetSettings()
 
 
 RewardLearning = TeacherSettings | StudentSettings  # those that have `ppo`

@@ -25,6 +25,16 @@ def parse_count(text: str, name: str) -> int:
     raise InputError(f"{name} must be a whole number such as 500000, 500k or 1e6, not {text!r}.")
 
 
+def parse_bytes(text: str, name: str) -> int:
+    """As chips' data sheets have it, K and KB are 1,024 bytes. Only kB is 1,000."""
+    if match := re.fullmatch(
+        r"(\d{1,12}(?:\.\d{1,6})?)\s*(([km]i?)?b?)", text.strip(), re.IGNORECASE
+    ):
+        unit = 1000 if match[2] == "kB" else 1024 ** " km".index((match[3] or " ")[0].lower())
+        return int(Decimal(match[1]) * unit)
+    raise InputError(f"{name} must be a size such as 8KB or 8192, not {text!r}.")
+
+
 def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
     """`value` in the expected type where its meaning is clear; else as it is, to be refused."""
     if isinstance(value, PathLike):
@@ -32,6 +42,8 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
     elif hasattr(value, "tolist"):  # NumPy's scalars and arrays
         value = value.tolist()
     match expected, value:
+        case _, str() if name.endswith("shrink.flash"):
+            return parse_bytes(value, name)
         case inspect.IntType(), str():
             return parse_count(value, name)
         case inspect.IntType(), float() if value.is_integer():

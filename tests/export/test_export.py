@@ -9,14 +9,14 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
+from msgspec.structs import replace
 
 import distill
 from distill.envs.source import EnvSource
 from distill.export import onnx_emitters, quantise
 from distill.export.quantise import quantised
 from distill.export.runners import find_compiler
-from distill.jobs.export import int8
-from distill.jobs.export.job import build
+from distill.jobs.export import quantising
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions, actions_for
 from distill.policies.activations import ACTIVATIONS
@@ -29,6 +29,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.settings.resolve import resolve
 from distill.settings.schema import CheckSettings
 from distill.training.engine import open_engine
+from tests.export.helpers import build
 from tests.helpers import play_in_gymnasium
 
 FLAT = spaces.Box(-np.inf, np.inf, (5,))
@@ -98,13 +99,13 @@ CASES = {
 }
 
 
-def random_policy(case):
+def random_policy(case, **changes):
     rng = np.random.default_rng(0)
     policy = NetworkPolicy(
         spaces.Box(-np.inf, np.inf, (84,)) if "image" in case else FLAT,
         CASES[case][0],
         None,
-        CASES[case][1],
+        replace(CASES[case][1], **changes),
     )
     weights, size = policy.network.flat_weights(), policy.network.inputs
     weights[:] = torch.tensor(rng.normal(0, 0.4, len(weights)))
@@ -123,7 +124,7 @@ def compile_and_run(source, compiler, *flags):
         "-Wdouble-promotion",
         "-Werror",
     ]
-    subprocess.run([compiler, *flags, *strict, "main.c", "-o", "main", "-lm"], check=True)
+    subprocess.run([compiler, *flags, *strict, "main.c", "-o", "main"], check=True)
     return subprocess.run(["./main"], capture_output=True, text=True)
 
 
@@ -213,12 +214,12 @@ def test_int8_keeps_the_score_in_a_third_of_the_bytes(name):
 @pytest.mark.slow
 def test_when_rounding_loses_the_score_training_wins_some_back(monkeypatch):
     monkeypatch.setattr(quantise, "LEVELS", 4)  # eight bits cost this policy nothing
-    monkeypatch.setitem(int8._TRAINING, "steps", 12_000)
+    monkeypatch.setitem(quantising._TRAINING, "steps", 12_000)
     policy, settings = distill.load_policy("pretrained:Reacher-v5"), resolve(CheckSettings, {})
     with open_engine() as engine:
-        trained, was_trained = int8.to_int8(policy, policy.source, engine, settings)
-        monkeypatch.setattr(int8, "_TOLERATED_LOSS", np.inf)
-        calibrated, _ = int8.to_int8(policy, policy.source, engine, settings)
+        trained, was_trained = quantising.to_int8(policy, policy.source, engine, settings)
+        monkeypatch.setattr(quantising, "_TOLERATED_LOSS", np.inf)
+        calibrated, _ = quantising.to_int8(policy, policy.source, engine, settings)
     exact, before, after = (distill.evaluate(p).return_mean for p in (policy, calibrated, trained))
     assert was_trained and exact - after < 0.8 * (exact - before)
 

@@ -11,9 +11,9 @@ from gymnasium import spaces
 
 import distill
 from distill.export.quantise import quantised
-from distill.jobs.export.job import build
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import actions_for
+from tests.export.helpers import build
 from tests.export.test_export import compile_and_run, random_policy
 
 MAIN = '#include "p.h"\nint main(void) { return p_self_test(); }\n'

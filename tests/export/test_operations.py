@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from distill.errors import RunError
 from distill.export import operations as ops
-from distill.export.c_emitters import CTarget, Vector
+from distill.export.c_code import Vector
+from distill.export.c_emitters import CTarget
 from distill.export.c_header import SelfTestExamples, to_c
 from distill.export.onnx_emitters import OnnxTarget
 from distill.export.program import Program, compile_policy

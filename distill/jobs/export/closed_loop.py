@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from distill.arrays import Array, Floats, Tree
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import CALM, conditions_of, play_in, worst_case
-from distill.evaluation.episodes import through_sensors
+from distill.evaluation.episodes import Player, through_sensors
 from distill.evaluation.evaluator import Evaluator
 from distill.export.runners import Runner
 from distill.jobs.reference import Reference
@@ -14,14 +14,8 @@ from distill.policies.policy import Policy
 from distill.settings.schema import RobustSettings
 
 
-def closed_loop(
-    evaluator: Evaluator,
-    runner: Runner,
-    policy: NetworkPolicy,
-    teacher: Policy,
-    robust: RobustSettings,
-) -> Tree:
-    """The exported file's score and the policy's, on the same episodes."""
+def file_player(runner: Runner, policy: NetworkPolicy) -> Player:
+    """Plays the file that was exported from `policy`, through that policy's sensors."""
     space = policy.action_space
 
     def player(seeds: Sequence[int]) -> Callable[[Floats], Array]:
@@ -33,8 +27,19 @@ def closed_loop(
 
         return act
 
+    return through_sensors(player, policy.sensors)
+
+
+def closed_loop(
+    evaluator: Evaluator,
+    runner: Runner,
+    policy: NetworkPolicy,
+    teacher: Policy,
+    robust: RobustSettings,
+) -> Tree:
+    """The exported file's score and the policy's, on the same episodes."""
     conditions = conditions_of(robust)
-    played = play_in(evaluator, through_sensors(player, policy.sensors), conditions)
+    played = play_in(evaluator, file_player(runner, policy), conditions)
     own = play_in(evaluator, evaluator.player(policy), conditions)
     teachers = (
         own if teacher is policy else play_in(evaluator, evaluator.player(teacher), conditions)

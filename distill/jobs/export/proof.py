@@ -8,7 +8,7 @@ from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import flat_size, unflatten
 from distill.errors import RunError
 from distill.evaluation.evaluator import Evaluator
-from distill.export.runners import Runner, microseconds_per_call
+from distill.export.runners import microseconds_per_call
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -23,6 +23,9 @@ class Samples:
     observations: Floats
     states: Floats
     episode_start: Floats  # the first observations of one episode
+
+    def first(self, count: int) -> "Samples":
+        return Samples(self.observations[:count], self.states[:count], self.episode_start)
 
     @classmethod
     def visited(cls, evaluator: Evaluator, policy: Policy) -> "Samples":
@@ -45,23 +48,26 @@ class Samples:
         return cls(observations, policy.initial_state(_MAX_SAMPLES), observations[:_FIRST_STEPS])
 
 
-def compare(runner: Runner, exported: NetworkPolicy, original: Policy, samples: Samples) -> Tree:
-    """Raises unless the file acts as `exported` does, and reports its error against `original`."""
-    actions, states = runner.act(exported.view(samples.observations), samples.states)
-    expected, expected_states = _act(exported, samples)
+def require_agreement(
+    where: str, actions: Array, states: Floats, policy: Policy, samples: Samples, allowed: float
+) -> None:
+    """Raises if a file's results differ from the policy's in more than this share of samples."""
+    expected, expected_states = _act(policy, samples)
     wrong = (np.abs(actions - expected) > 1e-3 * np.maximum(1, np.abs(expected))).any(1)
     wrong |= ~np.isclose(states, expected_states, 1e-3, 1e-3).all(1)
-    # A tie between discrete actions, or an int8 rounding, can fall either way now and then.
-    if wrong.mean() > (0.002 if exported is original else 0.05):
+    if wrong.mean() > allowed:
         raise RunError(
             f"the export disagrees with the policy on {wrong.mean():.1%} of {len(wrong):,} states "
-            f"in {runner.name}, so it was not written. This is a "
-            "fault in distill: please report it."
+            f"in {where}, so it was not written. This is a fault in distill: please report it."
         )
-    errors = np.abs(actions - _act(original, samples)[0])
+
+
+def errors(actions: Array, original: Policy, samples: Samples) -> Tree:
+    """How far a file's actions are from those of the policy, before any quantising."""
+    sizes = np.abs(actions - _act(original, samples)[0])
     if isinstance(original.actions, BoxActions):
-        return {"max_error": float(errors.max()), "states": len(errors)}
-    return {"agreement": float((errors == 0).all(1).mean()), "states": len(errors)}
+        return {"max_error": float(sizes.max()), "states": len(sizes)}
+    return {"agreement": float((sizes == 0).all(1).mean()), "states": len(sizes)}
 
 
 def predict_microseconds(policy: Policy, observation: Floats) -> float:

@@ -22,7 +22,7 @@ from distill.export.program import compile_policy, is_exportable
 from distill.files import prepare_output, write_text
 from distill.importers.load import PolicyLike, load_with_env
 from distill.importers.recorded_teacher import named_teacher, recorded_teacher
-from distill.jobs.export.job import build
+from distill.jobs.export.build import build
 from distill.jobs.export.proof import Samples, predict_microseconds
 from distill.jobs.report.advice import Advice
 from distill.jobs.report.review import Review
@@ -123,6 +123,8 @@ def report(
             "observes": review.student.view_words
             or list(terms(names_of(review.student.observation_space)))
             or None,
+            "target": summary.get("target"),
+            "integer": summary.get("integer", False),
             "action_errors": action_errors(review.student, review.own_states),
             "robustness": list(map(_as_robustness_row, rows)),
             "robustness_episodes": review.disturbed_episodes,
@@ -171,7 +173,7 @@ def _describe(policy: Policy, played: Episodes, states: LabelledStates) -> Tree:
         observations = np.ascontiguousarray(states.observations[:256])
         samples = Samples(observations, policy.initial_state(len(observations)), observations[:4])
         if policy.parameters <= _MOST_TIMED_PARAMETERS and (
-            runner := build(policy, samples, "policy")[1]
+            runner := build(compile_policy(policy), samples, "policy").host
         ):
             facts["c_microseconds"] = runner.microseconds(policy.view(observations), samples.states)
     return facts

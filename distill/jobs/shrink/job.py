@@ -15,9 +15,11 @@ from distill.envs.source import EnvLike, EnvSource
 from distill.envs.vector import VectorEnvs
 from distill.errors import InputError
 from distill.evaluation.conditions import CALM
+from distill.files import write_text
 from distill.importers.choose_teacher import choose_teacher
 from distill.importers.load import PolicyLike
 from distill.jobs.shrink.episodes import with_enough_episodes
+from distill.jobs.shrink.exported import ExportedForm
 from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.search import Search
 from distill.jobs.student.base import (
@@ -30,7 +32,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.reports.search import save_search
 from distill.runs.changes import changed
-from distill.runs.folder import Run, StrPath
+from distill.runs.folder import HEADER, Run, StrPath
 from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
 from distill.settings.flags import training_flags
@@ -55,6 +57,10 @@ def shrink(
     observe: str | Sequence[int | str] | None = None,
     finetune: int | str | None = None,
     robust: bool = False,
+    integer: bool = False,
+    target: str | None = None,
+    flash: int | str | None = None,
+    instructions: int | str | None = None,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
@@ -72,7 +78,8 @@ def shrink(
     """Find the smallest student that keeps a score. `summary["passed"]` says if one was found.
 
     `steps` is per candidate, and `hidden` is the first size to try. With `robust` it must keep
-    the score under each of several disturbances too.
+    the score under each of several disturbances too. With a `target`, it is the cheapest on that
+    core, within any budgets of `flash` and `instructions`. `integer` confirms its integer form.
     """
     chosen = chosen_settings(ShrinkSettings, config, settings, training_flags(locals()))
     policy, source, chosen = choose_teacher(teacher, env, chosen)
@@ -103,6 +110,15 @@ class ShrinkJob(Job):
     def measure_settings(self) -> None:
         started = perf_counter()
         self.settings = with_enough_episodes(self.settings, self.episodes_are_chosen)
+        with make_envs(self.source, 1) as envs:
+            self.teacher = self.teacher.fitted_to(envs, "teacher")
+            self.env_identity, is_users_vector = envs.identity, type(envs) is VectorEnvs
+        if is_users_vector:  # which decides the number of copies itself
+            with make_envs(self.source, self.settings.rollout.envs) as envs:
+                rollout = replace(self.settings.rollout, envs=envs.count)
+            self.settings = replace(self.settings, rollout=rollout)
+        refuse_misfits(self.settings, self.teacher)
+        ExportedForm(self.settings, self.source, self.teacher).refuse_the_impossible()
         self.settings = with_sized_disturbances(self.settings, self.source, self.teacher)
         self.sizing_seconds = perf_counter() - started
 
@@ -110,14 +126,8 @@ class ShrinkJob(Job):
     def open(self, group: ProcessGroup) -> Iterator[Search]:
         settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            with make_envs(self.source, 1) as envs:
-                teacher, self.env_identity = self.teacher.fitted_to(envs, "teacher"), envs.identity
-            refuse_misfits(settings, teacher)
-            if type(envs) is VectorEnvs:  # it decides the number of copies itself
-                with make_envs(self.source, settings.rollout.envs) as envs:
-                    settings = replace(settings, rollout=replace(settings.rollout, envs=envs.count))
-            self.settings, judge = settings, Judge(settings, self.source, teacher, engine)
-            search = Search(settings, self.source, teacher, engine, judge)
+            judge = Judge(ExportedForm(settings, self.source, self.teacher), engine)
+            search = Search(settings, self.source, self.teacher, engine, judge)
             search.progress.seconds = perf_counter() - started
             search.confirm_seconds = judge.expected_seconds
             yield search
@@ -150,11 +160,16 @@ class ShrinkJob(Job):
             "eval_seed": final["seed"],
             "keep": self.settings.shrink.keep,
             "passed": final["passed"],
+            "integer": self.settings.integer.enabled,
+            "objective": training.objective,
+            "budgets": training.form.budgets,
             "hidden": winner.hidden,
             "winner": final["candidate"],
             **training.unexplored_sizes(winner),
             "confirmations": len(training.confirmations),
             "candidates": msgspec.to_builtins(training.candidates),
         }
+        if header := final.get("header"):
+            write_text(run.path / HEADER, header)
         save_search(run, results | {"env": self.source.name})
         return policy, results

@@ -10,16 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from distill.arrays import Tree
-from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import CALM, Condition, conditions_of, play_in, worst_case
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.score import Forecast, expected_margin, forecast
+from distill.jobs.export.closed_loop import file_player
+from distill.jobs.shrink.exported import ExportedForm
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.shapes import Candidate, Verdict
 from distill.seeds import SELECTION_SEED
-from distill.settings.schema import ShrinkSettings
 from distill.training.engine import Engine
 
 _BASELINE_EPISODES, _FIRST_EPISODES = 200, 12
@@ -38,10 +39,9 @@ class Screening(NamedTuple):
 class Judge:
     """Its fields are only read, so several threads may use it at once."""
 
-    def __init__(
-        self, settings: ShrinkSettings, source: EnvSource, teacher: Policy, engine: Engine
-    ) -> None:
-        self.settings, self.source, self.teacher = settings, source, teacher
+    def __init__(self, form: ExportedForm, engine: Engine) -> None:
+        settings, source, teacher = form.settings, form.source, form.teacher
+        self.form, self.settings, self.source, self.teacher = form, settings, source, teacher
         few, final, started = settings.shrink.episodes, settings.eval.episodes, perf_counter()
         # These episodes only set the scale of the candidates' scores, so they are capped.
         episodes = max(few, min(final, _BASELINE_EPISODES))
@@ -108,25 +108,40 @@ class Judge:
     def confirm(
         self,
         engine: Engine,
-        policy: Policy,
+        policy: NetworkPolicy,
         seed: int,
         earlier: Sequence[Candidate],
         to_the_end: bool,
     ) -> Tree:
-        """The policy's `returns` from this seed, the `result` for a summary, and if it `passed`."""
+        """The policy's `returns` from this seed, the `result` for a summary, and if it `passed`.
+
+        With --integer or --target it is the policy's C `header` that plays.
+        """
+        built, cost = self.form.built(policy, engine) if self.form.is_confirmed else (None, None)
         with Evaluator(self.source, engine, self.settings, seed=seed) as evaluator:
-            ours, theirs = ({CALM: evaluator.play_policy(each)} for each in (policy, self.teacher))
+            runner = built and built.runner
+            player = file_player(runner, policy) if runner else evaluator.player(policy)
+            ours, theirs = (
+                {CALM: evaluator.play(player)},
+                {CALM: evaluator.play_policy(self.teacher)},
+            )
             baseline, returns = Baseline.beside(evaluator, theirs[CALM]), ours[CALM].returns
             result = ours[CALM].describe() | {"episodes": len(returns)}
-            result |= baseline.score_summary(returns)
+            result |= baseline.score_summary(returns) | ({"target": cost} if cost else {})
             for condition in self._hardest_first(earlier) if self.settings.robust.enabled else ():
                 if condition != CALM and (to_the_end or self._passes(result)):
                     disturbed = evaluator.under(condition.disturbances)
-                    ours[condition] = disturbed.play_policy(policy)
+                    ours[condition] = disturbed.play(player)
                     theirs[condition] = disturbed.play_policy(self.teacher)
                 in_order = {each: ours[each] for each in self.baselines if each in ours}
                 result |= worst_case(baseline, in_order, theirs)
-        return {"returns": returns, "result": result, "passed": self._passes(result)}
+        header = built and built.content.decode()
+        return {
+            "returns": returns,
+            "result": result,
+            "passed": self._passes(result),
+            "header": header,
+        }
 
     def is_complete(self, result: Tree) -> bool:
         """Whether a confirmation played every condition."""
@@ -134,7 +149,8 @@ class Judge:
 
     def _passes(self, result: Tree) -> bool:
         intervals = [each["score_interval"] for each in (result, *result.get("conditions", ()))]
-        return all(each is not None and each[0] >= self.settings.shrink.keep for each in intervals)
+        keeps = all(each is not None and each[0] >= self.settings.shrink.keep for each in intervals)
+        return keeps and self.form.fits(result.get("target", {}))
 
     def _hardest_first(self, earlier: Sequence[Candidate]) -> list[Condition]:
         """By how recently each gave a candidate its score."""

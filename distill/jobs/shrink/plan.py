@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 
 from distill.runs.shapes import Candidate
 
@@ -18,23 +19,30 @@ _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
 
 @dataclass(frozen=True)
 class Sizes:
-    """The sizes to try, by number. Each allows 10% more parameters than the last; 0 is linear."""
+    """The sizes to try, by number. Each allows 10% more cost than the last; 0 is linear."""
 
     parameters: Callable[[Shape], int]
     ceiling: int | None  # the teacher's parameters
+    cost: Callable[[Shape], float]  # its parameters, or what it is expected to take on a target
+    fits: Callable[[Shape], bool] = lambda _: True  # any budgets there
 
     def shapes(self) -> list[list[Shape]]:
         """For each size, the widest shape of each depth that fits it."""
+        most, cost = min(self.ceiling or _LARGEST, _LARGEST), cache(self.cost)
         families = [
-            [tuple(max(1, round(width * share)) for share in profile) for width in range(1, 1025)]
+            list(
+                takewhile(
+                    lambda shape: self.parameters(shape) < most and self.fits(shape),
+                    (tuple(max(1, round(n * share)) for share in profile) for n in range(1, 1025)),
+                )
+            )
             for profile in _PROFILES
         ]
-        count = cache(self.parameters)
         sizes: list[list[Shape]] = [[()]]
-        floor = float(self.parameters(()))
-        while floor < (top := min(self.ceiling or _LARGEST, _LARGEST) - 1):
+        floor, top = float(cost(())), max((cost(f[-1]) for f in families if f), default=0)
+        while floor < top:
             bound = min(floor * _GROWTH, top)
-            fitting = ([s for s in family if floor < count(s) <= bound] for family in families)
+            fitting = ([s for s in family if floor < cost(s) <= bound] for family in families)
             if widest := list(dict.fromkeys(found[-1] for found in fitting if found)):
                 sizes.append(widest)
             floor = bound
@@ -46,7 +54,8 @@ def next_sizes(
 ) -> list[int]:
     """Up to `count` sizes, evenly spread over those that this pass has not decided yet."""
     tried = [each for each in tried if each.verdict != "unfinished"]
-    high = min((each.size for each in tried if each.passes), default=sizes)
+    sizes = min([sizes, *(each.size for each in tried if each.verdict == "too costly")])
+    high = min([sizes, *(each.size for each in tried if each.passes)])
     # A later pass has more steps and more labelled states. That may rescue a near miss, but seldom
     # a size that was hopeless a pass ago.
     ruled_out = [
@@ -66,9 +75,11 @@ def next_sizes(
     return sorted({open_sizes[place] for place in places}) if open_sizes else []
 
 
-def to_confirm(tried: list[Candidate]) -> Candidate | None:
-    """The smallest candidate that passes, unless it is confirmed already."""
-    best = min((c for c in tried if c.passes), key=lambda c: (c.parameters, -c.score), default=None)
+def to_confirm(tried: list[Candidate], objective: str = "parameters") -> Candidate | None:
+    """The cheapest candidate that passes, unless it is confirmed already."""
+    best = min(
+        (c for c in tried if c.passes), key=lambda c: (c.cost(objective), -c.score), default=None
+    )
     return best if best is not None and best.verdict == "promising" else None
 
 

@@ -5,17 +5,19 @@ import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import cache
 from time import perf_counter
 
 import msgspec
 from msgspec.structs import replace
 
-from distill.arrays import Tree
+from distill.arrays import Array, Tree
 from distill.envs.make import is_batched
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.source import EnvSource
 from distill.evaluation.conditions import CALM
 from distill.importers.function import CodePolicy
+from distill.jobs.shrink.exported import features
 from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.plan import (
     EFFORT_GROWTH,
@@ -64,8 +66,10 @@ class Search:
         def architecture(hidden: Shape) -> Architecture:
             return Architecture.of(replace(settings.policy, hidden=hidden), space, view)
 
-        self.sizes = Sizes(lambda h: architecture(h).parameters(space, actions), teacher.parameters)
-        self.shapes = self.sizes.shapes()
+        self.parameters = cache(lambda hidden: architecture(hidden).parameters(space, actions))
+        self.form = form = judge.form
+        self.objective = form.objective if form.has_target else "parameters"
+        self._plan(form.fit_cost_model() if form.has_target else {})
         width = architecture(()).width(space, actions)
         capacity = buffer_rows(settings.student.buffer, width, bool(architecture(()).image))
         # The labelled states that earlier candidates visited, which later ones start from.
@@ -82,6 +86,21 @@ class Search:
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
         is_code = isinstance(teacher, CodePolicy)
         self.is_parallel = is_batched(source, settings.rollout.backend, MujocoTask) and not is_code
+
+    def _plan(self, cost_model: dict[str, Array]) -> None:
+        """Order the shapes by their cost. A checkpoint keeps the model, and so their numbers."""
+
+        def costs(hidden: Shape) -> Tree:
+            x = features(hidden, count := self.parameters(hidden))
+            return {"parameters": count} | {key: each @ x for key, each in cost_model.items()}
+
+        def cost(hidden: Shape) -> float:
+            return float(costs(hidden)[self.objective])
+
+        sizes = Sizes(
+            self.parameters, self.teacher.parameters, cost, lambda h: self.form.fits(costs(h))
+        )
+        self.cost_model, self.shapes = cost_model, sizes.shapes()
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -113,7 +132,9 @@ class Search:
                 self.effort += 1
             elif sizes and self._has_time_for(self.round_seconds * EFFORT_GROWTH**self.effort):
                 yield self._round([(size, self.shapes[size]) for size in sizes])
-            elif (candidate := to_confirm(self.candidates)) and self._has_time_for(0):
+            elif (candidate := to_confirm(self.candidates, self.objective)) and self._has_time_for(
+                0
+            ):
                 yield self._confirm(candidate)
             else:
                 if sizes:
@@ -126,13 +147,22 @@ class Search:
             if any(each["passed"] for each in self.valid_confirmations):
                 break
             waiting = [each for each in self.candidates if each.verdict != "rejected"]
+            if any(each.verdict != "too costly" for each in self.candidates):
+                waiting = [each for each in waiting if each.verdict != "too costly"]
             best = max(waiting, key=lambda each: (each.passes, each.low), default=None)
             scores = [each["result"]["score"] or 0 for each in self.valid_confirmations]
             if best is not None and (best.passes or all(best.low > score for score in scores)):
-                self._confirm(best if attempt else to_confirm(self.candidates) or best)
+                self._confirm(
+                    best if attempt else to_confirm(self.candidates, self.objective) or best
+                )
         if passed := [each for each in self.valid_confirmations if each["passed"]]:
-            return min(passed, key=lambda each: self.candidates[each["candidate"]].parameters)
-        final = max(self.valid_confirmations, key=lambda each: each["result"]["score"] or 0)
+            return min(
+                passed, key=lambda each: self.candidates[each["candidate"]].cost(self.objective)
+            )
+        final = max(
+            self.valid_confirmations,
+            key=lambda each: (self._fits(each), each["result"]["score"] or 0),
+        )
         if not self.judge.is_complete(final["result"]):
             self._score_on(final, to_the_end=True)
         return final
@@ -140,7 +170,7 @@ class Search:
     def unexplored_sizes(self, winner: Candidate) -> Tree:
         """The parameter counts below the winner's that were never tried, or are undecided."""
         untried, undecided = (
-            [max(map(self.sizes.parameters, self.shapes[size])) for size in sizes]
+            [max(map(self.parameters, self.shapes[size])) for size in sizes]
             for sizes in unexplored(self.candidates, winner)
         )
         return {"untried": untried, "undecided": undecided}
@@ -148,7 +178,12 @@ class Search:
     def best_so_far(self) -> NetworkPolicy | None:
         """The smallest candidate that passes, or else the one with the best score."""
         ranked = sorted(
-            self.tried, key=lambda t: (0, t[0].parameters) if t[0].passes else (1, -t[0].score)
+            self.tried,
+            key=lambda t: (
+                (0, t[0].cost(self.objective))
+                if t[0].passes
+                else (1 + (t[0].verdict == "too costly"), -t[0].score)
+            ),
         )
         return ranked[0][1] if ranked else None
 
@@ -158,6 +193,7 @@ class Search:
             "tried": [[msgspec.to_builtins(c), policy_tree(p)] for c, p in self.tried],
             "confirmations": self.confirmations,
             "pool": self.pool.snapshot(),
+            "cost_model": self.cost_model,
         }
 
     def start(self, saved: Tree | None) -> None:
@@ -170,6 +206,8 @@ class Search:
             self.tried.append((msgspec.convert(candidate, Candidate), rebuild_policy(policy)))
         self.confirmations = saved["confirmations"]
         self.pool.restore(saved["pool"])
+        if saved.get("cost_model"):
+            self._plan(saved["cost_model"])
         evaluated = {each["candidate"] for each in self.valid_confirmations}
         for number, each in enumerate(self.candidates):
             if each.verdict in ("confirmed", "rejected") and number not in evaluated:
@@ -177,11 +215,14 @@ class Search:
 
     def _first_round(self) -> list[tuple[int, list[Shape]]]:
         """The first round: a linear policy, and one large enough to visit good states."""
-        wanted = self.sizes.parameters(first := self.settings.policy.hidden)
-        tops = [max(map(self.sizes.parameters, shapes)) for shapes in self.shapes]
+        wanted = self.parameters(first := self.settings.policy.hidden)
+        tops = [max(map(self.parameters, shapes)) for shapes in self.shapes]
         size = next((i for i, top in enumerate(tops) if top >= wanted), len(tops) - 1)
         shapes = [first] if wanted <= tops[-1] else self.shapes[size]
         return list({0: self.shapes[0], size: shapes}.items())
+
+    def _fits(self, confirmation: Tree) -> bool:
+        return self.form.fits(confirmation["result"].get("target", {}))
 
     def _elapsed(self) -> float:
         return perf_counter() - self._origin
@@ -253,6 +294,12 @@ class Search:
         )
         result = confirmation["result"]
         candidate.verdict = "confirmed" if confirmation["passed"] else "rejected"
+        if cost := result.get("target"):
+            candidate.flash_bytes, candidate.instructions = (
+                cost["flash_bytes"],
+                cost["instructions"],
+            )
+            candidate.verdict = candidate.verdict if self.form.fits(cost) else "too costly"
         if (interval := result["score_interval"]) is not None:
             candidate.score, (candidate.low, candidate.high) = result["score"], interval
             candidate.episodes = result["episodes"]
@@ -265,4 +312,7 @@ def _where(candidate: Candidate) -> str:
 
 
 def _name(candidate: Candidate) -> str:
-    return f"{shape_words(candidate.hidden):>10} ({candidate.parameters:,} parameters)"
+    costs = f"{candidate.parameters:,} parameters"
+    if candidate.instructions:
+        costs += f", {candidate.flash_bytes:,} bytes, {candidate.instructions:,} instructions"
+    return f"{shape_words(candidate.hidden):>10} ({costs})"

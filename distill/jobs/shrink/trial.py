@@ -30,7 +30,7 @@ from distill.training.method import Method, Setup
 from distill.training.statistics import ObservationStatistics
 
 _POOL_STATES = 30_000  # taken from the pool; more would outnumber those that the candidate visits
-_OFFLINE_STEPS = 4000
+_OFFLINE_STEPS, _CALIBRATION_STATES = 4000, 4096
 _FINETUNE_GAP = 0.1  # below the score to keep
 
 
@@ -92,8 +92,18 @@ class Trials:
         outcome = TrialResult(candidate, policy, rows, states)
         is_near = candidate.score > min(settings.shrink.keep, 1) - _FINETUNE_GAP
         if candidate.verdict == "short" and is_near and self.settings.finetune.steps:
-            return self._finetune(outcome, engine, rng, must_stop)
+            outcome = self._finetune(outcome, engine, rng, must_stop)
+        if self.judge.form.has_target:
+            inputs = method.buffer.newest(min(_CALIBRATION_STATES, len(method.buffer)))[0]
+            self._measure(outcome, inputs)
         return outcome
+
+    def _measure(self, outcome: TrialResult, inputs: Floats) -> None:
+        form, candidate = self.judge.form, outcome.candidate
+        cost = form.cost(outcome.policy, inputs)
+        candidate.flash_bytes, candidate.instructions = cost["flash_bytes"], cost["instructions"]
+        if not form.fits(cost):
+            candidate.verdict = "too costly"
 
     def _finetune(
         self,

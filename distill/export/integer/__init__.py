@@ -1,0 +1,1 @@
+"""A policy in integers alone: lowering to them, a reference in Python, and C."""

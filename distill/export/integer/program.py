@@ -1,0 +1,54 @@
+"""An integer program, and what its integers stand for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import to_builtins
+
+from distill.arrays import Array, Floats, Tree
+from distill.export.integer.operations import HIGHEST, LOWEST
+from distill.export.operations import INVALID_FROM
+from distill.export.program import Program
+
+
+@dataclass(frozen=True)
+class IntegerProgram(Program):
+    observation_scale: Floats  # the real value of a 1, in each element that it takes
+    action_scale: Floats  # likewise, for a Box
+    fallback: Floats  # what the float wrapper takes for an invalid element
+    # Each dense layer's units of inputs and of outputs, in the order of the operations.
+    layer_units: list[tuple[Array, float]]
+    input_units: Array  # of the network's inputs, before it normalises them
+    state_units: Array
+
+    act_name, value_type, value_dtype = "act_int", "int16_t", np.int16
+
+    @property
+    def inverse_scale(self) -> Floats:
+        return np.float32(1) / self.observation_scale
+
+    @property
+    def weight_bytes(self) -> int:
+        sizes: list[int] = []
+        to_builtins(self.operations, enc_hook=lambda array: sizes.append(array.nbytes))
+        return sum(sizes)
+
+    def scales(self) -> Tree:
+        actions = self.action_scale.tolist() if self.is_box else None
+        return {"observation_scale": self.observation_scale.tolist(), "action_scale": actions}
+
+    def to_integers(self, observations: Floats) -> Array:
+        """As the header's float wrapper does it, bit for bit."""
+        valid = np.where(
+            np.abs(observations) < np.float32(INVALID_FROM), observations, self.fallback
+        )
+        with np.errstate(over="ignore"):
+            scaled = (valid * self.inverse_scale).clip(LOWEST, HIGHEST)
+        return (scaled + np.copysign(np.float32(0.5), scaled)).astype(np.int16)
+
+    def state_to_integers(self, state: Floats) -> Array:
+        """The integer state that stands for one of the float policy's."""
+        return (state / self.state_units).round().clip(LOWEST, HIGHEST).astype(np.int16)
+
+    def from_integers(self, actions: Array) -> Array:
+        return actions.astype(np.float32) * self.action_scale if self.is_box else actions

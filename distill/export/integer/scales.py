@@ -1,0 +1,102 @@
+"""The scales of an integer policy's observations and actions: chosen, or the user's, checked."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.envs.names import in_words, names_of
+from distill.envs.spaces import continuous
+from distill.errors import InputError
+from distill.export.integer.arithmetic import power_of_two
+from distill.export.integer.operations import HIGHEST
+from distill.policies.actions import BoxActions
+from distill.policies.network_policy import NetworkPolicy
+from distill.settings.schema import IntegerSettings
+
+log = logging.getLogger(__name__)
+
+HEADROOM = 4  # times the largest value that was seen
+_USUAL_SIGMAS = 10  # from the mean, within which a normaliser lets a reading through
+
+
+def newest_frame(policy: NetworkPolicy) -> slice:
+    """Where in the network's inputs the observation itself lies."""
+    start = (policy.inputs.frames - 1) * policy.inputs.frame_width(policy.observed)
+    return slice(start, start + policy.observed)
+
+
+def refuse_wrong_lengths(policy: NetworkPolicy, settings: IntegerSettings) -> None:
+    if settings.action_scale and not isinstance(policy.actions, BoxActions):
+        raise InputError("discrete actions have no scale. Leave out integer.action_scale.")
+    for what, count in {
+        "observation": policy.observed,
+        "action": policy.actions.family.size,
+    }.items():
+        if (given := len(getattr(settings, f"{what}_scale"))) not in (0, 1, count):
+            raise InputError(
+                f"integer.{what}_scale has {given} numbers, and the policy's {what} has {count}. "
+                "Give one for each, or one for all."
+            )
+
+
+def observation_scale(policy: NetworkPolicy, inputs: Floats, given: Sequence[float]) -> Floats:
+    """Powers of two, and 1 for whole numbers. `inputs` are those of the network, as it played."""
+    normaliser, frame = policy.network.normaliser, newest_frame(policy)
+    mean, gain, limit = (each.numpy()[frame].astype(float) for each in normaliser.buffers())
+    largest = np.abs(inputs[:, frame]).max(0).astype(float)
+    if given:
+        scale = np.resize(np.array(given, np.float32), policy.observed)
+        _refuse_too_fine(
+            np.abs(mean), scale, policy.observed_names, "integer.observation_scale", "mean"
+        )
+        return scale
+    reach = HEADROOM * largest
+    if normaliser.is_set:
+        reach = np.maximum(reach, np.abs(mean) + np.minimum(limit, _USUAL_SIGMAS) / np.abs(gain))
+    scale = power_of_two(np.where(reach > 0, reach, 1) / HIGHEST)
+    is_whole = policy.view(continuous(policy.observation_space).astype(np.float32)) == 0
+    return np.where(is_whole, np.maximum(scale, 1), scale).astype(np.float32)
+
+
+def warn_of_saturation(policy: NetworkPolicy, inputs: Floats, scale: Floats) -> None:
+    if len(
+        over := np.flatnonzero(np.abs(inputs[:, newest_frame(policy)]).max(0) > HIGHEST * scale)
+    ):
+        log.warning(
+            "at integer.observation_scale, the inputs %s pass the range of int16_t as the policy "
+            "plays, and saturate.",
+            in_words(policy.observed_names, over.tolist()),
+        )
+
+
+def action_scale(actions: BoxActions, largest: Array, given: Sequence[float]) -> Floats:
+    """`largest` is each element's, as the policy played."""
+    space, names = actions.space, names_of(actions.space)
+    if given:
+        scale = np.resize(np.array(given, np.float32), len(largest))
+        _refuse_too_fine(largest, scale, names, "integer.action_scale", "largest value")
+    else:
+        bound = np.maximum(np.abs(space.low, dtype=float), np.abs(space.high, dtype=float)).ravel()
+        reach = np.minimum(
+            bound, np.maximum(HEADROOM * largest, np.abs(actions.offset) + np.abs(actions.scale))
+        )
+        scale = power_of_two(np.where(reach > 0, reach, 1) / HIGHEST).astype(np.float32)
+    if space.dtype.kind == "f":
+        return scale
+    if given and (scale % 1).any():
+        raise InputError("the actions are whole numbers, so integer.action_scale must be one too.")
+    return np.maximum(scale, np.float32(1))
+
+
+def _refuse_too_fine(
+    values: Array, scale: Floats, names: Sequence[str], key: str, what: str
+) -> None:
+    if len(over := np.flatnonzero(values > HIGHEST * scale.astype(float) * (1 + 1e-4))):
+        i = over[0]
+        raise InputError(
+            f"{key} is too fine for element {in_words(names, [i])}: int16_t then reaches "
+            f"{HIGHEST * scale[i]:.4g}, and its {what} is {values[i]:.4g}. A scale is the real "
+            "value of one count."
+        )

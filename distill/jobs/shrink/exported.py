@@ -1,0 +1,138 @@
+"""A candidate in the form that will ship: its C header, and what that costs on the target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.optimize import nnls
+
+from distill.arrays import Array, Floats, Tree
+from distill.envs.source import EnvSource
+from distill.errors import InputError
+from distill.evaluation.conditions import with_mixture
+from distill.evaluation.evaluator import Evaluator
+from distill.export.integer.lowering import lower, refuse_unsupported
+from distill.export.integer.scales import refuse_wrong_lengths
+from distill.export.program import compile_policy
+from distill.export.target import TargetRunner, why_unavailable
+from distill.jobs.export.build import Built, build, check_on_target, header_of
+from distill.jobs.export.proof import Samples
+from distill.jobs.export.quantising import integer_calibration
+from distill.jobs.shrink.plan import Shape
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.reports.search import COST_WORDS
+from distill.seeds import SELECTION_SEED
+from distill.settings.schema import ShrinkSettings
+from distill.training.engine import Engine
+
+C_NAME = "policy"
+_MEASURED_SHAPES = ((), (8,), (32,), (12, 12), (40, 24), (16, 12, 12))
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class ExportedForm:
+    settings: ShrinkSettings
+    source: EnvSource
+    teacher: Policy
+
+    @property
+    def has_target(self) -> bool:
+        return self.settings.target.name != "none"
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether a confirmation plays the header in place of the policy."""
+        return self.has_target or self.settings.integer.enabled
+
+    @property
+    def budgets(self) -> dict[str, int]:
+        search = self.settings.shrink
+        limits = {"flash_bytes": search.flash, "instructions": search.instructions}
+        return {key: limit for key, limit in limits.items() if limit}
+
+    @property
+    def objective(self) -> str:
+        """The cost that the search lowers."""
+        return "flash_bytes" if list(self.budgets) == ["flash_bytes"] else "instructions"
+
+    def fits(self, cost: Tree) -> bool:
+        return all(cost[key] <= limit for key, limit in self.budgets.items())
+
+    def refuse_the_impossible(self) -> None:
+        """Before the search: what no candidate could be built with, or could fit in."""
+        if not self.is_confirmed:
+            return
+        (linear, inputs), core = self.untrained(()), self.settings.target.name
+        if self.settings.integer.enabled:
+            refuse_unsupported(linear)
+            refuse_wrong_lengths(linear, self.settings.integer)
+        if self.has_target and (why := why_unavailable(core)):
+            raise InputError(f"--target searches by measured cost, and {why}")
+        cost = self.cost(linear, inputs) if self.budgets else {}
+        for key in (key for key, limit in self.budgets.items() if cost[key] > limit):
+            remedy = "Raise it" + ", or add --integer" * (not self.settings.integer.enabled)
+            raise InputError(
+                f"even a linear policy takes {cost[key]:,} {COST_WORDS[key]} on {core}, and the "
+                f"budget is {self.budgets[key]:,}. {remedy}."
+            )
+
+    def built(self, policy: NetworkPolicy, engine: Engine) -> tuple[Built, Tree | None]:
+        """As `distill export` builds it, and its cost on any target."""
+        settings, program = self.settings, compile_policy(policy)
+        if settings.integer.enabled:
+            inputs = integer_calibration(policy, self.source, engine, settings)
+            program = lower(program, inputs, settings.integer)
+        with Evaluator(
+            with_mixture(self.source, settings.robust), engine, settings, 8, SELECTION_SEED
+        ) as evaluator:
+            samples = Samples.visited(evaluator, policy)
+        built = build(program, samples, C_NAME)
+        return built, check_on_target(built, samples, settings.target) if self.has_target else None
+
+    def cost(self, policy: NetworkPolicy, inputs: Floats) -> Tree:
+        """Measured with no simulation, from some inputs of its network."""
+        program, samples = compile_policy(policy), Samples.synthetic(policy).first(64)
+        if self.settings.integer.enabled:  # the user's scales do not change the cost
+            program = lower(
+                program,
+                inputs,
+                replace(self.settings.integer, observation_scale=(), action_scale=()),
+            )
+        header = header_of(program, samples, C_NAME)
+        runner = TargetRunner(self.settings.target.name, header, program, C_NAME)
+        runner.act(*Built(program, b"", None).arguments(samples.first(_EXAMPLES)))
+        return runner.cost()
+
+    def untrained(self, hidden: Shape) -> tuple[NetworkPolicy, Floats]:
+        """A policy of this shape with unequal statistics, as a trained one has, and some inputs."""
+        settings, rng = self.settings, np.random.default_rng(0)
+        spaces = self.teacher.observation_space, self.teacher.actions
+        policy = NetworkPolicy.untrained(
+            *spaces, None, replace(settings.policy, hidden=hidden), rng, settings.sensors
+        )
+        network = policy.network
+        if settings.policy.normalize:
+            network.normaliser.set(
+                rng.normal(0, 0.1, network.inputs), 2 ** rng.uniform(-2, 2, network.inputs)
+            )
+        weights = network.flat_weights().numpy()
+        weights += rng.normal(0, 0.05, len(weights))
+        return policy, rng.standard_normal((64, network.inputs + network.state_size), np.float32)
+
+    def fit_cost_model(self) -> dict[str, Array]:
+        """For each cost, its coefficients on `features`, from a few measured shapes."""
+        examples = list(map(self.untrained, _MEASURED_SHAPES))
+        costs = [self.cost(*example) for example in examples]
+        table = np.array([features(p.architecture.hidden, p.parameters) for p, _ in examples])
+        measured = {
+            key: np.array([each[key] for each in costs], float)
+            for key in ("flash_bytes", "instructions")
+        }
+        return {key: nnls(table / y[:, None], np.ones(len(y)))[0] for key, y in measured.items()}
+
+
+def features(hidden: Shape, parameters: int) -> Array:
+    """What a header's costs grow with: weights, activations and layers."""
+    return np.array([1, parameters, sum(hidden), len(hidden), bool(hidden)], float)

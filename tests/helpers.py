@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from safetensors.numpy import load_file
 
+from distill.envs.disturbances import KINDS
 from distill.envs.source import EnvSource
 from distill.jobs.teacher.job import TeacherJob
 from distill.settings.resolve import resolve
@@ -18,6 +19,9 @@ from distill.training.distributed.group import SINGLE_PROCESS
 ROOT = Path(__file__).parent.parent
 QUICK = {"rollout.envs": 4, "rollout.steps": 64, "optim.epochs": 2, "eval.episodes": 4}
 QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
+# A report with no film, and no disturbances to size.
+BRIEF = {"report.film_seconds": 0, "report.episodes": 1} | {f"robust.{kind}": 0 for kind in KINDS}
+BRIEF_FLAGS = [word for key, value in BRIEF.items() for word in ("--set", f"{key}={value}")]
 
 
 def weights(run):

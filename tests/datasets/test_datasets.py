@@ -16,7 +16,7 @@ from distill.jobs.record import record
 from distill.maths.returns import returns_to_go
 from distill.methods.motion.reference import read_motion
 from distill.settings.schema import DatasetSettings
-from tests.helpers import QUICK, QUICK_FLAGS, assert_same_run, crash_at
+from tests.helpers import BRIEF, QUICK, QUICK_FLAGS, assert_same_run, crash_at
 
 CLEAN = "obs_0,obs_1,action\n1.5,-2,0.25\n3,0.004,-1.75\n"
 NUMBERS = [[1.5, -2, 0.25], [3, 0.004, -1.75]]
@@ -161,7 +161,8 @@ def test_own_discrete_data_plays_in_an_environment(cli):
     assert alone["error_measure"] == "disagreement" and alone["held_out_error"] < 0.05
     assert distill.evaluate(alone["run"], "CartPole-v1", episodes=4).return_mean > 400
     scored = cli(*flags, "--teacher", "pretrained:CartPole-v1").json
-    assert scored["score"] > 0.8 and distill.report(scored["run"], min_score=0.5)["passed"]
+    assert scored["score"] > 0.8
+    assert distill.report(scored["run"], min_score=0.5, settings=BRIEF)["passed"]
     cli(*flags, "--env", "Acrobot-v1").refused("4 numbers", "Box(6)")
 
 

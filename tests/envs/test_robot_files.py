@@ -9,7 +9,7 @@ import pytest
 
 import distill
 from tests.envs.robots import JOINTS, replace_in, robot
-from tests.helpers import QUICK
+from tests.helpers import BRIEF, QUICK
 
 TEACHER = "pretrained:quadruped"
 EQUALITY = '<equality><joint joint1="front_left_hip" joint2="rear_left_hip"/></equality>'
@@ -139,7 +139,12 @@ def test_names_pick_what_a_student_sees_and_reach_its_exports_and_report(cli):
     assert metadata["observation_names"].split(",")[5:7] == ["command.t.yaw", "command.t-1.yaw"]
     played = [distill.evaluate(each, episodes=2).return_mean for each in (run, "walk.onnx")]
     assert played[0] == pytest.approx(played[1], 1e-3)
-    distill.report(run, episodes=2, teacher=lambda x: x[15:27] * 0.1)
+    distill.report(
+        run,
+        episodes=2,
+        teacher=lambda x: x[15:27] * 0.1,
+        settings=BRIEF | {"report.trial_steps": 1},
+    )
     page = (run.path / "report.html").read_text()
     assert "<td>front_left_hip</td>" in page and "command.t-1.yaw" in page
     cli("student", "--teacher", TEACHER, "--observe", "gravity.w").refused("Did you mean gravity")

@@ -11,7 +11,7 @@ from scipy import stats
 
 import distill
 from distill.evaluation.score import episodes_to_show, expected_margin, forecast, score
-from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Counter
+from tests.helpers import BRIEF, QUICK, QUICK_FLAGS, ROOT, Counter
 
 RATES = (0.005, 0.01, 0.02, 0.05, 0.1)
 
@@ -148,9 +148,9 @@ def test_the_score_can_be_measured_from_doing_nothing():
         assert s["score"] == pytest.approx(
             (s["return_mean"] - zero) / (s["teacher_return_mean"] - zero)
         )
-    findings = distill.report(runs["idle"], min_score=-100)
+    findings = distill.report(runs["idle"], min_score=-100, settings=BRIEF)
     assert findings["score"] == runs["idle"].summary["score"]
-    assert "(student − idle)" in Path(findings["file"]).read_text()
+    assert "0 is that of doing nothing" in Path(findings["file"]).read_text()
     keys = ("floor", "idle_return_mean", "early_ends", "teacher_early_ends", "teacher_action_rate")
     exported = distill.export_policy(runs["idle"], "p.onnx", episodes=4)
     assert all(findings[key] == exported[key] == runs["idle"].summary[key] for key in keys)

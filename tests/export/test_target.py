@@ -18,7 +18,7 @@ from distill.jobs.export.proof import Samples
 from distill.settings.values import parse_bytes
 from tests.export.helpers import integer_program
 from tests.export.test_export import random_policy
-from tests.helpers import QUICK
+from tests.helpers import BRIEF, QUICK
 
 pytestmark = pytest.mark.slow
 WHOLE = st.sampled_from([-32768, 32767]) | st.integers(-32768, 32767)
@@ -159,8 +159,7 @@ def test_a_search_keeps_to_its_budget_and_confirms_the_header(cli):
     )
     if not again["trained_in_int8"]:
         assert (again["target"], again["return_mean"]) == (found["target"], found["return_mean"])
-    brief = {"report.film_seconds": 0, "robust": {"delay": 0, "action_noise": 0, "sensor_noise": 0}}
-    distill.report(run, episodes=2, min_score=-9, settings=brief)
+    distill.report(run, episodes=2, min_score=-9, settings=BRIEF)
     assert f"{found['target']['flash_bytes']:,} bytes" in (run.path / "report.html").read_text()
     tight = [
         "--config",

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import distill
-from tests.helpers import QUICK, QUICK_FLAGS
+from tests.helpers import BRIEF_FLAGS, QUICK, QUICK_FLAGS
 
+REPORT = ["report", "run", "--min-score", -99, *BRIEF_FLAGS]
 FLAG = "--assume activation=elu"
 
 
@@ -37,7 +38,7 @@ def test_a_students_commands_warn_of_its_teachers_guess(checkpoint, cli):
     flags = ["--teacher", checkpoint, "--env", "Pendulum-v1", "--steps", 256, *QUICK_FLAGS]
     assert FLAG in cli("student", *flags, "--out", "run").err
     Path(checkpoint).unlink()
-    commands = (["export", "run", "--out", "p.onnx", "--episodes", 2], ["report", "run"])
+    commands = (["export", "run", "--out", "p.onnx", "--episodes", 2], REPORT)
     for command in (*commands, ["resume", "run", "--steps", 512]):
         assert FLAG in cli(*command).err
         cli(*command, "--assume", "activation=tanh").refused("elu")
@@ -61,7 +62,7 @@ def test_a_teacher_that_is_named_again_is_read_as_its_run_read_it(cli):
     teacher = ["--teacher", "pid.py:unit"]
     flags = ["--env", "Pendulum-v1", "--assume", "actions=normalized", "--steps", 256, *QUICK_FLAGS]
     summary = cli("student", *teacher, *flags, "--out", "run", "--json").json
-    for command in (["report", "run"], ["export", "run", "--out", "p.onnx", "--episodes", 4]):
+    for command in (REPORT, ["export", "run", "--out", "p.onnx", "--episodes", 4]):
         result = cli(*command, *teacher, "--json").json
         assert result["teacher_return_mean"] == pytest.approx(summary["teacher_return_mean"])
 

@@ -19,11 +19,9 @@ from distill.jobs.report.advice import Advice
 from distill.reports.paths import Paths
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import open_engine
-from tests.helpers import QUICK, ROOT
+from tests.helpers import BRIEF, BRIEF_FLAGS, QUICK, ROOT
 
 FEW = {"eval.episodes": 8}
-BRIEF = {"report.film_seconds": 0, "report.episodes": 1}
-BRIEF |= {f"robust.{kind}": 0 for kind in ("delay", "action_noise", "sensor_noise")}
 LEDGE = ROOT / "tests/jobs/ledge.py"
 
 
@@ -44,7 +42,7 @@ class Page(HTMLParser):
 @pytest.mark.slow
 def test_the_page_is_self_contained_and_gates(cli):
     run = distill.train_student(steps=12_000, out="<script>x", settings=FEW)
-    quick = ["--set", "report.film_seconds=0", "--set", "robust.delay=2"]
+    quick = [*BRIEF_FLAGS, "--set", "robust.delay=2", "--set", "report.episodes=8"]
     findings = cli("report", run.path, "--min-score", 0.9, *quick, "--json").json
     assert findings["score"] == run.summary["score"] and findings["diagnosis"] is None
     page = Page(run.path / "report.html")
@@ -70,8 +68,7 @@ def test_a_robots_page_has_joint_names_a_film_and_no_folders(tmp_path_factory):
     run = distill.train_student(
         teacher, home / "quadruped.toml", steps=256, out=home / "run", settings=settings
     )
-    brief = BRIEF | {f"robust.{kind}": 0 for kind in ("push", "mass", "friction")}
-    distill.report(run, settings=brief | {"report.film_seconds": 0.1, "report.trial_steps": 1})
+    distill.report(run, settings=BRIEF | {"report.film_seconds": 0.1, "report.trial_steps": 1})
     page = Page(run.path / "report.html")
     images = {each[11:14]: [] for each in page.addresses if each.startswith("data:")}
     for address in filter(lambda each: each.startswith("data:"), page.addresses):
@@ -146,6 +143,7 @@ def test_following_a_verdicts_advice_mends_the_student(cause, options, cli):
     run = distill.train_student(teacher, **{"settings": FEW} | options)
     diagnosis = distill.report(run, settings=BRIEF | {"report.trial_steps": 16_000})["diagnosis"]
     assert diagnosis["cause"] == cause and run.summary["score"] < 0.9
+    assert ("policy.history=2" in diagnosis["command"]) == (cause == "cannot see enough")
     assert shlex.split(diagnosis["command"])[1] in Page(run.path / "report.html").text
     assert cli(*shlex.split(diagnosis["command"])[1:], "--json").json["score"] > 0.95
 
@@ -189,5 +187,6 @@ def test_a_run_folder_causes_no_import(cli):
     run = distill.train_student(f"{code}:pd_controller", f"{code}:Cart", steps=256, settings=QUICK)
     cli("report", run.path).refused(f"--env {code}:Cart")
     flags = ["report", run.path, "--env", f"{code}:Cart", "--min-score", -99, "--episodes", 1]
+    flags += BRIEF_FLAGS
     cli(*flags).refused(f"--teacher {code}:pd_controller")
     assert cli(*flags, "--teacher", f"{code}:pd_controller").status == 0

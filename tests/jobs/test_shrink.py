@@ -15,7 +15,7 @@ from distill.jobs.shrink.plan import Sizes, next_sizes, unexplored
 from distill.policies.networks import Head, Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
-from tests.helpers import Counter, assert_same_weights
+from tests.helpers import BRIEF, Counter, assert_same_weights
 
 SMALL = {
     "steps": 4096,
@@ -31,14 +31,14 @@ def mlp_size(inputs, outputs):
 
 
 def test_the_sizes_rise_from_linear_to_just_under_the_teacher():
-    sizes = Sizes(mlp_size(17, 6), ceiling=5702)
+    sizes = Sizes(mlp_size(17, 6), ceiling=5702, cost=mlp_size(17, 6))
     counts = [[sizes.parameters(shape) for shape in size] for size in sizes.shapes()]
     assert (
         counts[0] == [108] and sizes.parameters((12, 12)) == 450 and 5000 < max(counts[-1]) < 5702
     )
     assert all(max(lower) < min(upper) for lower, upper in pairwise(counts))
     assert {len(shape) for size in sizes.shapes() for shape in size} == {0, 1, 2, 3}
-    assert Sizes(mlp_size(4, 1), ceiling=5).shapes() == [[()]]
+    assert Sizes(mlp_size(4, 1), ceiling=5, cost=mlp_size(4, 1)).shapes() == [[()]]
 
 
 @given(st.integers(0, 59), st.integers(1, 8))
@@ -106,9 +106,10 @@ def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
 
 @pytest.mark.slow
 def test_a_search_can_be_reported_on(reacher):
-    findings = distill.report(reacher, "r.html")
+    findings = distill.report(reacher, "r.html", settings=BRIEF)
     assert findings["score"] == reacher.summary["score"] and findings["min_score"] == 0.98
-    few = distill.report(reacher, "r.html", episodes=20)  # only the interval is below the bar
+    few = distill.report(reacher, "r.html", episodes=20, settings=BRIEF)
+    # Only the interval is below the bar.
     assert 0.98 < few["score"] < 1 and not few["passed"] and few["diagnosis"] is None
     assert "more episodes" in Path("r.html").read_text()
 

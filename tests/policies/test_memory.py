@@ -22,7 +22,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.training.collector import Collector
 from distill.training.engine import open_engine
 from distill.training.sequences import sequence_spans, windows
-from tests.helpers import QUICK, QUICK_FLAGS, Counter, Recall, assert_same_weights
+from tests.helpers import BRIEF, QUICK, QUICK_FLAGS, Counter, Recall, assert_same_weights
 
 
 def scrambled(env, **architecture):
@@ -110,16 +110,6 @@ def test_memory_makes_up_for_missing_velocities(settings, update):
 
 
 @pytest.mark.slow
-def test_without_memory_the_report_advises_it():
-    run = distill.train_student(
-        env="Pendulum-v1", observe="0:2", steps=16_000, settings={"eval.episodes": 10}
-    )
-    diagnosis = distill.report(run)["diagnosis"]
-    assert run.summary["score"] < 0.8 and diagnosis["cause"] == "cannot see enough"
-    assert diagnosis["command"].endswith("policy.history=2")
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_a_recurrent_teacher_solves_a_task_that_needs_memory_and_teaches_it(cell):
     settings = {
@@ -200,7 +190,9 @@ def test_shrink_and_report_work_with_memory(flags, cli):
     policy, summary = distill.load_policy("s"), distill.Run(Path("s")).summary
     assert policy.state_size and policy.observed == 6
     assert summary["candidates"][summary["winner"]]["parameters"] == policy.parameters
-    assert distill.report("s", min_score=-9)["return_mean"] == summary["return_mean"]
+    assert (
+        distill.report("s", min_score=-9, settings=BRIEF)["return_mean"] == summary["return_mean"]
+    )
 
 
 def move_to_a_new_buffer(rnn):

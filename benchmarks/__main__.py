@@ -25,6 +25,7 @@ NAMES = (
     "robots",
     "robust",
     "microcontrollers",
+    "teachers",
     "memory",
     "losses",
     "finetune",

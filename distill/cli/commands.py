@@ -16,7 +16,7 @@ from distill.training.distributed.launch import Launch
 
 COMMANDS: dict[str, Callable[..., None]] = {}
 _RUN = "steps hidden memory seed out config set threads device workers"
-_PLAY = "env episodes seed stochastic normalizer assume set"
+_PLAY = "episodes seed stochastic normalizer assume set"
 _CHECKS = "Score it under pushes, delays and noise too."
 _SEED = "Episode i starts from seed S + i."
 
@@ -49,14 +49,14 @@ def train_teacher(output: Output, **given: Any) -> None:
     _train(output, distill.train_teacher, given)
 
 
-@command(f"teacher env normalizer assume kl observe dataset finetune robust {_RUN}", trains=True)
+@command(f"teacher+ env+ normalizer assume kl observe dataset finetune robust {_RUN}", trains=True)
 def student(output: Output, **given: Any) -> None:
     """Distil a student from a teacher."""
     _train(output, distill.train_student, given)
 
 
 @command(
-    f"teacher env normalizer assume keep seconds observe finetune robust integer target "
+    f"teacher+ env+ normalizer assume keep seconds observe finetune robust integer target "
     f"flash instructions {_RUN}",
     trains=True,
     finetune="Steps of PPO for a candidate that just misses.",
@@ -69,7 +69,7 @@ def shrink(output: Output, **given: Any) -> None:
 
 
 @command(
-    "run! steps seconds from env teacher assume out set threads device workers",
+    "run! steps seconds from env+ teacher+ assume out set threads device workers",
     trains=True,
     steps="A new total of steps.",
     seconds="A new budget of time.",
@@ -103,7 +103,7 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
 
 
 @command(
-    f"policy! video render robust teacher {_PLAY}",
+    f"policy! video render robust teacher+ env+ {_PLAY}",
     episodes="Episodes to play (default: 50).",
     seed=_SEED,
     robust=_CHECKS,
@@ -111,9 +111,11 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
 )
 def evaluate(output: Output, **given: Any) -> None:
     """Play a policy and report its returns."""
+    from distill.jobs.evaluate import CASE_KEYS, SCORE_KEYS
+
     result = asdict(distill.evaluate(**given))
-    if result["conditions"] is None:
-        result = {key: result[key] for key in list(result)[: list(result).index("conditions")]}
+    absent = [key for keys in (SCORE_KEYS, CASE_KEYS) if result[keys[0]] is None for key in keys]
+    result = {key: value for key, value in result.items() if key not in absent}
     if "video" in given:
         output.note(f"Wrote {given['video']}")
     output.result(result, tables.evaluation_table(result))
@@ -131,7 +133,7 @@ def inspect(output: Output, **given: Any) -> None:
 
 
 @command(
-    f"policy! out! {_PLAY}",
+    f"policy! out! env {_PLAY}",
     out=("FILE", "A data set (.npz), or observations alone (.dat)."),
     episodes="Episodes to record (default: 50).",
     seed=_SEED,
@@ -155,7 +157,7 @@ def generate(output: Output, **given: Any) -> None:
 
 
 @command(
-    "policy! out! env teacher name input_names output_names int8 integer target robust episodes "
+    "policy! out! env+ teacher+ name input_names output_names int8 integer target robust episodes "
     "normalizer assume set",
     robust=_CHECKS,
     out=("FILE", "A .onnx file, or a C header (.h)."),
@@ -167,7 +169,7 @@ def export(output: Output, **given: Any) -> None:
 
 
 @command(
-    "run! out min_score robust episodes env teacher assume set",
+    "run! out min_score robust episodes env+ teacher+ assume set",
     robust="Judge it by its worst disturbance.",
     out=("FILE.html", "Default: RUN/report.html."),
     teacher="The run's teacher, if it was a function.",

@@ -20,7 +20,11 @@ _ARGUMENTS = {
 }
 # Counts are text, so that 500k and 1M are read as everywhere else. A bool is a switch.
 _OPTIONS: dict[str, tuple[Any, str, str]] = {
-    "teacher": (str, "POLICY", f"{_POLICY} Default: your newest, or a pretrained one."),
+    "teacher": (
+        str,
+        "POLICY",
+        f"{_POLICY} Several: repeat it, or quote a pattern. Default: your newest.",
+    ),
     "env": (str, "ENV", "A Gymnasium id, task.toml, quadruped, or file.py:name."),
     "normalizer": (str, "FILE|none", "The policy's VecNormalize file."),
     "assume": (list[str], "KEY=VALUE", "What the policy's file does not say; repeatable."),
@@ -69,14 +73,16 @@ _SINGLE_INPUTS = ("teacher", "env", "dataset", "demos", "config", "normalizer")
 
 
 def with_flags(function: Callable[..., None], names: str, texts: dict[str, Any]) -> Any:
-    """Gives `function` the signature that Typer reads. A name that ends in ! is required.
+    """Gives `function` the signature that Typer reads. A name that ends in ! is required,
+    and one that ends in + may be repeated.
 
     `texts` replace a flag's help, or its placeholder and help.
     """
     parameters = []
     for entry in (*names.split(), "json", "quiet"):
-        name = entry.removesuffix("!")
+        name = entry.rstrip("!+")
         kind, placeholder, text = (_ARGUMENTS | _OPTIONS)[name]
+        kind = list[str] if entry.endswith("+") else kind
         given = texts.get(name, text)
         placeholder, text = (placeholder, given) if isinstance(given, str) else given
         words: dict[str, Any] = {
@@ -89,7 +95,7 @@ def with_flags(function: Callable[..., None], names: str, texts: dict[str, Any])
             if name in _ARGUMENTS
             else Option(f"--{name.replace('_', '-')}", **words)
         )
-        default = Parameter.empty if name != entry else False if kind is bool else None
+        default = Parameter.empty if entry.endswith("!") else False if kind is bool else None
         annotation = Annotated[kind if default is not None else kind | None, flag]  # type: ignore[valid-type]
         keyword = _KEYWORDS.get(name, name)
         parameters.append(
@@ -104,16 +110,26 @@ class Command(TyperCommand):
     """Of a repeated flag the last counts. For an input, that would drop one without a word."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = [flag.name for flag in self.make_parser(ctx).parse_args(list(args))[2]]
-        for name in _SINGLE_INPUTS:
-            if given.count(name) > 1:
-                ctx.fail(f"--{name} is given more than once, and this command takes one. Name one.")
+        _, rest, given = self.make_parser(ctx).parse_args(list(args))
+        for flag in given:
+            if flag.name in _SINGLE_INPUTS and not flag.multiple and given.count(flag) > 1:
+                ctx.fail(
+                    f"--{flag.name} is given more than once, and this command takes one. Name one."
+                )
+        if rest and any(flag.name == "teacher" for flag in given):
+            ctx.fail(
+                f"{rest[0]} follows no flag. Repeat --teacher for each teacher, or put a "
+                "pattern in quotes, as in --teacher 'teachers/drone-*'."
+            )
         return super().parse_args(ctx, args)
 
 
 def keywords(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as the Python API's keyword arguments."""
     given = {name: value for name, value in flags.items() if value is not None}
+    for name in ("teacher", "env"):
+        if isinstance(given.get(name), list) and len(given[name]) == 1:
+            given[name] = given[name][0]
     if "settings" in given:
         given["settings"] = {}
         for key, value in (_pair("--set", each, "optim.lr=1e-3") for each in flags["settings"]):

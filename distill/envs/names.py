@@ -31,6 +31,11 @@ def words(names: Iterable[object]) -> list[str]:
     return found
 
 
+def as_macro(name: str) -> str:
+    """A case's name as the end of a C macro's."""
+    return re.sub(r"\W", "_", name).upper()
+
+
 def element_names(term: str, elements: Sequence[object]) -> list[str]:
     return [term] if len(elements) == 1 else [f"{term}.{word}" for word in words(elements)]
 

@@ -1,6 +1,7 @@
 """Gymnasium spaces: flattening their values, and describing them in a file."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,8 +10,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs.names import named, names_of
+from distill.envs.names import element_names, named, names_of, words
 from distill.errors import InputError
+from distill.settings.schema import CaseName
 
 MAX_SIZE = 1 << 22  # numbers in one observation or action
 # A wider box is taken to mean "unbounded" rather than to give the size of useful actions.
@@ -22,6 +24,26 @@ def subspaces(space: Dict | Tuple) -> list[tuple[Any, Space]]:
     if isinstance(space, Dict):
         return sorted(space.spaces.items(), key=lambda item: str(item[0]))
     return list(enumerate(space.spaces))
+
+
+def with_cases(space: Space, cases: Sequence[str]) -> Tuple:
+    """The observation of a policy that is told its case: the environment's, then the case."""
+    both = Tuple([space, Discrete(len(cases))])
+    names = (*_names_within(space, "observation"), *(f"case.{each}" for each in cases))
+    both.element_names, both.cases = names, tuple(cases)  # type: ignore[attr-defined]
+    return both
+
+
+def cases_of(space: Space) -> tuple[str, ...]:
+    return getattr(space, "cases", ())
+
+
+def _names_within(space: Space, term: str) -> Sequence[str]:
+    if not isinstance(space, Dict):
+        return names_of(space) or element_names(term, range(flat_size(space)))
+    keys, members = zip(*subspaces(space), strict=True)
+    pairs = zip(words(keys), members, strict=True)
+    return [name for key, each in pairs for name in element_names(key, range(flat_size(each)))]
 
 
 def group_sizes(space: Discrete | MultiDiscrete) -> list[int]:
@@ -182,7 +204,8 @@ def describe(space: Space) -> Tree:
         case Dict():
             return {"type": "Dict", "parts": [[key, describe(p)] for key, p in subspaces(space)]}
         case Tuple():
-            return {"type": "Tuple", "parts": [describe(sub) for sub in space.spaces]}
+            cases = {"cases": list(cases_of(space))} if cases_of(space) else {}
+            return {"type": "Tuple", "parts": [describe(sub) for sub in space.spaces], **cases}
     raise TypeError(f"cannot describe {space}")
 
 
@@ -200,6 +223,8 @@ def rebuild(description: Tree) -> Space:
             space = MultiBinary(shape[0] if len(shape) == 1 else shape)
         case {"type": "Dict", "parts": members}:
             space = Dict([(key, rebuild(sub)) for key, sub in members])
+        case {"type": "Tuple", "parts": [observation, _], "cases": cases}:
+            space = with_cases(rebuild(observation), msgspec.convert(cases, list[CaseName]))
         case {"type": "Tuple", "parts": members}:
             space = Tuple([rebuild(sub) for sub in members])
         case _:

@@ -41,7 +41,7 @@ class Baseline:
         return cls(teacher.returns, figures, *floors, evaluator.floor, observations)
 
     @classmethod
-    def measure(cls, evaluator: Evaluator, teacher: Policy) -> "Baseline":
+    def measure(cls, evaluator: Evaluator, teacher: Policy, case: str = "") -> "Baseline":
         """Evaluate the teacher and both floors, and warn if the teacher seems set up wrongly."""
         check, sample = TeacherCheck(teacher, evaluator.engine.forward(teacher)), list[Floats]()
         rng, steps = np.random.default_rng(0), count()
@@ -56,7 +56,8 @@ class Baseline:
         played = evaluator.play(policy_player(teacher, check), observer)
         baseline = cls.beside(evaluator, played, np.array(sample))
         log.info(
-            "The teacher's return is %.5g; random actions get %.5g, and doing nothing %.5g.",
+            "The teacher's return%s is %.5g; random actions get %.5g, and doing nothing %.5g.",
+            case and f" in {case}",
             *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
         )
         check.warn(evaluator.envs, evaluator.source.task_file, played, baseline.random)
@@ -96,10 +97,10 @@ class Baseline:
         returns = {"teacher": self.teacher, "random": self.random, "idle": self.idle}
         return self.means() | {f"{who}_returns": each.tolist() for who, each in returns.items()}
 
-    def score_summary(self, returns: Array) -> Tree:
+    def score_summary(self, returns: Array, among: int = 1) -> Tree:
         """The score of a student with these returns, and the statistics behind it, as JSON."""
         figures = self.means() | {"floor": self.floor_name}
-        if (result := self.score(returns)) is None:
+        if (result := self.score(returns, among)) is None:
             why = f"{self.lack_of_scale}, so there is no scale to score on"
             return figures | {"score": None, "score_interval": None, "score_note": why}
         lead = (self.teacher - self.floor).mean()

@@ -56,7 +56,7 @@ class BestPolicy(Monitor):
         if which not in self.kept:
             return self.policy
         policy = rebuild_policy(self.kept[which]["policy"])
-        policy.source = self.policy.source
+        policy.source, policy.case_sources = self.policy.source, self.policy.case_sources
         return policy
 
     def proven_best(self) -> tuple[NetworkPolicy, Tree]:

@@ -9,6 +9,7 @@ from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.episodes import Episodes, Player
 from distill.evaluation.evaluator import Evaluator
+from distill.policies.cases import Sources
 from distill.settings.schema import RobustSettings
 
 # Training goes past each size, or the score would be taken at the very edge of what was learnt.
@@ -45,6 +46,10 @@ def with_mixture(source: EnvSource, robust: RobustSettings) -> EnvSource:
     return replace(source, disturbances=mixture)
 
 
+def with_mixtures(sources: Sources, robust: RobustSettings) -> Sources:
+    return {name: with_mixture(source, robust) for name, source in sources.items()}
+
+
 def play_in(evaluator: Evaluator, player: Player, conditions: Iterable[Condition]) -> Played:
     """Only calm episodes warn of being cut off, so that the warning is not repeated."""
     return {
@@ -74,8 +79,11 @@ def condition_rows(baseline: Baseline, student: Played, teacher: Played) -> list
     return rows
 
 
-def worst_case(baseline: Baseline, student: Played, teacher: Played) -> Tree:
-    """Each condition's figures, and the lowest score with its interval, as JSON."""
+def worst_case(baseline: Baseline, student: Played, teacher: Played, among: int = 1) -> Tree:
+    """Each condition's figures, and the lowest score with its interval, as JSON.
+
+    `among` counts the cases of which the lowest score is wanted in turn.
+    """
     rows = condition_rows(baseline, student, teacher)
     scored = [
         (each, row) for each, row in zip(student, rows, strict=True) if row["score"] is not None
@@ -86,7 +94,7 @@ def worst_case(baseline: Baseline, student: Played, teacher: Played) -> Tree:
     if worst["score_interval"]:
         # The least of several upper ends is too low by chance, unless each allows for the others.
         scores = (
-            baseline.with_teacher(teacher[each]).score(student[each].returns, len(scored))
+            baseline.with_teacher(teacher[each]).score(student[each].returns, among * len(scored))
             for each, _ in scored
         )
         lows, highs = zip(

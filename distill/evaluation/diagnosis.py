@@ -5,21 +5,20 @@ fits fixed states does not decide a verdict: a student that trains on, also visi
 """
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from distill.arrays import Array
-from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import Condition, with_mixture
+from distill.evaluation.conditions import Condition, with_mixtures
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.evidence import Evidence
-from distill.evaluation.fidelity import in_units_of
 from distill.evaluation.score import is_ahead
-from distill.methods.imitation.distillation import Distillation
+from distill.methods.imitation.several_teachers import distillation
+from distill.policies.cases import Case, Cases, Spaces
 from distill.policies.file import copy_of
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -33,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _FEWEST_EPISODES, _MOST_EPISODES = 16, 64
 _ENOUGH, _WORTH_ADVISING = 0.75, 0.5  # shares of the way from the student's score to the bar
+_CONFUSED = "cannot tell the cases apart"
 # A trial is one stage of distillation in this process, whatever else the run did.
 _PLAIN = {"finetune.steps": 0, "dataset.file": "", "student.beta": 0.0, "workers": 1}
 _PLAIN |= {"stop.episodes": 0, "stop.iterations": 0, "stop.seconds": 0.0}
@@ -64,22 +64,23 @@ class Diagnosis:
 @dataclass(frozen=True)
 class Experiment:
     student: NetworkPolicy
-    teacher: Policy
-    source: EnvSource
+    cases: Cases
+    case: Case  # where the student does worst
     engine: Engine
     settings: StudentSettings  # the run's, with the disturbances that count towards the score
-    condition: Condition  # where the student does worst
+    condition: Condition  # in which it does worst there
     steps: int  # of each trial
 
     def diagnose(self, remedies: list[Remedy], bar: float) -> Diagnosis:
         """Try each in turn until one works, on episodes that the student's score did not use."""
         episodes = int(np.clip(self.settings.eval.episodes, _FEWEST_EPISODES, _MOST_EPISODES))
-        with Evaluator(self.source, self.engine, self.settings, episodes, SELECTION_SEED) as calm:
+        source, teacher, name, _ = self.case
+        with Evaluator(source, self.engine, self.settings, episodes, SELECTION_SEED) as calm:
             evaluator = calm.under(self.condition.disturbances)
-            baseline = Baseline.beside(calm, evaluator.play_policy(self.teacher))
+            baseline = Baseline.beside(calm, evaluator.play_policy(teacher))
 
             def judged(policy: Policy) -> tuple[Array, float | None]:
-                score = baseline.score(returns := evaluator.returns(policy))
+                score = baseline.score(returns := evaluator.returns(policy.told(name)))
                 return returns, score.value if score else None
 
             before, score = judged(self.student)
@@ -92,11 +93,14 @@ class Experiment:
                 assert reached is not None
                 gain = (reached - score) / (bar - score) * is_ahead(after, before)
                 diagnosis.trials.append(Trial(remedy, reached, gain))
-                if gain >= _ENOUGH:
+                # A history may tell the cases apart only late in an episode; an input does at once.
+                if gain >= (1 if remedy.cause == _CONFUSED else _ENOUGH):
                     break
         return diagnosis
 
-    def remedies(self, evidence: Evidence, lacks_disturbances: bool) -> list[Remedy]:
+    def remedies(
+        self, evidence: Evidence, lacks_disturbances: bool, is_confused: bool
+    ) -> list[Remedy]:
         """The cheapest for the user come first, unless the evidence points to another."""
         settings, hidden = self.settings, self.student.architecture.hidden
         causes = "undertrained", "stuck"
@@ -126,8 +130,15 @@ class Experiment:
             if len(noise := settings.sensors.noise) > 1:  # which has a σ for each observed element
                 everything["sensors.noise"] = (min(noise),)
             sights.append(("a new student that sees the whole observation", everything))
-        seeing = [Remedy("cannot see enough", *each) for each in sights]
-        return [*alike, *seeing, wider] if evidence.is_blind else [*alike, wider, *seeing]
+        if is_confused:
+            # A held-out entry would have to say which case the student is told there.
+            told: Table = {"student.case_input": True}
+            told |= {"held_out": ()} if settings.held_out else {}
+            sights.append(("a new student that is given the case as an input", told))
+        cause = _CONFUSED if is_confused else "cannot see enough"
+        seeing = [Remedy(cause, *each) for each in sights]
+        is_blind = evidence.is_blind or is_confused
+        return [*alike, *seeing, wider] if is_blind else [*alike, wider, *seeing]
 
     def _trained(self, remedy: Remedy) -> NetworkPolicy:
         known, rng = fields(StudentSettings), np.random.default_rng(self.settings.seed + 1)
@@ -137,14 +148,14 @@ class Experiment:
         settings = resolve(
             StudentSettings, chosen | (remedy.changes or {"policy.normalize": False})
         )
-        policy, spaces = (
-            copy_of(self.student),
-            (self.student.observation_space, self.student.actions),
-        )
+        # A student of a data set has its own map to actions.
+        spaces = Spaces(self.cases.observation_space, self.student.actions)
+        cases = replace(self.cases, spaces=spaces, are_input=settings.student.case_input)
+        policy = copy_of(self.student)
         if remedy.changes:
-            policy = NetworkPolicy.untrained(*spaces, None, settings.policy, rng, settings.sensors)
-        build = partial(Distillation, policy=policy, teacher=in_units_of(policy, self.teacher))
-        source = with_mixture(self.source, settings.robust)
+            policy = cases.new_student(settings.policy, settings.sensors, rng)
+        build = partial(distillation, policy=policy, teachers=cases.labelling_teachers())
+        source = with_mixtures(cases.sources, settings.robust)
         with open_loop(build, settings, source, self.engine, rng) as loop:
             for _ in loop:
                 pass
@@ -153,7 +164,7 @@ class Experiment:
 
 def trial_steps(settings: StudentSettings, seconds: float, most_seconds: float = 90) -> int:
     """Twice the run's steps, within bounds. `seconds` is how long the run took."""
-    usual = resolve(StudentSettings, {"env": settings.env}).steps
+    usual = resolve(StudentSettings, {"env": settings.env, "teachers": settings.teachers}).steps
     steps = int(np.clip(2 * settings.steps, usual // 2, usual))
     at_its_pace = int(settings.steps * most_seconds / max(seconds, 1e-9))
     return steps if seconds < 10 else min(steps, max(at_its_pace, 1))

@@ -8,11 +8,11 @@ from distill.arrays import Array, Tree
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.evaluation.best_policy import BestPolicy
-from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.video import check_video, video_callback
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.folder import Run
+from distill.training.engine import Engine
 from distill.training.job import Job, step_name
 from distill.training.loop import Callback, Loop
 from distill.training.progress import passes_multiple
@@ -55,18 +55,12 @@ class EvaluatedJob(Job):
         return self.best.policy_of("best") if self.best else training.policy
 
     def conclude(self, training: Loop, run: Run) -> tuple[NetworkPolicy, Tree]:
-        (policy, results), returns, disturbed = self.final_policy(training), None, {}
+        policy, results = self.final_policy(training)
         if self.source is not None:
             log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
-            with Evaluator(self.source, training.engine, self.settings) as evaluator:
-                played = evaluator.play_policy(policy)
-                disturbed = self.under_disturbances(evaluator, policy, played)
-            returns = played.returns
-            results |= played.describe() | {"episodes": len(returns)}
         return policy, {
             **results,
-            **self.results(returns),
-            **disturbed,
+            **self.evaluated(policy, training.engine),
             **training.method.summary(),
             "backend": training.envs and training.envs.backend,
             "ranks": training.engine.group.size,
@@ -80,11 +74,13 @@ class EvaluatedJob(Job):
         self.best.measure_last(loop.progress.steps)
         return self.best.policy_of("best"), {"best_steps": self.best.kept["best"]["steps"]}
 
-    def under_disturbances(
-        self, evaluator: Evaluator, policy: NetworkPolicy, calm: Episodes
-    ) -> Tree:
-        """The entries of the summary that --robust adds or replaces."""
-        return {}
+    def evaluated(self, policy: NetworkPolicy, engine: Engine) -> Tree:
+        """The summary's figures on the final policy."""
+        if self.source is None:
+            return self.results(None)
+        with Evaluator(self.source, engine, self.settings) as evaluator:
+            played = evaluator.play_policy(policy)
+        return played.describe() | {"episodes": len(played.returns)} | self.results(played.returns)
 
     def results(self, returns: Array | None) -> Tree:
         """Further entries of the summary, given the final policy's returns."""

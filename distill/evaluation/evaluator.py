@@ -3,6 +3,8 @@
 import copy
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from distill.arrays import Array
@@ -18,6 +20,7 @@ from distill.evaluation.episodes import (
     policy_player,
     random_player,
 )
+from distill.policies.cases import Sources
 from distill.policies.policy import Policy
 from distill.seeds import Stream
 from distill.settings.schema import Settings
@@ -102,3 +105,19 @@ class Evaluator:
 
     def __exit__(self, *exception: object) -> None:
         self.envs.close()
+
+
+@contextmanager
+def evaluators(
+    sources: Sources,
+    engine: Engine,
+    settings: Settings,
+    episodes: int | None = None,
+    seed: int | None = None,
+) -> Iterator[dict[str, Evaluator]]:
+    """One for each case."""
+    with ExitStack() as opened:
+        yield {
+            name: opened.enter_context(Evaluator(source, engine, settings, episodes, seed))
+            for name, source in sources.items()
+        }

@@ -53,7 +53,7 @@ def gather_evidence(
     rng, actions = np.random.default_rng(0), student.actions
     both = zip(vars(of_teacher).values(), vars(of_student).values(), strict=True)
     _, inputs, labels, held_out = map(np.concatenate, both)
-    scale = max(mismatch(actions, _constant(student, labels), labels), 1e-9)
+    scale = max(mismatch(actions, best_constant(student, labels), labels), 1e-9)
 
     def error(network: Network, inputs: Floats, labels: Floats) -> float:
         return mismatch(actions, engine.infer(network, inputs), labels) / scale
@@ -77,7 +77,7 @@ def gather_evidence(
     )
 
 
-def _constant(student: NetworkPolicy, labels: Floats) -> Floats:
+def best_constant(student: NetworkPolicy, labels: Floats) -> Floats:
     is_gaussian = isinstance(student.actions.family, Gaussian)
     best = labels.mean(0) if is_gaussian else np.log(np.exp(labels).mean(0))
     return np.tile(best, (len(labels), 1))

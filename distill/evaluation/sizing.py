@@ -17,13 +17,13 @@ from distill.arrays import Array, Floats
 from distill.envs import spaces
 from distill.envs.base import Envs, Step
 from distill.envs.disturbances import KINDS
-from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.evaluation.conditions import SPREAD, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.score import is_ahead
 from distill.maths.moments import Moments
+from distill.policies.cases import Case, about
 from distill.policies.policy import Policy
 from distill.seeds import SIZING_SEED
 from distill.settings.schema import RobustSettings, Settings
@@ -50,37 +50,47 @@ _MOST_SIGMAS = 1024  # a larger observation, such as an image, has one σ for al
 
 def sized(
     robust: RobustSettings,
-    teacher: Policy,
-    source: EnvSource,
+    cases: Sequence[Case],
     engine: Engine,
     settings: Settings,
     who: str = "teacher",
 ) -> RobustSettings:
-    """The settings with a number for each size. Refuses a size that the environment cannot take."""
+    """The settings with a number for each size, which the teachers of all cases cope with.
+
+    Refuses a size that an environment cannot take.
+    """
     if not robust.enabled:
         return robust
-    episodes = min(_EPISODES, settings.eval.episodes)
-    with Evaluator(source, engine, settings, episodes, SIZING_SEED) as evaluator:
-        robust, reasons = _without_impossible(robust, evaluator.envs)
-        stated = evaluator.envs.simulator.sensors
-        lacks_sigma = not (robust.sensor_sigma or (stated and stated.sigma.any()))
-        open_kinds = [kind for kind in KINDS if getattr(robust, kind) == "auto"]
-        if open_kinds:
-            log.info("Playing the %s, to find what disturbances it copes with.", who)
-        if open_kinds or (robust.sensor_noise and lacks_sigma):
+    if open_kinds := [kind for kind in KINDS if getattr(robust, kind) == "auto"]:
+        whom = f"each {who}" if len(cases) > 1 else f"the {who}"
+        log.info("Playing %s, to find what disturbances it copes with.", whom)
+    episodes, reasons = min(_EPISODES, settings.eval.episodes), dict[str, str]()
+    most = dict.fromkeys(open_kinds, math.inf)  # that the teachers so far cope with
+    for source, teacher, name, _ in cases:
+        with about(name), Evaluator(source, engine, settings, episodes, SIZING_SEED) as evaluator:
+            robust, impossible = _without_impossible(robust, evaluator.envs)
+            reasons, most = reasons | impossible, most | dict.fromkeys(impossible, 0.0)
+            if name == cases[0].name:
+                stated = evaluator.envs.simulator.sensors
+                is_stated = bool(robust.sensor_sigma or (stated and stated.sigma.any()))
+            lacks_sigma = robust.sensor_noise and not (is_stated or robust.sensor_sigma)
+            if not (lacks_sigma or any(most.values())):
+                continue
             trials = _Trials(evaluator, teacher.fitted_to(evaluator.envs, who))
-            if robust.sensor_noise and lacks_sigma:
+            if lacks_sigma:
                 robust = replace(robust, sensor_sigma=trials.observation_sigma())
-            for kind in open_kinds:
-                is_stated = kind == "sensor_noise" and not lacks_sigma
-                sizes = _OF_STATED_NOISE if is_stated else _SIZES[kind]
-                size = trials.largest(robust, kind, sizes) if trials.has_lead else 0
-                robust = replace(robust, **{kind: size or 0.0})
+            whose = f"the {who}{name and f' of {name}'}"
+            for kind in filter(most.get, open_kinds):
+                sizes = _OF_STATED_NOISE if kind == "sensor_noise" and is_stated else _SIZES[kind]
+                size = trials.largest(robust, kind, sizes, most[kind]) if trials.has_lead else 0
+                most[kind] = most[kind] if size is None else size
                 if not trials.has_lead:
-                    reasons[kind] = f"the {who} is no better than random actions even when calm"
-                elif not size:
-                    why = "it changes nothing" if size is None else f"the {who} copes with none"
-                    reasons[kind] = why
+                    reasons[kind] = f"{whose} is no better than random actions even when calm"
+                elif size == 0:
+                    reasons[kind] = f"{whose} copes with none"
+    for kind in filter(lambda kind: most[kind] == math.inf, most):
+        most[kind], reasons[kind] = 0, "it changes nothing"
+    robust = replace(robust, **{kind: float(size) for kind, size in most.items()})
     if found := conditions_of(robust)[1:]:
         log.info("Disturbances: %s.", "; ".join(each.description for each in found))
     else:
@@ -143,8 +153,11 @@ class _Trials:
             variance = variance.mean(keepdims=True)
         return tuple(float(f"{sigma:.3g}") for sigma in np.sqrt(variance))
 
-    def largest(self, robust: RobustSettings, kind: str, sizes: Sequence[float]) -> float | None:
-        """0 if the teacher copes with none of the sizes; None if they have no effect on it."""
+    def largest(
+        self, robust: RobustSettings, kind: str, sizes: Sequence[float], most: float
+    ) -> float | None:
+        """0 if the teacher copes with no size up to `most`; None if they have no effect on it."""
+        sizes = [size for size in sizes if size <= most]
         tries: list[Episodes | None] = []
 
         def copes(size: float) -> bool:
@@ -153,7 +166,9 @@ class _Trials:
             return played is not None and self._keeps_return(played)
 
         top = 1 if kind == "delay" else 1 + SPREAD
-        count = bisect(sizes, False, key=lambda size: not copes(top * size))
+        count = len(sizes)
+        if most == math.inf or not copes(top * most):  # as a rule, it copes where others did
+            count = bisect(sizes, False, key=lambda size: not copes(top * size))
         # Friction does nothing to a model without contacts.
         if kind == "friction" and all(
             each and np.array_equal(each.returns, self.calm.returns) for each in tries

@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distill.arrays import Array
-from distill.envs.names import names_of
+from distill.envs.names import as_macro, names_of
 from distill.envs.spaces import outline
 from distill.errors import InputError
 from distill.export.c_code import Vector, constant_array, number
@@ -71,7 +71,9 @@ def render(template: str, program: Program, name: str, **values: object) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(number=number, constant_array=constant_array, comment=_comment)
+    templates.filters.update(
+        number=number, constant_array=constant_array, comment=_comment, as_macro=as_macro
+    )
     values |= {"policy": program.policy, "tanh": tanh, "invalid_from": INVALID_FROM}
     values |= {"invalid_bits": int(np.float32(INVALID_FROM).view(np.uint32))}
     return templates.get_template(template).render(values, p=program, name=name, NAME=name.upper())

@@ -55,6 +55,7 @@ def to_onnx(program: Program, signature: Signature) -> bytes:
         "observation_names": ",".join(names[i] for i in signature.elements if names),
         "all_observation_names": ",".join(names),  # of the environment's, which `observes` uses
         "action_names": ",".join(names_of(policy.action_space)),
+        "cases": ",".join(policy.cases),  # the last inputs give one of these, one-hot
         "source": json.dumps(describe_source(policy.source)),
         "assumptions": json.dumps(policy.assumptions.describe()),
         "sensors": msgspec.json.encode(policy.sensors).decode(),

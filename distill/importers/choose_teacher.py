@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Collection
 
 from distill import user_code
 from distill.envs.source import EnvLike, EnvSource
@@ -18,9 +19,12 @@ FROM_PYTHON = "<python>"
 
 
 def choose_teacher(
-    teacher: PolicyLike | None, env: EnvLike | None, chosen: Table
+    teacher: PolicyLike | None, env: EnvLike | None, chosen: Table, optional: Collection[str] = ()
 ) -> tuple[Policy, EnvSource, Table]:
-    """The teacher, its environment, and the chosen settings with both written in."""
+    """The teacher, its environment, and the chosen settings with both written in.
+
+    The keys of --assume that are `optional` may be meant for another teacher.
+    """
     why = ""
     if teacher is None and not (teacher := chosen.get("student.teacher", "")):
         teacher, why = _default_teacher(chosen.get("env") if env is None else env)
@@ -29,7 +33,7 @@ def choose_teacher(
     name = os.fspath(teacher) if isinstance(teacher, str | os.PathLike) else FROM_PYTHON
     log.info("Teacher: %s%s", name, why)
     normalizer = chosen.get("student.normalizer", "")
-    policy, source = load_with_env(teacher, env, chosen, normalizer or None)
+    policy, source = load_with_env(teacher, env, chosen, normalizer or None, optional)
     for assumption in policy.assumed:
         log.info("Assuming that %s.", assumption)
     recorded = {

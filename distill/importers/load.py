@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -65,13 +65,25 @@ def load_policy(
 
 
 def load_with_env(
-    policy: PolicyLike, env: EnvLike | None, chosen: Table, normalizer: StrPath | None = None
+    policy: PolicyLike,
+    env: EnvLike | None,
+    chosen: Table,
+    normalizer: StrPath | None = None,
+    optional: Collection[str] = (),
 ) -> tuple[Policy, EnvSource]:
-    """The policy, and the environment that the user chose or else the one that it names."""
+    """The policy, and the environment that the user chose or else the one that it names.
+
+    The keys of --assume that are `optional` need not apply to this policy.
+    """
     env, assume = chosen.get("env") if env is None else env, chosen.get("assume", {})
     asked = None if env is None else EnvSource.of(env, chosen)
     loaded = load_for(policy, asked, normalizer, assume)
-    refuse_unused(assume, loaded.assumptions)
+    refuse_unused({k: v for k, v in assume.items() if k not in optional}, loaded.assumptions)
+    if loaded.cases:
+        raise InputError(
+            "this policy takes its case as an input, so it cannot stand for one teacher. "
+            "Use the teachers that it learnt from."
+        )
     return loaded, source_for(loaded.source, asked, chosen)
 
 
@@ -121,7 +133,7 @@ def _open(
 ) -> Policy:
     statistics = None if normalizer is None else os.fspath(normalizer)
     if isinstance(policy, list | tuple):
-        raise InputError("a run takes one policy, and this is a list of them. Name one.")
+        raise InputError("one policy belongs here, and this is a list of them. Name one.")
     if isinstance(policy, str | os.PathLike):
         name = os.fspath(policy)
         if name.startswith(PRETRAINED):

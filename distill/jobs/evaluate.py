@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from distill.arrays import Tree
-from distill.envs.source import EnvLike
 from distill.errors import InputError
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import (
@@ -16,16 +15,25 @@ from distill.evaluation.conditions import (
     Played,
     conditions_of,
     play_in,
-    worst_case,
 )
 from distill.evaluation.episodes import Episodes, Player, policy_player
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.evaluator import Evaluator, evaluators
+from distill.evaluation.results import CaseResult, summarise
 from distill.evaluation.robot_check import task_changes
 from distill.evaluation.sizing import sized
 from distill.evaluation.teacher_check import TeacherCheck
 from distill.evaluation.video import check_video_path, record_video, show_window
-from distill.importers.load import PolicyLike, load_with_env, with_sensors
-from distill.jobs.reference import Reference, run_of, with_recorded_conditions
+from distill.importers.choose_cases import Environments, Teachers
+from distill.importers.load import PolicyLike, with_sensors
+from distill.jobs.reference import (
+    Reference,
+    fitted_to_all,
+    load_to_play,
+    run_of,
+    sources_of,
+    with_recorded_conditions,
+)
+from distill.policies.assumptions import refuse_unused
 from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
 from distill.settings.resolve import chosen_settings, resolve
@@ -52,17 +60,24 @@ class Evaluation:
     score: float | None = None
     score_interval: tuple[float, float] | None = None
     score_against: str | None = None
+    # For a student of several teachers: each case's figures. Those above are of the lowest.
+    teachers: list[Tree] | None = None
+    worst_teacher: str | None = None
+
+
+SCORE_KEYS = ("conditions", "worst_condition", "score", "score_interval", "score_against")
+CASE_KEYS = ("teachers", "worst_teacher")
 
 
 def evaluate(
     policy: PolicyLike,
-    env: EnvLike | None = None,
+    env: Environments = None,
     *,
     episodes: int | str | None = None,
     seed: int | str | None = None,
     stochastic: bool = False,
     robust: bool = False,
-    teacher: PolicyLike | None = None,
+    teacher: Teachers = None,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     video: StrPath | None = None,
@@ -82,64 +97,82 @@ def evaluate(
         raise InputError("--teacher is what --robust scores against. Add that, or leave it out.")
     if video is not None:
         check_video_path(Path(video))
-    loaded, source = load_with_env(policy, env, chosen, normalizer)
+    loaded = load_to_play(policy, env, chosen, normalizer)
+    refuse_unused(resolved.assume, loaded.assumptions)
+    sources = sources_of(loaded, env, chosen)
     with (
         open_engine(resolved.threads, fused=resolved.optim.fused) as engine,
-        Evaluator(source, engine, resolved) as evaluator,
+        evaluators(sources, engine, resolved) as by_case,
     ):
-        fitted = with_sensors(loaded.fitted_to(evaluator.envs), chosen)
-        player, shown, disturbed = evaluator.player(fitted, stochastic), source, dict[str, Any]()
-        if source.task_file and task_changes(fitted, source.task_file) != "":  # not its own task
-            check = TeacherCheck(fitted, engine.forward(fitted))
-            played = evaluator.play(policy_player(fitted, check, stochastic))
-            check.warn(evaluator.envs, source.task_file, played)
-        else:
-            played = evaluator.play(player)
+        fitted = with_sensors(fitted_to_all(loaded, by_case), chosen)
+        players = {k: each.player(fitted.told(k), stochastic) for k, each in by_case.items()}
+        calm = {k: _play(each, fitted.told(k), stochastic) for k, each in by_case.items()}
+        name, condition, more = (
+            min(calm, key=lambda k: calm[k].returns.mean()),
+            CALM,
+            dict[str, Any](),
+        )
+        if name:
+            rows = [{"name": k, "env": sources[k].name, **calm[k].describe()} for k in calm]
+            more = {"teachers": rows, "worst_teacher": name}
         if resolved.robust.enabled:
             fitted.refuse_if_generative("--robust")
             resolved = resolve(CheckSettings, with_recorded_conditions(run_of(loaded), chosen))
-            reference = Reference.find(fitted, teacher, source, evaluator.envs, {})
-            disturbed, worst = _under_disturbances(
-                evaluator, fitted, player, played, reference, resolved
-            )
-            shown = replace(source, disturbances=worst.disturbances)
+            reference = Reference.find(fitted, teacher, by_case, {})
+            more, condition = _under_disturbances(by_case, players, calm, reference, resolved)
+            name = more.get("worst_teacher", "")
+        shown = replace(sources[name], disturbances=condition.disturbances)
         if video is not None:
-            record_video(shown, player, resolved.eval, Path(video))
+            record_video(shown, players[name], resolved.eval, Path(video))
         if render:
-            show_window(shown, player, resolved.eval)
+            show_window(shown, players[name], resolved.eval)
     return Evaluation(
-        env=evaluator.envs.name,
+        env=by_case[name].envs.name,
         seed=resolved.eval.seed,
-        returns=played.returns.tolist(),
-        lengths=played.lengths.tolist(),
-        cut_off=played.cut_off,
-        **played.describe(),
-        **disturbed,
+        returns=calm[name].returns.tolist(),
+        lengths=calm[name].lengths.tolist(),
+        cut_off=calm[name].cut_off,
+        **calm[name].describe(),
+        **more,
     )
 
 
+def _play(evaluator: Evaluator, policy: Policy, stochastic: bool) -> Episodes:
+    """In a task file that is not the policy's own, it also looks for signs of a mismatch."""
+    file = evaluator.source.task_file
+    if not file or policy.case_sources or task_changes(policy, file) == "":
+        return evaluator.play(evaluator.player(policy, stochastic))
+    check = TeacherCheck(policy, evaluator.engine.forward(policy))
+    played = evaluator.play(policy_player(policy, check, stochastic))
+    check.warn(evaluator.envs, file, played)
+    return played
+
+
 def _under_disturbances(
-    evaluator: Evaluator,
-    policy: Policy,
-    player: Player,
-    calm: Episodes,
+    by_case: Mapping[str, Evaluator],
+    players: Mapping[str, Player],
+    calm: Mapping[str, Episodes],
     reference: Reference,
     settings: CheckSettings,
 ) -> tuple[Tree, Condition]:
     """The figures, and the worst condition. With no teacher, its own calm return scores 1."""
     if reference.why_missing:
         log.warning("the policy is scored without its teacher: %s", reference.why_missing)
-    teacher, who = reference.teacher, "teacher" if reference.teacher else "policy"
-    robust = sized(
-        settings.robust, teacher or policy, evaluator.source, evaluator.engine, settings, who
-    )
+    engine, results = next(iter(by_case.values())).engine, []
+    robust = sized(settings.robust, reference.cases, engine, settings, reference.who)
     conditions = conditions_of(robust)
-    ours = {CALM: calm, **play_in(evaluator, player, conditions[1:])}
-    theirs: Played = dict.fromkeys(conditions, calm)
-    if teacher is not None:
-        theirs = play_in(evaluator, evaluator.player(teacher), conditions)
-    figures = worst_case(Baseline.beside(evaluator, theirs[CALM]), ours, theirs)
-    for row in figures["conditions"] if teacher is None else ():
-        row |= dict.fromkeys(calm.describe("teacher_"))
-    figures["score_against"] = "its teacher" if teacher else "its own calm episodes"
-    return figures, next((c for c in conditions if c.kind == figures["worst_condition"]), CALM)
+    for case in reference.cases:
+        evaluator, played = by_case[case.name], calm[case.name]
+        ours = {CALM: played, **play_in(evaluator, players[case.name], conditions[1:])}
+        theirs: Played = dict.fromkeys(conditions, played)
+        if reference.has_teachers:
+            theirs = play_in(evaluator, evaluator.player(case.teacher), conditions)
+        baseline = Baseline.beside(evaluator, theirs[CALM])
+        results.append(CaseResult(case, baseline, ours, theirs, is_robust=True))
+    figures = summarise(results)
+    for each in () if reference.has_teachers else figures.get("teachers", [figures]):
+        for row in (each, *each["conditions"]):
+            row |= dict.fromkeys(played.describe("teacher_"))
+    figures["score_against"] = "its teacher" if reference.has_teachers else "its own calm episodes"
+    worst = next((c for c in conditions if c.kind == figures["worst_condition"]), CALM)
+    return {key: figures[key] for key in (*SCORE_KEYS, *CASE_KEYS) if key in figures}, worst

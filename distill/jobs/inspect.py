@@ -23,6 +23,7 @@ def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
     loaded = load_policy(policy, env, **options)
     source, widths = loaded.source, terms(names_of(loaded.observation_space)).items()
     if_present = {
+        "cases": list(loaded.case_sources),
         "terms": {term: len(span) for term, span in widths},
         "action_names": ", ".join(names_of(loaded.action_space)),
         "settings": {key: value for key, value in loaded.assumptions.known.items() if value},

@@ -11,11 +11,14 @@ from distill.datasets.demonstrations import Demonstrations
 from distill.datasets.recording import RecordedReturns, Recording, save_recording
 from distill.envs.base import Step
 from distill.envs.source import EnvLike
+from distill.errors import InputError
 from distill.evaluation.episodes import Episodes, policy_player
 from distill.evaluation.evaluator import Evaluator
 from distill.files import prepare_output, replacing
-from distill.importers.load import PolicyLike, load_with_env, with_sensors
+from distill.importers.load import PolicyLike, with_sensors
+from distill.jobs.reference import load_to_play, sources_of
 from distill.maths.returns import returns_to_go
+from distill.policies.assumptions import refuse_unused
 from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
 from distill.seeds import RECORDING_SEED
@@ -40,8 +43,15 @@ def record(
     path = Path(out).expanduser()
     prepare_output(path, (".npz", ".dat"))
     flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume}
-    chosen = {"eval.seed": RECORDING_SEED} | chosen_settings(RecordSettings, None, settings, flags)
-    loaded, source = load_with_env(policy, env, chosen, normalizer)
+    chosen: Tree = {"eval.seed": RECORDING_SEED} | chosen_settings(
+        RecordSettings, None, settings, flags
+    )
+    loaded = load_to_play(policy, env, chosen, normalizer)
+    refuse_unused(chosen.get("assume", {}), loaded.assumptions)
+    (case, source), *others = sources_of(loaded, env, chosen).items()
+    if others:
+        raise InputError(f"a recording is of one case. Name it, as in --set case={case}.")
+    loaded = loaded.told(case)
     loaded.refuse_if_generative("record")
     resolved = resolve(RecordSettings, chosen | {"env": source.name})
     with open_engine(resolved.threads, fused=resolved.optim.fused) as engine:

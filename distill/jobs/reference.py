@@ -1,44 +1,117 @@
-"""What a finished policy is checked against: its run's teacher, and its run's disturbances."""
+"""What a finished policy is checked against: its environments, teachers and disturbances."""
 
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 from distill.arrays import Tree
-from distill.envs.base import Envs
-from distill.envs.source import EnvSource
-from distill.errors import InputError
-from distill.importers.load import PolicyLike
+from distill.envs.source import EnvLike, EnvSource
+from distill.errors import InputError, did_you_mean
+from distill.evaluation.evaluator import Evaluator
+from distill.importers.choose_cases import Environments, Teachers, envs_for, expanded, for_each
+from distill.importers.choose_teacher import FROM_PYTHON
+from distill.importers.load import PolicyLike, load_for, source_for
 from distill.importers.recorded_teacher import named_teacher, recorded_teacher
+from distill.policies.cases import Case, Sources, about
 from distill.policies.policy import Policy
-from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run
+from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run, StrPath
 from distill.settings.resolve import flatten
 from distill.settings.schema import Table
 
 
+def sources_of(policy: Policy, env: Environments, chosen: Table) -> Sources:
+    """Each environment that the policy was made for, with what the user changes of it."""
+    stored: dict[str, Any] = policy.case_sources or {"": policy.source}
+    if case := chosen.get("case"):
+        if case not in stored:
+            known = (
+                f"Its cases are {', '.join(stored)}." if policy.case_sources else "Leave it out."
+            )
+            raise InputError(
+                f"the policy has no case {case!r}.{did_you_mean(case, stored)} {known}"
+            )
+        stored = {case: stored[case]}
+    env, sources = chosen.get("env") if env is None else env, {}
+    given = envs_for(env, {name: each.name if each else "" for name, each in stored.items()})
+    for (name, source), asked in zip(stored.items(), given, strict=True):
+        with about(name):
+            sources[name] = source_for(
+                source, None if asked is None else EnvSource.of(asked, chosen), chosen
+            )
+    return sources
+
+
+def load_to_play(
+    policy: PolicyLike, env: Environments, chosen: Table, normalizer: StrPath | None
+) -> Policy:
+    """The policy. If it is code, or its file lacks its spaces, --env gives those."""
+    env = chosen.get("env") if env is None else env
+    first = env[0] if isinstance(env, list | tuple) and env else env
+    asked = None if first in (None, [], ()) else EnvSource.of(cast(EnvLike, first), chosen)
+    return load_for(policy, asked, normalizer, chosen.get("assume"))
+
+
+def fitted_to_all(policy: Policy, by_case: Mapping[str, Evaluator]) -> Policy:
+    """The policy in its environments' spaces, which are the same in each case."""
+    for name, evaluator in by_case.items():
+        with about(name):
+            fitted = policy.told(name).fitted_to(evaluator.envs)
+    return policy if policy.cases else fitted
+
+
+def teachers_of(
+    run: Run | None, given: Teachers, sources: Sources, assume: Tree, names: Sequence[str]
+) -> list[Case] | None:
+    """Each case's teacher: as given, or else the run's. `names` are those of all its cases."""
+    folders = run.cases() if run else {}
+    named = dict(zip(names, for_each(expanded(given) or None, names, "--teacher"), strict=True))
+    cases = []
+    for name, source in sources.items():
+        folder = folders.get(name)
+        with about(name):
+            if named[name] is not None:
+                teacher: Policy | None = named_teacher(folder, named[name], source, assume)
+            else:
+                teacher = recorded_teacher(folder, source, assume) if folder else None
+        if teacher is None:
+            return None
+        path = named[name] or (name and folder and flatten(folder.settings)["student.teacher"])
+        label = os.fspath(path) if isinstance(path, str | os.PathLike) else FROM_PYTHON
+        cases.append(Case(source, teacher, name, label))
+    return cases
+
+
 @dataclass(frozen=True)
 class Reference:
-    """The teacher that a policy or its export is scored against, or why there is none."""
+    """The teachers that a policy or its export is scored against, or why there are none."""
 
-    teacher: Policy | None = None  # without one, the policy itself takes its place
+    cases: Sequence[Case] = ()  # without teachers, the policy itself takes their place
+    has_teachers: bool = False
     why_missing: str = ""  # for a student whose teacher cannot be loaded; it gives the remedy
     may_be_student: bool = False  # a policy file outside its run does not say
 
+    @property
+    def who(self) -> str:
+        return "teacher" if self.has_teachers else "policy"
+
     @classmethod
     def find(
-        cls, policy: Policy, given: PolicyLike | None, source: EnvSource, envs: Envs, assume: Tree
+        cls, policy: Policy, given: Teachers, by_case: Mapping[str, Evaluator], assume: Tree
     ) -> "Reference":
-        run = run_of(policy)
-        if given is not None:
-            return cls(named_teacher(run, given, source, assume).fitted_to(envs, "teacher"))
-        if run is None:
-            return cls(may_be_student=policy.format == "distill")
+        run, why = run_of(policy), ""
+        sources = {name: each.source for name, each in by_case.items()}
         try:
-            teacher = recorded_teacher(run, source, assume)
-            return cls(None if teacher is None else teacher.fitted_to(envs, "teacher"))
+            if cases := teachers_of(run, given, sources, assume, [*policy.case_sources] or [""]):
+                fitted = (c.teacher.fitted_to(by_case[c.name].envs, "teacher") for c in cases)
+                return cls([case._replace(teacher=next(fitted)) for case in cases], True)
         except InputError as error:
-            if assume:  # --assume was meant for that teacher
+            if assume or given is not None:  # --assume was meant for that teacher
                 raise
-            return cls(why_missing=str(error).removesuffix("."))
+            why = str(error).removesuffix(".")
+        itself = [Case(source, policy.told(name), name) for name, source in sources.items()]
+        return cls(itself, False, why, run is None and policy.format == "distill")
 
 
 def recorded(run: Run | None, section: str) -> Table:

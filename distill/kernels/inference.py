@@ -9,6 +9,7 @@ import torch
 from distill.arrays import Floats
 from distill.kernels import heads, layers, layout
 from distill.kernels.compiler import kernel
+from distill.policies.converted import ActionsOnly
 from distill.policies.heads import MappedSigma
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Trainable
@@ -41,6 +42,8 @@ def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
     if isinstance(policy, NetworkPolicy):
         fastest = {network: inference(network, fused) for network in policy.networks.values()}
         return partial(policy.forward_through, lambda network, inputs: fastest[network](inputs))
+    if isinstance(policy, ActionsOnly):
+        return partial(policy.forward_through, fastest_forward(policy.policy, fused))
     return policy.forward
 
 

@@ -18,7 +18,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.policies.sensors import Sensors
 from distill.policies.signature import Signature
 from distill.settings.registry import built_in
-from distill.settings.schema import RandomizeSettings, Table, Wrapper
+from distill.settings.schema import CaseName, RandomizeSettings, Table, Wrapper
 from distill.storage import damaged, load_tree, save_tree
 
 
@@ -27,8 +27,11 @@ def save_policy(policy: NetworkPolicy, path: Path) -> None:
 
 
 def policy_tree(policy: NetworkPolicy) -> Tree:
+    assert policy.given_case is None
+    cases = [{"name": name, **describe_source(each)} for name, each in policy.case_sources.items()]
     return {
         **describe_source(policy.source),
+        **({"cases": cases} if cases else {}),
         "knows_spaces": policy.knows_spaces,
         "sensors": msgspec.to_builtins(policy.sensors),
         "observations": spaces.describe(policy.observation_space),
@@ -43,7 +46,7 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
 def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
     """A copy of the policy that shares no weights with it, on the CPU."""
     copied = rebuild_policy(policy_tree(policy))
-    copied.source = policy.source
+    copied.source, copied.case_sources = policy.source, policy.case_sources
     return copied
 
 
@@ -82,6 +85,10 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
         raise ValueError("it has fewer weights than its architecture needs")
     policy: NetworkPolicy = kind(observation_space, actions, rebuild_source(tree), architecture)
     policy.knows_spaces = bool(tree["knows_spaces"])
+    for case in tree.get("cases", ()):
+        policy.case_sources[msgspec.convert(case["name"], CaseName)] = _source_in(case)
+    if policy.cases and policy.cases != tuple(policy.case_sources):
+        raise ValueError("the cases that it takes are not those that it was trained on")
     policy.sensors = msgspec.convert(tree["sensors"], Sensors)
     policy.signature = msgspec.convert(tree.get("signature"), Signature | None)
     if "assumptions" in tree:
@@ -108,8 +115,10 @@ def describe_source(source: EnvSource | None) -> Tree:
 
 
 def rebuild_source(tree: Tree) -> EnvSource | None:
-    if tree["env"] is None:
-        return None
+    return None if tree["env"] is None else _source_in(tree)
+
+
+def _source_in(tree: Tree) -> EnvSource:
     return EnvSource(
         msgspec.convert(tree["env"], str),
         msgspec.convert(tree["env_kwargs"], Table),

@@ -33,6 +33,11 @@ class History:
     def state_size(self) -> int:
         return self.actions_at + self.steps * self.acted
 
+    def changes_of_last(self, count: int) -> list[int]:
+        """The inputs that are changes of the observation's last `count` elements."""
+        ends = range(2 * self.observed, (self.steps + 2) * self.observed, self.observed)
+        return [i for end in ends for i in range(end - count, end)]
+
     def __call__(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
         """The inputs, and the next state, with a gap for the action that `remember` fills."""
         begun, previous = state[:, :1], state[:, 1 : 1 + self.observed]

@@ -1,13 +1,14 @@
 """A policy whose network distill itself runs, and so can train, save and export."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import msgspec
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, MultiBinary, Tuple
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
@@ -34,6 +35,7 @@ Infer = Callable[[Network, Floats], Floats]
 class NetworkPolicy(Policy):
     architecture_type: ClassVar[type[Architecture]] = Architecture
     scales_bytes = False  # its library divides uint8 observations by 255, outside the network
+    given_case: Floats | None = None  # one-hot, in a copy that `told` made
 
     def __init__(
         self,
@@ -96,7 +98,26 @@ class NetworkPolicy(Policy):
                 normaliser = policy.network.normaliser
                 normaliser.set(np.array(low), np.array(high - low), np.inf, image.span)
         policy.network.initialise(rng, last_gain=0.01, log_sigma=settings.initial_log_sigma)
+        if policy.cases and policy.history:
+            policy.network.disconnect(policy.history.changes_of_last(len(policy.cases)))
         return policy
+
+    def told(self, case: str) -> Self:
+        if not self.cases:
+            return self
+        told = copy.copy(self)
+        told.given_case = np.eye(len(self.cases), dtype=np.float32)[self.cases.index(case)]
+        told.observation_space = cast(Tuple, self.observation_space)[0]
+        told.source = self.case_sources.get(case, self.source)
+        told.sensors = replace(self.sensors, noise=self.sensors.noise[: -len(self.cases)])
+        return told
+
+    def with_given_case(self, observations: Floats) -> Floats:
+        """Flat observations of the environment, and after each any case that it is told."""
+        if (case := self.given_case) is None:
+            return observations
+        cases = np.broadcast_to(case, (*observations.shape[:-1], len(case)))
+        return np.concatenate([observations, cases], -1)
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -161,6 +182,7 @@ class NetworkPolicy(Policy):
 
     def view(self, observations: Floats) -> Floats:
         """The elements of flat observations that the policy observes."""
+        observations = self.with_given_case(observations)
         return observations if self.columns is None else observations.take(self.columns, axis=-1)
 
     def _observe(self, space: Space) -> None:

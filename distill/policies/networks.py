@@ -191,6 +191,14 @@ class Network(Trainable):
             self.head.log_sigma.fill_(log_sigma)
         self.linears[-1].bias[self.head.action_outputs : 2 * self.head.action_outputs] = log_sigma
 
+    @torch.no_grad()
+    def disconnect(self, inputs: list[int]) -> None:
+        """Zero the weights of inputs that never vary in training, and so get no gradient."""
+        if self.convolutions is None:
+            self.linears[0].weight[:, inputs] = 0
+            if self.cell is not None:
+                self.cell.rnn.get_parameter("weight_ih_l0")[:, inputs] = 0
+
 
 class SharedTrunk(Trainable):
     """An actor whose last hidden layer also gives a value, as one more output."""

@@ -3,11 +3,11 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Tuple
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs import spaces
@@ -42,7 +42,7 @@ class Acted(NamedTuple):
 class Policy(ABC):
     """A whole policy: it takes raw observations and gives actions that the environment accepts.
 
-    Public: `predict`, `parameters`, `env`, `observation_space` and `action_space`.
+    Public: `predict`, `parameters`, `env`, `observation_space`, `action_space` and `cases`.
     """
 
     format = "distill"
@@ -57,6 +57,7 @@ class Policy(ABC):
         self.observation_space = observation_space
         self.actions = actions
         self.source = source
+        self.case_sources: dict[str, EnvSource] = {}  # for a student of several teachers
         self.files: list[str] = []  # what it was read from
         self.assumed: list[str] = []  # notes on how it is run, and how its labels are made
         self.assumptions = Assumptions()  # on what its files did not say about its actions
@@ -75,6 +76,15 @@ class Policy(ABC):
     def env(self) -> str | None:
         """The environment that it was made for, if its file names one."""
         return self.source.name if self.source else None
+
+    @property
+    def cases(self) -> tuple[str, ...]:
+        """The names of the cases, if it takes one as an input. Their order gives their numbers."""
+        return spaces.cases_of(self.observation_space)
+
+    def told(self, case: str) -> Self:
+        """If it takes a case: a copy that is always given this one. The two share their weights."""
+        return self
 
     @property
     @abstractmethod
@@ -96,8 +106,15 @@ class Policy(ABC):
         state: Array | None = None,
         episode_start: Any = None,
         deterministic: bool = True,
+        *,
+        case: Any = None,
     ) -> tuple[Array, Array | None]:
-        """The action for one raw observation, or for a batch, and the state to pass next time."""
+        """The action for one raw observation, or for a batch, and the state to pass next time.
+
+        A policy that has `cases` needs `case`: a name or a number, or one for each observation.
+        """
+        if self.cases or case is not None:
+            observation = self._with_case(observation, case)
         batch = spaces.batch_shape(self.observation_space, observation)
         flat = spaces.flatten(self.observation_space, observation)
         if place := spaces.first_non_finite(flat):
@@ -113,6 +130,20 @@ class Policy(ABC):
                 memory[np.broadcast_to(np.asarray(episode_start, bool), len(flat))] = 0
         _, _, actions, memory = self.act(flat, memory, None if deterministic else self._rng)
         return (actions if batch else actions[0]), (memory if self.state_size else None)
+
+    def _with_case(self, observation: Any, case: Any) -> tuple[Any, Array]:
+        if not (names := self.cases):
+            raise InputError("this policy takes no case as an input. Leave out case=.")
+        batch = spaces.batch_shape(cast(Tuple, self.observation_space)[0], observation)
+        numbers = {key: i for i, name in enumerate(names) for key in (name, i)}
+        given = np.ravel(np.array(case, object)).tolist()
+        if np.shape(case) not in ((), batch) or not all(each in numbers for each in given):
+            raise InputError(
+                f"this policy takes a case, as in predict(observation, case={names[0]!r}), and was "
+                f"given {case!r}. Give one of {', '.join(names)} or its number, or one for each "
+                "observation of a batch."
+            )
+        return observation, np.resize([numbers[each] for each in given], batch)
 
     def act(
         self,

@@ -184,6 +184,8 @@ def _method_words(settings: Table) -> str:
 
 
 def _setting_words(key: str, value: object) -> str:
+    if key in ("teachers", "held_out") and isinstance(value, list):
+        return f"{key}={len(value)}"
     if isinstance(value, list):
         value = ",".join(map(str, value)) or "0"
     shown = Path(str(value)).name if key in ("student.teacher", "dataset.file", "demos") else value

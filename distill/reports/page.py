@@ -20,7 +20,7 @@ from distill.reports import episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
 from distill.reports.paths import Paths
-from distill.reports.tables import idle_note, score_words, verdict_words
+from distill.reports.tables import held_out_notes, idle_note, score_words, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten
 
@@ -61,6 +61,7 @@ def render_page(
         != advice["command"].replace(f"{Path.cwd()}{os.sep}", ""),
         confirmed_score=score_words(summary) if findings["integer"] else None,
         idle_note=idle_note(findings),
+        held_out_notes=held_out_notes(findings.get("held_out", [])),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
         curves=_curves(run, summary, paths),

@@ -33,7 +33,7 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
         table = grid(["", "return", *_BEHAVIOUR, "parameters"], [row])
     else:
         table = _score_table(summary)
-    tables = [table, *conditions_table(summary)]
+    tables = [*teachers_table(summary), table, *conditions_table(summary)]
     tables += [facts_table(target_facts(summary))] if summary.get("target") else []
     if summary.get("candidates") is None:
         return Group(*tables, *map(Text, lines))
@@ -82,6 +82,47 @@ def conditions_table(result: Tree, who: str = "student") -> list[RenderableType]
         column.no_wrap = True
     key = [f"Returns and early ends are {' / '.join(names.values())}."] * (len(names) > 1)
     return [Group(table, *map(Text, key)), *map(Text, _worst_case_lines(result))]
+
+
+def teachers_table(result: Tree, who: str = "student") -> list[RenderableType]:
+    """A row for each case, and a line on the lowest; nothing for a run with a single teacher."""
+    if not (cases := result.get("teachers")):
+        return []
+    has_teacher = cases[0].get("teacher_return_mean") is not None
+    prefixes = ("", "teacher_") if has_teacher else ("",)
+    held_out, has_scores = result.get("held_out", []), "score" in cases[0]
+    rows = [
+        [
+            row["name"] + ", held out" * (i >= len(cases)),
+            " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in prefixes),
+            " / ".join(f"{row[f'{prefix}early_ends']:,}" for prefix in prefixes),
+            *([score_words(row)] if has_scores else []),
+        ]
+        for i, row in enumerate([*cases, *held_out])
+    ]
+    table = grid(["case", "return", "early\nends", "score (95% interval)"][: len(rows[0])], rows)
+    for column in table.columns[1:]:
+        column.no_wrap = True
+    other = "the policy" if result.get("score_against") == "the policy" else "teacher"
+    lines = [f"Returns and early ends are {who} / {other}."] * has_teacher
+    if "conditions" in result:
+        lines.append("They are of calm episodes, and each score is its worst condition's.")
+    lines += held_out_notes(held_out)
+    if result.get("score") is not None:
+        lines.append(
+            f"The score is the lowest, that of {result['worst_teacher']}: {score_words(result)}."
+        )
+    lines.append(f"The other figures are for {result['worst_teacher']}.")
+    return [Group(table, *map(Text, lines))]
+
+
+def held_out_notes(rows: list[Tree]) -> list[str]:
+    notes = ["Held-out cases were never trained on, and count towards no gate."] * bool(rows)
+    return notes + [
+        f"{row['name']} has no teacher, so it is scored against that of {row['scored_against']}."
+        for row in rows
+        if row["scored_against"] != row["name"]
+    ]
 
 
 def worst_description(result: Tree) -> str:
@@ -175,7 +216,8 @@ def evaluation_table(result: Tree) -> RenderableType:
     line = f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."
     if against := result.get("score_against"):
         line += f" Scores are against {against}."
-    return Group(table, *conditions_table(result, "policy"), Text(line))
+    tables = [*teachers_table(result, "policy"), table, *conditions_table(result, "policy")]
+    return Group(*tables, Text(line))
 
 
 def export_table(result: Tree) -> RenderableType:
@@ -189,6 +231,8 @@ def export_table(result: Tree) -> RenderableType:
     if result["observes"]:
         observed = ",".join(result["observes"])
         facts["takes"] = f"{result['inputs']} of the observation's numbers: {observed}"
+    if cases := result.get("cases"):
+        facts["case"] = f"its last {len(cases)} inputs, one-hot: {', '.join(cases)}"
     if result["state_size"]:
         facts["state"] = f"{result['state_size']} numbers, all zero at an episode's start"
     if "input_names" in result:
@@ -224,7 +268,8 @@ def export_table(result: Tree) -> RenderableType:
         )
     if result["integer"]:
         facts["scales"] = "in the header's first comment, and as observation_scale in --json"
-    return Group(facts_table(facts | target_facts(result)), *conditions_table(result, "file"))
+    tables = [facts_table(facts | target_facts(result)), *conditions_table(result, "file")]
+    return Group(*teachers_table(result, "file"), *tables)
 
 
 def target_facts(result: Tree) -> Tree:
@@ -257,6 +302,8 @@ def verdict_words(findings: Tree) -> str:
         if "conditions" in findings
         else ""
     )
+    if case := findings.get("worst_teacher"):
+        where = f" in its weakest case, {case}{where and ',' + where}"
     words = f"The student scores {score_words(findings)}{where}, and {outcome} {bar:g}"
     if findings["by_lower_end"]:
         words += " by the lower end of its interval"
@@ -273,7 +320,9 @@ def report_lines(findings: Tree) -> RenderableType:
     if gap := findings["robustness_gap"]:
         lines += [gap["explanation"], f"Try: {gap['command']}"]
     return Group(
-        *conditions_table(findings)[:1], Text("\n".join([*lines, f"Wrote {findings['file']}"]))
+        *teachers_table(findings),
+        *conditions_table(findings)[:1],
+        Text("\n".join([*lines, f"Wrote {findings['file']}"])),
     )
 
 

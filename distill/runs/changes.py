@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Collection
+from typing import Any
 
 from distill.errors import InputError
 from distill.runs.folder import CHECKPOINT, Run
 from distill.runs.moves import PATHS, has_moved
+from distill.settings.cases import recorded_entries
 from distill.settings.registry import built_in
 from distill.settings.resolve import S, flatten, resolve, unused_sections
 from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
@@ -16,6 +18,7 @@ _COMPUTING = {"threads", "device", "workers", "team", "optim.fused", "rollout.ba
 _LENGTH = {"steps", "stop", "finetune.steps", "shrink.seconds", "shrink.efforts"}
 # `resume` checks these by the teacher's actions, and not by its name.
 _TEACHER = {"student.teacher", "student.normalizer", "assume"}
+_LISTS = {"teachers", "held_out"}
 _SCORING = {"eval.episodes", "eval.seed", "eval.max_steps", "eval.floor"}
 # What `resume --from` may change too: nothing that alters the shapes in a checkpoint.
 _IN_A_BRANCH = {
@@ -54,6 +57,9 @@ def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) 
     if not trained["env"]:  # a student of a data set may gain one, to be scored in
         free |= {"env", "env_kwargs", "env_wrappers"}
     for key, then in changed(trained, settings).items():
+        if key in _LISTS:
+            _refuse_other_cases(key, then, now[key])
+            continue
         drops_assumption = key == "assume" and not then.items() <= now[key].items()
         if drops_assumption or not (
             _is_among(key, free) or (key in PATHS and has_moved(then, now[key]))
@@ -62,6 +68,23 @@ def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) 
                 f"{key} is {now[key]!r}, but the run was trained with {then!r}. "
                 "Change it back, or start a new run with --config."
             )
+
+
+def _refuse_other_cases(key: str, then: list[Table], now: list[Any]) -> None:
+    """As for a single teacher, `resume` checks each one by its actions, and not by its name."""
+    before, after = recorded_entries(then), recorded_entries(now)
+    if list(before) != list(after):
+        raise InputError(
+            f"{key} has {', '.join(after) or 'none'}, but the run was trained with "
+            f"{', '.join(before) or 'none'}. Change it back, or start a new run with --config."
+        )
+    for name, (old, new) in {name: (before[name], after[name]) for name in before}.items():
+        for field in (old.keys() | new.keys()) - {"teacher", "normalizer", "assume"}:
+            if not has_moved(old.get(field), new.get(field)):
+                raise InputError(
+                    f"{name} has the {field} {new.get(field)!r}, but the run was trained with "
+                    f"{old.get(field)!r}. Change it back, or start a new run with --config."
+                )
 
 
 def for_finished_run(trained: Table, settings: S) -> S:

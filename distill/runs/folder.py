@@ -13,8 +13,9 @@ from distill.errors import InputError
 from distill.files import MIB, read_text
 from distill.runs import shapes
 from distill.runs.metrics import read_metrics
+from distill.settings.cases import recorded_entries, settings_for_case
 from distill.settings.resolve import read_settings
-from distill.settings.schema import Settings
+from distill.settings.schema import Settings, StudentSettings
 
 LOCK = ".lock"
 CONFIG = "config.toml"
@@ -26,6 +27,7 @@ KEPT = "checkpoints"
 VIDEOS = "videos"
 BASELINE = "baseline.json"
 TEACHER = "teacher.safetensors"
+CASES = "teachers"
 CANDIDATES = "candidates.csv"
 HEADER = "policy.h"
 SEARCH_PLOT = "shrink.png"
@@ -81,6 +83,17 @@ class Run:
     def policy_path(self) -> Path:
         return self.path / POLICY
 
+    def cases(self) -> dict[str, "Run"]:
+        """What it keeps of each of its teachers, by the name of the case. Its only one is ""."""
+        settings = self.settings if self.has(CONFIG) else None
+        if not (isinstance(settings, StudentSettings) and settings.teachers):
+            return {"": self}
+        entries = recorded_entries((*settings.teachers, *settings.held_out))
+        return {
+            name: CaseFolder(self.path / CASES / name, settings_for_case(settings, entry))
+            for name, entry in entries.items()
+        }
+
     def kept_path(self, steps: int) -> Path:
         return self.path / KEPT / f"{steps}.safetensors"
 
@@ -105,3 +118,17 @@ class Run:
             raise InputError(
                 f"{self.path / name} is damaged ({error}). Restore it, or delete it."
             ) from None
+
+
+@dataclass(frozen=True)
+class CaseFolder(Run):
+    """A case of a run with several teachers, as if it were a run with that teacher alone."""
+
+    own_settings: StudentSettings
+
+    @property
+    def settings(self) -> Settings:
+        return self.own_settings
+
+    def has(self, name: str) -> bool:
+        return name == CONFIG or super().has(name)

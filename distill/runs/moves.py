@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 PATHS = (
     *("env", "env_kwargs", "env_wrappers", "student.teacher", "student.normalizer"),
     *("algo", "dataset.file", "demos", "start.policy", "start.discriminator"),
+    *("teachers", "held_out"),
 )
 PYTHON_OBJECT = "<python"  # how the name of an environment or teacher that was an object begins
 

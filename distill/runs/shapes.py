@@ -81,6 +81,25 @@ class RobustFields(Struct):
     worst_condition: str | None
 
 
+class TeacherRow(ScoreFields, kw_only=True):
+    name: str
+    teacher: str | None
+    env: str
+    return_mean: Finite
+    early_ends: CountOrZero
+    worst_condition: str | None = None
+
+
+class HeldOutRow(TeacherRow, kw_only=True):
+    scored_against: str
+
+
+class SeveralTeachersFields(Struct):
+    teachers: Annotated[list[TeacherRow], Meta(min_length=1)]
+    worst_teacher: str
+    held_out: list[HeldOutRow] = []
+
+
 class TargetCost(Struct):
     name: str
     compiler: str
@@ -125,6 +144,7 @@ class Candidate(Struct):
     verdict: Verdict
     finetuned: bool = False
     worst_condition: str = "calm"  # of those that were played: the one that gave its score
+    worst_teacher: str = ""  # with several, the case that gave it
     flash_bytes: Count | None = None  # this and the next as measured on a target
     instructions: Count | None = None
 
@@ -159,6 +179,7 @@ OPTIONAL_FIELDS: dict[str, type[Struct]] = {
     "teacher_return_mean": ScoreFields,
     "target": TargetFields,
     "conditions": RobustFields,
+    **dict.fromkeys(SeveralTeachersFields.__struct_fields__, SeveralTeachersFields),
     "held_out_error": CloningFields,
     "finetune": FinetuningFields,
     **dict.fromkeys(SearchFields.__struct_fields__, SearchFields),

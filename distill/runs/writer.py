@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +16,7 @@ from distill.files import read_text, write_text, writing
 from distill.runs import changes, metrics
 from distill.runs.folder import (
     BASELINE,
+    CASES,
     CHECKPOINT,
     CONFIG,
     LOCK,
@@ -76,6 +78,9 @@ class RunWriter:
             if parent.has(name):
                 with writing(self.run.path / name):
                     shutil.copyfile(parent.path / name, self.run.path / name)
+        if (parent.path / CASES).is_dir():
+            with writing(self.run.path / CASES):
+                shutil.copytree(parent.path / CASES, self.run.path / CASES)
         self.rows, self.env_identity = checkpoint["rows"], checkpoint.get("env_identity")
         self.begin()
         self.save_checkpoint(checkpoint["loop"])
@@ -122,5 +127,5 @@ class RunWriter:
             path.parent.mkdir(exist_ok=True)
         save_tree(path, "checkpoint", tree)
 
-    def write_json(self, name: str, content: Tree) -> None:
+    def write_json(self, name: str | Path, content: Tree) -> None:
         write_text(self.run.path / name, json.dumps(content, indent=2, allow_nan=False) + "\n")

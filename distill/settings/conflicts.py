@@ -89,6 +89,20 @@ def _student_conflicts(settings: StudentSettings) -> Conflicts:
             and settings.target.name == "none",
             "--flash and --instructions are budgets on a core. Name it, as in --target cortex-m4f.",
         )
+    has_several = len(settings.teachers) > 1
+    yield (
+        settings.student.case_input and not has_several,
+        "student.case_input tells the student which teacher to follow. Name two or more.",
+    )
+    yield (
+        has_several and (finetunes or settings.eval.every or settings.log.video_every),
+        "--finetune, eval.every and log.video_every follow one environment's return, and several "
+        "teachers each have their own. Leave them out.",
+    )
+    yield (
+        settings.dataset.file and (settings.teachers or settings.held_out),
+        "a data set's student is scored against one teacher. Leave out teachers and held_out.",
+    )
     yield (
         is_search and settings.dataset.file,
         "shrink needs a teacher. Use dataset.file with `distill student`.",

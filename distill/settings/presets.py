@@ -177,6 +177,10 @@ ROBUST_ROBOT: dict[type[Settings], Table] = {
 }
 
 
+# With several teachers, these defaults grow with their number, up to this many times.
+PER_TEACHER = {"steps": 8}
+
+
 def presets(kind: type[Settings]) -> dict[str, Table]:
     """By task, with those of the tasks that methods bring."""
     found = dict(_PRESETS.get(kind, {}))
@@ -196,6 +200,8 @@ def defaults(kind: type[Settings], chosen: Table) -> Table:
         table |= RECURRENT.get(kind, {})
     if chosen.get("robust.enabled"):
         table |= ROBUST.get(kind, {}) | (ROBUST_ROBOT.get(kind, {}) if is_task_file(env) else {})
+    for key, most in PER_TEACHER.items() if chosen.get("teachers") else ():
+        table[key] *= min(len(chosen["teachers"]), most)
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.
     if chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers") or "optim.lr" in chosen:
         table.pop("ppo.critic_lr", None)

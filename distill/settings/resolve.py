@@ -149,6 +149,8 @@ def unused_sections(flat: Table) -> set[str]:
         "robust": not flat.get("robust.enabled"),
         "integer": not flat.get("integer.enabled"),
         "target": flat.get("target.name") == "none",
+        "teachers": not flat.get("teachers"),
+        "held_out": not flat.get("held_out"),
         "dataset": not flat.get("dataset.file"),
         "shaping": not is_task_file(flat["env"]),
         "balance": flat.get("balance.mode") == "none",

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 MAX_WIDTH = 8192
 MAX_LAYERS = 16
 MAX_HISTORY = 256
+MAX_TEACHERS = 1024
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 CountOrZero = Annotated[int, Meta(ge=0, le=10**12)]
@@ -22,6 +23,9 @@ Activation = Literal[
     "softsign", "mish", "identity",
 ]  # fmt: skip
 Schedule = Literal["constant", "linear", "middle_drop", "double_linear_con", "double_middle_drop"]
+# It is safe as the name of a folder, of a column and, with underscores, of a C macro.
+CASE_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+CaseName = Annotated[str, Meta(pattern=rf"\A{CASE_NAME}\Z")]
 Cell = Literal["gru", "lstm"]
 Backend = Literal["auto", "serial", "processes"]
 Table = dict[str, Any]
@@ -270,6 +274,9 @@ class DistillationSettings(Section, frozen=True):
     teacher: Annotated[
         str, doc("The teacher policy. Empty: the newest in `./teachers`, else a pretrained one.")
     ] = ""
+    case_input: Annotated[
+        bool, doc("With several teachers: tell the student which case it is in, as an input.")
+    ] = False
     normalizer: Annotated[
         str, doc("The teacher's `VecNormalize` file, or `none`. Empty: look beside the teacher.")
     ] = ""
@@ -475,6 +482,7 @@ class PlaySettings(Settings, frozen=True):
     """For commands that only play a policy. Its file gives the defaults of `sensors`."""
 
     sensors: SensorSettings = SensorSettings()
+    case: Annotated[str, doc("For a student of several teachers: the one case to play.")] = ""
 
 
 Scale = Annotated[float, Meta(ge=1e-20, le=1e20)]
@@ -547,6 +555,14 @@ class TeacherSettings(Settings, frozen=True):
 
 
 class StudentSettings(Settings, frozen=True):
+    teachers: Annotated[
+        tuple[str | Table, ...],
+        doc("Several teachers: files, patterns or [tables](several-teachers.md#naming-the-pairs)."),
+    ] = ()
+    held_out: Annotated[
+        tuple[str | Table, ...],
+        doc("Entries as in `teachers`, in whose environments the student is only scored."),
+    ] = ()
     student: DistillationSettings = DistillationSettings()
     sensors: SensorSettings = SensorSettings()
     robust: RobustSettings = RobustSettings()

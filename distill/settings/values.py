@@ -70,11 +70,19 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
         case inspect.VarTupleType(), str():
             listed = toml_value(value)
             return listed if isinstance(listed, list) else [listed]
+        case inspect.VarTupleType(item_type=inspect.UnionType()), list() | tuple():
+            return list(map(_with_paths_as_text, value))
         case inspect.DictType(), str():
             return toml_value(value)
         case inspect.DictType(value_type=inspect.StrType()), Mapping():
             return {key: _as_typed(item) for key, item in value.items()}
     return value
+
+
+def _with_paths_as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_paths_as_text(item) for key, item in value.items()}
+    return fspath(value) if isinstance(value, PathLike) else value
 
 
 def _as_typed(value: Any) -> str:

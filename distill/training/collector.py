@@ -1,9 +1,9 @@
 """Collecting rollouts."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class TeacherForcing(Protocol):
     """Sees each step before it is taken, and may replace the policy's unclipped actions."""
 
     def override(self, observations: Floats, starts: Flags, actions: Floats) -> Floats: ...
+
+
+class Turn(NamedTuple):
+    """With several teachers, the part of an iteration that is collected in one's environment."""
+
+    case: str
+    steps: int
 
 
 class RolloutSource(Stateful):
@@ -148,6 +155,42 @@ class Collector(RolloutSource):
         ended = zip(self.returns[done].tolist(), self.lengths[done].tolist(), strict=True)
         self.episodes.add(ended)
         self.returns[done], self.lengths[done] = 0, 0
+
+
+class Collectors(RolloutSource):
+    """One for each case. While another has its turn, a case's episodes wait."""
+
+    per_rank = ("each",)
+
+    def __init__(self, each: Mapping[str, Collector]) -> None:
+        super().__init__(window=1)
+        self.each = each
+
+    def take(self, turn: Turn, sample: bool, forcing: TeacherForcing | None) -> Rollout:
+        rollout = self.each[turn.case].collect(turn.steps, sample, forcing)
+        self.steps += turn.steps * self.each[turn.case].envs.count
+        self.episodes.count = sum(each.episodes.count for each in self.each.values())
+        return rollout
+
+    def metrics(self) -> dict[str, float]:
+        """The means count each case alike, however many steps it got."""
+        rows = {name: each.episodes.means() for name, each in self.each.items()}
+        means = {
+            key: float(np.mean([r[key] for r in rows.values()])) for key in self.episodes.names
+        }
+        returns = {f"return.{name}": row["return_mean"] for name, row in rows.items()}
+        return {"episodes": self.episodes.count, **means, **returns}
+
+    def snapshot(self) -> Tree:
+        return {"each": [each.snapshot() for each in self.each.values()]}
+
+    def restore(self, saved: Tree) -> None:
+        for each, state in zip(self.each.values(), saved["each"], strict=True):
+            each.restore(state)
+
+    def redistribute(self, saved: Sequence[Tree], rank: int, ranks: int) -> None:
+        for i, each in enumerate(self.each.values()):
+            each.redistribute([state["each"][i] for state in saved], rank, ranks)
 
 
 def _stacked(steps: list[dict[str, Array]]) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """What a command tells the trainer: what to train, and what to do before and after."""
 
+import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.envs.source import EnvSource
+from distill.policies.cases import Sources
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.folder import Run
 from distill.runs.writer import RunWriter
@@ -52,9 +54,17 @@ class Job:
     def measure_settings(self) -> None:
         """On rank 0, before anything opens: replace settings that are to be measured by numbers."""
 
-    def training_source(self) -> EnvSource | None:
+    def training_source(self) -> EnvSource | Sources | None:
         """Where it trains, which may be harder than where it is evaluated."""
         return self.source
+
+    def for_other_ranks(self) -> "Job":
+        """A copy that can open its environments in another process."""
+        assert self.source is not None
+        self.source.require_factory("each rank")
+        copied = copy.copy(self)
+        copied.source = self.source.portable()
+        return copied
 
     @contextmanager
     def open(self, group: ProcessGroup) -> Iterator[Any]:
@@ -65,13 +75,15 @@ class Job:
             open_loop(self.build_method, asked, self.training_source(), engine, rng) as loop,
         ):
             self.settings, envs, step = loop.settings, loop.envs, step_name(loop)
-            self.env_identity = envs.identity if envs else None
+            case_envs = loop.method.setup.case_envs
+            self.env_identity = identity_of({k: each.identity for k, each in case_envs.items()})
             if group.size > 1 and asked.team.mode == "auto":
                 group.gathers = step == "fused"
             mode = "gather" if group.gathers else "allreduce"
             ranks = f" on each of {group.size} ranks ({mode})" * (group.size > 1)
             threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}{ranks}"
             where = envs and f"{envs.name}: {loop.settings.rollout.envs} × {envs.backend}"
+            where = f"{len(case_envs)} cases, each as {where}" if len(case_envs) > 1 else where
             log.info("%s, %s step, %s.", where or "No environment", step, threads)
             yield loop
 
@@ -108,6 +120,11 @@ class Job:
     def conclude(self, training: Any, run: Run) -> tuple[NetworkPolicy, Tree]:
         """The run's result, and the figures for its summary."""
         raise NotImplementedError
+
+
+def identity_of(by_case: Mapping[str, Tree | None]) -> Tree | None:
+    """What a checkpoint keeps of the environments, to notice that one has changed."""
+    return {"cases": dict(by_case)} if any(by_case) else by_case.get("")
 
 
 def step_name(loop: Loop) -> str:

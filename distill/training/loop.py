@@ -12,14 +12,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from distill.arrays import Tree
+from distill.envs.base import Envs
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
+from distill.policies.cases import Sources
 from distill.policies.network_policy import NetworkPolicy
 from distill.seeds import Stream
 from distill.settings.schema import Settings
 from distill.state import Stateful
-from distill.training.collector import Collector, RolloutSource, TeacherForcing
+from distill.training.collector import Collector, Collectors, RolloutSource, TeacherForcing, Turn
 from distill.training.engine import Engine
 from distill.training.method import Method, Setup
 from distill.training.progress import Progress, iteration_steps
@@ -60,21 +62,34 @@ class Monitor(Stateful):
 def open_loop(
     build: Callable[[Setup[Any]], Method],
     settings: Settings,
-    source: EnvSource | RolloutSource | None,
+    source: EnvSource | Sources | RolloutSource | None,
     engine: Engine,
     rng: np.random.Generator,
 ) -> Iterator["Loop"]:
     """Opens this rank's environments, and builds the method. A data set's method has no source."""
-    group, rollout, envs = engine.group, settings.rollout, None
-    count, env_source = group.share(rollout.envs), None
+    group, rollout, count = (
+        engine.group,
+        settings.rollout,
+        engine.group.share(settings.rollout.envs),
+    )
+    named = {"": source} if isinstance(source, EnvSource) else source
+    sources = named if isinstance(named, Mapping) else {}
     with ExitStack() as opened:
-        if isinstance(source, EnvSource):
-            envs = opened.enter_context(make_envs(source, count, engine.threads, rollout.backend))
-            env_source, count = source, envs.count  # a user's vector environment decides that
+        case_envs = {
+            name: opened.enter_context(make_envs(each, count, engine.threads, rollout.backend))
+            for name, each in sources.items()
+        }
+        first, envs = next(iter(sources.values()), None), next(iter(case_envs.values()), None)
+        if envs is not None:
+            count = envs.count  # a user's vector environment decides that
             settings = replace(settings, rollout=replace(rollout, envs=int(group.sum(count)[0])))
+        if len(counts := {each.count for each in case_envs.values()}) > 1:
+            raise InputError(
+                f"the vector environments have {sorted(counts)} copies. Make them equal."
+            )
         optim = replace(settings.optim, minibatch=math.ceil(settings.optim.minibatch / group.size))
         share = replace(settings, rollout=replace(rollout, envs=count), optim=optim)
-        method = build(Setup(share, settings, engine, rng, env_source, envs))
+        method = build(Setup(share, settings, engine, rng, first, envs, case_envs=case_envs))
         yield Loop(method, source if isinstance(source, RolloutSource) else None)
 
 
@@ -87,10 +102,14 @@ class Loop:
         # All ranks were set up from one seed, so that they hold out the same rows of a data set.
         if self.engine.group.rank:
             self._use_rank_stream()
-        if self.envs is not None:
-            forward = self.engine.forward(method.policy)
-            window = self.settings.log.window
-            self.source = Collector(self.envs, method.policy, forward, self.rng, window)
+        if len(case_envs := method.setup.case_envs) > 1:
+            self.source = Collectors({k: self._collector(k, v) for k, v in case_envs.items()})
+        elif self.envs is not None:
+            self.source = self._collector("", self.envs)
+
+    def _collector(self, case: str, envs: Envs) -> Collector:
+        policy, window = self.method.policy.told(case), self.settings.log.window
+        return Collector(envs, policy, self.engine.forward(policy), self.rng, window)
 
     @property
     def policy(self) -> NetworkPolicy:
@@ -177,10 +196,15 @@ class Loop:
         started, waits, source = perf_counter(), list[float](), self.source
         steps_before = source.steps if source else 0
 
-        def collect(sample: bool = True, forcing: TeacherForcing | None = None) -> Rollout:
+        def collect(
+            sample: bool = True, forcing: TeacherForcing | None = None, turn: Turn | None = None
+        ) -> Rollout:
             assert source is not None
             asked = perf_counter()
-            rollout = source.collect(self.settings.rollout.steps, sample, forcing)
+            if turn and isinstance(source, Collectors):
+                rollout = source.take(turn, sample, forcing)
+            else:
+                rollout = source.collect(self.settings.rollout.steps, sample, forcing)
             waits.append(perf_counter() - asked)
             return rollout
 

@@ -19,7 +19,7 @@ from distill.runs.folder import Run
 from distill.settings.schema import Settings
 from distill.settings.spec import MethodSpec
 from distill.state import Stateful
-from distill.training.collector import TeacherForcing
+from distill.training.collector import TeacherForcing, Turn
 from distill.training.engine import Engine
 from distill.training.optimiser import Optimiser
 from distill.training.rollout import Rollout
@@ -43,6 +43,7 @@ class Setup(Generic[S]):
     source: EnvSource | None = None
     envs: Envs | None = None
     data: Mapping[str, Any] = field(default_factory=dict)  # what each spec's `read` gave
+    case_envs: Mapping[str, Envs] = field(default_factory=dict)  # by name; `envs` is the first
 
     def new_policy(self, kind: type[NetworkPolicy] = NetworkPolicy, **more: Any) -> Any:
         """An untrained policy for the environment, as the `policy.*` settings describe it."""
@@ -63,7 +64,9 @@ class Setup(Generic[S]):
 
 
 class Collect(Protocol):
-    def __call__(self, sample: bool = True, forcing: TeacherForcing | None = None) -> Rollout:
+    def __call__(
+        self, sample: bool = True, forcing: TeacherForcing | None = None, turn: Turn | None = None
+    ) -> Rollout:
         """One more rollout of the policy, with sampled actions or else deterministic ones."""
 
 

@@ -13,6 +13,7 @@ from distill.arrays import Tree
 from distill.envs.robot.identity import changes
 from distill.errors import InputError
 from distill.extras import require
+from distill.policies.cases import about
 from distill.runs.changes import changed, for_finished_run
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import new_folder, unused_folder
@@ -87,8 +88,7 @@ class Trainer:
         job.measure_settings()
         for_others = copy.copy(job)
         if job.source is not None and (job.settings.workers > 1 or launched_group().size > 1):
-            job.source.require_factory("each rank")
-            for_others.source = job.source.portable()
+            for_others = job.for_other_ranks()
             _try_set_up(job, is_new=saved is None)
         follow = partial(_follow, for_others)
         with open_group(job.settings, follow) as group, job.open(group) as training:
@@ -149,11 +149,19 @@ def _refuse_other_envs(job: Job, writer: RunWriter, copies: int) -> None:
             f"the run was trained on {copies} copies of its environment, and this vector "
             f"environment has {job.settings.rollout.envs}. Give it {copies}."
         )
-    then, now = writer.env_identity, job.env_identity
+    then, now = writer.env_identity or {}, job.env_identity or {}
+    if "cases" not in then:
+        return _refuse_another_env(job.settings.env, then, now)
+    for name, identity in then["cases"].items():
+        with about(name):
+            _refuse_another_env("its task", identity, now["cases"][name])
+
+
+def _refuse_another_env(name: str, then: Tree | None, now: Tree | None) -> None:
     if then and now and then != now:
         if "task" in then | now:
             raise InputError(
-                f"{job.settings.env} has changed since the run began, in "
+                f"{name} has changed since the run began, in "
                 f"{changes(then.get('task', {}), now.get('task', {}))}. Change it back, or start a "
                 "new run."
             )

@@ -16,6 +16,7 @@ from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.replay import Trace
 from distill.jobs.record import record
 from distill.jobs.report.advice import Advice
+from distill.policies.cases import Case, Cases
 from distill.reports.paths import Paths
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import open_engine
@@ -150,14 +151,15 @@ def test_following_a_verdicts_advice_mends_the_student(cause, options, cli):
 
 def test_advice_repeats_what_changed_the_task(student_runs):
     run = student_runs["ts", 0]
-    experiment = Experiment(None, None, EnvSource("Reacher-v5"), None, run.settings, None, 100)
+    case = Case(EnvSource("Reacher-v5"), None)
+    experiment = Experiment(None, Cases([case]), case, None, run.settings, None, 100)
 
     def advised(inputs, settings):
         advice = Advice(run, run.settings, 0.95, inputs, settings, None)
         return shlex.split(advice._command(Remedy("undertrained", "", {}), experiment))[1:]
 
     assert advised({}, {"eval.episodes": 3, "robust.delay": 1})[0] == "resume"
-    assert advised({"teacher": "other.onnx"}, {})[3:5] == ["--teacher", "other.onnx"]
+    assert advised({"teacher": ["other.onnx"]}, {})[3:5] == ["--teacher", "other.onnx"]
     changed = advised({}, {"env_kwargs": {"frame_skip": 3}, "randomize.mass": 0.1})
     assert changed[3:7] == ["--set", "env_kwargs={frame_skip = 3}", "--set", "randomize.mass=0.1"]
 

@@ -133,15 +133,10 @@ def test_the_best_so_far_is_measured_again_on_other_episodes():
     assert kept["best"]["return_mean"] == pytest.approx(max(again, run.metrics["eval_return"][1]))
 
 
-@pytest.mark.parametrize("flag", ["--teacher", "--env", "--dataset", "--config"])
+@pytest.mark.parametrize("flag", ["--dataset", "--config"])
 def test_an_input_that_is_named_twice_is_refused(flag, cli):
     cli("student", flag, "a", flag, "b").refused(flag, "more than once")
     assert not list(Path().iterdir())
-
-
-def test_a_list_of_teachers_is_refused():
-    with pytest.raises(distill.InputError, match="Name one"):
-        distill.train_student(["pretrained:Pendulum-v1", "pretrained:Reacher-v5"])
 
 
 def test_a_run_on_a_python_object_knows_its_arguments():

@@ -84,6 +84,8 @@ class OnnxPolicy(Policy):
         state: Array | None = None,
         episode_start: Any = None,
         deterministic: bool = True,
+        *,
+        case: Any = None,
     ) -> tuple[Array, Array | None]:
         """As `Policy.predict`. A graph that takes some elements may be given only those."""
         policy = self
@@ -96,7 +98,7 @@ class OnnxPolicy(Policy):
         ):
             policy = copy.copy(self)
             policy.observation_space, policy.columns = unbounded(self.size), None
-        return Policy.predict(policy, observation, state, episode_start, deterministic)
+        return Policy.predict(policy, observation, state, episode_start, deterministic, case=case)
 
     def forward(
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None

@@ -1,12 +1,16 @@
 """The inputs from which an int8 policy's ranges are set."""
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 
 from distill.arrays import Flags, Floats
-from distill.envs.disturbances import Disturbances
+from distill.evaluation.conditions import with_mixture
 from distill.evaluation.evaluator import Evaluator
 from distill.maths.distributions import Categorical, Family
 from distill.policies.network_policy import NetworkPolicy
+from distill.settings.schema import RobustSettings
 from distill.training.rollout import Rollout
 
 _MAX_ROWS = 12_500  # of each kind of episode
@@ -35,20 +39,22 @@ class ActionNoise:
 
 
 def visited_inputs(
-    evaluator: Evaluator, policy: NetworkPolicy, disturbances: Disturbances | None = None
+    by_case: Mapping[str, Evaluator], policy: NetworkPolicy, robust: RobustSettings
 ) -> Floats:
     """The network's inputs, shuffled, from episodes without action noise, with it, and disturbed.
 
     A good policy stays close to one trajectory, so noise-free episodes alone give ranges that the
     first disturbance exceeds.
     """
-    rng = np.random.default_rng(0)
-    clean = rng.permutation(evaluator.visit(policy).inputs(policy))[:_MAX_ROWS]
-    rollouts = [evaluator.visit(policy, _NOISY_STEPS, ActionNoise(policy.family, rng))]
-    if disturbances:
-        rollouts.append(evaluator.under(disturbances).visit(policy))
-    others = [rng.permutation(r.inputs(policy)[~_is_failing(r)])[:_MAX_ROWS] for r in rollouts]
-    return rng.permutation(np.vstack([clean, *others]))
+    rng, rows, found = np.random.default_rng(0), math.ceil(_MAX_ROWS / len(by_case)), []
+    for name, evaluator in by_case.items():
+        told = policy.told(name)
+        found.append(rng.permutation(evaluator.visit(told).inputs(told))[:rows])
+        rollouts = [evaluator.visit(told, _NOISY_STEPS, ActionNoise(policy.family, rng))]
+        if disturbances := with_mixture(evaluator.source, robust).disturbances:
+            rollouts.append(evaluator.under(disturbances).visit(told))
+        found += [rng.permutation(r.inputs(told)[~_is_failing(r)])[:rows] for r in rollouts]
+    return rng.permutation(np.vstack(found))
 
 
 def _is_failing(rollout: Rollout) -> Flags:

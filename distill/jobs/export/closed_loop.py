@@ -1,16 +1,16 @@
 """Playing an exported file in its environment, beside the policy that it came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from distill.arrays import Array, Floats, Tree
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import CALM, conditions_of, play_in, worst_case
+from distill.evaluation.conditions import CALM, conditions_of, play_in
 from distill.evaluation.episodes import Player, through_sensors
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.results import CaseResult, summarise
 from distill.export.runners import Runner
 from distill.jobs.reference import Reference
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
 from distill.settings.schema import RobustSettings
 
 
@@ -31,35 +31,31 @@ def file_player(runner: Runner, policy: NetworkPolicy) -> Player:
 
 
 def closed_loop(
-    evaluator: Evaluator,
+    by_case: Mapping[str, Evaluator],
     runner: Runner,
     policy: NetworkPolicy,
-    teacher: Policy,
+    reference: Reference,
     robust: RobustSettings,
 ) -> Tree:
     """The exported file's score and the policy's, on the same episodes."""
-    conditions = conditions_of(robust)
-    played = play_in(evaluator, file_player(runner, policy), conditions)
-    own = play_in(evaluator, evaluator.player(policy), conditions)
-    teachers = (
-        own if teacher is policy else play_in(evaluator, evaluator.player(teacher), conditions)
-    )
-    baseline = Baseline.beside(evaluator, teachers[CALM])
-    result = {
-        **baseline.score_summary(played[CALM].returns),
-        "score_against": "the policy" if teacher is policy else "its teacher",
-        "episodes": len(played[CALM].returns),
-        **played[CALM].describe(),
-        **own[CALM].describe("policy_"),
-        "policy_score": baseline.score_summary(own[CALM].returns)["score"],
-    }
-    if robust.enabled:
-        result |= worst_case(baseline, played, teachers)
-        before = worst_case(baseline, own, teachers)
-        result["policy_score"] = before.get("score")
-        for row, other, each in zip(result["conditions"], before["conditions"], own, strict=True):
-            row |= own[each].describe("policy_") | {"policy_score": other["score"]}
-    return result
+    files, originals, conditions = [], [], conditions_of(robust)
+    for case in reference.cases:
+        evaluator, told = by_case[case.name], policy.told(case.name)
+        files.append(result := CaseResult.play(evaluator, case, file_player(runner, told), robust))
+        own = result.teacher
+        if reference.has_teachers:
+            own = play_in(evaluator, evaluator.player(told), conditions)
+        originals.append(replace(result, student=own))
+    figures, before = summarise(files), summarise(originals)
+    others = {each.case.name: each for each in originals}
+    for row in (figures, *figures.get("teachers", ())):
+        other = others[row.get("name") or row.get("worst_teacher", "")]
+        row |= other.student[CALM].describe("policy_") | {"policy_score": other.figures()["score"]}
+        pairs = zip(row.get("conditions", ()), other.figures().get("conditions", ()), strict=True)
+        for (ours, theirs), played in zip(pairs, other.student.values(), strict=False):
+            ours |= played.describe("policy_") | {"policy_score": theirs["score"]}
+    against = "its teacher" if reference.has_teachers else "the policy"
+    return figures | {"policy_score": before["score"], "score_against": against}
 
 
 def annotated(result: Tree, reference: Reference) -> Tree:
@@ -68,8 +64,6 @@ def annotated(result: Tree, reference: Reference) -> Tree:
         return result
     if reference.why_missing:
         result = _unscored(result) | {"score_note": f"NOT CHECKED: {reference.why_missing}"}
-        if "conditions" in result:
-            result["conditions"] = list(map(_unscored, result["conditions"]))
     elif reference.may_be_student and result["score"] is not None:
         note = (
             f"{result['score']:.3f} against the policy itself, which shows only what exporting "
@@ -85,4 +79,7 @@ def _unscored(figures: Tree) -> Tree:
         key: None if key in scores or key.startswith("teacher_") else value
         for key, value in figures.items()
         if key not in ("idle_score", "random_score")
+    } | {
+        key: list(map(_unscored, figures[key]))
+        for key in figures.keys() & {"conditions", "teachers"}
     }

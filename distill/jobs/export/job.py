@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from distill.arrays import Tree
-from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
-from distill.evaluation.conditions import with_mixture
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.conditions import with_mixtures
+from distill.evaluation.evaluator import evaluators
 from distill.evaluation.sizing import sized
 from distill.export.c_header import identifier
 from distill.export.integer.lowering import refuse_unsupported
@@ -25,19 +23,28 @@ from distill.export.runners import OnnxRunner
 from distill.export.target import why_unavailable
 from distill.extras import require
 from distill.files import prepare_output, replacing
-from distill.importers.load import PolicyLike, load_for, source_for, with_sensors
+from distill.importers.choose_cases import Environments, Teachers
+from distill.importers.load import PolicyLike, with_sensors
 from distill.jobs.export import proof
 from distill.jobs.export.build import Built, build, check_on_target
 from distill.jobs.export.closed_loop import annotated, closed_loop
 from distill.jobs.export.names import describe_names, signature_of
 from distill.jobs.export.quantising import to_int8, to_integer
-from distill.jobs.reference import Reference, recorded, run_of, with_recorded_conditions
+from distill.jobs.reference import (
+    Reference,
+    fitted_to_all,
+    load_to_play,
+    recorded,
+    run_of,
+    sources_of,
+    with_recorded_conditions,
+)
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, StrPath
 from distill.settings.resolve import chosen_settings, resolve
-from distill.settings.schema import ExportSettings, Table
+from distill.settings.schema import ExportSettings, Table, TargetSettings
 from distill.training.engine import open_engine
 
 log = logging.getLogger(__name__)
@@ -48,9 +55,9 @@ _FLOAT_TOLERANCE, _SCORE_TOLERANCE = 1e-5, 0.02
 def export_policy(
     policy: PolicyLike,
     out: StrPath,
-    env: EnvLike | None = None,
+    env: Environments = None,
     *,
-    teacher: PolicyLike | None = None,
+    teacher: Teachers = None,
     name: str | None = None,
     input_names: Names = None,
     output_names: Names = None,
@@ -82,92 +89,108 @@ def export_policy(
     if is_onnx:
         require("onnxruntime", "onnx", "exporting ONNX")
     c_name, integer = None if is_onnx else identifier(path, name), resolved.integer.enabled
-    env = chosen.get("env") if env is None else env
-    asked = None if env is None else EnvSource.of(env, chosen)
-    original = load_for(policy, asked, normalizer, chosen.get("assume"))
+    if "case" in chosen:
+        raise InputError("an export is checked in all of its cases. Leave out the setting `case`.")
+    original = load_to_play(policy, env, chosen, normalizer)
     if (run := run_of(original)) and run.has(CONFIG):  # so that its score is on the run's scale
         chosen = {"eval.floor": run.settings.eval.floor} | chosen
         chosen = recorded(run, "integer") | chosen if integer else chosen
     chosen = with_recorded_conditions(run, chosen)
     resolved = resolve(ExportSettings, chosen)
     original.refuse_if_generative("export")
-    will_play = original.source or asked or int8 or integer or robust or teacher is not None
-    source = source_for(original.source, asked, chosen) if will_play else None
+    is_named = env is not None or "env" in chosen or teacher is not None
+    will_play = original.source or is_named or int8 or integer or robust
+    sources = sources_of(original, env, chosen) if will_play else {}
     original = _exportable(original)
     if integer:
         refuse_unsupported(original)
         refuse_wrong_lengths(original, resolved.integer)
-    unchecked = []
-    with open_engine(resolved.threads) as engine, ExitStack() as cleanup:
-        evaluator, was_trained, reference = None, False, Reference()
-        if source is None:
+    with open_engine(resolved.threads) as engine, evaluators(sources, engine, resolved) as by_case:
+        was_trained, reference, unchecked = False, Reference(), []
+        if not sources:
             unchecked.append("closed loop: the policy names no environment; pass one with --env")
         else:
-            evaluator = cleanup.enter_context(Evaluator(source, engine, resolved))
-            original = _exportable(with_sensors(original.fitted_to(evaluator.envs), chosen))
-            reference = Reference.find(original, teacher, source, evaluator.envs, resolved.assume)
+            original = _exportable(with_sensors(fitted_to_all(original, by_case), chosen))
+            reference = Reference.find(original, teacher, by_case, resolved.assume)
             if reference.why_missing:
                 unchecked.append(f"the score against its teacher: {reference.why_missing}")
-        against = reference.teacher or original
-        refuse_unused(resolved.assume, original.assumptions, against.assumptions)
+        teachers = [case.teacher for case in reference.cases if reference.has_teachers]
+        refuse_unused(resolved.assume, *(each.assumptions for each in (original, *teachers)))
+        against = teachers[0] if len(teachers) == 1 else original
         signature = signature_for(original, input_names, output_names, signature_of(against))
         program = compile_policy(original)
-        if evaluator is None or source is None:
+        if not sources:
             samples = proof.Samples.synthetic(original)
         else:
-            who = "teacher" if reference.teacher else "policy"
-            resolved = replace(
-                resolved, robust=sized(resolved.robust, against, source, engine, resolved, who)
-            )
-            mixture = with_mixture(source, resolved.robust).disturbances
-            samples = proof.Samples.visited(evaluator.under(mixture), original)
+            sizes = sized(resolved.robust, reference.cases, engine, resolved, reference.who)
+            resolved, mixtures = replace(resolved, robust=sizes), with_mixtures(sources, sizes)
+            disturbed = {name: by_case[name].under(mixtures[name].disturbances) for name in sources}
+            samples = proof.Samples.visited(disturbed, original)
             if integer:
-                program, was_trained = to_integer(original, source, engine, resolved)
+                program, was_trained = to_integer(original, sources, engine, resolved)
             elif int8:
-                exported, was_trained = to_int8(original, source, engine, resolved)
+                exported, was_trained = to_int8(original, sources, engine, resolved)
                 program = compile_policy(exported)
         built = build(program, samples, c_name, signature)
         result = {
             "file": str(path),
-            "format": "onnx" if is_onnx else "c",
-            "name": c_name,
-            "env": source.name if source else None,
-            "inputs": original.observed,
-            "observes": original.view_words,
-            "state_size": original.state_size,
+            "env": next((each.name for each in sources.values()), None),
             "int8": int8,
-            "integer": integer,
             "trained_in_int8": was_trained,
-            "parameters": original.parameters,
-            "bytes": len(built.content),
-            "weight_bytes": program.weight_bytes,
-            "guesses": program.guesses,
-            "score": None,
-            "microseconds": None,
+            **_describe(built, original),
             **(describe_names(signature, original, against) if is_onnx else {}),
-            **(program.scales() if isinstance(program, IntegerProgram) else {}),
         }
-        if built.host is None:
-            what = "everything" if built.runner is None else "the header on this machine"
-            unchecked.append(
-                f"{what}: there is no C compiler for this machine; install one, or set CC"
-            )
-        else:
-            result |= _timings(built, original, against, samples)
-        if (core := resolved.target.name) != "none":
-            if why := why_unavailable(core):
-                unchecked.append(f"{core}: {why}")
-            result["target"] = None if why else check_on_target(built, samples, resolved.target)
-        if built.runner is not None:
-            result |= _compare(built, original, samples)
-            if evaluator is not None:
-                result |= closed_loop(evaluator, built.runner, original, against, resolved.robust)
+        result |= _measure(built, original, against, samples, resolved.target, unchecked)
+        if built.runner is not None and sources:
+            result |= closed_loop(by_case, built.runner, original, reference, resolved.robust)
     with replacing(path) as partial:
         partial.write_bytes(built.content)
     _warn_of_losses(result)
     for words in unchecked:
         log.warning("NOT CHECKED: %s", words)  # no full stop: it may end with a flag to copy
     return annotated(result, reference) | {"unchecked": unchecked}
+
+
+def _describe(built: Built, original: NetworkPolicy) -> Tree:
+    program = built.program
+    return {
+        "format": "c" if built.c_name else "onnx",
+        "name": built.c_name,
+        "inputs": original.observed,
+        "observes": original.view_words,
+        **({"cases": list(original.cases)} if original.cases else {}),
+        "state_size": original.state_size,
+        "integer": isinstance(program, IntegerProgram),
+        "parameters": original.parameters,
+        "bytes": len(built.content),
+        "weight_bytes": program.weight_bytes,
+        "guesses": program.guesses,
+        "score": None,
+        "microseconds": None,
+        **(program.scales() if isinstance(program, IntegerProgram) else {}),
+    }
+
+
+def _measure(
+    built: Built,
+    original: NetworkPolicy,
+    teacher: Policy,
+    samples: proof.Samples,
+    target: TargetSettings,
+    unchecked: list[str],
+) -> Tree:
+    """The file's times, costs and errors. What could not be measured is added to `unchecked`."""
+    result: Tree = {}
+    if built.host is None:
+        what = "everything" if built.runner is None else "the header on this machine"
+        unchecked.append(f"{what}: there is no C compiler for this machine; install one, or set CC")
+    else:
+        result |= _timings(built, original, teacher, samples)
+    if target.name != "none":
+        if why := why_unavailable(target.name):
+            unchecked.append(f"{target.name}: {why}")
+        result["target"] = None if why else check_on_target(built, samples, target)
+    return result | ({} if built.runner is None else _compare(built, original, samples))
 
 
 def _exportable(policy: Policy) -> NetworkPolicy:
@@ -230,13 +253,18 @@ def _warn_of_losses(result: Tree) -> None:
             "magnify float32's rounding.",
             result["max_error"],
         )
-    scored = [each for each in result.get("conditions", [result]) if each["score"] is not None]
+    scored = [
+        row | {"where": ", ".join(filter(None, (case.get("name"), row.get("description"))))}
+        for case in result.get("teachers", [result | {"name": None}])
+        for row in case.get("conditions", [case])
+        if row["score"] is not None
+    ]
     worst = max(scored, key=lambda each: each["policy_score"] - each["score"], default=None)
     if worst and (loss := worst["policy_score"] - worst["score"]) > _SCORE_TOLERANCE:
         log.warning(
             "the file scores %.3f below the policy%s. More --episodes will show if that is "
             "chance%s.",
             loss,
-            f" ({worst['description']})" if "description" in worst else "",
+            f" ({worst['where']})" if worst["where"] else "",
             f"; if it is not, leave out --{rounds}" * bool(rounds),
         )

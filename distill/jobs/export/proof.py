@@ -1,5 +1,7 @@
 """Checking an exported file against the policy that it came from."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,11 +30,16 @@ class Samples:
         return Samples(self.observations[:count], self.states[:count], self.episode_start)
 
     @classmethod
-    def visited(cls, evaluator: Evaluator, policy: Policy) -> "Samples":
-        rollout = evaluator.visit(policy, steps=500)
-        picks = np.random.default_rng(0).permutation(rollout.size)[:_MAX_SAMPLES]
-        rows = (rollout.rows(array)[picks] for array in (rollout.readings, rollout.states))
-        return cls(next(rows), next(rows), rollout.readings[:_FIRST_STEPS, 0])
+    def visited(cls, by_case: Mapping[str, Evaluator], policy: NetworkPolicy) -> "Samples":
+        rng, parts = np.random.default_rng(0), []
+        for name, evaluator in by_case.items():
+            rollout = evaluator.visit(told := policy.told(name), steps=500)
+            picks = rng.permutation(rollout.size)[: math.ceil(_MAX_SAMPLES / len(by_case))]
+            readings = told.with_given_case(rollout.readings)
+            parts.append([rollout.rows(array)[picks] for array in (readings, rollout.states)])
+        observations, states = map(np.concatenate, zip(*parts, strict=True))
+        order = rng.permutation(len(states)) if len(parts) > 1 else slice(None)
+        return cls(observations[order], states[order], readings[:_FIRST_STEPS, 0])
 
     @classmethod
     def synthetic(cls, policy: NetworkPolicy) -> "Samples":
@@ -71,6 +78,8 @@ def errors(actions: Array, original: Policy, samples: Samples) -> Tree:
 
 
 def predict_microseconds(policy: Policy, observation: Floats) -> float:
+    if policy.cases:
+        policy, observation = policy.told(policy.cases[0]), observation[: -len(policy.cases)]
     raw = unflatten(policy.observation_space, observation)
     return microseconds_per_call(lambda: policy.predict(raw))
 

@@ -1,17 +1,15 @@
 """Quantising a policy without losing its score."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats
-from distill.envs.source import EnvSource
-from distill.evaluation.conditions import conditions_of, play_in, with_mixture
-from distill.evaluation.episodes import Player
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.conditions import conditions_of, play_in, with_mixtures
+from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.export.integer.lowering import lower
 from distill.export.integer.program import IntegerProgram
 from distill.export.integer.reference import Reference
@@ -19,11 +17,13 @@ from distill.export.integer.rounding import with_rounding
 from distill.export.integer.scales import warn_of_saturation
 from distill.export.program import compile_policy
 from distill.export.quantise import quantised
+from distill.export.runners import Runner
 from distill.jobs.export.calibration import visited_inputs, with_headroom
 from distill.jobs.export.closed_loop import file_player
-from distill.methods.imitation.distillation import Distillation
 from distill.methods.imitation.labels import bounded, mean_limits
 from distill.methods.imitation.offline_fit import mismatch
+from distill.methods.imitation.several_teachers import distillation
+from distill.policies.cases import Sources
 from distill.policies.network_policy import NetworkPolicy
 from distill.seeds import SELECTION_SEED
 from distill.settings.resolve import resolve
@@ -53,24 +53,21 @@ _TRAINING = {
 
 
 def to_int8(
-    policy: NetworkPolicy, source: EnvSource, engine: Engine, settings: CheckSettings
+    policy: NetworkPolicy, sources: Sources, engine: Engine, settings: CheckSettings
 ) -> tuple[NetworkPolicy, bool]:
     """The int8 policy, and whether it had to be trained. The final check's seeds are not used."""
-    mixture = with_mixture(source, settings.robust).disturbances
-    with Evaluator(source, engine, settings, seed=SELECTION_SEED) as evaluator:
-        inputs = visited_inputs(evaluator, policy, mixture)
+    with evaluators(sources, engine, settings, seed=SELECTION_SEED) as by_case:
+        inputs = visited_inputs(by_case, policy, settings.robust)
         rounded = partial(quantised, policy, with_headroom(inputs))
-        trained = _trained_if_it_helps(
-            policy, rounded, evaluator.player, inputs, evaluator, settings
-        )
+        trained = _trained_if_it_helps(policy, rounded, lambda _: None, inputs, by_case, settings)
     return trained or rounded(), trained is not None
 
 
 def to_integer(
-    policy: NetworkPolicy, source: EnvSource, engine: Engine, settings: ExportSettings
+    policy: NetworkPolicy, sources: Sources, engine: Engine, settings: ExportSettings
 ) -> tuple[IntegerProgram, bool]:
     """The integer program, and whether its weights had to be trained."""
-    inputs = integer_calibration(policy, source, engine, settings)
+    inputs = integer_calibration(policy, sources, engine, settings)
     program = lower(compile_policy(policy), inputs, settings.integer)
     warn_of_saturation(policy, inputs, program.observation_scale)
     scales = {
@@ -81,61 +78,72 @@ def to_integer(
     def lowered(rounded: NetworkPolicy) -> IntegerProgram:
         return lower(compile_policy(rounded), inputs, replace(settings.integer, **scales))
 
-    def player(rounded: NetworkPolicy) -> Player:
-        return file_player(Reference(lowered(rounded)), policy)
+    def runner(rounded: NetworkPolicy) -> Runner:
+        return Reference(lowered(rounded))
 
-    with Evaluator(source, engine, settings, seed=SELECTION_SEED) as evaluator:
+    with evaluators(sources, engine, settings, seed=SELECTION_SEED) as by_case:
         rounded = partial(with_rounding, program)
-        trained = _trained_if_it_helps(policy, rounded, player, inputs, evaluator, settings)
+        trained = _trained_if_it_helps(policy, rounded, runner, inputs, by_case, settings)
     return lowered(trained) if trained else program, trained is not None
 
 
 def integer_calibration(
     policy: NetworkPolicy,
-    source: EnvSource,
+    sources: Sources,
     engine: Engine,
     settings: ExportSettings | ShrinkSettings,
 ) -> Floats:
     """The same for any number of episodes, so that a search and an export get the same header."""
-    with Evaluator(source, engine, settings, _CALIBRATION_COPIES, SELECTION_SEED) as evaluator:
-        return visited_inputs(evaluator, policy, with_mixture(source, settings.robust).disturbances)
+    with evaluators(sources, engine, settings, _CALIBRATION_COPIES, SELECTION_SEED) as by_case:
+        return visited_inputs(by_case, policy, settings.robust)
 
 
 def _trained_if_it_helps(
     policy: NetworkPolicy,
     rounded: Callable[[], NetworkPolicy],
-    player: Callable[[NetworkPolicy], Player],
+    runner: Callable[[NetworkPolicy], Runner | None],
     inputs: Floats,
-    evaluator: Evaluator,
+    by_case: Mapping[str, Evaluator],
     settings: CheckSettings,
 ) -> NetworkPolicy | None:
     """A policy trained with rounding in the loop, if rounding costs score and that wins some back.
 
-    `rounded` makes a trainable copy that rounds, and `player` plays such a copy as it would ship.
+    `rounded` makes a trainable copy that rounds, and `runner` gives what such a copy would ship
+    as, where the copy does not compute that itself.
     """
 
-    def returns(acting: Player) -> Array:
-        played = play_in(evaluator, acting, conditions_of(settings.robust))
-        return np.array([each.returns.mean() for each in played.values()])
+    def returns(acting: NetworkPolicy, file: Runner | None) -> Array:
+        """[case, condition]."""
+        means = []
+        for name, evaluator in by_case.items():
+            told = acting.told(name)
+            player = file_player(file, told) if file else evaluator.player(told)
+            played = play_in(evaluator, player, conditions_of(settings.robust))
+            means.append([each.returns.mean() for each in played.values()])
+        return np.array(means)
 
-    exact, before = returns(evaluator.player(policy)), returns(player(student := rounded()))
-    worst, loss = (exact - before).argmax(), (exact - before).max()
-    if loss <= 0 or loss <= _TOLERATED_LOSS * abs(exact[0] - evaluator.random_returns().mean()):
+    student = rounded()
+    exact, before = returns(policy, None), returns(student, runner(student))
+    if (exact <= before).all() or policy.is_correlated:  # students have no full covariance to train
         return None
-    if policy.is_correlated:  # students have no full covariance to train
+    floors = [[each.random_returns().mean()] for each in by_case.values()]
+    leads = np.maximum(np.abs(exact[:, :1] - floors), 1e-12)
+    if (losses := (exact - before) / leads).max() <= _TOLERATED_LOSS:
         return None
     message = "Rounding lowers the return from %.5g to %.5g; starting quantisation-aware training."
-    log.info(message, exact[worst], before[worst])
-    source = with_mixture(evaluator.source, settings.robust)
-    _distil(student, policy, inputs[:_CHECKED_STATES], source, evaluator.engine, settings)
-    return student if (exact - returns(player(student))).max() < loss else None
+    log.info(message, exact.flat[losses.argmax()], before.flat[losses.argmax()])
+    sources = with_mixtures({name: each.source for name, each in by_case.items()}, settings.robust)
+    engine = next(iter(by_case.values())).engine
+    _distil(student, policy, inputs[:_CHECKED_STATES], sources, engine, settings)
+    after = returns(student, runner(student))
+    return student if ((exact - after) / leads).max() < losses.max() else None
 
 
 def _distil(
     student: NetworkPolicy,
     teacher: NetworkPolicy,
     inputs: Floats,
-    source: EnvSource,
+    sources: Sources,
     engine: Engine,
     given: Settings,
 ) -> None:
@@ -144,8 +152,10 @@ def _distil(
     chosen = _TRAINING | {"policy.memory": memory.cell if memory else "none"}
     labels = bounded(teacher.network.infer(inputs), mean_limits(teacher.actions, clip_mean=True))
     settings = resolve(StudentSettings, chosen | {"rollout.backend": given.rollout.backend})
-    build = partial(Distillation, policy=student, teacher=teacher)
-    with open_loop(build, settings, source, engine, rng) as loop:
+    build = partial(
+        distillation, policy=student, teachers={name: teacher.told(name) for name in sources}
+    )
+    with open_loop(build, settings, sources, engine, rng) as loop:
         weights = student.network.flat_weights()
         fits = (
             (mismatch(student.actions, student.network.infer(inputs), labels), weights.clone())

@@ -21,6 +21,7 @@ _MEANINGS = {
     ),
     "not trained under disturbances": "The student has never met these disturbances.",
     "too small": "A larger network learns the task better.",
+    "cannot tell the cases apart": "The student needs to know more of which case it is in.",
     "cannot see enough": (
         "The teacher acts on something that the student's inputs do not show, such as a velocity, "
         "the time or earlier steps."
@@ -34,11 +35,13 @@ class Advice:
     stored: StudentSettings  # as the run was trained
     bar: float
     # What the report was given, which the commands repeat:
-    inputs: dict[str, str]  # the names of the environment and the teacher
+    inputs: dict[str, list[str]]  # the names of the environments and the teachers
     settings: Table
     min_score: float | None
 
-    def diagnosis(self, found: Diagnosis, evidence: Evidence, experiment: Experiment) -> Tree:
+    def diagnosis(
+        self, found: Diagnosis, evidence: Evidence, experiment: Experiment, confusions: list[Tree]
+    ) -> Tree:
         tried = "; ".join(f"{each.remedy.words} reached {each.score:.3f}" for each in found.trials)
         facts = (
             f"Each trial trained for {experiment.steps:,} steps, and was scored on fresh episodes, "
@@ -63,7 +66,19 @@ class Advice:
                 f"The low score may be chance: on other episodes the student scores "
                 f"{found.score:.3f}. More episodes will tell."
             )
+        if experiment.case.name:
+            explanation = f"This is for {experiment.case.name}, its weakest case. {explanation}"
+        if confusions:
+            pairs = "; ".join(
+                f"{each['teacher']} from {each['mistaken_for']}" for each in confusions
+            )
+            explanation += (
+                f" Its inputs do not tell {pairs}, in states where their teachers act differently. "
+                "Add a history or a recurrent cell if the cases respond differently to its "
+                "actions, and otherwise give it the case as an input."
+            )
         return {
+            **({"confusions": confusions} if len(experiment.cases.taught) > 1 else {}),
             "cause": verdict.remedy.cause if verdict else "unclear",
             "explanation": explanation,
             "command": command,
@@ -88,7 +103,9 @@ class Advice:
         return shlex.quote(str(self.run.path))
 
     def _flags(self, settings: Table) -> str:
-        words = [f"--{key} {shlex.quote(name)}" for key, name in self.inputs.items()]
+        words = [
+            f"--{key} {shlex.quote(name)}" for key, names in self.inputs.items() for name in names
+        ]
         for key, value in settings.items():
             if key == "robust.enabled" and value:
                 words.append("--robust")
@@ -124,11 +141,9 @@ class Advice:
 
     def _command(self, remedy: Remedy, experiment: Experiment) -> str:
         stored, more, is_robust = self.stored, experiment.steps, experiment.settings.robust.enabled
-        teacher = absolute_name(self.inputs.get("teacher", stored.student.teacher))
-        is_same = (stored.env, stored.student.teacher) == (
-            experiment.source.as_settings()["env"],
-            teacher,
-        )
+        env = experiment.cases.taught[0].source.as_settings()["env"]
+        teachers = set(map(absolute_name, self.inputs.get("teacher", ())))
+        is_same = stored.env == env and teachers <= {stored.student.teacher}
         # Resuming one of these would lengthen another kind of training than the trial's.
         is_other = (
             stored.finetune.steps or stored.dataset.file or isinstance(stored, ShrinkSettings)

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Mapping
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,23 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.envs.names import names_of, terms
-from distill.envs.source import EnvLike
 from distill.errors import InputError
 from distill.evaluation.conditions import CALM
+from distill.evaluation.confusion import confusions
 from distill.evaluation.diagnosis import Experiment, trial_steps
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evidence import gather_evidence
 from distill.evaluation.fidelity import LabelledStates, action_errors
 from distill.export.program import compile_policy, is_exportable
 from distill.files import prepare_output, write_text
-from distill.importers.load import PolicyLike, load_with_env
-from distill.importers.recorded_teacher import named_teacher, recorded_teacher
+from distill.importers.choose_cases import Environments, Teachers
 from distill.jobs.export.build import build
 from distill.jobs.export.proof import Samples, predict_microseconds
+from distill.jobs.reference import sources_of, teachers_of
 from distill.jobs.report.advice import Advice
 from distill.jobs.report.review import Review
 from distill.policies.assumptions import refuse_unused
+from distill.policies.cases import Cases
 from distill.policies.file import read_policy
 from distill.policies.policy import Policy
 from distill.reports.page import render_page
@@ -38,6 +40,7 @@ from distill.training.engine import open_engine
 log = logging.getLogger(__name__)
 
 GOOD_SCORE = 0.95  # below this there is a diagnosis, unless the user sets another bar
+_MOST_NAMED = 8  # cases for which it looks for another that they are mistaken for
 _MOST_TIMED_PARAMETERS = 200_000  # a larger header is slow to compile
 
 
@@ -48,8 +51,8 @@ def report(
     min_score: float | None = None,
     robust: bool = False,
     episodes: int | str | None = None,
-    env: EnvLike | None = None,
-    teacher: PolicyLike | None = None,
+    env: Environments = None,
+    teacher: Teachers = None,
     assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tree:
@@ -78,22 +81,19 @@ def report(
     student = read_policy(folder.policy_path)
     student.refuse_if_generative("a report")
     given = chosen.pop("assume", {})  # on the teacher, since a student's own file says everything
-    source = load_with_env(student, env, chosen)[1]
-    inputs = {"env": env, "teacher": teacher}
-    names = {k: os.fspath(v) for k, v in inputs.items() if isinstance(v, str | os.PathLike)}
-    if teacher is None:
-        teacher = recorded_teacher(folder, source, given)
-    else:
-        teacher = named_teacher(folder, teacher, source, given)
-    assert teacher is not None  # a teacher's run was refused above
-    refuse_unused(given, teacher.assumptions)
+    sources = sources_of(student, env, chosen)
+    taught = teachers_of(folder, teacher, sources, given, list(sources))
+    assert taught is not None  # a teacher's run was refused above
+    refuse_unused(given, *(case.teacher.assumptions for case in taught))
+    cases = Cases(taught, are_input=bool(student.cases)).fitted()
+    names = {"env": _names_in(env), "teacher": _names_in(teacher)}
 
     bar = (summary.get("keep") or GOOD_SCORE) if min_score is None else min_score
     advice = Advice(folder, stored, bar, names, asked, min_score)
 
     with open_engine(resolved.threads) as engine:
-        review = Review(student, teacher, source, engine, resolved, options)
-        judged, rows = review.score_summary(), review.rows()
+        review = Review(student, cases, engine, resolved, options)
+        judged, rows = review.score_summary, review.rows()
         # A search is held to its own rule.
         by_lower_end = min_score is None and "keep" in summary and bool(judged["score_interval"])
         reached = judged["score_interval"][0] if by_lower_end else judged["score"]
@@ -105,20 +105,25 @@ def report(
         findings = {
             "file": str(path),
             "run": str(folder.path),
-            "env": source.name,
+            "env": review.source.name,
             "finished": bool(summary),
             "episodes": resolved.eval.episodes,
             "seed": resolved.eval.seed,
-            **review.calm["student"].describe(),
             **judged,
-            "guesses": list(map(str, review.teacher.assumptions.guesses.values())),
+            **({"held_out": summary["held_out"]} if summary.get("held_out") else {}),
+            **({"cases": list(student.cases)} if student.cases else {}),
+            "guesses": [
+                f"{case.name and case.name + ': '}{guess}"
+                for case in cases.taught
+                for guess in case.teacher.assumptions.guesses.values()
+            ],
             "min_score": bar,
             "by_lower_end": by_lower_end,
             "passed": reached is not None and reached >= bar,
             "diagnosis": diagnosis,
             **{
-                who: _describe(policy, review.calm[who], review.own_states)
-                for who, policy in review.policies.items()
+                who: _describe(policy, review.case.name, review.calm[who], review.own_states)
+                for who, policy in {"teacher": review.teacher, "student": review.student}.items()
             },
             "observes": review.student.view_words
             or list(terms(names_of(review.student.observation_space)))
@@ -131,8 +136,16 @@ def report(
             "robustness_gap": None if diagnosis else advice.robustness_gap(rows),
         }
         episodes_shown = review.episodes_to_show()
-    write_text(path, render_page(folder, findings, episodes_shown, review.teacher.files))
+    files = [file for case in cases.taught for file in case.teacher.files]
+    write_text(path, render_page(folder, findings, episodes_shown, files))
     return findings
+
+
+def _names_in(given: Any) -> list[str]:
+    """What a flag was given, unless that has Python objects."""
+    values = given if isinstance(given, list | tuple) else [given]
+    are_names = all(isinstance(each, str | os.PathLike) for each in values)
+    return list(map(os.fspath, values)) if are_names else []
 
 
 def _diagnose(review: Review, judged: Tree, advice: Advice, summary: Tree) -> Tree:
@@ -141,12 +154,19 @@ def _diagnose(review: Review, judged: Tree, advice: Advice, summary: Tree) -> Tr
     steps = review.options.trial_steps or trial_steps(stored, seconds)
     kind = judged.get("worst_condition", CALM.kind)
     worst = next(each for each in review.disturbed["student"] if each.kind == kind)
-    student, teacher, engine = review.student, review.teacher, review.engine
-    experiment = Experiment(student, teacher, review.source, engine, settings, worst, steps)
+    student, cases, engine = review.student, review.cases, review.engine
+    experiment = Experiment(student, cases, review.case, engine, settings, worst, steps)
+    scored = (row for row in judged.get("teachers", ()) if row["score"] is not None)
+    weak = [row["name"] for row in sorted(scored, key=itemgetter("score")) if row["score"] < bar]
+    may_confuse = len(cases.taught) > 1 and not cases.are_input
+    mistaken = (
+        confusions(student, cases, weak[:_MOST_NAMED], engine, settings) if may_confuse else []
+    )
     evidence = gather_evidence(engine, student, review.teacher_states, review.own_states)
     is_fine_when_calm = judged.get("conditions", [judged])[0]["score"] >= bar
-    remedies = experiment.remedies(evidence, is_fine_when_calm and not stored.robust.enabled)
-    return advice.diagnosis(experiment.diagnose(remedies, bar), evidence, experiment)
+    lacks_disturbances = is_fine_when_calm and not stored.robust.enabled
+    remedies = experiment.remedies(evidence, lacks_disturbances, bool(mistaken))
+    return advice.diagnosis(experiment.diagnose(remedies, bar), evidence, experiment, mistaken)
 
 
 def _as_robustness_row(row: Tree) -> Tree:
@@ -156,7 +176,7 @@ def _as_robustness_row(row: Tree) -> Tree:
     return {"condition": name} | {"student_" * (key in own) + key: row[key] for key in row}
 
 
-def _describe(policy: Policy, played: Episodes, states: LabelledStates) -> Tree:
+def _describe(policy: Policy, case: str, played: Episodes, states: LabelledStates) -> Tree:
     facts = {
         "parameters": policy.parameters,
         "layers": policy.details().get("layers"),
@@ -164,13 +184,15 @@ def _describe(policy: Policy, played: Episodes, states: LabelledStates) -> Tree:
         "lengths": played.lengths.tolist(),
         "terminated": played.terminated.tolist(),
         "ended_early": played.ended_early.tolist(),
-        "predict_microseconds": predict_microseconds(policy, states.observations[0]),
+        "predict_microseconds": predict_microseconds(policy.told(case), states.observations[0]),
         "weight_bytes": None,
         "c_microseconds": None,
     }
     if is_exportable(policy):
         facts["weight_bytes"] = compile_policy(policy).weight_bytes
-        observations = np.ascontiguousarray(states.observations[:256])
+        observations = np.ascontiguousarray(
+            policy.told(case).with_given_case(states.observations[:256])
+        )
         samples = Samples(observations, policy.initial_state(len(observations)), observations[:4])
         if policy.parameters <= _MOST_TIMED_PARAMETERS and (
             runner := build(compile_policy(policy), samples, "policy").host

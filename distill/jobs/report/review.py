@@ -9,23 +9,22 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.envs.names import names_of
-from distill.envs.source import EnvSource
 from distill.errors import InputError
-from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import (
     CALM,
     Condition,
-    Played,
     condition_rows,
     conditions_of,
     play_in,
-    worst_case,
 )
 from distill.evaluation.episodes import Episodes, policy_player
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.fidelity import LabelledStates
 from distill.evaluation.replay import Trace, film
+from distill.evaluation.results import CaseResult, summarise
 from distill.evaluation.sizing import sized
+from distill.jobs.reference import fitted_to_all
+from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.reports.episode import animation
@@ -38,45 +37,50 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Review:
+    """Every case is scored. The one with the lowest score, `case`, is then looked at in detail."""
+
     student: NetworkPolicy
-    teacher: Policy
-    source: EnvSource
+    cases: Cases
     engine: Engine
     settings: StudentSettings  # `robust` is enabled if the disturbances count towards the score
     options: PageSettings
 
     def __post_init__(self) -> None:
-        source, engine, settings = self.source, self.engine, self.settings
+        engine, settings, taught = self.engine, self.settings, self.cases.taught
+        if settings.robust.enabled:
+            robust = sized(settings.robust, taught, engine, settings)
+            self.settings = settings = msgspec.structs.replace(settings, robust=robust)
         log.info("Playing %d paired episodes.", settings.eval.episodes)
-        with Evaluator(source, engine, settings) as evaluator:
-            self.teacher = self.teacher.fitted_to(evaluator.envs, "teacher")
-            self.student = cast(NetworkPolicy, self.student.fitted_to(evaluator.envs))
-            self.policies: dict[str, Policy] = {"teacher": self.teacher, "student": self.student}
-            self.calm = {who: evaluator.play_policy(each) for who, each in self.policies.items()}
-            self.baseline = Baseline.beside(evaluator, self.calm["teacher"])
+        with evaluators(self.cases.sources, engine, settings) as by_case:
+            self.student = cast(NetworkPolicy, fitted_to_all(self.student, by_case))
+            results = {}
+            for case in taught:
+                player = (evaluator := by_case[case.name]).player(self.student.told(case.name))
+                results[case.name] = CaseResult.play(evaluator, case, player, settings.robust)
+            self.score_summary = summarise(list(results.values()))
+            worst = results[self.score_summary.get("worst_teacher", "")]
+            self.case, self.baseline = worst.case, worst.baseline
+            self.source, self.teacher, name, _ = worst.case
+            self.told = self.student.told(name)
             self.teacher_states, self.own_states = (
-                LabelledStates.visited(evaluator, self.student, self.teacher, by_teacher)
+                LabelledStates.visited(by_case[name], self.told, self.teacher, by_teacher)
                 for by_teacher in (True, False)
             )
-        enabled = msgspec.structs.replace(settings.robust, enabled=True)
-        robust = sized(enabled, self.teacher, source, engine, settings)
-        self.disturbed_episodes = min(self.options.episodes, settings.eval.episodes)
-        if settings.robust.enabled:
-            self.settings = msgspec.structs.replace(settings, robust=robust)
-            self.disturbed_episodes = settings.eval.episodes
-        self.disturbed: dict[str, Played] = {}
-        with Evaluator(source, engine, settings, self.disturbed_episodes) as evaluator:
+        self.policies: dict[str, Policy] = {"teacher": self.teacher, "student": self.told}
+        self.disturbed = {"teacher": worst.teacher, "student": worst.student}
+        self.calm = {who: played[CALM] for who, played in self.disturbed.items()}
+        self.disturbed_episodes = settings.eval.episodes
+        if not settings.robust.enabled:
+            self._disturb_for_the_table()
+
+    def _disturb_for_the_table(self) -> None:
+        enabled = msgspec.structs.replace(self.settings.robust, enabled=True)
+        robust = sized(enabled, [self.case], self.engine, self.settings)
+        self.disturbed_episodes = count = min(self.options.episodes, self.settings.eval.episodes)
+        with Evaluator(self.source, self.engine, self.settings, count) as evaluator:
             for who, policy in self.policies.items():
                 played = play_in(evaluator, evaluator.player(policy), conditions_of(robust)[1:])
-                self.disturbed[who] = {CALM: self.calm[who].first(evaluator.episodes), **played}
-
-    def score_summary(self) -> Tree:
-        figures = self.baseline.score_summary(self.calm["student"].returns)
-        if self.settings.robust.enabled:
-            figures |= worst_case(
-                self.baseline, self.disturbed["student"], self.disturbed["teacher"]
-            )
-        return figures
+                self.disturbed[who] = {CALM: self.calm[who].first(count), **played}
 
     def rows(self) -> list[Tree]:
         return condition_rows(self.baseline, self.disturbed["student"], self.disturbed["teacher"])
@@ -97,7 +101,7 @@ class Review:
         self, condition: Condition, i: int, ours: Episodes, theirs: Episodes
     ) -> ShownEpisode:
         with Evaluator(self.source, self.engine, self.settings, len(ours.returns)) as evaluator:
-            trace = Trace.of(evaluator.under(condition.disturbances), self.student, self.teacher, i)
+            trace = Trace.of(evaluator.under(condition.disturbances), self.told, self.teacher, i)
         facts = {
             "condition": condition.description,
             "seed": evaluator.seed + i,

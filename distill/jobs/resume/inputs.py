@@ -1,6 +1,7 @@
 """The environment and teacher of a resumed run, which must be those that it began with."""
 
 import logging
+from collections.abc import Collection
 from contextlib import closing
 
 import gymnasium
@@ -48,6 +49,7 @@ def same_teacher(
     settings: StudentSettings,
     source: EnvSource | None,
     given: PolicyLike | None,
+    optional: Collection[str] = (),
 ) -> Policy | None:
     """The run's own copy comes first. A student of a data set may have no teacher."""
     student, chosen = settings.student, flatten(settings)
@@ -62,7 +64,7 @@ def same_teacher(
     if is_renamed or not run.has(TEACHER):
         if given is None:
             refuse_if_gone("teacher", student.teacher, "--teacher")
-        teacher = choose_teacher(given, env, chosen)[0]
+        teacher = choose_teacher(given, env, chosen, optional)[0]
         if isinstance(teacher, ChainPolicy) and not run.has(TEACHER):
             teacher = teacher.as_original()  # the run began with it in ONNX Runtime, in other units
         with make_envs(source, 1) as envs:
@@ -76,7 +78,7 @@ def same_teacher(
                 "Name that one, or start a new run."
             )
         return teacher
-    return choose_teacher(run.path / TEACHER, env, chosen | {"student.normalizer": ""})[0]
+    return choose_teacher(run.path / TEACHER, env, chosen | {"student.normalizer": ""}, optional)[0]
 
 
 def refuse_if_gone(what: str, name: str, flag: str) -> None:

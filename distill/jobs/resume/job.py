@@ -9,14 +9,17 @@ from typing import Any
 
 from distill.envs.source import EnvLike
 from distill.errors import InputError
+from distill.importers.choose_cases import Environments, Teachers, expanded, for_each
 from distill.importers.choose_teacher import FROM_PYTHON
 from distill.importers.load import PolicyLike, absolute_name
+from distill.jobs.resume.cases import same_cases
 from distill.jobs.resume.inputs import refuse_if_gone, refuse_other_spaces, same_env, same_teacher
 from distill.jobs.segments import SEGMENTS
 from distill.jobs.shrink.job import ShrinkJob
 from distill.jobs.student.dataset import DatasetJob, read_if_recording
 from distill.jobs.student.online import OnlineJob
 from distill.jobs.teacher.job import TeacherJob
+from distill.policies.cases import Case, Cases
 from distill.runs.changes import last_saved, refuse_changes
 from distill.runs.folder import SUMMARY, Run, StrPath
 from distill.runs.moves import moved_with
@@ -56,15 +59,16 @@ def resume(
     threads: int | str | None = None,
     device: str | None = None,
     workers: int | str | None = None,
-    env: EnvLike | None = None,
-    teacher: PolicyLike | None = None,
+    env: Environments = None,
+    teacher: Teachers = None,
     assume: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
 ) -> Run:
     """Continue from the last checkpoint. `steps` and `seconds` are new totals.
 
     With `from_step`, a new run in `out` branches from that kept checkpoint instead.
-    `env` and `teacher` are the run's own, where they have moved or were Python objects.
+    `env` and `teacher` are the run's own, where they have moved or were Python objects. For
+    several teachers, give one for each; a single `env` stands for all that it can be.
     """
     folder = Run.at(run)
     if folder.settings.env == SEGMENTS:
@@ -73,15 +77,22 @@ def resume(
         raise InputError("--out names the folder of a branch. Add --from STEP, or leave it out.")
     flags: Table = {"steps": steps, "threads": threads, "device": device, "workers": workers}
     flags["assume"] = assume
-    if isinstance(env, str):
-        flags["env"], env = env, None
-    if isinstance(teacher, str | os.PathLike):
-        flags["student.teacher"], teacher = os.fspath(teacher), None
-    elif teacher is not None and not flatten(folder.settings).get("student.teacher"):
-        flags["student.teacher"] = FROM_PYTHON
-    trained, was_at = last_saved(folder)
-    resolved = _changed(folder, was_at, settings, flags, seconds)
-    job = _job(folder, trained, resolved, env, teacher, from_step is not None)
+    (trained, was_at), is_branch = last_saved(folder), from_step is not None
+    if trained.get("teachers"):
+        resolved = _changed(folder, was_at, settings, flags, seconds)
+        assert isinstance(resolved, StudentSettings)
+        job = _student_job(*same_cases(folder, trained, resolved, env, teacher, is_branch))
+    else:
+        (one_env,) = for_each(env, [""], "--env")
+        (one_teacher,) = for_each(expanded(teacher) or None, [""], "--teacher")
+        if isinstance(one_env, str):
+            flags["env"], one_env = one_env, None
+        if isinstance(one_teacher, str | os.PathLike):
+            flags["student.teacher"], one_teacher = os.fspath(one_teacher), None
+        elif one_teacher is not None and not flatten(folder.settings).get("student.teacher"):
+            flags["student.teacher"] = FROM_PYTHON
+        resolved = _changed(folder, was_at, settings, flags, seconds)
+        job = _job(folder, trained, resolved, one_env, one_teacher, is_branch)
     if from_step is not None:
         folder = _branch(folder, job.settings, parse_count(str(from_step), "--from"), out)
     return Trainer(job, callback).resume(folder)
@@ -131,9 +142,13 @@ def _job(
     if settings.dataset.file:
         return DatasetJob(settings, source, policy, read_if_recording(Path(settings.dataset.file)))
     assert source is not None and policy is not None
+    return _student_job(settings, Cases([Case(source, policy)]))
+
+
+def _student_job(settings: StudentSettings, cases: Cases) -> Job:
     if isinstance(settings, ShrinkSettings):
-        return ShrinkJob(settings, source, policy)
-    return OnlineJob(settings, source, policy)
+        return ShrinkJob(settings, cases)
+    return OnlineJob(settings, cases)
 
 
 def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> Run:

@@ -7,10 +7,9 @@ from msgspec.structs import replace
 from scipy.optimize import nnls
 
 from distill.arrays import Array, Floats, Tree
-from distill.envs.source import EnvSource
 from distill.errors import InputError
-from distill.evaluation.conditions import with_mixture
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.conditions import with_mixtures
+from distill.evaluation.evaluator import evaluators
 from distill.export.integer.lowering import lower, refuse_unsupported
 from distill.export.integer.scales import refuse_wrong_lengths
 from distill.export.program import compile_policy
@@ -19,8 +18,8 @@ from distill.jobs.export.build import Built, build, check_on_target, header_of
 from distill.jobs.export.proof import Samples
 from distill.jobs.export.quantising import integer_calibration
 from distill.jobs.shrink.plan import Shape
+from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
 from distill.reports.search import COST_WORDS
 from distill.seeds import SELECTION_SEED
 from distill.settings.schema import ShrinkSettings
@@ -34,8 +33,7 @@ _EXAMPLES = 4
 @dataclass(frozen=True)
 class ExportedForm:
     settings: ShrinkSettings
-    source: EnvSource
-    teacher: Policy
+    cases: Cases
 
     @property
     def has_target(self) -> bool:
@@ -82,12 +80,11 @@ class ExportedForm:
         """As `distill export` builds it, and its cost on any target."""
         settings, program = self.settings, compile_policy(policy)
         if settings.integer.enabled:
-            inputs = integer_calibration(policy, self.source, engine, settings)
+            inputs = integer_calibration(policy, self.cases.sources, engine, settings)
             program = lower(program, inputs, settings.integer)
-        with Evaluator(
-            with_mixture(self.source, settings.robust), engine, settings, 8, SELECTION_SEED
-        ) as evaluator:
-            samples = Samples.visited(evaluator, policy)
+        sources = with_mixtures(self.cases.sources, settings.robust)
+        with evaluators(sources, engine, settings, 8, SELECTION_SEED) as by_case:
+            samples = Samples.visited(by_case, policy)
         built = build(program, samples, C_NAME)
         return built, check_on_target(built, samples, settings.target) if self.has_target else None
 
@@ -108,9 +105,8 @@ class ExportedForm:
     def untrained(self, hidden: Shape) -> tuple[NetworkPolicy, Floats]:
         """A policy of this shape with unequal statistics, as a trained one has, and some inputs."""
         settings, rng = self.settings, np.random.default_rng(0)
-        spaces = self.teacher.observation_space, self.teacher.actions
-        policy = NetworkPolicy.untrained(
-            *spaces, None, replace(settings.policy, hidden=hidden), rng, settings.sensors
+        policy = self.cases.new_student(
+            replace(settings.policy, hidden=hidden), settings.sensors, rng
         )
         network = policy.network
         if settings.policy.normalize:

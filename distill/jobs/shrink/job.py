@@ -11,25 +11,25 @@ from msgspec.structs import replace
 
 from distill.arrays import Tree
 from distill.envs.make import make_envs
-from distill.envs.source import EnvLike, EnvSource
+from distill.envs.source import EnvSource
 from distill.envs.vector import VectorEnvs
 from distill.errors import InputError
 from distill.evaluation.conditions import CALM
+from distill.evaluation.results import held_out_scores
 from distill.files import write_text
-from distill.importers.choose_teacher import choose_teacher
-from distill.importers.load import PolicyLike
+from distill.importers.choose_cases import Environments, Teachers, choose_cases
 from distill.jobs.shrink.episodes import with_enough_episodes
 from distill.jobs.shrink.exported import ExportedForm
 from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.search import Search
 from distill.jobs.student.base import (
-    keep_teacher,
+    keep_teachers,
     refuse_misfits,
     teacher_facts,
     with_sized_disturbances,
 )
+from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
 from distill.reports.search import save_search
 from distill.runs.changes import changed
 from distill.runs.folder import HEADER, Run, StrPath
@@ -42,15 +42,15 @@ from distill.settings.schema import ShrinkSettings, Table
 from distill.training.distributed.group import ProcessGroup
 from distill.training.distributed.ranks import launched_group, on_every_rank
 from distill.training.engine import open_engine
-from distill.training.job import Job
+from distill.training.job import Job, identity_of
 from distill.training.loop import Callback, Iteration
 from distill.training.trainer import Trainer
 
 
 @on_every_rank
 def shrink(
-    teacher: PolicyLike | None = None,
-    env: EnvLike | None = None,
+    teacher: Teachers = None,
+    env: Environments = None,
     *,
     keep: float | None = None,
     seconds: float | None = None,
@@ -80,54 +80,56 @@ def shrink(
     `steps` is per candidate, and `hidden` is the first size to try. With `robust` it must keep
     the score under each of several disturbances too. With a `target`, it is the cheapest on that
     core, within any budgets of `flash` and `instructions`. `integer` confirms its integer form.
+    With several teachers, as in `train_student`, it must keep the score of each.
     """
     chosen = chosen_settings(ShrinkSettings, config, settings, training_flags(locals()))
-    policy, source, chosen = choose_teacher(teacher, env, chosen)
+    cases, chosen = choose_cases(teacher, env, chosen)
     refuse_ineffective(resolved := resolve(ShrinkSettings, chosen), chosen, settings)
-    job = ShrinkJob(resolved, source, policy, "eval.episodes" in chosen)
+    job = ShrinkJob(resolved, cases, "eval.episodes" in chosen)
     return Trainer(job, callback).start(out)
 
 
 @dataclass
 class ShrinkJob(Job):
     settings: ShrinkSettings
-    source: EnvSource
-    teacher: Policy
+    cases: Cases
     episodes_are_chosen: bool = True
     trained_steps: int | None = None  # for each candidate, before the search was resumed
     sizing_seconds: float = 0.0  # which count towards the budget
     parent, has_long_iterations = STUDENTS, True
 
     def __post_init__(self) -> None:
+        self.source: EnvSource = self.cases.taught[0].source
         self.name = f"{self.source.name}-shrink"
         if self.settings.workers > 1 or launched_group().size > 1:
             raise InputError(
                 "a search runs in one process, with a candidate on each thread. "
                 "Use --threads in place of --workers or a launcher."
             )
-        self.teacher.refuse_if_generative("shrink")
+        self.cases.taught[0].teacher.refuse_if_generative("shrink")
 
     def measure_settings(self) -> None:
         started = perf_counter()
         self.settings = with_enough_episodes(self.settings, self.episodes_are_chosen)
+        self.cases = cases = self.cases.fitted()
+        self.env_identity = identity_of({name: cases.identities[name] for name in cases.sources})
         with make_envs(self.source, 1) as envs:
-            self.teacher = self.teacher.fitted_to(envs, "teacher")
-            self.env_identity, is_users_vector = envs.identity, type(envs) is VectorEnvs
+            is_users_vector = type(envs) is VectorEnvs
         if is_users_vector:  # which decides the number of copies itself
             with make_envs(self.source, self.settings.rollout.envs) as envs:
                 rollout = replace(self.settings.rollout, envs=envs.count)
             self.settings = replace(self.settings, rollout=rollout)
-        refuse_misfits(self.settings, self.teacher)
-        ExportedForm(self.settings, self.source, self.teacher).refuse_the_impossible()
-        self.settings = with_sized_disturbances(self.settings, self.source, self.teacher)
+        refuse_misfits(self.settings, cases)
+        ExportedForm(self.settings, cases).refuse_the_impossible()
+        self.settings = with_sized_disturbances(self.settings, cases)
         self.sizing_seconds = perf_counter() - started
 
     @contextmanager
     def open(self, group: ProcessGroup) -> Iterator[Search]:
         settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            judge = Judge(ExportedForm(settings, self.source, self.teacher), engine)
-            search = Search(settings, self.source, self.teacher, engine, judge)
+            judge = Judge(ExportedForm(settings, self.cases), engine)
+            search = Search(settings, self.cases, engine, judge)
             search.progress.seconds = perf_counter() - started
             search.confirm_seconds = judge.expected_seconds
             yield search
@@ -138,7 +140,8 @@ class ShrinkJob(Job):
         return None if budget else "To search further, give more --seconds."
 
     def write_inputs(self, training: Search, writer: RunWriter) -> None:
-        keep_teacher(writer, training.teacher, training.judge.baselines[CALM])
+        calm = {name: training.judge.baselines[name, CALM] for name in self.cases.sources}
+        keep_teachers(writer, self.cases, calm)
 
     def callbacks(self, training: Search, run: Run) -> list[Callback]:
         return []
@@ -155,8 +158,9 @@ class ShrinkJob(Job):
         if self.trained_steps and not training.has_trained:  # a new --steps never took effect
             self.settings = replace(self.settings, steps=self.trained_steps)
         results = {
-            **teacher_facts(self.settings, training.teacher.parameters),
+            **teacher_facts(self.settings, self.cases.teacher_parameters),
             **final["result"],
+            **held_out_scores(self.cases, policy, training.engine, self.settings, final["seed"]),
             "eval_seed": final["seed"],
             "keep": self.settings.shrink.keep,
             "passed": final["passed"],

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from distill.arrays import Array, Tree
 from distill.envs.make import is_batched
 from distill.envs.mujoco.task import MujocoTask
-from distill.envs.source import EnvSource
 from distill.evaluation.conditions import CALM
 from distill.importers.function import CodePolicy
 from distill.jobs.shrink.exported import features
@@ -30,9 +29,9 @@ from distill.jobs.shrink.plan import (
 from distill.jobs.shrink.trial import TrialResult, Trials
 from distill.methods.imitation.labelled_buffer import buffer_rows
 from distill.policies.architecture import Architecture
+from distill.policies.cases import Cases
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
 from distill.policies.view import parse_view
 from distill.reports.search import shape_words
 from distill.reports.tables import score_words
@@ -54,14 +53,13 @@ class Search:
     def __init__(
         self,
         settings: ShrinkSettings,
-        source: EnvSource,
-        teacher: Policy,
+        cases: Cases,
         engine: Engine,
         judge: Judge,
     ) -> None:
-        self.settings, self.source, self.teacher, self.engine = settings, source, teacher, engine
-        space, actions = teacher.observation_space, teacher.actions
-        view = parse_view(settings.sensors.observe, space)
+        self.settings, self.cases, self.engine = settings, cases, engine
+        (space, sensors), actions = cases.student_inputs(settings.sensors), cases.actions
+        view = parse_view(sensors.observe, space)
 
         def architecture(hidden: Shape) -> Architecture:
             return Architecture.of(replace(settings.policy, hidden=hidden), space, view)
@@ -77,15 +75,18 @@ class Search:
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
         self.judge, self.trials = (
             judge,
-            Trials(settings, source, teacher, judge, self.pool, self.tried),
+            Trials(settings, cases, judge, self.pool, self.tried),
         )
         self.confirmations: list[Tree] = []
         self.effort, self.progress, self.has_trained = 0, Progress(), False
         self.round_seconds = 0.0  # of the last round, scaled to the first pass's training steps
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
-        is_code = isinstance(teacher, CodePolicy)
-        self.is_parallel = is_batched(source, settings.rollout.backend, MujocoTask) and not is_code
+        self.is_parallel = all(
+            is_batched(case.source, settings.rollout.backend, MujocoTask)
+            and not isinstance(case.teacher, CodePolicy)
+            for case in cases.taught
+        )
 
     def _plan(self, cost_model: dict[str, Array]) -> None:
         """Order the shapes by their cost. A checkpoint keeps the model, and so their numbers."""
@@ -98,7 +99,7 @@ class Search:
             return float(costs(hidden)[self.objective])
 
         sizes = Sizes(
-            self.parameters, self.teacher.parameters, cost, lambda h: self.form.fits(costs(h))
+            self.parameters, self.cases.teacher_parameters, cost, lambda h: self.form.fits(costs(h))
         )
         self.cost_model, self.shapes = cost_model, sizes.shapes()
 
@@ -304,11 +305,12 @@ class Search:
             candidate.score, (candidate.low, candidate.high) = result["score"], interval
             candidate.episodes = result["episodes"]
             candidate.worst_condition = result.get("worst_condition", CALM.kind)
+            candidate.worst_teacher = result.get("worst_teacher", "")
 
 
 def _where(candidate: Candidate) -> str:
-    kind = candidate.worst_condition
-    return f" with {kind.replace('_', ' ')}" * (kind != CALM.kind)
+    kind, case = candidate.worst_condition, candidate.worst_teacher
+    return f" in {case}" * bool(case) + f" with {kind.replace('_', ' ')}" * (kind != CALM.kind)
 
 
 def _name(candidate: Candidate) -> str:

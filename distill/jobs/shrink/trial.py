@@ -9,17 +9,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from distill.arrays import Floats
-from distill.envs.source import EnvSource
-from distill.evaluation.conditions import with_mixture
+from distill.evaluation.conditions import with_mixtures
 from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.plan import EFFORT_GROWTH, Shape
 from distill.methods.imitation.distillation import Distillation
 from distill.methods.imitation.finetuning import finetuning
 from distill.methods.imitation.labels import Labeller
 from distill.methods.imitation.offline_fit import fit, mismatch
+from distill.methods.imitation.several_teachers import distillation
+from distill.policies.cases import Cases
 from distill.policies.file import copy_of
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
 from distill.settings.schema import ShrinkSettings
@@ -47,8 +47,7 @@ class Trials:
     """Trains candidates. Its fields are only read, so several trials may run at once."""
 
     settings: ShrinkSettings
-    source: EnvSource
-    teacher: Policy
+    cases: Cases
     judge: Judge
     pool: Buffer
     parents: list[tuple[Candidate, NetworkPolicy]]
@@ -73,13 +72,13 @@ class Trials:
         policy_settings = replace(self.settings.policy, normalize=normalize)
         settings = self._stage_settings(steps, policy=policy_settings)
 
-        def distillation(setup: Setup[ShrinkSettings]) -> Distillation:
-            method = Distillation(setup, policy, self.teacher)
+        def build(setup: Setup[ShrinkSettings]) -> Distillation:
+            method = distillation(setup, policy, self.cases.labelling_teachers())
             if not is_first:
                 method.buffer.add_episodes(pooled[0], pooled[1], np.ones(len(picks), bool))
             return method
 
-        method, rows, finished = self._train(distillation, engine, rng, settings, must_stop)
+        method, rows, finished = self._train(build, engine, rng, settings, must_stop)
         candidate, taken = self._evaluate(engine, policy, size, effort), int(rows[-1]["steps"])
         if not finished and not candidate.passes:
             candidate.verdict = "unfinished"
@@ -115,7 +114,7 @@ class Trials:
         """Fine-tunes a copy, which takes the candidate's place only if it does better."""
         settings = self._stage_settings(self.settings.finetune.steps)
         before, policy = near.candidate, copy_of(near.policy)
-        teacher = Labeller.of(self.teacher, engine, settings)
+        teacher = Labeller.of(self.cases.taught[0].teacher, engine, settings)
         build = partial(finetuning, policy=policy, teacher=teacher)
         more = self._train(build, engine, rng, settings, must_stop)[1]
         rows = near.rows + [{**row, "steps": near.rows[-1]["steps"] + row["steps"]} for row in more]
@@ -139,7 +138,7 @@ class Trials:
         must_stop: Callable[[], bool],
     ) -> tuple[Any, list[Mapping[str, float]], bool]:
         """Train. Returns the method, its rows of metrics, and whether it took all its steps."""
-        rows, source = [], with_mixture(self.source, settings.robust)
+        rows, source = [], with_mixtures(self.cases.sources, settings.robust)
         with open_loop(build, settings, source, engine, rng) as loop:
             for iteration in loop:
                 rows.append(iteration.metrics)
@@ -167,9 +166,8 @@ class Trials:
     def _initial_policy(
         self, hidden: Shape, observations: Floats, rng: np.random.Generator
     ) -> NetworkPolicy:
-        teacher, settings = self.teacher, replace(self.settings.policy, hidden=hidden)
-        spaces = teacher.observation_space, teacher.actions
-        policy = NetworkPolicy.untrained(*spaces, self.source, settings, rng, self.settings.sensors)
+        settings = replace(self.settings.policy, hidden=hidden)
+        policy = self.cases.new_student(settings, self.settings.sensors, rng)
         wider = [
             (candidate, parent)
             for candidate, parent in self.parents

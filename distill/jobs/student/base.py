@@ -1,26 +1,26 @@
 """What every job that makes a student has in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from statistics import fmean
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from distill.arrays import Tree
-from distill.envs.make import make_envs
-from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluated_job import EvaluatedJob
 from distill.evaluation.sizing import sized
+from distill.files import writing
 from distill.importers.same_teacher import example_actions
 from distill.methods.imitation.labels import mean_limits
 from distill.methods.imitation.losses import imitation_loss
 from distill.methods.imitation.stages import Stages
+from distill.policies.cases import Cases
 from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.policies.sensors import Sensors
-from distill.policies.view import parse_view
-from distill.runs.folder import BASELINE, TEACHER
+from distill.runs.folder import BASELINE, CASES, TEACHER
 from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
 from distill.settings.schema import StudentSettings
@@ -34,8 +34,6 @@ S = TypeVar("S", bound=StudentSettings)
 
 class StudentJob(EvaluatedJob):
     settings: StudentSettings
-    teacher: Policy | None
-    baseline: Baseline | None = None
     parent = STUDENTS
 
     def then_finetune(
@@ -59,10 +57,6 @@ class StudentJob(EvaluatedJob):
 
             self.keep_best(training, is_due)
 
-    def write_inputs(self, training: Loop, writer: RunWriter) -> None:
-        if self.baseline is not None:
-            keep_teacher(writer, self.teacher, self.baseline)
-
     def final_policy(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
         if self.best is None or not self.settings.finetune.steps:
             return super().final_policy(loop)
@@ -73,30 +67,40 @@ class StudentJob(EvaluatedJob):
         return policy, {"finetune": facts}
 
 
-def with_sized_disturbances(settings: S, source: EnvSource, teacher: Policy) -> S:
+def with_sized_disturbances(settings: S, cases: Cases) -> S:
     if not settings.robust.enabled:
         return settings
-    with make_envs(source, 1) as envs:
-        teacher = teacher.fitted_to(envs, "teacher")
-    refuse_misfits(settings, teacher)  # sizing takes a while
     with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-        return replace(settings, robust=sized(settings.robust, teacher, source, engine, settings))
+        return replace(settings, robust=sized(settings.robust, cases.taught, engine, settings))
 
 
-def refuse_misfits(settings: StudentSettings, teacher: Policy) -> None:
-    """Refuse sensors, or a loss, that do not suit the teacher's spaces."""
-    space, actions = teacher.observation_space, teacher.actions
-    Sensors.of(settings.sensors, space, parse_view(settings.sensors.observe, space))
-    imitation_loss(actions.family, mean_limits(actions, True), settings.student)
+def refuse_misfits(settings: StudentSettings, cases: Cases) -> None:
+    """Refuse sensors, or a loss, that do not suit the spaces."""
+    cases.student_inputs(settings.sensors)
+    imitation_loss(cases.actions.family, mean_limits(cases.actions, True), settings.student)
 
 
-def keep_teacher(writer: RunWriter, teacher: Policy | None, baseline: Baseline) -> None:
-    figures = baseline.describe()
+def keep_teachers(writer: RunWriter, cases: Cases, baselines: Mapping[str, Baseline]) -> None:
+    """Several teachers each get a folder. Their mean return is then the line in the curves."""
+    for name, teacher in cases.teachers.items():
+        keep_teacher(writer, teacher, baselines.get(name), Path(CASES, name) if name else Path())
+    if "" not in baselines:
+        mean = fmean(each.teacher.mean() for each in baselines.values())
+        writer.write_json(BASELINE, {"teacher_return_mean": mean})
+
+
+def keep_teacher(
+    writer: RunWriter, teacher: Policy | None, baseline: Baseline | None, folder: Path = Path()
+) -> None:
+    with writing(writer.run.path / folder):
+        (writer.run.path / folder).mkdir(parents=True, exist_ok=True)
     if isinstance(teacher, NetworkPolicy):
-        save_policy(teacher, writer.run.path / TEACHER)
-    elif teacher is not None and baseline.observations is not None:
-        figures["teacher_examples"] = example_actions(teacher, baseline.observations)
-    writer.write_json(BASELINE, figures)
+        save_policy(teacher, writer.run.path / folder / TEACHER)
+    if baseline is not None:
+        figures, seen = baseline.describe(), baseline.observations
+        if teacher is not None and not isinstance(teacher, NetworkPolicy) and seen is not None:
+            figures["teacher_examples"] = example_actions(teacher, seen)
+        writer.write_json(folder / BASELINE, figures)
 
 
 def teacher_facts(settings: StudentSettings, parameters: int | None) -> Tree:

@@ -18,13 +18,14 @@ from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.idle import idle_returns
 from distill.importers.choose_teacher import choose_teacher
 from distill.importers.load import PolicyLike, source_for
-from distill.jobs.student.base import StudentJob, teacher_facts
+from distill.jobs.student.base import StudentJob, keep_teacher, teacher_facts
 from distill.methods.imitation.cloning import Cloning
 from distill.methods.imitation.finetuning import FrozenCopy, PrivilegedCritic, finetuning
 from distill.methods.imitation.labels import Labeller
 from distill.policies.file import module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.runs.writer import RunWriter
 from distill.settings.resolve import resolve
 from distill.settings.schema import StudentSettings, Table
 from distill.training.loop import Loop
@@ -40,6 +41,8 @@ def read_if_recording(path: Path) -> Recording | None:
 
 
 class DatasetJob(StudentJob):
+    baseline: Baseline | None = None
+
     def __init__(
         self,
         settings: StudentSettings,
@@ -114,6 +117,10 @@ class DatasetJob(StudentJob):
                 self.baseline = Baseline.measure(evaluator, self.teacher)
             else:
                 self.baseline = self._recorded_baseline(evaluator)
+
+    def write_inputs(self, training: Loop, writer: RunWriter) -> None:
+        if self.baseline is not None:
+            keep_teacher(writer, self.teacher, self.baseline)
 
     def final_policy(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
         policy, facts = super().final_policy(loop)

@@ -1,31 +1,42 @@
-"""A student that acts, while its teacher labels."""
+"""A student that acts, while its teachers label."""
 
-from typing import Any
+import copy
+import logging
+from dataclasses import replace
 
-from distill.arrays import Array, Tree
+from distill.arrays import Tree
 from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import CALM, conditions_of, play_in, with_mixture, worst_case
-from distill.evaluation.episodes import Episodes
+from distill.evaluation.conditions import with_mixture, with_mixtures
 from distill.evaluation.evaluator import Evaluator
-from distill.jobs.student.base import StudentJob, teacher_facts, with_sized_disturbances
-from distill.methods.imitation.distillation import Distillation
+from distill.evaluation.results import CaseResult, held_out_scores, summarise
+from distill.jobs.student.base import (
+    StudentJob,
+    keep_teachers,
+    refuse_misfits,
+    teacher_facts,
+    with_sized_disturbances,
+)
 from distill.methods.imitation.finetuning import finetuning
+from distill.methods.imitation.several_teachers import distillation
+from distill.policies.cases import Cases, Sources, about
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
+from distill.runs.writer import RunWriter
 from distill.settings.schema import SensorSettings, StudentSettings
+from distill.training.engine import Engine
 from distill.training.loop import Loop
 from distill.training.method import Method, Setup
 
+log = logging.getLogger(__name__)
+
 
 class OnlineJob(StudentJob):
-    source: EnvSource
-    teacher: Policy
+    source: EnvSource  # the first case's
 
-    def __init__(self, settings: StudentSettings, source: EnvSource, teacher: Policy) -> None:
-        self.settings, self.source, self.teacher = settings, source, teacher
-        student = settings.student
-        self.name = f"{source.name}-{student.kl if student.loss == 'kl' else student.loss}"
+    def __init__(self, settings: StudentSettings, cases: Cases) -> None:
+        self.settings, self.cases, student = settings, cases, settings.student
+        self.source, teacher, *_ = cases.taught[0]
+        self.name = f"{self.source.name}-{student.kl if student.loss == 'kl' else student.loss}"
         remembers = settings.policy.history or settings.policy.memory != "none"
         if (
             remembers
@@ -39,44 +50,71 @@ class OnlineJob(StudentJob):
             )
 
     def measure_settings(self) -> None:
-        self.settings = with_sized_disturbances(self.settings, self.source, self.teacher)
+        self.cases = self.cases.fitted()
+        if self.settings.robust.enabled:  # sizing takes a while
+            refuse_misfits(self.settings, self.cases)
+        self.settings = with_sized_disturbances(self.settings, self.cases)
 
-    def training_source(self) -> EnvSource:
-        return with_mixture(self.source, self.settings.robust)
+    def for_other_ranks(self) -> "OnlineJob":
+        copied, taught = copy.copy(self), []
+        for case in self.cases.taught:
+            case.source.require_factory("each rank")
+            taught.append(case._replace(source=case.source.portable()))
+        copied.cases, copied.source = (
+            replace(self.cases, taught=taught, held_out=()),
+            taught[0].source,
+        )
+        return copied
+
+    def training_source(self) -> Sources:
+        return with_mixtures(self.cases.sources, self.settings.robust)
 
     def selection_source(self) -> EnvSource:
-        return self.training_source()
+        return with_mixture(self.source, self.settings.robust)
 
     def build_method(self, setup: Setup[StudentSettings]) -> Method:
-        assert setup.envs is not None
-        teacher = self.teacher = self.teacher.fitted_to(setup.envs, "teacher")
-        kind: Any = type(teacher) if teacher.is_generative else NetworkPolicy
-        # With the teacher's map to actions, their distributions are in the same units.
-        spaces, settings = (setup.envs.observation_space, teacher.actions), setup.settings
-        policy = kind.untrained(*spaces, self.source, settings.policy, setup.rng, settings.sensors)
-        method = Distillation(setup, policy, teacher)
+        settings = setup.settings
+        policy = self.cases.new_student(settings.policy, settings.sensors, setup.rng)
+        method = distillation(setup, policy, self.cases.labelling_teachers())
         if not settings.finetune.steps:
             return method
         return self.then_finetune(method, finetuning(setup, policy, method.teacher))
 
     def check(self, training: Loop) -> None:
         super().check(training)
-        with Evaluator(self.source, training.engine, self.settings) as evaluator:
-            self.baseline = Baseline.measure(evaluator, self.teacher)
+        self.baselines = {}
+        for source, teacher, name, _ in self.cases.taught:
+            with about(name), Evaluator(source, training.engine, self.settings) as evaluator:
+                self.baselines[name] = Baseline.measure(evaluator, teacher, name)
+        _warn_of_unfinished_episodes(training)
 
-    def under_disturbances(
-        self, evaluator: Evaluator, policy: NetworkPolicy, calm: Episodes
-    ) -> Tree:
-        if not self.settings.robust.enabled:
-            return {}
-        assert self.baseline is not None
-        conditions = conditions_of(self.settings.robust)
-        ours = {CALM: calm, **play_in(evaluator, evaluator.player(policy), conditions[1:])}
-        theirs = play_in(evaluator, evaluator.player(self.teacher), conditions)
-        return worst_case(self.baseline, ours, theirs)
+    def write_inputs(self, training: Loop, writer: RunWriter) -> None:
+        keep_teachers(writer, self.cases, self.baselines)
 
-    def results(self, returns: Array | None) -> Tree:
-        assert returns is not None and self.baseline is not None
-        return teacher_facts(self.settings, self.teacher.parameters) | self.baseline.score_summary(
-            returns
+    def evaluated(self, policy: NetworkPolicy, engine: Engine) -> Tree:
+        settings, results = self.settings, []
+        for case in self.cases.taught:
+            with Evaluator(case.source, engine, settings) as evaluator:
+                player, baseline = (
+                    evaluator.player(policy.told(case.name)),
+                    self.baselines[case.name],
+                )
+                results.append(CaseResult.play(evaluator, case, player, settings.robust, baseline))
+        return {
+            **teacher_facts(settings, self.cases.teacher_parameters),
+            **summarise(results),
+            **held_out_scores(self.cases, policy, engine, settings, settings.eval.seed),
+        }
+
+
+def _warn_of_unfinished_episodes(loop: Loop) -> None:
+    """Each teacher has its own copies of the environment, so each copy takes fewer steps."""
+    envs, settings = loop.method.setup.case_envs.values(), loop.settings
+    each = settings.steps // (len(envs) * settings.rollout.envs)
+    if len(envs) > 1 and each < (longest := max(one.time_limit or 0 for one in envs)):
+        log.warning(
+            "each copy of an environment takes about %d steps, so training never reaches the end "
+            "of an episode of %d. Raise --steps, or lower rollout.envs.",
+            each,
+            longest,
         )

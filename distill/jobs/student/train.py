@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distill.envs.source import EnvLike
-from distill.importers.choose_teacher import choose_teacher
-from distill.importers.load import PolicyLike
+from distill.importers.choose_cases import Environments, Teachers, choose_cases, expanded, for_each
 from distill.jobs.student.base import StudentJob
 from distill.jobs.student.dataset import DatasetJob
 from distill.jobs.student.online import OnlineJob
@@ -21,8 +19,8 @@ from distill.training.trainer import Trainer
 
 @on_every_rank
 def train_student(
-    teacher: PolicyLike | None = None,
-    env: EnvLike | None = None,
+    teacher: Teachers = None,
+    env: Environments = None,
     *,
     kl: str | None = None,
     dataset: StrPath | None = None,
@@ -45,15 +43,19 @@ def train_student(
 ) -> Run:
     """Distil `teacher`; without one, the newest in ./teachers, or else a pretrained one.
 
+    Several teachers, as a list or a pattern such as "teachers/drone-*", each teach in their own
+    environment. `env` is then one for all, or a list with one for each.
+
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale. With
     `robust` it trains under pushes, delays and noise, and its score is that of the worst of them.
     """
     chosen = chosen_settings(StudentSettings, config, settings, training_flags(locals()))
     job: StudentJob
     if chosen.get("dataset.file"):
-        job = DatasetJob.of(chosen, teacher, env)
+        (teacher,) = for_each(expanded(teacher) or None, [""], "with --dataset, --teacher")
+        job = DatasetJob.of(chosen, teacher, *for_each(env, [""], "--env"))
     else:
-        policy, source, chosen = choose_teacher(teacher, env, chosen)
-        job = OnlineJob(resolve(StudentSettings, chosen), source, policy)
+        cases, chosen = choose_cases(teacher, env, chosen)
+        job = OnlineJob(resolve(StudentSettings, chosen), cases)
     refuse_ineffective(job.settings, chosen, settings)
     return Trainer(job, callback).start(out)

@@ -1,7 +1,11 @@
 """On-policy distillation: the student acts, the teacher labels (Rusu et al. 2016; DAgger)."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+import numpy as np
+
+from distill.arrays import Floats
 from distill.maths.schedules import fading
 from distill.methods.imitation.labelled_buffer import LabelledBuffer, buffer_rows
 from distill.methods.imitation.labels import BetaMixing, Labeller
@@ -9,12 +13,22 @@ from distill.methods.imitation.losses import agreement, imitation_loss
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.settings.schema import ShrinkSettings, StudentSettings
+from distill.training.collector import Turn
 from distill.training.method import Collect, Method, Setup
 from distill.training.update import Update
 
 
+class Labelled(NamedTuple):
+    """A row for each step."""
+
+    inputs: Floats
+    labels: Floats
+    acted: Floats  # the student's distribution
+
+
 class Distillation(Method):
-    saved, has_kernel = ("student", "statistics", "buffer", "teacher"), True
+    saved: tuple[str, ...] = ("student", "statistics", "buffer", "teacher")
+    has_kernel = True
 
     def __init__(
         self, setup: Setup[StudentSettings], policy: NetworkPolicy, teacher: Policy
@@ -24,7 +38,8 @@ class Distillation(Method):
         self.student = setup.optimiser("student", network)
         self.statistics = setup.statistics(policy)
         self.teacher = Labeller.of(teacher, self.engine, setup.settings)
-        self.loss = imitation_loss(policy.family, self.teacher.limits, self.settings)
+        self.limits = self.teacher.limits
+        self.loss = imitation_loss(policy.family, self.limits, self.settings)
         is_candidate = isinstance(setup.settings, ShrinkSettings)  # a search notes the limit once
         rows = buffer_rows(
             self.settings.buffer, network.inputs, bool(network.encoder), is_candidate
@@ -35,18 +50,30 @@ class Distillation(Method):
         self.collected, self.metrics = 0, dict[str, float]()  # of the current iteration
 
     def gather(self, collect: Collect) -> None:
-        settings, samples = self.settings, self.settings.act == "sample"
-        beta = settings.beta * fading(self.remaining, settings.beta_share, settings.beta_schedule)
-        forcing = BetaMixing(self.teacher, beta, self.rng, samples) if beta else None
-        rollout = collect(samples, forcing)
-        labels = self.teacher(rollout, forcing)
-        inputs, (order, begins) = rollout.inputs(self.policy), rollout.by_episode()
-        self.buffer.add_episodes(inputs[order], labels[order], begins)
+        inputs, labels, acted = map(np.concatenate, zip(*self.visit(collect), strict=True))
         self.statistics.follow(inputs)
         # Measured as the student acted: on states that it had not yet trained on.
-        acted, self.collected = rollout.rows(rollout.distributions), rollout.size
-        self.metrics = agreement(self.policy.family, self.teacher.limits, acted, labels)
-        self.metrics |= {"beta": beta} if settings.beta else {}
+        self.collected = len(inputs)
+        self.metrics = agreement(self.policy.family, self.limits, acted, labels)
+        self.metrics |= {"beta": self.beta} if self.settings.beta else {}
+
+    @property
+    def beta(self) -> float:
+        settings = self.settings
+        return settings.beta * fading(self.remaining, settings.beta_share, settings.beta_schedule)
+
+    def visit(self, collect: Collect) -> Iterator[Labelled]:
+        yield self.labelled(collect, self.teacher)
+
+    def labelled(self, collect: Collect, teacher: Labeller, turn: Turn | None = None) -> Labelled:
+        """Collect a rollout, and add it to the buffer with the teacher's labels."""
+        samples = self.settings.act == "sample"
+        forcing = BetaMixing(teacher, self.beta, self.rng, samples) if self.beta else None
+        rollout = collect(samples, forcing, turn)
+        labels, student = teacher(rollout, forcing), self.policy.told(turn.case if turn else "")
+        inputs, (order, begins) = rollout.inputs(student), rollout.by_episode()
+        self.buffer.add_episodes(inputs[order], labels[order], begins)
+        return Labelled(inputs, labels, rollout.rows(rollout.distributions))
 
     def epochs(self) -> Iterator[list[Update]]:
         rows = round(self.engine.group.mean(self.collected))

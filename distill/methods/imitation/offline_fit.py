@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec.structs import replace
+from torch import Tensor, from_numpy
 
 from distill.arrays import Floats
 from distill.maths.distributions import Gaussian
@@ -34,10 +35,14 @@ def fit(
 
 
 def mismatch(actions: Actions, parameters: Floats, labels: Floats) -> float:
-    """The mean KL that is due to the action itself: a Gaussian is given the teacher's σ."""
+    return float(mismatches(actions, parameters, labels).mean())
+
+
+def mismatches(actions: Actions, parameters: Floats, labels: Floats) -> Tensor:
+    """Each row's KL that is due to the action itself: a Gaussian is given the teacher's σ."""
     if isinstance(family := actions.family, Gaussian):
         parameters = np.hstack([family.mode(parameters), labels[:, family.size :]])
-    return _action_loss(actions).mean(parameters, labels)
+    return _action_loss(actions)(from_numpy(parameters), {"label": from_numpy(labels)})[1]["loss"]
 
 
 def _action_loss(actions: Actions) -> KlLoss:

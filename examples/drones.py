@@ -16,7 +16,7 @@ import distill
 ENV = f"{__file__}:Drone"
 GRAMS = (400, 500, 600, 750, 900, 1100, 1300, 1500)
 BETWEEN = (450, 820, 1400)  # the student never learns from these drones' teachers
-TEACHER = {"steps": 400_000, "ppo.gamma": 0.97, "optim.lr": 2e-3, "optim.minibatch": 256}
+TEACHER = {"steps": 600_000, "optim.lr": 1e-3, "optim.minibatch": 256}
 TEACHER |= {"optim.epochs": 5, "ppo.normalize_advantages": True, "policy.initial_log_sigma": -1.0}
 
 

@@ -25,6 +25,7 @@ from distill.methods.gcpn.reference import read_graphs
 from distill.methods.motion.reference import read_motion
 from distill.reports import curve_files, tables, terminal_plot
 from distill.reports.curves import gather
+from distill.settings.cases import recorded_entries, settings_for_case
 from distill.settings.schema import DatasetSettings
 from distill.storage import load_tree
 
@@ -32,7 +33,7 @@ RELEASED = Path(__file__).resolve().parents[2] / "tests/released/v1"
 LIBRARIES = RELEASED.parents[1] / "importers/libraries"
 ISAAC, OWN = SHARED / "teachers/isaac-leatherback", Path("originals")
 PUBLIC, INPUTS = SHARED / "teachers/public", SHARED / "inputs"
-LIBRARIES = RELEASED.parents[1] / "importers/libraries"
+SEVERAL = RELEASED.with_name("v2-teachers")
 
 
 def write_originals():
@@ -85,7 +86,9 @@ def use_policy(path, assume=None):
     policy, state = distill.load_policy(path, assume=assume), None
     space = policy.observation_space
     for _ in range(2):
-        _, state = policy.predict(unflatten(space, np.ones(flat_size(space), np.float32)), state)
+        whole = unflatten(space, np.ones(flat_size(space), np.float32))
+        observation, case = whole if policy.cases else (whole, None)
+        _, state = policy.predict(observation, state, case=case)
 
 
 def use_with_tanh(path):
@@ -103,6 +106,12 @@ def use_run(path):
     terminal_plot.draw(curves, 60, colour=False)
     curve_files.save(curves, Path("curves.csv"))
     show(tables.summary_table(run.summary, 60))
+
+
+def use_cases(path):
+    settings = distill.Run.at(path.parent).settings
+    for entry in recorded_entries([*settings.teachers, *settings.held_out]).values():
+        settings_for_case(settings, entry)
 
 
 def use_task(path):
@@ -135,6 +144,8 @@ READERS = {
     "config.toml": (files(RELEASED, "*/config.toml"), use_run),
     "metrics.csv": (files(RELEASED, "*/metrics.csv"), use_run),
     "a run's JSON": (files(RELEASED, "*/*.json"), use_run),
+    "several teachers' config": (files(SEVERAL, "student/config.toml"), use_cases),
+    "a policy with cases": (files(SEVERAL, "told/policy.safetensors"), use_policy),
     "task file": (files(OWN, "robots/*/*.toml"), use_task),
     "recording": (files(RELEASED, "recording.npz"), use_data),
     "data set": (files(OWN, "*.csv", "*.npz"), use_data),

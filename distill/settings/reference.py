@@ -4,7 +4,7 @@ import json
 
 from msgspec import inspect
 
-from distill.settings.presets import RECURRENT, ROBUST, ROBUST_ROBOT, presets
+from distill.settings.presets import PER_TEACHER, RECURRENT, ROBUST, ROBUST_ROBOT, presets
 from distill.settings.registry import algorithms
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
 from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table, TeacherSettings
@@ -54,6 +54,8 @@ def render() -> str:
             rows |= {f"with `--algo {name}`": spec.defaults} if spec.defaults else {}
         lines += ["| Task or case | Differs from the defaults in |", "|---|---|"]
         lines += [f"| {case} | {_changes(preset)} |" for case, preset in rows.items()]
+        for key, most in PER_TEACHER.items() if kind is not TeacherSettings else ():
+            lines.append(f"| with several teachers | `{key}` times their number, up to {most} |")
     return "\n".join(lines)
 
 

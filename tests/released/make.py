@@ -87,7 +87,9 @@ def interface():
 def actions(policy, observations):
     state, taken = None, []
     for flat in observations:
-        action, state = policy.predict(unflatten(policy.observation_space, np.float32(flat)), state)
+        whole = unflatten(policy.observation_space, np.float32(flat))
+        observation, case = whole if policy.cases else (whole, None)
+        action, state = policy.predict(observation, state, case=case)
         taken.append(action.tolist())
     return taken
 
@@ -146,6 +148,18 @@ def train_robustly():
     distill.train_student("teacher", robust=True, steps=64, out="student", settings=settings)
 
 
+def train_with_several_teachers():
+    for name, g in (("light", 6.0), ("heavy", 12.0)):
+        settings = TINY | {"env_kwargs.g": g}
+        distill.train_teacher("Pendulum-v1", steps=64, out=name, settings=settings)
+    settings = TINY | {"student.buffer": 48, "policy.history": 1}
+    settings |= {"held_out": [{"name": "between", "env_kwargs": {"g": 9.0}}]}
+    del settings["ppo.critic_hidden"]
+    distill.train_student(["light", "heavy"], steps=64, out="student", settings=settings)
+    settings |= {"student.case_input": True, "held_out": []}
+    distill.train_student(["light", "heavy"], steps=64, out="told", settings=settings)
+
+
 def save_imported():
     for name, assume in IMPORTED.items():
         policy = distill.load_policy(HERE.parent / "importers/libraries" / name, assume=assume)
@@ -182,6 +196,7 @@ if __name__ == "__main__":
         "": (train_each_kind, save_imported),
         "-robot": (train_a_robot,),
         "-robust": (train_robustly,),
+        "-teachers": (train_with_several_teachers,),
     }.items():
         if not (folder := HERE / f"v{FORMAT_VERSION}{suffix}").exists():
             folder.mkdir()

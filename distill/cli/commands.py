@@ -187,10 +187,10 @@ def _train(output: Output, train: Callable[..., Any], given: dict[str, Any]) -> 
     summary = run.summary | {"run": str(run.path)}
     output.result(summary, tables.summary_table(summary, min(output.console.width, 100)))
     if summary.get("passed") is False:
-        fitting, remedy = (
-            (" that fits the budget", " raise the budget,") if summary.get("budgets") else ("", "")
-        )
+        fitting, looser = "", "a lower --keep"
+        if summary.get("budgets"):
+            fitting, looser = " that fits the core", f"{looser}, or more --flash or --instructions"
         output.missed = (
             f"No student{fitting} was confirmed to keep {summary['keep']}; the best is saved. "
-            f"Search on with `distill resume {run.path} --seconds …`,{remedy} or lower --keep."
+            f"Search on with `distill resume {run.path} --seconds …`, or anew with {looser}."
         )

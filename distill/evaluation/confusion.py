@@ -24,12 +24,13 @@ from distill.training.statistics import ObservationStatistics
 
 _COPIES, _MOST_STEPS, _STATES, _UPDATES = 16, 1000, 48_000, 6000
 _NOTABLE = 0.05  # of the error of the best constant action
+_NAMED = 0.1  # of the error from the case's most harmful confusion
 
 
 def confusions(
     student: NetworkPolicy, cases: Cases, weak: Sequence[str], engine: Engine, settings: Settings
 ) -> list[Tree]:
-    """For each of the `weak` cases, the other that it is most harmfully mistaken for, if any.
+    """For each of the `weak` cases, the others that it is harmfully mistaken for.
 
     `error` is what acting as that other's teacher costs, as often as the case is mistaken for it,
     as a share of the error of the best constant action.
@@ -44,7 +45,9 @@ def confusions(
         scale = mismatch(student.actions, best_constant(student, own), own)
         gaps = np.column_stack([mismatches(student.actions, each[is_test], own) for each in labels])
         errors = (chances * gaps).mean(0) / max(scale, 1e-9)
-        if errors[j := errors.argmax()] >= _NOTABLE:
+        if errors.sum() < _NOTABLE:
+            continue
+        for j in np.flatnonzero(errors >= _NAMED * errors.max()):
             figures = {"share": float(chances[:, j].mean()), "error": float(errors[j])}
             pair = {"teacher": name, "mistaken_for": names[j], **figures}
             pairs.setdefault(frozenset((name, names[j])), pair)

@@ -17,6 +17,7 @@ from distill.training.engine import Engine
 
 log = logging.getLogger(__name__)
 
+_LEAST_LEAD = 0.5  # of a teacher's lead over the floor at home, for it to set a scale elsewhere
 _CHOOSING_EPISODES = 16  # on which the best teacher for a held-out environment is found
 
 
@@ -81,10 +82,15 @@ def summarise(results: Sequence[CaseResult]) -> Tree:
 
 
 def held_out_scores(
-    cases: Cases, student: Policy, engine: Engine, settings: StudentSettings, seed: int
+    cases: Cases,
+    student: Policy,
+    engine: Engine,
+    settings: StudentSettings,
+    seed: int,
+    figures: Tree,
 ) -> Tree:
-    """The summary's `held_out`, if there is any. It does not count towards the run's score."""
-    rows = []
+    """The summary's `held_out`, if there is any. `figures` are those of the cases it trained in."""
+    rows, at_home = [], {row["name"]: row for row in figures.get("teachers", ())}
     for each in cases.held_out:
         log.info("Evaluating in %s, which was held out.", each.name)
         with about(each.name):
@@ -92,8 +98,15 @@ def held_out_scores(
         with Evaluator(each.source, engine, settings, seed=seed) as evaluator:
             player = evaluator.player(student.told(each.told))
             row = CaseResult.play(evaluator, case, player, settings.robust).row()
+        if case.name != each.name and _lead(row) < _LEAST_LEAD * _lead(at_home[case.name]):
+            why = "no teacher does half as well there as in its own environment"
+            row |= {"score": None, "score_interval": None, "score_note": why}
         rows.append(row | {"name": each.name, "scored_against": case.name})
     return {"held_out": rows} if rows else {}
+
+
+def _lead(row: Tree) -> float:
+    return float(row["teacher_return_mean"] - row[f"{row['floor']}_return_mean"])
 
 
 def _with_teacher(

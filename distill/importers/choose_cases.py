@@ -15,7 +15,7 @@ from distill.envs.names import as_macro
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.importers.choose_teacher import FROM_PYTHON, choose_teacher
-from distill.importers.load import PolicyLike, absolute_name
+from distill.importers.load import PolicyLike, absolute_name, env_named_by
 from distill.policies.assumptions import refuse_unused
 from distill.policies.cases import Case, Cases, HeldOut, about
 from distill.runs.moves import has_moved
@@ -76,7 +76,7 @@ def envs_for(env: Environments, own: dict[str, str]) -> list[EnvLike | None]:
         return for_each(env, list(own), "--env")
     name = given[0] if isinstance(given[0], str | os.PathLike) else "<python>"
     name = user_code.absolute_name(absolute_task(os.fspath(name)))
-    applies = [not each or has_moved(each, name) for each in own.values()]
+    applies = [not e or has_moved(user_code.absolute_name(e), name) for e in own.values()]
     return [given[0] if each or not any(applies) else None for each in applies]
 
 
@@ -107,19 +107,26 @@ def _several(
         raise InputError("--normalizer is one teacher's. Give it in that entry of [[teachers]].")
     every, last = [*entries, *held_out], len(entries)
     names, is_told = _names(every), bool(chosen.get("student.case_input"))
-    own_envs = {name: str(each.get("env", "")) for name, each in zip(names, every, strict=True)}
     if len(_as_list(env)) > 1:  # which pair with the teachers, and not with those held out
         envs = [*for_each(env, names[:last], "--env"), *[None] * len(held_out)]
     else:
-        envs = envs_for(env, own_envs)
-    shared = chosen | AS_ONE | {"student.teacher": ""}
+        envs = _sharing_one_env(env, dict(zip(names, every, strict=True)), chosen)
+    shared = {k: v for k, v in chosen.items() if k != "env"} | AS_ONE | {"student.teacher": ""}
+    for key in chosen.get("env_kwargs", ()):
+        if all(key in each.get("env_kwargs", ()) for each in entries):
+            log.warning("env_kwargs.%s has no effect, since each teacher's entry has its own.", key)
     taught, unseen, recorded = list[Case](), list[HeldOut](), list[Table]()
     for name, entry, given in zip(names, every, envs, strict=True):
         is_held_out = len(taught) == last
-        with about(name):
+        with about(name, warnings=True):
             told = _case_told(entry, names[:last], is_told and is_held_out)
             case, written = _load(name, entry, given, shared, taught)
         recorded.append(written | ({"case": told} if told else {}))
+        if twin := is_held_out and next((c for c in taught if c.source == case[0]), None):
+            raise InputError(
+                f"{name} is held out, but {twin.name} trains in the same environment. Take one of "
+                "them out, or give it other env_kwargs."
+            )
         if is_held_out:
             unseen.append(HeldOut(*case, told))
         else:
@@ -131,6 +138,24 @@ def _several(
     lists = {"teachers": tuple(recorded[:last]), "held_out": tuple(recorded[last:])}
     # The first case's environment chooses the preset.
     return cases, chosen | lists | {"env": recorded[0]["env"], "student.teacher": ""}
+
+
+def _sharing_one_env(
+    env: Environments, entries: dict[str, Table], chosen: Table
+) -> list[EnvLike | None]:
+    """For each entry, --env or else the config's `env`, unless the entry's own is another."""
+    if (shared := chosen.get("env") if env is None else env) is None:
+        return [None] * len(entries)
+    own = {}
+    for name, entry in entries.items():
+        if "env" in entry and env is not None:
+            own[name] = str(entry["env"])
+        elif "env" not in entry and entry.get("teacher"):
+            with about(name):
+                settings = entry_settings({k: v for k, v in entry.items() if k != "teacher"})
+            own[name] = env_named_by(entry["teacher"], chosen | settings)
+    given = dict(zip(own, envs_for(shared, own), strict=True))
+    return [given.get(name) for name in entries]
 
 
 def _load(

@@ -87,6 +87,17 @@ def load_with_env(
     return loaded, source_for(loaded.source, asked, chosen)
 
 
+def env_named_by(policy: PolicyLike, chosen: Table) -> str:
+    """The environment that a policy's own file names, or "". It gives no warning and no error."""
+    try:
+        loaded = _open(
+            policy, None, chosen.get("student.normalizer") or None, chosen.get("assume", {})
+        )
+    except InputError:  # it needs an environment, or else loading it will say what is wrong
+        return ""
+    return loaded.env or ""
+
+
 def with_sensors(policy: Policy, chosen: Table) -> Policy:
     """A copy of the policy with the chosen sensor noise and delay. It keeps any not chosen."""
     if "sensors.observe" in chosen:

@@ -16,6 +16,10 @@ from distill.runs.places import PRETRAINED
 from distill.settings.schema import StudentSettings
 
 
+def is_code(name: str) -> bool:
+    return user_code.is_code_reference(name) and not name.startswith(PRETRAINED)
+
+
 def named_teacher(
     run: Run | None, teacher: PolicyLike, source: EnvSource, assume: Mapping[str, str]
 ) -> Policy:
@@ -47,7 +51,7 @@ def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> 
             "the run's teacher was a Python object. Pass it again as teacher=, or name it with "
             "--teacher file.py:function."
         )
-    if user_code.is_code_reference(name) and not name.startswith(PRETRAINED):
+    if is_code(name):
         raise InputError(
             "the run's teacher is code, which distill imports only if you name it. "
             f"If you trust it, pass: --teacher {shlex.quote(name)}"

@@ -14,6 +14,11 @@ from distill.importers.load import PolicyLike, load_policy
 from distill.settings.task_files import is_task_file
 
 
+def _in_words(source: EnvSource) -> str:
+    arguments = (f"{key}={value}" for key, value in source.kwargs.items())
+    return ", ".join([source.name, *arguments, *map(str, source.wrappers)])
+
+
 def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
     if isinstance(policy, str) and is_task_file(policy) and not Path(policy).is_dir():
         if env is not None or options:
@@ -22,8 +27,10 @@ def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
             return describe_task(cast(Any, envs).task)
     loaded = load_policy(policy, env, **options)
     source, widths = loaded.source, terms(names_of(loaded.observation_space)).items()
+    source = None if loaded.case_sources else source
     if_present = {
-        "cases": list(loaded.case_sources),
+        "trained_in": {name: _in_words(each) for name, each in loaded.case_sources.items()},
+        "cases": list(loaded.cases),  # of which it takes one as an input
         "terms": {term: len(span) for term, span in widths},
         "action_names": ", ".join(names_of(loaded.action_space)),
         "settings": {key: value for key, value in loaded.assumptions.known.items() if value},

@@ -1,8 +1,11 @@
 """What a finished policy is checked against: its environments, teachers and disturbances."""
 
+import logging
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,13 +15,15 @@ from distill.errors import InputError, did_you_mean
 from distill.evaluation.evaluator import Evaluator
 from distill.importers.choose_cases import Environments, Teachers, envs_for, expanded, for_each
 from distill.importers.choose_teacher import FROM_PYTHON
-from distill.importers.load import PolicyLike, load_for, source_for
-from distill.importers.recorded_teacher import named_teacher, recorded_teacher
+from distill.importers.load import PolicyLike, absolute_name, load_for, source_for
+from distill.importers.recorded_teacher import is_code, named_teacher, recorded_teacher
 from distill.policies.cases import Case, Sources, about
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run, StrPath
 from distill.settings.resolve import flatten
 from distill.settings.schema import Table
+
+log = logging.getLogger(__name__)
 
 
 def sources_of(policy: Policy, env: Environments, chosen: Table) -> Sources:
@@ -40,7 +45,19 @@ def sources_of(policy: Policy, env: Environments, chosen: Table) -> Sources:
             sources[name] = source_for(
                 source, None if asked is None else EnvSource.of(asked, chosen), chosen
             )
+    for one, other in combinations(sources, 2):
+        if sources[one] == sources[other] and _differ(stored[one], stored[other]):
+            log.warning(
+                "with these settings, %s and %s are played in the same environment. To change one "
+                "case alone, add --set case=%s.",
+                *(one, other, one),
+            )
+            break
     return sources
+
+
+def _differ(one: EnvSource, other: EnvSource) -> bool:
+    return one.as_settings() != other.as_settings()
 
 
 def load_to_play(
@@ -67,6 +84,7 @@ def teachers_of(
     """Each case's teacher: as given, or else the run's. `names` are those of all its cases."""
     folders = run.cases() if run else {}
     named = dict(zip(names, for_each(expanded(given) or None, names, "--teacher"), strict=True))
+    _refuse_misordered({name: folders[name] for name in names if name and name in folders}, named)
     cases = []
     for name, source in sources.items():
         folder = folders.get(name)
@@ -81,6 +99,21 @@ def teachers_of(
         label = os.fspath(path) if isinstance(path, str | os.PathLike) else FROM_PYTHON
         cases.append(Case(source, teacher, name, label))
     return cases
+
+
+def _refuse_misordered(folders: Mapping[str, Run], named: Mapping[str, Any]) -> None:
+    """Several teachers are paired with their cases by their order, so all must be named."""
+    paths = {name: flatten(each.settings)["student.teacher"] for name, each in folders.items()}
+    flags = " ".join(f"--teacher {shlex.quote(path)}" for path in paths.values())
+    for name, path in paths.items():
+        if isinstance(given := named[name], str | os.PathLike):
+            if path != (given := absolute_name(os.fspath(given))) and given in paths.values():
+                raise InputError(f"{given} did not teach {name}. The run's order is: {flags}")
+        elif given is None and is_code(path) and not folders[name].has(TEACHER):
+            raise InputError(
+                "some of the run's teachers are code, which distill imports only if you name it. "
+                f"If you trust it, pass: {flags}"
+            )
 
 
 @dataclass(frozen=True)

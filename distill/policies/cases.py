@@ -1,5 +1,6 @@
 """What a student learns from: one case, or several. A case is a teacher with its environment."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -88,7 +89,7 @@ class Cases:
         cases: list[Any] = [*self.taught, *self.held_out]
         first, identities = None, {}
         for i, case in enumerate(cases):
-            with about(case.name), make_envs(case.source, 1) as envs:
+            with about(case.name, warnings=True), make_envs(case.source, 1) as envs:
                 _refuse_other_spaces(envs, first := first or envs, cases[0].name)
                 identities[case.name] = envs.identity
                 cases[i] = case._replace(
@@ -128,14 +129,27 @@ class Cases:
 
 
 @contextmanager
-def about(name: str) -> Iterator[None]:
-    """Begin any error with the case's name, if it has one."""
+def about(name: str, warnings: bool = False) -> Iterator[None]:
+    """Begin any error with the case's name, if it has one. `warnings` is for one thread alone."""
+
+    def named(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            record.msg = f"{name}: {record.msg}"
+        return True
+
+    known = list(logging.root.manager.loggerDict) if name and warnings else ()
+    loggers = [logging.getLogger(each) for each in known if each.startswith("distill.")]
     try:
+        for logger in loggers:
+            logger.addFilter(named)
         yield
     except (InputError, RunError) as error:
         if name:
             error.args = (f"{name}: {error}",)
         raise
+    finally:
+        for logger in loggers:
+            logger.removeFilter(named)
 
 
 def _refuse_other_spaces(envs: Envs, first: Envs, first_name: str) -> None:

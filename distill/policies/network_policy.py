@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, cast
 import msgspec
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, MultiBinary, Tuple
+from gymnasium.spaces import Box, Discrete, MultiBinary, Tuple
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
@@ -126,7 +126,10 @@ class NetworkPolicy(Policy):
 
     @property
     def parameters(self) -> int:
-        return self.architecture.parameters(self.observation_space, self.actions)
+        space = self.observation_space
+        if self.given_case is not None:
+            space = Tuple([space, Discrete(len(self.given_case))])
+        return self.architecture.parameters(space, self.actions)
 
     @property
     def family(self) -> Family:

@@ -133,8 +133,12 @@ class Policy(ABC):
 
     def _with_case(self, observation: Any, case: Any) -> tuple[Any, Array]:
         if not (names := self.cases):
-            raise InputError("this policy takes no case as an input. Leave out case=.")
-        batch = spaces.batch_shape(cast(Tuple, self.observation_space)[0], observation)
+            raise InputError(
+                "this policy has no cases, so leave out case=. An exported file takes any case in "
+                "its observation, as the last inputs."
+            )
+        space = cast(Tuple, self.observation_space)[0]
+        batch = () if case is None else spaces.batch_shape(space, observation)
         numbers = {key: i for i, name in enumerate(names) for key in (name, i)}
         given = np.ravel(np.array(case, object)).tolist()
         if np.shape(case) not in ((), batch) or not all(each in numbers for each in given):

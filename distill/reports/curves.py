@@ -53,6 +53,7 @@ class Group:
     x: Array
     bands: dict[str, Band]
     teacher_return: float | None
+    case_returns: dict[str, float]  # each teacher's of several, by the metric of its case
 
     def cropped(self, rows: Array) -> "Group":
         """The group with only these consecutive rows, and x counted from where they begin."""
@@ -158,7 +159,10 @@ def _group(label: str, tables: dict[Run, dict[str, Array]], names: list[str], ax
             mean = np.nansum(series, 0) / np.where(present, present, np.nan)
             bands[name] = Band(mean, reduce(np.fmin, series), reduce(np.fmax, series))
     returns = (value for run in tables if (value := run.teacher_return) is not None)
-    return Group(label, list(tables), x, bands, next(returns, None))
+    cases = next(iter(tables)).cases().items() if any("." in name for name in bands) else ()
+    by_case = {f"return.{name}": case.teacher_return for name, case in cases}
+    known = {name: value for name, value in by_case.items() if value is not None}
+    return Group(label, list(tables), x, bands, next(returns, None), known)
 
 
 def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str]:

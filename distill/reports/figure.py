@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from distill.arrays import Tree
-from distill.reports.curves import RETURN, TITLES, Curves, Group
+from distill.reports.curves import TITLES, Curves, Group
 from distill.reports.legend import Legend, shortened
 from distill.reports.numbers import short
 
@@ -49,7 +49,7 @@ def draw(curves: Curves) -> Figure:
             axes.text(0.5, 0.3, "no values yet", ha="center", transform=axes.transAxes)
         elif curves.is_logarithmic(metric):
             axes.set_yscale("log")
-        for i, (label, value) in enumerate(legend.teachers if metric == RETURN else ()):
+        for i, (label, value) in enumerate(legend.teachers_in(metric)):
             line = axes.axhline(value, color="0.3", linestyle=_DASHES[i], linewidth=1)
             entries[len(_COLOURS) + i] = line, label
         axes.set_xlim(0, max(group.x[-1] for group in curves.groups) * 1.02)

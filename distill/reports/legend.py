@@ -5,7 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from distill.reports.curves import TITLES, Curves, Group
+from distill.reports.curves import RETURN, TITLES, Curves, Group
 
 _LONGEST_LABEL = 60
 _CONTEXT = 12  # letters kept on each side of the part in which labels differ
@@ -39,6 +39,12 @@ class Legend:
         ]
         others = [group.thinned() for group in groups[count:]]
         return cls(named, others, heading, _teachers(groups, labels))
+
+    def teachers_in(self, metric: str) -> list[tuple[str, float]]:
+        """The lines in this metric's panel. A case's own return has its own teacher's."""
+        known = (group.case_returns for _, group in self.named if metric in group.case_returns)
+        own = [("teacher", each[metric]) for each in known][:1]
+        return self.teachers if metric == RETURN else own
 
     @property
     def others_label(self) -> str:

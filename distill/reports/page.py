@@ -59,9 +59,8 @@ def render_page(
         score_words=score_words,
         lacks_folders=paths.hidden(advice["command"])
         != advice["command"].replace(f"{Path.cwd()}{os.sep}", ""),
-        confirmed_score=score_words(summary) if findings["integer"] else None,
         idle_note=idle_note(findings),
-        held_out_notes=held_out_notes(findings.get("held_out", [])),
+        held_out_notes=held_out_notes(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
         curves=_curves(run, summary, paths),

@@ -101,11 +101,12 @@ def draw_figure(summary: Tree) -> "Figure":
     if summary["teacher_parameters"] and cost == "parameters":
         axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
     winner = summary["candidates"][summary["winner"]]
+    layers = f"layers of {shape_words(winner['hidden'])}" if winner["hidden"] else "linear"
     axes.annotate(
-        f"{shape_words(winner['hidden'])}: {winner[cost]:,} {COST_WORDS[cost]}",
+        f"{layers}: {winner[cost]:,} {COST_WORDS[cost]}",
         (winner[cost], winner["score"]),
-        (40, -75),
-        textcoords="offset points",
+        (0.45, 0.55),
+        textcoords="axes fraction",
         arrowprops={"arrowstyle": "->", "color": "0.3"},
     )
     axes.set(xscale="log", xlabel=COST_WORDS[cost], ylabel="score, with its 95% interval")

@@ -51,6 +51,7 @@ def _score_table(summary: Tree) -> Table:
     rows = []
     for who, score in scores.items():
         name, size = who[:-1] or "student", _count(summary[f"{who}parameters"])
+        size += " in all" * bool(who and len(summary.get("teachers", ())) > 1)
         rows.append([name, _returns(summary, who), score, *_behaviour(summary, who), size])
     for who in ("idle", "random"):
         if f"{who}_return_mean" in summary:
@@ -107,22 +108,35 @@ def teachers_table(result: Tree, who: str = "student") -> list[RenderableType]:
     lines = [f"Returns and early ends are {who} / {other}."] * has_teacher
     if "conditions" in result:
         lines.append("They are of calm episodes, and each score is its worst condition's.")
-    lines += held_out_notes(held_out)
-    if result.get("score") is not None:
+    lines += held_out_notes(result)
+    worst = result["worst_teacher"]
+    if len(cases) > 1 and result.get("score") is not None:
+        lines.append(f"The score is the lowest, that of {worst}: {score_words(result)}.")
+        lines.append("Its interval also allows for another case really being worse.")
+    if len(cases) > 1:
         lines.append(
-            f"The score is the lowest, that of {result['worst_teacher']}: {score_words(result)}."
+            f"The other figures are for {worst}{', whose return is lowest' * (not has_scores)}."
         )
-    lines.append(f"The other figures are for {result['worst_teacher']}.")
     return [Group(table, *map(Text, lines))]
 
 
-def held_out_notes(rows: list[Tree]) -> list[str]:
-    notes = ["Held-out cases were never trained on, and count towards no gate."] * bool(rows)
-    return notes + [
-        f"{row['name']} has no teacher, so it is scored against that of {row['scored_against']}."
-        for row in rows
-        if row["scored_against"] != row["name"]
-    ]
+def held_out_notes(result: Tree) -> list[str]:
+    if not (rows := result.get("held_out")):
+        return []
+    notes = ["Held-out cases were never trained on, and --keep and --min-score ignore them."]
+    if "min_score" in result:  # a report, which does not play them again
+        kind = "under the run's disturbances" if "conditions" in rows[0] else "with no disturbance"
+        notes.append(
+            f"Their figures are from the end of training: {rows[0]['episodes']} episodes {kind}."
+        )
+    for row in rows:
+        if "score_note" in row:
+            notes.append(f"{row['name']} has no score: {row['score_note']}.")
+        elif (other := row["scored_against"]) != row["name"]:
+            notes.append(
+                f"{row['name']} has no teacher, so {other}'s teacher plays there to score 1."
+            )
+    return notes
 
 
 def worst_description(result: Tree) -> str:
@@ -230,7 +244,9 @@ def export_table(result: Tree) -> RenderableType:
     }
     if result["observes"]:
         observed = ",".join(result["observes"])
-        facts["takes"] = f"{result['inputs']} of the observation's numbers: {observed}"
+        facts["takes"] = (
+            f"{result['inputs']} numbers, from these parts of the observation: {observed}"
+        )
     if cases := result.get("cases"):
         facts["case"] = f"its last {len(cases)} inputs, one-hot: {', '.join(cases)}"
     if result["state_size"]:
@@ -277,6 +293,8 @@ def target_facts(result: Tree) -> Tree:
         return {"target": "NOT CHECKED"} if "target" in result else {}
     count = len(cost["library_functions"])
     linked = f"{count or 'no'} library function{'s' * (count != 1)}"
+    if count and not result.get("integer"):
+        linked += " (such as the compiler's software floats, which --integer does without)"
     facts = {
         "target": f"{cost['name']}, compiled by {cost['compiler']} at -O2, and emulated",
         "flash": f"{cost['flash_bytes']:,} bytes, with {linked}",
@@ -304,6 +322,8 @@ def verdict_words(findings: Tree) -> str:
     )
     if case := findings.get("worst_teacher"):
         where = f" in its weakest case, {case}{where and ',' + where}"
+    if header := findings.get("header"):
+        where += f" in floats, and {score_words(header)} as the integer C that the search confirmed"
     words = f"The student scores {score_words(findings)}{where}, and {outcome} {bar:g}"
     if findings["by_lower_end"]:
         words += " by the lower end of its interval"

@@ -39,6 +39,8 @@ def draw(curves: Curves, width: int, colour: bool) -> str:
     ]
     if RETURN in curves.metrics:
         words += [f"-- {label}: {value:.5g}" for label, value in legend.teachers]
+    elif any(map(legend.teachers_in, curves.metrics)):
+        words.append("-- each case's teacher")
     heading = [f"{legend.heading}:"] if legend.heading else []
     text = "\n".join([*panels, *heading, *_in_lines(words, width)])
     return text if colour else plain(text)
@@ -73,7 +75,7 @@ def _panel(
     if not any(np.isfinite(trace.y).any() for trace in traces):
         return f"{title}: no values yet\n"
     span = np.array([0, max(group.x[-1] for group in curves.groups)])
-    teachers = legend.teachers if metric == RETURN else []
+    teachers = legend.teachers_in(metric)
     # Later traces cover earlier ones: the teachers go over the unnamed runs, and under the rest.
     unnamed = sum(metric in group.bands for group in legend.others)
     traces[unnamed:unnamed] = [Trace(span, np.full(2, value), "-") for _, value in teachers]

@@ -49,8 +49,8 @@ def recorded_entries(entries: Iterable[str | Table]) -> dict[str, Table]:
     for entry in entries:
         if isinstance(entry, str) or not (entry_settings(entry).get("env") and "name" in entry):
             raise InputError(
-                f"each entry of a run's teachers and held_out has a name and an env, and {entry!r} "
-                "does not. Change it back, or start a new run."
+                f"a run's teachers and held_out cannot be changed, and {entry!r} is not one of the "
+                "entries that it recorded. Change it back, or start a new run."
             )
         found[entry["name"]] = entry
     return found

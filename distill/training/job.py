@@ -83,7 +83,7 @@ class Job:
             ranks = f" on each of {group.size} ranks ({mode})" * (group.size > 1)
             threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}{ranks}"
             where = envs and f"{envs.name}: {loop.settings.rollout.envs} × {envs.backend}"
-            where = f"{len(case_envs)} cases, each as {where}" if len(case_envs) > 1 else where
+            where = f"{len(case_envs)} cases; the first is {where}" if len(case_envs) > 1 else where
             log.info("%s, %s step, %s.", where or "No environment", step, threads)
             yield loop
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import IntegerSettings
 from tests.export.helpers import integer_program
 from tests.export.test_export import BOX, CASES, compile_and_run, random_policy
-from tests.helpers import ROOT
+from tests.helpers import BRIEF, ROOT
 from tests.jobs.ledge import Ledge
 
 UNCOVERED = ["image", "stacked images", "image among others", "everything around a cell"]
@@ -180,6 +181,23 @@ def test_the_example_swings_the_pendulum_up_with_its_own_scales(cli):
     assert result["observation_scale"] == pytest.approx([2**-14, 2**-14, 0.001])
     assert result["score"] == pytest.approx(1, abs=0.01) and result["max_error"] < 0.2
     assert "upright" in compile_and_run(example.read_text(), "gcc", "-I.").stdout
+    header = Path(result["file"]).read_text()
+    assert re.search(r"0\.001 +-2000 to 2000", header)
+    expected = re.findall(r"-?\d+", re.findall(r"expected\[8\] = {(.*?)}", header, re.S)[0])
+    assert sum(abs(int(each)) < 2000 for each in expected) >= 7  # a clipped action hides a fault
+
+
+@pytest.mark.slow
+def test_a_search_checks_its_scales_first_and_its_report_is_of_the_header(cli):
+    search = ["shrink", "--env", "Pendulum-v1", "--integer", "--steps", 4096, "--hidden", 16]
+    search += ["--keep", 0.7, "--set=eval.episodes=16", "--set=shrink.episodes=8"]
+    cli(*search, "--set", "integer.action_scale=1e-5").refused("too fine")
+    assert not Path("runs").exists()
+    search += ["--set", "integer.observation_scale=1e-4,1e-4,2e-5", "--seconds", 5]
+    assert "saturates at ±0.6553" in cli(*search, "--set=shrink.efforts=1", "--out", "s").err
+    findings = distill.report("s", min_score=0.8, settings=BRIEF)
+    assert findings["header"]["score"] < 0.8 < findings["score"] and not findings["passed"]
+    assert "add --integer" in cli("export", "s", "--out", "p.h", "--episodes", 1).err
 
 
 @pytest.mark.slow
@@ -215,6 +233,9 @@ def test_refusals(cli):
     )
     cli(*export, "p.h", "--integer", "--set", "integer.observation_scale=0").refused("cannot be")
     cli(*export, "p.h", "--integer", "--set", "integer.action_scale=1e-6").refused("too fine")
+    for what in ("action", "observation"):  # counts to a unit, which is the scale's reciprocal
+        inverted = ["--integer", "--set", f"integer.{what}_scale=1000"]
+        cli(*export, "p.h", *inverted).refused("always be 0", "give 0.001")
     for case in UNCOVERED:
         with pytest.raises(distill.InputError, match=r"convolutions|layer normalisation"):
             integer_program(random_policy(case))

@@ -172,7 +172,7 @@ def test_a_search_keeps_to_its_budget_and_confirms_the_header(cli):
         0.1,
     ]
     missed = cli("shrink", *tight, "--out", "tight")
-    assert missed.status == 1 and "fits the budget" in missed.err
+    assert missed.status == 1 and "that fits the core" in missed.err
     assert distill.Run.at("tight").summary["target"]["instructions"] <= 200
 
 

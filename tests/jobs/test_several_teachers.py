@@ -362,3 +362,33 @@ def test_names_come_from_where_paths_differ_and_patterns_count_in_order():
     run = train(QUICK, "rev*/logs/model.policy", steps=1)
     assert list(scores(run.summary)) == ["rev9", "rev10"]
     assert "teachers" not in train(QUICK, "rev9/*/model.policy", steps=1).summary
+
+
+def test_one_env_flag_leaves_a_teacher_of_another_environment_in_its_own(cli, caplog):
+    Path("own.py").write_text(
+        "import gymnasium\ndef moon(): return gymnasium.make('Pendulum-v1', g=2.0)"
+    )
+    moon = distill.train_teacher("own.py:moon", steps=1, settings=QUICK, out="moon")
+    teachers, envs = ["pretrained:Pendulum-v1", moon], ["Pendulum-v1", "own.py:moon"]
+    for options in ({"env": envs[1], "settings": QUICK}, {"settings": QUICK | {"env": envs[1]}}):
+        run = distill.train_student(teachers, steps=1, **options)
+        assert [row["env"] for row in run.summary["teachers"]] == envs
+    assert "moon: the teacher does no better than random" in caplog.text
+    assert [row["env"] for row in distill.evaluate(run, envs[1], episodes=1).teachers] == envs
+
+
+def test_what_would_mislead_is_refused_or_said(cli):
+    settings = QUICK | TOLD | {"eval.episodes": 8}
+    with pytest.raises(distill.InputError, match="forward trains in the same environment"):
+        train(QUICK | {"held_out": "t/f*"})
+    gale = {"name": "gale", "env_kwargs": {"wind": 2.2}, "case": "forward"}
+    run = train(settings | {"held_out": [gale]}, steps=1)
+    assert scores(run.summary, "held_out") == {"gale": None}
+    student, given = distill.load_policy(run), [run.path, "--env", ENV]
+    assert student.told("forward").parameters == student.parameters
+    cli("report", *given, *BOTH[2:], *BOTH[:2]).refused("did not teach forward")
+    assert "same environment" in cli("evaluate", *given, "--set", "env_kwargs.gain=3").err
+    assert "gain=-1" in cli("inspect", run.path, "--json").json["trained_in"]["backward"]
+    assert "each case's teacher" in cli("curves", run.path, "--metric", "return.*").out
+    assert cli("export", *given, "--out", "p.onnx", "--episodes", 2).status == 0
+    cli("evaluate", "p.onnx", "--env", ENV).refused("last inputs give its case")

@@ -164,11 +164,10 @@ class _Lowering(ops.Target[Signal]):
         self.operations.append(arithmetic.rescale(x.units * op.scale / scale, op.offset / scale))
         # Clipping the mean comes to the same as a narrower box.
         ends = [np.round((op.offset + sign * np.abs(op.scale) * mean) / scale) for sign in (-1, 1)]
-        low, high = (
-            np.clip(each, np.ceil(op.low / scale), np.floor(op.high / scale)) for each in ends
-        )
+        lowest, highest = -_counts_within(-op.low, scale), _counts_within(op.high, scale)
+        low, high = (np.clip(each, lowest, highest) for each in ends)
         bounds = (each.clip(LOWEST, HIGHEST).astype(np.int16) for each in (low, high))
-        if (np.ceil(op.low / scale) > np.floor(op.high / scale)).any():
+        if (lowest > highest).any():
             raise InputError(
                 "no multiple of the action's scale lies in its box. Set integer.action_scale."
             )
@@ -197,6 +196,12 @@ class _Lowering(ops.Target[Signal]):
     def _integer_dense(self, layer: ops.Dense, x: Signal, unit: float) -> integer.IntegerDense:
         self.layer_units.append((x.units, unit))
         return arithmetic.integer_dense(layer, x.units, unit)
+
+
+def _counts_within(bound: Array, scale: Array) -> Array:
+    """The most counts whose value, in float32, is at most `bound`: 2,000 of 0.001 within 2."""
+    nearest = np.round(np.clip(bound / scale, 2 * LOWEST, 2 * HIGHEST))
+    return nearest - (nearest.astype(np.float32) * scale.astype(np.float32) > bound)
 
 
 def _activated(function: Activation, values: Array) -> Array:

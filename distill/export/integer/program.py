@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import to_builtins
 
 from distill.arrays import Array, Floats, Tree
-from distill.export.integer.operations import HIGHEST, LOWEST
+from distill.export.integer.operations import HIGHEST, LOWEST, ClampAction
 from distill.export.operations import INVALID_FROM
 from distill.export.program import Program
 
@@ -32,6 +32,15 @@ class IntegerProgram(Program):
         sizes: list[int] = []
         to_builtins(self.operations, enc_hook=lambda array: sizes.append(array.nbytes))
         return sum(sizes)
+
+    @property
+    def action_limits(self) -> list[tuple[int, int]]:
+        """The lowest and highest count of each element of a Box."""
+        (clamp,) = (op for op in self.operations if isinstance(op, ClampAction))
+        ends = (
+            np.broadcast_to(each, self.action_size).tolist() for each in (clamp.low, clamp.high)
+        )
+        return list(zip(*ends, strict=True))
 
     def scales(self) -> Tree:
         actions = self.action_scale.tolist() if self.is_box else None

@@ -18,6 +18,7 @@ from distill.settings.schema import IntegerSettings
 log = logging.getLogger(__name__)
 
 HEADROOM = 4  # times the largest value that was seen
+_MOST_WARNINGS = 4
 _USUAL_SIGMAS = 10  # from the mean, within which a normaliser lets a reading through
 
 
@@ -60,15 +61,42 @@ def observation_scale(policy: NetworkPolicy, inputs: Floats, given: Sequence[flo
     return np.where(is_whole, np.maximum(scale, 1), scale).astype(np.float32)
 
 
-def warn_of_saturation(policy: NetworkPolicy, inputs: Floats, scale: Floats) -> None:
-    if len(
-        over := np.flatnonzero(np.abs(inputs[:, newest_frame(policy)]).max(0) > HIGHEST * scale)
-    ):
-        log.warning(
-            "at integer.observation_scale, the inputs %s pass the range of int16_t as the policy "
-            "plays, and saturate.",
-            in_words(policy.observed_names, over.tolist()),
-        )
+def check_given_scales(
+    policy: NetworkPolicy, observed: Floats, actions: Array, settings: IntegerSettings
+) -> None:
+    """Against rows of the elements that `policy` observes, and of the actions taken on them."""
+    names: Sequence[str]
+    if settings.action_scale:
+        key, names = "integer.action_scale", names_of(policy.action_space)
+        largest = np.abs(actions.reshape(len(actions), -1), dtype=float).max(0)
+        scale = np.resize(np.array(settings.action_scale, np.float32), len(largest))
+        _refuse_too_fine(largest, scale, names, key, "largest value")
+        _check_not_too_coarse(largest, scale, names, key)
+    if settings.observation_scale:
+        key, names = "integer.observation_scale", policy.observed_names
+        largest = np.abs(observed, dtype=float).max(0)
+        scale = np.resize(np.array(settings.observation_scale, np.float32), len(largest))
+        _check_not_too_coarse(largest, scale, names, key)
+        for i in np.flatnonzero(largest > HIGHEST * scale)[:_MOST_WARNINGS]:
+            log.warning(
+                "input %s reaches %.4g, and at its %s an int16_t saturates at ±%.4g.",
+                *(in_words(names, [i]), largest[i], key, HIGHEST * scale[i]),
+            )
+
+
+def _check_not_too_coarse(largest: Array, scale: Floats, names: Sequence[str], key: str) -> None:
+    """A few elements may be below their sensors' resolution, but not all of them."""
+    if not len(lost := np.flatnonzero((largest > 0) & (largest < scale / 2))):
+        return
+    i = lost[0]
+    words = (
+        f"at {key}, element {in_words(names, lost.tolist())} would always be 0: the first reaches "
+        f"{largest[i]:.4g}, and one count is {scale[i]:.4g}. A scale is the real value of one "
+        f"count, so for {scale[i]:.6g} counts to a unit, give {1 / scale[i]:.6g}."
+    )
+    if len(lost) == (largest > 0).sum():
+        raise InputError(words)
+    log.warning(words)
 
 
 def action_scale(actions: BoxActions, largest: Array, given: Sequence[float]) -> Floats:

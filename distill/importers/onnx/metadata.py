@@ -27,6 +27,7 @@ class Metadata:
     guesses: list[Guess] = field(default_factory=list)  # made in reading the exported policy
     states: dict[str, str] = field(default_factory=dict)  # each state's input, and its output
     names: tuple[str, ...] = ()  # of the elements of the environment's observation
+    cases: str = ""  # of which its last inputs give one
 
     @property
     def keys(self) -> str:
@@ -50,6 +51,7 @@ def read_metadata(model: Any) -> Metadata:
         msgspec.convert(guesses, list[Guess]),
         msgspec.json.decode(entries.get("states", "{}"), type=dict[str, str]),
         tuple(filter(None, entries.get("all_observation_names", "").split(","))),
+        entries.get("cases", ""),
     )
 
 

@@ -158,6 +158,11 @@ class OnnxPolicy(Policy):
         return with_indices(space) if self.takes_indices else space
 
     def _observe(self, space: Space) -> None:
+        if self.metadata.cases and flat_size(space) < flat_size(self.observation_space):
+            raise InputError(
+                f"this file's last inputs give its case ({self.metadata.cases}), which no "
+                "environment supplies. Name the run that it was exported from."
+            )
         has_view = bool(self.metadata.observes)
         is_exported_space = flat_size(space) == flat_size(self.observation_space) and (
             outline(space) == self.metadata.observations

@@ -61,9 +61,10 @@ def build(
 
 
 def header_of(program: Program, samples: Samples, c_name: str) -> str:
+    examples = self_test.examples(program.policy, samples)
     if not isinstance(program, IntegerProgram):
-        return to_c(program, c_name, self_test.examples(program.policy, samples))
-    observations = program.to_integers(program.policy.view(samples.episode_start))
+        return to_c(program, c_name, examples)
+    observations = program.to_integers(examples.observations)
     observations[-1] = np.resize([HIGHEST, LOWEST, LOWEST], observations.shape[1])
     reference, state, actions = Reference(program), program.policy.initial_state(1), []
     for observation in observations:

@@ -46,7 +46,7 @@ def closed_loop(
         if reference.has_teachers:
             own = play_in(evaluator, evaluator.player(told), conditions)
         originals.append(replace(result, student=own))
-    figures, before = summarise(files), summarise(originals)
+    figures = summarise(files)
     others = {each.case.name: each for each in originals}
     for row in (figures, *figures.get("teachers", ())):
         other = others[row.get("name") or row.get("worst_teacher", "")]
@@ -55,7 +55,7 @@ def closed_loop(
         for (ours, theirs), played in zip(pairs, other.student.values(), strict=False):
             ours |= played.describe("policy_") | {"policy_score": theirs["score"]}
     against = "its teacher" if reference.has_teachers else "the policy"
-    return figures | {"policy_score": before["score"], "score_against": against}
+    return figures | {"score_against": against}
 
 
 def annotated(result: Tree, reference: Reference) -> Tree:

@@ -42,7 +42,7 @@ from distill.jobs.reference import (
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import CONFIG, StrPath
+from distill.runs.folder import CONFIG, HEADER, StrPath
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import ExportSettings, Table, TargetSettings
 from distill.training.engine import open_engine
@@ -95,6 +95,11 @@ def export_policy(
     if (run := run_of(original)) and run.has(CONFIG):  # so that its score is on the run's scale
         chosen = {"eval.floor": run.settings.eval.floor} | chosen
         chosen = recorded(run, "integer") | chosen if integer else chosen
+        if recorded(run, "integer") and not (integer or is_onnx):
+            log.warning(
+                "the search confirmed %s, in integers. For such a header, add --integer.",
+                run.path / HEADER,
+            )
     chosen = with_recorded_conditions(run, chosen)
     resolved = resolve(ExportSettings, chosen)
     original.refuse_if_generative("export")

@@ -14,7 +14,7 @@ from distill.export.integer.lowering import lower
 from distill.export.integer.program import IntegerProgram
 from distill.export.integer.reference import Reference
 from distill.export.integer.rounding import with_rounding
-from distill.export.integer.scales import warn_of_saturation
+from distill.export.integer.scales import check_given_scales, newest_frame
 from distill.export.program import compile_policy
 from distill.export.quantise import quantised
 from distill.export.runners import Runner
@@ -68,8 +68,9 @@ def to_integer(
 ) -> tuple[IntegerProgram, bool]:
     """The integer program, and whether its weights had to be trained."""
     inputs = integer_calibration(policy, sources, engine, settings)
+    actions = policy.actions(policy.choose(policy.network.infer(inputs), None))
+    check_given_scales(policy, inputs[:, newest_frame(policy)], actions, settings.integer)
     program = lower(compile_policy(policy), inputs, settings.integer)
-    warn_of_saturation(policy, inputs, program.observation_scale)
     scales = {
         name: tuple(getattr(program, name).tolist())
         for name in ("observation_scale", "action_scale")

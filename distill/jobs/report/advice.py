@@ -29,6 +29,14 @@ _MEANINGS = {
 }
 
 
+def _confusion_words(confusions: list[Tree]) -> str:
+    others: dict[str, list[str]] = {}
+    for each in confusions:
+        others.setdefault(each["teacher"], []).append(each["mistaken_for"])
+    pairs = "; or ".join(f"{name} from {', '.join(rest)}" for name, rest in others.items())
+    return f"Where their teachers act differently, the student's inputs do not tell {pairs}."
+
+
 @dataclass(frozen=True)
 class Advice:
     run: Run
@@ -66,17 +74,15 @@ class Advice:
                 f"The low score may be chance: on other episodes the student scores "
                 f"{found.score:.3f}. More episodes will tell."
             )
-        if experiment.case.name:
-            explanation = f"This is for {experiment.case.name}, its weakest case. {explanation}"
         if confusions:
-            pairs = "; ".join(
-                f"{each['teacher']} from {each['mistaken_for']}" for each in confusions
-            )
+            explanation = f"{_confusion_words(confusions)} {explanation}"
+        if confusions and not verdict:
             explanation += (
-                f" Its inputs do not tell {pairs}, in states where their teachers act differently. "
-                "Add a history or a recurrent cell if the cases respond differently to its "
-                "actions, and otherwise give it the case as an input."
+                " A history or a recurrent cell tells cases apart if they respond differently to "
+                "the student's actions. Otherwise it needs the case as an input."
             )
+        if experiment.case.name:
+            explanation += f" The trials were scored in {experiment.case.name}, its weakest case."
         return {
             **({"confusions": confusions} if len(experiment.cases.taught) > 1 else {}),
             "cause": verdict.remedy.cause if verdict else "unclear",

@@ -97,6 +97,8 @@ def report(
         # A search is held to its own rule.
         by_lower_end = min_score is None and "keep" in summary and bool(judged["score_interval"])
         reached = judged["score_interval"][0] if by_lower_end else judged["score"]
+        if (header := _confirmed_header(summary)) and reached is not None:
+            reached = min(reached, header["score_interval"][0] if by_lower_end else header["score"])
         diagnosis = None
         # A wide interval has no cause in the student, and one that scores 1 has learnt all it can.
         if judged["score"] is not None and judged["score"] < min(bar, 1):
@@ -129,6 +131,8 @@ def report(
             or list(terms(names_of(review.student.observation_space)))
             or None,
             "target": summary.get("target"),
+            "budgets": summary.get("budgets", {}),
+            "header": header,
             "integer": summary.get("integer", False),
             "action_errors": action_errors(review.student, review.own_states),
             "robustness": list(map(_as_robustness_row, rows)),
@@ -139,6 +143,13 @@ def report(
     files = [file for case in cases.taught for file in case.teacher.files]
     write_text(path, render_page(folder, findings, episodes_shown, files))
     return findings
+
+
+def _confirmed_header(summary: Tree) -> Tree | None:
+    """For a search in integers: the score of the C that ships, which must meet the bar too."""
+    if not summary.get("integer") or summary["score"] is None:
+        return None
+    return {key: summary[key] for key in ("score", "score_interval")}
 
 
 def _names_in(given: Any) -> list[str]:

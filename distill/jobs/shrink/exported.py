@@ -11,14 +11,14 @@ from distill.errors import InputError
 from distill.evaluation.conditions import with_mixtures
 from distill.evaluation.evaluator import evaluators
 from distill.export.integer.lowering import lower, refuse_unsupported
-from distill.export.integer.scales import refuse_wrong_lengths
+from distill.export.integer.scales import check_given_scales, refuse_wrong_lengths
 from distill.export.program import compile_policy
 from distill.export.target import TargetRunner, why_unavailable
 from distill.jobs.export.build import Built, build, check_on_target, header_of
 from distill.jobs.export.proof import Samples
 from distill.jobs.export.quantising import integer_calibration
 from distill.jobs.shrink.plan import Shape
-from distill.policies.cases import Cases
+from distill.policies.cases import Case, Cases
 from distill.policies.network_policy import NetworkPolicy
 from distill.reports.search import COST_WORDS
 from distill.seeds import SELECTION_SEED
@@ -76,8 +76,17 @@ class ExportedForm:
                 f"budget is {self.budgets[key]:,}. {remedy}."
             )
 
+    def check_scales(self, case: Case, observations: Floats) -> None:
+        """Before the search: the user's scales, on observations from this teacher's episodes."""
+        student, state = self.untrained(())[0].told(case.name), case.teacher.initial_state
+        actions = case.teacher.act(observations, state(len(observations))).actions
+        check_given_scales(student, student.view(observations), actions, self.settings.integer)
+
     def built(self, policy: NetworkPolicy, engine: Engine) -> tuple[Built, Tree | None]:
-        """As `distill export` builds it, and its cost on any target."""
+        """Its header, and that one's cost on any target. It is not trained with rounding.
+
+        A candidate that rounding harms fails its confirmation, and the search goes on.
+        """
         settings, program = self.settings, compile_policy(policy)
         if settings.integer.enabled:
             inputs = integer_calibration(policy, self.cases.sources, engine, settings)
@@ -91,12 +100,12 @@ class ExportedForm:
     def cost(self, policy: NetworkPolicy, inputs: Floats) -> Tree:
         """Measured with no simulation, from some inputs of its network."""
         program, samples = compile_policy(policy), Samples.synthetic(policy).first(64)
-        if self.settings.integer.enabled:  # the user's scales do not change the cost
-            program = lower(
-                program,
-                inputs,
-                replace(self.settings.integer, observation_scale=(), action_scale=()),
-            )
+        if (integer := self.settings.integer).enabled:
+            try:
+                program = lower(program, inputs, integer)
+            except InputError:  # a poor candidate may leave the range of the user's scales
+                chosen = replace(integer, observation_scale=(), action_scale=())
+                program = lower(program, inputs, chosen)
         header = header_of(program, samples, C_NAME)
         runner = TargetRunner(self.settings.target.name, header, program, C_NAME)
         runner.act(*Built(program, b"", None).arguments(samples.first(_EXAMPLES)))

@@ -160,7 +160,9 @@ class ShrinkJob(Job):
         results = {
             **teacher_facts(self.settings, self.cases.teacher_parameters),
             **final["result"],
-            **held_out_scores(self.cases, policy, training.engine, self.settings, final["seed"]),
+            **held_out_scores(
+                self.cases, policy, training.engine, self.settings, final["seed"], final["result"]
+            ),
             "eval_seed": final["seed"],
             "keep": self.settings.shrink.keep,
             "passed": final["passed"],

@@ -51,7 +51,7 @@ class Judge:
         self.baselines: dict[Test, Baseline] = {}
         self.expected_seconds = 0.0  # about how long a confirmation will take
         for case in self.cases.taught:
-            with about(case.name):
+            with about(case.name, warnings=True):
                 measured = self._measure_teacher(case, engine)
             self.baselines |= {(case.name, each): measured[each] for each in measured}
 
@@ -67,6 +67,8 @@ class Judge:
                 f"{lack}, so there is no score to keep. "
                 "Check it with `distill inspect` and `distill evaluate`."
             )
+        if settings.integer.enabled and calm.observations is not None:
+            self.form.check_scales(case, calm.observations)
         self.expected_seconds += 1.5 * (perf_counter() - started) * max(1, final / episodes)
         if disturbed := conditions_of(settings.robust)[1:]:
             started = perf_counter()

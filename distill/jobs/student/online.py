@@ -84,7 +84,10 @@ class OnlineJob(StudentJob):
         super().check(training)
         self.baselines = {}
         for source, teacher, name, _ in self.cases.taught:
-            with about(name), Evaluator(source, training.engine, self.settings) as evaluator:
+            with (
+                about(name, warnings=True),
+                Evaluator(source, training.engine, self.settings) as evaluator,
+            ):
                 self.baselines[name] = Baseline.measure(evaluator, teacher, name)
         _warn_of_unfinished_episodes(training)
 
@@ -102,8 +105,8 @@ class OnlineJob(StudentJob):
                 results.append(CaseResult.play(evaluator, case, player, settings.robust, baseline))
         return {
             **teacher_facts(settings, self.cases.teacher_parameters),
-            **summarise(results),
-            **held_out_scores(self.cases, policy, engine, settings, settings.eval.seed),
+            **(figures := summarise(results)),
+            **held_out_scores(self.cases, policy, engine, settings, settings.eval.seed, figures),
         }
 
 

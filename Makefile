@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+EXTRAS := dev,graphs,onnx,target,tensorboard,video
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 
-.PHONY: demo lint check test bench docs
+.PHONY: demo lint check check-oldest test bench docs
 
 demo: .venv/.installed
 	$(BIN)/distill student --teacher pretrained:Reacher-v5 --kl ts
@@ -21,6 +22,14 @@ check: lint
 test: lint
 	$(PYTEST)
 
+# The quick tests, on the lowest version that pyproject.toml allows of each dependency.
+check-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt --editable '.[$(EXTRAS)]'
+	.venv-oldest/bin/pytest --numprocesses auto --dist worksteal -m "not slow"
+
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks
 
@@ -37,5 +46,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev,graphs,onnx,target,tensorboard,video]'
+	$(INSTALL) '.[$(EXTRAS)]'
 	@touch $@ .venv/.installed

@@ -26,6 +26,7 @@ NAMES = (
     "robust",
     "microcontrollers",
     "teachers",
+    "simulators",
     "memory",
     "losses",
     "finetune",

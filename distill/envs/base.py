@@ -1,10 +1,12 @@
 """The interface of a batch of environments, which every back end implements."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import Space
 
 from distill.arrays import Array, Flags, Floats, Tree
@@ -15,6 +17,7 @@ from distill.errors import RunError
 
 SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward
 LATENESS = "lateness"  # the entry that says how many steps late actions are, on average
+_RESETS = Counter[int]()  # of each shared object, by its id
 
 
 class Step(NamedTuple):
@@ -41,10 +44,18 @@ class Envs(AbstractContextManager["Envs"]):
     identity: Tree | None = None  # a task file's values; or a factory's registered id and arguments
     simulator = Simulator()
     has_exact_sensors = True
+    has_seeds = True  # a seed repeats an episode, so that two policies can play the same ones
+    can_reset = True  # if not, `reset` leaves each copy in the middle of some episode
+    device = "cpu"  # where it computes
+    shared: Any = None  # the user's own object behind it, which other `Envs` may step too
+    seconds: dict[str, float] | None = None  # for the metrics: the parts of the time in its steps
+    _resets_seen = 0
 
     def reset(self, seeds: Sequence[int]) -> Floats:
         """Start environment i as Gymnasium's `reset(seed=seeds[i])` does."""
         observations = self._reset(seeds)
+        if self.shared is not None:
+            _RESETS[id(self.shared)] = self._resets_seen = _RESETS[id(self.shared)] + 1
         self._check_finite("observation", observations)
         return observations
 
@@ -63,6 +74,18 @@ class Envs(AbstractContextManager["Envs"]):
 
     @abstractmethod
     def _step(self, actions: Array) -> Step: ...
+
+    @property
+    def was_used_elsewhere(self) -> bool:
+        """Whether others have had the shared simulator since this one's last reset."""
+        return self.shared is not None and _RESETS[id(self.shared)] != self._resets_seen
+
+    def stagger(self, rng: np.random.Generator) -> Flags:
+        """After a reset for training: shorten first episodes at random, and say which it did.
+
+        Thousands of copies that began together would all be in the same phase of an episode.
+        """
+        return np.zeros(self.count, bool)
 
     def sensed(self, observations: Floats) -> Floats:
         """The latest observations, as a policy is to be given them."""

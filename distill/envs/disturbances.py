@@ -39,6 +39,8 @@ class DisturbedEnvs(Envs):
         self.name, self.backend, self.count = envs.name, envs.backend, envs.count
         self.observation_space, self.action_space = envs.observation_space, envs.action_space
         self.time_limit, self.identity, self.simulator = envs.time_limit, envs.identity, simulator
+        self.has_seeds, self.can_reset = envs.has_seeds, envs.can_reset
+        self.device, self.shared, self.seconds = envs.device, envs.shared, envs.seconds
         self.sizes = np.array([disturbances.sizes.get(kind, 0) for kind in KINDS], float)
         self.has_exact_sensors = not self.sizes[_SENSOR_NOISE]
         self.push_steps = max(1, round(disturbances.push_seconds / (simulator.dt or 1)))
@@ -86,6 +88,9 @@ class DisturbedEnvs(Envs):
         self.steps = np.where(starts, 0, self.steps + 1)
         self._prepare_step()
         return step
+
+    def stagger(self, rng: np.random.Generator) -> Flags:
+        return self.envs.stagger(rng)
 
     def sensed(self, observations: Floats) -> Floats:
         if self.has_exact_sensors:

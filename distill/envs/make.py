@@ -8,12 +8,15 @@ from statistics import median_high
 from typing import Any
 
 import gymnasium
+import mujoco
 from gymnasium.vector import VectorEnv
 
 from distill.arrays import Tree
 from distill.cpus import thread_count
 from distill.envs.base import Envs
 from distill.envs.disturbances import DisturbedEnvs
+from distill.envs.mujoco.batch import IS_THREADED
+from distill.envs.mujoco.task import MujocoTask
 from distill.envs.mujoco.tasks import task_for
 from distill.envs.processes import ProcessEnvs
 from distill.envs.source import AnyEnv, EnvLike, EnvSource
@@ -21,6 +24,7 @@ from distill.envs.spaces import flat_size
 from distill.envs.task import Task
 from distill.envs.task_envs import TaskEnvs
 from distill.envs.task_view import TaskEnv, TaskVectorEnv
+from distill.envs.vec_env import is_vec_env
 from distill.envs.vector import SerialEnvs, VectorEnvs
 from distill.envs.wrappers import layers
 from distill.errors import InputError
@@ -41,17 +45,48 @@ def is_batched(source: EnvSource, backend: Backend, kind: type = Task) -> bool:
     if backend != "auto" or source.wrappers:
         return False
     if source.task_file or (source.is_plain and task_for(source.name)):
-        return True
+        return bool(source.task_file) or IS_THREADED
     recipe = source.recipe()
     return issubclass(recipe if isinstance(recipe, type) else type(recipe), kind)
 
 
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
-    """A batch of `count` environments. A user's vector environment keeps its size."""
-    probe = source.make(num_envs=count)
-    identity, envs = identity_of(probe), _choose_back_end(source, probe, count, threads, backend)
-    envs.identity = {"task": source.task_file.identity} if source.task_file else identity
+    """A batch of `count` environments. A user's vector environment keeps its size.
+
+    Of a simulator with rsl_rl's interface it takes that many copies, or else all.
+    """
+    if is_vec_env(probe := source.make_or_share(num_envs=count)):
+        from distill.envs.rsl_rl import RslRlEnvs  # worker processes have no need of torch
+
+        envs: Envs = RslRlEnvs(source.name, probe, count, source.info_keys)
+    else:
+        identity, envs = (
+            identity_of(probe),
+            _choose_back_end(source, probe, count, threads, backend),
+        )
+        envs.identity = {"task": source.task_file.identity} if source.task_file else identity
     return DisturbedEnvs(envs, source.disturbances) if source.disturbances else envs
+
+
+def simulator_envs(source: EnvSource) -> Envs | None:
+    """All the copies of a simulator with rsl_rl's interface; None for any other environment."""
+    recipe = source.recipe()
+    is_task = isinstance(recipe, type) and issubclass(recipe, Task)
+    is_unknown = source.vec_env is None and callable(recipe) and not is_task
+    if is_unknown and not is_vec_env(made := source.make_or_share(num_envs=1)):
+        made.close()
+    return None if source.vec_env is None else make_envs(source, source.vec_env.num_envs)
+
+
+def why_slower(source: EnvSource) -> str | None:
+    """For an environment that a newer MuJoCo would step faster: words that say so."""
+    if IS_THREADED or not (is_batched(source, "auto", MujocoTask) or task_for(source.name)):
+        return None
+    how = "through Gymnasium" if task_for(source.name) else "in a plain loop"
+    return (
+        f"MuJoCo {mujoco.__version__} has no mujoco.batch, so {source.name} is stepped {how}. "
+        "MuJoCo 4.2 is faster."
+    )
 
 
 def gymnasium_env(
@@ -86,7 +121,12 @@ def _choose_back_end(
         _check_observations(source, probe, probe.observation_space)
         if backend == "auto" and isinstance(probe, TaskEnv):
             return TaskEnvs(source.name, probe.make_task(), count, threads, source.info_keys)
-        if backend == "auto" and source.is_plain and (kind := task_for(source.name)):
+        if (
+            backend == "auto"
+            and source.is_plain
+            and IS_THREADED
+            and (kind := task_for(source.name))
+        ):
             return TaskEnvs(source.name, kind(probe), count, threads)
         may_use_workers = backend == "auto" and workers > 1 and os.name == "posix"
         is_slow = may_use_workers and count * _step_seconds(probe) > _SLOW_SECONDS

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import mujoco
@@ -20,7 +20,7 @@ from gymnasium.vector import VectorEnv
 
 from distill import user_code
 from distill.arrays import Tree
-from distill.envs import physics, wrappers
+from distill.envs import physics, vec_env, wrappers
 from distill.envs.base import SHAPING
 from distill.envs.disturbances import Disturbances
 from distill.envs.mujoco.task import MujocoTask
@@ -39,8 +39,18 @@ log = logging.getLogger(__name__)
 # MuJoCo has one warning handler per process, and aborts if it is swapped while in use.
 _HANDLER_LOCK = threading.RLock()
 
+
+class VecEnv(Protocol):
+    """rsl_rl's interface, which mjlab, Isaac Lab and Genesis give their simulators."""
+
+    num_envs: int
+    num_actions: int
+    get_observations: Callable[[], Any]
+    step: Callable[[Any], Any]
+
+
 AnyEnv = gymnasium.Env | VectorEnv
-EnvLike = str | os.PathLike[str] | Callable[..., AnyEnv | Task] | VectorEnv | Task
+EnvLike = str | os.PathLike[str] | Callable[..., Any] | VectorEnv | Task | VecEnv
 
 for _spec in built_in():
     for _id, _entry_point in _spec.environments.items():
@@ -52,7 +62,7 @@ class EnvSource:
     name: str
     kwargs: Table = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
-    given: Any = None  # a factory or a vector environment from Python; `name` is then a label
+    given: Any = None  # a factory or an environment from Python; `name` is then a label
     randomize: RandomizeSettings = field(default_factory=RandomizeSettings)
     disturbances: Disturbances | None = None
     info_keys: tuple[str, ...] = ()  # the entries of each step's info that the method needs
@@ -68,11 +78,12 @@ class EnvSource:
         options = chosen.get("env_kwargs", {}), tuple(chosen.get("env_wrappers", ()))
         if isinstance(env, str | os.PathLike):
             return cls(absolute_task(os.fspath(env)), *options).randomized(chosen)
-        if not isinstance(env, VectorEnv | Task) and not callable(env):
+        vec_env.refuse_if_unwrapped(env)
+        if not (isinstance(env, VectorEnv | Task) or callable(env) or vec_env.is_vec_env(env)):
             raise InputError(
-                "env must be an id, a task file, a distill.Task, a vector environment, or a "
-                "function that makes a new environment, such as `lambda: gymnasium.make(...)`; "
-                f"not a {type(env).__name__}."
+                "env must be an id, a task file, a distill.Task, a vector environment, a VecEnv of "
+                "rsl_rl, or a function that makes a new environment, such as "
+                f"`lambda: gymnasium.make(...)`; not a {type(env).__name__}."
             )
         label = getattr(env, "__name__", type(env).__name__).strip("<>")
         return cls(f"<python {label}>", *options, env).randomized(chosen)
@@ -110,6 +121,12 @@ class EnvSource:
             return shaped
         return replace(shaped, info_keys=(*self.info_keys, SHAPING))
 
+    @property
+    def vec_env(self) -> Any:
+        """The simulator with rsl_rl's interface, if that was given or has been built by now."""
+        recipe = self.recipe()
+        return recipe if vec_env.is_vec_env(recipe) else vec_env.built_by(recipe, self.kwargs)
+
     def require_factory(self, who: str = "playing episodes during training") -> None:
         if isinstance(self.given, VectorEnv):
             raise InputError(
@@ -137,12 +154,37 @@ class EnvSource:
 
     def portable(self) -> "EnvSource":
         """A copy that carries its EnvSpec, for a process in which the id is not registered."""
+        if vec_env.is_vec_env(self.given):
+            raise InputError(
+                "each rank needs a simulator of its own. Pass a function that makes it."
+            )
         spec = gymnasium.registry.get(self.name)
         return self if spec is None else replace(self, given=spec)
 
     def make(self, **if_accepted: Any) -> Any:
         """Make the environment. A factory also gets those of `if_accepted` that it names."""
-        env = self._construct(if_accepted)
+        if vec_env.is_vec_env(env := self.make_or_share(**if_accepted)):
+            raise InputError(
+                f"{self.name} has rsl_rl's interface, through which it cannot be drawn, or used as "
+                "a Gymnasium environment. Use the simulator's own tools for that."
+            )
+        return env
+
+    def make_or_share(self, **if_accepted: Any) -> Any:
+        """As `make`; but of a simulator with rsl_rl's interface there is only ever one."""
+        env = self._construct(if_accepted) if (known := self.vec_env) is None else known
+        if vec_env.is_vec_env(env):
+            if (
+                self.wrappers
+                or self.randomize != RandomizeSettings()
+                or (env is self.given and self.kwargs)
+            ):
+                raise InputError(
+                    f"{self.name} has rsl_rl's interface, which takes no env_wrappers or "
+                    "randomize.*, and env_kwargs only for a factory. Use its own settings."
+                )
+            return env
+        vec_env.refuse_if_unwrapped(env)
         if is_task := isinstance(env, Task):
             make_task = partial(self._construct, if_accepted)
             env = TaskEnv(self.name, env, make_task, if_accepted.get("render_mode"))
@@ -151,7 +193,8 @@ class EnvSource:
         if not isinstance(env, AnyEnv):
             raise InputError(
                 f"{self.name} gave a {type(env).__name__}. "
-                "It must return a gymnasium.Env, a gymnasium.vector.VectorEnv or a distill.Task."
+                "It must return a gymnasium.Env, a gymnasium.vector.VectorEnv, a distill.Task or a "
+                "VecEnv of rsl_rl."
             )
         is_mujoco = physics.mujoco_model(env) is not None
         if self.randomize == RandomizeSettings() or (is_task and is_mujoco):  # which does it itself
@@ -181,6 +224,9 @@ class EnvSource:
                     )
                 with _without_deprecations():
                     made = _call(self.name, recipe, (), self.kwargs, if_accepted)
+                if vec_env.is_vec_env(made):
+                    again = partial(_call, self.name, recipe, (), self.kwargs, {})
+                    made = vec_env.kept(made, recipe, self.kwargs, if_accepted, again)
         if isinstance(made, MujocoTask):
             made._randomize = self.randomize
         return made
@@ -202,8 +248,8 @@ class EnvSource:
 def _find_spec(name: str) -> EnvSpec:
     if name.startswith("<python"):
         raise InputError(
-            f"the environment {name} was a Python function. Name one with --env, "
-            "or pass the function again as env= from Python."
+            f"the environment {name} came from Python. Name one with --env, "
+            "or pass it again as env= from Python."
         )
     if name.lower().endswith((".xml", ".urdf")):
         raise InputError(f"{name} is a model. Name a task file that has it: see docs/robots.md.")

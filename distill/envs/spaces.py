@@ -81,6 +81,23 @@ def integer_bounds(space: Space) -> tuple[Flags, Array, Array]:
     return _in_boxes(space, "iu"), np.array(low), np.array(high)
 
 
+def clip_box(size: int, limit: float) -> Box:
+    """A simulator's actions. Its limit, often 100, does not say how large useful actions are."""
+    box = Box(-limit, limit, (size,), np.float32)
+    box.is_only_a_clip = True  # type: ignore[attr-defined]
+    return box
+
+
+def is_only_a_clip(space: Space) -> bool:
+    return getattr(space, "is_only_a_clip", False)
+
+
+def actor_group(space: Space) -> str:
+    """The key that rsl_rl gives to an actor whose settings name none, or "" if there is none."""
+    keys = space.spaces if isinstance(space, Dict) else {}
+    return next((key for key in ("actor", "policy") if key in keys), "")
+
+
 def span(box: Box) -> tuple[Array, Array]:
     """Each element's middle and half-width; where it is unbounded, its nearest to 0, and 1."""
     low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
@@ -88,7 +105,7 @@ def span(box: Box) -> tuple[Array, Array]:
     middle, half = np.clip(0.0, low, high), np.ones(len(low))
     middle[bounded] = (low[bounded] + high[bounded]) / 2
     half[bounded] = (high[bounded] - low[bounded]) / 2
-    return middle, half
+    return middle, np.minimum(half, 1) if is_only_a_clip(box) else half
 
 
 def _leaves(space: Space) -> list[Space]:

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
+from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.names import element_names, named, words
 from distill.envs.spaces import flat_size, flatten, outline
@@ -22,7 +23,8 @@ class TaskEnvs(Envs):
         self, name: str, task: Task, count: int, threads: int = 1, info_keys: tuple[str, ...] = ()
     ) -> None:
         self.name, self.task, self.count, self.info_keys = name, task, count, info_keys
-        self.backend = "batched MuJoCo" if isinstance(task, MujocoTask) else "batched task"
+        with_mujoco = "batched MuJoCo" if IS_THREADED else "MuJoCo in a plain loop"
+        self.backend = with_mujoco if isinstance(task, MujocoTask) else "batched task"
         task._open(count, min(threads, count))
         if not isinstance(getattr(task, "action_space", None), Space):
             raise InputError(f"{name} has no action_space. Give it one, such as Box(-1, 1, (2,)).")

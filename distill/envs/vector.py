@@ -39,7 +39,7 @@ class VectorEnvs(Envs):
     ) -> None:
         self.name, self.vector, self.info_keys = name, vector, info_keys
         self.borrowed = borrowed  # the user made the vector environment, and so closes it
-        self.count = vector.num_envs
+        self.count, self.shared = vector.num_envs, vector if borrowed else None
         self.observation_space = vector.single_observation_space
         self.flat_size = flat_size(self.observation_space)
         self.action_space = vector.single_action_space

@@ -31,6 +31,9 @@ class Baseline:
     idle: Array
     floor_name: str  # which one scores 0: "random" or "idle"
     observations: Floats | None = None  # a sample from the teacher's episodes
+    # If not, episodes of the same number are independent. Their differences then still have the
+    # right mean, and the score's interval is valid, only wider.
+    is_paired: bool = True
 
     @classmethod
     def beside(
@@ -38,7 +41,14 @@ class Baseline:
     ) -> "Baseline":
         floors = evaluator.random_returns(), idle_returns(evaluator)
         figures = teacher.describe("teacher_")
-        return cls(teacher.returns, figures, *floors, evaluator.floor, observations)
+        return cls(
+            teacher.returns,
+            figures,
+            *floors,
+            evaluator.floor,
+            observations,
+            evaluator.envs.has_seeds,
+        )
 
     @classmethod
     def measure(cls, evaluator: Evaluator, teacher: Policy, case: str = "") -> "Baseline":
@@ -67,7 +77,7 @@ class Baseline:
         """With the same floors, and other episodes of the teacher from the first of these seeds."""
         first, figures = slice(len(teacher.returns)), teacher.describe("teacher_")
         floors = self.random[first], self.idle[first]
-        return Baseline(teacher.returns, figures, *floors, self.floor_name)
+        return Baseline(teacher.returns, figures, *floors, self.floor_name, None, self.is_paired)
 
     @property
     def floor(self) -> Array:
@@ -100,6 +110,7 @@ class Baseline:
     def score_summary(self, returns: Array, among: int = 1) -> Tree:
         """The score of a student with these returns, and the statistics behind it, as JSON."""
         figures = self.means() | {"floor": self.floor_name}
+        figures |= {} if self.is_paired else {"paired": False}
         if (result := self.score(returns, among)) is None:
             why = f"{self.lack_of_scale}, so there is no scale to score on"
             return figures | {"score": None, "score_interval": None, "score_note": why}

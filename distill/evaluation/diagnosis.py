@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _FEWEST_EPISODES, _MOST_EPISODES = 16, 64
 _ENOUGH, _WORTH_ADVISING = 0.75, 0.5  # shares of the way from the student's score to the bar
+_STEPS_OF_A_COPY = 500  # which a usual run has, even with thousands of copies
 _CONFUSED = "cannot tell the cases apart"
 # A trial is one stage of distillation in this process, whatever else the run did.
 _PLAIN = {"finetune.steps": 0, "dataset.file": "", "student.beta": 0.0, "workers": 1}
@@ -165,6 +166,7 @@ class Experiment:
 def trial_steps(settings: StudentSettings, seconds: float, most_seconds: float = 90) -> int:
     """Twice the run's steps, within bounds. `seconds` is how long the run took."""
     usual = resolve(StudentSettings, {"env": settings.env, "teachers": settings.teachers}).steps
+    usual = max(usual, _STEPS_OF_A_COPY * settings.rollout.envs)
     steps = int(np.clip(2 * settings.steps, usual // 2, usual))
     at_its_pace = int(settings.steps * most_seconds / max(seconds, 1e-9))
     return steps if seconds < 10 else min(steps, max(at_its_pace, 1))

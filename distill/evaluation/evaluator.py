@@ -1,4 +1,4 @@
-"""Evaluation environments, separate from training's, where every policy gets the same seeds."""
+"""Environments for evaluation, where every policy gets the same seeds."""
 
 import copy
 import logging
@@ -50,8 +50,12 @@ class Evaluator:
         # A user's simulator may be heavy, so evaluation never makes more copies than training.
         backend, copies = settings.rollout.backend, min(_MOST_COPIES, settings.rollout.envs)
         most = _MOST_BATCHED if is_batched(source, backend) else copies
-        waves = math.ceil(self.episodes / most)
-        self.envs = make_envs(source, math.ceil(self.episodes / waves), engine.threads, backend)
+        self.envs = make_envs(source, self._in_one_wave(most), engine.threads, backend)
+        if source.vec_env is not None:  # it steps all of its copies anyway
+            self.envs = make_envs(source, self._in_one_wave(source.vec_env.num_envs))
+
+    def _in_one_wave(self, most: int) -> int:
+        return math.ceil(self.episodes / math.ceil(self.episodes / most))
 
     def under(self, disturbances: Disturbances | None) -> Self:
         """One that disturbs the same environments. It needs no closing."""

@@ -9,7 +9,7 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.envs.base import Step
 from distill.envs.source import EnvSource
-from distill.evaluation.episodes import Player, before_each_step, play
+from distill.evaluation.episodes import Episodes, Player, before_each_step, play
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.video import rendering
 from distill.policies.policy import Policy
@@ -28,19 +28,30 @@ class Trace:
     @classmethod
     def of(cls, evaluator: Evaluator, student: Policy, teacher: Policy, number: int) -> "Trace":
         """The evaluation's episode of that number, played again beside the same others."""
+        i = number % evaluator.envs.count
+        return cls.of_copies(evaluator, student, teacher, [i], evaluator.seed + number - i)[0][0]
+
+    @classmethod
+    def of_copies(
+        cls, evaluator: Evaluator, student: Policy, teacher: Policy, copies: list[int], seed: int
+    ) -> tuple[list["Trace"], Episodes]:
+        """An episode in each of these copies, and the results of all up to the last of them."""
         envs, forward = evaluator.envs, evaluator.engine.forward(teacher)
-        state, pairs, i = teacher.initial_state(1), [], number % envs.count
+        state, pairs = teacher.initial_state(len(copies)), [list[Array]() for _ in copies]
 
         def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
-            if numbers[i] >= 0:
-                distribution, state[:] = forward(observations[[i]], state)
-                pairs.append([actions[i], teacher.actions(teacher.choose(distribution, None))[0]])
-                teacher.remember(state, actions[[i]])
+            if (is_running := numbers[copies] >= 0).any():
+                distribution, state[:] = forward(observations[copies], state)
+                theirs = teacher.actions(teacher.choose(distribution, None))
+                teacher.remember(state, actions[copies])
+                state[~is_running] = 0
+                for i in np.flatnonzero(is_running):
+                    pairs[i].append(np.array([actions[copies[i]], theirs[i]], float))
 
-        seed = evaluator.seed + number - i
-        play(envs, evaluator.player(student), i + 1, seed, evaluator.max_steps, observer)
-        both = np.array(pairs, float).reshape(len(pairs), 2, -1)
-        return cls(both[:, 0], both[:, 1], envs.simulator.dt)
+        player, count = evaluator.player(student), copies[-1] + 1
+        played = play(envs, player, count, seed, evaluator.max_steps, observer)
+        traces = (np.reshape(each, (len(each), 2, -1)) for each in pairs)
+        return [cls(each[:, 0], each[:, 1], envs.simulator.dt) for each in traces], played
 
 
 @dataclass(frozen=True)

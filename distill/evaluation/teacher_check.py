@@ -9,6 +9,7 @@ from distill.arrays import Array, Floats
 from distill.envs.base import Envs
 from distill.envs.names import in_words, names_of
 from distill.envs.robot.file import RobotFile
+from distill.envs.spaces import is_only_a_clip
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.robot_check import task_changes, warn_if_it_fails, warn_of_a_narrow_term
 from distill.evaluation.score import is_ahead
@@ -60,7 +61,8 @@ class TeacherCheck:
         changed = task_changes(teacher, file) if file else None
         # Known changes say more than inputs that a fall has taken out of range.
         suspects = "" if changed else _warn_of_far_inputs(np.abs(sigmas), names)
-        if units := _wrong_units(teacher, observations, state, parameters):
+        has_units = not is_only_a_clip(envs.action_space)
+        if units := has_units and _wrong_units(teacher, observations, state, parameters):
             log.warning(
                 "%s If its actions are right as they are, say so with --assume actions=raw.", units
             )

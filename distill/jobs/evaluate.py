@@ -63,6 +63,7 @@ class Evaluation:
     # For a student of several teachers: each case's figures. Those above are of the lowest.
     teachers: list[Tree] | None = None
     worst_teacher: str | None = None
+    paired: bool = True  # false in a simulator whose episodes `seed` does not decide
 
 
 SCORE_KEYS = ("conditions", "worst_condition", "score", "score_interval", "score_against")
@@ -131,6 +132,7 @@ def evaluate(
         seed=resolved.eval.seed,
         returns=calm[name].returns.tolist(),
         lengths=calm[name].lengths.tolist(),
+        paired=by_case[name].envs.has_seeds,
         cut_off=calm[name].cut_off,
         **calm[name].describe(),
         **more,

@@ -41,6 +41,7 @@ def inference(network: Trainable, fused: bool = True) -> Callable[[Floats], Floa
 def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
     if isinstance(policy, NetworkPolicy):
         fastest = {network: inference(network, fused) for network in policy.networks.values()}
+        fastest |= {policy.network: policy.on_device.infer} if policy.on_device else {}
         return partial(policy.forward_through, lambda network, inputs: fastest[network](inputs))
     if isinstance(policy, ActionsOnly):
         return partial(policy.forward_through, fastest_forward(policy.policy, fused))

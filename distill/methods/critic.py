@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from distill.arrays import Array, Floats, Tree
@@ -12,6 +13,7 @@ from distill.maths.returns import generalised_advantages
 from distill.policies.heads import Head
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network, Normaliser, SharedTrunk
+from distill.policies.view import parse_view
 from distill.state import Stateful
 from distill.training.method import Setup
 from distill.training.rollout import Rollout
@@ -52,6 +54,8 @@ class CriticInputs(NamedTuple):
 class Critic(Stateful):
     """A network of its own, with the `ppo.*` settings, that sees what the policy's network does.
 
+    With `observations.critic` it sees those elements of the observation instead.
+
     Public: `inputs_of`, `estimate`, `optimiser`, `loss` and `follow`.
     """
 
@@ -61,7 +65,11 @@ class Critic(Stateful):
         self.policy, self.engine, self.ppo = policy, setup.engine, setup.settings.ppo
         self.statistics: ObservationStatistics | None = None  # unless it shares the actor's
         self.loss: Loss = ValueLoss(self.ppo.value_weight, self.ppo.value_clip)
-        self._build(setup)
+        view = parse_view(
+            setup.observations.critic, policy.observation_space, "observations.critic"
+        )
+        self.columns = None if view is None else np.array(view)
+        self._build(setup, len(view or ()))
 
     def _build(self, setup: Setup[Any], width: int = 0) -> None:
         actor, activation = self.policy.network, setup.settings.policy.activation
@@ -74,6 +82,8 @@ class Critic(Stateful):
             self.statistics = ObservationStatistics(normaliser, True, self.engine.group)
 
     def features(self, observations: Floats, readings: Floats, states: Floats) -> Floats:
+        if self.columns is not None:
+            return observations.take(self.columns, axis=1)
         return self.policy.features(readings, states)[0]
 
     def inputs_of(self, rollout: Rollout, rewards: Array) -> CriticInputs:
@@ -127,6 +137,11 @@ class SharedCritic(Critic):
     """One more output of the actor's network, so that one optimiser trains both."""
 
     def _build(self, setup: Setup[Any], width: int = 0) -> None:
+        if self.columns is not None:
+            raise InputError(
+                "a critic that shares the actor's layers, as with a CNN or ppo.shared_trunk, sees "
+                "what the actor does. Set observations.critic to ''."
+            )
         if self.ppo.critic_lr or self.ppo.critic_epochs:
             raise InputError(
                 "a CNN shares its layers with its critic, which therefore has no optimiser of its "

@@ -96,6 +96,12 @@ class Cases:
                     teacher=case.teacher and case.teacher.fitted_to(envs, "teacher")
                 )
         assert first is not None
+        simulators = [id(c.source.vec_env) for c in self.taught if c.source.vec_env is not None]
+        if len(set(simulators)) < len(simulators):
+            raise InputError(
+                "two teachers have the same simulator, which can run only one's episodes at a "
+                "time. Give each its own: a list as env=, or other env_kwargs for the factory."
+            )
         taught, held_out = cases[: len(self.taught)], cases[len(self.taught) :]
         spaces = Spaces(first.observation_space, _common_actions(taught, first.action_space))
         return replace(self, taught=taught, held_out=held_out, spaces=spaces, identities=identities)

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict
 
 from distill.arrays import Array, Floats
 from distill.envs.names import named, names_of
-from distill.envs.spaces import flat_size, outline
+from distill.envs.spaces import actor_group, flat_size, outline
 from distill.errors import InputError
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.assumptions import Assumptions
@@ -53,6 +53,12 @@ def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...
             if len(view := parse_view(stated, space) or ()) == size:
                 return view
     has_keys = _leaves(space) > 1
+    if total != size and (group := actor_group(space)) and not stated:
+        view = parse_view(group, space) or ()
+        if len(view) == size:
+            reason = f"the policy's file does not name its inputs, so the group {group} is taken."
+            assumptions.guess(OBSERVES, group, reason)
+            return view
     if total != size:
         if has_keys and total > size:
             raise InputError(

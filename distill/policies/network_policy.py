@@ -1,20 +1,20 @@
 """A policy whose network distill itself runs, and so can train, save and export."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
 import msgspec
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, MultiBinary, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs.names import names_of
 from distill.envs.source import EnvSource
-from distill.envs.spaces import flat_size, flatten
+from distill.envs.spaces import batch_shape, flat_size, flatten, unflatten
 from distill.errors import InputError
 from distill.maths.distributions import Categorical, Family, FullGaussian
 from distill.policies import heads
@@ -36,6 +36,7 @@ class NetworkPolicy(Policy):
     architecture_type: ClassVar[type[Architecture]] = Architecture
     scales_bytes = False  # its library divides uint8 observations by 255, outside the network
     given_case: Floats | None = None  # one-hot, in a copy that `told` made
+    on_device: Network | None = None  # of a fixed teacher: its network, where that is faster
 
     def __init__(
         self,
@@ -187,6 +188,20 @@ class NetworkPolicy(Policy):
         """The elements of flat observations that the policy observes."""
         observations = self.with_given_case(observations)
         return observations if self.columns is None else observations.take(self.columns, axis=-1)
+
+    def _completed(self, observation: Any) -> Any:
+        space = self.observation_space
+        if self.columns is None or not (
+            isinstance(space, Dict) and isinstance(observation, Mapping)
+        ):
+            return observation
+        spans = {path[1:]: span for path, _, span in members(space)}
+        given = Dict({key: space[key] for key in space if key in observation})
+        needed = [key for key in space if np.isin(spans[str(key)], self.columns).any()]
+        if len(given) == len(space) or not all(key in observation for key in needed):
+            return observation
+        blank = np.zeros((*batch_shape(given, observation), flat_size(space)), np.float32)
+        return unflatten(space, blank) | {key: observation[key] for key in given}
 
     def _observe(self, space: Space) -> None:
         view = view_in(space, flat_size(self.observation_space), self.assumptions)

@@ -115,6 +115,7 @@ class Policy(ABC):
         """
         if self.cases or case is not None:
             observation = self._with_case(observation, case)
+        observation = self._completed(observation)
         batch = spaces.batch_shape(self.observation_space, observation)
         flat = spaces.flatten(self.observation_space, observation)
         if place := spaces.first_non_finite(flat):
@@ -130,6 +131,10 @@ class Policy(ABC):
                 memory[np.broadcast_to(np.asarray(episode_start, bool), len(flat))] = 0
         _, _, actions, memory = self.act(flat, memory, None if deterministic else self._rng)
         return (actions if batch else actions[0]), (memory if self.state_size else None)
+
+    def _completed(self, observation: Any) -> Any:
+        """A Dict observation, with zeros for any missing keys that the policy does not use."""
+        return observation
 
     def _with_case(self, observation: Any, case: Any) -> tuple[Any, Array]:
         if not (names := self.cases):

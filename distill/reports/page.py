@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -59,13 +60,14 @@ def render_page(
         score_words=score_words,
         lacks_folders=paths.hidden(advice["command"])
         != advice["command"].replace(f"{Path.cwd()}{os.sep}", ""),
+        is_paired=findings.get("paired", True),
         idle_note=idle_note(findings),
         held_out_notes=held_out_notes(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
         curves=_curves(run, summary, paths),
         search=search.draw_figure(summary) if summary.get("candidates") else None,
-        paired=_paired(findings),
+        returns=_returns(findings),
         robustness=_robustness(findings),
         calm=calm.facts | {"actions": _actions(calm, at_end=False)},
         lowest=worst.facts | {"actions": _actions(worst, worst.facts["ended_early"])},
@@ -98,10 +100,21 @@ def _curves(run: Run, summary: Tree, paths: Paths) -> Figure | None:
     return figure.draw(replace(curves, title=paths.hidden(curves.title), groups=[group]))
 
 
-def _paired(findings: Tree) -> Figure:
-    drawing, (scatter, ranked) = figure.blank(2, width=5.2, height=3.4)
+def _returns(findings: Tree) -> Figure:
+    is_paired = findings.get("paired", True)
+    drawing, (*scatter, ranked) = figure.blank(1 + is_paired, width=5.2, height=3.4)
     teacher, student = (np.array(findings[who]["returns"]) for who in _COLOURS)
-    ended = np.array(findings["student"]["ended_early"])
+    if is_paired:
+        _scatter(scatter[0], teacher, student, np.array(findings["student"]["ended_early"]))
+    for (who, colour), returns in zip(_COLOURS.items(), (teacher, student), strict=True):
+        ranked.plot(np.arange(1, len(returns) + 1), np.sort(returns), ".-", color=colour, label=who)
+    ranked.set(xlabel="episode, by rank", ylabel="return", title="From worst to best")
+    for axes in (*scatter, ranked):
+        axes.legend(frameon=False, fontsize=9)
+    return drawing
+
+
+def _scatter(scatter: Axes, teacher: Array, student: Array, ended: Array) -> None:
     for chosen, marker, colour, label in (
         (~ended, "o", "C0", "student ran to the limit"),
         (ended, "x", "C3", "student ended early"),
@@ -112,12 +125,6 @@ def _paired(findings: Tree) -> Figure:
     span = [min(teacher.min(), student.min()), max(teacher.max(), student.max())]
     scatter.plot(span, span, color="0.3", linestyle="--", linewidth=1, label="equal returns")
     scatter.set(xlabel="teacher's return", ylabel="student's return", title="The same episodes")
-    for (who, colour), returns in zip(_COLOURS.items(), (teacher, student), strict=True):
-        ranked.plot(np.arange(1, len(returns) + 1), np.sort(returns), ".-", color=colour, label=who)
-    ranked.set(xlabel="episode, by rank", ylabel="return", title="From worst to best")
-    for axes in (scatter, ranked):
-        axes.legend(frameon=False, fontsize=9)
-    return drawing
 
 
 def _robustness(findings: Tree) -> Figure:

@@ -28,8 +28,8 @@ _STYLES = {
     "hopeless": ("dropped early", "·", "x", "0.6"),
     "short": ("fell short", "o", "o", "C1"),
     "promising": ("passed the search", "+", "o", "C0"),
-    "rejected": ("failed on fresh seeds", "x", "s", "C3"),
-    "confirmed": ("confirmed on fresh seeds", "#", "D", "C2"),
+    "rejected": ("failed on fresh episodes", "x", "s", "C3"),
+    "confirmed": ("confirmed on fresh episodes", "#", "D", "C2"),
 }
 
 

@@ -176,6 +176,15 @@ def idle_note(result: Tree) -> str | None:
     )
 
 
+def unpaired_note(result: Tree) -> str | None:
+    if result.get("paired", True):
+        return None
+    return (
+        "The score is unpaired: this simulator's episodes cannot be seeded, so each policy played "
+        "other ones. The interval allows for that."
+    )
+
+
 def _remarks(summary: Tree) -> Iterator[str]:
     if summary.get("held_out_error") is not None:
         error, constant = summary["held_out_error"], summary["constant_error"]
@@ -192,8 +201,7 @@ def _remarks(summary: Tree) -> Iterator[str]:
             yield f"Fine-tuning gave no clear gain ({change}), so this is the student before it."
     if "score_note" in summary:
         yield f"No score: {summary['score_note']}."
-    if note := idle_note(summary):
-        yield note
+    yield from filter(None, (unpaired_note(summary), idle_note(summary)))
 
 
 def recording_line(facts: Tree) -> RenderableType:
@@ -228,8 +236,10 @@ def evaluation_table(result: Tree) -> RenderableType:
     ]
     table = grid(["", "return", "worst", "best", "length", *_BEHAVIOUR], [[result["env"], *row]])
     line = f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."
+    if not result.get("paired", True):
+        line = f"Mean ± σ of {len(returns)} whole episodes, which no seed can repeat."
     if against := result.get("score_against"):
-        line += f" Scores are against {against}."
+        line += f" Scores are against {against}{'' if result['paired'] else ', and unpaired'}."
     tables = [*teachers_table(result, "policy"), table, *conditions_table(result, "policy")]
     return Group(*tables, Text(line))
 
@@ -276,7 +286,7 @@ def export_table(result: Tree) -> RenderableType:
         )
         if result["floor"] == "idle":
             facts["score"] += "\nIt is measured from doing nothing (eval.floor)."
-        if note := idle_note(result):
+        for note in filter(None, (unpaired_note(result), idle_note(result))):
             facts["score"] += f"\n{note}"
     if "timings" in result:
         facts["per action"] = "\n".join(
@@ -333,7 +343,7 @@ def verdict_words(findings: Tree) -> str:
 
 
 def report_lines(findings: Tree) -> RenderableType:
-    lines = [verdict_words(findings), *filter(None, [idle_note(findings)])]
+    lines = [verdict_words(findings), *filter(None, [unpaired_note(findings), idle_note(findings)])]
     if diagnosis := findings["diagnosis"]:
         lines.append(f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}")
         lines.append(f"Try: {diagnosis['command']}")

@@ -1,5 +1,6 @@
 """Where a student's defaults differ from a teacher's, and what suits each standard task."""
 
+import math
 import re
 
 from distill.settings.registry import built_in
@@ -177,6 +178,24 @@ ROBUST_ROBOT: dict[type[Settings], Table] = {
 }
 
 
+# For a simulator with rsl_rl's interface. `simulator_preset` adds what depends on its size.
+SIMULATOR: dict[type[Settings], Table] = {
+    TeacherSettings: {
+        "policy.hidden": [128, 64],
+        "policy.activation": "elu",
+        "ppo.critic_hidden": [128, 64],
+        "ppo.entropy_weight": 0.004,
+        "ppo.normalize_advantages": True,
+        "ppo.recompute_advantages": False,
+        "rollout.steps": 24,
+        "optim.epochs": 5,
+        "optim.lr": 1e-3,
+    },
+    StudentSettings: {**_ROBOT_STUDENT, "steps": 200_000, "policy.hidden": [64, 64]},
+    ShrinkSettings: {**_ROBOT_STUDENT, "steps": 80_000, "shrink.seconds": 1800.0},
+}
+
+
 # With several teachers, these defaults grow with their number, up to this many times.
 PER_TEACHER = {"steps": 8}
 
@@ -189,8 +208,41 @@ def presets(kind: type[Settings]) -> dict[str, Table]:
     return found
 
 
-def defaults(kind: type[Settings], chosen: Table) -> Table:
-    """Where they differ from the schema's, given the task that was chosen."""
+def simulator_preset(kind: type[Settings], chosen: Table, copies: int, limit: int | None) -> Table:
+    """For a simulator with rsl_rl's interface, from its number of copies and its time limit.
+
+    Its step takes about as long for thousands of copies as for a few, so these count its steps.
+    """
+    used = min(copies, chosen.get("rollout.envs", copies))
+    table = SIMULATOR[kind] | {"rollout.envs": used * chosen.get("workers", 1)}
+    if kind is TeacherSettings:
+        batch = used * (table | chosen)["rollout.steps"]
+        table |= {"steps": max(1_000_000, 500 * batch), "optim.minibatch": max(256, batch // 32)}
+        return table | {"eval.episodes": _whole_waves(50, copies, 256)}
+    is_search, length = kind is ShrinkSettings, min(limit or 1000, 1000)
+    has_cell, least = chosen.get("policy.memory", "none") != "none", table["steps"]
+    steps = max(least, used * length // 2 if is_search else 2 * used * length)
+    # As many gradient steps in all as a robot's student takes on the least number of steps.
+    epochs = 30 if has_cell else table["optim.epochs"]
+    table |= {
+        "steps": steps,
+        "optim.epochs": min(epochs, max(1, round(epochs * least / chosen.get("steps", steps)))),
+        "rollout.steps": min(64, max(32 if has_cell else 8, 2048 // used)),
+        "eval.episodes": _whole_waves(200, copies, 1024)
+        if is_search
+        else _whole_waves(50, copies, 256),
+        "log.window": max(16, used // 4),
+    }
+    return table | ({"shrink.episodes": _whole_waves(32, copies, 256)} if is_search else {})
+
+
+def _whole_waves(least: int, copies: int, most: int) -> int:
+    """Episodes that leave no copy idle, unless those would be more than `most`."""
+    return min(copies * math.ceil(least / copies), max(most, least))
+
+
+def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
+    """Where they differ from the schema's, given the task that was chosen, and a simulator's."""
     env = chosen.get("env", kind().env)
     table = DEFAULTS.get(kind, {}) | _preset(kind, env)
     if not issubclass(kind, TeacherSettings) and hasattr(kind(), "ppo"):
@@ -200,6 +252,7 @@ def defaults(kind: type[Settings], chosen: Table) -> Table:
         table |= RECURRENT.get(kind, {})
     if chosen.get("robust.enabled"):
         table |= ROBUST.get(kind, {}) | (ROBUST_ROBOT.get(kind, {}) if is_task_file(env) else {})
+    table |= preset
     for key, most in PER_TEACHER.items() if chosen.get("teachers") else ():
         table[key] *= min(len(chosen["teachers"]), most)
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.

@@ -4,7 +4,14 @@ import json
 
 from msgspec import inspect
 
-from distill.settings.presets import PER_TEACHER, RECURRENT, ROBUST, ROBUST_ROBOT, presets
+from distill.settings.presets import (
+    PER_TEACHER,
+    RECURRENT,
+    ROBUST,
+    ROBUST_ROBOT,
+    SIMULATOR,
+    presets,
+)
 from distill.settings.registry import algorithms
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
 from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table, TeacherSettings
@@ -48,6 +55,7 @@ def render() -> str:
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
+        rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}
         robust = {"with `--robust`": ROBUST, "task files, with `--robust`": ROBUST_ROBOT}
         rows |= {case: each[kind] for case, each in robust.items() if kind in each}
         for name, spec in algorithms().items() if kind is TeacherSettings else ():

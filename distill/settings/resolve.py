@@ -105,10 +105,12 @@ def chosen_settings(
     return chosen
 
 
-def resolve(kind: type[S], chosen: Table, may_import: bool = True) -> S:
-    """The defaults, then the task's preset, then the method's, then what was chosen."""
+def resolve(
+    kind: type[S], chosen: Table, may_import: bool = True, preset: Table | None = None
+) -> S:
+    """The defaults, then the task's preset and any other, then the method's, then the chosen."""
     specs = specs_for(chosen, may_import) if kind is TeacherSettings else []
-    table = defaults(kind, chosen)
+    table = defaults(kind, chosen, preset or {})
     for spec in specs:
         try:
             table |= chosen_settings(kind, None, spec.defaults, base=chosen, may_import=may_import)
@@ -154,6 +156,7 @@ def unused_sections(flat: Table) -> set[str]:
         "dataset": not flat.get("dataset.file"),
         "shaping": not is_task_file(flat["env"]),
         "balance": flat.get("balance.mode") == "none",
+        "observations": not (flat.get("observations.actor") or flat.get("observations.critic")),
         "start": not (flat.get("start.policy") or flat.get("start.discriminator")),
         # A launcher's ranks do not show in the settings, so values that were chosen are kept.
         "team": flat["workers"] == 1

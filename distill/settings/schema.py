@@ -91,6 +91,13 @@ class SensorSettings(Section, frozen=True):
     ] = 0
 
 
+class ObservationSettings(Section, frozen=True):
+    """For a teacher. In a simulator with rsl_rl's interface, the defaults are its usual groups."""
+
+    actor: Annotated[str, doc("What the actor sees, written as for `--observe`. Empty: all.")] = ""
+    critic: Annotated[str, doc("What the critic sees. Empty: what the actor's network does.")] = ""
+
+
 class RandomizeSettings(Section, frozen=True):
     mass: Annotated[
         float,
@@ -547,6 +554,7 @@ class RecordSettings(PlaySettings, frozen=True):
 class TeacherSettings(Settings, frozen=True):
     algo: Annotated[str, doc("The method: a built-in one by name, or `file.py:Class`.")] = "ppo"
     demos: Annotated[str, doc("A file of examples to learn from, such as reference motion.")] = ""
+    observations: ObservationSettings = ObservationSettings()
     ppo: PpoSettings = PpoSettings()
     shaping: ShapingSettings = ShapingSettings()
     balance: BalanceSettings = BalanceSettings()

@@ -54,16 +54,26 @@ class Collector(RolloutSource):
     state: Floats
     returns: Array  # of the episodes under way
     lengths: Array
+    is_partial: Flags  # the episode was not played from its start, or has been shortened
 
     def __init__(
-        self, envs: Envs, policy: Policy, forward: Forward, rng: np.random.Generator, window: int
+        self,
+        envs: Envs,
+        policy: Policy,
+        forward: Forward,
+        rng: np.random.Generator,
+        window: int,
+        staggers: bool = False,
     ) -> None:
         self.envs, self.policy, self.forward, self.rng = envs, policy, forward, rng
+        self.staggers = staggers
         self.sense = Readings(policy.sensors, rng)
         super().__init__(window)
         self._start_episodes()
 
     def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:
+        if self.envs.was_used_elsewhere:  # by an evaluation
+            self._start_episodes()
         seen = {name: [getattr(self, name)] for name in _SEEN}  # one step longer than the rest
         last = {name: [getattr(self, name)[:0]] for name in _SEEN}  # where episodes ended
         records: list[dict[str, Array]] = []
@@ -116,6 +126,14 @@ class Collector(RolloutSource):
             info=_stacked(infos),
         )
 
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | self.take_seconds()
+
+    def take_seconds(self) -> dict[str, float]:
+        """The parts of the time in the environments' steps, since this was last called."""
+        seconds = self.envs.seconds or {}
+        return {name: seconds.pop(name) for name in list(seconds)}
+
     def snapshot(self) -> Tree:
         return {
             "envs": self.envs.snapshot(),
@@ -147,14 +165,17 @@ class Collector(RolloutSource):
         count = self.envs.count
         first_seed = int(self.rng.integers(TRAINING_SEEDS[0], TRAINING_SEEDS[1] - count))
         self.observations = self.envs.reset(range(first_seed, first_seed + count))
+        self.is_partial = np.full(count, not self.envs.can_reset)
+        self.is_partial |= self.staggers and self.envs.stagger(self.rng)
         self.readings = self.sense(self.envs.sensed(self.observations), np.ones(count, bool))
         self.state = self.policy.initial_state(count)
         self.returns, self.lengths = np.zeros(count), np.zeros(count, np.int64)
 
     def _end_episodes(self, done: Flags) -> None:
-        ended = zip(self.returns[done].tolist(), self.lengths[done].tolist(), strict=True)
+        whole = done & ~self.is_partial
+        ended = zip(self.returns[whole].tolist(), self.lengths[whole].tolist(), strict=True)
         self.episodes.add(ended)
-        self.returns[done], self.lengths[done] = 0, 0
+        self.returns[done], self.lengths[done], self.is_partial[done] = 0, 0, False
 
 
 class Collectors(RolloutSource):
@@ -179,7 +200,9 @@ class Collectors(RolloutSource):
             key: float(np.mean([r[key] for r in rows.values()])) for key in self.episodes.names
         }
         returns = {f"return.{name}": row["return_mean"] for name, row in rows.items()}
-        return {"episodes": self.episodes.count, **means, **returns}
+        taken = [each.take_seconds() for each in self.each.values()]
+        seconds = {name: sum(row.get(name, 0) for row in taken) for each in taken for name in each}
+        return {"episodes": self.episodes.count, **means, **returns, **seconds}
 
     def snapshot(self) -> Tree:
         return {"each": [each.snapshot() for each in self.each.values()]}

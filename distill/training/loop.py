@@ -109,7 +109,7 @@ class Loop:
 
     def _collector(self, case: str, envs: Envs) -> Collector:
         policy, window = self.method.policy.told(case), self.settings.log.window
-        return Collector(envs, policy, self.engine.forward(policy), self.rng, window)
+        return Collector(envs, policy, self.engine.forward(policy), self.rng, window, staggers=True)
 
     @property
     def policy(self) -> NetworkPolicy:

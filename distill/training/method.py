@@ -15,8 +15,9 @@ from distill.maths.schedules import SCHEDULES
 from distill.policies.actions import actions_for
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Trainable
+from distill.policies.view import parse_view
 from distill.runs.folder import Run
-from distill.settings.schema import Settings
+from distill.settings.schema import ObservationSettings, SensorSettings, Settings
 from distill.settings.spec import MethodSpec
 from distill.state import Stateful
 from distill.training.collector import TeacherForcing, Turn
@@ -49,7 +50,15 @@ class Setup(Generic[S]):
         """An untrained policy for the environment, as the `policy.*` settings describe it."""
         assert self.envs is not None
         spaces = self.envs.observation_space, actions_for(self.envs.action_space)
+        if observe := self.observations.actor:
+            parse_view(observe, spaces[0], "observations.actor")
+            more["sensors"] = SensorSettings(observe=observe)
         return kind.untrained(*spaces, self.source, self.settings.policy, self.rng, **more)
+
+    @property
+    def observations(self) -> ObservationSettings:
+        """What a teacher's actor and critic see."""
+        return getattr(self.settings, "observations", ObservationSettings())
 
     def optimiser(self, name: str, network: Trainable, lr: float = 0) -> Optimiser:
         """Adam for `network`, with the `optim.*` settings. An `lr` replaces `optim.lr`."""

@@ -9,10 +9,10 @@ from typing import Any
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box
-from mujoco.batch import Batch, SimulationError
 
 from distill.arrays import Array, Flags, Tree
 from distill.envs.interventions import Intervention, Simulator, push_dofs
+from distill.envs.mujoco.batch import SimulationError, TaskBatch
 from distill.envs.mujoco.mjcf import compiled
 from distill.envs.names import named, words
 from distill.envs.physics import Physics
@@ -23,42 +23,6 @@ from distill.settings.schema import RandomizeSettings
 log = logging.getLogger(__name__)
 
 _DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC")]
-
-
-class _Batch(Batch):
-    """Knows which fields are in use, and never gives a derived one that is not yet filled."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fields: dict[str, Array] = {}
-        self.model_fields: dict[str, Array] = {}  # those with a value for each copy
-        self.has_set_const = False
-
-    def expand(self, name: str) -> Array:
-        if name not in self.model_fields:
-            self.model_fields[name] = super().expand(name)
-        return self.model_fields[name]
-
-    def set_const(self, ids: Any = None) -> None:
-        self.has_set_const = True
-        super().set_const(ids)
-
-    def bind(self, name: str) -> Array:
-        if name not in self.fields:
-            others, self.fields[name] = self.derived(), super().bind(name)
-            if not self.fields[name].flags.writeable:
-                self.forward()
-                self.set_derived(others)
-        return self.fields[name]
-
-    def derived(self) -> dict[str, Array]:
-        return {name: x.copy() for name, x in self.fields.items() if not x.flags.writeable}
-
-    def set_derived(self, values: dict[str, Array]) -> None:
-        """They lag the state, so it cannot give them again."""
-        for name, rows in values.items():
-            (field := self.bind(name)).flags.writeable = True
-            field[:], field.flags.writeable = rows, False
 
 
 class MujocoTask(Task):
@@ -123,7 +87,7 @@ class MujocoTask(Task):
         if not isinstance(self.substeps, int) or self.substeps < 1:
             raise InputError(f"substeps must be a whole number from 1 up, not {self.substeps!r}.")
         self.model = model = self.load_model()
-        self.sim = _Batch(model, count, threads, persistent=self._keeps_data or _sleeps(model))
+        self.sim = TaskBatch(model, count, threads, persistent=self._keeps_data or _sleeps(model))
         self.dt, self._has_diverged = model.opt.timestep * self.substeps, False
         self._physics = Physics(model, self._randomize, self.sim.expand, self.sim.set_const)
         self._push_dofs = push_dofs(model)

@@ -1,11 +1,11 @@
 """Playing an exported file in its environment, beside the policy that it came from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.evaluation.conditions import CALM, conditions_of, play_in
-from distill.evaluation.episodes import Player, through_sensors
+from distill.evaluation.episodes import Act, Player, through_sensors
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.results import CaseResult, summarise
 from distill.export.runners import Runner
@@ -18,10 +18,11 @@ def file_player(runner: Runner, policy: NetworkPolicy) -> Player:
     """Plays the file that was exported from `policy`, through that policy's sensors."""
     space = policy.action_space
 
-    def player(seeds: Sequence[int]) -> Callable[[Floats], Array]:
+    def player(seeds: Sequence[int]) -> Act:
         state = policy.initial_state(len(seeds))
 
-        def act(observations: Floats) -> Array:
+        def act(observations: Floats, starts: Flags) -> Array:
+            state[starts] = 0
             actions, state[:] = runner.act(policy.view(observations), state)
             return actions.reshape(len(seeds), *(space.shape or ())).astype(space.dtype)
 
@@ -37,7 +38,7 @@ def closed_loop(
     reference: Reference,
     robust: RobustSettings,
 ) -> Tree:
-    """The exported file's score and the policy's, on the same episodes."""
+    """The exported file's score and the policy's, on the same episodes if seeds repeat those."""
     files, originals, conditions = [], [], conditions_of(robust)
     for case in reference.cases:
         evaluator, told = by_case[case.name], policy.told(case.name)

@@ -34,6 +34,8 @@ from distill.training.engine import Engine
 
 log = logging.getLogger(__name__)
 
+_TRACED_EPISODES = 32
+
 
 @dataclass
 class Review:
@@ -50,7 +52,7 @@ class Review:
         if settings.robust.enabled:
             robust = sized(settings.robust, taught, engine, settings)
             self.settings = settings = msgspec.structs.replace(settings, robust=robust)
-        log.info("Playing %d paired episodes.", settings.eval.episodes)
+        log.info("Playing %d episodes with each policy.", settings.eval.episodes)
         with evaluators(self.cases.sources, engine, settings) as by_case:
             self.student = cast(NetworkPolicy, fitted_to_all(self.student, by_case))
             results = {}
@@ -62,8 +64,11 @@ class Review:
             self.case, self.baseline = worst.case, worst.baseline
             self.source, self.teacher, name, _ = worst.case
             self.told = self.student.told(name)
+            visited = by_case[name]
+            if not self.baseline.is_paired:  # its hundreds of copies would fill the memory
+                visited = Evaluator(self.source, engine, settings, _TRACED_EPISODES)
             self.teacher_states, self.own_states = (
-                LabelledStates.visited(by_case[name], self.told, self.teacher, by_teacher)
+                LabelledStates.visited(visited, self.told, self.teacher, by_teacher)
                 for by_teacher in (True, False)
             )
         self.policies: dict[str, Policy] = {"teacher": self.teacher, "student": self.told}
@@ -90,6 +95,9 @@ class Review:
         ours, theirs = (
             {**self.disturbed[who], CALM: self.calm[who]} for who in ("student", "teacher")
         )
+        if not self.baseline.is_paired:
+            worst = max(ours, key=lambda c: theirs[c].returns.mean() - ours[c].returns.mean())
+            return [self._played_anew(CALM, 0.5), self._played_anew(worst, 0.0)]
         gaps = {each: theirs[each].returns - ours[each].returns for each in ours}
         worst = max(gaps, key=lambda each: gaps[each].max())
         median = np.argsort(ours[CALM].returns)[len(gaps[CALM]) // 2]
@@ -102,16 +110,28 @@ class Review:
     ) -> ShownEpisode:
         with Evaluator(self.source, self.engine, self.settings, len(ours.returns)) as evaluator:
             trace = Trace.of(evaluator.under(condition.disturbances), self.told, self.teacher, i)
+        paired = {"seed": evaluator.seed + i, "teacher_return": theirs.returns[i]}
+        return self._described(trace, condition, ours, i, paired)
+
+    def _played_anew(self, condition: Condition, quantile: float) -> ShownEpisode:
+        """Where no episode can be repeated: of some more, the one at this quantile of returns."""
+        with Evaluator(self.source, self.engine, self.settings, _TRACED_EPISODES) as calm:
+            evaluator, copies = calm.under(condition.disturbances), list(range(calm.envs.count))
+            traces, ours = Trace.of_copies(evaluator, self.told, self.teacher, copies, calm.seed)
+        i = int(np.argsort(ours.returns)[int(quantile * len(copies))])
+        return self._described(traces[i], condition, ours, i, {"among": len(copies)})
+
+    def _described(
+        self, trace: Trace, condition: Condition, ours: Episodes, i: int, more: Tree
+    ) -> ShownEpisode:
         facts = {
             "condition": condition.description,
-            "seed": evaluator.seed + i,
             "student_return": ours.returns[i],
-            "teacher_return": theirs.returns[i],
             "length": int(ours.lengths[i]),
             "ended_early": bool(ours.ended_early[i]),
         }
-        names = names_of(evaluator.envs.action_space)
-        return ShownEpisode(facts, trace.student, trace.teacher, trace.dt, names)
+        names = names_of(self.cases.actions.space) or names_of(self.told.action_space)
+        return ShownEpisode(facts | more, trace.student, trace.teacher, trace.dt, names)
 
     def _film(self, condition: Condition, facts: Tree) -> bytes | str:
         """The film, or why there is none."""

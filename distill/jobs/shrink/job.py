@@ -22,6 +22,7 @@ from distill.jobs.shrink.episodes import with_enough_episodes
 from distill.jobs.shrink.exported import ExportedForm
 from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.search import Search
+from distill.jobs.simulator import student_settings
 from distill.jobs.student.base import (
     keep_teachers,
     refuse_misfits,
@@ -37,7 +38,7 @@ from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
-from distill.settings.resolve import chosen_settings, resolve
+from distill.settings.resolve import chosen_settings
 from distill.settings.schema import ShrinkSettings, Table
 from distill.training.distributed.group import ProcessGroup
 from distill.training.distributed.ranks import launched_group, on_every_rank
@@ -84,7 +85,8 @@ def shrink(
     """
     chosen = chosen_settings(ShrinkSettings, config, settings, training_flags(locals()))
     cases, chosen = choose_cases(teacher, env, chosen)
-    refuse_ineffective(resolved := resolve(ShrinkSettings, chosen), chosen, settings)
+    resolved, cases = student_settings(ShrinkSettings, cases, chosen)
+    refuse_ineffective(resolved, chosen, settings)
     job = ShrinkJob(resolved, cases, "eval.episodes" in chosen)
     return Trainer(job, callback).start(out)
 

@@ -48,6 +48,8 @@ class Judge:
 
     def __init__(self, form: ExportedForm, engine: Engine) -> None:
         self.form, self.settings, self.cases = form, form.settings, form.cases
+        # Without seeds, the teacher's first episodes serve every confirmation as well as new ones.
+        self.is_paired = all(case.source.vec_env is None for case in self.cases.taught)
         self.baselines: dict[Test, Baseline] = {}
         self.expected_seconds = 0.0  # about how long a confirmation will take
         for case in self.cases.taught:
@@ -59,7 +61,7 @@ class Judge:
         settings, (source, teacher, name, _) = self.settings, case
         few, final, started = settings.shrink.episodes, settings.eval.episodes, perf_counter()
         # These episodes only set the scale of the candidates' scores, so they are capped.
-        episodes = max(few, min(final, _BASELINE_EPISODES))
+        episodes = max(few, min(final, _BASELINE_EPISODES) if self.is_paired else final)
         with Evaluator(source, engine, settings, episodes, SELECTION_SEED) as evaluator:
             baselines = {CALM: (calm := Baseline.measure(evaluator, teacher, name))}
         if lack := calm.lack_of_scale:
@@ -69,7 +71,8 @@ class Judge:
             )
         if settings.integer.enabled and calm.observations is not None:
             self.form.check_scales(case, calm.observations)
-        self.expected_seconds += 1.5 * (perf_counter() - started) * max(1, final / episodes)
+        plays = 1.5 if self.is_paired else 0.4  # a confirmation's, for each of those above
+        self.expected_seconds += plays * (perf_counter() - started) * max(1, final / episodes)
         if disturbed := conditions_of(settings.robust)[1:]:
             started = perf_counter()
             with Evaluator(source, engine, settings, few, SELECTION_SEED) as evaluator:
@@ -103,8 +106,9 @@ class Judge:
             (name, condition), interval = test, (min(low, value), max(high, value))
             return Screening(value, *interval, len(returns[test]), verdict, condition.kind, name)
 
-        done = 0
-        for total in sorted({min(_FIRST_EPISODES, episodes), episodes // 2, episodes}):
+        # A simulator takes as long for a few episodes as for one on each of its copies.
+        done, fewer = 0, {min(_FIRST_EPISODES, episodes), episodes // 2} if self.is_paired else ()
+        for total in sorted({*fewer, episodes}):
             count, seed, done = total - done, SELECTION_SEED + done, total
             with evaluators(self.cases.sources, engine, self.settings, count, seed) as by_case:
                 for test in sorted(forecasts, key=lambda each: margin(each, 0)) or list(returns):
@@ -158,12 +162,15 @@ class Judge:
     ) -> Iterator[CaseResult]:
         """The case's result so far, after its calm episodes and after each condition."""
         ours, theirs = dict[Condition, Episodes](), dict[Condition, Episodes]()
-        robust = self.settings.robust
+        robust, baseline = self.settings.robust, self.baselines[case.name, CALM]
         for condition in (CALM, *disturbed):
             ours |= play_in(evaluator, player, [condition])
-            theirs |= play_in(evaluator, evaluator.player(case.teacher), [condition])
-            if condition == CALM:
+            if self.is_paired or robust.enabled:
+                theirs |= play_in(evaluator, evaluator.player(case.teacher), [condition])
+            if condition == CALM and self.is_paired:
                 baseline = Baseline.beside(evaluator, theirs[CALM])
+            elif condition == CALM and robust.enabled:
+                baseline = baseline.with_teacher(theirs[CALM])
             in_order = {each: ours[each] for each in conditions_of(robust) if each in ours}
             yield CaseResult(case, baseline, in_order, theirs, robust.enabled)
 

@@ -1,4 +1,4 @@
-"""The search: rounds of candidates, and confirmations on fresh seeds."""
+"""The search: rounds of candidates, and confirmations on fresh episodes."""
 
 import logging
 import threading
@@ -284,7 +284,7 @@ class Search:
         if self.judge.is_complete(result):
             self.confirm_seconds = self.progress.seconds - started
         score = score_words(result) + _where(candidate)
-        log.info("%s: score %s on fresh seeds, %s", _name(candidate), score, candidate.verdict)
+        log.info("%s: score %s on fresh episodes, %s", _name(candidate), score, candidate.verdict)
         return []
 
     def _score_on(self, confirmation: Tree, to_the_end: bool = False) -> None:

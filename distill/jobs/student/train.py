@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distill.importers.choose_cases import Environments, Teachers, choose_cases, expanded, for_each
+from distill.jobs.simulator import student_settings
 from distill.jobs.student.base import StudentJob
 from distill.jobs.student.dataset import DatasetJob
 from distill.jobs.student.online import OnlineJob
 from distill.runs.folder import Run, StrPath
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
-from distill.settings.resolve import chosen_settings, resolve
+from distill.settings.resolve import chosen_settings
 from distill.settings.schema import StudentSettings
 from distill.training.distributed.ranks import on_every_rank
 from distill.training.loop import Callback
@@ -56,6 +57,6 @@ def train_student(
         job = DatasetJob.of(chosen, teacher, *for_each(env, [""], "--env"))
     else:
         cases, chosen = choose_cases(teacher, env, chosen)
-        job = OnlineJob(resolve(StudentSettings, chosen), cases)
+        job = OnlineJob(*student_settings(StudentSettings, cases, chosen))
     refuse_ineffective(job.settings, chosen, settings)
     return Trainer(job, callback).start(out)

@@ -10,13 +10,14 @@ from distill.arrays import Array, Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.evaluation.evaluated_job import EvaluatedJob
 from distill.importers.load import absolute_name
+from distill.jobs.simulator import teacher_settings
 from distill.jobs.teacher.start import start_from
 from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS
 from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.registry import specs_for
-from distill.settings.resolve import chosen_settings, flatten, resolve
+from distill.settings.resolve import chosen_settings, flatten
 from distill.settings.schema import TeacherSettings
 from distill.training.distributed.ranks import on_every_rank
 from distill.training.loop import Callback, Loop
@@ -51,7 +52,7 @@ def train_teacher(
         env = chosen.get("env") or specs_for(chosen)[0].default_env(chosen)
     source = EnvSource.of(env, chosen)
     files = {key: absolute_name(chosen[key]) for key in _FILES if key in chosen}
-    resolved = resolve(TeacherSettings, chosen | files | source.as_settings())
+    resolved = teacher_settings(source, chosen | files | source.as_settings())
     refuse_ineffective(resolved, chosen, settings)
     return Trainer(TeacherJob(resolved, source), callback).start(out)
 

@@ -72,6 +72,10 @@ class OptionCritic(Critic):
 
     def __init__(self, setup: Setup[Any], policy: OptionPolicy, relative_cost: float) -> None:
         self.outputs, self.relative_cost = policy.count, relative_cost
+        if setup.observations.critic:
+            raise InputError(
+                "option-critic's critic sees what its actor does. Set observations.critic to ''."
+            )
         super().__init__(setup, policy)
         columns = np.arange(policy.count)[:, None]
         self.loss = per_option(self.loss, columns, kernels.option_squared_error)

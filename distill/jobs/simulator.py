@@ -1,0 +1,98 @@
+"""The settings of a run inside a simulator with rsl_rl's interface, which depend on that one."""
+
+import copy
+import logging
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from distill.envs.base import Envs
+from distill.envs.make import simulator_envs
+from distill.envs.source import EnvSource
+from distill.envs.spaces import actor_group
+from distill.importers.function import CodePolicy
+from distill.policies.actions import actions_for
+from distill.policies.cases import Cases
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.settings.presets import simulator_preset
+from distill.settings.resolve import resolve
+from distill.settings.schema import (
+    SensorSettings,
+    Settings,
+    StudentSettings,
+    Table,
+    TeacherSettings,
+)
+from distill.training.placement import copy_if_faster
+
+log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=Settings)
+T = TypeVar("T", bound=StudentSettings)
+
+
+def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
+    """In a simulator, the actor and the critic see the groups that rsl_rl would give them."""
+    if (envs := simulator_envs(source)) is None:
+        return resolve(TeacherSettings, chosen)
+    space = envs.observation_space
+    has_group = "critic" in _groups(space) and not chosen.get("ppo.shared_trunk")
+    groups = {"observations.actor": actor_group(space), "observations.critic": "critic" * has_group}
+    settings = _resolved(TeacherSettings, chosen, envs, groups, "observations.actor")
+    actor, critic = settings.observations.actor or "every group", settings.observations.critic
+    log.info("The actor observes %s, and the critic %s.", actor, critic or "the same")
+    return settings
+
+
+def student_settings(kind: type[T], cases: Cases, chosen: Table) -> tuple[T, Cases]:
+    """In a simulator, a student sees what its teacher does, and not the critic's groups too."""
+    if (envs := simulator_envs(cases.taught[0].source)) is None:
+        return resolve(kind, chosen), cases
+    first = (cases := cases.fitted()).taught[0].teacher
+    observe = first.details().get("observes", "")
+    if isinstance(first, CodePolicy):  # which is given every group
+        observe = actor_group(envs.observation_space)
+    settings = _resolved(kind, chosen, envs, {"sensors.observe": observe}, "sensors.observe")
+    log.info("The student observes %s.", settings.sensors.observe or "every group")
+    if "device" in chosen and settings.device == "cpu":
+        return settings, cases
+    rows = settings.rollout.envs * settings.rollout.steps
+    taught = [c._replace(teacher=_placed(c.teacher, envs.device, rows)) for c in cases.taught]
+    return settings, replace(cases, taught=taught)
+
+
+def _resolved(kind: type[S], chosen: Table, envs: Envs, views: Table, own_view: str) -> S:
+    """`own_view` is the setting that says what the network in training observes."""
+    preset = simulator_preset(kind, chosen, envs.count, envs.time_limit) | views
+    if (asked := chosen.get("rollout.envs", 0)) > envs.count * chosen.get("workers", 1):
+        log.warning("rollout.envs is %d, but the simulator has %d copies.", asked, envs.count)
+        chosen = chosen | {"rollout.envs": envs.count}
+    settings = resolve(kind, chosen, preset=preset)
+    if "device" in chosen or envs.device == "cpu":
+        return settings
+    spaces = envs.observation_space, actions_for(envs.action_space)
+    sensors = SensorSettings(observe=(preset | chosen)[own_view])
+    rng = np.random.default_rng(0)
+    network = NetworkPolicy.untrained(*spaces, None, settings.policy, rng, sensors).network
+    if copy_if_faster(network, torch.device(envs.device), settings.optim.minibatch) is None:
+        log.info("It trains on the CPU, which was faster than %s at its size.", envs.device)
+        return settings
+    log.info("It trains on %s, which was faster than the CPU at its size.", envs.device)
+    return resolve(kind, chosen | {"device": envs.device}, preset=preset)
+
+
+def _placed(teacher: Policy, device: str, rows: int) -> Policy:
+    if device == "cpu" or not isinstance(teacher, NetworkPolicy) or not teacher.network.is_mlp:
+        return teacher
+    placed = copy.copy(teacher)
+    placed.on_device = copy_if_faster(teacher.network, torch.device(device), rows)
+    log.info("The teacher runs on %s, which was faster.", device if placed.on_device else "the CPU")
+    return placed
+
+
+def _groups(space: Space) -> list[str]:
+    return list(getattr(space, "spaces", ()))

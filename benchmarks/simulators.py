@@ -1,4 +1,4 @@
-"""Inside mjlab, from our wheel: a teacher of rsl_rl's, shrunk and exported; rsl_rl's distillation."""
+"""In mjlab, from our wheel: rsl_rl's teacher, shrunk and exported; and rsl_rl's distillation."""
 
 import subprocess
 import sys

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Discrete
 from safetensors.numpy import load_file
 
 from distill.envs.disturbances import KINDS
+from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.source import EnvSource
 from distill.jobs.teacher.job import TeacherJob
 from distill.settings.resolve import resolve
@@ -22,6 +24,9 @@ QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key
 # A report with no film, and no disturbances to size.
 BRIEF = {"report.film_seconds": 0, "report.episodes": 1} | {f"robust.{kind}": 0 for kind in KINDS}
 BRIEF_FLAGS = [word for key, value in BRIEF.items() for word in ("--set", f"{key}={value}")]
+needs_mujoco_batch = pytest.mark.skipif(
+    not IS_THREADED, reason="without mujoco.batch, Gymnasium steps its MuJoCo tasks itself"
+)
 
 
 def weights(run):

@@ -1,4 +1,4 @@
-"""Runs where mjlab and distill's wheel are installed. It answers each request with a line of JSON."""
+"""Runs where mjlab and distill's wheel are installed. It answers requests in lines of JSON."""
 
 import json
 import os

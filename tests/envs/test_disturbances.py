@@ -11,6 +11,7 @@ from distill.envs.make import make_envs
 from distill.envs.names import names_of, spans
 from distill.envs.source import EnvSource
 from distill.settings.schema import RandomizeSettings
+from tests.helpers import needs_mujoco_batch
 
 ALL = {"push": 0.5, "mass": 0.2, "friction": 0.3, "delay": 1.5, "action_noise": 0.1}
 
@@ -165,6 +166,7 @@ def test_pushes_go_to_the_base(env, joints):
     assert [model.joint(model.dof_jntid[dof]).name for dof in push_dofs(model)] == joints
 
 
+@needs_mujoco_batch
 def test_a_push_changes_the_velocity_by_its_size_at_its_period():
     """A swimmer at rest stays so in plain MuJoCo, but for the pushes that it is given here."""
     envs = disturbed("Swimmer-v5", push=0.7, seconds=0.4)
@@ -218,6 +220,7 @@ def trajectory(envs, steps, seed=0):
         pytest.param("Hopper-v5", "processes", marks=pytest.mark.slow),
     ],
 )
+@needs_mujoco_batch
 def test_each_back_end_gives_the_same_through_resets_and_a_restore(env, backend):
     options = {
         "source": {"randomize": RandomizeSettings(mass=0.1)},

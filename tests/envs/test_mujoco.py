@@ -9,6 +9,7 @@ from distill.envs.make import make_envs
 from distill.envs.mujoco.tasks import TASKS
 from distill.envs.source import EnvSource
 from distill.settings.schema import RandomizeSettings
+from tests.helpers import needs_mujoco_batch
 
 IDS = [f"{task}-v{v}" for task in TASKS for v in (4, 5) if (task, v) != ("Pusher", 4)]
 
@@ -20,6 +21,7 @@ def random_actions(envs, rng):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("env_id", IDS)
+@needs_mujoco_batch
 def test_matches_gymnasium_step_for_step_through_resets(env_id):
     source, rng, seeds = EnvSource(env_id), np.random.default_rng(0), [7, 123]
     envs, copies = make_envs(source, 2, threads=2), [source.make() for _ in seeds]
@@ -49,6 +51,7 @@ PHYSICS = {
 
 @pytest.mark.parametrize("physics", PHYSICS)
 @pytest.mark.parametrize("env_id", IDS)
+@needs_mujoco_batch
 def test_matches_gymnasium_under_other_physics_through_resets_and_a_restore(env_id, physics):
     source, rng, seeds = EnvSource(env_id, **PHYSICS[physics]), np.random.default_rng(0), [7, 123]
     envs, heir = make_envs(source, 2), make_envs(source, 2)
@@ -94,6 +97,7 @@ def test_a_snapshot_continues_with_the_same_bits(env_id):
         np.testing.assert_equal(tuple(copy.step(actions)), tuple(original.step(actions)))
 
 
+@needs_mujoco_batch
 def test_a_diverged_simulation_ends_its_episode(caplog):
     envs = make_envs(EnvSource("Swimmer-v5"), 2)
     envs.reset([0, 1])

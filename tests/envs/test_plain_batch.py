@@ -23,6 +23,14 @@ def test_each_copy_follows_plain_mujoco_with_its_own_model():
     sim.expand("opt.gravity")[2] /= 3
     sim.set_const()
     sim.ctrl = controls
+    sim.actuator(3).ctrl = controls[:, 3:4] = 0.25
+    named = [
+        ("body", 4, "xmat"),
+        ("joint", 2, "qvel"),
+        ("geom", 3, "xpos"),
+        ("actuator", 1, "force"),
+    ]
+    views = [getattr(getattr(sim, kind)(i), field) for kind, i, field in named]
     sim.step(nstep=20)
     sim.reset([0])
     sim.step(np.array([False, True, True]), nstep=5)
@@ -31,11 +39,13 @@ def test_each_copy_follows_plain_mujoco_with_its_own_model():
         if copy == 2:
             model.body_mass, model.opt.gravity = model.body_mass * 2, model.opt.gravity / 3
             mujoco.mj_setConst(model, mujoco.MjData(model))
-        (data := mujoco.MjData(model)).ctrl = controls[copy]
+        (data := mujoco.MjData(model)).ctrl = controls[copy] if steps else 0
         mujoco.mj_step(model, data, steps) if steps else mujoco.mj_forward(model, data)
         np.testing.assert_array_equal(sim.qpos[copy], data.qpos)
         np.testing.assert_array_equal(positions[copy], data.xpos)
-    with pytest.raises(distill.InputError, match="needs MuJoCo 4.2"):
+        for view, (kind, i, field) in zip(views, named, strict=True):
+            np.testing.assert_array_equal(view[copy], getattr(getattr(data, kind)(i), field))
+    with pytest.raises(distill.InputError, match="needs MuJoCo 4"):
         sim.no_such_method()
 
 

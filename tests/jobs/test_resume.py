@@ -16,6 +16,7 @@ from tests.helpers import (
     Counter,
     assert_same_run,
     crash_at,
+    needs_mujoco_batch,
     spawn,
     weights,
 )
@@ -112,6 +113,7 @@ def test_more_steps_extend_a_finished_run_and_recompute_the_schedule(cli):
     assert run.settings.steps == 1024
 
 
+@needs_mujoco_batch
 def test_a_callback_stops_a_run_that_can_then_continue():
     run = distill.train_teacher(steps=1024, settings=QUICK, callback=lambda it: it.stop())
     assert run.summary["steps"] == 256
@@ -127,7 +129,7 @@ def test_a_student_resumes_after_its_teacher_is_gone():
 
 def test_an_environment_that_cannot_be_saved_restarts_and_says_so(caplog):
     run = distill.train_teacher(Counter, steps=256, settings=QUICK)
-    with pytest.raises(distill.InputError, match="was a Python function"):
+    with pytest.raises(distill.InputError, match="came from Python"):
         distill.resume(run, steps=512)
     assert distill.resume(run, steps=512, env=Counter).summary["steps"] == 512
     assert "start afresh" in caplog.text
@@ -155,6 +157,7 @@ def test_edited_settings_or_a_damaged_checkpoint_are_refused(cli):
     assert run.summary["steps"] == 256
 
 
+@needs_mujoco_batch
 def test_a_failed_write_keeps_the_previous_checkpoint():
     options = {"steps": 2048, "settings": QUICK | {"log.checkpoint_seconds": 0}}
     before = resource.getrlimit(resource.RLIMIT_FSIZE)

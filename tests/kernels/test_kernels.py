@@ -176,6 +176,8 @@ def test_a_gradient_that_is_not_finite_is_named_and_not_applied(fused):
 def test_activations_are_accurate_everywhere_and_pass_nan_on(name):
     x = np.float32([*np.linspace(-25, 25, 100_001), 1e-20, -1e-20, 1e30, -1e30, np.nan])
     expected = networks.ACTIVATIONS[name](torch.tensor(x).double()).numpy()
+    if name == "elu":  # torch 2.7 loses the smallest values
+        expected = np.where(x < 0, np.expm1(x.clip(max=0).astype(float)), expected)
     numba.njit(activations.activate, error_model="numpy")(x, activations.CODES[name], x[:0])
     np.testing.assert_allclose(x, expected, rtol=1e-6, atol=2e-8 * (name == "silu"))
 

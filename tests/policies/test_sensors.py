@@ -14,7 +14,7 @@ from distill.envs.source import EnvSource
 from distill.policies.sensors import Readings, Sensors
 from distill.policies.view import describe_view, parse_view
 from distill.storage import load_tree
-from tests.helpers import QUICK, QUICK_FLAGS, Counter, play_in_gymnasium
+from tests.helpers import QUICK, QUICK_FLAGS, Counter, needs_mujoco_batch, play_in_gymnasium
 
 FLAT = spaces.Box(-1, 1, (14,))
 NESTED = spaces.Dict(
@@ -123,6 +123,7 @@ def test_evaluation_applies_the_sensors_in_the_file_and_predict_does_not(cli):
     assert exported["return_mean"] == pytest.approx(run.summary["return_mean"], rel=0.01)
 
 
+@needs_mujoco_batch
 def test_random_physics_change_each_episode_and_are_the_same_on_both_back_ends():
     source = EnvSource.of("Hopper-v5", {"randomize.mass": 0.3, "randomize.friction": 0.5})
     batched, serial = (make_envs(source, 3, backend=name) for name in ("auto", "serial"))

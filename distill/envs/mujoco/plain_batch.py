@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -14,6 +15,10 @@ from distill.errors import InputError
 _WHOLE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 _RENAMED = {"qacc_warmstart": "WARMSTART", "plugin_state": "PLUGIN"}
 
+# For each kind of named element, how the names of its fields in MjData may begin.
+_PREFIXES = {"body": "", "joint": "", "geom": "geom_", "site": "site_", "actuator": "actuator_"}
+_PREFIXES |= {"sensor": "sensor", "camera": "cam_", "light": "light_", "tendon": "ten_"}
+
 
 class PlainBatch:
     """A field of the state is a view of `state`. Any other is copied out after each call."""
@@ -25,10 +30,10 @@ class PlainBatch:
         self.state = np.zeros((nsim, mujoco.mj_stateSize(model, _WHOLE)))
         self.reset(stage=mujoco.mjtStage.mjSTAGE_NONE)
 
-    def __getattr__(self, name: str) -> Array:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return self.bind(name)
+        return partial(_Element, self, name) if name in _PREFIXES else self.bind(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if _state_bit(name):  # as in `sim.ctrl = actions`
@@ -57,6 +62,9 @@ class PlainBatch:
         rows = np.array([attrgetter(name)(model) for model in self._models])
         return self._expanded.setdefault(name, rows)
 
+    def expanded(self, name: str) -> Array | None:
+        return self._expanded.get(name)
+
     def set_const(self, ids: Any = None) -> None:
         scratch = mujoco.MjData(self._models[0])  # which mj_setConst overwrites
         for i in self._numbers(ids):
@@ -67,7 +75,8 @@ class PlainBatch:
         if stage != mujoco.mjtStage.mjSTAGE_NONE:
             self.forward(ids)
 
-    def forward(self, ids: Any = None) -> None:
+    def forward(self, ids: Any = None, stage: Any = None) -> None:
+        """All the stages, whichever is asked for."""
         self._each(ids, mujoco.mj_forward)
 
     def step(self, ids: Any = None, nstep: int = 1) -> None:
@@ -96,6 +105,25 @@ class PlainBatch:
 
     def _numbers(self, ids: Any) -> list[int]:
         return list(np.arange(self.nsim)[slice(None) if ids is None else ids])
+
+
+class _Element:
+    """As in `sim.body("torso").xpos`: the columns of the batch's fields that belong to one name."""
+
+    def __init__(self, sim: PlainBatch, kind: str, key: str | int) -> None:
+        vars(self).update(_sim=sim, _kind=kind, _own=getattr(sim._data[0], kind)(key))
+
+    def __getattr__(self, name: str) -> Any:
+        if not isinstance(part := getattr(self._own, name), np.ndarray):
+            return part
+        data, prefixed = self._sim._data[0], _PREFIXES[self._kind] + name
+        field = prefixed if hasattr(data, prefixed) else name
+        start = (part.ctypes.data - getattr(data, field).ctypes.data) // part.itemsize
+        columns = self._sim.bind(field).reshape(self._sim.nsim, -1)[:, start : start + part.size]
+        return columns.reshape(len(columns), *part.shape)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        getattr(self, name)[:] = value
 
 
 def _state_bit(field: str) -> int:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.interventions import Intervention, Simulator
 from distill.envs.names import names_of
-from distill.envs.spaces import first_non_finite
+from distill.envs.spaces import first_non_finite, flat_size, subspaces
 from distill.errors import RunError
 
 SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward
@@ -110,9 +111,15 @@ class Envs(AbstractContextManager["Envs"]):
 
     def _check_finite(self, what: str, values: Array) -> None:
         if place := first_non_finite(values):
-            names = names_of(self.observation_space) if what == "observation" else ()
+            names = _element_names(self.observation_space) if what == "observation" else ()
             element = f"element {names[place[1]] if names else place[1]} of " if place[1:] else ""
             raise RunError(
                 f"the environment {self.name} gave {values[place]} as {element}its {what} "
                 f"(copy {place[0]}). Mend the environment so that it gives finite numbers."
             )
+
+
+def _element_names(space: Space) -> Sequence[str]:
+    if not isinstance(space, Dict):
+        return names_of(space)
+    return [f"{key}[{i}]" for key, part in subspaces(space) for i in range(flat_size(part))]

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from contextlib import closing
+from functools import cache
 from statistics import median_high
 from typing import Any
 
@@ -31,6 +32,7 @@ from distill.errors import InputError
 from distill.settings.schema import Backend
 
 log = logging.getLogger(__name__)
+_say_once = cache(log.info)
 
 # Worker processes help once a step of all copies takes several round trips to a process.
 _SLOW_SECONDS = 1.5e-3
@@ -60,6 +62,8 @@ def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend 
 
         envs: Envs = RslRlEnvs(source.name, probe, count, source.info_keys)
     else:
+        if why := _why_slower(source):
+            _say_once(why)
         identity, envs = (
             identity_of(probe),
             _choose_back_end(source, probe, count, threads, backend),
@@ -78,7 +82,7 @@ def simulator_envs(source: EnvSource) -> Envs | None:
     return None if source.vec_env is None else make_envs(source, source.vec_env.num_envs)
 
 
-def why_slower(source: EnvSource) -> str | None:
+def _why_slower(source: EnvSource) -> str | None:
     """For an environment that a newer MuJoCo would step faster: words that say so."""
     if IS_THREADED or not (is_batched(source, "auto", MujocoTask) or task_for(source.name)):
         return None

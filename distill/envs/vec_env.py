@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 _INTERFACE = ("num_envs", "num_actions", "get_observations", "step")
 # By the factory's id and its arguments. A build takes a long time, and Isaac Lab allows only one.
 _built: dict[tuple[int, str], Any] = {}
+_warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def is_vec_env(env: Any) -> bool:
@@ -27,6 +28,20 @@ def refuse_if_unwrapped(env: Any) -> None:
         raise InputError(
             f"this {type(inner).__name__} lacks rsl_rl's VecEnv interface. Wrap it as for training "
             "with rsl_rl: RslRlVecEnvWrapper(env)."
+        )
+
+
+def warn_of_a_curriculum(env: Any) -> None:
+    """Once for each curriculum. mjlab and Isaac Lab list its terms in the same place."""
+    manager = getattr(getattr(env, "unwrapped", env), "curriculum_manager", None)
+    if (terms := getattr(manager, "active_terms", None)) and manager not in _warned:
+        _warned.add(manager)
+        log.warning(
+            "the simulator has a curriculum (%s). It starts at its easiest stage and moves as "
+            "policies play, so returns and scores may be of an easier task than the teacher's, and "
+            "of different ones. Remove it from the simulator's settings, and give those the "
+            "commands and terrain of its last stage.",
+            ", ".join(terms),
         )
 
 

@@ -11,6 +11,7 @@ from distill.arrays import Array
 from distill.envs.disturbances import Disturbances, DisturbedEnvs
 from distill.envs.make import is_batched, make_envs
 from distill.envs.source import EnvSource
+from distill.envs.vec_env import warn_of_a_curriculum
 from distill.evaluation.episodes import (
     Episodes,
     Player,
@@ -53,6 +54,7 @@ class Evaluator:
         self.envs = make_envs(source, self._in_one_wave(most), engine.threads, backend)
         if source.vec_env is not None:  # it steps all of its copies anyway
             self.envs = make_envs(source, self._in_one_wave(source.vec_env.num_envs))
+            warn_of_a_curriculum(source.vec_env)
 
     def _in_one_wave(self, most: int) -> int:
         return math.ceil(self.episodes / math.ceil(self.episodes / most))

@@ -18,6 +18,7 @@ from distill.policies.actions import actions_for
 from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.policies.view import describe_view, parse_view
 from distill.settings.presets import simulator_preset
 from distill.settings.resolve import resolve
 from distill.settings.schema import (
@@ -57,7 +58,9 @@ def student_settings(kind: type[T], cases: Cases, chosen: Table) -> tuple[T, Cas
     if isinstance(first, CodePolicy):  # which is given every group
         observe = actor_group(envs.observation_space)
     settings = _resolved(kind, chosen, envs, {"sensors.observe": observe}, "sensors.observe")
-    log.info("The student observes %s.", settings.sensors.observe or "every group")
+    view = parse_view(settings.sensors.observe, envs.observation_space)
+    seen = ",".join(describe_view(view, envs.observation_space)) if view else "every group"
+    log.info("The student observes %s.", seen)
     if "device" in chosen and settings.device == "cpu":
         return settings, cases
     rows = settings.rollout.envs * settings.rollout.steps

@@ -52,7 +52,7 @@ def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...
         with suppress(InputError):  # the environment may name its keys otherwise, or have none
             if len(view := parse_view(stated, space) or ()) == size:
                 return view
-    has_keys = _leaves(space) > 1
+    has_keys = _leaves(space) > 1 or (bool(stated) and isinstance(space, Dict))
     if total != size and (group := actor_group(space)) and not stated:
         view = parse_view(group, space) or ()
         if len(view) == size:
@@ -62,7 +62,8 @@ def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...
     if total != size:
         if has_keys and total > size:
             raise InputError(
-                f"the policy observes Box({size}), but the environment has {outline(space)}. "
+                f"the policy observes Box({size}){f', from {stated}' if stated else ''}, but the "
+                f"environment has {outline(space)}. "
                 f"Name the keys that it takes, in its order, with --assume {OBSERVES}=KEY,KEY; "
                 "or check --env."
             )

@@ -10,7 +10,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from distill.arrays import Tree
-from distill.envs.make import why_slower
 from distill.envs.robot.identity import changes
 from distill.errors import InputError
 from distill.extras import require
@@ -108,8 +107,6 @@ class Trainer:
         writer.settings, writer.env_identity = job.settings, job.env_identity or writer.env_identity
         writer.begin()
         job.write_inputs(training, writer)
-        if why := job.source and why_slower(job.source):
-            log.info(why)
         log.info("Run: %s", run.path)
         histograms = training.method.histograms if isinstance(training, Loop) else dict
         try:

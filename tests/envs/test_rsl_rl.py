@@ -10,12 +10,16 @@ from gymnasium.spaces import Box
 import distill
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
+from distill.evaluation.baseline import Baseline
 from distill.evaluation.episodes import play, random_player
+from distill.evaluation.score import score
+from distill.jobs.shrink.episodes import with_enough_unpaired
 from distill.kernels.inference import fastest_forward
 from distill.policies.actions import BoxActions
 from distill.policies.architecture import Architecture
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.presets import simulator_preset
+from distill.settings.resolve import resolve
 from distill.settings.schema import ShrinkSettings, StudentSettings, TeacherSettings
 from distill.training import placement
 from distill.training.collector import Collector
@@ -85,8 +89,6 @@ def test_memory_starts_afresh_with_the_episode_that_counts():
 
 
 def test_an_unpaired_interval_covers_the_true_score():
-    from distill.evaluation.score import score
-
     rng, covered = np.random.default_rng(0), 0
     for _ in range(100):  # the teacher fails one episode in 10, and the student one in 5
         student, teacher = (rng.normal(10, 1, 64) * (rng.random(64) > p) for p in (0.2, 0.1))
@@ -242,6 +244,49 @@ def test_a_network_moves_to_the_device_only_if_that_is_faster(seconds, monkeypat
     if policy.on_device:
         policy.network.flat_weights().zero_()
     np.testing.assert_allclose(fastest_forward(policy)(x, state)[0], expected, atol=1e-5)
+
+
+def test_a_curriculum_is_a_warning_once(caplog):
+    env = Drift()
+    env.curriculum_manager = type("Manager", (), {"active_terms": ["terrain_levels"]})
+    for each in (Drift(), env, env):
+        distill.evaluate(constant(0), each, episodes=2)
+    assert caplog.text.count("has a curriculum (terrain_levels)") == 1
+
+
+def test_a_group_of_another_name_is_a_guess_even_if_it_is_the_only_one(caplog):
+    env = changed(Drift, get_observations=lambda self: Groups(other=self.x))
+    distill.evaluate(checkpoint([-3.0], "actor"), env, episodes=2)
+    assert "names the inputs actor" in caplog.text and "observes=other" in caplog.text
+    with pytest.raises(distill.InputError, match="from proprio, but"):
+        distill.evaluate(checkpoint([-3.0], "proprio"), Drift(), episodes=2)
+
+
+def test_a_group_that_is_not_finite_is_named():
+    env = changed(Drift, get_observations=lambda self: Groups(a=self.x, b=self.x.abs() / 0))
+    with pytest.raises(distill.RunError, match=r"inf as element b\[0\]"):
+        distill.evaluate(constant(0), env, episodes=2)
+
+
+def test_returns_that_vary_get_the_episodes_that_a_perfect_student_needs(caplog):
+    rng, settings = np.random.default_rng(0), resolve(ShrinkSettings, {"eval.episodes": 256})
+
+    def returns(count):
+        return rng.normal(40, 12, count)
+
+    baseline = Baseline(returns(256), {}, np.zeros(256), np.zeros(256), "random")
+    count = with_enough_unpaired(settings, baseline, 256, False).eval.episodes
+    lows = [score(returns(count), returns(count), np.zeros(count)).interval[0] for _ in range(20)]
+    assert count == 1024 and sum(low >= 0.95 for low in lows) >= 17 and not caplog.text
+    assert with_enough_unpaired(settings, baseline, 256, True) is settings
+    assert "eval.episodes=1024" in caplog.text
+
+
+def test_an_exports_unpaired_luck_is_no_warning(caplog):
+    teacher, env = checkpoint([-1.0], "actor"), Drift()
+    found = [distill.export_policy(teacher, "p.h", env, episodes=64) for _ in range(8)]
+    assert max(each["policy_score"] - each["score"] for each in found) > 0.03
+    assert "below the policy" not in caplog.text
 
 
 def changed(kind, **attributes):

@@ -1,6 +1,7 @@
 """Export a policy; the file is written only once it has passed its checks."""
 
 import logging
+import math
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -250,6 +251,14 @@ def _timings(built: Built, original: Policy, teacher: Policy, samples: proof.Sam
     return {"microseconds": times[built.host.name], "timings": times}
 
 
+def _is_chance(row: Tree, result: Tree) -> bool:
+    """Whether, on unpaired episodes, the file's loss is within two standard errors."""
+    if result.get("paired", True):
+        return False
+    error = math.hypot(row["return_std"], row["policy_return_std"]) / math.sqrt(result["episodes"])
+    return bool(row["policy_return_mean"] - row["return_mean"] < 2 * error)
+
+
 def _warn_of_losses(result: Tree) -> None:
     rounds = next((flag for flag in ("int8", "integer") if result[flag]), None)
     if not rounds and result.get("max_error", 0) > _FLOAT_TOLERANCE:
@@ -262,7 +271,7 @@ def _warn_of_losses(result: Tree) -> None:
         row | {"where": ", ".join(filter(None, (case.get("name"), row.get("description"))))}
         for case in result.get("teachers", [result | {"name": None}])
         for row in case.get("conditions", [case])
-        if row["score"] is not None
+        if row["score"] is not None and not _is_chance(row, result)
     ]
     worst = max(scored, key=lambda each: each["policy_score"] - each["score"], default=None)
     if worst and (loss := worst["policy_score"] - worst["score"]) > _SCORE_TOLERANCE:

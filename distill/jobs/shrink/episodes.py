@@ -1,11 +1,13 @@
 """How many episodes the confirmation of a candidate needs, to show a score of `shrink.keep`."""
 
 import logging
+import math
 
 from msgspec.structs import replace
 
 from distill.errors import InputError
-from distill.evaluation.score import episodes_to_show
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.score import episodes_to_show, expected_margin
 from distill.settings.schema import ShrinkSettings
 
 log = logging.getLogger(__name__)
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 # room for a student that is not perfect.
 _USUAL_SHARE, _LARGEST_SHARE = 0.4, 0.9
 _MOST_BY_DEFAULT = 10_000
+_MOST_PER_COPY = 8  # episodes by default, in a simulator whose episodes cannot be seeded
 
 
 def with_enough_episodes(settings: ShrinkSettings, is_chosen: bool) -> ShrinkSettings:
@@ -44,3 +47,35 @@ def with_enough_episodes(settings: ShrinkSettings, is_chosen: bool) -> ShrinkSet
         needed,
     )
     return replace(settings, eval=replace(settings.eval, episodes=needed))
+
+
+def with_enough_unpaired(
+    settings: ShrinkSettings, baseline: Baseline, copies: int, is_chosen: bool
+) -> ShrinkSettings:
+    """Without seeds, luck does not cancel. A perfect student should pass nine times in ten."""
+    teacher, keep, episodes = baseline.teacher, settings.shrink.keep, settings.eval.episodes
+    spread = math.sqrt(2) * float(teacher.std() / (teacher - baseline.floor).mean())
+
+    def is_enough(count: int) -> bool:
+        return expected_margin(spread, count) + 1.28 * spread / math.sqrt(count) <= 1 - keep
+
+    if keep >= 1 or is_enough(episodes):
+        return settings
+    needed = next(filter(is_enough, (episodes * 2**n for n in range(1, 64))))
+    most = episodes if is_chosen else max(episodes, min(_MOST_PER_COPY * copies, _MOST_BY_DEFAULT))
+    why = "the teacher's returns vary, and episodes cannot be paired"
+    if needed > most:
+        log.warning(
+            "%s, so on %d of them even a perfect student may fail to show %g. Lower --keep, or "
+            "pass --set eval.episodes=%d.",
+            why,
+            most,
+            keep,
+            needed,
+        )
+    else:
+        log.info("eval.episodes is %d, because %s.", needed, why)
+    if (count := min(needed, most)) == episodes:
+        return settings
+    shrink = replace(settings.shrink, episodes=max(settings.shrink.episodes, count // 2))
+    return replace(settings, eval=replace(settings.eval, episodes=count), shrink=shrink)

@@ -18,7 +18,7 @@ from distill.evaluation.conditions import CALM
 from distill.evaluation.results import held_out_scores
 from distill.files import write_text
 from distill.importers.choose_cases import Environments, Teachers, choose_cases
-from distill.jobs.shrink.episodes import with_enough_episodes
+from distill.jobs.shrink.episodes import with_enough_episodes, with_enough_unpaired
 from distill.jobs.shrink.exported import ExportedForm
 from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.search import Search
@@ -131,6 +131,13 @@ class ShrinkJob(Job):
         settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
             judge = Judge(ExportedForm(settings, self.cases), engine)
+            if not judge.is_paired:
+                baseline, copies = next(iter(judge.baselines.values())), settings.rollout.envs
+                self.settings = with_enough_unpaired(
+                    settings, baseline, copies, self.episodes_are_chosen
+                )
+                if self.settings != settings:
+                    judge = Judge(ExportedForm(settings := self.settings, self.cases), engine)
             search = Search(settings, self.cases, engine, judge)
             search.progress.seconds = perf_counter() - started
             search.confirm_seconds = judge.expected_seconds

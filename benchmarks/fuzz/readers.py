@@ -110,6 +110,8 @@ def use_run(path):
 
 def use_cases(path):
     settings = distill.Run.at(path.parent).settings
+    if not hasattr(settings, "teachers"):  # it now reads as a teacher's, which has no cases
+        return
     for entry in recorded_entries([*settings.teachers, *settings.held_out]).values():
         settings_for_case(settings, entry)
 

@@ -106,5 +106,5 @@ def toml_value(text: str) -> Any:
     """What `text` would mean in a TOML file; a bare word stays text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
+    except (ValueError, RecursionError):
         return {"True": True, "False": False}.get(text, text)

@@ -140,3 +140,7 @@ def test_a_config_holds_only_the_sections_that_apply(kind, chosen, more):
 def test_ppos_settings_warn_on_a_student_that_does_not_fine_tune(cli):
     done = cli("student", "--steps", 256, "--set", "ppo.clip=0.1", *QUICK_FLAGS)
     assert done.status == 0 and "ppo.clip has no effect without --finetune" in done.err
+
+
+def test_a_number_too_long_for_python_is_refused_by_name(cli):
+    cli("student", "--set", f"student.buffer={'9' * 5000}").refused("student.buffer")

@@ -13,11 +13,19 @@ import distill
 from benchmarks.common import header, job, jobs, row, selected, sets, warm_kernels
 from benchmarks.peers import own_python
 from benchmarks.robust import GO1
+from distill.evaluation.conditions import conditions_of, play_in
+from distill.evaluation.evaluator import Evaluator
 from distill.export import operations as ops
 from distill.export.cores import CORES, CrossCompiler
 from distill.export.emulator import Emulator
+from distill.export.integer.lowering import lower
+from distill.export.integer.reference import Reference
 from distill.export.program import compile_policy
+from distill.jobs.export.closed_loop import file_player
 from distill.jobs.export.proof import Samples
+from distill.jobs.export.quantising import integer_calibration
+from distill.settings.schema import ExportSettings
+from distill.training.engine import open_engine
 
 FORMS = {"float": [], "--int8": ["--int8"], "--integer": ["--integer"]}
 MEASURED = ("cortex-m0plus", "cortex-m4f")
@@ -85,6 +93,21 @@ def costs():
     print("\n{compiler}; --integer links {library_functions}".format(**found["--integer"][0]))
 
 
+def loss_on_more_episodes(run, kind, lead, episodes=1000):
+    """In one condition, on fresh seeds. On 100 episodes, chance alone moves a chaotic score."""
+    policy, given = distill.load_policy(run), distill.Run(Path(run)).settings
+    settings, sources = ExportSettings(robust=given.robust), {"": policy.source}
+    (condition,) = (each for each in conditions_of(given.robust) if each.kind == kind)
+    with open_engine(1) as engine:
+        inputs = integer_calibration(policy, sources, engine, settings)
+        header = Reference(lower(compile_policy(policy), inputs, settings.integer))
+        with Evaluator(policy.source, engine, settings, episodes, given.eval.seed + 10_000) as each:
+            players = each.player(policy), file_player(header, policy)
+            exact, rounded = (play_in(each, p, [condition])[condition].returns for p in players)
+    losses = (exact - rounded) / lead
+    return f"{losses.mean():.3f} ± {1.96 * losses.std() / episodes**0.5:.3f}"
+
+
 def scores():
     students = {
         "go1": GO1,
@@ -95,20 +118,16 @@ def scores():
     exports = [
         ["export", each["run"], "--out", f"p{i}.h", "--integer"] for i, each in enumerate(runs)
     ]
-    header(
-        "Student", "Calm: float", "Integer", "Largest loss in a condition", "Trained with rounding"
-    )
-    for name, result in zip(students, jobs(exports, sets("threads=1")), strict=True):
+    columns = "Largest loss in a condition", "On 1,000 more episodes", "Trained with rounding"
+    header("Student", "Calm: float", "Integer", *columns)
+    for name, run, result in zip(students, runs, jobs(exports, sets("threads=1")), strict=True):
         calm, *_ = rows = result["conditions"]
         worst = max(rows, key=lambda each: each["policy_score"] - each["score"])
-        loss = f"{worst['policy_score'] - worst['score']:.3f}, {worst['disturbance']}"
-        row(
-            name,
-            f"{calm['policy_score']:.3f}",
-            f"{calm['score']:.3f}",
-            loss,
-            result["trained_in_int8"],
-        )
+        loss, kind = worst["policy_score"] - worst["score"], worst["disturbance"]
+        lead = worst["teacher_return_mean"] - result["random_return_mean"]
+        again = loss_on_more_episodes(run["run"], kind, lead) if loss > 0.01 else ""
+        calm_scores = (f"{calm[key]:.3f}" for key in ("policy_score", "score"))
+        row(name, *calm_scores, f"{loss:.3f}, {kind}", again, result["trained_in_int8"])
 
 
 def shrink():

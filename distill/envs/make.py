@@ -14,11 +14,12 @@ from gymnasium.vector import VectorEnv
 
 from distill.arrays import Tree
 from distill.cpus import thread_count
+from distill.envs import classic_control
 from distill.envs.base import Envs
 from distill.envs.disturbances import DisturbedEnvs
+from distill.envs.mujoco import tasks as mujoco_tasks
 from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.mujoco.task import MujocoTask
-from distill.envs.mujoco.tasks import task_for
 from distill.envs.processes import ProcessEnvs
 from distill.envs.source import AnyEnv, EnvLike, EnvSource
 from distill.envs.spaces import flat_size
@@ -42,13 +43,23 @@ INCIDENTAL = {"render_mode", "num_envs", "vectorization_mode", "vector_kwargs", 
 INCIDENTAL |= {"max_episode_steps"}  # which make_vec copies there from the spec itself
 
 
+def task_for(source: EnvSource) -> Any:
+    """The class of the batched task that reproduces it: only Gymnasium's own, with no arguments."""
+    tasks = classic_control.TASKS | (mujoco_tasks.TASKS if IS_THREADED else {})
+    if not source.is_plain or source.name not in tasks:
+        return None
+    spec = gymnasium.spec(source.name)  # which a user's code may have replaced
+    is_stock = str(spec.entry_point).startswith("gymnasium.envs.")
+    return tasks[source.name] if is_stock and not (spec.kwargs or spec.additional_wrappers) else None
+
+
 def is_batched(source: EnvSource, backend: Backend, kind: type = Task) -> bool:
     """Whether all copies are stepped as one task of that kind, as far as its name shows."""
     if backend != "auto" or source.wrappers:
         return False
-    if source.task_file or (source.is_plain and task_for(source.name)):
-        return bool(source.task_file) or IS_THREADED
-    recipe = source.recipe()
+    if source.task_file:
+        return True
+    recipe = task_for(source) or source.recipe()
     return issubclass(recipe if isinstance(recipe, type) else type(recipe), kind)
 
 
@@ -84,9 +95,10 @@ def simulator_envs(source: EnvSource) -> Envs | None:
 
 def _why_slower(source: EnvSource) -> str | None:
     """For an environment that a newer MuJoCo would step faster: words that say so."""
-    if IS_THREADED or not (is_batched(source, "auto", MujocoTask) or task_for(source.name)):
+    is_stock = source.name in mujoco_tasks.TASKS
+    if IS_THREADED or not (is_stock or is_batched(source, "auto", MujocoTask)):
         return None
-    how = "through Gymnasium" if task_for(source.name) else "in a plain loop"
+    how = "through Gymnasium" if is_stock else "in a plain loop"
     return (
         f"MuJoCo {mujoco.__version__} has no mujoco.batch, so {source.name} is stepped {how}. "
         "MuJoCo 4.2 is faster."
@@ -125,12 +137,7 @@ def _choose_back_end(
         _check_observations(source, probe, probe.observation_space)
         if backend == "auto" and isinstance(probe, TaskEnv):
             return TaskEnvs(source.name, probe.make_task(), count, threads, source.info_keys)
-        if (
-            backend == "auto"
-            and source.is_plain
-            and IS_THREADED
-            and (kind := task_for(source.name))
-        ):
+        if backend == "auto" and (kind := task_for(source)):
             return TaskEnvs(source.name, kind(probe), count, threads)
         may_use_workers = backend == "auto" and workers > 1 and os.name == "posix"
         is_slow = may_use_workers and count * _step_seconds(probe) > _SLOW_SECONDS

@@ -136,8 +136,13 @@ def flatten(space: Space, batch: Any) -> Floats:
             flat = np.zeros((len(indices), sizes.sum()), np.float32)
             np.put_along_axis(flat, indices + sizes.cumsum() - sizes, 1.0, axis=1)
             return flat
-    with np.errstate(over="ignore"):
-        return np.array(batch, np.float32, order="C").reshape(-1, flat_size(space))
+    return as_floats(batch).reshape(-1, flat_size(space))
+
+
+@np.errstate(over="ignore")
+def as_floats(values: Any) -> Floats:
+    """A copy. A value that is too large becomes infinite, which callers then refuse."""
+    return np.array(values, np.float32, order="C")
 
 
 def unflatten(space: Space, flat: Floats) -> Any:
@@ -257,4 +262,5 @@ def within_size_limit(space: Space) -> Space:
 
 def first_non_finite(values: Array) -> tuple[int, ...] | None:
     finite = np.isfinite(values)
-    return None if finite.all() else tuple(np.argwhere(~finite)[0].tolist())
+    is_finite = np.count_nonzero(finite) == finite.size  # on few values, quicker than all()
+    return None if is_finite else tuple(np.argwhere(~finite)[0].tolist())

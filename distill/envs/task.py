@@ -148,6 +148,10 @@ class Task(ABC):
             getattr(self, name)[ids] = 0
         self.start(ids, self.rng[ids])
 
+    def _own_snapshot(self, saved: Tree) -> Tree:
+        """In this class's form, if it can convert what another back end saved."""
+        return saved
+
     def _simulator(self) -> Simulator:
         return Simulator()
 

@@ -13,7 +13,7 @@ from distill.envs.interventions import Intervention
 from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.names import element_names, named, words
-from distill.envs.spaces import flat_size, flatten, outline
+from distill.envs.spaces import as_floats, flat_size, flatten, outline
 from distill.envs.task import Task
 from distill.errors import InputError
 
@@ -33,6 +33,7 @@ class TaskEnvs(Envs):
         self.observation_space = getattr(task, "observation_space", None) or self._space_observed()
         self._size, self.simulator = flat_size(self.observation_space), task._simulator()
         self._issued: Array | None = None
+        self._actions_shape = (count, *(self.action_space.shape or ()))
         # A trial step, in which a MuJoCo task binds the derived fields that it reads.
         self.advance(np.repeat(_some_action(self.action_space), count, 0))
 
@@ -48,7 +49,7 @@ class TaskEnvs(Envs):
         self.task._intervene(intervention)
 
     def restart_finished(self, step: Step) -> Step:
-        if not (done := step.terminated | step.truncated).any():
+        if not np.count_nonzero(done := step.terminated | step.truncated):
             return step
         observations = step.reached.copy()
         observations[done] = self.restart(np.flatnonzero(done))
@@ -62,9 +63,9 @@ class TaskEnvs(Envs):
     def advance(self, actions: Array) -> Step:
         """One step, which leaves the copies that finish as they are."""
         task, actions = self.task, actions.copy()  # which the task may keep, or change
-        if actions.shape != (wanted := (self.count, *(self.action_space.shape or ()))):
+        if actions.shape != self._actions_shape:
             raise InputError(
-                f"{self.name} takes an action of the shape {wanted[1:]} for each of its "
+                f"{self.name} takes an action of the shape {self._actions_shape[1:]} for each of its "
                 f"{self.count} copies, and was given {actions.shape}."
             )
         task.issued_actions, self._issued = actions if self._issued is None else self._issued, None
@@ -81,7 +82,7 @@ class TaskEnvs(Envs):
         return self.task.snapshot()
 
     def restore(self, saved: Tree) -> bool:
-        if "rngs" not in saved:
+        if "rngs" not in (saved := self.task._own_snapshot(saved)):
             return False
         self.task.restore(saved)
         return True
@@ -95,6 +96,8 @@ class TaskEnvs(Envs):
 
     def _observe(self) -> Floats:
         observed, space = self.task.observe(), self.observation_space
+        if type(space) is Box and getattr(observed, "shape", None) == (self.count, self._size):
+            return as_floats(observed)  # the usual case, without the checks below
         if isinstance(observed, Mapping) and isinstance(space, Box):
             observed = np.concatenate([self._rows(*term) for term in observed.items()], 1)
         if isinstance(space, Box) and (rows := self._rows("", observed)).shape[1] != self._size:
@@ -119,9 +122,9 @@ class TaskEnvs(Envs):
         return values.reshape(self.count, -1)
 
     def _per_copy(self, method: str, values: Any, kind: type) -> Array:
-        if np.shape(values) != (self.count,):
+        if (copied := np.array(values, kind)).shape != (self.count,):
             raise self._wrong_shape(f"{method}()", values, f"({self.count},)")
-        return np.array(values, kind)
+        return copied
 
     def _wrong_shape(self, what: str, values: Any, wanted: str) -> InputError:
         return InputError(

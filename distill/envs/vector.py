@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs import classic, gymnasium_interventions
+from distill.envs import gymnasium_interventions, gymnasium_state
 from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.masked_reset import reset_masked
@@ -143,15 +143,15 @@ class SerialEnvs(VectorEnvs):
             envs[i] = gymnasium_interventions.intervene(env, intervention.of([i]))
 
     def snapshot(self) -> Tree | None:
-        if not classic.can_save(self.vector.envs[0]):
+        if not gymnasium_state.can_save(self.vector.envs[0]):
             return None
-        return {"copies": [classic.snapshot(env) for env in self.vector.envs]}
+        return {"copies": [gymnasium_state.snapshot(env) for env in self.vector.envs]}
 
     def restore(self, saved: Tree) -> bool:
-        if "copies" not in saved or not classic.can_save(self.vector.envs[0]):
+        if "copies" not in saved or not gymnasium_state.can_save(self.vector.envs[0]):
             return False
         for env, copy in zip(self.vector.envs, saved["copies"], strict=True):
-            classic.restore(env, copy)
+            gymnasium_state.restore(env, copy)
         return True
 
 

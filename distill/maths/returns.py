@@ -34,10 +34,10 @@ def running_returns(
     rewards: Array, done: Flags, carried: Array, gamma: float
 ) -> tuple[Array, Array]:
     """Each episode's discounted sum of the rewards so far, and what the next rollout carries."""
-    returns = np.empty(rewards.shape)
+    returns, goes_on = np.empty(rewards.shape), ~done
     for t in range(len(rewards)):
-        returns[t] = gamma * carried + rewards[t]
-        carried = np.where(done[t], 0.0, returns[t])
+        returns[t] = so_far = gamma * carried + rewards[t]
+        carried = so_far * goes_on[t]
     return returns, carried
 
 

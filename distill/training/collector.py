@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs.base import SHAPING, Envs
-from distill.policies.policy import Forward, Policy
+from distill.envs.base import SHAPING, Envs, Step
+from distill.policies.policy import Acted, Forward, Policy
 from distill.policies.sensors import Readings
 from distill.seeds import TRAINING_SEEDS
 from distill.state import Stateful
@@ -18,7 +18,7 @@ from distill.training.rollout import Rollout
 
 log = logging.getLogger(__name__)
 
-_SEEN = ("observations", "readings", "state")  # what the policy meets in each step
+Seen = tuple[Floats, Floats, Floats]  # what the policy meets: observations, readings and its state
 
 
 class TeacherForcing(Protocol):
@@ -48,7 +48,7 @@ class RolloutSource(Stateful):
 
 
 class Collector(RolloutSource):
-    per_rank = (*_SEEN, "returns", "lengths")
+    per_rank = ("observations", "readings", "state", "returns", "lengths")
     readings: Floats
     observations: Floats
     state: Floats
@@ -74,56 +74,57 @@ class Collector(RolloutSource):
     def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:
         if self.envs.was_used_elsewhere:  # by an evaluation
             self._start_episodes()
-        seen = {name: [getattr(self, name)] for name in _SEEN}  # one step longer than the rest
-        last = {name: [getattr(self, name)[:0]] for name in _SEEN}  # where episodes ended
-        records: list[dict[str, Array]] = []
-        infos: list[dict[str, Floats]] = []
-        rng = self.rng if sample else None
-        all_valid, has_transition = np.ones(self.envs.count, bool), False
-        while len(records) < steps or not has_transition:
-            starts = self.lengths == 0
+        seen = [(self.observations, self.readings, self.state)]  # one step longer than the rest
+        last = [(self.observations[:0], self.readings[:0], self.state[:0])]  # where episodes ended
+        taken: list[tuple[Flags, Acted, Step]] = []
+        envs, rng, starts = self.envs, self.rng if sample else None, self.lengths == 0
+        has_transition = False
+        while len(taken) < steps or not has_transition:
             override = partial(forcing.override, self.observations, starts) if forcing else None
             acted = self.policy.act(self.readings, self.state, rng, self.forward, override)
-            self.state, step = acted.state, self.envs.step(acted.actions)
-            valid = all_valid if step.resetting is None else ~step.resetting
-            has_transition = has_transition or bool(valid.any())
+            self.state, step = acted.state, envs.step(acted.actions)
+            taken.append((starts, acted, step))
+            has_transition = has_transition or step.resetting is None or not step.resetting.all()
             self.returns += step.rewards
-            self.lengths += valid
-            if (done := step.terminated | step.truncated).any():
-                last["observations"].append(step.reached[done])
-                last["readings"].append(self.sense.last(step.reached, done))
-                last["state"].append(self.state[done])
+            self.lengths += 1 if step.resetting is None else ~step.resetting
+            if np.count_nonzero(done := step.terminated | step.truncated):
+                readings = self.sense.last(step.reached, done)
+                last.append((step.reached[done], readings, self.state[done]))
                 self._end_episodes(done)
-            self.state[restarted := self.lengths == 0] = 0
-            self.observations = step.observations
-            self.readings = self.sense(self.envs.sensed(step.observations), restarted)
-            for name, values in seen.items():
-                values.append(getattr(self, name))
-            infos.append(step.info)
-            shaping = step.info[SHAPING][:, 0] if SHAPING in step.info else 0.0
-            records.append(
-                {
-                    "starts": starts,
-                    "distributions": acted.distribution,
-                    "actions": acted.unclipped,
-                    "rewards": step.rewards + shaping,  # the returns above are without it
-                    "terminated": step.terminated,
-                    "done": done,
-                    "valid": valid,
-                }
-            )
-        self.steps += steps * self.envs.count
-        raw = np.array(seen["observations"])
+            self.observations, starts = step.observations, self.lengths == 0
+            if self.state.size:
+                self.state[starts] = 0
+            self.readings = self.sense(envs.sensed(step.observations), starts)
+            seen.append((self.observations, self.readings, self.state))
+        self.steps += steps * envs.count
+        return self._rollout(seen, taken, last)
+
+    def _rollout(
+        self, seen: list[Seen], taken: list[tuple[Flags, Acted, Step]], last: list[Seen]
+    ) -> Rollout:
+        (observations, readings, states), ends = zip(*seen, strict=True), zip(*last, strict=True)
+        starts, acted, steps = zip(*taken, strict=True)
+        last_observations, last_readings, last_states = map(np.concatenate, ends)
+        raw, terminated = np.array(observations), _stacked(steps, "terminated")
+        info = {key: np.array([step.info[key] for step in steps]) for key in steps[0].info}
         are_exact = self.policy.sensors.are_exact and self.envs.has_exact_sensors
+        all_valid = steps[0].resetting is None
         return Rollout(
             observations=raw,
-            readings=raw if are_exact else np.array(seen["readings"]),
-            states=np.array(seen["state"]),
-            **_stacked(records),
-            last_observations=np.concatenate(last["observations"]),
-            last_readings=np.concatenate(last["readings"]),
-            last_states=np.concatenate(last["state"]),
-            info=_stacked(infos),
+            readings=raw if are_exact else np.array(readings),
+            states=np.array(states),
+            starts=np.array(starts),
+            distributions=_stacked(acted, "distribution"),
+            actions=_stacked(acted, "unclipped"),
+            # The episodes' returns are without the shaping.
+            rewards=_stacked(steps, "rewards") + (info[SHAPING][..., 0] if SHAPING in info else 0),
+            terminated=terminated,
+            done=terminated | _stacked(steps, "truncated"),
+            valid=np.ones_like(terminated) if all_valid else ~_stacked(steps, "resetting"),
+            last_observations=last_observations,
+            last_readings=last_readings,
+            last_states=last_states,
+            info=info,
         )
 
     def metrics(self) -> dict[str, float]:
@@ -216,5 +217,5 @@ class Collectors(RolloutSource):
             each.redistribute([state["each"][i] for state in saved], rank, ranks)
 
 
-def _stacked(steps: list[dict[str, Array]]) -> dict[str, Array]:
-    return {name: np.array([step[name] for step in steps]) for name in steps[0]}
+def _stacked(steps: Sequence[Acted | Step], field: str) -> Array:
+    return np.array([getattr(step, field) for step in steps])

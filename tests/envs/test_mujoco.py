@@ -11,7 +11,7 @@ from distill.envs.source import EnvSource
 from distill.settings.schema import RandomizeSettings
 from tests.helpers import needs_mujoco_batch
 
-IDS = [f"{task}-v{v}" for task in TASKS for v in (4, 5) if (task, v) != ("Pusher", 4)]
+IDS = list(TASKS)
 
 
 def random_actions(envs, rng):

@@ -1,8 +1,5 @@
 """Gymnasium's MuJoCo tasks: inverted pendulums, arms and locomotion."""
 
-from typing import Any
-
-import gymnasium
 import numpy as np
 
 from distill.arrays import Array, Flags
@@ -199,14 +196,9 @@ class Humanoid(Locomotion):
 
 _ARMS_AND_PENDULUMS = (Reacher, Pusher, InvertedPendulum, InvertedDoublePendulum)
 _LOCOMOTION = (Swimmer, Hopper, HalfCheetah, Walker2d, Ant, Humanoid)
-TASKS: dict[str, Any] = {t.__name__: t for t in (*_ARMS_AND_PENDULUMS, *_LOCOMOTION)}
-
-
-def task_for(env_id: str) -> type[GymnasiumTask] | None:
-    """The batched task that reproduces an environment: only Gymnasium's, with default arguments."""
-    spec = gymnasium.registry.get(env_id)
-    if spec is None or spec.kwargs or spec.additional_wrappers or spec.id == "Pusher-v4":
-        return None
-    module = str(spec.entry_point).partition(":")[0]
-    is_stock = module.startswith("gymnasium.envs.mujoco.") and module.endswith(f"_v{spec.version}")
-    return TASKS.get(spec.name) if is_stock and spec.version in (4, 5) else None
+TASKS: dict[str, type[GymnasiumTask]] = {
+    f"{task.__name__}-v{version}": task
+    for task in (*_ARMS_AND_PENDULUMS, *_LOCOMOTION)
+    for version in (4, 5)
+    if (task, version) != (Pusher, 4)
+}

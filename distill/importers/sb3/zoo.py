@@ -83,7 +83,7 @@ def _find_folder(model: Path) -> Path | None:
 
 def _source(env: str, kwargs: Table, packages: list[str] | None, zoo: Zoo) -> EnvSource:
     task, _, version = env.rpartition("-")
-    if task in (*TASKS, "HumanoidStandup") and version in ("v2", "v3"):
+    if (f"{task}-v5" in TASKS or task == "HumanoidStandup") and version in ("v2", "v3"):
         successor = f"{task}-v5" if task == "Pusher" else f"{task}-v4"
         zoo.assumed.append(f"{env} no longer exists; {successor} has the same observations")
         env = successor

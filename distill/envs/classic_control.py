@@ -110,7 +110,10 @@ class Acrobot(ClassicTask):
 
     def observe(self) -> Array:
         observed = np.empty((self.count, 6))
-        observed[:, 0:4:2], observed[:, 1:4:2] = np.cos(self.state[:, :2]), np.sin(self.state[:, :2])
+        observed[:, 0:4:2], observed[:, 1:4:2] = (
+            np.cos(self.state[:, :2]),
+            np.sin(self.state[:, :2]),
+        )
         observed[:, 4:] = self.state[:, 2:]
         return observed
 
@@ -134,7 +137,9 @@ class MountainCar(ClassicTask):
     def _drive(self, force: Array) -> None:
         env, position, velocity = self.env, self.state[:, 0], self.state[:, 1]
         velocity[:] = _within(env.max_speed, velocity + (force - 0.0025 * np.cos(3 * position)))
-        position[:] = np.minimum(np.maximum(position + velocity, env.min_position), env.max_position)
+        position[:] = np.minimum(
+            np.maximum(position + velocity, env.min_position), env.max_position
+        )
         velocity[(position == env.min_position) & (velocity < 0)] = 0
 
     def reward(self, actions: Array) -> Array:

@@ -50,7 +50,9 @@ def task_for(source: EnvSource) -> Any:
         return None
     spec = gymnasium.spec(source.name)  # which a user's code may have replaced
     is_stock = str(spec.entry_point).startswith("gymnasium.envs.")
-    return tasks[source.name] if is_stock and not (spec.kwargs or spec.additional_wrappers) else None
+    return (
+        tasks[source.name] if is_stock and not (spec.kwargs or spec.additional_wrappers) else None
+    )
 
 
 def is_batched(source: EnvSource, backend: Backend, kind: type = Task) -> bool:

@@ -65,8 +65,8 @@ class TaskEnvs(Envs):
         task, actions = self.task, actions.copy()  # which the task may keep, or change
         if actions.shape != self._actions_shape:
             raise InputError(
-                f"{self.name} takes an action of the shape {self._actions_shape[1:]} for each of its "
-                f"{self.count} copies, and was given {actions.shape}."
+                f"{self.name} takes an action of the shape {self._actions_shape[1:]} for each of "
+                f"its {self.count} copies, and was given {actions.shape}."
             )
         task.issued_actions, self._issued = actions if self._issued is None else self._issued, None
         task.elapsed += 1
@@ -122,7 +122,8 @@ class TaskEnvs(Envs):
         return values.reshape(self.count, -1)
 
     def _per_copy(self, method: str, values: Any, kind: type) -> Array:
-        if (copied := np.array(values, kind)).shape != (self.count,):
+        copied: Array = np.array(values, kind)
+        if copied.shape != (self.count,):
             raise self._wrong_shape(f"{method}()", values, f"({self.count},)")
         return copied
 

@@ -61,4 +61,6 @@ def test_a_checkpoint_of_gymnasiums_own_environments_carries_on(env_id):
 
 
 def test_arguments_go_through_gymnasium():
-    assert make_envs(EnvSource.of("Pendulum-v1", {"env_kwargs": {"g": 5}}), 1).backend == "Gymnasium"
+    assert (
+        make_envs(EnvSource.of("Pendulum-v1", {"env_kwargs": {"g": 5}}), 1).backend == "Gymnasium"
+    )

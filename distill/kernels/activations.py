@@ -4,12 +4,12 @@ import numpy as np
 from numpy import float32 as f32
 
 from distill.arrays import Floats
-from distill.kernels.compiler import inner
+from distill.kernels.compiler import VECTOR, Interface, inner
 from distill.kernels.lanes import fma
 from distill.maths.tanh import DENOMINATOR, NUMERATOR
 
-TANH, RELU, ELU, SILU = range(4)
-CODES = {"tanh": TANH, "relu": RELU, "elu": ELU, "silu": SILU}
+FORWARD, BACKWARD = Interface(VECTOR, VECTOR), Interface(VECTOR, VECTOR, VECTOR)
+activate, multiply_by_derivative = FORWARD.call, BACKWARD.call
 
 P1, P2, P3, P4 = map(f32, NUMERATOR)
 Q1, Q2, Q3, Q4 = map(f32, DENOMINATOR)
@@ -40,42 +40,55 @@ def exp(x: f32) -> f32:
     return series * np.int32((exponent + 127) << 23).view(f32)
 
 
-@inner
-def activate(values: Floats, activation: int, derivatives: Floats) -> None:
-    """SiLU's result does not give its derivative, which goes into `derivatives` if it has room."""
-    if activation == TANH:
-        for i in range(len(values)):
-            values[i] = tanh(values[i])
-    elif activation == RELU:
-        for i in range(len(values)):
-            values[i] = ZERO if values[i] < ZERO else values[i]
-    elif activation == SILU and len(derivatives):
-        for i in range(len(values)):
-            sigmoid = ONE / (ONE + exp(-values[i]))
-            values[i] *= sigmoid
-            derivatives[i] = fma(values[i], ONE - sigmoid, sigmoid)
-    elif activation == SILU:
-        for i in range(len(values)):
-            values[i] *= ONE / (ONE + exp(-values[i]))
-    else:
-        for i in range(len(values)):
-            t = tanh(HALF * values[i])
-            values[i] = TWO * t / (ONE - t) if values[i] < ZERO else values[i]  # = eˣ − 1
+def tanh_forward(values: Floats, derivatives: Floats) -> None:
+    for i in range(len(values)):
+        values[i] = tanh(values[i])
 
 
-@inner
-def multiply_by_derivative(
-    gradient: Floats, activated: Floats, activation: int, derivatives: Floats
-) -> None:
-    if activation == TANH:
-        for i in range(len(gradient)):
-            gradient[i] *= ONE - activated[i] * activated[i]
-    elif activation == RELU:
-        for i in range(len(gradient)):
-            gradient[i] *= ONE if activated[i] > ZERO else ZERO
-    elif activation == SILU:
-        for i in range(len(gradient)):
-            gradient[i] *= derivatives[i]
-    else:
-        for i in range(len(gradient)):
-            gradient[i] *= ONE if activated[i] > ZERO else activated[i] + ONE
+def tanh_backward(gradient: Floats, activated: Floats, derivatives: Floats) -> None:
+    for i in range(len(gradient)):
+        gradient[i] *= ONE - activated[i] * activated[i]
+
+
+def relu_forward(values: Floats, derivatives: Floats) -> None:
+    for i in range(len(values)):
+        values[i] = ZERO if values[i] < ZERO else values[i]
+
+
+def relu_backward(gradient: Floats, activated: Floats, derivatives: Floats) -> None:
+    for i in range(len(gradient)):
+        gradient[i] *= ONE if activated[i] > ZERO else ZERO
+
+
+def elu_forward(values: Floats, derivatives: Floats) -> None:
+    for i in range(len(values)):
+        t = tanh(HALF * values[i])
+        values[i] = TWO * t / (ONE - t) if values[i] < ZERO else values[i]  # = eˣ − 1
+
+
+def elu_backward(gradient: Floats, activated: Floats, derivatives: Floats) -> None:
+    for i in range(len(gradient)):
+        gradient[i] *= ONE if activated[i] > ZERO else activated[i] + ONE
+
+
+def silu_forward(values: Floats, derivatives: Floats) -> None:
+    """Its result does not give its derivative, which goes into `derivatives` if that has room."""
+    for i in range(len(derivatives)):
+        sigmoid = ONE / (ONE + exp(-values[i]))
+        values[i] *= sigmoid
+        derivatives[i] = fma(values[i], ONE - sigmoid, sigmoid)
+    for i in range(0 if len(derivatives) else len(values)):
+        values[i] *= ONE / (ONE + exp(-values[i]))
+
+
+def silu_backward(gradient: Floats, activated: Floats, derivatives: Floats) -> None:
+    for i in range(len(gradient)):
+        gradient[i] *= derivatives[i]
+
+
+ACTIVATIONS = {
+    "tanh": (tanh_forward, tanh_backward),
+    "relu": (relu_forward, relu_backward),
+    "elu": (elu_forward, elu_backward),
+    "silu": (silu_forward, silu_backward),
+}

@@ -1,14 +1,17 @@
-"""Compiling kernels with Numba, and caching them."""
+"""Compiling kernels with Numba, and caching them.
+
+Numba optimises a function again inside each of its callers, and that is most of a first run's wait.
+So kernels call a loss, an activation or a head by its address: it is compiled once, if it is used.
+"""
 
 import threading
 import zlib
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 from llvmlite import ir
-from numba import float32, int64, types, void
+from numba import float32, int64, njit, types, void
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
@@ -20,8 +23,7 @@ _INPUTS = ("kernels/*.py", "maths/compiled.py", "maths/tanh.py", "policies/heads
 _SOURCES = zlib.crc32(
     b"".join(path.read_bytes() for name in _INPUTS for path in sorted(_PACKAGE.glob(name)))
 )
-_MATRIX, _VECTOR = float32[:, ::1], float32[::1]
-_LOSS = void(_MATRIX, _MATRIX, int64[::1], _VECTOR, _MATRIX, _MATRIX)
+MATRIX, VECTOR, INTEGERS = float32[:, ::1], float32[::1], int64[::1]
 _LOCK = threading.Lock()  # of two copies made at once, the cache would keep only one alive
 
 
@@ -36,25 +38,54 @@ def inner(function: F) -> F:
     return cast(F, register_jitable(error_model="numpy")(function))
 
 
-def address(loss: Callable[..., None]) -> int:
-    """The compiled loss's address. Kernels call it by that, so only losses in use are compiled."""
-    with _LOCK:
-        return int(_c_function(loss).address)
+def inlined(function: F) -> F:
+    """As `inner`, for a large function: it is optimised only as a part of its caller."""
+    return cast(F, njit(inline="always")(function))
+
+
+class Interface:
+    """The arguments of functions that kernels call by address, as `call(address, arguments)`."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._signature, self._compiled = void(*arguments), dict[Any, Any]()
+
+        @intrinsic
+        def call(_: Any, address: Any, given: Any) -> Any:
+            """Numba's own function values take 0.3 ms to pass in."""
+            return void(address, types.Tuple(arguments)), _call
+
+        self.call = call
+
+    def address(self, function: Callable[..., None]) -> int:
+        with _LOCK:
+            if function not in self._compiled:
+                function.__qualname__ += f"_{_SOURCES:08x}"
+                self._compiled[function] = compiled(function, self._signature)
+            return int(self._compiled[function].address)
+
+
+def _call(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    arguments = cgutils.unpack_tuple(builder, values[1])
+    kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+    builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
 
 
 @intrinsic
-def call(_: Any, address: Any, arguments: Any) -> Any:
-    """Calls a loss by its address: Numba's own function values take 0.3 ms to pass in."""
+def view(_: Any, flat: Any, start: Any, shape: Any) -> Any:
+    """`flat[start:]` in this shape, without the checks of slicing and reshaping, or their code."""
+    result = flat.copy(ndim=len(shape))
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        arrays = cgutils.unpack_tuple(builder, values[1])
-        kind = ir.FunctionType(ir.VoidType(), [array.type for array in arrays])
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), arrays)
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = context.make_array(flat)(context, builder, values[0])
+        part, sizes = context.make_array(result)(context, builder), cgutils.unpack_tuple(builder, values[2])
+        strides = [whole.itemsize]
+        for size in reversed(sizes[1:]):
+            strides.insert(0, builder.mul(size, strides[0]))
+        data = builder.gep(whole.data, [values[1]])
+        context.populate_array(
+            part, data=data, shape=sizes, strides=strides, itemsize=whole.itemsize, meminfo=whole.meminfo
+        )
+        context.nrt.incref(builder, result, part._getvalue())
+        return part._getvalue()
 
-    return void(address, types.Tuple(_LOSS.args)), build
-
-
-@cache
-def _c_function(loss: Callable[..., None]) -> Any:
-    loss.__qualname__ += f"_{_SOURCES:08x}"
-    return compiled(loss, _LOSS)
+    return result(flat, types.intp, types.UniTuple(types.intp, len(shape))), build

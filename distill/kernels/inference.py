@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from distill.arrays import Floats
-from distill.kernels import heads, layers, layout
-from distill.kernels.compiler import kernel
+from distill.kernels import layers, layout
+from distill.kernels.compiler import kernel, view
 from distill.policies.converted import ActionsOnly
 from distill.policies.heads import MappedSigma
 from distill.policies.network_policy import NetworkPolicy
@@ -51,14 +51,13 @@ def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
 @kernel
 def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
     results = np.empty((len(inputs), mlp.width), np.float32)
-    tape = np.empty(layers.tape_length(mlp, min(BLOCK, len(inputs))), np.float32)
+    tape = np.empty(layers.tape_length(mlp.sizes, min(BLOCK, len(inputs))), np.float32)
     for start in range(0, len(inputs), BLOCK):
         count = min(BLOCK, len(inputs) - start)
         rows, result = np.empty(count, np.int64), np.empty((mlp.width, count), np.float32)
         for i in range(count):
             rows[i] = start + i
-        layers.forward(mlp, inputs, rows, tape, tape[:0])
-        heads.forward(mlp, layers.last_layer(mlp, tape, count), result)
+        layers.forward(mlp, inputs, rows, tape, view(tape, 0, (0,)), result)
         for i in range(count):
             for j in range(mlp.width):
                 results[start + i, j] = result[j, i]

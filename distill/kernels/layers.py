@@ -1,4 +1,4 @@
-"""Forward and backward through an MLP's layers.
+"""Forward and backward through an MLP's layers and head.
 
 A `tape` holds every layer's values in turn, inputs first. Inside the kernels all matrices are
 [features, samples]: layers may be a few units wide, and only long inner loops vectorise.
@@ -10,15 +10,11 @@ import numpy as np
 
 from distill.arrays import Array, Floats
 from distill.kernels.activations import ZERO, activate, multiply_by_derivative
-from distill.kernels.compiler import inner
+from distill.kernels.compiler import inlined, inner, view
+from distill.kernels.heads import head_backward, head_forward
 from distill.kernels.lanes import LANES
 from distill.kernels.layout import Mlp
-from distill.kernels.products import multiply, multiply_transposed, sum_samples
-
-
-@inner
-def matrix(flat: Floats, start: int | np.int64, rows: int, columns: int) -> Floats:
-    return flat[start : start + rows * columns].reshape((rows, columns))
+from distill.kernels.products import multiply, multiply_transposed, row_sum
 
 
 @inner
@@ -27,86 +23,95 @@ def padded(count: int) -> int:
 
 
 @inner
-def tape_length(mlp: Mlp, count: int) -> int:
+def tape_length(sizes: Array, count: int) -> int:
     width = 0
-    for size in mlp.sizes:
-        width += size
+    for layer in range(len(sizes)):
+        width += sizes[layer]
     return width * padded(count)
 
 
 @inner
-def last_layer(mlp: Mlp, tape: Floats, count: int) -> Floats:
-    outputs = mlp.sizes[-1]
-    return matrix(tape, tape_length(mlp, count) - outputs * padded(count), outputs, padded(count))
-
-
-@inner
-def clear_padding(values: Floats, count: int) -> None:
-    for j in range(len(values)):
-        for i in range(count, values.shape[1]):
-            values[j, i] = ZERO
+def copy(source: Floats, target: Floats, features: int, count: int) -> None:
+    """The first `count` samples; the target's others become zeros."""
+    for j in range(features):
+        for i in range(count):
+            target[j, i] = source[j, i]
+        for i in range(count, target.shape[1]):
+            target[j, i] = ZERO
 
 
 @inner
 def gather(table: Floats, indices: Array, gathered: Floats) -> None:
-    """Rows `indices` of a [samples, features] table, transposed."""
+    """Rows `indices` of a [samples, features] table, transposed. Any further samples are zeros."""
     for i in range(len(indices)):
         index = np.uint64(indices[i])
         for j in range(table.shape[1]):
             gathered[j, i] = table[index, j]
+    for j in range(len(gathered)):
+        for i in range(len(indices), gathered.shape[1]):
+            gathered[j, i] = ZERO
 
 
 @inner
-def forward(mlp: Mlp, inputs: Floats, indices: Array, tape: Floats, derivatives: Floats) -> None:
-    """Normalise the rows `indices` of `inputs`, and run them through the layers."""
-    count = padded(len(indices))
-    read, at = np.int64(0), np.int64(0)  # places in the tape and in the weights
-    x = matrix(tape, read, mlp.sizes[0], count)
-    gather(inputs, indices, x)
-    clear_padding(x, len(indices))
+def normalise(x: Floats, means: Floats, scales: Floats, limits: Floats) -> None:
     for j in range(len(x)):
-        mean, scale, limit = mlp.mean[j], mlp.scale[j], mlp.limit[j]
-        for i in range(count):
+        mean, scale, limit = means[j], scales[j], limits[j]
+        for i in range(x.shape[1]):
             value = (x[j, i] - mean) * scale
             value = limit if value > limit else value
             x[j, i] = -limit if value < -limit else value
-    for layer in range(1, len(mlp.sizes)):
-        fan_in, fan_out = mlp.sizes[layer - 1], mlp.sizes[layer]
-        read += count * fan_in
-        y = matrix(tape, read, fan_out, count)
-        weights = matrix(mlp.weights, at, fan_out, fan_in)
-        at += weights.size + fan_out
-        multiply(weights, x, mlp.weights[at - fan_out : at], y)
-        if layer < len(mlp.sizes) - 1:
-            end = read + count * fan_out
-            activate(tape[read:end], mlp.activation, derivatives[read:end])
-        x = y
 
 
 @inner
-def backward(
-    mlp: Mlp, count: int, tape: Floats, derivatives: Floats, d_tape: Floats, gradient: Floats
+def forward(
+    mlp: Mlp, inputs: Floats, indices: Array, tape: Floats, derivatives: Floats, result: Floats
 ) -> None:
-    """Backpropagate from the last layer's gradients in `d_tape`, into the weights' `gradient`."""
-    at = np.int64(0)
+    """Normalise the rows `indices` of `inputs`, and run them through the layers and the head."""
+    count = padded(len(indices))
+    read, at = np.int64(0), np.int64(0)  # places in the tape and in the weights
+    x = view(tape, read, (mlp.sizes[0], count))
+    gather(inputs, indices, x)
+    normalise(x, mlp.mean, mlp.scale, mlp.limit)
+    for layer in range(1, len(mlp.sizes)):
+        fan_in, fan_out = mlp.sizes[layer - 1], mlp.sizes[layer]
+        read += count * fan_in
+        y = view(tape, read, (fan_out, count))
+        weights = view(mlp.weights, at, (fan_out, fan_in))
+        multiply(weights, x, view(mlp.weights, at + weights.size, (fan_out,)), y)
+        at += weights.size + fan_out
+        if layer < len(mlp.sizes) - 1:
+            kept = view(derivatives, read, (y.size if len(derivatives) else 0,))
+            activate(mlp.activation[0], (view(tape, read, (y.size,)), kept))
+        x = y
+    copy(x, result, len(x), len(indices))
+    if mlp.head[0]:
+        head_forward(mlp.head[0], (result, mlp.weights, mlp.groups, mlp.max_log_sigma))
+
+
+@inlined
+def backward(
+    mlp: Mlp, tape: Floats, derivatives: Floats, result: Floats, d_result: Floats, gradient: Floats
+) -> None:
+    """Backpropagate the gradients of the head's result, into the weights' `gradient`."""
+    at, count, d_tape = np.int64(0), padded(result.shape[1]), np.empty(len(tape), np.float32)
     for layer in range(1, len(mlp.sizes)):
         at += (mlp.sizes[layer - 1] + 1) * mlp.sizes[layer]
-    clear_padding(last_layer(mlp, d_tape, count), count)
-    count = padded(count)
-    read = tape_length(mlp, count) - count * mlp.sizes[-1]
+    read, shape = len(tape) - count * mlp.sizes[-1], (mlp.sizes[-1], count)
+    if mlp.head[1]:
+        head_backward(mlp.head[1], (d_result, view(tape, read, shape), result, mlp.groups, gradient))
+    dy = view(d_tape, read, shape)
+    copy(d_result, dy, shape[0], result.shape[1])
     for layer in range(len(mlp.sizes) - 1, 0, -1):
         fan_in, fan_out = mlp.sizes[layer - 1], mlp.sizes[layer]
-        dy = matrix(d_tape, read, fan_out, count)
         read -= count * fan_in
-        at -= fan_out
-        sum_samples(dy, gradient[at : at + fan_out])
-        at -= fan_out * fan_in
-        x = matrix(tape, read, fan_in, count)
-        multiply_transposed(dy, x, matrix(gradient, at, fan_out, fan_in))
+        at -= fan_out * (fan_in + 1)
+        for j in range(fan_out):
+            gradient[at + fan_out * fan_in + j] = row_sum(dy, j)
+        x, dx = view(tape, read, (fan_in, count)), view(d_tape, read, (fan_in, count))
+        multiply_transposed(dy, x, view(gradient, at, (fan_out, fan_in)))
         if layer > 1:
-            weights = matrix(mlp.weights, at, fan_out, fan_in)
-            multiply(weights.T, dy, gradient[:0], matrix(d_tape, read, fan_in, count))
-            end = read + count * fan_in
-            multiply_by_derivative(
-                d_tape[read:end], tape[read:end], mlp.activation, derivatives[read:end]
-            )
+            multiply(view(mlp.weights, at, (fan_out, fan_in)).T, dy, view(gradient, 0, (0,)), dx)
+            flat = (x.size,)
+            vectors = view(d_tape, read, flat), view(tape, read, flat), view(derivatives, read, flat)
+            multiply_by_derivative(mlp.activation[1], vectors)
+        dy = dx

@@ -19,9 +19,9 @@ def surrogate(
     result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
     if len(groups):
-        categorical_surrogate(groups, result, targets, hyper, gradients, terms)
+        categorical_surrogate(result, targets, groups, hyper, gradients, terms)
     else:
-        gaussian_surrogate(result, targets, hyper, gradients, terms)
+        gaussian_surrogate(result, targets, groups, hyper, gradients, terms)
 
 
 @inner
@@ -29,11 +29,10 @@ def divergence(
     result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
     """The KL to the teacher's distribution, which is the target."""
-    is_forward, limits = hyper[0] != 0, hyper[1:]
     if len(groups):
-        categorical_kl(is_forward, result, targets, gradients, terms)
+        categorical_kl(result, targets, groups, hyper, gradients, terms)
     else:
-        gaussian_kl(is_forward, result, targets, limits, gradients, terms)
+        gaussian_kl(result, targets, groups, hyper, gradients, terms)
 
 
 def kickstart(
@@ -91,7 +90,7 @@ def huber(
 def smooth_divergence(
     result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
-    divergence(result, targets, groups, hyper[1:], gradients, terms)
+    gaussian_kl(result, targets, groups, hyper[1:], gradients, terms)
     add_excess_change(hyper[0], True, hyper[2:], result, targets, gradients, terms[1])
 
 
@@ -143,10 +142,11 @@ def clipped_surrogate(log_prob: Floats, targets: Floats, clip: np.float32, terms
 
 @inner
 def gaussian_surrogate(
-    result: Floats, targets: Floats, hyper: Floats, gradients: Floats, terms: Floats
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
     size, count = len(result) // 2, result.shape[1]
-    log_prob, entropy, (clip, entropy_weight) = np.zeros(count, np.float32), terms[1], hyper[:2]
+    log_prob, entropy = np.zeros(count, np.float32), terms[1]
+    clip, entropy_weight = hyper[0], hyper[1]
     for j in range(size):
         mean, log_sigma = result[j], result[size + j]
         d_mean, d_log_sigma = gradients[j], gradients[size + j]
@@ -165,10 +165,11 @@ def gaussian_surrogate(
 
 @inner
 def categorical_surrogate(
-    groups: Array, result: Floats, targets: Floats, hyper: Floats, gradients: Floats, terms: Floats
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
     count = result.shape[1]
-    log_prob, entropy, (clip, entropy_weight) = np.zeros(count, np.float32), terms[1], hyper[:2]
+    log_prob, entropy = np.zeros(count, np.float32), terms[1]
+    clip, entropy_weight = hyper[0], hyper[1]
     for j in range(len(result)):
         for i in range(count):
             probability = exp(result[j, i])
@@ -188,18 +189,13 @@ def categorical_surrogate(
 
 @inner
 def gaussian_kl(
-    is_forward: bool,
-    result: Floats,
-    targets: Floats,
-    limits: Floats,
-    gradients: Floats,
-    terms: Floats,
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
-    """The KL between Gaussians. `targets` are the teacher's; `limits` are as for `mean_error`."""
-    size = len(result) // 2
+    """Hyperparameters: whether it is the forward KL; the means' lower limits; their upper ones."""
+    size, is_forward = len(result) // 2, hyper[0] != 0
     p, q = (targets, result) if is_forward else (result, targets)
     for j in range(size):
-        mean, target, low, high = result[j], targets[j], limits[j], limits[size + j]
+        mean, target, low, high = result[j], targets[j], hyper[1 + j], hyper[1 + size + j]
         log_p, log_q = p[size + j], q[size + j]
         d_mean, d_log_sigma = gradients[j], gradients[size + j]
         for i in range(len(mean)):
@@ -214,8 +210,9 @@ def gaussian_kl(
 
 @inner
 def categorical_kl(
-    is_forward: bool, result: Floats, targets: Floats, gradients: Floats, terms: Floats
+    result: Floats, targets: Floats, groups: Array, hyper: Floats, gradients: Floats, terms: Floats
 ) -> None:
+    is_forward = hyper[0] != 0
     p, q = (targets, result) if is_forward else (result, targets)
     for j in range(len(result)):
         for i in range(result.shape[1]):

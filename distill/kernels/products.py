@@ -8,7 +8,7 @@ import numpy as np
 
 from distill.arrays import Floats
 from distill.kernels.activations import ONE, ZERO
-from distill.kernels.compiler import inner
+from distill.kernels.compiler import inner, view
 from distill.kernels.lanes import LANES, broadcast, fma, load, store, totals
 
 
@@ -50,19 +50,23 @@ def multiply_transposed(dy: Floats, x: Floats, product: Floats) -> None:
 
 
 @inner
-def row_sum(matrix: Floats, row: int, squared: bool = False) -> np.float32:
-    """A row's sum, or that of its squares. A plain loop may not reorder a sum to vectorise it."""
+def row_sum(matrix: Floats, row: int) -> np.float32:
+    """A plain loop may not reorder a sum to vectorise it."""
     whole, sums = matrix.shape[1] // LANES * LANES, broadcast(ZERO)
     for i in range(0, whole, LANES):
-        values = load(matrix, row, i)
-        sums = fma(values, values if squared else broadcast(ONE), sums)
+        sums = fma(load(matrix, row, i), broadcast(ONE), sums)
     total = totals(sums, sums, sums, sums)[0]
     for i in range(whole, matrix.shape[1]):
-        total = fma(matrix[row, i], matrix[row, i] if squared else ONE, total)
+        total += matrix[row, i]
     return total
 
 
 @inner
-def sum_samples(values: Floats, sums: Floats) -> None:
-    for j in range(len(sums)):
-        sums[j] = row_sum(values, j)
+def squared_norm(vector: Floats) -> np.float32:
+    matrix, whole, sums = view(vector, 0, (1, len(vector))), len(vector) // LANES * LANES, broadcast(ZERO)
+    for i in range(0, whole, LANES):
+        sums = fma(load(matrix, 0, i), load(matrix, 0, i), sums)
+    total = totals(sums, sums, sums, sums)[0]
+    for i in range(whole, len(vector)):
+        total = fma(vector[i], vector[i], total)
+    return total

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from distill.arrays import Array, Floats
-from distill.kernels import heads, layers
-from distill.kernels.activations import SILU, ZERO
-from distill.kernels.compiler import call, kernel
+from distill.kernels import layers
+from distill.kernels.activations import ZERO
+from distill.kernels.compiler import INTEGERS, MATRIX, VECTOR, Interface, inlined, kernel
 from distill.kernels.layout import Mlp
-from distill.kernels.products import row_sum
+from distill.kernels.products import row_sum, squared_norm
 
+LOSS = Interface(MATRIX, MATRIX, INTEGERS, VECTOR, MATRIX, MATRIX)
+_call_loss = LOSS.call
 BETA1, BETA2 = 0.9, 0.999
 _TINY = np.float32(1e-30)  # smaller moments become 0: subnormal numbers are very slow
 
@@ -32,8 +34,8 @@ class AdamState(NamedTuple):
     decay: Floats  # each weight's coefficient, or empty
 
 
-@kernel
-def compute_gradient(
+@inlined
+def _compute_gradient(
     mlp: Mlp,
     loss: CompiledLoss,
     inputs: Floats,
@@ -43,36 +45,32 @@ def compute_gradient(
     totals: Array,
 ) -> None:
     count = len(indices)
-    length = layers.tape_length(mlp, count)
-    tape, d_tape = np.empty(length, np.float32), np.empty(length, np.float32)
-    derivatives = np.empty(length if mlp.activation == SILU else 0, np.float32)
+    tape = np.empty(layers.tape_length(mlp.sizes, count), np.float32)
+    derivatives = np.empty(len(tape) if mlp.keeps_derivatives else 0, np.float32)
     result = np.empty((mlp.width, count), np.float32)
     d_result = np.empty((mlp.width, count), np.float32)
     gathered = np.empty((targets.shape[1], count), np.float32)
+    terms = np.zeros((len(totals), count), np.float32)
     layers.gather(targets, indices, gathered)
 
-    layers.forward(mlp, inputs, indices, tape, derivatives)
-    outputs = layers.last_layer(mlp, tape, count)
-    heads.forward(mlp, outputs, result)
-    terms = np.zeros((len(totals), count), np.float32)
-    call(loss.address, (result, gathered, mlp.groups, loss.hyperparameters, d_result, terms))
+    layers.forward(mlp, inputs, indices, tape, derivatives, result)
+    _call_loss(loss.address, (result, gathered, mlp.groups, loss.hyperparameters, d_result, terms))
     for j in range(len(totals)):
         totals[j] += row_sum(terms, j)
     weight = np.float32(loss.weight if loss.summed else loss.weight / count)
     for j in range(mlp.width):
         for i in range(count):
             d_result[j, i] *= weight
-    heads.backward(mlp, outputs, result, d_result, layers.last_layer(mlp, d_tape, count), gradient)
-    layers.backward(mlp, count, tape, derivatives, d_tape, gradient)
+    layers.backward(mlp, tape, derivatives, result, d_result, gradient)
 
 
-@kernel
-def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
+@inlined
+def _apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
     """Clip and take Adam's step. Returns the norm; if it is not finite, nothing changes."""
     gradient, mean, square = adam.gradient, adam.mean, adam.square
     for i in range(len(adam.decay)):
         gradient[i] += adam.decay[i] * weights[i]
-    norm = np.sqrt(np.float64(row_sum(gradient.reshape((1, len(gradient))), 0, squared=True)))
+    norm = np.sqrt(np.float64(squared_norm(gradient)))
     if not np.isfinite(norm):
         return norm
     clip_scale = np.float32(min(1.0, adam.max_norm / (norm + 1e-6)) if adam.max_norm else 1.0)
@@ -91,6 +89,24 @@ def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
 
 
 @kernel
+def compute_gradient(
+    mlp: Mlp,
+    loss: CompiledLoss,
+    inputs: Floats,
+    targets: Floats,
+    indices: Array,
+    gradient: Floats,
+    totals: Array,
+) -> None:
+    _compute_gradient(mlp, loss, inputs, targets, indices, gradient, totals)
+
+
+@kernel
+def apply_gradient(weights: Floats, adam: AdamState, lr: float) -> float:
+    return _apply_gradient(weights, adam, lr)
+
+
+@kernel
 def run_epoch(
     mlp: Mlp,
     loss: CompiledLoss,
@@ -106,8 +122,8 @@ def run_epoch(
     norms = 0.0
     for start in range(0, len(order), minibatch):
         indices = order[start : start + minibatch]
-        compute_gradient(mlp, loss, inputs, targets, indices, adam.gradient, totals)
-        norms += apply_gradient(mlp.weights, adam, lr)
+        _compute_gradient(mlp, loss, inputs, targets, indices, adam.gradient, totals)
+        norms += _apply_gradient(mlp.weights, adam, lr)
         if not np.isfinite(norms):
             break
     return norms

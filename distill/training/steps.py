@@ -9,7 +9,6 @@ import torch
 
 from distill.arrays import Array
 from distill.kernels import update as kernels
-from distill.kernels.compiler import address
 from distill.kernels.layout import Mlp
 from distill.training.sequences import PADDING
 from distill.training.update import Update, checked
@@ -30,7 +29,8 @@ class Steps:
         self.totals: Counter[str] = Counter()  # of each metric, over the samples so far
         if mlp and (kernel := update.kernel):
             values = np.array(kernel.hyperparameters, np.float32)
-            loss = address(kernel.function), values, float(kernel.weight), update.is_summed
+            address = kernels.LOSS.address(kernel.function)
+            loss = address, values, float(kernel.weight), update.is_summed
             self.loss, self.metrics = kernels.CompiledLoss(*loss), kernel.metrics
             fields = [update.batch[name] for name in kernel.fields]
             # One field alone may be a student's whole buffer, which must not be copied.

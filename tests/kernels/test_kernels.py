@@ -178,7 +178,7 @@ def test_activations_are_accurate_everywhere_and_pass_nan_on(name):
     expected = networks.ACTIVATIONS[name](torch.tensor(x).double()).numpy()
     if name == "elu":  # torch 2.7 loses the smallest values
         expected = np.where(x < 0, np.expm1(x.clip(max=0).astype(float)), expected)
-    numba.njit(activations.activate, error_model="numpy")(x, activations.CODES[name], x[:0])
+    numba.njit(activations.ACTIVATIONS[name][0], error_model="numpy")(x, x[:0])
     np.testing.assert_allclose(x, expected, rtol=1e-6, atol=2e-8 * (name == "silu"))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from distill.arrays import Floats
 from distill.errors import InputError
 from distill.kernels import losses
-from distill.maths.distributions import Family
+from distill.maths.distributions import Family, Gaussian
 from distill.settings.schema import DistillationSettings
 from distill.training.update import Batch, Kernel, Loss, LossValue
 
@@ -43,7 +43,8 @@ class KlLoss(Loss):
 
     def kernel(self) -> Kernel:
         limits = () if self.limits is None else self.limits.ravel()
-        return Kernel(losses.divergence, ("label",), [self.direction == "ts", *limits], ("loss",))
+        function = losses.gaussian_kl if isinstance(self.family, Gaussian) else losses.categorical_kl
+        return Kernel(function, ("label",), [self.direction == "ts", *limits], ("loss",))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from distill.kernels import losses
-from distill.maths.distributions import Family
+from distill.maths.distributions import Categorical, Family
 from distill.training.update import Batch, Kernel, Loss, LossValue
 
 SURROGATE_FIELDS = ("action", "old_log_prob", "advantage")
@@ -28,7 +28,9 @@ class ClippedSurrogate(Loss):
 
     def kernel(self) -> Kernel:
         metrics = ("loss_policy", "entropy", "clip_fraction")
-        return Kernel(losses.surrogate, SURROGATE_FIELDS, [self.clip, self.entropy_weight], metrics)
+        is_discrete = isinstance(self.family, Categorical)
+        function = losses.categorical_surrogate if is_discrete else losses.gaussian_surrogate
+        return Kernel(function, SURROGATE_FIELDS, [self.clip, self.entropy_weight], metrics)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def projected_surrogate(
     old, taken = targets[: len(result)], targets[len(result) :]
     projected, shares = np.empty(result.shape, np.float32), np.empty(result.shape[1] + 1)
     project(result, old, hyper, projected, shares)
-    gaussian_surrogate(projected, taken, hyper, gradients, terms)
+    gaussian_surrogate(projected, taken, groups, hyper, gradients, terms)
     backward(result, old, hyper, projected, shares, gradients, terms[2])
 
 

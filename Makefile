@@ -3,12 +3,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 EXTRAS := dev,graphs,onnx,target,tensorboard,video
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: demo lint check check-oldest test bench docs
 
 demo: .venv/.installed
-	$(BIN)/distill student --teacher pretrained:Reacher-v5 --kl ts
-	$(BIN)/distill curves
+	$(BIN)/distill student --teacher pretrained:Reacher-v5 --kl ts --out $(DEMO)-ts
+	$(BIN)/distill student --teacher pretrained:Reacher-v5 --kl st --out $(DEMO)-st
+	$(BIN)/distill curves $(DEMO)-ts $(DEMO)-st
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from distill.cpus import available_cpus
 NAMES = (
     "startup",
     "speed",
+    "releases",
     "dagger",
     "returns",
     "pretrained",

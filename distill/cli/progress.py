@@ -34,17 +34,20 @@ class Display:
         if now.seconds - self.shown_at < self.interval and not is_last:
             return
         self.shown_at = now.seconds
-        seconds, steps = self.recent[0] if len(self.recent) > 1 else (0.0, 0)
-        rate = (now.steps - steps) / (now.seconds - seconds)
         kl = now.metrics.get("kl_ts", now.metrics.get("kl_update"))
         place = (
             f"{now.steps / now.total_steps:4.0%}  {short(now.steps)}/{short(now.total_steps)} steps"
-            f"  {duration((now.total_steps - now.steps) / rate)} left"
         )
         quality = f"return {amount(now.metrics['return_mean'])}"
         if "held_out_error" in now.metrics:
             quality = f"held-out error {now.metrics['held_out_error']:.3g}"
-        figures = f"{quality}{'' if kl is None else f'  KL {kl:.3g}'}  {short(rate)} steps/s"
+        figures = f"{quality}{'' if kl is None else f'  KL {kl:.3g}'}"
+        # The first iteration may have compiled kernels, so its pace says nothing of the rest.
+        seconds, steps = self.recent[0]
+        if now.steps > steps:
+            rate = (now.steps - steps) / (now.seconds - seconds)
+            place += f"  {duration((now.total_steps - now.steps) / rate)} left"
+            figures += f"  {short(rate)} steps/s"
         if self.live is None:
             self.output.say(f"{place}  {figures}")
             return

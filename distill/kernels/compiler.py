@@ -77,13 +77,21 @@ def view(_: Any, flat: Any, start: Any, shape: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = context.make_array(flat)(context, builder, values[0])
-        part, sizes = context.make_array(result)(context, builder), cgutils.unpack_tuple(builder, values[2])
+        part, sizes = (
+            context.make_array(result)(context, builder),
+            cgutils.unpack_tuple(builder, values[2]),
+        )
         strides = [whole.itemsize]
         for size in reversed(sizes[1:]):
             strides.insert(0, builder.mul(size, strides[0]))
         data = builder.gep(whole.data, [values[1]])
         context.populate_array(
-            part, data=data, shape=sizes, strides=strides, itemsize=whole.itemsize, meminfo=whole.meminfo
+            part,
+            data=data,
+            shape=sizes,
+            strides=strides,
+            itemsize=whole.itemsize,
+            meminfo=whole.meminfo,
         )
         context.nrt.incref(builder, result, part._getvalue())
         return part._getvalue()

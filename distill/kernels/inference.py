@@ -22,12 +22,14 @@ def inference(network: Trainable, fused: bool = True) -> Callable[[Floats], Floa
     """The network's fastest forward pass. It follows the weights as they train."""
     if not (fused and layout.has_kernel_layers(network)):
         return network.infer
-    mlp = layout.view(network)
+    mlp, width = layout.view(network), network.sizes[0]
 
     def infer(inputs: Floats) -> Floats:
-        if inputs.shape[1] != network.sizes[0]:  # kernels do not check bounds
-            raise ValueError(f"expected {network.sizes[0]} inputs, not {inputs.shape[1]}")
-        return _infer(mlp, np.ascontiguousarray(inputs, np.float32))
+        if inputs.shape[1] != width:  # kernels do not check bounds
+            raise ValueError(f"expected {width} inputs, not {inputs.shape[1]}")
+        results = np.empty((len(inputs), mlp.width), np.float32)  # a kernel's own is slow to return
+        _infer(mlp, np.ascontiguousarray(inputs, np.float32), results)
+        return results
 
     def infer_with_torch_head(inputs: Floats) -> Floats:
         outputs = torch.from_numpy(infer(inputs))
@@ -49,8 +51,7 @@ def fastest_forward(policy: Policy, fused: bool = True) -> Forward:
 
 
 @kernel
-def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
-    results = np.empty((len(inputs), mlp.width), np.float32)
+def _infer(mlp: layout.Mlp, inputs: Floats, results: Floats) -> None:
     tape = np.empty(layers.tape_length(mlp.sizes, min(BLOCK, len(inputs))), np.float32)
     for start in range(0, len(inputs), BLOCK):
         count = min(BLOCK, len(inputs) - start)
@@ -61,4 +62,3 @@ def _infer(mlp: layout.Mlp, inputs: Floats) -> Floats:
         for i in range(count):
             for j in range(mlp.width):
                 results[start + i, j] = result[j, i]
-    return results

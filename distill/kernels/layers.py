@@ -98,7 +98,9 @@ def backward(
         at += (mlp.sizes[layer - 1] + 1) * mlp.sizes[layer]
     read, shape = len(tape) - count * mlp.sizes[-1], (mlp.sizes[-1], count)
     if mlp.head[1]:
-        head_backward(mlp.head[1], (d_result, view(tape, read, shape), result, mlp.groups, gradient))
+        head_backward(
+            mlp.head[1], (d_result, view(tape, read, shape), result, mlp.groups, gradient)
+        )
     dy = view(d_tape, read, shape)
     copy(d_result, dy, shape[0], result.shape[1])
     for layer in range(len(mlp.sizes) - 1, 0, -1):
@@ -112,6 +114,10 @@ def backward(
         if layer > 1:
             multiply(view(mlp.weights, at, (fan_out, fan_in)).T, dy, view(gradient, 0, (0,)), dx)
             flat = (x.size,)
-            vectors = view(d_tape, read, flat), view(tape, read, flat), view(derivatives, read, flat)
+            vectors = (
+                view(d_tape, read, flat),
+                view(tape, read, flat),
+                view(derivatives, read, flat),
+            )
             multiply_by_derivative(mlp.activation[1], vectors)
         dy = dx

@@ -63,7 +63,11 @@ def row_sum(matrix: Floats, row: int) -> np.float32:
 
 @inner
 def squared_norm(vector: Floats) -> np.float32:
-    matrix, whole, sums = view(vector, 0, (1, len(vector))), len(vector) // LANES * LANES, broadcast(ZERO)
+    matrix, whole, sums = (
+        view(vector, 0, (1, len(vector))),
+        len(vector) // LANES * LANES,
+        broadcast(ZERO),
+    )
     for i in range(0, whole, LANES):
         sums = fma(load(matrix, 0, i), load(matrix, 0, i), sums)
     total = totals(sums, sums, sums, sums)[0]

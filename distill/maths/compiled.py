@@ -1,12 +1,33 @@
 """How functions are compiled and cached."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+
+log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Notice(event.Listener):
+    """Says once why the run has paused. Numba runs no pass for a function that it has cached."""
+
+    is_given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.is_given and started.data["module"].startswith("distill."):
+            self.is_given = True
+            log.info("Compiling kernels, which takes some seconds. Later runs reuse them.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:run_pass", _Notice())
 
 
 def compiled(function: F, signature: Any = None) -> F:

@@ -148,9 +148,12 @@ def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
     assert json.loads(out)["files"][0].startswith(str(tmp_path / "site")), err
     # This copy compiles its kernels afresh, so it also shows that the cache changes no bits.
     for name in ("fresh", "cached"):
-        spawn(
-            "train-teacher", "--steps", "8k", "--out", f"../{name}", *QUICK_FLAGS, **options
-        ).communicate()
+        flags = ["--steps", "8k", "--out", f"../{name}", *QUICK_FLAGS]
+        said = "".join(spawn("train-teacher", *flags, **options).communicate())
+        assert said.count("Compiling kernels") == (name == "fresh")
+        # Nor is the time to go judged from the iteration that compiled them.
+        first, *later = (line for line in said.splitlines() if " steps  " in line)
+        assert "left" not in first and "left" in later[-1]
     assert_same_run(distill.Run(Path("fresh")), distill.Run(Path("cached")))
     out, err = spawn("student", "--kl", "ts", *SHORT, "--json", **options).communicate()
     here = distill.train_student(steps=512, settings=QUICK)

@@ -43,7 +43,9 @@ class KlLoss(Loss):
 
     def kernel(self) -> Kernel:
         limits = () if self.limits is None else self.limits.ravel()
-        function = losses.gaussian_kl if isinstance(self.family, Gaussian) else losses.categorical_kl
+        function = (
+            losses.gaussian_kl if isinstance(self.family, Gaussian) else losses.categorical_kl
+        )
         return Kernel(function, ("label",), [self.direction == "ts", *limits], ("loss",))
 
 

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+import tomllib
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -158,6 +159,16 @@ def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
     out, err = spawn("student", "--kl", "ts", *SHORT, "--json", **options).communicate()
     here = distill.train_student(steps=512, settings=QUICK)
     assert_same_weights(Path("empty", json.loads(out)["run"]), here)
+
+
+def test_the_saved_examples_have_curves_and_are_of_the_classic_config(cli):
+    saved = sorted(ROOT.glob("runs/example-*"))
+    assert [distill.Run(run).summary["kl"] for run in saved] == ["st", "ts"]
+    assert all(name in cli("curves", *saved).out for name in ("student st", "student ts"))
+    classic = tomllib.loads((ROOT / "examples/reacher_classic.toml").read_text())
+    for run in saved:
+        config = tomllib.loads((run / "config.toml").read_text())
+        assert config["optim"].items() >= classic["optim"].items()
 
 
 def test_the_public_api():

@@ -1,5 +1,7 @@
 """The `distill` command."""
 
+import atexit
+import gc
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -39,4 +41,8 @@ def _root(
 
 def main() -> None:
     protect_standard_streams()
+    # Importing torch and Numba makes a million lasting objects. Do not search them for garbage
+    # every few imports, nor at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app(prog_name="distill")

@@ -6,6 +6,7 @@ from msgspec import inspect
 
 from distill.settings.presets import (
     PER_TEACHER,
+    PLAIN_STUDENT,
     RECURRENT,
     ROBUST,
     ROBUST_ROBOT,
@@ -14,7 +15,7 @@ from distill.settings.presets import (
 )
 from distill.settings.registry import algorithms
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
-from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table, TeacherSettings
+from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, StudentSettings, Table, TeacherSettings
 
 _INTRODUCTION = f"""\
 # Settings
@@ -55,6 +56,8 @@ def render() -> str:
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
+        for env, table in PLAIN_STUDENT.items() if kind is StudentSettings else ():
+            rows[f"{env}, with the default network, sensors and training"] = table
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}
         robust = {"with `--robust`": ROBUST, "task files, with `--robust`": ROBUST_ROBOT}
         rows |= {case: each[kind] for case, each in robust.items() if kind in each}

@@ -144,3 +144,11 @@ def test_ppos_settings_warn_on_a_student_that_does_not_fine_tune(cli):
 
 def test_a_number_too_long_for_python_is_refused_by_name(cli):
     cli("student", "--set", f"student.buffer={'9' * 5000}").refused("student.buffer")
+
+
+def test_only_a_plain_student_gets_the_short_preset():
+    def steps(**more):
+        return resolve(StudentSettings, {"env": "Hopper-v5"} | more).steps
+
+    assert steps() == steps(**{"student.kl": "st"}) == 40_000
+    assert steps(**{"policy.hidden": [4]}) == steps(**{"robust.enabled": True}) == 200_000

@@ -57,10 +57,16 @@ def students(ask):
     print("\nOf distill's seconds, the simulator took {}, and copying {}.".format(*parts))
 
 
+def our_teacher(ask):
+    """For as many steps as rsl_rl's teacher."""
+    trained = ask(job="our_teacher", copies=512, steps=512 * 32 * 120, seed=1)
+    print("train_teacher's return after {steps:,} steps: {return_mean:.2f}".format(**trained))
+
+
 def main():
     with peer(install(), "run_mjlab.py", ROOT / "examples/mjlab_cartpole.py") as ask:
         print(ask(job="teacher", copies=512, iterations=120), "\n")
-        for table in (search, students):
+        for table in (search, students, our_teacher):
             if selected(table.__name__):
                 table(ask)
                 print()

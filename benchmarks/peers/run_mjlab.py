@@ -49,6 +49,10 @@ def teacher(copies, iterations):
     return {name: version(name) for name in ("mjlab", "rsl-rl-lib", "mujoco", "torch", "distill")}
 
 
+def our_teacher(copies, steps, seed):
+    return distill.train_teacher(make(TASK, copies), steps=steps, seed=seed).summary
+
+
 def shrink(seed):
     started = time.perf_counter()
     run = distill.shrink(TEACHER, env=env, seed=seed)
@@ -83,7 +87,7 @@ def theirs(hidden, steps, seed, rollout, algorithm):
     return {"seconds": seconds, "return_mean": played.return_mean}
 
 
-JOBS = {job.__name__: job for job in (teacher, shrink, ours, theirs)}
+JOBS = {job.__name__: job for job in (teacher, our_teacher, shrink, ours, theirs)}
 for line in sys.stdin:
     request = json.loads(line)
     print(json.dumps(JOBS[request.pop("job")](**request)), file=answers, flush=True)

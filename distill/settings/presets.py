@@ -200,13 +200,14 @@ SIMULATOR: dict[type[Settings], Table] = {
     TeacherSettings: {
         "policy.hidden": [128, 64],
         "policy.activation": "elu",
+        "policy.initial_log_sigma": 0.0,  # these simulators' tasks scale their actions for σ = 1
         "ppo.critic_hidden": [128, 64],
-        "ppo.entropy_weight": 0.004,
+        "ppo.entropy_weight": 0.01,
         "ppo.normalize_advantages": True,
         "ppo.recompute_advantages": False,
         "rollout.steps": 24,
         "optim.epochs": 5,
-        "optim.lr": 1e-3,
+        "optim.lr": 1.5e-3,
     },
     StudentSettings: {**_ROBOT_STUDENT, "steps": 200_000, "policy.hidden": [64, 64]},
     ShrinkSettings: {**_ROBOT_STUDENT, "steps": 80_000, "shrink.seconds": 1800.0},

@@ -172,7 +172,7 @@ class RolloutSettings(Section, frozen=True):
     backend: Annotated[
         Backend,
         doc(
-            "How environments are stepped. `auto` takes batched MuJoCo where it applies, else "
+            "How environments are stepped. `auto` takes a batched task where there is one, else "
             "Gymnasium, in processes if a step is slow. `serial` and `processes` force Gymnasium."
         ),
     ] = "auto"

@@ -68,7 +68,10 @@ def test_an_automatic_reset_gives_no_options(make, backend):
 
 def test_workers_give_what_one_process_gives_and_take_its_snapshot():
     source, actions = EnvSource("CartPole-v1"), np.ones(5, np.int64)
-    with make_envs(source, 5) as serial, make_envs(source, 5, 2, "processes") as spread:
+    with (
+        make_envs(source, 5, backend="serial") as serial,
+        make_envs(source, 5, 2, "processes") as spread,
+    ):
         np.testing.assert_equal(spread.reset(range(5)), serial.reset(range(5)))
         serial.step(actions)
         spread.restore(serial.snapshot())

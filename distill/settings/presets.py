@@ -161,21 +161,13 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
 }
 
 
-# Laid over the task's preset for a plain student: one with none of `_NEED_MORE_STEPS` chosen.
+# Laid over the task's preset for a student with the default network and no `_NEED_MORE_STEPS`.
 _SHORT: Table = {"rollout.envs": 32, "rollout.steps": 64, "optim.lr": 1e-2}
 PLAIN_STUDENT: dict[str, Table] = {
     "Hopper-v5": {**_SHORT, "steps": 40_000},
     "HalfCheetah-v5": {**_SHORT, "steps": 100_000},
 }
-_NEED_MORE_STEPS = (
-    "policy.",
-    "sensors.",
-    "robust.",
-    "randomize.",
-    "finetune.",
-    "dataset.",
-    "teachers",
-)
+_NEED_MORE_STEPS = ("sensors.", "robust.", "randomize.", "finetune.", "dataset.", "teachers")
 
 
 # Laid over the task's preset when the policy has a recurrent cell.
@@ -266,7 +258,10 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
     if not issubclass(kind, TeacherSettings) and hasattr(kind(), "ppo"):
         teachers = _preset(TeacherSettings, env)  # the task's discount suits fine-tuning too
         table = {key: teachers[key] for key in teachers.keys() & _OF_RETURNS} | table
-    is_plain = not any(key.startswith(_NEED_MORE_STEPS) for key in chosen)
+    is_plain = not any(
+        key.startswith("policy.") or (value and key.startswith(_NEED_MORE_STEPS))
+        for key, value in chosen.items()
+    )
     if kind is StudentSettings and is_plain:
         table |= PLAIN_STUDENT.get(env, {})
     if chosen.get("policy.memory", "none") != "none":

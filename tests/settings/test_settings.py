@@ -6,6 +6,8 @@ import pytest
 
 import distill
 from distill import InputError
+from distill.importers.choose_cases import choose_cases
+from distill.jobs.simulator import student_settings
 from distill.settings import reference
 from distill.settings.presets import presets
 from distill.settings.resolve import COMMANDS, chosen_settings, read_settings, resolve, to_toml
@@ -147,8 +149,9 @@ def test_a_number_too_long_for_python_is_refused_by_name(cli):
 
 
 def test_only_a_plain_student_gets_the_short_preset():
-    def steps(**more):
-        return resolve(StudentSettings, {"env": "Hopper-v5"} | more).steps
+    def steps(more):
+        cases, chosen = choose_cases("pretrained:Hopper-v5", None, more)
+        return student_settings(StudentSettings, cases, chosen)[0].steps
 
-    assert steps() == steps(**{"student.kl": "st"}) == 40_000
-    assert steps(**{"policy.hidden": [4]}) == steps(**{"robust.enabled": True}) == 200_000
+    assert steps({}) == steps({"student.kl": "st"}) == 40_000
+    assert steps({"policy.hidden": ()}) == steps({"robust.enabled": True}) == 200_000

@@ -1,7 +1,7 @@
 """What a student is scored against: its teacher, random actions and doing nothing."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -78,6 +78,27 @@ class Baseline:
         first, figures = slice(len(teacher.returns)), teacher.describe("teacher_")
         floors = self.random[first], self.idle[first]
         return Baseline(teacher.returns, figures, *floors, self.floor_name, None, self.is_paired)
+
+    def then(self, more: "Baseline") -> "Baseline":
+        """With the episodes of the next seeds too. The action rate stays that of the first."""
+        teacher, random, idle = (
+            np.append(getattr(self, who), getattr(more, who))
+            for who in ("teacher", "random", "idle")
+        )
+        figures = self.teacher_figures | {
+            "teacher_return_mean": float(teacher.mean()),
+            "teacher_return_std": float(teacher.std()),
+            "teacher_early_ends": sum(
+                b.teacher_figures["teacher_early_ends"] for b in (self, more)
+            ),
+        }
+        return replace(self, teacher=teacher, teacher_figures=figures, random=random, idle=idle)
+
+    @property
+    def error_of_scale(self) -> float:
+        """The standard error of the teacher's lead over the floor, as a share of that lead."""
+        leads = self.teacher - self.floor
+        return float(leads.std() / np.sqrt(len(leads)) / leads.mean())
 
     @property
     def floor(self) -> Array:

@@ -13,7 +13,8 @@ from distill.policies.networks import Network
 def prune_into(narrow: Network, wide: Network, inputs: Floats) -> None:
     """Keep the units that matter most on `inputs`, and refit each layer by least squares."""
     narrow.normaliser.load_state_dict(wide.normaliser.state_dict())
-    narrow.head.load_state_dict(wide.head.state_dict())
+    if type(narrow.head) is type(wide.head):
+        narrow.head.load_state_dict(wide.head.state_dict())
     activate = ACTIVATIONS[wide.activation]
     pruned = full = wide.normaliser(torch.as_tensor(inputs, device=wide.normaliser.mean.device))
     for i, (small, large) in enumerate(zip(narrow.linears, wide.linears, strict=True)):

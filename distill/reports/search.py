@@ -10,6 +10,7 @@ from distill.files import csv_text, replacing, write_text
 from distill.reports import terminal_plot
 from distill.reports.numbers import short
 from distill.runs.folder import CANDIDATES, SEARCH_PLOT, Run
+from distill.runs.shapes import Candidate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +36,20 @@ _STYLES = {
 
 def shape_words(hidden: Sequence[int]) -> str:
     return ",".join(map(str, hidden)) or "linear"
+
+
+def candidate_words(candidate: Candidate) -> str:
+    """Its shape and its costs, for a line of the log."""
+    costs = f"{candidate.parameters:,} parameters"
+    if candidate.instructions:
+        costs += f", {candidate.flash_bytes:,} bytes, {candidate.instructions:,} instructions"
+    return f"{shape_words(candidate.hidden):>10} ({costs})"
+
+
+def condition_words(candidate: Candidate) -> str:
+    """The case and the disturbance that gave its score, where there are several."""
+    kind, case = candidate.worst_condition, candidate.worst_teacher
+    return f" in {case}" * bool(case) + f" with {kind.replace('_', ' ')}" * (kind != "calm")
 
 
 def outcome_lines(summary: Tree) -> list[str]:

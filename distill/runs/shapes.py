@@ -142,7 +142,8 @@ class Candidate(Struct):
     high: Finite
     episodes: int
     verdict: Verdict
-    finetuned: bool = False
+    finetuned: bool = False  # trained on the reward, with PPO
+    parent: CountOrZero | None = None  # the number of the candidate that it was fine-tuned from
     worst_condition: str = "calm"  # of those that were played: the one that gave its score
     worst_teacher: str = ""  # with several, the case that gave it
     flash_bytes: Count | None = None  # this and the next as measured on a target

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from distill.errors import InputError
+from distill.settings.presets import DEFAULTS
 from distill.settings.registry import algorithms, built_in, specs_for
 from distill.settings.resolve import chosen_settings, fields, flatten
 from distill.settings.schema import (
@@ -30,7 +31,8 @@ def refuse_ineffective(settings: Settings, chosen: Table, typed: Mapping[str, An
     for names, why in _ineffective(settings):
         for key in chosen.keys() & known.keys():
             is_named = {key, key.partition(".")[0]} & {*names.split()}
-            if is_named and chosen[key] != known[key].default:
+            usual = known[key].default, DEFAULTS.get(kind, {}).get(key)
+            if is_named and chosen[key] not in usual:
                 if key in typed_keys:
                     raise InputError(f"{key} has no effect {why}.")
                 log.warning("%s has no effect %s.", key, why)

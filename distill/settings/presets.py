@@ -35,6 +35,15 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
     "optim.lr": 1e-2,
     "optim.epochs": 300,
     "eval.episodes": 200,
+    # A small student needs large steps, and has no room to stay near its teacher.
+    "finetune.steps": 120_000,
+    "finetune.lr": 2e-3,
+    "finetune.minibatch": 256,
+    "finetune.kl_weight": 0.0,
+    "finetune.critic_share": 0.1,
+    "ppo.normalize_advantages": True,
+    "rollout.envs": 32,
+    "rollout.steps": 64,
 }
 
 _OF_RETURNS = {"ppo.gamma", "ppo.gae_lambda", "ppo.normalize_advantages"}
@@ -271,6 +280,8 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
     table |= preset
     for key, most in PER_TEACHER.items() if chosen.get("teachers") else ():
         table[key] *= min(len(chosen["teachers"]), most)
+    if len(chosen.get("teachers", ())) > 1:  # each has a reward of its own
+        table.pop("finetune.steps", None)
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.
     if chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers") or "optim.lr" in chosen:
         table.pop("ppo.critic_lr", None)

@@ -179,9 +179,10 @@ class ShrinkJob(Job):
             "objective": training.objective,
             "budgets": training.form.budgets,
             "hidden": winner.hidden,
+            "finetuned": winner.finetuned,
             "winner": final["candidate"],
             **training.unexplored_sizes(winner),
-            "confirmations": len(training.confirmations),
+            "confirmations": len(training.confirmations.done),
             "candidates": msgspec.to_builtins(training.candidates),
         }
         if header := final.get("header"):

@@ -3,22 +3,24 @@
 A candidate must pass in every case and condition, so scoring stops at the first that it fails.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Sequence
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from distill.arrays import Tree
+from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import CALM, Condition, conditions_of, play_in
-from distill.evaluation.episodes import Episodes, Player
 from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.results import CaseResult, summarise
 from distill.evaluation.score import Forecast, expected_margin, forecast
 from distill.jobs.export.closed_loop import file_player
 from distill.jobs.shrink.exported import ExportedForm
+from distill.jobs.shrink.fresh_episodes import FreshEpisodes
+from distill.jobs.shrink.pausing import Work
 from distill.policies.cases import Case, about
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -26,7 +28,11 @@ from distill.runs.shapes import Candidate, Verdict
 from distill.seeds import SELECTION_SEED
 from distill.training.engine import Engine
 
-_BASELINE_EPISODES, _FIRST_EPISODES = 200, 12
+_BASELINE_EPISODES, _FIRST_EPISODES = 200, 16
+_SCALE_ERROR = 0.015  # of the teacher's lead over the floor; above it, the teacher plays more
+_UNSEEN_FAILURES = (
+    0.7  # episodes; with none seen, the true share is below this in half of all cases
+)
 _HOPELESS_GAP = 0.25  # below the score to keep
 
 
@@ -61,9 +67,15 @@ class Judge:
         settings, (source, teacher, name, _) = self.settings, case
         few, final, started = settings.shrink.episodes, settings.eval.episodes, perf_counter()
         # These episodes only set the scale of the candidates' scores, so they are capped.
-        episodes = max(few, min(final, _BASELINE_EPISODES) if self.is_paired else final)
+        episodes, most = max(few, 0 if self.is_paired else final), min(final, _BASELINE_EPISODES)
         with Evaluator(source, engine, settings, episodes, SELECTION_SEED) as evaluator:
-            baselines = {CALM: (calm := Baseline.measure(evaluator, teacher, name))}
+            calm = Baseline.measure(evaluator, teacher, name)
+        if episodes < most and (calm.lack_of_scale or calm.error_of_scale > _SCALE_ERROR):
+            seed = SELECTION_SEED + episodes
+            with Evaluator(source, engine, settings, most - episodes, seed) as evaluator:
+                more = Baseline.beside(evaluator, evaluator.play_policy(teacher))
+            calm, episodes = calm.then(more), most
+        baselines = {CALM: calm}
         if lack := calm.lack_of_scale:
             raise InputError(
                 f"{lack}, so there is no score to keep. "
@@ -87,8 +99,13 @@ class Judge:
                 )
         return baselines
 
-    def screen(self, engine: Engine, policy: Policy, earlier: Sequence[Candidate]) -> Screening:
-        """Score the policy on more and more episodes, for as long as it may still pass."""
+    def screen(
+        self, engine: Engine, policy: Policy, earlier: Sequence[Candidate], played: Tree
+    ) -> Work[Screening]:
+        """Score the policy on more and more episodes, until it clearly passes or fails.
+
+        `played` collects the returns. Given those of an earlier call, it goes on from there.
+        """
         keep, episodes = self.settings.shrink.keep, self.settings.shrink.episodes
         returns = {test: np.zeros(0) for test in self._hardest_first(earlier)}
         forecasts: dict[Test, Forecast] = {}
@@ -96,8 +113,7 @@ class Judge:
         def margin(test: Test, errors: float) -> float:
             """How far its score, plus this many standard errors, is above what will confirm."""
             value, error, spread = forecasts[test]
-            needed = keep + expected_margin(spread, self.settings.eval.episodes)
-            return value + errors * error - needed
+            return value + errors * error - self._needed(spread)
 
         def result(test: Test, verdict: Verdict) -> Screening:
             value, paired = forecasts[test].value, self.baselines[test].score(returns[test])
@@ -108,18 +124,26 @@ class Judge:
 
         # A simulator takes as long for a few episodes as for one on each of its copies.
         done, fewer = 0, {min(_FIRST_EPISODES, episodes), episodes // 2} if self.is_paired else ()
+        unclear = list(returns)
         for total in sorted({*fewer, episodes}):
             count, seed, done = total - done, SELECTION_SEED + done, total
             with evaluators(self.cases.sources, engine, self.settings, count, seed) as by_case:
-                for test in sorted(forecasts, key=lambda each: margin(each, 0)) or list(returns):
+                for test in unclear:
                     (name, condition), baseline = test, self.baselines[test]
-                    more = by_case[name].under(condition.disturbances).returns(policy.told(name))
-                    returns[test] = np.append(returns[test], more)
+                    if (key := f"{name}/{condition.kind}/{total}") not in played:
+                        evaluator = by_case[name].under(condition.disturbances)
+                        played[key] = evaluator.returns(policy.told(name))
+                        yield
+                    returns[test] = np.append(returns[test], played[key])
                     forecasts[test] = forecast(returns[test], baseline.teacher, baseline.floor)
                     if forecasts[test].value < min(keep, 1) - _HOPELESS_GAP:
                         return result(test, "hopeless")
                     if margin(test, -0.5 if total == episodes else 1) < 0:
                         return result(test, "short")
+            # A clear pass has room for failures that so few episodes would not show.
+            unclear = [test for test in unclear if margin(test, -1.5) < _UNSEEN_FAILURES / total]
+            if not (unclear := sorted(unclear, key=lambda each: margin(each, 0))):
+                break
         return result(min(forecasts, key=lambda each: forecasts[each].value), "promising")
 
     def confirm(
@@ -129,10 +153,12 @@ class Judge:
         seed: int,
         earlier: Sequence[Candidate],
         to_the_end: bool,
-    ) -> Tree:
+        played: Tree,
+    ) -> Work[Tree]:
         """The policy's `returns` from this seed, the `result` for a summary, and if it `passed`.
 
-        With --integer or --target it is the policy's C `header` that plays.
+        With --integer or --target it is the policy's C `header` that plays. `played` is as in
+        `screen`.
         """
         built, cost = self.form.built(policy, engine) if self.form.is_confirmed else (None, None)
         runner, costs = built and built.runner, {"target": cost} if cost else {}
@@ -144,8 +170,13 @@ class Judge:
             case, told = cases[name], policy.told(name)
             with Evaluator(case.source, engine, self.settings, seed=seed) as evaluator:
                 player = file_player(runner, told) if runner else evaluator.player(told)
-                disturbed = (each for of, each in tests if of == name and each != CALM)
-                for results[name] in self._play(evaluator, case, player, disturbed):
+                plays = FreshEpisodes(evaluator, case, self.baselines[name, CALM], played)
+                for condition in (CALM, *(c for of, c in tests if of == name and c != CALM)):
+                    returns = yield from plays.student(player, condition)
+                    test = name, condition
+                    if not to_the_end and (short := self._clear_miss(test, returns)):
+                        return {"returns": returns, "result": short | costs, "passed": False}
+                    results[name] = yield from plays.teacher(condition, self.settings.robust)
                     may_pass = may_pass and self._passes(results[name].figures())
                     if not (may_pass or to_the_end):
                         break
@@ -157,27 +188,29 @@ class Judge:
             "header": built and built.content.decode(),
         }
 
-    def _play(
-        self, evaluator: Evaluator, case: Case, player: Player, disturbed: Iterable[Condition]
-    ) -> Iterator[CaseResult]:
-        """The case's result so far, after its calm episodes and after each condition."""
-        ours, theirs = dict[Condition, Episodes](), dict[Condition, Episodes]()
-        robust, baseline = self.settings.robust, self.baselines[case.name, CALM]
-        for condition in (CALM, *disturbed):
-            ours |= play_in(evaluator, player, [condition])
-            if self.is_paired or robust.enabled:
-                theirs |= play_in(evaluator, evaluator.player(case.teacher), [condition])
-            if condition == CALM and self.is_paired:
-                baseline = Baseline.beside(evaluator, theirs[CALM])
-            elif condition == CALM and robust.enabled:
-                baseline = baseline.with_teacher(theirs[CALM])
-            in_order = {each: ours[each] for each in conditions_of(robust) if each in ours}
-            yield CaseResult(case, baseline, in_order, theirs, robust.enabled)
+    def _needed(self, spread: float) -> float:
+        """About the lowest score that a confirmation passes. `spread` is as in `Forecast`."""
+        return self.settings.shrink.keep + expected_margin(spread, self.settings.eval.episodes)
+
+    def _clear_miss(self, test: Test, returns: Array) -> Tree | None:
+        """A result without the teacher's new episodes, if its earlier ones show that this fails."""
+        teacher, (name, condition) = self.baselines[test].teacher, test
+        lead = float((teacher - self.baselines[test].floor).mean())
+        value = 1 + float(returns.mean() - teacher.mean()) / lead
+        # The teacher may do worse on the new seeds than on the earlier ones.
+        error = float(teacher.std()) / lead * math.sqrt(1 / len(teacher) + 1 / len(returns))
+        least_spread = abs(float(returns.std() - teacher.std())) / lead
+        if value + 2 * error >= self._needed(least_spread):
+            return None
+        margin = 2 * math.hypot(error, float(returns.std()) / lead / math.sqrt(len(returns)))
+        figures = {"score": value, "score_interval": (value - margin, value + margin)}
+        where = {"worst_condition": condition.kind, "worst_teacher": name}
+        return figures | where | {"episodes": len(returns), "is_estimate": True}
 
     def is_complete(self, result: Tree) -> bool:
         """Whether a confirmation played every condition of every case."""
         played = (each.get("conditions", [CALM]) for each in result.get("teachers", [result]))
-        return sum(map(len, played)) == len(self.baselines)
+        return sum(map(len, played)) == len(self.baselines) and "is_estimate" not in result
 
     def _passes(self, figures: Tree) -> bool:
         scored = (each for each in (figures, *figures.get("conditions", ())) if "score" in each)

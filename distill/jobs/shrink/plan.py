@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
+from msgspec import Struct
+
 from distill.runs.shapes import Candidate
 
 Shape = tuple[int, ...]
@@ -15,6 +17,21 @@ _SPAN = 12  # sizes that one round may span, once the first pass is over or whil
 _LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
 # Each layer's width, relative to the first's.
 _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
+
+
+class Attempt(Struct):
+    """A candidate that is yet to be trained."""
+
+    size: int
+    shapes: list[Shape]  # of which the one that fits best is trained
+    effort: int
+    has_pool: bool = True  # whether there are labelled states to start from
+    parent: int | None = None  # the candidate to fine-tune from; with none, it is distilled
+
+
+def is_within(narrow: Shape, wide: Shape) -> bool:
+    """Whether `narrow` is `wide` with some units left out, or none."""
+    return len(narrow) == len(wide) and all(a <= b for a, b in zip(narrow, wide, strict=True))
 
 
 @dataclass(frozen=True)
@@ -53,7 +70,7 @@ def next_sizes(
     tried: list[Candidate], effort: int, sizes: int, count: int, is_last: bool
 ) -> list[int]:
     """Up to `count` sizes, evenly spread over those that this pass has not decided yet."""
-    tried = [each for each in tried if each.verdict != "unfinished"]
+    tried = [each for each in tried if each.verdict != "unfinished" and not each.finetuned]
     sizes = min([sizes, *(each.size for each in tried if each.verdict == "too costly")])
     high = min([sizes, *(each.size for each in tried if each.passes)])
     # A later pass has more steps and more labelled states. That may rescue a near miss, but seldom
@@ -75,12 +92,16 @@ def next_sizes(
     return sorted({open_sizes[place] for place in places}) if open_sizes else []
 
 
-def to_confirm(tried: list[Candidate], objective: str = "parameters") -> Candidate | None:
+def cheapest_passing(tried: list[Candidate], objective: str) -> int | None:
+    """Its number."""
+    passing = (number for number, each in enumerate(tried) if each.passes)
+    return min(passing, key=lambda i: (tried[i].cost(objective), -tried[i].score), default=None)
+
+
+def to_confirm(tried: list[Candidate], objective: str) -> int | None:
     """The cheapest candidate that passes, unless it is confirmed already."""
-    best = min(
-        (c for c in tried if c.passes), key=lambda c: (c.cost(objective), -c.score), default=None
-    )
-    return best if best is not None and best.verdict == "promising" else None
+    best = cheapest_passing(tried, objective)
+    return best if best is not None and tried[best].verdict == "promising" else None
 
 
 def unexplored(tried: list[Candidate], winner: Candidate) -> tuple[list[int], list[int]]:

@@ -1,9 +1,7 @@
 """The search: rounds of candidates, and confirmations on fresh episodes."""
 
 import logging
-import threading
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import cache
 from time import perf_counter
@@ -14,27 +12,29 @@ from msgspec.structs import replace
 from distill.arrays import Array, Tree
 from distill.envs.make import is_batched
 from distill.envs.mujoco.task import MujocoTask
-from distill.evaluation.conditions import CALM
 from distill.importers.function import CodePolicy
+from distill.jobs.shrink.confirmations import Confirmations
 from distill.jobs.shrink.exported import features
+from distill.jobs.shrink.finetuning_plan import next_finetuning
 from distill.jobs.shrink.judge import Judge
+from distill.jobs.shrink.pausing import in_slices
 from distill.jobs.shrink.plan import (
     EFFORT_GROWTH,
+    Attempt,
     Shape,
     Sizes,
     next_sizes,
     to_confirm,
     unexplored,
 )
-from distill.jobs.shrink.trial import TrialResult, Trials
+from distill.jobs.shrink.trial import Earlier, Trial
 from distill.methods.imitation.labelled_buffer import buffer_rows
 from distill.policies.architecture import Architecture
 from distill.policies.cases import Cases
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.view import parse_view
-from distill.reports.search import shape_words
-from distill.reports.tables import score_words
+from distill.reports.search import candidate_words, condition_words
 from distill.runs.shapes import Candidate
 from distill.settings.schema import ShrinkSettings
 from distill.training.buffer import Buffer
@@ -44,9 +44,10 @@ from distill.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_COUNTERS = ("effort", "round_seconds", "confirm_seconds")
+Rows = list[Mapping[str, float]]  # of metrics
+
+_COUNTERS = ("effort", "round_seconds", "finetuning_seconds", "confirm_seconds", "round_started")
 _MOST_AT_ONCE = 8
-_LAST_ATTEMPTS = 3  # at confirmation, once the search is over and none has passed
 
 
 class Search:
@@ -73,14 +74,14 @@ class Search:
         # The labelled states that earlier candidates visited, which later ones start from.
         self.pool = Buffer(capacity, width, actions.family.width)
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
-        self.judge, self.trials = (
-            judge,
-            Trials(settings, cases, judge, self.pool, self.tried),
-        )
-        self.confirmations: list[Tree] = []
+        self.judge, self.earlier = judge, Earlier(self.tried, self.pool, {})
+        self.trials: list[Trial] = []  # of the round under way
+        self.confirmations = Confirmations(judge, engine, self.tried, self.objective)
         self.effort, self.progress, self.has_trained = 0, Progress(), False
-        self.round_seconds = 0.0  # of the last round, scaled to the first pass's training steps
+        self.round_seconds = 0.0  # of the last distilling round, scaled to the first pass's steps
+        self.finetuning_seconds = 0.0  # of the last fine-tuning round
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
+        self.round_started = 0.0
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
         self.is_parallel = all(
             is_batched(case.source, settings.rollout.backend, MujocoTask)
@@ -107,66 +108,44 @@ class Search:
     def candidates(self) -> list[Candidate]:
         return [candidate for candidate, _ in self.tried]
 
-    @property
-    def valid_confirmations(self) -> list[Tree]:
-        """The confirmations that used the current `eval.episodes`, which resuming may change."""
-        episodes = self.settings.eval.episodes
-        return [each for each in self.confirmations if each["result"].get("episodes") == episodes]
-
     def __iter__(self) -> Iterator[Iteration]:
-        """An iteration for each round and each confirmation. `new_rows` has its metrics."""
+        """An iteration after each round, and wherever else a checkpoint is due.
+
+        `new_rows` has its metrics, if any.
+        """
         for rows in self._search():
-            self.new_rows = rows
+            self.new_rows, self.progress.seconds = rows, self._elapsed()
             steps, seconds = self.progress.steps, self.progress.seconds
             expected = round(steps * max(1, self.settings.shrink.seconds / seconds))
             yield Iteration(len(self.tried), steps, expected, seconds, (rows or [{}])[-1])
 
-    def _search(self) -> Iterator[list[Mapping[str, float]]]:
+    def _search(self) -> Iterator[Rows]:
         self._origin = perf_counter() - self.progress.seconds
-        count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
+        if self.trials:
+            yield from self._round()
+        elif self.confirmations.begun:
+            yield from self._confirm(self.confirmations.begun["candidate"])
         while True:
-            is_last = self.effort >= self.settings.shrink.efforts - 1
-            sizes = next_sizes(self.candidates, self.effort, len(self.shapes), count, is_last)
-            if not self.tried:
-                yield self._round(self._first_round())
-            elif not sizes and not is_last:
-                self.effort += 1
-            elif sizes and self._has_time_for(self.round_seconds * EFFORT_GROWTH**self.effort):
-                yield self._round([(size, self.shapes[size]) for size in sizes])
-            elif (candidate := to_confirm(self.candidates, self.objective)) and self._has_time_for(
-                0
-            ):
-                yield self._confirm(candidate)
+            attempts, waiting = self._next_attempts(), to_confirm(self.candidates, self.objective)
+            if attempts and (not self.tried or self._has_time_for(attempts[0])):
+                numbered = enumerate(attempts, len(self.tried))
+                self.trials = [Trial(each, i, self.judge, self.earlier) for i, each in numbered]
+                self.round_started = self._elapsed()
+                yield from self._round()
+            elif waiting is not None and self._seconds_left() >= self.confirm_seconds:
+                yield from self._confirm(waiting)
             else:
-                if sizes:
-                    log.info("The time budget is spent. `distill resume --seconds` searches on.")
-                return
+                break
+        if attempts:
+            log.info("The time budget is spent. `distill resume --seconds` searches on.")
+        yield from self._last_confirmations()
 
     def conclude(self) -> Tree:
         """The confirmation of the smallest candidate that passed, or else the best that failed."""
-        for attempt in range(_LAST_ATTEMPTS):
-            if any(each["passed"] for each in self.valid_confirmations):
-                break
-            waiting = [each for each in self.candidates if each.verdict != "rejected"]
-            if any(each.verdict != "too costly" for each in self.candidates):
-                waiting = [each for each in waiting if each.verdict != "too costly"]
-            best = max(waiting, key=lambda each: (each.passes, each.low), default=None)
-            scores = [each["result"]["score"] or 0 for each in self.valid_confirmations]
-            if best is not None and (best.passes or all(best.low > score for score in scores)):
-                self._confirm(
-                    best if attempt else to_confirm(self.candidates, self.objective) or best
-                )
-        if passed := [each for each in self.valid_confirmations if each["passed"]]:
-            return min(
-                passed, key=lambda each: self.candidates[each["candidate"]].cost(self.objective)
-            )
-        final = max(
-            self.valid_confirmations,
-            key=lambda each: (self._fits(each), each["result"]["score"] or 0),
-        )
-        if not self.judge.is_complete(final["result"]):
-            self._score_on(final, to_the_end=True)
-        return final
+        for _ in self._last_confirmations():  # there are some left if a callback stopped the search
+            pass
+        self.progress.seconds = self._elapsed()
+        return self.confirmations.final()
 
     def unexplored_sizes(self, winner: Candidate) -> Tree:
         """The parameter counts below the winner's that were never tried, or are undecided."""
@@ -192,7 +171,10 @@ class Search:
         return {
             "counters": {name: getattr(self, name) for name in _COUNTERS} | asdict(self.progress),
             "tried": [[msgspec.to_builtins(c), policy_tree(p)] for c, p in self.tried],
-            "confirmations": self.confirmations,
+            "critics": self.earlier.critics,
+            "trials": [each.snapshot() for each in self.trials],
+            "confirmations": self.confirmations.done,
+            "begun_confirmation": self.confirmations.begun,
             "pool": self.pool.snapshot(),
             "cost_model": self.cost_model,
         }
@@ -202,119 +184,107 @@ class Search:
             return
         self.progress = Progress(saved["counters"]["steps"], seconds=saved["counters"]["seconds"])
         for name in _COUNTERS:
-            setattr(self, name, saved["counters"][name])
+            setattr(self, name, saved["counters"].get(name, 0.0))
         for candidate, policy in saved["tried"]:
             self.tried.append((msgspec.convert(candidate, Candidate), rebuild_policy(policy)))
-        self.confirmations = saved["confirmations"]
+        self.earlier.critics.update(saved.get("critics", {}))
+        for number, each in enumerate(saved.get("trials", ()), len(self.tried)):
+            attempt = msgspec.convert(each["attempt"], Attempt)
+            self.trials.append(trial := Trial(attempt, number, self.judge, self.earlier))
+            trial.restore(each)
+        self.confirmations.restore(saved["confirmations"], saved.get("begun_confirmation", {}))
         self.pool.restore(saved["pool"])
         if saved.get("cost_model"):
             self._plan(saved["cost_model"])
-        evaluated = {each["candidate"] for each in self.valid_confirmations}
-        for number, each in enumerate(self.candidates):
-            if each.verdict in ("confirmed", "rejected") and number not in evaluated:
-                each.verdict = "promising" if each.score >= self.settings.shrink.keep else "short"
 
-    def _first_round(self) -> list[tuple[int, list[Shape]]]:
+    def _next_attempts(self) -> list[Attempt]:
+        """Distil, then fine-tune. Only if that gains nothing is there another pass of both."""
+        settings, tried = self.settings, self.candidates
+        if not tried:
+            return self._first_round()
+        count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
+        reward_helps = any(each.finetuned and each.passes for each in tried)
+        while True:
+            effort, is_last = self.effort, self.effort >= settings.shrink.efforts - 1
+            sizes = next_sizes(tried, effort, len(self.shapes), count, is_last)
+            if sizes and not reward_helps:
+                return [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
+            attempts = []
+            if settings.finetune.steps:
+                can_prune, keep = self.tried[0][1].network.is_mlp, settings.shrink.keep
+                attempts = next_finetuning(
+                    tried, self.shapes, keep, self.objective, can_prune, effort, count
+                )
+            if attempts or is_last or reward_helps:
+                return attempts
+            self.effort += 1
+
+    def _first_round(self) -> list[Attempt]:
         """The first round: a linear policy, and one large enough to visit good states."""
         wanted = self.parameters(first := self.settings.policy.hidden)
         tops = [max(map(self.parameters, shapes)) for shapes in self.shapes]
         size = next((i for i, top in enumerate(tops) if top >= wanted), len(tops) - 1)
         shapes = [first] if wanted <= tops[-1] else self.shapes[size]
-        return list({0: self.shapes[0], size: shapes}.items())
-
-    def _fits(self, confirmation: Tree) -> bool:
-        return self.form.fits(confirmation["result"].get("target", {}))
+        by_size = {0: self.shapes[0], size: shapes}
+        return [Attempt(*entry, self.effort, has_pool=False) for entry in by_size.items()]
 
     def _elapsed(self) -> float:
         return perf_counter() - self._origin
 
-    def _has_time_for(self, seconds: float) -> bool:
-        """Whether the budget has room for this much work, and for a confirmation after it."""
-        left = self.settings.shrink.seconds - self._elapsed()
-        return 1.2 * seconds + self.confirm_seconds <= left
+    def _seconds_left(self) -> float:
+        return self.settings.shrink.seconds - self._elapsed()
 
-    def _round(self, entries: list[tuple[int, list[Shape]]]) -> list[Mapping[str, float]]:
-        started, abandoned = self._elapsed(), threading.Event()
-        together = self.is_parallel and len(entries) > 1
+    def _has_time_for(self, attempt: Attempt) -> bool:
+        """Whether the budget has room for a round of such attempts, and a confirmation after it."""
+        seconds = self.round_seconds * EFFORT_GROWTH**self.effort
+        if attempt.parent is not None:
+            seconds = self.finetuning_seconds or seconds
+        return 1.2 * seconds + self.confirm_seconds <= self._seconds_left()
 
-        def attempt(number: int, entry: tuple[int, list[Shape]]) -> TrialResult:
-            def must_stop() -> bool:
-                return abandoned.is_set() or self._elapsed() > self.settings.shrink.seconds
+    def _round(self) -> Iterator[Rows]:
+        together = self.is_parallel and len(self.trials) > 1
+        spare = self.confirm_seconds * any(each.passes for each in self.candidates)
 
-            engine = self.engine.single() if together else self.engine
-            return self.trials.run(engine, entry[1], entry[0], self.effort, number, must_stop)
+        def must_stop() -> bool:
+            return self._seconds_left() < spare
 
-        numbers = range(len(self.tried), len(self.tried) + len(entries))
-        with ThreadPoolExecutor(self.engine.threads) as threads:
-            try:
-                outcomes = list((threads.map if together else map)(attempt, numbers, entries))
-            finally:
-                abandoned.set()
-        self.progress.seconds = self._elapsed()
-        self.round_seconds = (self.progress.seconds - started) / EFFORT_GROWTH**self.effort
-        rows, self.has_trained = list[Mapping[str, float]](), True
-        for outcome in outcomes:
-            rows += self._record(outcome)
+        engines = [self.engine.single() if together else self.engine for _ in self.trials]
+        works = [each.work(on, must_stop) for each, on in zip(self.trials, engines, strict=True)]
+        for _ in in_slices(works, self.engine.threads if together else 1):
+            yield []
+        trials, self.trials, self.has_trained = self.trials, [], True
+        seconds = self._elapsed() - self.round_started
+        if trials[0].attempt.parent is not None:
+            self.finetuning_seconds = seconds
+        else:  # the first round trains for twice as long
+            self.round_seconds = seconds / EFFORT_GROWTH**self.effort / (1 if self.tried else 1.5)
+        rows = [row for trial in trials for row in self._record(trial)]
         # The trials ran in parallel, so their rows' times are spread evenly over the round.
-        pace = (self.progress.seconds - started) / len(rows)
-        return [{**row, "seconds": started + pace * (i + 1)} for i, row in enumerate(rows)]
+        pace = seconds / len(rows)
+        yield [{**row, "seconds": self.round_started + pace * i} for i, row in enumerate(rows, 1)]
 
-    def _record(self, outcome: TrialResult) -> list[Mapping[str, float]]:
-        candidate, before = outcome.candidate, self.progress.steps
-        if outcome.states:
-            self.pool.add(*outcome.states)
-        extras = {"candidate": len(self.tried), "parameters": candidate.parameters}
-        self.tried.append((candidate, outcome.policy))
-        self.progress.steps += int(outcome.rows[-1]["steps"])
+    def _record(self, trial: Trial) -> Rows:
+        candidate, before, critics = trial.candidate, self.progress.steps, self.earlier.critics
+        if states := trial.useful_states():
+            self.pool.add(*states)
+        if "critic" in trial.trained:
+            critics[str(trial.number)] = trial.trained["critic"]
+        self.tried.append((candidate, trial.policy))
+        self.progress.steps += int(trial.rows[-1]["steps"])
+        score = f"{candidate.score:.3f}{condition_words(candidate)}"
         verdict = candidate.verdict + ", fine-tuned" * candidate.finetuned
-        log.info(
-            "%s: score %.3f%s, %s", _name(candidate), candidate.score, _where(candidate), verdict
-        )
-        return [{**row, "steps": before + row["steps"], **extras} for row in outcome.rows]
+        log.info("%s: score %s, %s", candidate_words(candidate), score, verdict)
+        extras = {"candidate": trial.number, "parameters": candidate.parameters}
+        return [{**row, "steps": before + row["steps"], **extras} for row in trial.rows]
 
-    def _confirm(self, candidate: Candidate) -> list[Mapping[str, float]]:
-        """Score a candidate on seeds never used before, since each result guides the search."""
-        started = self._elapsed()
-        number = next(i for i, each in enumerate(self.candidates) if each is candidate)
-        seed = self.settings.eval.seed + sum(len(each["returns"]) for each in self.confirmations)
-        confirmation: Tree = {"candidate": number, "seed": seed}
-        self._score_on(confirmation)
-        self.confirmations.append(confirmation)
-        self.progress.seconds, result = self._elapsed(), confirmation["result"]
-        if self.judge.is_complete(result):
-            self.confirm_seconds = self.progress.seconds - started
-        score = score_words(result) + _where(candidate)
-        log.info("%s: score %s on fresh episodes, %s", _name(candidate), score, candidate.verdict)
-        return []
+    def _confirm(self, number: int) -> Iterator[Rows]:
+        started, is_resumed = self._elapsed(), bool(self.confirmations.begun)
+        for _ in in_slices([self.confirmations.confirm(number)], 1):
+            yield []
+        if self.judge.is_complete(self.confirmations.done[-1]["result"]) and not is_resumed:
+            self.confirm_seconds = self._elapsed() - started
+        yield []
 
-    def _score_on(self, confirmation: Tree, to_the_end: bool = False) -> None:
-        """Play the confirmation's candidate from its seed, and record the result in both."""
-        candidate, policy = self.tried[confirmation["candidate"]]
-        confirmation |= self.judge.confirm(
-            self.engine, policy, confirmation["seed"], [*self.candidates, candidate], to_the_end
-        )
-        result = confirmation["result"]
-        candidate.verdict = "confirmed" if confirmation["passed"] else "rejected"
-        if cost := result.get("target"):
-            candidate.flash_bytes, candidate.instructions = (
-                cost["flash_bytes"],
-                cost["instructions"],
-            )
-            candidate.verdict = candidate.verdict if self.form.fits(cost) else "too costly"
-        if (interval := result["score_interval"]) is not None:
-            candidate.score, (candidate.low, candidate.high) = result["score"], interval
-            candidate.episodes = result["episodes"]
-            candidate.worst_condition = result.get("worst_condition", CALM.kind)
-            candidate.worst_teacher = result.get("worst_teacher", "")
-
-
-def _where(candidate: Candidate) -> str:
-    kind, case = candidate.worst_condition, candidate.worst_teacher
-    return f" in {case}" * bool(case) + f" with {kind.replace('_', ' ')}" * (kind != CALM.kind)
-
-
-def _name(candidate: Candidate) -> str:
-    costs = f"{candidate.parameters:,} parameters"
-    if candidate.instructions:
-        costs += f", {candidate.flash_bytes:,} bytes, {candidate.instructions:,} instructions"
-    return f"{shape_words(candidate.hidden):>10} ({costs})"
+    def _last_confirmations(self) -> Iterator[Rows]:
+        for number in self.confirmations.last_attempts():
+            yield from self._confirm(number)

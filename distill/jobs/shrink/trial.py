@@ -2,188 +2,176 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from distill.arrays import Floats
+from distill.arrays import Floats, Tree
 from distill.evaluation.conditions import with_mixtures
 from distill.jobs.shrink.judge import Judge
-from distill.jobs.shrink.plan import EFFORT_GROWTH, Shape
+from distill.jobs.shrink.pausing import Work
+from distill.jobs.shrink.plan import EFFORT_GROWTH, Attempt
+from distill.jobs.shrink.starting_point import StartingPoint
 from distill.methods.imitation.distillation import Distillation
 from distill.methods.imitation.finetuning import finetuning
 from distill.methods.imitation.labels import Labeller
-from distill.methods.imitation.offline_fit import fit, mismatch
 from distill.methods.imitation.several_teachers import distillation
-from distill.policies.cases import Cases
-from distill.policies.file import copy_of
+from distill.methods.ppo.method import Ppo
+from distill.policies.file import copy_of, policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
 from distill.settings.schema import ShrinkSettings
 from distill.training.buffer import Buffer
 from distill.training.engine import Engine
-from distill.training.loop import open_loop
+from distill.training.loop import Loop, open_loop
 from distill.training.method import Method, Setup
-from distill.training.statistics import ObservationStatistics
 
 _POOL_STATES = 30_000  # taken from the pool; more would outnumber those that the candidate visits
-_OFFLINE_STEPS, _CALIBRATION_STATES = 4000, 4096
-_FINETUNE_GAP = 0.1  # below the score to keep
+_CALIBRATION_STATES = 4096
 
 
 @dataclass(frozen=True)
-class TrialResult:
-    candidate: Candidate
+class Earlier:
+    """What earlier candidates have left. Trials only read it, so several may run at once."""
+
+    tried: list[tuple[Candidate, NetworkPolicy]]
+    pool: Buffer  # the states that they visited, with the teacher's labels
+    critics: dict[str, Tree]  # by the number of a fine-tuned candidate
+
+
+class Trial:
+    """Distils a candidate from the teacher or, if it has a parent, fine-tunes it with PPO."""
+
+    candidate: Candidate  # once `work` is done
     policy: NetworkPolicy
-    rows: list[Mapping[str, float]]
-    states: list[Floats]  # the inputs that the candidate visited, and the teacher's labels
 
+    def __init__(self, attempt: Attempt, number: int, judge: Judge, earlier: Earlier) -> None:
+        self.attempt, self.number, self.judge, self.earlier = attempt, number, judge, earlier
+        self.settings, self.cases = judge.settings, judge.cases
+        self.rows: list[Mapping[str, float]] = []
+        self.trained: Tree = {}  # what training leaves for the search, once it is over
+        self.returns: Tree = {}  # of the screening, so far
+        self._loop: Loop | None = None
+        self._saved: Tree | None = None  # the loop's snapshot, to resume from
 
-@dataclass(frozen=True)
-class Trials:
-    """Trains candidates. Its fields are only read, so several trials may run at once."""
-
-    settings: ShrinkSettings
-    cases: Cases
-    judge: Judge
-    pool: Buffer
-    parents: list[tuple[Candidate, NetworkPolicy]]
-
-    def run(
-        self,
-        engine: Engine,
-        shapes: list[Shape],
-        size: int,
-        effort: int,
-        number: int,
-        must_stop: Callable[[], bool],
-    ) -> TrialResult:
-        rng = np.random.default_rng([self.settings.seed, number])
-        picks = rng.permutation(len(self.pool))[:_POOL_STATES]
-        pooled = [column[picks] for column in self.pool.columns]
-        policy = self._fit_offline(engine, shapes, pooled, rng)
-        is_first = not len(picks)  # with nothing to start from, it trains twice as long
-        # Observation statistics stay fixed once weights have been fitted to them.
-        normalize = self.settings.policy.normalize and is_first
-        steps = round(self.settings.steps * EFFORT_GROWTH**effort) * (1 + is_first)
-        policy_settings = replace(self.settings.policy, normalize=normalize)
-        settings = self._stage_settings(steps, policy=policy_settings)
-
-        def build(setup: Setup[ShrinkSettings]) -> Distillation:
-            method = distillation(setup, policy, self.cases.labelling_teachers())
-            if not is_first:
-                method.buffer.add_episodes(pooled[0], pooled[1], np.ones(len(picks), bool))
-            return method
-
-        method, rows, finished = self._train(build, engine, rng, settings, must_stop)
-        candidate, taken = self._evaluate(engine, policy, size, effort), int(rows[-1]["steps"])
-        if not finished and not candidate.passes:
-            candidate.verdict = "unfinished"
-        # The states of a hopeless or barely trained policy are of little use to other candidates.
-        count = taken * 3 // 4 if is_first else taken
-        is_useful = candidate.verdict != "hopeless" or (is_first and size > 0)
-        # Nor can one recurrent cell learn from another's states.
-        is_useful = is_useful and not method.buffer.is_recurrent
-        states = method.buffer.newest(min(count, len(method.buffer)))[:2] if is_useful else []
-        outcome = TrialResult(candidate, policy, rows, states)
-        is_near = candidate.score > min(settings.shrink.keep, 1) - _FINETUNE_GAP
-        if candidate.verdict == "short" and is_near and self.settings.finetune.steps:
-            outcome = self._finetune(outcome, engine, rng, must_stop)
-        if self.judge.form.has_target:
-            inputs = method.buffer.newest(min(_CALIBRATION_STATES, len(method.buffer)))[0]
-            self._measure(outcome, inputs)
-        return outcome
-
-    def _measure(self, outcome: TrialResult, inputs: Floats) -> None:
-        form, candidate = self.judge.form, outcome.candidate
-        cost = form.cost(outcome.policy, inputs)
-        candidate.flash_bytes, candidate.instructions = cost["flash_bytes"], cost["instructions"]
-        if not form.fits(cost):
-            candidate.verdict = "too costly"
-
-    def _finetune(
-        self,
-        near: TrialResult,
-        engine: Engine,
-        rng: np.random.Generator,
-        must_stop: Callable[[], bool],
-    ) -> TrialResult:
-        """Fine-tunes a copy, which takes the candidate's place only if it does better."""
-        settings = self._stage_settings(self.settings.finetune.steps)
-        before, policy = near.candidate, copy_of(near.policy)
-        teacher = Labeller.of(self.cases.taught[0].teacher, engine, settings)
-        build = partial(finetuning, policy=policy, teacher=teacher)
-        more = self._train(build, engine, rng, settings, must_stop)[1]
-        rows = near.rows + [{**row, "steps": near.rows[-1]["steps"] + row["steps"]} for row in more]
-        after = self._evaluate(engine, policy, before.size, before.effort)
-        after.finetuned = True
-        if (after.passes, after.score) > (before.passes, before.score):
-            return TrialResult(after, policy, rows, near.states)
-        return TrialResult(before, near.policy, rows, near.states)
-
-    def _stage_settings(self, steps: int, **changes: Any) -> ShrinkSettings:
-        """The settings of one stage of this many steps."""
-        finetune = replace(self.settings.finetune, steps=0)
-        return replace(self.settings, steps=steps, finetune=finetune, **changes)
-
-    def _train(
-        self,
-        build: Callable[[Setup[Any]], Method],
-        engine: Engine,
-        rng: np.random.Generator,
-        settings: ShrinkSettings,
-        must_stop: Callable[[], bool],
-    ) -> tuple[Any, list[Mapping[str, float]], bool]:
-        """Train. Returns the method, its rows of metrics, and whether it took all its steps."""
-        rows, source = [], with_mixtures(self.cases.sources, settings.robust)
-        with open_loop(build, settings, source, engine, rng) as loop:
-            for iteration in loop:
-                rows.append(iteration.metrics)
-                if must_stop():
-                    break
-        return loop.method, rows, iteration.steps >= iteration.total_steps
-
-    def _fit_offline(
-        self, engine: Engine, shapes: list[Shape], pooled: list[Floats], rng: np.random.Generator
-    ) -> NetworkPolicy:
-        """Fit each shape to the pool's states, which needs no simulation, and return the best."""
-        observations, labels = pooled
-        policies = [self._initial_policy(shape, observations, rng) for shape in shapes]
-        if not len(labels):
-            return policies[0]
-        for policy in policies:
-            policy.network.to(engine.device)
-            updates = _OFFLINE_STEPS // (1 if policy.network.is_mlp else 20)  # a CNN's are slow
-            fit(engine, policy.network, policy.actions, observations, labels, updates, rng)
-        return min(
-            policies,
-            key=lambda p: mismatch(p.actions, engine.infer(p.network, observations), labels),
+    def work(self, engine: Engine, must_stop: Callable[[], bool]) -> Work[None]:
+        if not self.trained:
+            yield from self._train(engine, must_stop)
+        attempt, policy, others = self.attempt, self.policy, [c for c, _ in self.earlier.tried]
+        found = yield from self.judge.screen(engine, policy, others, self.returns)
+        self.candidate = candidate = Candidate(
+            policy.architecture.hidden,
+            policy.parameters,
+            attempt.size,
+            attempt.effort,
+            finetuned=attempt.parent is not None,
+            parent=attempt.parent,
+            **found._asdict(),
         )
+        if not self.trained["took_all_steps"] and not candidate.passes:
+            candidate.verdict = "unfinished"
+        if (form := self.judge.form).has_target:
+            cost = form.cost(policy, self.trained["inputs"])
+            candidate.flash_bytes, candidate.instructions = (
+                cost["flash_bytes"],
+                cost["instructions"],
+            )
+            candidate.verdict = candidate.verdict if form.fits(cost) else "too costly"
 
-    def _initial_policy(
-        self, hidden: Shape, observations: Floats, rng: np.random.Generator
-    ) -> NetworkPolicy:
-        settings = replace(self.settings.policy, hidden=hidden)
-        policy = self.cases.new_student(settings, self.settings.sensors, rng)
-        wider = [
-            (candidate, parent)
-            for candidate, parent in self.parents
-            if len(candidate.hidden) == len(hidden)
-            and all(a >= b for a, b in zip(candidate.hidden, hidden, strict=True))
-            and candidate.verdict != "hopeless"
-        ]
-        if len(observations) and wider and policy.network.is_mlp:
-            _, parent = min(wider, key=lambda pair: (pair[0].parameters, -pair[0].score))
-            prune_into(policy.network, parent.network, observations[:4096])
-        elif len(observations):
-            statistics = ObservationStatistics(policy.network.normaliser, settings.normalize)
-            statistics.follow(observations)
-        return policy
+    def useful_states(self) -> list[Floats]:
+        """The inputs that it visited and their labels, unless it was hopeless."""
+        is_first = not self.attempt.has_pool and self.attempt.size > 0
+        is_useful = self.candidate.verdict != "hopeless" or is_first
+        return list(self.trained.get("states", [])) if is_useful else []
 
-    def _evaluate(self, engine: Engine, policy: NetworkPolicy, size: int, effort: int) -> Candidate:
-        found = self.judge.screen(engine, policy, [each for each, _ in self.parents])
-        hidden = policy.architecture.hidden
-        return Candidate(hidden, policy.parameters, size, effort, **found._asdict())
+    def snapshot(self) -> Tree:
+        saved = {"attempt": msgspec.to_builtins(self.attempt), "rows": self.rows}
+        saved |= {"trained": self.trained, "returns": self.returns}
+        saved |= {"loop": self._loop.snapshot() if self._loop else self._saved}
+        return saved | {"policy": policy_tree(self.policy) if self.rows else None}
+
+    def restore(self, saved: Tree) -> None:
+        self.rows, self.trained, self.returns = saved["rows"], saved["trained"], saved["returns"]
+        if self.rows:
+            self.policy, self._saved = rebuild_policy(saved["policy"]), saved["loop"]
+
+    def _train(self, engine: Engine, must_stop: Callable[[], bool]) -> Work[None]:
+        rng, pool = np.random.default_rng([self.settings.seed, self.number]), self.earlier.pool
+        picks = rng.permutation(len(pool))[:_POOL_STATES]
+        start = StartingPoint(
+            self.settings, self.cases, engine, rng, *(column[picks] for column in pool.columns)
+        )
+        if not self.rows:
+            self.policy = self._first_weights(start)
+
+        def build(setup: Setup[Any]) -> Method:
+            is_distilled = self.attempt.parent is None
+            return self._distillation(setup, start) if is_distilled else self._finetuning(setup)
+
+        settings = self._training_settings()
+        source = with_mixtures(self.cases.sources, settings.robust)
+        with open_loop(build, settings, source, engine, rng) as loop:
+            self._loop = loop
+            loop.start(self._saved)
+            while not self.trained:
+                self.rows.append(dict((iteration := loop.step()).metrics))
+                if (is_done := iteration.steps >= iteration.total_steps) or must_stop():
+                    self.trained = self._kept(loop.method, iteration.steps)
+                    self.trained["took_all_steps"] = is_done
+                    self._loop = self._saved = None
+                else:
+                    yield
+
+    def _first_weights(self, start: StartingPoint) -> NetworkPolicy:
+        attempt, tried = self.attempt, self.earlier.tried
+        if attempt.parent is None:
+            ranked = sorted(tried, key=lambda each: (each[0].parameters, -each[0].score))
+            donors = [p for c, p in ranked if c.verdict != "hopeless" and not c.finetuned]
+            return start.to_distil(attempt.shapes, donors)
+        parent, policy = tried[attempt.parent]
+        if parent.finetuned and parent.size == attempt.size:
+            return copy_of(policy)
+        return start.to_finetune(attempt.shapes, policy)
+
+    def _training_settings(self) -> ShrinkSettings:
+        settings, is_first = self.settings, not self.attempt.has_pool
+        # With nothing to start from, it trains twice as long.
+        steps = round(settings.steps * EFFORT_GROWTH**self.attempt.effort) * (1 + is_first)
+        finetune = replace(settings.finetune, steps=0)
+        if self.attempt.parent is not None:
+            steps = settings.finetune.steps or settings.steps
+        if str(self.attempt.parent) in self.earlier.critics:
+            finetune = replace(finetune, critic_share=0.0)
+        # Observation statistics stay fixed once weights have been fitted to them.
+        policy = replace(settings.policy, normalize=settings.policy.normalize and is_first)
+        return replace(settings, steps=steps, finetune=finetune, policy=policy)
+
+    def _distillation(self, setup: Setup[Any], start: StartingPoint) -> Distillation:
+        method = distillation(setup, self.policy, self.cases.labelling_teachers())
+        if len(start.labels):
+            method.buffer.add_episodes(start.inputs, start.labels, np.ones(len(start.labels), bool))
+        return method
+
+    def _finetuning(self, setup: Setup[Any]) -> Ppo:
+        teacher = Labeller.of(self.cases.taught[0].teacher, setup.engine, setup.settings)
+        method = finetuning(setup, self.policy, teacher)
+        if inherited := self.earlier.critics.get(str(self.attempt.parent)):
+            method.critic.restore(inherited["critic"])
+            method.reward_scaler.redistribute([inherited["reward_scaler"]], 0, 1)
+        return method
+
+    def _kept(self, method: Method, steps: int) -> Tree:
+        if isinstance(method, Ppo):
+            critic = {
+                name: getattr(method, name).snapshot() for name in ("critic", "reward_scaler")
+            }
+            return {"inputs": method.experience.inputs[:_CALIBRATION_STATES], "critic": critic}
+        assert isinstance(method, Distillation)
+        buffer = method.buffer
+        kept: Tree = {"inputs": buffer.newest(min(_CALIBRATION_STATES, len(buffer)))[0]}
+        # A barely trained policy's states are of little use to other candidates, and one recurrent
+        # cell cannot learn from another's.
+        count = min(steps if self.attempt.has_pool else steps * 3 // 4, len(buffer))
+        return kept if buffer.is_recurrent else kept | {"states": buffer.newest(count)[:2]}

@@ -1,0 +1,50 @@
+"""The episodes of a confirmation in one environment, kept as they are played."""
+
+from dataclasses import asdict, dataclass, field
+
+from distill.arrays import Array, Tree
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.conditions import CALM, Condition, conditions_of, play_in
+from distill.evaluation.episodes import Episodes, Player
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.results import CaseResult
+from distill.jobs.shrink.pausing import Work
+from distill.policies.cases import Case
+from distill.settings.schema import RobustSettings
+
+
+@dataclass
+class FreshEpisodes:
+    """In each condition, calm first, the student plays and then the teacher."""
+
+    evaluator: Evaluator
+    case: Case
+    baseline: Baseline  # the search's own, until the teacher has played the calm episodes
+    saved: Tree  # every play so far, for a checkpoint; those that it holds are not played again
+    ours: dict[Condition, Episodes] = field(default_factory=dict)
+    theirs: dict[Condition, Episodes] = field(default_factory=dict)
+
+    def student(self, player: Player, condition: Condition) -> Work[Array]:
+        """Its returns."""
+        self.ours[condition] = yield from self._play("student", player, condition)
+        return self.ours[condition].returns
+
+    def teacher(self, condition: Condition, robust: RobustSettings) -> Work[CaseResult]:
+        """The result in all the conditions so far."""
+        # Without seeds, the teacher's first episodes serve as well as new ones.
+        if self.baseline.is_paired or robust.enabled:
+            player = self.evaluator.player(self.case.teacher)
+            self.theirs[condition] = yield from self._play("teacher", player, condition)
+        if condition == CALM and self.baseline.is_paired:
+            self.baseline = Baseline.beside(self.evaluator, self.theirs[CALM])
+            yield
+        elif condition == CALM and robust.enabled:
+            self.baseline = self.baseline.with_teacher(self.theirs[CALM])
+        in_order = {each: self.ours[each] for each in conditions_of(robust) if each in self.ours}
+        return CaseResult(self.case, self.baseline, in_order, self.theirs, robust.enabled)
+
+    def _play(self, who: str, player: Player, condition: Condition) -> Work[Episodes]:
+        if (key := f"{self.case.name}/{condition.kind}/{who}") not in self.saved:
+            self.saved[key] = asdict(play_in(self.evaluator, player, [condition])[condition])
+            yield
+        return Episodes(**self.saved[key])

@@ -59,7 +59,7 @@ def student(output: Output, **given: Any) -> None:
     f"teacher+ env+ normalizer assume keep seconds observe finetune robust integer target "
     f"flash instructions {_RUN}",
     trains=True,
-    finetune="Steps of PPO for a candidate that just misses.",
+    finetune="Steps of PPO in each round; 0 never uses the reward.",
     steps="Steps for each candidate, at first.",
     hidden=("32,32", "The first size to try."),
 )

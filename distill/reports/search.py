@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_LISTED = 4
+FINETUNED = (
+    "This student was fine-tuned on the reward, so it may act unlike its teacher. "
+    "`--finetune 0` searches without the reward."
+)
 COST_WORDS = {
     "parameters": "parameters",
     "flash_bytes": "bytes of flash",
@@ -53,7 +57,17 @@ def condition_words(candidate: Candidate) -> str:
 
 
 def outcome_lines(summary: Tree) -> list[str]:
-    """What the search has shown, and which smaller sizes it leaves open."""
+    """What the search has shown, which smaller sizes it leaves open, and if it used the reward."""
+    return _size_lines(summary) + [FINETUNED] * is_finetuned(summary)
+
+
+def is_finetuned(summary: Tree) -> bool:
+    """Whether the run is a search whose winner learned from the reward."""
+    candidates = summary.get("candidates")
+    return bool(candidates and candidates[summary["winner"]].get("finetuned"))
+
+
+def _size_lines(summary: Tree) -> list[str]:
     keep, shape = summary["keep"], shape_words(summary["hidden"])
     undecided, untried = summary.get("undecided", []), summary.get("untried", [])
     if not summary["passed"]:
@@ -82,7 +96,7 @@ def _sizes(parameters: Sequence[int]) -> str:
 
 def save_search(run: Run, summary: Tree) -> None:
     columns = ["parameters", "effort", "score", "low", "high", "episodes", "verdict"]
-    columns += ["flash_bytes", "instructions"] * bool(summary.get("target"))
+    columns += ["flash_bytes", "instructions"] * bool(summary.get("target")) + ["finetuned"]
     # With a comma, a spreadsheet might take the widths for one number.
     rows = [
         [shape_words(each["hidden"]).replace(",", "x"), *(each[name] for name in columns)]
@@ -109,6 +123,10 @@ def draw_figure(summary: Tree) -> "Figure":
             axes.errorbar(
                 x, y, bars, fmt=marker, color=colour, label=words, markersize=5, elinewidth=0.8
             )
+    if tuned := [each for each in summary["candidates"] if each.get("finetuned")]:
+        x, y = (np.array([each[key] for each in tuned]) for key in (cost, "score"))
+        words = "fine-tuned on the reward"
+        axes.plot(x, y, "o", color="0.5", fillstyle="none", markersize=10, mew=0.5, label=words)
     keep = summary["keep"]
     axes.axhline(keep, color="0.3", linestyle="--", linewidth=1, label=f"keep {keep}")
     if budget := summary.get("budgets", {}).get(cost):

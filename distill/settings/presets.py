@@ -38,10 +38,12 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
     # A small student needs large steps, and has no room to stay near its teacher.
     "finetune.steps": 120_000,
     "finetune.lr": 2e-3,
+    "finetune.target_kl": 0.015,
     "finetune.minibatch": 256,
     "finetune.kl_weight": 0.0,
     "finetune.critic_share": 0.1,
     "ppo.normalize_advantages": True,
+    "ppo.recompute_advantages": False,
     "rollout.envs": 32,
     "rollout.steps": 64,
 }
@@ -139,6 +141,7 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
             "rollout.steps": 128,
             "optim.lr": 6e-4,
         },
+        "HalfCheetah": {"ppo.gamma": 0.98, "ppo.gae_lambda": 0.9},
         "Ant": {
             **_GAIT,
             "ppo.gamma": 0.98,
@@ -252,7 +255,10 @@ def simulator_preset(kind: type[Settings], chosen: Table, copies: int, limit: in
         else _whole_waves(50, copies, 256),
         "log.window": max(16, used // 4),
     }
-    return table | ({"shrink.episodes": _whole_waves(32, copies, 256)} if is_search else {})
+    if is_search:
+        table |= {"shrink.episodes": _whole_waves(32, copies, 256), "finetune.steps": 3 * steps}
+        table["finetune.minibatch"] = max(512 if has_cell else 256, used // 4)
+    return table
 
 
 def _whole_waves(least: int, copies: int, most: int) -> int:

@@ -175,8 +175,11 @@ def read_settings(path: Path) -> Settings:
 def to_toml(settings: Settings) -> str:
     """With only the sections that apply to the run."""
     unused = unused_sections(flatten(settings))
-    tables = _nested(settings).items()
-    return tomli_w.dumps({name: each for name, each in tables if name not in unused and each != {}})
+    nested = _nested(settings).items()
+    tables = {name: each for name, each in nested if name not in unused and each != {}}
+    if isinstance(settings, ShrinkSettings):  # whose default is to fine-tune
+        tables.setdefault("finetune", {"steps": 0})
+    return tomli_w.dumps(tables)
 
 
 def read_toml(path: Path) -> Table:

@@ -343,7 +343,9 @@ class DatasetSettings(Section, frozen=True):
 
 
 class FinetuneSettings(Section, frozen=True):
-    steps: Annotated[CountOrZero, doc("Steps of PPO after those of distillation.")] = 0
+    steps: Annotated[
+        CountOrZero, doc("Steps of PPO after those of distillation; in a search, of each round.")
+    ] = 0
     critic_share: Annotated[
         float,
         Meta(ge=0, lt=1),
@@ -356,6 +358,10 @@ class FinetuneSettings(Section, frozen=True):
         float, Meta(gt=0, le=1), doc("The share of fine-tuning after which the KL's weight is 0.")
     ] = 0.25
     lr: Annotated[Positive, doc("Adam's learning rate while fine-tuning.")] = 3e-4
+    target_kl: Annotated[
+        NonNegative,
+        doc("The step size adapts so that an update's KL falls from this to 0. 0 does not adapt."),
+    ] = 0.0
     epochs: Annotated[Count, doc("PPO's epochs while fine-tuning.")] = 10
     minibatch: Annotated[Count, doc("PPO's minibatch size while fine-tuning.")] = 64
     checks: Annotated[Count, doc("Evaluations during fine-tuning; the best policy is kept.")] = 4

@@ -177,6 +177,7 @@ def test_a_search_its_export_and_its_report_share_one_simulator(cli):
         "def make():\n    with open('built', 'a') as file: file.write('x')\n    return Drift(128)"
     )
     flags = ["--env", "sim.py:make", "--steps", 2048, "--hidden", 4, "--set", "shrink.efforts=1"]
+    flags += ["--finetune", 2048]
     printed = cli("shrink", "--teacher", teacher, *flags, "--keep", 0.9, "--out", "s").out
     summary = distill.Run(Path("s")).summary
     assert summary["passed"] and summary["episodes"] == 256 and "unpaired" in printed

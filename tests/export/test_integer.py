@@ -190,7 +190,7 @@ def test_the_example_swings_the_pendulum_up_with_its_own_scales(cli):
 @pytest.mark.slow
 def test_a_search_checks_its_scales_first_and_its_report_is_of_the_header(cli):
     search = ["shrink", "--env", "Pendulum-v1", "--integer", "--steps", 4096, "--hidden", 16]
-    search += ["--keep", 0.7, "--set=eval.episodes=16", "--set=shrink.episodes=8"]
+    search += ["--keep", 0.7, "--set=eval.episodes=16", "--set=shrink.episodes=8", "--finetune", 0]
     cli(*search, "--set", "integer.action_scale=1e-5").refused("too fine")
     assert not Path("runs").exists()
     search += ["--set", "integer.observation_scale=1e-4,1e-4,2e-5", "--seconds", 5]

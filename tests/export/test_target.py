@@ -134,6 +134,7 @@ def test_a_search_keeps_to_its_budget_and_confirms_the_header(cli):
         "shrink.episodes": 8,
         "eval.episodes": 8,
         "shrink.efforts": 1,
+        "finetune.steps": 2048,
         "optim.epochs": 100,
     }
     options = {

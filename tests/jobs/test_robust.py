@@ -134,6 +134,7 @@ def test_int8_is_calibrated_on_disturbed_states():
 def test_a_search_must_keep_the_score_in_every_condition():
     """A blind student does well in calm episodes."""
     settings = only(action_noise=0.2) | {"shrink.efforts": 1, "optim.epochs": 40}
+    settings |= {"finetune.steps": 4096}
     options = {"robust": True, "steps": 4096, "hidden": 4}
     found = distill.shrink(steady, Ledge, keep=0.9, settings=settings, **options).summary
     assert found["passed"] and len(found["conditions"]) == 2

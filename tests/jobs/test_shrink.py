@@ -23,6 +23,7 @@ SMALL = {
     "shrink.episodes": 16,
     "eval.episodes": 30,
     "shrink.efforts": 1,
+    "finetune.steps": 0,
 }
 
 
@@ -44,7 +45,7 @@ def test_the_sizes_rise_from_linear_to_just_under_the_teacher():
 @given(st.integers(0, 59), st.integers(1, 8))
 def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
     tried, rounds = [], 0
-    while sizes := next_sizes(tried, 0, 60, at_once, is_last=True):
+    while sizes := next_sizes(tried, 0, 60, at_once, left_open=0):
         verdicts = ("promising" if size >= edge else "short" for size in sizes)
         tried += [
             Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(sizes, verdicts, strict=True)
@@ -52,7 +53,7 @@ def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
         rounds += 1
     assert min(each.size for each in tried if each.passes) == edge and rounds <= 12
     assert len({each.size for each in tried}) == len(tried)
-    assert all(size < edge for size in next_sizes(tried, 1, 60, at_once, is_last=True))
+    assert all(size < edge for size in next_sizes(tried, 1, 60, at_once, left_open=0))
 
 
 def test_pruning_loses_nothing_when_units_are_redundant():

@@ -274,6 +274,7 @@ def test_shrink_searches_the_layers_after_a_cnn():
     chosen = QUICK | {
         "policy.channels": [4],
         "shrink.efforts": 1,
+        "finetune.steps": 256,
         "shrink.episodes": 4,
         "eval.episodes": 30,
         "rollout.backend": "serial",

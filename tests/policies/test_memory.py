@@ -181,6 +181,7 @@ def test_shrink_and_report_work_with_memory(flags, cli):
         512,
         "--set",
         "shrink.efforts=1",
+        "finetune.steps=256",
         "--set",
         "shrink.episodes=4",
         "--seconds",

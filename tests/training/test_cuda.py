@@ -97,6 +97,7 @@ def test_a_run_resumes_on_another_device(name, first, then):
 @pytest.mark.parametrize("memory", ["none", "gru"])
 def test_a_search_on_a_gpu_finds_a_student_that_exports(memory):
     quick = {"shrink.episodes": 8, "eval.episodes": 20, "shrink.efforts": 1}
+    quick |= {"finetune.steps": 2048}
     options = {"keep": 0.5, "steps": 4096, "hidden": "8", "memory": memory, "settings": quick}
     run = distill.shrink("pretrained:CartPole-v1", device="cuda", **options)
     assert run.summary["passed"]

@@ -4,51 +4,103 @@ The cheapest candidate that passes loses some units, and PPO wins back what that
 time. A size trains on for as long as its score rises. Once it passes, it loses units in its turn.
 """
 
-import os
-from collections.abc import Iterator
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
 
 from distill.jobs.shrink.plan import Attempt, Shape, cheapest_passing, is_within
 from distill.runs.shapes import Candidate
 
-_PATIENCE = int(os.environ.get("PAT", 2))  # rounds in which a size must make progress
-_PROGRESS = 0.2  # of the way from its best score to the one that it needs
-_MARGIN = 0.02  # by which a score must usually exceed `keep` to be confirmed
+_PROGRESS = 0.2  # of the way from a size's best score to the one that it needs
+_LEAST_GAP = 0.02  # that way counts as no shorter than this
+# Rounds in which a size must make that progress. Near the goal, one fall hides a round's gain.
+_PATIENCE, _PATIENCE_WHEN_NEAR = 2, 4
+_TRIES = 2  # of one size, each from another parent
+# How many sizes to go down. A large step takes PPO little longer to make good than a small one.
+_LARGE_STEP, _SMALL_STEPS, _FROM_A_MISS = 7, (3, 1), (1, 3, 0)
 
 
-def next_finetuning(
-    tried: list[Candidate],
-    shapes: list[list[Shape]],
-    keep: float,
-    objective: str,
-    can_prune: bool,
-    effort: int,
-    count: int,
-) -> list[Attempt]:
-    """Up to `count` attempts. None, once every size just below the best has stopped improving."""
-    best = cheapest_passing(tried, objective)
-    ceiling = len(shapes) if best is None else tried[best].size
-    runs = [run for run in _runs(tried) if tried[run[-1]].size < ceiling]
-    going = [run[-1] for run in runs if _is_improving([tried[i] for i in run], keep + _MARGIN)]
-    going.sort(key=lambda number: -tried[number].score)
-    continued = [(tried[i].size, [tried[i].hidden], i) for i in going]
-    taken = {tried[i].size for i in going}
-    if best is not None and can_prune:
-        pruned = [run for run in runs if tried[run[0]].parent == best]
-        # Where a size has stopped short, a smaller one is unlikely to pass.
-        stopped = (tried[run[0]].size for run in pruned if run[-1] not in going)
-        floor, taken = max(stopped, default=-1), taken | {tried[run[0]].size for run in pruned}
-        sizes = [s for s in _smaller_sizes(tried[best], shapes) if s > floor and s not in taken]
-        new = [(size, shapes[size], best) for size in sizes]
-        # A new best is pruned at once, even while others are still improving.
-        first = new[: not pruned]
-    else:
-        near = _nearest_miss(tried, ceiling, any_score=best is None)
-        is_begun = near is None or any(tried[run[0]].parent == near for run in runs)
-        first = new = (
-            [] if near is None or is_begun else [(tried[near].size, [tried[near].hidden], near)]
-        )
-    chosen = [*first, *continued, *new[len(first) :]][:count]
-    return [Attempt(size, each, effort, parent=parent) for size, each, parent in chosen]
+@dataclass(frozen=True)
+class FinetuningPlan:
+    shapes: list[list[Shape]]  # by size
+    needed: float  # about the lowest score that a confirmation passes
+    objective: str
+    can_prune: bool  # if not, only a near miss is fine-tuned, at its own size
+
+    @property
+    def near(self) -> float:
+        """The lowest score that nearly passes."""
+        return self.needed - float(np.clip(4 * abs(1 - self.needed), _LEAST_GAP, 0.12))
+
+    def next(self, tried: list[Candidate], effort: int, count: int) -> list[Attempt]:
+        """Up to `count` attempts. None, once the sizes just below the best stop improving."""
+        best = cheapest_passing(tried, self.objective)
+        ceiling = len(self.shapes) if best is None else tried[best].size
+        runs = [run for run in _runs(tried) if tried[run[-1]].size < ceiling]
+        going = [run[-1] for run in runs if self._is_improving([tried[i] for i in run])]
+        going.sort(key=lambda number: -tried[number].score)
+        chosen = [(tried[i].size, [tried[i].hidden], i) for i in going]
+        parents: dict[int, tuple[int, ...]] = {}  # and how many sizes to go down from each
+        if (near := self.near_miss(tried, any_score=best is None)) is not None:
+            parents[near] = _FROM_A_MISS if self.can_prune and best is not None else (0,)
+        if best is not None and self.can_prune:
+            parents[best] = _SMALL_STEPS if going else (_LARGE_STEP, *_SMALL_STEPS)
+        stopped = Counter(tried[run[0]].size for run in runs if run[-1] not in going)
+        given_up = [size for size, tries in stopped.items() if tries >= _TRIES]
+        for parent, steps in parents.items():
+            begun = {tried[run[0]].size: run for run in runs if tried[run[0]].parent == parent}
+            # Where a size has stopped short, a smaller one is unlikely to pass.
+            floor = max([-1, *given_up, *(s for s, run in begun.items() if run[-1] not in going)])
+            for size, shapes in self._pruned(tried[parent], steps).items():
+                if size > floor and size not in {*begun, *(each[0] for each in chosen)}:
+                    chosen.append((size, shapes, parent))
+        return [Attempt(size, each, effort, parent=parent) for size, each, parent in chosen[:count]]
+
+    def near_miss(self, tried: list[Candidate], any_score: bool = False) -> int | None:
+        """The smallest distilled candidate that nearly passes, if all that pass are larger.
+
+        With `any_score`, the one with the best score, if none is near.
+        """
+        ceiling = min((each.size for each in tried if each.passes), default=len(self.shapes))
+        misses = [
+            number
+            for number, each in enumerate(tried)
+            if each.verdict in ("hopeless", "short", "rejected")
+            and each.size < ceiling
+            and not each.finetuned
+        ]
+        if near := [i for i in misses if tried[i].score >= self.near]:
+            return min(near, key=lambda i: (tried[i].size, -tried[i].score))
+        return max(misses, key=lambda i: tried[i].score) if misses and any_score else None
+
+    def _is_improving(self, run: list[Candidate]) -> bool:
+        if run[-1].verdict == "too costly":
+            return False
+        scores = [each.score for each in run if each.verdict != "unfinished"]
+        is_near = max(scores, default=0) >= self.near
+        if len(scores) <= (patience := _PATIENCE_WHEN_NEAR if is_near else _PATIENCE):
+            return True
+        before = max(scores[:-patience])
+        return max(scores[-patience:]) > before + _PROGRESS * max(self.needed - before, _LEAST_GAP)
+
+    def _pruned(self, parent: Candidate, steps: tuple[int, ...]) -> dict[int, list[Shape]]:
+        """The shapes to try, by size: for each step down, the nearest size that pruning reaches."""
+        reachable = [
+            size
+            for size in range(parent.size)
+            if not size or any(is_within(shape, parent.hidden) for shape in self.shapes[size])
+        ]
+        found = {}
+        for step in steps:
+            if not step:
+                found[parent.size] = [parent.hidden]
+            elif reachable:
+                size = min(reachable, key=lambda each: (abs(parent.size - step - each), -each))
+                found[size] = self.shapes[size]
+        if parent.passes and parent.size:  # the next size may be of another depth
+            found[parent.size - 1] = self.shapes[parent.size - 1]
+        return found
 
 
 def _runs(tried: list[Candidate]) -> list[list[int]]:
@@ -59,35 +111,3 @@ def _runs(tried: list[Candidate]) -> list[list[int]]:
             continues = tried[each.parent].size == each.size
             by_last[number] = [*(by_last.pop(each.parent, []) if continues else []), number]
     return list(by_last.values())
-
-
-def _is_improving(run: list[Candidate], needed: float) -> bool:
-    scores = [each.score for each in run if each.verdict != "unfinished"]
-    if run[-1].verdict == "too costly":
-        return False
-    if len(scores) <= _PATIENCE:
-        return True
-    before = max(scores[:-_PATIENCE])
-    return max(scores[-_PATIENCE:]) > before + _PROGRESS * max(needed - before, _MARGIN)
-
-
-def _smaller_sizes(parent: Candidate, shapes: list[list[Shape]]) -> Iterator[int]:
-    """In the order to try them: two sizes down, one, and then further."""
-    pruned = [
-        size
-        for size in reversed(range(parent.size))
-        if not size or any(is_within(shape, parent.hidden) for shape in shapes[size])
-    ]
-    next_below = [parent.size - 1] if parent.size else []  # which may be of another depth
-    return iter(dict.fromkeys([*pruned[1::-1], *next_below, *pruned[2:4]]))
-
-
-def _nearest_miss(tried: list[Candidate], ceiling: int, any_score: bool) -> int | None:
-    """The distilled candidate with the best score below this size."""
-    verdicts = {"short", "rejected", *["hopeless"] * any_score}
-    near = (
-        number
-        for number, each in enumerate(tried)
-        if each.size < ceiling and each.verdict in verdicts and not each.finetuned
-    )
-    return max(near, key=lambda number: tried[number].score, default=None)

@@ -78,9 +78,11 @@ def shrink(
 ) -> Run:
     """Find the smallest student that keeps a score. `summary["passed"]` says if one was found.
 
-    `steps` is per candidate, and `hidden` is the first size to try. With `robust` it must keep
-    the score under each of several disturbances too. With a `target`, it is the cheapest on that
-    core, within any budgets of `flash` and `instructions`. `integer` confirms its integer form.
+    `steps` is per candidate, and `hidden` is the first size to try. Sizes that distillation alone
+    cannot reach get `finetune` steps of PPO in each round; with 0 the reward is not used.
+    With `robust` it must keep the score under each of several disturbances too. With a `target`,
+    it is the cheapest on that core, within any budgets of `flash` and `instructions`. `integer`
+    confirms its integer form.
     With several teachers, as in `train_student`, it must keep the score of each.
     """
     chosen = chosen_settings(ShrinkSettings, config, settings, training_flags(locals()))
@@ -145,8 +147,12 @@ class ShrinkJob(Job):
 
     def how_to_continue(self, saved: Tree, trained: Table) -> str | None:
         self.trained_steps = trained["steps"]
-        budget = {"shrink.seconds", "shrink.efforts"} & changed(trained, self.settings).keys()
-        return None if budget else "To search further, give more --seconds."
+        budget = {"shrink.seconds", "shrink.efforts", "finetune.steps"}
+        return (
+            None
+            if budget & changed(trained, self.settings).keys()
+            else "To search further, give more --seconds."
+        )
 
     def write_inputs(self, training: Search, writer: RunWriter) -> None:
         calm = {name: training.judge.baselines[name, CALM] for name in self.cases.sources}

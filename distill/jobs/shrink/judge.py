@@ -83,7 +83,7 @@ class Judge:
             )
         if settings.integer.enabled and calm.observations is not None:
             self.form.check_scales(case, calm.observations)
-        plays = 1.5 if self.is_paired else 0.4  # a confirmation's, for each of those above
+        plays = 1.7 if self.is_paired else 0.4  # a confirmation's, for each of those above
         self.expected_seconds += plays * (perf_counter() - started) * max(1, final / episodes)
         if disturbed := conditions_of(settings.robust)[1:]:
             started = perf_counter()
@@ -113,7 +113,7 @@ class Judge:
         def margin(test: Test, errors: float) -> float:
             """How far its score, plus this many standard errors, is above what will confirm."""
             value, error, spread = forecasts[test]
-            return value + errors * error - self._needed(spread)
+            return value + errors * error - self.needed(spread)
 
         def result(test: Test, verdict: Verdict) -> Screening:
             value, paired = forecasts[test].value, self.baselines[test].score(returns[test])
@@ -188,7 +188,7 @@ class Judge:
             "header": built and built.content.decode(),
         }
 
-    def _needed(self, spread: float) -> float:
+    def needed(self, spread: float = 0.0) -> float:
         """About the lowest score that a confirmation passes. `spread` is as in `Forecast`."""
         return self.settings.shrink.keep + expected_margin(spread, self.settings.eval.episodes)
 
@@ -200,7 +200,7 @@ class Judge:
         # The teacher may do worse on the new seeds than on the earlier ones.
         error = float(teacher.std()) / lead * math.sqrt(1 / len(teacher) + 1 / len(returns))
         least_spread = abs(float(returns.std() - teacher.std())) / lead
-        if value + 2 * error >= self._needed(least_spread):
+        if value + 2 * error >= self.needed(least_spread):
             return None
         margin = 2 * math.hypot(error, float(returns.std()) / lead / math.sqrt(len(returns)))
         figures = {"score": value, "score_interval": (value - margin, value + margin)}

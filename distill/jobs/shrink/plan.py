@@ -27,6 +27,7 @@ class Attempt(Struct):
     effort: int
     has_pool: bool = True  # whether there are labelled states to start from
     parent: int | None = None  # the candidate to fine-tune from; with none, it is distilled
+    share: float = 1.0  # of `finetune.steps`, where the budget has no room for all
 
 
 def is_within(narrow: Shape, wide: Shape) -> bool:
@@ -67,9 +68,12 @@ class Sizes:
 
 
 def next_sizes(
-    tried: list[Candidate], effort: int, sizes: int, count: int, is_last: bool
+    tried: list[Candidate], effort: int, sizes: int, count: int, left_open: int
 ) -> list[int]:
-    """Up to `count` sizes, evenly spread over those that this pass has not decided yet."""
+    """Up to `count` sizes, evenly spread over those that this pass has not decided yet.
+
+    The pass ends once no more than `left_open` remain below one that passes.
+    """
     tried = [each for each in tried if each.verdict != "unfinished" and not each.finetuned]
     sizes = min([sizes, *(each.size for each in tried if each.verdict == "too costly")])
     high = min([sizes, *(each.size for each in tried if each.passes)])
@@ -86,8 +90,8 @@ def next_sizes(
     elif effort:
         open_sizes = open_sizes[-_SPAN:]
     has_begun = any(each.effort == effort for each in tried)
-    if has_begun and not is_last and len(open_sizes) <= _SPAN // 4 and high < sizes:
-        return []  # the next pass covers these, with better odds
+    if has_begun and len(open_sizes) <= left_open and high < sizes:
+        return []
     places = (len(open_sizes) * (i + 1) // (count + 1) for i in range(count))
     return sorted({open_sizes[place] for place in places}) if open_sizes else []
 

@@ -15,7 +15,7 @@ from distill.envs.mujoco.task import MujocoTask
 from distill.importers.function import CodePolicy
 from distill.jobs.shrink.confirmations import Confirmations
 from distill.jobs.shrink.exported import features
-from distill.jobs.shrink.finetuning_plan import next_finetuning
+from distill.jobs.shrink.finetuning_plan import FinetuningPlan
 from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.pausing import in_slices
 from distill.jobs.shrink.plan import (
@@ -48,6 +48,7 @@ Rows = list[Mapping[str, float]]  # of metrics
 
 _COUNTERS = ("effort", "round_seconds", "finetuning_seconds", "confirm_seconds", "round_started")
 _MOST_AT_ONCE = 8
+_LEFT_TO_NEXT_PASS, _LEFT_TO_FINETUNING = 3, 6  # sizes
 
 
 class Search:
@@ -79,7 +80,7 @@ class Search:
         self.confirmations = Confirmations(judge, engine, self.tried, self.objective)
         self.effort, self.progress, self.has_trained = 0, Progress(), False
         self.round_seconds = 0.0  # of the last distilling round, scaled to the first pass's steps
-        self.finetuning_seconds = 0.0  # of the last fine-tuning round
+        self.finetuning_seconds = 0.0  # of the last fine-tuning round, or else an estimate
         self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
         self.round_started = 0.0
         # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
@@ -127,8 +128,8 @@ class Search:
             yield from self._confirm(self.confirmations.begun["candidate"])
         while True:
             attempts, waiting = self._next_attempts(), to_confirm(self.candidates, self.objective)
-            if attempts and (not self.tried or self._has_time_for(attempts[0])):
-                numbered = enumerate(attempts, len(self.tried))
+            if affordable := self._within_the_budget(attempts):
+                numbered = enumerate(affordable, len(self.tried))
                 self.trials = [Trial(each, i, self.judge, self.earlier) for i, each in numbered]
                 self.round_started = self._elapsed()
                 yield from self._round()
@@ -204,19 +205,24 @@ class Search:
             return self._first_round()
         count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
         reward_helps = any(each.finetuned and each.passes for each in tried)
+        finetunes, can_prune = settings.finetune.steps > 0, self.tried[0][1].network.is_mlp
+        plan = FinetuningPlan(self.shapes, self.judge.needed(), self.objective, can_prune)
+        near = plan.near_miss(tried) if any(each.passes for each in tried) else None
+        has_near_miss = near is not None and tried[near].size > 0
         while True:
             effort, is_last = self.effort, self.effort >= settings.shrink.efforts - 1
-            sizes = next_sizes(tried, effort, len(self.shapes), count, is_last)
-            if sizes and not reward_helps:
+            # Sizes that are left open get better odds in what follows.
+            left_open = _LEFT_TO_FINETUNING if finetunes and not effort else _LEFT_TO_NEXT_PASS
+            sizes = next_sizes(tried, effort, len(self.shapes), count, 0 if is_last else left_open)
+            # A near miss shows where distillation alone stops being enough.
+            is_near = finetunes and not effort and has_near_miss
+            if sizes and not (reward_helps or is_near):
                 return [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
-            attempts = []
-            if settings.finetune.steps:
-                can_prune, keep = self.tried[0][1].network.is_mlp, settings.shrink.keep
-                attempts = next_finetuning(
-                    tried, self.shapes, keep, self.objective, can_prune, effort, count
-                )
-            if attempts or is_last or reward_helps:
+            attempts = plan.next(tried, effort, count) if finetunes else []
+            if attempts or reward_helps:
                 return attempts
+            if is_last:
+                return [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
             self.effort += 1
 
     def _first_round(self) -> list[Attempt]:
@@ -234,12 +240,15 @@ class Search:
     def _seconds_left(self) -> float:
         return self.settings.shrink.seconds - self._elapsed()
 
-    def _has_time_for(self, attempt: Attempt) -> bool:
-        """Whether the budget has room for a round of such attempts, and a confirmation after it."""
-        seconds = self.round_seconds * EFFORT_GROWTH**self.effort
-        if attempt.parent is not None:
-            seconds = self.finetuning_seconds or seconds
-        return 1.2 * seconds + self.confirm_seconds <= self._seconds_left()
+    def _within_the_budget(self, attempts: list[Attempt]) -> list[Attempt]:
+        """All or none: a confirmation must fit after them. Fine-tuning may be made shorter."""
+        if not self.tried or not attempts:
+            return attempts
+        left = (self._seconds_left() - self.confirm_seconds) / 1.1
+        if attempts[0].parent is None:
+            return attempts if self.round_seconds * EFFORT_GROWTH**self.effort <= left else []
+        share = min(1.0, left / (self.finetuning_seconds or self.round_seconds))
+        return [replace(each, share=share) for each in attempts] if share >= 0.5 else []
 
     def _round(self) -> Iterator[Rows]:
         together = self.is_parallel and len(self.trials) > 1
@@ -254,10 +263,13 @@ class Search:
             yield []
         trials, self.trials, self.has_trained = self.trials, [], True
         seconds = self._elapsed() - self.round_started
-        if trials[0].attempt.parent is not None:
-            self.finetuning_seconds = seconds
-        else:  # the first round trains for twice as long
-            self.round_seconds = seconds / EFFORT_GROWTH**self.effort / (1 if self.tried else 1.5)
+        if (attempt := trials[0].attempt).parent is not None:
+            self.finetuning_seconds = seconds / attempt.share
+        else:  # the first round takes twice the steps
+            self.round_seconds = seconds / EFFORT_GROWTH**self.effort / (1 if self.tried else 1.3)
+            collecting = sum(row["collect_seconds"] for row in trials[-1].rows)
+            per_step = collecting / trials[-1].rows[-1]["steps"]
+            self.finetuning_seconds = self.round_seconds + per_step * self.settings.finetune.steps
         rows = [row for trial in trials for row in self._record(trial)]
         # The trials ran in parallel, so their rows' times are spread evenly over the round.
         pace = seconds / len(rows)

@@ -1,6 +1,5 @@
 """A candidate's first weights: the best units of a wider network, fitted to labelled states."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,10 +24,11 @@ from distill.training.engine import Engine
 from distill.training.statistics import ObservationStatistics
 
 _OFFLINE_STEPS, _PRUNING_STATES = 4000, 4096
-_VISIT_COPIES, _VISIT_STEPS = 16, 600
+_VISIT_COPIES, _VISIT_STEPS = 16, 500
+_DAGGER_ROUNDS, _DAGGER_STEPS = 3, 150
 # PPO's first σ, as a share of the standard deviation of the teacher's actions. The teacher's own σ
 # is often so wide that a small student would learn to survive it, and score less without it.
-_EXPLORATION, _LEAST_SIGMA = float(os.environ.get("SIG", 0.25)), 0.01
+_EXPLORATION, _LEAST_SIGMA = 0.25, 0.01
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,35 @@ class StartingPoint:
         """
         if not parent.network.is_mlp or not len(self.labels):
             return copy_of(parent)
-        actions, sigma = parent.actions, self._exploration()
+        sigma = self._exploration()
         source = next(iter(with_mixtures(self.cases.sources, self.settings.robust).values()))
-        seed = int(self.rng.integers(*TRAINING_SEEDS))
-        noise = None if sigma is None else _ActionNoise(sigma, self.rng)
-        with Evaluator(source, self.engine, self.settings, _VISIT_COPIES, seed) as evaluator:
-            inputs = self.rng.permutation(
-                evaluator.visit(parent, _VISIT_STEPS, noise).inputs(parent)
-            )
-        labels = bounded(self.engine.infer(parent.network, inputs), mean_limits(actions, True))
-        if sigma is not None:
-            labels[:, len(sigma) :] = np.log(sigma)
+
+        def visited(acting: NetworkPolicy, steps: int) -> tuple[Floats, Floats]:
+            seed = int(self.rng.integers(*TRAINING_SEEDS))
+            noise = None if sigma is None else _ActionNoise(sigma, self.rng)
+            with Evaluator(source, self.engine, self.settings, _VISIT_COPIES, seed) as evaluator:
+                inputs = self.rng.permutation(evaluator.visit(acting, steps, noise).inputs(acting))
+            labels = self.engine.infer(parent.network, inputs)
+            labels = bounded(labels, mean_limits(parent.actions, clip_mean=True))
+            if sigma is not None:
+                labels[:, len(sigma) :] = np.log(sigma)
+            return inputs, labels
+
+        labelled = [visited(parent, _VISIT_STEPS)]
         settings = replace(self.settings.policy, sigma="shared")
-        policy = self._best_fit(settings, shapes, [parent], inputs, labels)
+        policy = self._best_fit(settings, shapes, [parent], *labelled[0])
+        for _ in range(_DAGGER_ROUNDS):  # its own errors lead to states that the parent avoids
+            labelled.append(visited(policy, _DAGGER_STEPS))
+            inputs, labels = map(np.concatenate, zip(*labelled, strict=True))
+            fit(
+                self.engine,
+                policy.network,
+                policy.actions,
+                inputs,
+                labels,
+                _OFFLINE_STEPS,
+                self.rng,
+            )
         if sigma is not None and isinstance(head := policy.network.head, SharedSigma):
             head.log_sigma.data.copy_(torch.from_numpy(np.log(sigma)))
         return policy

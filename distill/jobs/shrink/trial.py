@@ -1,5 +1,6 @@
 """Training and scoring one candidate."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -137,16 +138,17 @@ class Trial:
 
     def _training_settings(self) -> ShrinkSettings:
         settings, is_first = self.settings, not self.attempt.has_pool
-        # With nothing to start from, it trains twice as long.
-        steps = round(settings.steps * EFFORT_GROWTH**self.attempt.effort) * (1 + is_first)
+        steps, optim = round(settings.steps * EFFORT_GROWTH**self.attempt.effort), settings.optim
+        if is_first:  # with no states to start from, it collects twice as many
+            steps, optim = 2 * steps, replace(optim, epochs=math.ceil(optim.epochs / 2))
         finetune = replace(settings.finetune, steps=0)
         if self.attempt.parent is not None:
-            steps = settings.finetune.steps or settings.steps
+            steps = max(1, round(settings.finetune.steps * self.attempt.share))
         if str(self.attempt.parent) in self.earlier.critics:
             finetune = replace(finetune, critic_share=0.0)
         # Observation statistics stay fixed once weights have been fitted to them.
         policy = replace(settings.policy, normalize=settings.policy.normalize and is_first)
-        return replace(settings, steps=steps, finetune=finetune, policy=policy)
+        return replace(settings, steps=steps, optim=optim, finetune=finetune, policy=policy)
 
     def _distillation(self, setup: Setup[Any], start: StartingPoint) -> Distillation:
         method = distillation(setup, self.policy, self.cases.labelling_teachers())

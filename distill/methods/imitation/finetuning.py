@@ -4,8 +4,9 @@ import dataclasses
 import math
 from typing import Any, cast
 
+import numpy as np
 from msgspec.structs import replace
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from distill.arrays import Floats, Tree
 from distill.envs.spaces import flat_size
@@ -15,7 +16,7 @@ from distill.methods.critic import Critic
 from distill.methods.imitation.labels import Labeller
 from distill.methods.imitation.losses import KlLoss, agreement
 from distill.methods.ppo.losses import ClippedSurrogate
-from distill.methods.ppo.method import Experience, Ppo, clipped_surrogate
+from distill.methods.ppo.method import Epochs, Experience, Ppo, clipped_surrogate
 from distill.policies.file import copy_of, load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
@@ -42,7 +43,30 @@ def finetuning(
     # From a stream of its own, so that the stage before goes as it would without fine-tuning.
     rng = Stream.FINETUNING_CRITIC.generator(settings.seed)
     critic = PrivilegedCritic(dataclasses.replace(setup, rng=rng), policy)
-    return Ppo(setup, policy, critic, loss=Kickstarting(teacher, anchor, finetune))
+    parts: dict[str, Any] = {"loss": Kickstarting(teacher, anchor, finetune)}
+    if finetune.target_kl:
+        parts["after_update"] = AdaptiveStepSize(finetune.target_kl)
+    return Ppo(setup, policy, critic, **parts)
+
+
+class AdaptiveStepSize(Stateful):
+    """Scales the actor's step size, so that an update's KL falls linearly from `target` to 0."""
+
+    saved = ("step_size_factor",)
+
+    def __init__(self, target: float) -> None:
+        self.target, self.step_size_factor = target, 1.0
+
+    def __call__(self, ppo: Ppo, experience: Experience, epochs: Epochs) -> Epochs:
+        ppo.actor.lr_factor = self.step_size_factor
+        yield from epochs
+        old, new = experience.batch["old_distribution"], ppo.distributions(experience)
+        kl = ppo.engine.group.mean(
+            float(ppo.policy.family.kl(from_numpy(old), from_numpy(new)).mean())
+        )
+        if kl > 1e-6:  # or else only the critic has learned
+            change = np.clip(math.sqrt(self.target * ppo.remaining / kl), 0.5, 1.25)
+            self.step_size_factor = float(np.clip(self.step_size_factor * change, 0.01, 5))
 
 
 class FrozenCopy(Stateful):

@@ -1,0 +1,163 @@
+"""The search's use of the reward, its early verdicts, and resuming it in the middle of a round."""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import distill
+from distill.evaluation.evaluator import Evaluator
+from distill.jobs.shrink import pausing
+from distill.jobs.shrink.finetuning_plan import FinetuningPlan
+from distill.jobs.shrink.search import Search
+from distill.runs.shapes import Candidate
+from distill.training.open_run import OpenRun
+from tests.helpers import assert_same_weights
+
+SHAPES = [[()], *([(width,)] for width in range(1, 40))]  # a size is its width
+PLAN = FinetuningPlan(SHAPES, needed=0.97, objective="parameters", can_prune=True)
+
+
+def candidate(size, score, parent=None):
+    verdict = "promising" if score >= 0.97 else "short" if score >= 0.7 else "hopeless"
+    shape, is_tuned = SHAPES[size][0], parent is not None
+    return Candidate(shape, size + 1, size, 0, score, score, score, 64, verdict, is_tuned, parent)
+
+
+def searched(score_of, count, tried, plan=PLAN):
+    """Follow the plan to its end. `score_of` takes a size, and its rounds of training so far."""
+    while attempts := plan.next(tried, 0, count):
+        assert len({each.size for each in attempts}) == len(attempts) <= count and len(tried) < 400
+        for each in attempts:
+            rounds = 1 + sum(c.finetuned and c.size == each.size for c in tried)
+            tried.append(candidate(each.size, score_of(each.size, rounds), each.parent))
+    return tried
+
+
+@given(st.integers(0, 29), st.integers(1, 8), st.integers(1, 6))
+def test_finetuning_finds_the_smallest_size_that_keeps_improving(edge, count, rounds_needed):
+    def score_of(size, rounds):
+        return min(1, 0.4 + 0.6 * rounds / rounds_needed) if size >= edge else 0.3
+
+    tried = searched(score_of, count, [candidate(30, 1.0)])
+    assert min(each.size for each in tried if each.passes) == edge
+
+
+def test_finetuning_ends_soon_where_the_reward_does_not_help():
+    tried = searched(lambda *_: 0.5, 2, [candidate(30, 1.0)])
+    assert [each.size for each in tried[1:]] == [23, 27] * 3 + [29] * 3
+
+
+def test_a_near_miss_is_pruned_before_a_larger_pass():
+    attempts = PLAN.next([candidate(30, 1.0), candidate(12, 0.9), candidate(5, 0.2)], 0, 2)
+    assert [(each.size, each.parent) for each in attempts] == [(11, 1), (9, 1)]
+
+
+def test_a_network_that_cannot_be_pruned_is_finetuned_at_its_size():
+    plan = FinetuningPlan(SHAPES, 0.97, "parameters", can_prune=False)
+    tried = searched(lambda *_: 1.0, 2, [candidate(30, 1.0), candidate(12, 0.9)], plan)
+    assert [(each.size, each.parent) for each in tried[2:]] == [(12, 1)]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_work_is_still_at_each_pause_and_closed_if_abandoned(monkeypatch, threads):
+    monkeypatch.setattr(pausing, "SECONDS_BETWEEN_PAUSES", 0)
+    counts, closed, where = [0, 0], [], set()
+
+    def work(number):
+        try:
+            for _ in range(3):
+                counts[number] += 1
+                where.add(threading.current_thread())
+                yield
+        finally:
+            closed.append(number)
+
+    slices = pausing.in_slices([work(0), work(1)], threads)
+    seen = [tuple(counts) for _, _ in zip(range(2), slices, strict=False)]
+    assert seen == ([(1, 0), (2, 0)] if threads == 1 else [(1, 1), (2, 2)])
+    assert (where == {threading.main_thread()}) == (threads == 1)
+    slices.close()
+    assert sorted(closed) == list(range(threads))
+
+
+QUICK = {
+    "steps": 2048,
+    "policy.hidden": [8],
+    "optim.epochs": 40,
+    "finetune.steps": 6144,
+    "shrink.keep": 0.92,
+    "shrink.episodes": 16,
+    "shrink.efforts": 1,
+    "eval.episodes": 100,
+    "shrink.seconds": 10_000,  # so that the clock decides nothing
+}
+
+
+@pytest.mark.slow
+def test_a_search_interrupted_at_any_pause_gives_the_same_result(monkeypatch):
+    whole = distill.shrink("pretrained:Reacher-v5", settings=QUICK)
+    assert any(each["finetuned"] for each in whole.summary["candidates"])
+    monkeypatch.setattr(pausing, "SECONDS_BETWEEN_PAUSES", 0)
+    met = set()
+
+    def stages(search):
+        found = {(t.attempt.parent is None, bool(t.trained)) for t in search.trials if t.rows}
+        return found | {len(search.confirmations.begun.get("played", ()))} - {0}
+
+    def interrupt_at_each_new_stage(run):
+        if isinstance(search := run.training, Search) and (new := stages(search) - met):
+            met.update(new)
+            run.save()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(OpenRun, "save_if_due", interrupt_at_each_new_stage)
+    cut = distill.Run(Path("cut"))
+    while not cut.has("summary.json"):
+        try:
+            if met:
+                distill.resume("cut")
+            else:
+                distill.shrink("pretrained:Reacher-v5", settings=QUICK, out="cut")
+        except KeyboardInterrupt:
+            continue
+    # Distilling and fine-tuning, each in training and in screening; and both confirming plays.
+    assert met == {(True, False), (True, True), (False, False), (False, True), 1, 2}
+    assert_same_weights("cut", whole)
+    assert cut.summary["candidates"] == whole.summary["candidates"]
+    np.testing.assert_array_equal(cut.metrics["steps"], whole.metrics["steps"])
+
+
+@pytest.mark.slow
+def test_the_reward_reaches_a_size_that_distillation_does_not_and_the_result_says_so(cli):
+    flags = ["--teacher", "pretrained:Pendulum-v1", "--keep", 0.9, "--set", "shrink.efforts=1"]
+    flags += ["--steps", 4096, "--set", "optim.epochs=40", "--set", "eval.episodes=100"]
+    alone = cli("shrink", *flags, "--finetune", 0, "--out", "alone").out
+    tuned = cli("shrink", *flags, "--finetune", "40k", "--out", "tuned").out
+    before, after = (distill.Run(Path(name)).summary for name in ("alone", "tuned"))
+    assert before["passed"] and not any(each["finetuned"] for each in before["candidates"])
+    assert after["passed"] and after["finetuned"] and after["parameters"] < before["parameters"]
+    assert "fine-tuned on the reward" in tuned and "reward" not in alone
+    distill.report("tuned", "r.html", episodes=20)
+    assert "fine-tuned on the reward" in Path("r.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_clear_miss_is_rejected_without_playing_the_teacher_again(monkeypatch):
+    settings = QUICK | {"finetune.steps": 0, "steps": 64, "optim.epochs": 1}
+    plays, play = [], Evaluator.play
+
+    def counted(evaluator, *arguments):
+        plays.append(evaluator.seed)
+        return play(evaluator, *arguments)
+
+    monkeypatch.setattr(Evaluator, "play", counted)
+    run = distill.shrink("pretrained:Pendulum-v1", seconds=0.01, settings=settings)
+    summary, seed = run.summary, run.summary["eval_seed"]
+    # The result is then played in full: the student again, the teacher and random actions.
+    assert not summary["passed"] and plays.count(seed) == 1 + 3 and "is_estimate" not in summary
+    again = distill.evaluate(run, episodes=summary["episodes"], seed=seed)
+    assert again.return_mean == summary["return_mean"]

@@ -1,15 +1,24 @@
-"""`shrink --keep 0.95` on three RL Zoo agents with seed 1, and each winner's exports.
+"""`shrink --keep 0.95` on three RL Zoo agents, with two budgets, and the first seed's exports.
 
 Exports are scored on 300 episodes that the search never saw.
 """
 
 from stable_baselines3 import PPO
 
-from benchmarks.common import SEEDS, ZOO, header, job, row, selected, warm_kernels
+from benchmarks.common import (
+    SEEDS,
+    ZOO,
+    header,
+    job,
+    row,
+    selected,
+    spread,
+    spread_of,
+    warm_kernels,
+)
 from distill.envs.source import EnvSource
 from distill.export.runners import microseconds_per_call
 from distill.reports.search import shape_words
-from distill.reports.tables import score_words
 
 AGENTS = ("ppo/HalfCheetah-v3", "trpo/Hopper-v3", "trpo/Walker2d-v3")
 FRESH = ("--episodes", 300, "--set", "eval.seed=100000")
@@ -28,30 +37,31 @@ def own_predict_microseconds(teacher):
     return microseconds_per_call(lambda: model.predict(observation, deterministic=True))
 
 
+def searches(agent, budget):
+    flags = ("--seconds", budget) if budget != "default" else ()
+    teacher = ZOO / f"{agent}_1"
+    processes = [job("shrink", "--teacher", teacher, *flags, "--seed", seed) for seed in SEEDS]
+    found = [each.summary for each in processes]
+    row(
+        *(agent, f"{found[0]['teacher_parameters']:,}", budget),
+        spread_of(found, "parameters", ","),
+        "; ".join(shape_words(each["hidden"]) + "*" * each["finetuned"] for each in found),
+        spread_of(found, "score", ".3f"),
+        spread((each.seconds for each in processes), ".0f"),
+    )
+    return found[0]
+
+
 def main():
     warm_kernels()
     header(
-        "Teacher",
-        "Parameters",
-        "Hidden",
-        "Score (95% interval)",
-        "Candidates",
-        "Seconds, whole process",
+        *("Teacher", "Its parameters", "`--seconds`", "Parameters", "Hidden (* fine-tuned)"),
+        *("Score", "Seconds, whole process"),
     )
     runs = {}
     for agent in filter(selected, AGENTS):
-        process = job("shrink", "--teacher", ZOO / f"{agent}_1", "--seed", SEEDS[0])
-        runs[agent] = found = process.summary
-        sizes = f"{found['teacher_parameters']:,} → {found['parameters']:,}"
-        shape = shape_words(found["hidden"])
-        row(
-            agent,
-            sizes,
-            shape,
-            score_words(found),
-            len(found["candidates"]),
-            f"{process.seconds:.0f}",
-        )
+        searches(agent, 70)
+        runs[agent] = searches(agent, "default")
     print()
     header(
         *("Student of", "Largest error, C; ONNX", "Score, float → int8", "Bytes, float → int8"),

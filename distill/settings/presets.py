@@ -35,10 +35,10 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
     "optim.lr": 1e-2,
     "optim.epochs": 300,
     "eval.episodes": 200,
-    # A small student needs large steps, and has no room to stay near its teacher.
+    # The step size that suits a student varies 50-fold. A small one must depart from its teacher.
     "finetune.steps": 120_000,
     "finetune.lr": 2e-3,
-    "finetune.target_kl": 0.015,
+    "finetune.target_kl": 0.03,
     "finetune.minibatch": 256,
     "finetune.kl_weight": 0.0,
     "finetune.critic_share": 0.1,

@@ -360,7 +360,7 @@ class FinetuneSettings(Section, frozen=True):
     lr: Annotated[Positive, doc("Adam's learning rate while fine-tuning.")] = 3e-4
     target_kl: Annotated[
         NonNegative,
-        doc("The step size adapts so that an update's KL falls from this to 0. 0 does not adapt."),
+        doc("If set, the step size adapts so that an update's KL falls linearly from this to 0."),
     ] = 0.0
     epochs: Annotated[Count, doc("PPO's epochs while fine-tuning.")] = 10
     minibatch: Annotated[Count, doc("PPO's minibatch size while fine-tuning.")] = 64

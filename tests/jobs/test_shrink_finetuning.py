@@ -53,7 +53,7 @@ def test_finetuning_ends_soon_where_the_reward_does_not_help():
 
 def test_a_near_miss_is_pruned_before_a_larger_pass():
     attempts = PLAN.next([candidate(30, 1.0), candidate(12, 0.9), candidate(5, 0.2)], 0, 2)
-    assert [(each.size, each.parent) for each in attempts] == [(11, 1), (9, 1)]
+    assert [(each.size, each.parent) for each in attempts] == [(11, 1), (23, 0)]
 
 
 def test_a_network_that_cannot_be_pruned_is_finetuned_at_its_size():

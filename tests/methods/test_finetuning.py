@@ -68,3 +68,15 @@ def test_the_cpu_under_another_name_trains_the_same_weights():
     options = {"steps": 256, "finetune": 512, "settings": QUICK | {"optim.fused": False}}
     runs = (distill.train_student(device=name, **options) for name in ("cpu", "cpu:0"))
     assert_same_run(*runs)
+
+
+def test_the_step_size_adapts_to_the_target_kl_and_no_update_is_far_too_large():
+    def kls(**finetune):
+        settings = {"finetune": {"lr": 0.03, "critic_share": 0, **finetune}, "eval.episodes": 2}
+        settings |= {"rollout.steps": 50, "optim.epochs": 20}
+        run = distill.train_student(steps=4000, finetune=32_000, seed=1, settings=settings)
+        return run.metrics["kl_update"][-40:]
+
+    adapted, wanted = kls(target_kl=0.02), 0.02 * np.linspace(1, 0, 41)[:-1]
+    assert kls()[0] > 1 and adapted.max() < 0.2
+    assert 0.5 < np.median(adapted[10:30] / wanted[10:30]) < 2

@@ -18,7 +18,7 @@ _LEAST_GAP = 0.02  # that way counts as no shorter than this
 _PATIENCE, _PATIENCE_WHEN_NEAR = 2, 4
 _TRIES = 2  # of one size, each from another parent
 # How many sizes to go down. A large step takes PPO little longer to make good than a small one.
-_LARGE_STEP, _SMALL_STEPS, _FROM_A_MISS = 7, (3, 1), (1, 3, 0)
+_LARGE_STEP, _SMALL_STEPS = 7, (3, 1)
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class FinetuningPlan:
     @property
     def near(self) -> float:
         """The lowest score that nearly passes."""
-        return self.needed - float(np.clip(4 * abs(1 - self.needed), _LEAST_GAP, 0.12))
+        return self.needed - float(np.clip(4 * abs(1 - self.needed), _LEAST_GAP, 0.1))
 
     def next(self, tried: list[Candidate], effort: int, count: int) -> list[Attempt]:
         """Up to `count` attempts. None, once the sizes just below the best stop improving."""
@@ -43,7 +43,7 @@ class FinetuningPlan:
         chosen = [(tried[i].size, [tried[i].hidden], i) for i in going]
         parents: dict[int, tuple[int, ...]] = {}  # and how many sizes to go down from each
         if (near := self.near_miss(tried, any_score=best is None)) is not None:
-            parents[near] = _FROM_A_MISS if self.can_prune and best is not None else (0,)
+            parents[near] = (1,) if self.can_prune and best is not None else (0,)
         if best is not None and self.can_prune:
             parents[best] = _SMALL_STEPS if going else (_LARGE_STEP, *_SMALL_STEPS)
         stopped = Counter(tried[run[0]].size for run in runs if run[-1] not in going)

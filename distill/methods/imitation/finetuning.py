@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any, cast
 
-import numpy as np
 from msgspec.structs import replace
 from torch import Tensor, from_numpy
 
@@ -55,7 +54,8 @@ class AdaptiveStepSize(Stateful):
     saved = ("step_size_factor",)
 
     def __init__(self, target: float) -> None:
-        self.target, self.step_size_factor = target, 1.0
+        # It starts low, since one update that is far too large undoes the student.
+        self.target, self.step_size_factor = target, 0.003
 
     def __call__(self, ppo: Ppo, experience: Experience, epochs: Epochs) -> Epochs:
         ppo.actor.lr_factor = self.step_size_factor
@@ -64,9 +64,9 @@ class AdaptiveStepSize(Stateful):
         kl = ppo.engine.group.mean(
             float(ppo.policy.family.kl(from_numpy(old), from_numpy(new)).mean())
         )
-        if kl > 1e-6:  # or else only the critic has learned
-            change = np.clip(math.sqrt(self.target * ppo.remaining / kl), 0.5, 1.25)
-            self.step_size_factor = float(np.clip(self.step_size_factor * change, 0.01, 5))
+        if kl > 1e-9:  # or else only the critic has learned
+            change = min(math.sqrt(self.target * ppo.remaining / kl), 3)
+            self.step_size_factor = min(self.step_size_factor * change, 5.0)
 
 
 class FrozenCopy(Stateful):

@@ -99,7 +99,7 @@ def for_finished_run(trained: Table, settings: S) -> S:
 
 def _free(settings: Settings) -> set[str]:
     if isinstance(settings, ShrinkSettings):  # its candidates' scores must stay comparable
-        return {*_COMPUTING, *_LENGTH, *_TEACHER, "eval.episodes", "finetune", "ppo"}
+        return {*_COMPUTING, *_LENGTH, *_TEACHER, "eval.episodes", "finetune"}
     teacher = _TEACHER if isinstance(settings, StudentSettings) else set()
     return {*_COMPUTING, *_LENGTH, *_SCORING, *teacher, "eval.every"}
 

@@ -141,7 +141,6 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
             "rollout.steps": 128,
             "optim.lr": 6e-4,
         },
-        "HalfCheetah": {"ppo.gamma": 0.98, "ppo.gae_lambda": 0.9},
         "Ant": {
             **_GAIT,
             "ppo.gamma": 0.98,
@@ -169,7 +168,10 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
-    ShrinkSettings: {TASK_FILE: {**_ROBOT_STUDENT, "steps": 80_000}},
+    ShrinkSettings: {
+        TASK_FILE: {**_ROBOT_STUDENT, "steps": 80_000},
+        "HalfCheetah": {"ppo.gamma": 0.98, "ppo.gae_lambda": 0.9},
+    },
 }
 
 

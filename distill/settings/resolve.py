@@ -169,7 +169,10 @@ def read_settings(path: Path) -> Settings:
     """A run's own config.toml. This imports none of the code that it names."""
     tables = read_toml(path)
     kind = next((k for k, name in reversed(COMMANDS.items()) if name in tables), TeacherSettings)
-    return resolve(kind, chosen_settings(kind, path, may_import=False), may_import=False)
+    chosen = chosen_settings(kind, path, may_import=False)
+    if kind is ShrinkSettings:  # a search that does not record fine-tuning did none
+        chosen = {"finetune.steps": 0} | chosen
+    return resolve(kind, chosen, may_import=False)
 
 
 def to_toml(settings: Settings) -> str:

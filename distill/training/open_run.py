@@ -17,6 +17,7 @@ from distill.training.loop import Callback, Iteration
 from distill.training.progress import passes_multiple
 
 _TRAINING_PER_SAVE = 20  # the least time between checkpoints, in multiples of a save's duration
+_LONGEST_UNSAVED = 15.0  # seconds, in a job whose iterations are long, however slow a save is
 _PACKAGES = ("distill", "torch", "numpy", "numba", "gymnasium", "mujoco")
 
 
@@ -70,6 +71,7 @@ class OpenRun:
         unsaved, iteration = now.seconds - self.saved_at, now.seconds - self.previous.seconds
         is_late = self.job.has_long_iterations or unsaved + iteration >= settings.checkpoint_seconds
         is_affordable = unsaved >= _TRAINING_PER_SAVE * self.save_seconds
+        is_affordable |= self.job.has_long_iterations and unsaved >= _LONGEST_UNSAVED
         if passes_multiple(self.previous.steps, now.steps, settings.keep_every):
             self.save(kept_at=now.steps)
         elif not settings.checkpoint_seconds or (is_late and is_affordable):

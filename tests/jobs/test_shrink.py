@@ -174,6 +174,7 @@ def test_sizes_are_undecided_until_they_or_a_larger_one_fall_short():
     verdicts = {0: "hopeless", 2: "promising", 4: "short", 6: "unfinished", 8: "confirmed"}
     tried = [Candidate((), 9, size, 0, 0, 0, 0, 9, verdict) for size, verdict in verdicts.items()]
     assert unexplored(tried, tried[-1]) == ([1, 3, 5, 7], [2, 5, 6, 7])
+    assert unexplored(tried, tried[-1], improving={4})[1] == [2, 4, 5, 6, 7]
 
 
 @pytest.mark.slow

@@ -161,3 +161,21 @@ def test_a_clear_miss_is_rejected_without_playing_the_teacher_again(monkeypatch)
     assert not summary["passed"] and plays.count(seed) == 1 + 3 and "is_estimate" not in summary
     again = distill.evaluate(run, episodes=summary["episodes"], seed=seed)
     assert again.return_mean == summary["return_mean"]
+
+
+@pytest.mark.slow
+def test_with_no_time_for_the_reward_it_distils_as_it_would_without(cli):
+    settings = QUICK | {"policy.hidden": [16, 16], "shrink.keep": 0.93}
+    slow, plain = (
+        distill.shrink("pretrained:Reacher-v5", finetune=steps, settings=settings)
+        for steps in (10**11, 0)
+    )
+    assert slow.summary["candidates"] == plain.summary["candidates"]
+    assert len(plain.summary["candidates"]) > 2 and plain.settings.finetune.steps == 0
+    cli("resume", slow.path, "--set", "ppo.critic_hidden=8").refused("ppo.critic_hidden")
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_search_that_did_not_finetune_says_so(version):
+    run = distill.Run(Path(__file__).parents[1] / "released" / version / "shrink")
+    assert run.settings.finetune.steps == 0

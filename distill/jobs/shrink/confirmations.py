@@ -44,7 +44,10 @@ class Confirmations:
 
     def restore(self, done: list[Tree], begun: Tree) -> None:
         self.done = done
-        self.begun = begun if begun.get("episodes") == self.settings.eval.episodes else {}
+        # Without seeds, a header is calibrated on other states this time, and so is another.
+        is_same = self.judge.is_paired or not self.judge.form.is_confirmed
+        is_same = is_same and begun.get("episodes") == self.settings.eval.episodes
+        self.begun = begun if is_same else {}
         evaluated = {each["candidate"] for each in self.valid}
         for number, each in enumerate(self.candidates):
             if each.verdict in ("confirmed", "rejected") and number not in evaluated:
@@ -61,6 +64,7 @@ class Confirmations:
         self.begun, candidate = {}, self.candidates[number]
         score = score_words(confirmation["result"]) + condition_words(candidate)
         name = candidate_words(candidate)
+        score = "about " * ("is_estimate" in confirmation["result"]) + score
         log.info("%s: score %s on fresh episodes, %s", name, score, candidate.verdict)
 
     def last_attempts(self) -> Iterator[int]:

@@ -1,6 +1,6 @@
 """Which sizes to try next. Nothing here trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
@@ -74,7 +74,7 @@ def next_sizes(
 
     The pass ends once no more than `left_open` remain below one that passes.
     """
-    tried = [each for each in tried if each.verdict != "unfinished" and not each.finetuned]
+    tried = [c for c in tried if c.passes or not (c.verdict == "unfinished" or c.finetuned)]
     sizes = min([sizes, *(each.size for each in tried if each.verdict == "too costly")])
     high = min([sizes, *(each.size for each in tried if each.passes)])
     # A later pass has more steps and more labelled states. That may rescue a near miss, but seldom
@@ -108,7 +108,9 @@ def to_confirm(tried: list[Candidate], objective: str) -> int | None:
     return best if best is not None and tried[best].verdict == "promising" else None
 
 
-def unexplored(tried: list[Candidate], winner: Candidate) -> tuple[list[int], list[int]]:
+def unexplored(
+    tried: list[Candidate], winner: Candidate, improving: Collection[int] = ()
+) -> tuple[list[int], list[int]]:
     """The sizes below the winner's that were never tried, and those that might still pass."""
     failed = [
         each.size
@@ -116,5 +118,6 @@ def unexplored(tried: list[Candidate], winner: Candidate) -> tuple[list[int], li
         if each.size < winner.size and not each.passes and each.verdict != "unfinished"
     ]
     waiting = {each.size for each in tried if each.passes and each.size < winner.size}
+    waiting |= {size for size in improving if size < winner.size}
     untried = {*range(winner.size)} - {each.size for each in tried}
     return sorted(untried), sorted({*range(max(failed, default=-1) + 1, winner.size), *waiting})

@@ -48,6 +48,8 @@ Rows = list[Mapping[str, float]]  # of metrics
 
 _COUNTERS = ("effort", "round_seconds", "finetuning_seconds", "confirm_seconds", "round_started")
 _MOST_AT_ONCE = 8
+_ROOM_FOR_A_SLOWER_ROUND = 1.1
+_FIRST_ROUND = 1.3  # times a later one's seconds, since it collects twice the steps
 _LEFT_TO_NEXT_PASS, _LEFT_TO_FINETUNING = 3, 6  # sizes
 
 
@@ -150,9 +152,11 @@ class Search:
 
     def unexplored_sizes(self, winner: Candidate) -> Tree:
         """The parameter counts below the winner's that were never tried, or are undecided."""
+        tried, finetunes = self.candidates, self.settings.finetune.steps
+        improving = self._finetuning_plan().improving(tried) if finetunes else []
         untried, undecided = (
             [max(map(self.parameters, self.shapes[size])) for size in sizes]
-            for sizes in unexplored(self.candidates, winner)
+            for sizes in unexplored(tried, winner, {tried[number].size for number in improving})
         )
         return {"untried": untried, "undecided": undecided}
 
@@ -199,31 +203,37 @@ class Search:
             self._plan(saved["cost_model"])
 
     def _next_attempts(self) -> list[Attempt]:
-        """Distil, then fine-tune. Only if that gains nothing is there another pass of both."""
+        """Distil, then fine-tune. If no fine-tuned candidate passes, do both again."""
         settings, tried = self.settings, self.candidates
         if not tried:
             return self._first_round()
         count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
-        reward_helps = any(each.finetuned and each.passes for each in tried)
-        finetunes, can_prune = settings.finetune.steps > 0, self.tried[0][1].network.is_mlp
-        plan = FinetuningPlan(self.shapes, self.judge.needed(), self.objective, can_prune)
-        near = plan.near_miss(tried) if any(each.passes for each in tried) else None
+        plan, has_begun = self._finetuning_plan(), any(each.finetuned for each in tried)
+        # In a slow environment, the budget may have room for distillation alone.
+        finetunes = settings.finetune.steps > 0 and (has_begun or self._finetuning_share() > 0)
+        prunes = finetunes and plan.can_prune
+        only_finetunes = prunes and any(each.finetuned and each.passes for each in tried)
+        # A near miss shows where distillation alone stops being enough.
+        near = plan.near_miss(tried) if prunes and any(each.passes for each in tried) else None
         has_near_miss = near is not None and tried[near].size > 0
         while True:
             effort, is_last = self.effort, self.effort >= settings.shrink.efforts - 1
             # Sizes that are left open get better odds in what follows.
-            left_open = _LEFT_TO_FINETUNING if finetunes and not effort else _LEFT_TO_NEXT_PASS
+            left_open = _LEFT_TO_FINETUNING if prunes and not effort else _LEFT_TO_NEXT_PASS
             sizes = next_sizes(tried, effort, len(self.shapes), count, 0 if is_last else left_open)
-            # A near miss shows where distillation alone stops being enough.
-            is_near = finetunes and not effort and has_near_miss
-            if sizes and not (reward_helps or is_near):
-                return [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
-            attempts = plan.next(tried, effort, count) if finetunes else []
-            if attempts or reward_helps:
-                return attempts
+            distilled = [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
+            if distilled and not (only_finetunes or (has_near_miss and not effort)):
+                return distilled
+            finetuned = plan.next(tried, effort, count) if finetunes else []
+            if finetuned or only_finetunes:
+                return finetuned
             if is_last:
-                return [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
+                return distilled
             self.effort += 1
+
+    def _finetuning_plan(self) -> FinetuningPlan:
+        can_prune = self.tried[0][1].network.is_mlp
+        return FinetuningPlan(self.shapes, self.judge.needed(), self.objective, can_prune)
 
     def _first_round(self) -> list[Attempt]:
         """The first round: a linear policy, and one large enough to visit good states."""
@@ -244,11 +254,19 @@ class Search:
         """All or none: a confirmation must fit after them. Fine-tuning may be made shorter."""
         if not self.tried or not attempts:
             return attempts
-        left = (self._seconds_left() - self.confirm_seconds) / 1.1
         if attempts[0].parent is None:
-            return attempts if self.round_seconds * EFFORT_GROWTH**self.effort <= left else []
-        share = min(1.0, left / (self.finetuning_seconds or self.round_seconds))
-        return [replace(each, share=share) for each in attempts] if share >= 0.5 else []
+            seconds = self.round_seconds * EFFORT_GROWTH**self.effort
+            return attempts if seconds <= self._seconds_to_train() else []
+        share = self._finetuning_share()
+        return [replace(each, share=share) for each in attempts if share]
+
+    def _seconds_to_train(self) -> float:
+        return (self._seconds_left() - self.confirm_seconds) / _ROOM_FOR_A_SLOWER_ROUND
+
+    def _finetuning_share(self) -> float:
+        """Of a round of fine-tuning, the share that the budget has room for; 0 if under half."""
+        share = self._seconds_to_train() / (self.finetuning_seconds or self.round_seconds)
+        return min(share, 1.0) if share >= 0.5 else 0.0
 
     def _round(self) -> Iterator[Rows]:
         together = self.is_parallel and len(self.trials) > 1
@@ -265,8 +283,10 @@ class Search:
         seconds = self._elapsed() - self.round_started
         if (attempt := trials[0].attempt).parent is not None:
             self.finetuning_seconds = seconds / attempt.share
-        else:  # the first round takes twice the steps
-            self.round_seconds = seconds / EFFORT_GROWTH**self.effort / (1 if self.tried else 1.3)
+        else:
+            self.round_seconds = (
+                seconds / EFFORT_GROWTH**self.effort / (1 if self.tried else _FIRST_ROUND)
+            )
             collecting = sum(row["collect_seconds"] for row in trials[-1].rows)
             per_step = collecting / trials[-1].rows[-1]["steps"]
             self.finetuning_seconds = self.round_seconds + per_step * self.settings.finetune.steps
@@ -281,6 +301,8 @@ class Search:
             self.pool.add(*states)
         if "critic" in trial.trained:
             critics[str(trial.number)] = trial.trained["critic"]
+            if (parent := candidate.parent) is not None and not self.candidates[parent].passes:
+                critics.pop(str(parent), None)  # its successor's takes over
         self.tried.append((candidate, trial.policy))
         self.progress.steps += int(trial.rows[-1]["steps"])
         score = f"{candidate.score:.3f}{condition_words(candidate)}"

@@ -23,7 +23,7 @@ from distill.settings.schema import PolicySettings, ShrinkSettings
 from distill.training.engine import Engine
 from distill.training.statistics import ObservationStatistics
 
-_OFFLINE_STEPS, _PRUNING_STATES = 4000, 4096
+_OFFLINE_UPDATES, _PRUNING_STATES = 4000, 4096
 _VISIT_COPIES, _VISIT_STEPS = 16, 500
 _DAGGER_ROUNDS, _DAGGER_STEPS = 3, 150
 # PPO's first σ, as a share of the standard deviation of the teacher's actions. The teacher's own σ
@@ -77,7 +77,7 @@ class StartingPoint:
                 policy.actions,
                 inputs,
                 labels,
-                _OFFLINE_STEPS,
+                _OFFLINE_UPDATES,
                 self.rng,
             )
         if sigma is not None and isinstance(head := policy.network.head, SharedSigma):
@@ -104,7 +104,7 @@ class StartingPoint:
             return policies[0]
         for policy in policies:
             policy.network.to(self.engine.device)
-            updates = _OFFLINE_STEPS // (1 if policy.network.is_mlp else 20)  # a CNN's are slow
+            updates = _OFFLINE_UPDATES // (1 if policy.network.is_mlp else 20)  # a CNN's are slow
             fit(self.engine, policy.network, policy.actions, inputs, labels, updates, self.rng)
         return min(
             policies,

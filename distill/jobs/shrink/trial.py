@@ -140,7 +140,9 @@ class Trial:
         settings, is_first = self.settings, not self.attempt.has_pool
         steps, optim = round(settings.steps * EFFORT_GROWTH**self.attempt.effort), settings.optim
         if is_first:  # with no states to start from, it collects twice as many
-            steps, optim = 2 * steps, replace(optim, epochs=math.ceil(optim.epochs / 2))
+            steps *= 2
+            if self.policy.network.is_mlp:  # in as many gradient steps as a later candidate takes
+                optim = replace(optim, epochs=math.ceil(optim.epochs / 2))
         finetune = replace(settings.finetune, steps=0)
         if self.attempt.parent is not None:
             steps = max(1, round(settings.finetune.steps * self.attempt.share))

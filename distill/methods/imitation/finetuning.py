@@ -59,14 +59,16 @@ class AdaptiveStepSize(Stateful):
 
     def __call__(self, ppo: Ppo, experience: Experience, epochs: Epochs) -> Epochs:
         ppo.actor.lr_factor = self.step_size_factor
+        steps_before = float(ppo.actor.steps)
         yield from epochs
+        if float(ppo.actor.steps) == steps_before:  # only the critic has learned
+            return
         old, new = experience.batch["old_distribution"], ppo.distributions(experience)
         kl = ppo.engine.group.mean(
             float(ppo.policy.family.kl(from_numpy(old), from_numpy(new)).mean())
         )
-        if kl > 1e-9:  # or else only the critic has learned
-            change = min(math.sqrt(self.target * ppo.remaining / kl), 3)
-            self.step_size_factor = min(self.step_size_factor * change, 5.0)
+        change = min(math.sqrt(self.target * ppo.remaining / max(kl, 1e-12)), 3)
+        self.step_size_factor = min(self.step_size_factor * change, 5.0)
 
 
 class FrozenCopy(Stateful):

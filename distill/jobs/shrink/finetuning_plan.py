@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distill.chains.shapes import Candidate
 from distill.jobs.shrink.plan import Attempt, Shape, cheapest_passing, is_within
+from distill.runs.shapes import Candidate
 
 # To train on, a size must close this share of the gap between its best score and the one it needs.
 _PROGRESS = 0.2

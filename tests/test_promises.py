@@ -10,7 +10,7 @@ import pytest
 import distill
 from distill.storage import FORMAT_VERSION
 from tests.helpers import QUICK
-from tests.released.make import HERE, actions, interface, play_a_segment
+from tests.released.make import HERE, SIMULATOR, actions, interface, play_a_segment
 
 VERSIONS = [HERE / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
 RUNS = [
@@ -34,15 +34,17 @@ def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
     if Path(name).is_file():  # a policy without a run
         return
     run = distill.Run(Path(name))
-    summary, metrics = run.summary, run.metrics
+    summary, metrics, is_search = run.summary, run.metrics, name.startswith("shrink")
     assert cli("curves", name).status == 0
     if name == "segments":
         with distill.SegmentTrainer.resume(name) as trainer:
             play_a_segment(trainer)
+    elif is_search:
+        distill.resume(name, seconds=run.settings.shrink.seconds + 1)
     else:
-        distill.resume(name, **({"seconds": 1} if name == "shrink" else {"steps": 192}))
+        distill.resume(name, steps=192, env=SIMULATOR() if "simulator" in version.name else None)
     assert run.summary.keys() >= summary.keys()
-    assert name == "shrink" or run.summary["steps"] > summary["steps"]
+    assert is_search or run.summary["steps"] > summary["steps"]
     for column, values in metrics.items():
         np.testing.assert_array_equal(run.metrics[column][: len(values)], values)
 

@@ -6,6 +6,7 @@ An existing folder is never touched. interface.json gains whatever the interface
 import json
 import os
 import re
+from functools import partial
 from inspect import isfunction, signature
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from distill.jobs.record import record
 from distill.policies.file import save_policy
 from distill.settings.resolve import COMMANDS, fields
 from distill.storage import FORMAT_VERSION, load_tree, save_tree
+from tests.envs.stand_in import Drift
 
 HERE = Path(__file__).resolve().parent
 TINY = {
@@ -29,6 +31,7 @@ TINY = {
     "ppo.critic_hidden": 2,
     "policy.hidden": 2,
 }
+SIMULATOR = partial(Drift, num_envs=2)
 # Other tools' networks, as a student's run keeps them: each has parts that ours never do.
 IMPORTED = {
     "rl_games/lstm-after": {},
@@ -160,6 +163,22 @@ def train_with_several_teachers():
     distill.train_student(["light", "heavy"], steps=64, out="told", settings=settings)
 
 
+def search_with_the_reward():
+    settings = {"student.buffer": 512, "optim.epochs": 40, "ppo.critic_hidden": 8}
+    settings |= {"shrink": {"episodes": 16, "efforts": 1, "keep": 0.9}, "eval.episodes": 100}
+    options = {"hidden": [8], "steps": 2048, "finetune": 6144, "settings": settings}
+    for out, form in {"shrink": {}, "shrink-integer": {"target": "cortex-m0plus"}}.items():
+        distill.shrink("pretrained:Reacher-v5", out=out, integer=bool(form), **form, **options)
+
+
+def train_in_a_simulator():
+    settings = TINY | {"rollout": {"steps": 16}}
+    distill.train_teacher(SIMULATOR(), steps=64, out="teacher", settings=settings)
+    del settings["ppo.critic_hidden"]
+    settings |= {"student.buffer": 48}
+    distill.train_student("teacher", SIMULATOR(), steps=64, out="student", settings=settings)
+
+
 def save_imported():
     for name, assume in IMPORTED.items():
         policy = distill.load_policy(HERE.parent / "importers/libraries" / name, assume=assume)
@@ -197,6 +216,8 @@ if __name__ == "__main__":
         "-robot": (train_a_robot,),
         "-robust": (train_robustly,),
         "-teachers": (train_with_several_teachers,),
+        "-search": (search_with_the_reward,),
+        "-simulator": (train_in_a_simulator,),
     }.items():
         if not (folder := HERE / f"v{FORMAT_VERSION}{suffix}").exists():
             folder.mkdir()

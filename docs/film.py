@@ -1,0 +1,25 @@
+"""python docs/film.py RUN: the README's film, of a robust run's teacher and student under pushes."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import distill
+from distill.envs.source import EnvSource
+from distill.evaluation.conditions import Condition
+from distill.evaluation.episodes import policy_player
+from distill.evaluation.replay import film
+from distill.reports.episode import animation
+from distill.training.engine import open_engine
+
+run = distill.Run(Path(sys.argv[1]))
+pushes = Condition.of(run.settings.robust, "push", run.settings.robust.push)
+source = replace(EnvSource(run.settings.env), disturbances=pushes.disturbances)
+policies = {
+    who: distill.load_policy(run.path / name)
+    for who, name in (("teacher", "teacher.safetensors"), ("student", "policy.safetensors"))
+}
+with open_engine() as engine:
+    players = {who: policy_player(each, engine.forward(each)) for who, each in policies.items()}
+    made = film(source, players, seed=0, last_step=250, seconds=5)
+Path(__file__).with_name("quadruped.webp").write_bytes(animation(made.frames, made.steps, made.fps))

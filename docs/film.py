@@ -1,4 +1,4 @@
-"""python docs/film.py RUN: the README's film, of a robust run's teacher and student under pushes."""
+"""python docs/film.py RUN: the README's film, of a robust run's two policies under pushes."""
 
 import sys
 from dataclasses import replace

@@ -98,16 +98,16 @@ class Engine:
 
     def _in_parallel(self, updates: Sequence[Update], lr: float) -> list[UpdateResult]:
         """Kernels release the GIL, so each runs on a thread; torch's updates share another."""
-        fused = [update for update in updates if self._has_kernel(update)]
-        plain = [update for update in updates if not self._has_kernel(update)]
+        every = [self._steps(update, lr) for update in updates]  # here, or threads vie for the GIL
+        fused, plain = [s for s in every if s.mlp], [s for s in every if not s.mlp]
 
-        def in_turn(some: Sequence[Update]) -> dict[int, UpdateResult]:
-            with self._threads_for(some):
-                return {id(update): self._steps(update, lr).epoch() for update in some}
+        def in_turn(some: Sequence[Steps]) -> dict[Steps, UpdateResult]:
+            with self._threads_for([steps.update for steps in some]):
+                return {steps: steps.epoch() for steps in some}
 
         calls = [partial(in_turn, some) for some in (plain, *zip(fused)) if some]
         results = ChainMap(*self._together(calls))
-        return [results[id(update)] for update in updates]
+        return [results[steps] for steps in every]
 
     def _threads_for(self, updates: Sequence[Update]) -> AbstractContextManager[None]:
         """Torch's own threads, if a step is large enough to gain from them."""

@@ -34,7 +34,13 @@ class GymnasiumTask(MujocoTask):
             self._randomize = env.physics.spread
 
     def load_model(self) -> Any:
-        return self.model
+        """Without the stages that cannot change a step's result, but take up to a fifth of it."""
+        model, stages = self.model, mujoco.mjtDisableBit
+        if not (model.npair or (model.geom_contype[:, None] & model.geom_conaffinity).any()):
+            model.opt.disableflags |= int(stages.mjDSBL_CONTACT)
+        if model.ntree == 1:
+            model.opt.disableflags |= int(stages.mjDSBL_ISLAND)
+        return model
 
     def setup(self) -> None:
         self.qpos, self.qvel = self.sim.qpos, self.sim.qvel

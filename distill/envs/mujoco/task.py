@@ -125,7 +125,7 @@ class MujocoTask(Task):
 
     def _failed(self) -> Flags | None:
         """MuJoCo silently resets a simulation that diverges, so its episode must end."""
-        if not self.sim.warning.any():
+        if not np.count_nonzero(self.sim.warning):
             return None
         diverged: Flags = self.sim.warning[:, _DIVERGENCE, 1].any(1)
         if diverged.any() and not self._has_diverged:

@@ -87,14 +87,20 @@ class Locomotion(GymnasiumTask):
     """A task that rewards forward velocity."""
 
     excluded_positions = 1  # the leading coordinates (x, or x and y), which are not observed
-    velocity_clip = np.inf  # on the observed velocities
+    velocity_clip = 0.0  # on the observed velocities; 0 is none
     forward_weight = 1.0
     control_weight: float
     healthy_reward = 0.0
 
+    def step(self, actions: Array) -> None:
+        super().step(actions)
+        self.is_healthy = self.healthy()
+
     def observe(self) -> Array:
-        velocities = np.minimum(np.maximum(self.qvel, -self.velocity_clip), self.velocity_clip)
-        return join(self.qpos[:, self.excluded_positions :], velocities)
+        velocities = self.qvel
+        if clip := self.velocity_clip:
+            velocities = np.minimum(np.maximum(velocities, -clip), clip)
+        return np.concatenate([self.qpos[:, self.excluded_positions :], velocities], axis=1)
 
     def healthy(self) -> Flags:
         return np.ones(self.count, bool)
@@ -104,11 +110,11 @@ class Locomotion(GymnasiumTask):
 
     def reward(self, actions: Array) -> Array:
         speed = (self.tracked - self.tracked_before) / self.dt
-        is_paid = self.healthy() if self.v5 else 1.0  # v4 rewards the last step too
+        is_paid = self.is_healthy if self.v5 else 1.0  # v4 rewards the last step too
         return self.forward_weight * speed + self.healthy_reward * is_paid - self.cost(actions)
 
     def terminated(self) -> Flags:
-        return ~self.healthy()
+        return ~self.is_healthy
 
 
 class Swimmer(Locomotion):

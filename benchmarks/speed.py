@@ -1,71 +1,101 @@
 """PPO steps a second at 64 envs × 32 steps, 10 epochs, minibatch 64, and 2×64 tanh networks.
 
-Three interleaved rounds, of whole iterations after a warm-up. Stable-Baselines3 gets the faster
-of one torch thread and all. The physics is `mujoco.batch` alone, on states that our round met.
-The peers step their environments in one process, as is their default.
+Each rate is of a whole process, less a process of one iteration, in three interleaved rounds.
+Stable-Baselines3 gets the faster of one torch thread and all. The peers step their environments in
+one process, as is their default. The physics is `mujoco.batch` alone, on states that our run met.
 """
 
+import json
+import subprocess
 import sys
 import time
+from functools import partial
 from statistics import median
 from unittest.mock import patch
 
 from mujoco.batch import Batch
 
 import distill
-from benchmarks.common import SEEDS, header, row, selected, spread
-from benchmarks.peers import own_python, peer
+from benchmarks.common import header, job, row, selected, sets, spread
+from benchmarks.peers import HERE, own_python
 from distill.cpus import available_cpus
 from distill.envs.task_envs import TaskEnvs
 
 TASKS = ("Reacher-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
-ENVS, ITERATION = 64, 64 * 32
+ENVS, ITERATION, ROUNDS = 64, 64 * 32, 3
+OUR_ITERATIONS, SB3_ITERATIONS, SBX_ITERATIONS = 120, 7, 16  # each takes 6 s or more
+# They override the presets' network sizes, batch sizes and epochs.
 SETTINGS = {
-    "policy": {"hidden": [64, 64], "activation": "tanh", "initial_log_sigma": -0.5},
-    "rollout": {"envs": ENVS, "steps": 32},
-    "optim": {"epochs": 10, "minibatch": 64, "lr": 3e-4},
-    "ppo": {"critic_hidden": [64, 64], "recompute_advantages": True},
+    "policy.hidden": [64, 64],
+    "policy.activation": "tanh",
+    "policy.initial_log_sigma": -0.5,
+    "rollout.envs": ENVS,
+    "rollout.steps": 32,
+    "optim.epochs": 10,
+    "optim.minibatch": 64,
+    "optim.lr": 3e-4,
+    "ppo.critic_hidden": [64, 64],
+    "ppo.recompute_advantages": True,
     "eval.episodes": 1,
+    "seed": 1,
 }
 
 
-def ours_and_physics(env, seed):
+def rate(train, iterations):
+    """Steps a second, without those of the first iteration and the process's start and end."""
+    seconds = []
+    for count in (1, 1 + iterations):
+        started = time.perf_counter()
+        train(count * ITERATION)
+        seconds.append(time.perf_counter() - started)
+    return iterations * ITERATION / (seconds[1] - seconds[0])
+
+
+def train_ours(env, steps):
+    pairs = (f"{key}={json.dumps(value)}" for key, value in SETTINGS.items())
+    job("train-teacher", "--env", env, "--steps", steps, *sets(*pairs))
+
+
+def train_peer(python, library, env, threads, steps):
+    subprocess.check_call([python, HERE / "run_ppo.py", library, env, str(threads), str(steps)])
+
+
+def states_met(env):
+    """The task, and the states and actions of every third step of the run that is timed."""
     met, step = [], TaskEnvs._step
 
     def recorded(envs, actions):
         if envs.count == ENVS:
-            met.append((envs, envs.task.sim.state.copy(), actions))
+            met.append((envs.task, envs.task.sim.state.copy(), actions))
         return step(envs, actions)
 
     with patch.object(TaskEnvs, "_step", recorded):
-        run = distill.train_teacher(env, steps=31 * ITERATION, seed=seed, settings=SETTINGS)
-    steps, seconds = run.metrics["steps"], run.metrics["seconds"]
-    return (steps[-1] - steps[0]) / (seconds[-1] - seconds[0]), physics(met[32:])
+        distill.train_teacher(env, steps=(1 + OUR_ITERATIONS) * ITERATION, settings=SETTINGS)
+    return met[32::3]
 
 
 def physics(met):
-    envs, seconds = met[0][0], 0.0
-    sim = Batch(envs.task.model, ENVS, available_cpus())
+    task, seconds = met[0][0], 0.0
+    sim = Batch(task.model, ENVS, available_cpus())
     controls = sim.bind("ctrl")
     for _, state, actions in met:
         sim.state[:], controls[:] = state, actions
         started = time.perf_counter()
-        sim.step(nstep=envs.task.substeps)
+        sim.step(nstep=task.substeps)
         seconds += time.perf_counter() - started
     return len(met) * ENVS / seconds
 
 
 def rounds(env):
-    with (
-        peer(sys.executable, "run_ppo.py", "stable_baselines3", env) as sb3,
-        peer(own_python("sbx"), "run_ppo.py", "sbx", env) as sbx,
-    ):
-        for ask in (sb3, sbx):  # both must have started before anything is timed
-            ask(steps=ITERATION, threads=1)
-        for seed in SEEDS:
-            ours, limit = ours_and_physics(env, seed)
-            of_sb3 = max(sb3(steps=2 * ITERATION, threads=n) for n in {1, available_cpus()})
-            yield ours, of_sb3, sbx(steps=5 * ITERATION, threads=1), limit
+    met = states_met(env)
+    sb3 = partial(train_peer, sys.executable, "stable_baselines3", env)
+    sbx = partial(train_peer, own_python("sbx"), "sbx", env, 1)
+    for train in (partial(sb3, 1), sbx):  # so that no timed process is the first to read its files
+        train(0)
+    for _ in range(ROUNDS):
+        ours, limit = rate(partial(train_ours, env), OUR_ITERATIONS), physics(met)
+        of_sb3 = max(rate(partial(sb3, n), SB3_ITERATIONS) for n in {1, available_cpus()})
+        yield ours, of_sb3, rate(sbx, SBX_ITERATIONS), limit
 
 
 def main():

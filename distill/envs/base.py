@@ -88,6 +88,9 @@ class Envs(AbstractContextManager["Envs"]):
         """
         return np.zeros(self.count, bool)
 
+    def keep_only(self, needed: Flags) -> None:
+        """Until the next reset, only these copies' results are read, so the others may stop."""
+
     def sensed(self, observations: Floats) -> Floats:
         """The latest observations, as a policy is to be given them."""
         return observations

@@ -92,6 +92,9 @@ class DisturbedEnvs(Envs):
     def stagger(self, rng: np.random.Generator) -> Flags:
         return self.envs.stagger(rng)
 
+    def keep_only(self, needed: Flags) -> None:
+        self.envs.keep_only(needed)
+
     def sensed(self, observations: Floats) -> Floats:
         if self.has_exact_sensors:
             return observations

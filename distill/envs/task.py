@@ -63,6 +63,7 @@ class Task(ABC):
     rng: Generators  # seeded as the episodes are. Draw from nothing else.
     elapsed: Array  # each episode's steps, with the one under way
     issued_actions: Array  # the policy's own, where `step` is given late or noisy ones
+    _needed: Array | None = None  # in an evaluation, the copies whose episodes are not over
 
     def setup(self) -> None:  # noqa: B027
         """Called once, before anything else."""

@@ -93,6 +93,8 @@ def play(
                 cut_off += int((is_cut := running & (lengths[wave] >= cap)).sum())
                 running &= ~is_cut
             running |= starts
+            if done.any():
+                envs.keep_only(running | waiting)
     columns: list[Array] = [returns, lengths, terminated, early, changes]
     return Episodes(cut_off, *(each.ravel()[:count] for each in columns))
 

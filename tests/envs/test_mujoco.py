@@ -8,6 +8,7 @@ import pytest
 from distill.envs.make import make_envs
 from distill.envs.mujoco.tasks import TASKS
 from distill.envs.source import EnvSource
+from distill.evaluation.episodes import play
 from distill.settings.schema import RandomizeSettings
 from tests.helpers import needs_mujoco_batch
 
@@ -107,6 +108,33 @@ def test_a_diverged_simulation_ends_its_episode(caplog):
     assert step.terminated.tolist() == [False, True] and step.rewards[1] == 0
     assert "diverged" in caplog.text
     assert not envs.step(actions).terminated.any()
+
+
+@needs_mujoco_batch
+@pytest.mark.parametrize("env_id", ["Hopper-v5", "Ant-v5"])
+def test_an_evaluation_stops_finished_copies_and_the_others_play_as_they_would_alone(env_id):
+    envs, env = make_envs(EnvSource(env_id), 4), gymnasium.make(env_id)
+    actions = np.random.default_rng(0).uniform(-1, 1, (1000, *env.action_space.shape)).astype("f4")
+
+    def player(seeds):
+        steps = iter(actions)
+        return lambda *_: np.tile(next(steps), (4, 1))
+
+    envs.time_limit, played = 60, []
+    for _ in range(2):  # the second shows that a reset starts them all again
+        played.append(play(envs, player, 4, seed=0, max_steps=60).returns)
+        assert not envs.task.sim.time.any()
+    expected, lengths = np.zeros(4), set()
+    for seed in range(4):
+        env.reset(seed=seed)
+        for length, action in enumerate(actions[:60], 1):
+            _, reward, terminated, *_ = env.step(action)
+            expected[seed] += reward
+            if terminated or length == 60:
+                lengths.add(length)
+                break
+    assert len(lengths) > 1
+    np.testing.assert_allclose(played, [expected, expected], atol=1e-4)
 
 
 def test_a_task_with_other_arguments_goes_through_gymnasium(monkeypatch):

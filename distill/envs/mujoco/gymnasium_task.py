@@ -68,7 +68,8 @@ class GymnasiumTask(MujocoTask):
         super().step(actions)
         # The batch's cfrc_ext is not computed after the last substep, as Gymnasium's is.
         # The nominal model serves: each simulation's masses and frictions act through its data.
-        for i in range(self.count if self._keeps_data else 0):
+        stepped = range(self.count) if self._needed is None else self._needed.tolist()
+        for i in stepped if self._keeps_data else ():
             self.sim.get_data(i, self._scratch)
             mujoco.mj_rnePostConstraint(self.model, self._scratch)
             self.contact_forces[i] = self._scratch.cfrc_ext

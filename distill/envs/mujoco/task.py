@@ -119,7 +119,7 @@ class MujocoTask(Task):
 
     def _simulate(self, substeps: int) -> None:
         try:
-            self.sim.step(nstep=substeps)
+            self.sim.step(self._needed, nstep=substeps)
         except SimulationError as error:
             raise RunError(f"{error}. Check the model.") from None
 

@@ -43,9 +43,9 @@ class Engine:
         self._inference = cache(partial(inference, fused=self.fused))
         self.fuses = cache(lambda network: self.fused and layout.is_supported(network))
 
-    def single(self) -> "Engine":
-        """An engine for one thread, to work in parallel with others."""
-        return Engine(1, self.device, self.fused)
+    def another(self, threads: int) -> "Engine":
+        """An engine with threads of its own, to work in parallel with others."""
+        return Engine(threads, self.device, self.fused)
 
     def forward(self, policy: Policy) -> Forward:
         return fastest_forward(policy, self.fused)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distill
-from distill.jobs.shrink.plan import Sizes, next_sizes, unexplored
+from distill.jobs.shrink.plan import Sizes, may_reach, next_sizes, unexplored
 from distill.policies.networks import Head, Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
@@ -45,7 +45,7 @@ def test_the_sizes_rise_from_linear_to_just_under_the_teacher():
 @given(st.integers(0, 59), st.integers(1, 8))
 def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
     tried, rounds = [], 0
-    while sizes := next_sizes(tried, 0, 60, at_once, left_open=0):
+    while sizes := next_sizes(tried, 0, 60, at_once, left_open=0, keep=0.95):
         verdicts = ("promising" if size >= edge else "short" for size in sizes)
         tried += [
             Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(sizes, verdicts, strict=True)
@@ -53,7 +53,25 @@ def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
         rounds += 1
     assert min(each.size for each in tried if each.passes) == edge and rounds <= 12
     assert len({each.size for each in tried}) == len(tried)
-    assert all(size < edge for size in next_sizes(tried, 1, 60, at_once, left_open=0))
+    assert all(size < edge for size in next_sizes(tried, 1, 60, at_once, left_open=0, keep=0.95))
+
+
+def test_one_narrow_miss_does_not_rule_out_smaller_sizes_but_two_do():
+    def after(scores):
+        tried = [
+            Candidate((), size, size, 0, score, 0, 0, 9, "promising" if score == 1 else "short")
+            for size, score in scores.items()
+        ]
+        return next_sizes(tried, 0, 60, 60, left_open=0, keep=0.95)
+
+    assert after({2: 0.5, 6: 0.94, 9: 1}) == [7, 8]
+    assert after({2: 0.5, 6: 0.96, 9: 1}) == [3, 4, 5, 7, 8]
+    assert after({2: 0.5, 4: 0.96, 6: 0.96, 9: 1}) == [5, 7, 8]
+
+
+def test_a_candidate_trains_on_while_its_scores_vary_enough_to_pass():
+    assert may_reach(0.97, [0.1, 0.1]) and may_reach(0.97, [0.3, 0.6, 0.5])
+    assert not may_reach(0.97, [0.9, 0.91, 0.9])
 
 
 def test_pruning_loses_nothing_when_units_are_redundant():

@@ -1,6 +1,7 @@
 """The search's use of the reward, its early verdicts, and resuming it in the middle of a round."""
 
 import threading
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import distill
 from distill.evaluation.evaluator import Evaluator
 from distill.jobs.shrink import pausing
 from distill.jobs.shrink.finetuning_plan import FinetuningPlan
+from distill.jobs.shrink.judge import Judge, Screening
 from distill.jobs.shrink.search import Search
 from distill.runs.shapes import Candidate
 from distill.training.open_run import OpenRun
@@ -97,15 +99,53 @@ QUICK = {
 }
 
 
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [([0.2, 0.99], 1), ([0.2, 0.9, 0.5, 0.3, 0.8, 0.4], 1), ([0.8, 0.81, 0.79], 1)],
+    ids=["one passes", "none passes", "none comes near"],
+)
+def test_a_candidate_is_its_best_cycle(monkeypatch, scores, best):
+    screened = []
+
+    def screen(judge, engine, policy, *_):
+        score = 0.0
+        if policy.architecture.hidden:
+            score = scores[len(screened)]
+            screened.append(float(policy.network.flat_weights().sum()))
+        verdict = "promising" if score > 0.95 else "short" if score else "hopeless"
+        return Screening(score, score, score, 16, verdict, "calm", "")
+        yield
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Judge, "screen", screen)
+    settings = {"steps": 384, "rollout.envs": 4, "rollout.steps": 4, "optim.epochs": 2}
+    settings |= {"shrink.episodes": 8, "eval.episodes": 12, "shrink.keep": 0.3}
+    monkeypatch.setattr(Judge, "needed", lambda *_: 0.95)
+    with pytest.raises(KeyboardInterrupt):  # after the first round
+        distill.shrink("pretrained:Pendulum-v1", settings=settings, out="run", callback=interrupt)
+    run = distill.Run(Path("run"))
+    assert len(screened) == len(scores) == len(set(screened))
+    assert float(distill.load_policy(run).network.flat_weights().sum()) == screened[best]
+    # The first round's cycles are twice as long, and the linear policy has only one.
+    np.testing.assert_array_equal(run.metrics["steps"], 16 * np.arange(1, 8 * len(scores) + 9))
+    assert (np.diff(run.metrics["lr"]) > 0).sum() == len(scores)
+
+
 @pytest.mark.slow
 def test_a_search_interrupted_at_any_pause_gives_the_same_result(monkeypatch):
-    whole = distill.shrink("pretrained:Reacher-v5", settings=QUICK)
+    # Iterations this short give each candidate two cycles.
+    settings = QUICK | {"rollout.steps": 8, "finetune.steps": 1024, "finetune.epochs": 2}
+    whole = distill.shrink("pretrained:Reacher-v5", settings=settings)
     assert any(each["finetuned"] for each in whole.summary["candidates"])
     monkeypatch.setattr(pausing, "SECONDS_BETWEEN_PAUSES", 0)
     met = set()
 
     def stages(search):
-        found = {(t.attempt.parent is None, bool(t.trained)) for t in search.trials if t.rows}
+        begun = [each for each in search.trials if each.rows]
+        found = {(t.attempt.parent is None, bool(t.trained)) for t in begun}
+        found |= {("second cycle", bool(t.trained)) for t in begun if t.cycles and not t.is_over}
         return found | {len(search.confirmations.begun.get("played", ()))} - {0}
 
     def interrupt_at_each_new_stage(run):
@@ -121,11 +161,11 @@ def test_a_search_interrupted_at_any_pause_gives_the_same_result(monkeypatch):
             if met:
                 distill.resume("cut")
             else:
-                distill.shrink("pretrained:Reacher-v5", settings=QUICK, out="cut")
+                distill.shrink("pretrained:Reacher-v5", settings=settings, out="cut")
         except KeyboardInterrupt:
             continue
-    # Distilling and fine-tuning, each in training and in screening; and both confirming plays.
-    assert met == {(True, False), (True, True), (False, False), (False, True), 1, 2}
+    # Each kind of training, in its course and in screening; and both confirming plays.
+    assert met == {*product([True, False, "second cycle"], [False, True]), 1, 2}
     assert_same_weights("cut", whole)
     assert cut.summary["candidates"] == whole.summary["candidates"]
     np.testing.assert_array_equal(cut.metrics["steps"], whole.metrics["steps"])

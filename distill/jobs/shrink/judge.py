@@ -48,6 +48,10 @@ class Screening(NamedTuple):
     worst_condition: str
     worst_teacher: str
 
+    @property
+    def passes(self) -> bool:
+        return self.verdict == "promising"
+
 
 class Judge:
     """Its fields are only read, so several threads may use it at once."""

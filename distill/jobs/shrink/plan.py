@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
+from statistics import stdev
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ Shape = tuple[int, ...]
 EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
 _GROWTH = 1.1  # from one size to the next
 _SPAN = 12  # sizes that one round may span, once the first pass is over or while none passes
+_LEAST_CYCLES = 3  # of a candidate that does not pass
 _LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
 # Each layer's width, relative to the first's.
 _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
@@ -68,7 +70,7 @@ class Sizes:
 
 
 def next_sizes(
-    tried: list[Candidate], effort: int, sizes: int, count: int, left_open: int
+    tried: list[Candidate], effort: int, sizes: int, count: int, left_open: int, keep: float
 ) -> list[int]:
     """Up to `count` sizes, evenly spread over those that this pass has not decided yet.
 
@@ -79,12 +81,15 @@ def next_sizes(
     high = min([sizes, *(each.size for each in tried if each.passes)])
     # A later pass has more steps and more labelled states. That may rescue a near miss, but seldom
     # a size that was hopeless a pass ago.
-    ruled_out = [
-        each.size
+    missed = [
+        each
         for each in tried
         if each.size < high and each.effort + (each.verdict == "hopeless") >= effort
     ]
-    open_sizes = range(max(ruled_out, default=-1) + 1, high)
+    # One candidate that reached `keep`, but too narrowly to pass, says little of smaller sizes.
+    narrow = max((each.size for each in missed if each.score >= keep), default=None)
+    low = max((each.size for each in missed if each.size != narrow), default=-1)
+    open_sizes = [size for size in range(low + 1, high) if size != narrow]
     if high == sizes:
         open_sizes = open_sizes[:_SPAN]
     elif effort:
@@ -94,6 +99,11 @@ def next_sizes(
         return []
     places = (len(open_sizes) * (i + 1) // (count + 1) for i in range(count))
     return sorted({open_sizes[place] for place in places}) if open_sizes else []
+
+
+def may_reach(needed: float, scores: list[float]) -> bool:
+    """Whether a candidate with these scores, one from each cycle, should train for another."""
+    return len(scores) < _LEAST_CYCLES or max(scores) + 4 * stdev(scores) >= needed
 
 
 def cheapest_passing(tried: list[Candidate], objective: str) -> int | None:

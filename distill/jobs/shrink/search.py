@@ -50,7 +50,7 @@ _COUNTERS = ("effort", "round_seconds", "finetuning_seconds", "confirm_seconds",
 _MOST_AT_ONCE = 8
 _ROOM_FOR_A_SLOWER_ROUND = 1.1
 _FIRST_ROUND = 1.3  # times a later one's seconds, since it collects twice the steps
-_LEFT_TO_NEXT_PASS, _LEFT_TO_FINETUNING = 3, 6  # sizes
+_LEFT_OPEN = 3  # sizes, which have better odds in fine-tuning or in the next pass
 
 
 class Search:
@@ -213,16 +213,12 @@ class Search:
         finetunes = settings.finetune.steps > 0 and (has_begun or self._finetuning_share() > 0)
         prunes = finetunes and plan.can_prune
         only_finetunes = prunes and any(each.finetuned and each.passes for each in tried)
-        # A near miss shows where distillation alone stops being enough.
-        near = plan.near_miss(tried) if prunes and any(each.passes for each in tried) else None
-        has_near_miss = near is not None and tried[near].size > 0
         while True:
             effort, is_last = self.effort, self.effort >= settings.shrink.efforts - 1
-            # Sizes that are left open get better odds in what follows.
-            left_open = _LEFT_TO_FINETUNING if prunes and not effort else _LEFT_TO_NEXT_PASS
-            sizes = next_sizes(tried, effort, len(self.shapes), count, 0 if is_last else left_open)
+            left_open, keep = 0 if is_last else _LEFT_OPEN, settings.shrink.keep
+            sizes = next_sizes(tried, effort, len(self.shapes), count, left_open, keep)
             distilled = [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
-            if distilled and not (only_finetunes or (has_near_miss and not effort)):
+            if distilled and not only_finetunes:
                 return distilled
             finetuned = plan.next(tried, effort, count) if finetunes else []
             if finetuned or only_finetunes:
@@ -251,12 +247,12 @@ class Search:
         return self.settings.shrink.seconds - self._elapsed()
 
     def _within_the_budget(self, attempts: list[Attempt]) -> list[Attempt]:
-        """All or none: a confirmation must fit after them. Fine-tuning may be made shorter."""
+        """All or none: half of their round must fit, with a confirmation after it."""
         if not self.tried or not attempts:
             return attempts
         if attempts[0].parent is None:
             seconds = self.round_seconds * EFFORT_GROWTH**self.effort
-            return attempts if seconds <= self._seconds_to_train() else []
+            return attempts if seconds / 2 <= self._seconds_to_train() else []
         share = self._finetuning_share()
         return [replace(each, share=share) for each in attempts if share]
 
@@ -275,7 +271,9 @@ class Search:
         def must_stop() -> bool:
             return self._seconds_left() < spare
 
-        engines = [self.engine.single() if together else self.engine for _ in self.trials]
+        # Distilled candidates end at different times, and a second thread takes over a free core.
+        threads = 2 if self.trials[0].attempt.parent is None else 1
+        engines = [self.engine.another(threads) if together else self.engine for _ in self.trials]
         works = [each.work(on, must_stop) for each, on in zip(self.trials, engines, strict=True)]
         for _ in in_slices(works, self.engine.threads if together else 1):
             yield []
@@ -289,7 +287,8 @@ class Search:
             )
             collecting = sum(row["collect_seconds"] for row in trials[-1].rows)
             per_step = collecting / trials[-1].rows[-1]["steps"]
-            self.finetuning_seconds = self.round_seconds + per_step * self.settings.finetune.steps
+            rest = self.round_seconds / 2  # for its first weights, updates and screening
+            self.finetuning_seconds = per_step * self.settings.finetune.steps + rest
         rows = [row for trial in trials for row in self._record(trial)]
         # The trials ran in parallel, so their rows' times are spread evenly over the round.
         pace = seconds / len(rows)

@@ -1,7 +1,8 @@
 """Training and scoring one candidate."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,9 @@ from msgspec.structs import replace
 
 from distill.arrays import Floats, Tree
 from distill.evaluation.conditions import with_mixtures
-from distill.jobs.shrink.judge import Judge
+from distill.jobs.shrink.judge import Judge, Screening
 from distill.jobs.shrink.pausing import Work
-from distill.jobs.shrink.plan import EFFORT_GROWTH, Attempt
+from distill.jobs.shrink.plan import EFFORT_GROWTH, Attempt, may_reach
 from distill.jobs.shrink.starting_point import StartingPoint
 from distill.methods.imitation.distillation import Distillation
 from distill.methods.imitation.finetuning import finetuning
@@ -28,9 +29,11 @@ from distill.training.buffer import Buffer
 from distill.training.engine import Engine
 from distill.training.loop import Loop, open_loop
 from distill.training.method import Method, Setup
+from distill.training.progress import Progress, iteration_steps
 
 _POOL_STATES = 30_000  # taken from the pool; more would outnumber those that the candidate visits
 _CALIBRATION_STATES = 4096
+_MOST_CYCLES, _ITERATIONS_PER_CYCLE = 6, 4
 
 
 @dataclass(frozen=True)
@@ -43,25 +46,33 @@ class Earlier:
 
 
 class Trial:
-    """Distils a candidate from the teacher or, if it has a parent, fine-tunes it with PPO."""
+    """Distils a candidate from the teacher or, if it has a parent, fine-tunes it with PPO.
+
+    Two small networks with the same loss can score very differently. So distillation is split into
+    cycles, each of which restarts the learning rate's decay, and the policy is scored after each.
+    """
 
     candidate: Candidate  # once `work` is done
-    policy: NetworkPolicy
+    policy: NetworkPolicy  # the one in training; and in the end, that of the best cycle
 
     def __init__(self, attempt: Attempt, number: int, judge: Judge, earlier: Earlier) -> None:
         self.attempt, self.number, self.judge, self.earlier = attempt, number, judge, earlier
         self.settings, self.cases = judge.settings, judge.cases
         self.rows: list[Mapping[str, float]] = []
-        self.trained: Tree = {}  # what training leaves for the search, once it is over
-        self.returns: Tree = {}  # of the screening, so far
+        self.trained: Tree = {}  # what a cycle leaves for the search, once its training is over
+        self.returns: Tree = {}  # of the cycle's screening, so far
+        self.cycles: list[tuple[Screening, NetworkPolicy]] = []  # those that have been screened
+        self.is_over = False
         self._loop: Loop | None = None
         self._saved: Tree | None = None  # the loop's snapshot, to resume from
 
     def work(self, engine: Engine, must_stop: Callable[[], bool]) -> Work[None]:
-        if not self.trained:
-            yield from self._train(engine, must_stop)
-        attempt, policy, others = self.attempt, self.policy, [c for c, _ in self.earlier.tried]
-        found = yield from self.judge.screen(engine, policy, others, self.returns)
+        if not self.is_over:
+            with self._open_loop(engine) as loop:
+                while not self.is_over:
+                    yield from self._cycle(loop, must_stop)
+        found, policy = max(self.cycles, key=lambda each: (each[0].passes, each[0].score))
+        attempt, self.policy = self.attempt, policy
         self.candidate = candidate = Candidate(
             policy.architecture.hidden,
             policy.parameters,
@@ -89,16 +100,55 @@ class Trial:
 
     def snapshot(self) -> Tree:
         saved = {"attempt": msgspec.to_builtins(self.attempt), "rows": self.rows}
-        saved |= {"trained": self.trained, "returns": self.returns}
+        saved |= {"trained": self.trained, "returns": self.returns, "is_over": self.is_over}
+        saved |= {"cycles": [[list(found), policy_tree(policy)] for found, policy in self.cycles]}
         saved |= {"loop": self._loop.snapshot() if self._loop else self._saved}
         return saved | {"policy": policy_tree(self.policy) if self.rows else None}
 
     def restore(self, saved: Tree) -> None:
         self.rows, self.trained, self.returns = saved["rows"], saved["trained"], saved["returns"]
+        self.cycles = [(Screening(*found), rebuild_policy(p)) for found, p in saved["cycles"]]
+        self.is_over = saved["is_over"]
         if self.rows:
             self.policy, self._saved = rebuild_policy(saved["policy"]), saved["loop"]
 
-    def _train(self, engine: Engine, must_stop: Callable[[], bool]) -> Work[None]:
+    def _cycle(self, loop: Loop, must_stop: Callable[[], bool]) -> Work[None]:
+        while not self.trained:
+            before, row = loop.progress.steps, dict((iteration := loop.step()).metrics)
+            row["steps"] += (self.rows[-1]["steps"] if self.rows else 0) - before
+            self.rows.append(row)
+            if (is_done := iteration.steps >= iteration.total_steps) or must_stop():
+                self.trained = self._kept(loop.method, int(row["steps"]))
+                self.trained["took_all_steps"] = is_done
+            else:
+                yield
+        if self.trained["took_all_steps"] or not self.cycles:
+            others = [candidate for candidate, _ in self.earlier.tried]
+            found = yield from self.judge.screen(loop.engine, self.policy, others, self.returns)
+            self.cycles.append((found, copy_of(self.policy)))
+        self.is_over = not self._may_pass_later()
+        if not self.is_over and must_stop():
+            self.is_over, self.trained["took_all_steps"] = True, False
+        if not self.is_over:
+            self.trained, self.returns, loop.progress = {}, {}, Progress()
+
+    def _may_pass_later(self) -> bool:
+        last = self.cycles[-1][0]
+        if last.passes or len(self.cycles) >= self._most_cycles():
+            return False
+        if not self.attempt.size and last.verdict == "hopeless":  # a linear fit varies little
+            return False
+        return may_reach(self.judge.needed(), [found.score for found, _ in self.cycles])
+
+    def _most_cycles(self) -> int:
+        # Without seeds, a screening takes a whole episode of every copy in the simulator.
+        if self.attempt.parent is not None or not self.judge.is_paired:
+            return 1
+        fitting = self.settings.steps / (_ITERATIONS_PER_CYCLE * iteration_steps(self.settings))
+        return min(max(round(fitting), 1), _MOST_CYCLES)
+
+    @contextmanager
+    def _open_loop(self, engine: Engine) -> Iterator[Loop]:
         rng, pool = np.random.default_rng([self.settings.seed, self.number]), self.earlier.pool
         picks = rng.permutation(len(pool))[:_POOL_STATES]
         start = StartingPoint(
@@ -116,14 +166,8 @@ class Trial:
         with open_loop(build, settings, source, engine, rng) as loop:
             self._loop = loop
             loop.start(self._saved)
-            while not self.trained:
-                self.rows.append(dict((iteration := loop.step()).metrics))
-                if (is_done := iteration.steps >= iteration.total_steps) or must_stop():
-                    self.trained = self._kept(loop.method, iteration.steps)
-                    self.trained["took_all_steps"] = is_done
-                    self._loop = self._saved = None
-                else:
-                    yield
+            yield loop
+            self._loop = self._saved = None
 
     def _first_weights(self, start: StartingPoint) -> NetworkPolicy:
         attempt, tried = self.attempt, self.earlier.tried
@@ -137,8 +181,10 @@ class Trial:
         return start.to_finetune(attempt.shapes, policy)
 
     def _training_settings(self) -> ShrinkSettings:
+        """Those of one cycle."""
         settings, is_first = self.settings, not self.attempt.has_pool
-        steps, optim = round(settings.steps * EFFORT_GROWTH**self.attempt.effort), settings.optim
+        steps = round(settings.steps * EFFORT_GROWTH**self.attempt.effort / self._most_cycles())
+        optim = settings.optim
         if is_first:  # with no states to start from, it collects twice as many
             steps *= 2
             if self.policy.network.is_mlp:  # in as many gradient steps as a later candidate takes

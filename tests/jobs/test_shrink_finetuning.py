@@ -123,8 +123,11 @@ def test_a_candidate_is_its_best_cycle(monkeypatch, scores, best):
     settings = {"steps": 384, "rollout.envs": 4, "rollout.steps": 4, "optim.epochs": 2}
     settings |= {"shrink.episodes": 8, "eval.episodes": 12, "shrink.keep": 0.3}
     monkeypatch.setattr(Judge, "needed", lambda *_: 0.95)
-    with pytest.raises(KeyboardInterrupt):  # after the first round
-        distill.shrink("pretrained:Pendulum-v1", settings=settings, out="run", callback=interrupt)
+    monkeypatch.setattr(Search, "conclude", interrupt)  # so that no confirmation picks another
+    with pytest.raises(KeyboardInterrupt):
+        distill.shrink(
+            "pretrained:Pendulum-v1", settings=settings, out="run", callback=distill.Iteration.stop
+        )
     run = distill.Run(Path("run"))
     assert len(screened) == len(scores) == len(set(screened))
     assert float(distill.load_policy(run).network.flat_weights().sum()) == screened[best]

@@ -29,7 +29,9 @@ def unused_folder(name: StrPath | None) -> Path | None:
 
 def new_folder(out: Path | None, parent: Path, name: str) -> Path:
     """Create `out`, or else a new folder under `parent`, named by `name` and the time."""
-    stem = re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip("-.")[-80:]
+    name = name.rpartition(":")[2]
+    name = Path(name).name if Path(name).is_absolute() else name  # an id may hold a slash too
+    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.")[-80:]
     stem += time.strftime("-%Y%m%d-%H%M%S")
     try:
         if out is not None:

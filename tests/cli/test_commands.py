@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import distill
+from distill.runs.places import new_folder
 from tests.helpers import (
     QUICK,
     QUICK_FLAGS,
@@ -173,3 +174,11 @@ def test_the_saved_examples_have_curves_and_are_of_the_classic_config(cli):
 
 def test_the_public_api():
     assert all(getattr(distill, name).__name__ == name for name in distill.__all__)
+
+
+@pytest.mark.parametrize(
+    ("name", "stem"),
+    [("/robots/go1.toml", "go1.toml"), ("/my.py:Cart", "Cart"), ("ALE/Pong-v5", "ALE-Pong-v5")],
+)
+def test_a_runs_default_name_leaves_out_the_folders_of_its_environment(name, stem):
+    assert new_folder(None, Path("runs"), name).name.startswith(f"{stem}-20")

@@ -14,6 +14,7 @@ from distill.envs.make import simulator_envs
 from distill.envs.source import EnvSource
 from distill.envs.spaces import actor_group
 from distill.importers.function import CodePolicy
+from distill.jobs.teacher.start import shape_of_start
 from distill.policies.actions import actions_for
 from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy
@@ -39,7 +40,7 @@ T = TypeVar("T", bound=StudentSettings)
 def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
     """In a simulator, the actor and the critic see the groups that rsl_rl would give them."""
     if (envs := simulator_envs(source)) is None:
-        return resolve(TeacherSettings, chosen)
+        return resolve(TeacherSettings, chosen, preset=shape_of_start(chosen))
     space = envs.observation_space
     has_group = "critic" in _groups(space) and not chosen.get("ppo.shared_trunk")
     groups = {"observations.actor": actor_group(space), "observations.critic": "critic" * has_group}

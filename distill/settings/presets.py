@@ -148,6 +148,21 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
             "ppo.critic_lr": 1e-3,
             "policy.initial_log_sigma": -1.2,
         },
+        # It learns far sooner from positions and velocities than from all 348 observations.
+        "Humanoid": {
+            **_GAIT,
+            "steps": 2_500_000,
+            "observations.actor": "0:45",
+            "policy.hidden": [128, 128],
+            "policy.initial_log_sigma": -0.7,
+            "ppo.critic_hidden": [128, 128],
+            "ppo.gamma": 0.98,
+            "ppo.gae_lambda": 0.9,
+            "ppo.critic_lr": 1e-3,
+            "rollout.steps": 64,
+            "optim.epochs": 6,
+            "optim.lr": 5e-4,
+        },
         "CartPole": {**_CLASSIC, "steps": 150_000},
         "Acrobot": {**_CLASSIC, "steps": 200_000},
         "Pendulum": {**_CLASSIC, "steps": 300_000, "ppo.gamma": 0.9, "optim.lr": 1e-3},
@@ -285,6 +300,8 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
         table |= RECURRENT.get(kind, {})
     if chosen.get("robust.enabled"):
         table |= ROBUST.get(kind, {}) | (ROBUST_ROBOT.get(kind, {}) if is_task_file(env) else {})
+    if chosen.get("env_wrappers") or chosen.get("env_kwargs"):  # which may move the elements
+        table.pop("observations.actor", None)
     table |= preset
     for key, most in PER_TEACHER.items() if chosen.get("teachers") else ():
         table[key] *= min(len(chosen["teachers"]), most)

@@ -164,3 +164,12 @@ def test_films_and_histograms_are_made_on_the_way():
     events = EventAccumulator(str(run.path / "tensorboard"), {"histograms": 0}).Reload()
     assert [event.step for event in events.Histograms("layers.0.weight")] == [512, 1024]
     assert events.Histograms("advantages")[0].histogram_value.num == 256
+
+
+def test_a_starting_policys_layers_and_view_replace_the_presets():
+    shape = {"policy.hidden": [3], "observations.actor": "0,2"}
+    first = distill.train_teacher("Pendulum-v1", steps=1, settings=QUICK | shape)
+    run = distill.train_teacher(
+        "Pendulum-v1", steps=1, settings=QUICK | {"start.policy": first.path}
+    )
+    assert (run.settings.policy.hidden, run.settings.observations.actor) == ((3,), "0,2")

@@ -20,6 +20,18 @@ def test_counts_as_people_type_them(text):
     assert chosen_settings(TeacherSettings, settings={"steps": text}) == {"steps": 1_000_000}
 
 
+def test_a_presets_view_reaches_only_new_runs_of_the_plain_task():
+    def view(**chosen):
+        return resolve(TeacherSettings, {"env": "Humanoid-v5", **chosen}).observations.actor
+
+    assert view() == "0:45"
+    assert view(env_wrappers=["FrameStackObservation"]) == view(env_kwargs={"frame_skip": 4}) == ""
+    (path := Path("config.toml")).write_text('env = "Humanoid-v5"')  # as format version 1 has it
+    assert (stored := read_settings(path)).observations.actor == ""
+    path.write_text(to_toml(stored))
+    assert resolve(TeacherSettings, chosen_settings(TeacherSettings, path)) == stored
+
+
 @pytest.mark.parametrize(
     ("text", "widths"),
     [("64,32", (64, 32)), ("[8, 8]", (8, 8)), ("0", ()), ("16", (16,)), ([], ())],

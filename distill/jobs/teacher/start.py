@@ -21,6 +21,16 @@ log = logging.getLogger(__name__)
 _TRUSTED_ROWS = 100_000  # what inherited statistics count as, so that they move slowly
 
 
+def shape_of_start(chosen: Table) -> Table:
+    """The layers and the view of any `start.policy`, which take the place of the preset's."""
+    name = chosen.get("start.policy")
+    policy = load_policy(name, assume=chosen.get("assume")) if name else None
+    if not isinstance(policy, NetworkPolicy):
+        return {}
+    view = ",".join(policy.view_words or ())
+    return {"policy.hidden": list(policy.architecture.hidden), "observations.actor": view}
+
+
 def start_from(settings: StartSettings, assume: Table, method: Method) -> None:
     if settings.policy:
         _take_policy(settings.policy, assume, method)
@@ -59,7 +69,7 @@ def _take_policy(name: str, assume: Table, method: Method) -> None:
         if values[0] != values[1]:
             raise InputError(
                 f"start.policy has {field} = {values[0]}, and this run has {values[1]}. "
-                "Give the run the same policy.* settings."
+                "Give the run the same policy.* settings and observations.actor."
             )
     for key, network in ours.networks.items():
         _load(network, module_arrays(theirs.networks[key]), name)

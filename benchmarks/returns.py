@@ -1,11 +1,15 @@
-"""`train-teacher` with each task's preset: the final policy after 1M steps.
+"""`train-teacher` with each task's preset: the final policy after 1M steps, or Humanoid's own.
 
 It plays 200 episodes, and on Reacher, where the start decides most of the return, 10,000.
 """
 
-from benchmarks.common import SEEDS, header, job, row, selected, spread, warm_kernels
+from benchmarks.common import header, job, row, selected, spread, warm_kernels
 
-TASKS = ("Reacher", "InvertedDoublePendulum", "Swimmer", "Hopper", "Walker2d", "HalfCheetah", "Ant")
+TASKS = (
+    *("Reacher", "InvertedDoublePendulum", "Swimmer"),
+    *("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid"),
+)
+SEEDS = (11, 12, 13, 14, 15)  # more than elsewhere, since the worst one matters
 
 
 def main():
@@ -13,7 +17,8 @@ def main():
     header("Task", "Return", "Training seconds", "Seconds, whole process")
     for task in filter(selected, TASKS):
         episodes = 10_000 if task == "Reacher" else 200
-        flags = ("--env", f"{task}-v5", "--steps", "1M", "--set", f"eval.episodes={episodes}")
+        flags = ("--env", f"{task}-v5", "--set", f"eval.episodes={episodes}")
+        flags += () if task == "Humanoid" else ("--steps", "1M")
         runs = [job("train-teacher", *flags, "--seed", seed) for seed in SEEDS]
         style = ".2f" if task == "Reacher" else ",.0f"
         row(

@@ -190,6 +190,35 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
 }
 
 
+# Laid over the task's preset for PPO without demonstrations, and tuned for its worst seed.
+PLAIN_PPO: dict[str, Table] = {
+    "Walker2d": {
+        "ppo.gamma": 0.993,
+        "ppo.gae_lambda": 0.9,
+        "ppo.critic_hidden": [128, 128],
+        "ppo.critic_lr": 2e-3,
+        "rollout.steps": 64,
+    },
+    # From a wide σ it often settles into a slow gait. The entropy keeps a narrow one exploring.
+    "HalfCheetah": {
+        "policy.initial_log_sigma": -1.3,
+        "ppo.gamma": 0.98,
+        "ppo.gae_lambda": 0.9,
+        "ppo.entropy_weight": 0.01,
+        "ppo.critic_lr": 1e-3,
+        "ppo.normalize_advantages": True,
+        "optim.minibatch": 128,
+        "optim.lr": 5e-4,
+    },
+    "Ant": {
+        "policy.initial_log_sigma": -1.5,
+        "ppo.gamma": 0.99,
+        "ppo.critic_hidden": [128, 128],
+        "optim.lr": 5e-4,
+    },
+}
+
+
 # Laid over the task's preset for a student with the default network and no `_NEED_MORE_STEPS`.
 _SHORT: Table = {"rollout.envs": 32, "rollout.steps": 64, "optim.lr": 1e-2}
 PLAIN_STUDENT: dict[str, Table] = {
@@ -296,6 +325,8 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
     )
     if kind is StudentSettings and is_plain:
         table |= PLAIN_STUDENT.get(env, {})
+    if kind is TeacherSettings and chosen.get("algo", "ppo") == "ppo" and not chosen.get("demos"):
+        table |= PLAIN_PPO.get(_task(env), {})
     if chosen.get("policy.memory", "none") != "none":
         table |= RECURRENT.get(kind, {})
     if chosen.get("robust.enabled"):
@@ -318,4 +349,8 @@ def _preset(kind: type[Settings], env: str) -> Table:
     by_task = presets(kind)
     if is_task_file(env):
         return by_task.get(TASK_FILE, {}) | by_task.get(env, {})
-    return by_task.get(env, by_task.get(re.sub(r"-v\d+$", "", env), {}))
+    return by_task.get(env, by_task.get(_task(env), {}))
+
+
+def _task(env: str) -> str:
+    return re.sub(r"-v\d+$", "", env)

@@ -6,6 +6,7 @@ from msgspec import inspect
 
 from distill.settings.presets import (
     PER_TEACHER,
+    PLAIN_PPO,
     PLAIN_STUDENT,
     RECURRENT,
     ROBUST,
@@ -58,6 +59,8 @@ def render() -> str:
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
         for env, table in PLAIN_STUDENT.items() if kind is StudentSettings else ():
             rows[f"{env}, with the default network, sensors and training"] = table
+        for task, table in PLAIN_PPO.items() if kind is TeacherSettings else ():
+            rows[f"{task}, with `--algo ppo` and no `--demos`"] = table
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}
         robust = {"with `--robust`": ROBUST, "task files, with `--robust`": ROBUST_ROBOT}
         rows |= {case: each[kind] for case, each in robust.items() if kind in each}

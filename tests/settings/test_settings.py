@@ -20,6 +20,14 @@ def test_counts_as_people_type_them(text):
     assert chosen_settings(TeacherSettings, settings={"steps": text}) == {"steps": 1_000_000}
 
 
+def test_what_was_tuned_for_ppo_alone_does_not_reach_other_methods():
+    def entropy_weight(**chosen):
+        return resolve(TeacherSettings, {"env": "HalfCheetah-v4", **chosen}).ppo.entropy_weight
+
+    assert entropy_weight() == entropy_weight(algo="ppo") > 0
+    assert entropy_weight(algo="trpl") == entropy_weight(demos="motion.dat") == 0
+
+
 def test_a_presets_view_reaches_only_new_runs_of_the_plain_task():
     def view(**chosen):
         return resolve(TeacherSettings, {"env": "Humanoid-v5", **chosen}).observations.actor

@@ -19,7 +19,8 @@ def main():
         episodes = 10_000 if task == "Reacher" else 200
         flags = ("--env", f"{task}-v5", "--set", f"eval.episodes={episodes}")
         flags += () if task == "Humanoid" else ("--steps", "1M")
-        runs = [job("train-teacher", *flags, "--seed", seed) for seed in SEEDS]
+        seeds = SEEDS[:3] if task == "Humanoid" else SEEDS  # its runs are long
+        runs = [job("train-teacher", *flags, "--seed", seed) for seed in seeds]
         style = ".2f" if task == "Reacher" else ",.0f"
         row(
             f"{task}-v5",

@@ -60,7 +60,7 @@ def student(output: Output, **given: Any) -> None:
     f"flash instructions {_RUN}",
     trains=True,
     finetune="Steps of PPO in each round; 0 never uses the reward.",
-    steps="The most steps for each candidate, at first.",
+    steps="A candidate's budget of steps; the first two get double.",
     hidden=("32,32", "The first size to try."),
 )
 def shrink(output: Output, **given: Any) -> None:

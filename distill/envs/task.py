@@ -63,7 +63,6 @@ class Task(ABC):
     rng: Generators  # seeded as the episodes are. Draw from nothing else.
     elapsed: Array  # each episode's steps, with the one under way
     issued_actions: Array  # the policy's own, where `step` is given late or noisy ones
-    _needed: Array | None = None  # in an evaluation, the copies whose episodes are not over
 
     def setup(self) -> None:  # noqa: B027
         """Called once, before anything else."""
@@ -158,6 +157,9 @@ class Task(ABC):
 
     def _intervene(self, intervention: Intervention) -> None:  # noqa: B027
         """Apply its pushes and its factors on mass and friction."""
+
+    def _keep_only(self, ids: Array) -> None:  # noqa: B027
+        """As `Envs.keep_only`. A user's code is never shown a copy that has stopped."""
 
     def _failed(self) -> Flags | None:
         """The copies whose simulation broke down in the last step, if there are any."""

@@ -39,14 +39,13 @@ class TaskEnvs(Envs):
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
         self.task._seed(seeds)
-        self.task._needed = None
         return self.restart(np.arange(self.count))
 
     def _step(self, actions: Array) -> Step:
         return self.restart_finished(self.advance(actions))
 
     def keep_only(self, needed: Flags) -> None:
-        self.task._needed = np.flatnonzero(needed)
+        self.task._keep_only(np.flatnonzero(needed))
 
     def intervene(self, intervention: Intervention) -> None:
         self._issued = intervention.issued.copy()

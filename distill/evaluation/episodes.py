@@ -93,7 +93,7 @@ def play(
                 cut_off += int((is_cut := running & (lengths[wave] >= cap)).sum())
                 running &= ~is_cut
             running |= starts
-            if done.any():
+            if observer is None and done.any():  # a player that is watched may sample every copy
                 envs.keep_only(running | waiting)
     columns: list[Array] = [returns, lengths, terminated, early, changes]
     return Episodes(cut_off, *(each.ravel()[:count] for each in columns))

@@ -331,7 +331,9 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
         table |= RECURRENT.get(kind, {})
     if chosen.get("robust.enabled"):
         table |= ROBUST.get(kind, {}) | (ROBUST_ROBOT.get(kind, {}) if is_task_file(env) else {})
-    if chosen.get("env_wrappers") or chosen.get("env_kwargs"):  # which may move the elements
+    # Wrappers and arguments may reorder the observation. A run's config.toml always names its
+    # encoder, and names a view only if it had one.
+    if chosen.get("env_wrappers") or chosen.get("env_kwargs") or "policy.encoder" in chosen:
         table.pop("observations.actor", None)
     table |= preset
     for key, most in PER_TEACHER.items() if chosen.get("teachers") else ():

@@ -172,8 +172,6 @@ def read_settings(path: Path) -> Settings:
     chosen = chosen_settings(kind, path, may_import=False)
     if kind is ShrinkSettings:  # a search that does not record fine-tuning did none
         chosen = {"finetune.steps": 0} | chosen
-    if kind is TeacherSettings:  # and an actor without a record of its view saw everything
-        chosen = {"observations.actor": ""} | chosen
     return resolve(kind, chosen, may_import=False)
 
 
@@ -184,8 +182,6 @@ def to_toml(settings: Settings) -> str:
     tables = {name: each for name, each in nested if name not in unused and each != {}}
     if isinstance(settings, ShrinkSettings):  # whose default is to fine-tune
         tables.setdefault("finetune", {"steps": 0})
-    if "observations.actor" in defaults(type(settings), {"env": settings.env}, {}):
-        tables.setdefault("observations", {"actor": ""})
     return tomli_w.dumps(tables)
 
 

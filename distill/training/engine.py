@@ -98,7 +98,8 @@ class Engine:
 
     def _in_parallel(self, updates: Sequence[Update], lr: float) -> list[UpdateResult]:
         """Kernels release the GIL, so each runs on a thread; torch's updates share another."""
-        every = [self._steps(update, lr) for update in updates]  # here, or threads vie for the GIL
+        # Prepared before the threads start, which would otherwise wait for each other's GIL.
+        every = [self._steps(update, lr) for update in updates]
         fused, plain = [s for s in every if s.mlp], [s for s in every if not s.mlp]
 
         def in_turn(some: Sequence[Steps]) -> dict[Steps, UpdateResult]:

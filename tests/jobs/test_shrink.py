@@ -66,6 +66,7 @@ def test_one_narrow_miss_does_not_rule_out_smaller_sizes_but_two_do():
 
     assert after({2: 0.5, 6: 0.94, 9: 1}) == [7, 8]
     assert after({2: 0.5, 6: 0.96, 9: 1}) == [3, 4, 5, 7, 8]
+    assert min(after({2: 0.5, 6: 0.96})) == 7  # until one passes, the search goes up
     assert after({2: 0.5, 4: 0.96, 6: 0.96, 9: 1}) == [5, 7, 8]
 
 
@@ -191,8 +192,10 @@ def test_a_search_that_ran_out_of_time_names_the_sizes_it_never_tried(cli):
 def test_sizes_are_undecided_until_they_or_a_larger_one_fall_short():
     verdicts = {0: "hopeless", 2: "promising", 4: "short", 6: "unfinished", 8: "confirmed"}
     tried = [Candidate((), 9, size, 0, 0, 0, 0, 9, verdict) for size, verdict in verdicts.items()]
-    assert unexplored(tried, tried[-1]) == ([1, 3, 5, 7], [2, 5, 6, 7])
-    assert unexplored(tried, tried[-1], improving={4})[1] == [2, 4, 5, 6, 7]
+    assert unexplored(tried, tried[-1], 0.95) == ([1, 3, 5, 7], [2, 5, 6, 7])
+    assert unexplored(tried, tried[-1], 0.95, improving={4})[1] == [2, 4, 5, 6, 7]
+    tried[2].score = 0.96
+    assert unexplored(tried, tried[-1], 0.95)[1] == [1, 2, 3, 5, 6, 7]
 
 
 @pytest.mark.slow

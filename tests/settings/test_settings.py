@@ -34,10 +34,10 @@ def test_a_presets_view_reaches_only_new_runs_of_the_plain_task():
 
     assert view() == "0:45"
     assert view(env_wrappers=["FrameStackObservation"]) == view(env_kwargs={"frame_skip": 4}) == ""
-    (path := Path("config.toml")).write_text('env = "Humanoid-v5"')  # as format version 1 has it
+    released = (ROOT / "tests/released/v1/ppo/config.toml").read_text()
+    (path := Path("config.toml")).write_text(released.replace("Hopper-v5", "Humanoid-v5"))
     stored = read_settings(path)
-    assert stored.observations.actor == ""
-    path.write_text(to_toml(stored))
+    assert (stored.env, stored.observations.actor) == ("Humanoid-v5", "")
     assert resolve(TeacherSettings, chosen_settings(TeacherSettings, path)) == stored
 
 

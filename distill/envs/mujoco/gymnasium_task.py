@@ -34,7 +34,7 @@ class GymnasiumTask(MujocoTask):
             self._randomize = env.physics.spread
 
     def load_model(self) -> Any:
-        """Without the stages that cannot change a step's result, but take up to a fifth of it."""
+        """Turns off the stages that change nothing here. They take up to a fifth of the time."""
         model, stages = self.model, mujoco.mjtDisableBit
         if not (model.npair or (model.geom_contype[:, None] & model.geom_conaffinity).any()):
             model.opt.disableflags |= int(stages.mjDSBL_CONTACT)
@@ -88,6 +88,9 @@ class GymnasiumTask(MujocoTask):
             fields = (saved["physics"] or {}).get("fields", {})
             saved |= {"model": fields, "has_set_const": bool(fields)}
         super().restore(saved)
+
+    def _keep_only(self, ids: Array) -> None:
+        self._needed = ids
 
 
 def join(*blocks: Array) -> Array:

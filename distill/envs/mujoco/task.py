@@ -37,6 +37,7 @@ class MujocoTask(Task):
     sim: Any
     _randomize = RandomizeSettings()  # set before `_open`
     _keeps_data = False  # one MjData for each copy
+    _needed: Array | None = None  # the copies to simulate, if not all
 
     def __init_subclass__(cls) -> None:
         file = getattr(sys.modules.get(cls.__module__), "__file__", None)
@@ -102,6 +103,7 @@ class MujocoTask(Task):
     def _seed(self, seeds: Sequence[int]) -> None:
         super()._seed(seeds)
         self._physics.seed(seeds)
+        self._needed = None
 
     def _start(self, ids: Array) -> None:
         self._physics.start(ids)

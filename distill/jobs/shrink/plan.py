@@ -1,5 +1,6 @@
 """Which sizes to try next. Nothing here trains."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
@@ -86,10 +87,7 @@ def next_sizes(
         for each in tried
         if each.size < high and each.effort + (each.verdict == "hopeless") >= effort
     ]
-    # One candidate that reached `keep`, but too narrowly to pass, says little of smaller sizes.
-    narrow = max((each.size for each in missed if each.score >= keep), default=None)
-    low = max((each.size for each in missed if each.size != narrow), default=-1)
-    open_sizes = [size for size in range(low + 1, high) if size != narrow]
+    open_sizes = _still_open(missed, high, keep if high < sizes else math.inf)
     if high == sizes:
         open_sizes = open_sizes[:_SPAN]
     elif effort:
@@ -101,8 +99,22 @@ def next_sizes(
     return sorted({open_sizes[place] for place in places}) if open_sizes else []
 
 
+def _still_open(missed: list[Candidate], high: int, keep: float) -> list[int]:
+    """The sizes under `high` that these misses do not rule out.
+
+    A miss rules out its own size and all smaller ones. But one candidate that reached `keep`, too
+    narrowly to pass, says little of the smaller ones.
+    """
+    narrow = max((each.size for each in missed if each.score >= keep), default=None)
+    low = max((each.size for each in missed if each.size != narrow), default=-1)
+    return [size for size in range(low + 1, high) if size != narrow]
+
+
 def may_reach(needed: float, scores: list[float]) -> bool:
-    """Whether a candidate with these scores, one from each cycle, should train for another."""
+    """Whether a candidate with these scores, one from each cycle, should train for another.
+
+    The margin is wide, since so few scores often understate how much later ones will vary.
+    """
     return len(scores) < _LEAST_CYCLES or max(scores) + 4 * stdev(scores) >= needed
 
 
@@ -119,15 +131,15 @@ def to_confirm(tried: list[Candidate], objective: str) -> int | None:
 
 
 def unexplored(
-    tried: list[Candidate], winner: Candidate, improving: Collection[int] = ()
+    tried: list[Candidate], winner: Candidate, keep: float, improving: Collection[int] = ()
 ) -> tuple[list[int], list[int]]:
     """The sizes below the winner's that were never tried, and those that might still pass."""
     failed = [
-        each.size
+        each
         for each in tried
         if each.size < winner.size and not each.passes and each.verdict != "unfinished"
     ]
     waiting = {each.size for each in tried if each.passes and each.size < winner.size}
     waiting |= {size for size in improving if size < winner.size}
     untried = {*range(winner.size)} - {each.size for each in tried}
-    return sorted(untried), sorted({*range(max(failed, default=-1) + 1, winner.size), *waiting})
+    return sorted(untried), sorted({*_still_open(failed, winner.size, keep), *waiting})

@@ -50,7 +50,7 @@ _COUNTERS = ("effort", "round_seconds", "finetuning_seconds", "confirm_seconds",
 _MOST_AT_ONCE = 8
 _ROOM_FOR_A_SLOWER_ROUND = 1.1
 _FIRST_ROUND = 1.3  # times a later one's seconds, since it collects twice the steps
-_LEFT_OPEN = 3  # sizes, which have better odds in fine-tuning or in the next pass
+_LEFT_OPEN = 3  # a pass ends with this many sizes undecided, for fine-tuning or the next pass
 
 
 class Search:
@@ -135,7 +135,8 @@ class Search:
                 self.trials = [Trial(each, i, self.judge, self.earlier) for i, each in numbered]
                 self.round_started = self._elapsed()
                 yield from self._round()
-            elif waiting is not None and self._seconds_left() >= self.confirm_seconds:
+            # A round that was cut off has used a little of the time that it left for this.
+            elif waiting is not None and self._seconds_left() >= self.confirm_seconds / 2:
                 yield from self._confirm(waiting)
             else:
                 break
@@ -154,9 +155,10 @@ class Search:
         """The parameter counts below the winner's that were never tried, or are undecided."""
         tried, finetunes = self.candidates, self.settings.finetune.steps
         improving = self._finetuning_plan().improving(tried) if finetunes else []
+        rising = {tried[number].size for number in improving}
         untried, undecided = (
             [max(map(self.parameters, self.shapes[size])) for size in sizes]
-            for sizes in unexplored(tried, winner, {tried[number].size for number in improving})
+            for sizes in unexplored(tried, winner, self.settings.shrink.keep, rising)
         )
         return {"untried": untried, "undecided": undecided}
 
@@ -247,7 +249,7 @@ class Search:
         return self.settings.shrink.seconds - self._elapsed()
 
     def _within_the_budget(self, attempts: list[Attempt]) -> list[Attempt]:
-        """All or none: half of their round must fit, with a confirmation after it."""
+        """All of them, if half their round fits before a confirmation. The rest may be cut off."""
         if not self.tried or not attempts:
             return attempts
         if attempts[0].parent is None:
@@ -272,7 +274,9 @@ class Search:
             return self._seconds_left() < spare
 
         # Distilled candidates end at different times, and a second thread takes over a free core.
-        threads = 2 if self.trials[0].attempt.parent is None else 1
+        # A user's limit on threads allows no more, and a recurrent cell would share torch's.
+        is_free = not self.settings.threads and self.settings.policy.memory == "none"
+        threads = 2 if is_free and self.trials[0].attempt.parent is None else 1
         engines = [self.engine.another(threads) if together else self.engine for _ in self.trials]
         works = [each.work(on, must_stop) for each, on in zip(self.trials, engines, strict=True)]
         for _ in in_slices(works, self.engine.threads if together else 1):

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from gymnasium.vector import VectorEnv
 from msgspec.structs import replace
 
 from distill.arrays import Floats, Tree
@@ -141,8 +142,9 @@ class Trial:
         return may_reach(self.judge.needed(), [found.score for found, _ in self.cycles])
 
     def _most_cycles(self) -> int:
-        # Without seeds, a screening takes a whole episode of every copy in the simulator.
-        if self.attempt.parent is not None or not self.judge.is_paired:
+        # Where it has the user's one simulator, a screening would restart the training episodes.
+        is_shared = any(isinstance(each.given, VectorEnv) for each in self.cases.sources.values())
+        if self.attempt.parent is not None or is_shared or not self.judge.is_paired:
             return 1
         fitting = self.settings.steps / (_ITERATIONS_PER_CYCLE * iteration_steps(self.settings))
         return min(max(round(fitting), 1), _MOST_CYCLES)
@@ -181,7 +183,7 @@ class Trial:
         return start.to_finetune(attempt.shapes, policy)
 
     def _training_settings(self) -> ShrinkSettings:
-        """Those of one cycle."""
+        """The settings for the loop, whose `steps` are those of one cycle."""
         settings, is_first = self.settings, not self.attempt.has_pool
         steps = round(settings.steps * EFFORT_GROWTH**self.attempt.effort / self._most_cycles())
         optim = settings.optim

@@ -214,6 +214,7 @@ PLAIN_PPO: dict[str, Table] = {
         "policy.initial_log_sigma": -1.5,
         "ppo.gamma": 0.99,
         "ppo.critic_hidden": [128, 128],
+        "ppo.critic_lr": 0.0,  # the actor's
         "optim.lr": 5e-4,
     },
 }

@@ -23,7 +23,7 @@ from distill.envs.task_envs import TaskEnvs
 
 TASKS = ("Reacher-v5", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
 ENVS, ITERATION, ROUNDS = 64, 64 * 32, 3
-OUR_ITERATIONS, SB3_ITERATIONS, SBX_ITERATIONS = 120, 7, 16  # each takes 6 s or more
+OUR_ITERATIONS, SB3_ITERATIONS, SBX_ITERATIONS = 120, 7, 16
 # They override the presets' network sizes, batch sizes and epochs.
 SETTINGS = {
     "policy.hidden": [64, 64],

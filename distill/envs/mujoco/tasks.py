@@ -100,7 +100,7 @@ class Locomotion(GymnasiumTask):
         velocities = self.qvel
         if clip := self.velocity_clip:
             velocities = np.minimum(np.maximum(velocities, -clip), clip)
-        return np.concatenate([self.qpos[:, self.excluded_positions :], velocities], axis=1)
+        return join(self.qpos[:, self.excluded_positions :], velocities)
 
     def healthy(self) -> Flags:
         return np.ones(self.count, bool)

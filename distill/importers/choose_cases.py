@@ -15,7 +15,7 @@ from distill.envs.names import as_macro
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.importers.choose_teacher import FROM_PYTHON, choose_teacher
-from distill.importers.load import PolicyLike, absolute_name, env_named_by
+from distill.importers.load import PolicyLike, absolute_name, preview
 from distill.policies.assumptions import refuse_unused
 from distill.policies.cases import Case, Cases, HeldOut, about
 from distill.runs.moves import has_moved
@@ -153,7 +153,8 @@ def _sharing_one_env(
         elif "env" not in entry and entry.get("teacher"):
             with about(name):
                 settings = entry_settings({k: v for k, v in entry.items() if k != "teacher"})
-            own[name] = env_named_by(entry["teacher"], chosen | settings)
+            teacher = preview(entry["teacher"], chosen | settings)
+            own[name] = (teacher and teacher.env) or ""
     given = dict(zip(own, envs_for(shared, own), strict=True))
     return [given.get(name) for name in entries]
 

@@ -87,15 +87,13 @@ def load_with_env(
     return loaded, source_for(loaded.source, asked, chosen)
 
 
-def env_named_by(policy: PolicyLike, chosen: Table) -> str:
-    """The environment that a policy's own file names, or "". It gives no warning and no error."""
+def preview(policy: PolicyLike, chosen: Table) -> Policy | None:
+    """The policy, if it opens with no environment. It gives no warning and no error."""
     try:
-        loaded = _open(
-            policy, None, chosen.get("student.normalizer") or None, chosen.get("assume", {})
-        )
+        normalizer = chosen.get("student.normalizer") or None
+        return _open(policy, None, normalizer, chosen.get("assume", {}))
     except InputError:  # it needs an environment, or else loading it will say what is wrong
-        return ""
-    return loaded.env or ""
+        return None
 
 
 def with_sensors(policy: Policy, chosen: Table) -> Policy:

@@ -137,6 +137,15 @@ def test_an_evaluation_stops_finished_copies_and_the_others_play_as_they_would_a
     np.testing.assert_allclose(played, [expected, expected], atol=1e-4)
 
 
+@needs_mujoco_batch
+def test_only_the_copies_that_are_kept_are_simulated():
+    envs = make_envs(EnvSource("Hopper-v5"), 3)
+    envs.reset(range(3))
+    envs.keep_only(np.array([True, False, True]))
+    envs.step(np.zeros((3, 3), "f4"))
+    np.testing.assert_allclose(envs.task.sim.time.ravel(), [0.008, 0, 0.008])
+
+
 def test_a_task_with_other_arguments_goes_through_gymnasium(monkeypatch):
     monkeypatch.setattr(gymnasium.spec("Hopper-v5"), "kwargs", {"healthy_reward": 5.0})
     assert make_envs(EnvSource("Hopper-v5"), 1).backend == "Gymnasium"

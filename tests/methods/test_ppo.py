@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import distill
 from distill.maths.schedules import SCHEDULES
 from distill.methods.critic import ValueLoss
+from distill.policies.file import save_policy
 from tests.helpers import (
     QUICK,
     QUICK_FLAGS,
@@ -173,3 +174,13 @@ def test_a_starting_policys_layers_and_view_replace_the_presets():
         "Pendulum-v1", steps=1, settings=QUICK | {"start.policy": first.path}
     )
     assert (run.settings.policy.hidden, run.settings.observations.actor) == ((3,), "0,2")
+
+
+def test_a_starting_policys_guess_is_warned_of_once(caplog):
+    first = distill.train_teacher("Pendulum-v1", steps=1, settings=QUICK)
+    policy = distill.load_policy(first)
+    policy.assumptions.guess("activation", "tanh", "Its file names no activation.")
+    save_policy(policy, Path("guessed.safetensors"))
+    start = {"start.policy": "guessed.safetensors"}
+    distill.train_teacher("Pendulum-v1", steps=1, settings=QUICK | start)
+    assert caplog.text.count("names no activation") == 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.errors import InputError
-from distill.importers.load import load_policy
+from distill.importers.load import load_policy, preview
 from distill.policies.actions import is_same_scaling
 from distill.policies.file import load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
@@ -24,7 +24,7 @@ _TRUSTED_ROWS = 100_000  # what inherited statistics count as, so that they move
 def shape_of_start(chosen: Table) -> Table:
     """The layers and the view of any `start.policy`, which take the place of the preset's."""
     name = chosen.get("start.policy")
-    policy = load_policy(name, assume=chosen.get("assume")) if name else None
+    policy = preview(name, chosen) if name else None
     if not isinstance(policy, NetworkPolicy):
         return {}
     view = ",".join(policy.view_words or ())

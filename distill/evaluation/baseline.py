@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _FLOOR_NAMES = {"random": "random actions", "idle": "doing nothing"}
 _KEPT_OBSERVATIONS = 128
+_STEADY_FLOOR = 0.02  # σ of its returns, as a share of the teacher's lead
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,9 @@ class Baseline:
         return baseline
 
     def with_teacher(self, teacher: Episodes) -> "Baseline":
-        """With the same floors, and other episodes of the teacher from the first of these seeds."""
-        first, figures = slice(len(teacher.returns)), teacher.describe("teacher_")
-        floors = self.random[first], self.idle[first]
+        """With other episodes of the teacher, and the same floors, cut or repeated to match."""
+        episodes, figures = len(teacher.returns), teacher.describe("teacher_")
+        floors = np.resize(self.random, episodes), np.resize(self.idle, episodes)
         return Baseline(teacher.returns, figures, *floors, self.floor_name, None, self.is_paired)
 
     def then(self, more: "Baseline") -> "Baseline":
@@ -99,6 +100,12 @@ class Baseline:
         """The standard error of the teacher's lead over the floor, as a share of that lead."""
         leads = self.teacher - self.floor
         return float(leads.std() / np.sqrt(len(leads)) / leads.mean())
+
+    @property
+    def has_steady_floors(self) -> bool:
+        """Whether other seeds would give so nearly the same floors that no score would show it."""
+        lead = float((self.teacher - self.floor).mean())
+        return max(float(self.random.std()), float(self.idle.std())) < _STEADY_FLOOR * lead
 
     @property
     def floor(self) -> Array:

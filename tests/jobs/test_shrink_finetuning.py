@@ -207,6 +207,26 @@ def test_a_clear_miss_is_rejected_without_playing_the_teacher_again(monkeypatch)
 
 
 @pytest.mark.slow
+def test_steady_floors_are_played_once_and_give_the_score_that_fresh_ones_would(monkeypatch):
+    seeds, random_returns = [], Evaluator.random_returns
+    monkeypatch.setattr(
+        Evaluator, "random_returns", lambda each: seeds.append(each.seed) or random_returns(each)
+    )
+    teacher, few = "pretrained:HalfCheetah-v5", {"eval.episodes": 12, "shrink.episodes": 8}
+    settings = few | {"steps": 4096, "optim.epochs": 20, "finetune.steps": 0}
+    run = distill.shrink(teacher, keep=0.5, seconds=0.01, settings=settings)
+    episodes, seed = run.summary["episodes"], run.summary["eval_seed"]
+    assert seeds and seed not in seeds
+    rng = np.random.default_rng(0)
+    ours, theirs, floor = (
+        distill.evaluate(each, "HalfCheetah-v5", episodes=episodes, seed=seed).return_mean
+        for each in (run, teacher, lambda _: rng.uniform(-1, 1, 6))
+    )
+    expected = (ours - floor) / (theirs - floor)
+    assert run.summary["score"] == pytest.approx(expected, abs=0.01 * abs(1 - expected))
+
+
+@pytest.mark.slow
 def test_with_no_time_for_the_reward_it_distils_as_it_would_without(cli):
     settings = QUICK | {"policy.hidden": [16, 16], "shrink.keep": 0.93}
     slow, plain = (

@@ -35,10 +35,10 @@ class FreshEpisodes:
         if self.baseline.is_paired or robust.enabled:
             player = self.evaluator.player(self.case.teacher)
             self.theirs[condition] = yield from self._play("teacher", player, condition)
-        if condition == CALM and self.baseline.is_paired:
+        if condition == CALM and self.baseline.is_paired and not self.baseline.has_steady_floors:
             self.baseline = Baseline.beside(self.evaluator, self.theirs[CALM])
             yield
-        elif condition == CALM and robust.enabled:
+        elif condition == CALM and CALM in self.theirs:
             self.baseline = self.baseline.with_teacher(self.theirs[CALM])
         in_order = {each: self.ours[each] for each in conditions_of(robust) if each in self.ours}
         return CaseResult(self.case, self.baseline, in_order, self.theirs, robust.enabled)

@@ -40,12 +40,18 @@ def own_predict_microseconds(teacher):
 def searches(agent, budget):
     flags = ("--seconds", budget) if budget != "default" else ()
     teacher = ZOO / f"{agent}_1"
-    processes = [job("shrink", "--teacher", teacher, *flags, "--seed", seed) for seed in SEEDS]
+    command = ("shrink", "--teacher", teacher, *flags)
+    processes = [job(*command, "--seed", seed, may_miss=True) for seed in SEEDS]
     found = [each.summary for each in processes]
     row(
         *(agent, f"{found[0]['teacher_parameters']:,}", budget),
         spread_of(found, "parameters", ","),
-        "; ".join(shape_words(each["hidden"]) + "*" * each["finetuned"] for each in found),
+        "; ".join(
+            shape_words(each["hidden"])
+            + "*" * each["finetuned"]
+            + " (missed)" * (not each["passed"])
+            for each in found
+        ),
         spread_of(found, "score", ".3f"),
         spread((each.seconds for each in processes), ".0f"),
     )

@@ -60,7 +60,7 @@ def student(output: Output, **given: Any) -> None:
     f"flash instructions {_RUN}",
     trains=True,
     finetune="Steps of PPO in each round; 0 never uses the reward.",
-    steps="A candidate's budget of steps; the first two get double.",
+    steps="Steps of a candidate's training. Near misses get more.",
     hidden=("32,32", "The first size to try."),
 )
 def shrink(output: Output, **given: Any) -> None:

@@ -30,7 +30,7 @@ DEFAULTS: dict[type[Settings], Table] = {
     },
 }
 DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
-    "steps": 48_000,
+    "steps": 40_000,
     "student.act": "sample",
     "optim.lr": 1e-2,
     "optim.epochs": 300,

@@ -101,7 +101,7 @@ QUICK = {
 
 @pytest.mark.parametrize(
     ("scores", "best"),
-    [([0.2, 0.99], 1), ([0.2, 0.9, 0.5, 0.3, 0.8, 0.4], 1), ([0.8, 0.81, 0.79], 1)],
+    [([0.2, 0.99], 1), ([0.2, 0.9, 0.5, 0.3], 1), ([0.8, 0.81, 0.79], 1)],
     ids=["one passes", "none passes", "none comes near"],
 )
 def test_a_candidate_is_its_best_cycle(monkeypatch, scores, best):
@@ -120,7 +120,7 @@ def test_a_candidate_is_its_best_cycle(monkeypatch, scores, best):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Judge, "screen", screen)
-    settings = {"steps": 384, "rollout.envs": 4, "rollout.steps": 4, "optim.epochs": 2}
+    settings = {"steps": 320, "rollout.envs": 4, "rollout.steps": 4, "optim.epochs": 2}
     settings |= {"shrink.episodes": 8, "eval.episodes": 12, "shrink.keep": 0.3}
     monkeypatch.setattr(Judge, "needed", lambda *_: 0.95)
     monkeypatch.setattr(Search, "conclude", interrupt)  # so that no confirmation picks another
@@ -131,14 +131,14 @@ def test_a_candidate_is_its_best_cycle(monkeypatch, scores, best):
     run = distill.Run(Path("run"))
     assert len(screened) == len(scores) == len(set(screened))
     assert float(distill.load_policy(run).network.flat_weights().sum()) == screened[best]
-    # The first round's cycles are twice as long, and the linear policy has only one.
-    np.testing.assert_array_equal(run.metrics["steps"], 16 * np.arange(1, 8 * len(scores) + 9))
+    iterations = 8 + sum([8, 40, 8, 8][: len(scores)])  # the linear policy's, and the network's
+    np.testing.assert_array_equal(run.metrics["steps"], 16 * np.arange(1, iterations + 1))
     assert (np.diff(run.metrics["lr"]) > 0).sum() == len(scores)
 
 
 @pytest.mark.slow
 def test_a_search_interrupted_at_any_pause_gives_the_same_result(monkeypatch):
-    # Iterations this short give each candidate two cycles.
+    # Iterations this short leave room for later cycles.
     settings = QUICK | {"rollout.steps": 8, "finetune.steps": 1024, "finetune.epochs": 2}
     whole = distill.shrink("pretrained:Reacher-v5", settings=settings)
     assert any(each["finetuned"] for each in whole.summary["candidates"])

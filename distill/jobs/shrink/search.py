@@ -49,7 +49,6 @@ Rows = list[Mapping[str, float]]  # of metrics
 _COUNTERS = ("effort", "round_seconds", "finetuning_seconds", "confirm_seconds", "round_started")
 _MOST_AT_ONCE = 8
 _ROOM_FOR_A_SLOWER_ROUND = 1.1
-_FIRST_ROUND = 1.3  # times a later one's seconds, since it collects twice the steps
 _LEFT_OPEN = 3  # a pass ends with this many sizes undecided, for fine-tuning or the next pass
 
 
@@ -286,9 +285,7 @@ class Search:
         if (attempt := trials[0].attempt).parent is not None:
             self.finetuning_seconds = seconds / attempt.share
         else:
-            self.round_seconds = (
-                seconds / EFFORT_GROWTH**self.effort / (1 if self.tried else _FIRST_ROUND)
-            )
+            self.round_seconds = seconds / EFFORT_GROWTH**self.effort
             collecting = sum(row["collect_seconds"] for row in trials[-1].rows)
             per_step = collecting / trials[-1].rows[-1]["steps"]
             rest = self.round_seconds / 2  # for its first weights, updates and screening

@@ -34,7 +34,9 @@ from distill.training.progress import Progress, iteration_steps
 
 _POOL_STATES = 30_000  # taken from the pool; more would outnumber those that the candidate visits
 _CALIBRATION_STATES = 4096
-_MOST_CYCLES, _ITERATIONS_PER_CYCLE = 6, 4
+# Each cycle's steps, as a multiple of `steps`. A long one trains best, and short ones are quick
+# tries at a luckier policy. The first round is often so wide that it can do without the long one.
+_CYCLES, _FIRST_ROUND_CYCLES = (1, 0.2, 0.2, 0.2), (0.4, 2, 0.4, 0.4)
 
 
 @dataclass(frozen=True)
@@ -132,22 +134,26 @@ class Trial:
             self.is_over, self.trained["took_all_steps"] = True, False
         if not self.is_over:
             self.trained, self.returns, loop.progress = {}, {}, Progress()
+            loop.settings = replace(loop.settings, steps=self._cycle_steps()[len(self.cycles)])
 
     def _may_pass_later(self) -> bool:
         last = self.cycles[-1][0]
-        if last.passes or len(self.cycles) >= self._most_cycles():
+        if last.passes or len(self.cycles) >= len(self._cycle_steps()):
             return False
         if not self.attempt.size and last.verdict == "hopeless":  # a linear fit varies little
             return False
         return may_reach(self.judge.needed(), [found.score for found, _ in self.cycles])
 
-    def _most_cycles(self) -> int:
+    def _cycle_steps(self) -> list[int]:
+        attempt, settings = self.attempt, self.settings
+        if attempt.parent is not None:
+            return [max(1, round(settings.finetune.steps * attempt.share))]
+        steps = settings.steps * EFFORT_GROWTH**attempt.effort
+        cycles = [round(steps * x) for x in (_CYCLES if attempt.has_pool else _FIRST_ROUND_CYCLES)]
         # Where it has the user's one simulator, a screening would restart the training episodes.
         is_shared = any(isinstance(each.given, VectorEnv) for each in self.cases.sources.values())
-        if self.attempt.parent is not None or is_shared or not self.judge.is_paired:
-            return 1
-        fitting = self.settings.steps / (_ITERATIONS_PER_CYCLE * iteration_steps(self.settings))
-        return min(max(round(fitting), 1), _MOST_CYCLES)
+        can_decay = min(cycles) > 2 * iteration_steps(settings)
+        return cycles if can_decay and self.judge.is_paired and not is_shared else [max(cycles)]
 
     @contextmanager
     def _open_loop(self, engine: Engine) -> Iterator[Loop]:
@@ -185,15 +191,10 @@ class Trial:
     def _training_settings(self) -> ShrinkSettings:
         """The settings for the loop, whose `steps` are those of one cycle."""
         settings, is_first = self.settings, not self.attempt.has_pool
-        steps = round(settings.steps * EFFORT_GROWTH**self.attempt.effort / self._most_cycles())
-        optim = settings.optim
-        if is_first:  # with no states to start from, it collects twice as many
-            steps *= 2
-            if self.policy.network.is_mlp:  # in as many gradient steps as a later candidate takes
-                optim = replace(optim, epochs=math.ceil(optim.epochs / 2))
+        steps, optim = self._cycle_steps()[len(self.cycles)], settings.optim
+        if is_first and self.policy.network.is_mlp:  # no more gradient steps than a later one takes
+            optim = replace(optim, epochs=math.ceil(optim.epochs / 2))
         finetune = replace(settings.finetune, steps=0)
-        if self.attempt.parent is not None:
-            steps = max(1, round(settings.finetune.steps * self.attempt.share))
         if str(self.attempt.parent) in self.earlier.critics:
             finetune = replace(finetune, critic_share=0.0)
         # Observation statistics stay fixed once weights have been fitted to them.

@@ -12,6 +12,7 @@ from distill.cli.flags import keywords, with_flags
 from distill.cli.output import Output, command_output
 from distill.cli.progress import progress
 from distill.reports import tables
+from distill.reports.table_layout import facts_table
 from distill.training.distributed.launch import Launch
 
 COMMANDS: dict[str, Callable[..., None]] = {}
@@ -127,9 +128,7 @@ def inspect(output: Output, **given: Any) -> None:
     from distill.jobs.inspect import inspect
 
     facts = inspect(**given)
-    output.result(
-        facts, tables.task_tables(facts) if "joints" in facts else tables.facts_table(facts)
-    )
+    output.result(facts, tables.task_tables(facts) if "joints" in facts else facts_table(facts))
 
 
 @command(

@@ -21,7 +21,7 @@ from distill.reports import episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
 from distill.reports.paths import Paths
-from distill.reports.tables import held_out_notes, idle_note, score_words, verdict_words
+from distill.reports.score_notes import held_out_notes, idle_note, score_words, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten
 

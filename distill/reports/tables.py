@@ -1,18 +1,23 @@
 """Results as tables for a terminal."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from distill.arrays import Tree
 from distill.reports.numbers import amount, short
+from distill.reports.score_notes import (
+    held_out_notes,
+    idle_note,
+    score_words,
+    unpaired_note,
+    verdict_words,
+    worst_description,
+)
+from distill.reports.table_layout import facts_table, grid, value_words
 
-_MOST_NUMBERS = 6
-_HIGH_IDLE_SCORE = 0.5
 _BEHAVIOUR = ("early\nends", "action\nrate")
 
 
@@ -120,30 +125,6 @@ def teachers_table(result: Tree, who: str = "student") -> list[RenderableType]:
     return [Group(table, *map(Text, lines))]
 
 
-def held_out_notes(result: Tree) -> list[str]:
-    if not (rows := result.get("held_out")):
-        return []
-    notes = ["Held-out cases were never trained on, and --keep and --min-score ignore them."]
-    if "min_score" in result:  # a report, which does not play them again
-        kind = "under the run's disturbances" if "conditions" in rows[0] else "with no disturbance"
-        notes.append(
-            f"Their figures are from the end of training: {rows[0]['episodes']} episodes {kind}."
-        )
-    for row in rows:
-        if "score_note" in row:
-            notes.append(f"{row['name']} has no score: {row['score_note']}.")
-        elif (other := row["scored_against"]) != row["name"]:
-            notes.append(
-                f"{row['name']} has no teacher, so {other}'s teacher plays there to score 1."
-            )
-    return notes
-
-
-def worst_description(result: Tree) -> str:
-    rows = (row for row in result["conditions"] if row["disturbance"] == result["worst_condition"])
-    return str(next(rows, result["conditions"][0])["description"])
-
-
 def _worst_case_lines(result: Tree) -> Iterator[str]:
     if result["score"] is None:
         if "score_note" not in result:
@@ -165,24 +146,6 @@ def _behaviour(figures: Tree, who: str = "") -> list[str]:
     """Early ends and the action rate; dashes for runs that were stored without them."""
     ends, rate = figures.get(f"{who}early_ends"), figures.get(f"{who}action_rate")
     return ["–" if ends is None else f"{ends:,}", "–" if rate is None else f"{rate:.3g}"]
-
-
-def idle_note(result: Tree) -> str | None:
-    if (score := result.get("idle_score", 0)) <= _HIGH_IDLE_SCORE:
-        return None
-    return (
-        f"Doing nothing already scores {score:.2f} here. To measure the score from that, and not "
-        "from random actions, use --set eval.floor=idle."
-    )
-
-
-def unpaired_note(result: Tree) -> str | None:
-    if result.get("paired", True):
-        return None
-    return (
-        "The score is unpaired: this simulator's episodes cannot be seeded, so each policy played "
-        "other ones. The interval allows for that."
-    )
 
 
 def _remarks(summary: Tree) -> Iterator[str]:
@@ -218,13 +181,6 @@ def samples_table(facts: Tree) -> RenderableType:
     counts = f"{facts['count']:,} samples, {facts['distinct']:,} distinct"
     summary = f"{counts}, with a mean {name} of {facts['mean']:.3f}."
     return Group(table, Text(summary), Text(f"Wrote {written}"))
-
-
-def score_words(result: Tree) -> str:
-    if result["score"] is None:
-        return "–"
-    interval = result["score_interval"]
-    return f"{result['score']:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
 
 
 def evaluation_table(result: Tree) -> RenderableType:
@@ -320,28 +276,6 @@ def target_facts(result: Tree) -> Tree:
     return facts
 
 
-def verdict_words(findings: Tree) -> str:
-    if findings["score"] is None:
-        return f"No score: {findings['score_note']}."
-    bar, interval = findings["min_score"], findings["score_interval"]
-    outcome = "meets" if findings["passed"] else "misses"
-    where = (
-        f" in its worst condition, {worst_description(findings)}"
-        if "conditions" in findings
-        else ""
-    )
-    if case := findings.get("worst_teacher"):
-        where = f" in its weakest case, {case}{where and ',' + where}"
-    if header := findings.get("header"):
-        where += f" in floats, and {score_words(header)} as the integer C that the search confirmed"
-    words = f"The student scores {score_words(findings)}{where}, and {outcome} {bar:g}"
-    if findings["by_lower_end"]:
-        words += " by the lower end of its interval"
-    words += "."
-    is_open = interval is not None and interval[0] < bar <= interval[1]
-    return words + f" The interval includes {bar:g}, so more episodes could change that." * is_open
-
-
 def report_lines(findings: Tree) -> RenderableType:
     lines = [verdict_words(findings), *filter(None, [unpaired_note(findings), idle_note(findings)])]
     if diagnosis := findings["diagnosis"]:
@@ -363,47 +297,12 @@ def task_tables(facts: Tree) -> RenderableType:
     for key in ("observation", "joints"):
         header = [key, "index", *(name.replace("_", " ") for name in list(facts[key][0])[1:])]
         rows = (
-            [name, str(i), *map(_words, values)]
+            [name, str(i), *map(value_words, values)]
             for i, (name, *values) in enumerate(each.values() for each in facts[key])
         )
         parts.append(grid(header, rows))
     return Group(*parts)
 
 
-def facts_table(facts: Tree) -> RenderableType:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold")
-    table.add_column(overflow="fold")
-    for name, value in facts.items():
-        words = " → ".join(map(str, value)) if name == "layers" and value else _words(value)
-        table.add_row(Text(name.replace("_", " ")), Text(words))
-    return table
-
-
-def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
-    for i, name in enumerate(header):
-        table.add_column(name, justify="right" if i else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
-
-
 def _count(parameters: int | None) -> str:
     return "unknown" if parameters is None else f"{parameters:,}"
-
-
-def _words(value: Any) -> str:
-    match value:
-        case None | []:
-            return "none"
-        case dict():
-            return "\n".join(f"{name}: {_words(item)}" for name, item in value.items())
-        case [str(), *_]:
-            return "\n".join(value)
-        case list():
-            more = ", …" if len(value) > _MOST_NUMBERS else ""
-            return ", ".join(map(_words, value[:_MOST_NUMBERS])) + more
-        case float():
-            return f"{value:.3g}"
-    return f"{value:,}" if type(value) is int else str(value)

@@ -9,8 +9,8 @@ from distill.jobs.shrink.judge import Judge
 from distill.jobs.shrink.pausing import Work
 from distill.jobs.shrink.plan import to_confirm
 from distill.policies.network_policy import NetworkPolicy
+from distill.reports.score_notes import score_words
 from distill.reports.search import candidate_words, condition_words
-from distill.reports.tables import score_words
 from distill.runs.shapes import Candidate
 from distill.training.engine import Engine
 

@@ -1,0 +1,76 @@
+"""What is said of a score, in a terminal and in the report alike."""
+
+from distill.arrays import Tree
+
+_HIGH_IDLE_SCORE = 0.5
+
+
+def score_words(result: Tree) -> str:
+    if result["score"] is None:
+        return "–"
+    interval = result["score_interval"]
+    return f"{result['score']:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def verdict_words(findings: Tree) -> str:
+    if findings["score"] is None:
+        return f"No score: {findings['score_note']}."
+    bar, interval = findings["min_score"], findings["score_interval"]
+    outcome = "meets" if findings["passed"] else "misses"
+    where = (
+        f" in its worst condition, {worst_description(findings)}"
+        if "conditions" in findings
+        else ""
+    )
+    if case := findings.get("worst_teacher"):
+        where = f" in its weakest case, {case}{where and ',' + where}"
+    if header := findings.get("header"):
+        where += f" in floats, and {score_words(header)} as the integer C that the search confirmed"
+    words = f"The student scores {score_words(findings)}{where}, and {outcome} {bar:g}"
+    if findings["by_lower_end"]:
+        words += " by the lower end of its interval"
+    words += "."
+    is_open = interval is not None and interval[0] < bar <= interval[1]
+    return words + f" The interval includes {bar:g}, so more episodes could change that." * is_open
+
+
+def worst_description(result: Tree) -> str:
+    rows = (row for row in result["conditions"] if row["disturbance"] == result["worst_condition"])
+    return str(next(rows, result["conditions"][0])["description"])
+
+
+def held_out_notes(result: Tree) -> list[str]:
+    if not (rows := result.get("held_out")):
+        return []
+    notes = ["Held-out cases were never trained on, and --keep and --min-score ignore them."]
+    if "min_score" in result:  # a report, which does not play them again
+        kind = "under the run's disturbances" if "conditions" in rows[0] else "with no disturbance"
+        notes.append(
+            f"Their figures are from the end of training: {rows[0]['episodes']} episodes {kind}."
+        )
+    for row in rows:
+        if "score_note" in row:
+            notes.append(f"{row['name']} has no score: {row['score_note']}.")
+        elif (other := row["scored_against"]) != row["name"]:
+            notes.append(
+                f"{row['name']} has no teacher, so {other}'s teacher plays there to score 1."
+            )
+    return notes
+
+
+def idle_note(result: Tree) -> str | None:
+    if (score := result.get("idle_score", 0)) <= _HIGH_IDLE_SCORE:
+        return None
+    return (
+        f"Doing nothing already scores {score:.2f} here. To measure the score from that, and not "
+        "from random actions, use --set eval.floor=idle."
+    )
+
+
+def unpaired_note(result: Tree) -> str | None:
+    if result.get("paired", True):
+        return None
+    return (
+        "The score is unpaired: this simulator's episodes cannot be seeded, so each policy played "
+        "other ones. The interval allows for that."
+    )

@@ -104,8 +104,12 @@ class Baseline:
     @property
     def has_steady_floors(self) -> bool:
         """Whether other seeds would give so nearly the same floors that no score would show it."""
-        lead = float((self.teacher - self.floor).mean())
-        return max(float(self.random.std()), float(self.idle.std())) < _STEADY_FLOOR * lead
+        return max(float(self.random.std()), float(self.idle.std())) < _STEADY_FLOOR * self.lead
+
+    @property
+    def lead(self) -> float:
+        """The teacher's mean return above the floor: the difference between scores of 1 and 0."""
+        return float((self.teacher - self.floor).mean())
 
     @property
     def floor(self) -> Array:
@@ -142,10 +146,9 @@ class Baseline:
         if (result := self.score(returns, among)) is None:
             why = f"{self.lack_of_scale}, so there is no scale to score on"
             return figures | {"score": None, "score_interval": None, "score_note": why}
-        lead = (self.teacher - self.floor).mean()
         return figures | {
             "score": result.value,
             "score_interval": result.interval,
-            "idle_score": float((self.idle - self.floor).mean() / lead),
-            "random_score": float((self.random - self.floor).mean() / lead),
+            "idle_score": float((self.idle - self.floor).mean() / self.lead),
+            "random_score": float((self.random - self.floor).mean() / self.lead),
         }

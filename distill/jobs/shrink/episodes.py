@@ -54,7 +54,7 @@ def with_enough_unpaired(
 ) -> ShrinkSettings:
     """Without seeds, luck does not cancel. A perfect student should pass nine times in ten."""
     teacher, keep, episodes = baseline.teacher, settings.shrink.keep, settings.eval.episodes
-    spread = math.sqrt(2) * float(teacher.std() / (teacher - baseline.floor).mean())
+    spread = math.sqrt(2) * float(teacher.std()) / baseline.lead
 
     def is_enough(count: int) -> bool:
         return expected_margin(spread, count) + 1.28 * spread / math.sqrt(count) <= 1 - keep

@@ -199,7 +199,7 @@ class Judge:
     def _clear_miss(self, test: Test, returns: Array) -> Tree | None:
         """A result without the teacher's new episodes, if its earlier ones show that this fails."""
         teacher, (name, condition) = self.baselines[test].teacher, test
-        lead = float((teacher - self.baselines[test].floor).mean())
+        lead = self.baselines[test].lead
         value = 1 + float(returns.mean() - teacher.mean()) / lead
         # The teacher may do worse on the new seeds than on the earlier ones.
         error = float(teacher.std()) / lead * math.sqrt(1 / len(teacher) + 1 / len(returns))

@@ -5,6 +5,7 @@ import json
 from msgspec import inspect
 
 from distill.settings.presets import (
+    FINETUNED_STUDENT,
     PER_TEACHER,
     PLAIN_PPO,
     PLAIN_STUDENT,
@@ -59,6 +60,8 @@ def render() -> str:
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
         for env, table in PLAIN_STUDENT.items() if kind is StudentSettings else ():
             rows[f"{env}, with the default network, sensors and training"] = table
+        for task, table in FINETUNED_STUDENT.items() if kind is StudentSettings else ():
+            rows[f"{task}, with `--finetune`"] = table
         for task, table in PLAIN_PPO.items() if kind is TeacherSettings else ():
             rows[f"{task}, with `--algo ppo` and no `--demos`"] = table
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}

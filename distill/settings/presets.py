@@ -221,12 +221,21 @@ PLAIN_PPO: dict[str, Table] = {
 
 
 # Laid over the task's preset for a student with the default network and no `_NEED_MORE_STEPS`.
+# By teacher, since others need more: so few steps leave the RL Zoo's Hopper at a score of 0.5.
 _SHORT: Table = {"rollout.envs": 32, "rollout.steps": 64, "optim.lr": 1e-2}
 PLAIN_STUDENT: dict[str, Table] = {
-    "Hopper-v5": {**_SHORT, "steps": 40_000},
-    "HalfCheetah-v5": {**_SHORT, "steps": 100_000},
+    "pretrained:Hopper-v5": {**_SHORT, "steps": 40_000},
+    "pretrained:HalfCheetah-v5": {**_SHORT, "steps": 100_000},
 }
-_NEED_MORE_STEPS = ("sensors.", "robust.", "randomize.", "finetune.", "dataset.", "teachers")
+_NEED_MORE_STEPS = (
+    "sensors.",
+    "robust.",
+    "randomize.",
+    "finetune.",
+    "dataset.",
+    "teachers",
+    "env_",
+)
 
 
 # Laid over the task's preset for a student that is fine-tuned.
@@ -337,7 +346,7 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
         for key, value in chosen.items()
     )
     if kind is StudentSettings and is_plain:
-        table |= PLAIN_STUDENT.get(env, {})
+        table |= PLAIN_STUDENT.get(chosen.get("student.teacher", ""), {})
     if kind is StudentSettings and chosen.get("finetune.steps"):
         table |= FINETUNED_STUDENT.get(_task(env), {})
     if kind is TeacherSettings and chosen.get("algo", "ppo") == "ppo" and not chosen.get("demos"):

@@ -58,8 +58,8 @@ def render() -> str:
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
-        for env, table in PLAIN_STUDENT.items() if kind is StudentSettings else ():
-            rows[f"{env}, with the default network, sensors and training"] = table
+        for teacher, table in PLAIN_STUDENT.items() if kind is StudentSettings else ():
+            rows[f"`{teacher}`, with the default network, sensors and training"] = table
         for task, table in FINETUNED_STUDENT.items() if kind is StudentSettings else ():
             rows[f"{task}, with `--finetune`"] = table
         for task, table in PLAIN_PPO.items() if kind is TeacherSettings else ():

@@ -176,10 +176,12 @@ def test_a_student_is_fine_tuned_with_the_ppo_settings_of_its_tasks_teacher():
     assert resolve(StudentSettings, chosen).policy.sigma == "state"
 
 
-def test_only_a_plain_student_gets_the_short_preset():
-    def steps(more):
-        cases, chosen = choose_cases("pretrained:Hopper-v5", None, more)
+def test_only_a_plain_student_of_the_pretrained_teacher_gets_the_short_preset():
+    def steps(more, teacher="pretrained:Hopper-v5"):
+        cases, chosen = choose_cases(teacher, None, more)
         return student_settings(StudentSettings, cases, chosen)[0].steps
 
     assert steps({}) == steps({"student.kl": "st"}) == 40_000
     assert steps({"policy.hidden": ()}) == steps({"robust.enabled": True}) == 200_000
+    assert steps({"env_kwargs": {"reset_noise_scale": 0.1}}) == 200_000
+    assert steps({}, ROOT / "tests/released/v1/ppo") == 200_000  # another teacher of Hopper-v5

@@ -1,7 +1,7 @@
 """The commands. Each imports its job late, so that --help does not wait for torch."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ def shrink(output: Output, **given: Any) -> None:
     "run! steps seconds from env+ teacher+ assume out set threads device workers",
     trains=True,
     steps="A new total of steps.",
-    seconds="A new budget of time.",
+    seconds="A search's new total of time, with what it has spent.",
     env="The run's environment, if it has moved.",
     teacher="The run's teacher, if it has moved.",
 )
@@ -94,6 +94,9 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
         runs = [latest_run()]
         output.note(f"The latest run is {runs[0].path}")
     gathered = gather(runs, given.get("metric", ()), given.get("x", "steps"))
+    if any("candidate" in run.metrics for run in runs):
+        gathered = replace(gathered, title=f"{gathered.title}: a search's candidates, in turn")
+        output.note("A search's curves include its failures. `distill report` draws the winner's.")
     console = output.console
     if out is None:
         drawing = terminal_plot.draw(gathered, min(console.width, 110), bool(console.color_system))
@@ -186,10 +189,12 @@ def _train(output: Output, train: Callable[..., Any], given: dict[str, Any]) -> 
     summary = run.summary | {"run": str(run.path)}
     output.result(summary, tables.summary_table(summary, min(output.console.width, 100)))
     if summary.get("passed") is False:
+        from distill.reports.search import search_on
+
         fitting, looser = "", "a lower --keep"
         if summary.get("budgets"):
             fitting, looser = " that fits the core", f"{looser}, or more --flash or --instructions"
         output.missed = (
             f"No student{fitting} was confirmed to keep {summary['keep']}; the best is saved. "
-            f"Search on with `distill resume {run.path} --seconds …`, or anew with {looser}."
+            f"Search on with {search_on(summary)}, or anew with {looser}."
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from gymnasium import Space
@@ -32,6 +32,11 @@ class Episodes:
     terminated: Flags  # ended by the environment, and not by a time limit alone
     ended_early: Flags  # terminated before the time limit
     action_changes: Array  # each episode's sum, over its steps, of the action's mean squared change
+
+    @classmethod
+    def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
+        cut_off, *columns = zip(*map(astuple, parts), strict=True)
+        return cls(sum(cut_off), *map(np.concatenate, columns))
 
     def first(self, count: int) -> "Episodes":
         columns = self.returns, self.lengths, self.terminated, self.ended_early, self.action_changes

@@ -65,6 +65,14 @@ class Evaluator:
         disturbed.envs = DisturbedEnvs(self.envs, disturbances) if disturbances else self.envs
         return disturbed
 
+    def waves(self) -> Iterator[Self]:
+        """For each set of episodes that run at once, one that plays those. They need no closing."""
+        for first in range(0, self.episodes, self.envs.count):
+            wave = copy.copy(self)
+            wave.seed = self.seed + first
+            wave.episodes = min(self.envs.count, self.episodes - first)
+            yield wave
+
     def play(self, player: Player, observer: StepObserver | None = None) -> Episodes:
         played = self.play_quietly(player, observer=observer)
         if played.cut_off:

@@ -53,7 +53,11 @@ def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
 def student_settings(kind: type[T], cases: Cases, chosen: Table) -> tuple[T, Cases]:
     """In a simulator, a student sees what its teacher does, and not the critic's groups too."""
     if (envs := simulator_envs(cases.taught[0].source)) is None:
-        return resolve(kind, chosen), cases
+        settings, teacher = resolve(kind, chosen), cases.taught[0].teacher
+        used = isinstance(teacher, NetworkPolicy) and ",".join(teacher.view_words or ())
+        if used and not settings.sensors.observe:
+            log.info("The student observes everything. For the teacher's view: --observe %s", used)
+        return settings, cases
     first = (cases := cases.fitted()).taught[0].teacher
     observe = first.details().get("observes", "")
     if isinstance(first, CodePolicy):  # which is given every group

@@ -1,5 +1,6 @@
 """A search's candidates: score against parameters."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,16 @@ def shape_words(hidden: Sequence[int]) -> str:
     return ",".join(map(str, hidden)) or "linear"
 
 
+def _layer_words(hidden: Sequence[int]) -> str:
+    layers = "one hidden layer" if len(hidden) == 1 else "hidden layers"
+    return f"{layers} of {shape_words(hidden)}" if hidden else "a linear policy"
+
+
+def search_on(summary: Tree) -> str:
+    """The command that gives a search as much time again."""
+    return f"`distill resume {summary['run']} --seconds {math.ceil(summary['seconds'] / 5) * 10}`"
+
+
 def candidate_words(candidate: Candidate) -> str:
     """Its shape and its costs, for a line of the log."""
     costs = f"{candidate.parameters:,} parameters"
@@ -68,7 +79,8 @@ def is_finetuned(summary: Tree) -> bool:
 
 
 def _size_lines(summary: Tree) -> list[str]:
-    keep, shape = summary["keep"], shape_words(summary["hidden"])
+    keep = summary["keep"]
+    shape = f"{_layer_words(summary['hidden'])} ({summary['parameters']:,} parameters)"
     undecided, untried = summary.get("undecided", []), summary.get("untried", [])
     if not summary["passed"]:
         which = "The best that fits" if summary.get("budgets") else "The best"
@@ -80,12 +92,15 @@ def _size_lines(summary: Tree) -> list[str]:
         if untried:
             lines.append(f"Never tried, since a larger size fell short: {_sizes(untried)}.")
         return lines
-    lines = [f"{shape} keeps {keep}, but the search ended early, and a smaller student may too."]
+    lines = [
+        f"The winner, which keeps {keep}: {shape}.",
+        "The search ended early, so a smaller student may keep it too.",
+    ]
     if untried:
         lines.append(f"Never tried: {_sizes(untried)}.")
     if begun := sorted({*undecided} - {*untried}):
         lines.append(f"Begun, but not trained to the end or not confirmed: {_sizes(begun)}.")
-    return [*lines, f"Search on with `distill resume {summary['run']} --seconds …`."]
+    return [*lines, f"Search on, to a larger total of time, with {search_on(summary)}."]
 
 
 def _sizes(parameters: Sequence[int]) -> str:
@@ -134,9 +149,8 @@ def draw_figure(summary: Tree) -> "Figure":
     if summary["teacher_parameters"] and cost == "parameters":
         axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
     winner = summary["candidates"][summary["winner"]]
-    layers = f"layers of {shape_words(winner['hidden'])}" if winner["hidden"] else "linear"
     axes.annotate(
-        f"{layers}: {winner[cost]:,} {COST_WORDS[cost]}",
+        f"{_layer_words(winner['hidden'])}: {winner[cost]:,} {COST_WORDS[cost]}",
         (winner[cost], winner["score"]),
         (0.45, 0.55),
         textcoords="axes fraction",

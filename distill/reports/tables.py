@@ -61,7 +61,7 @@ def _score_table(summary: Tree) -> Table:
     for who in ("idle", "random"):
         if f"{who}_return_mean" in summary:
             score = summary.get(f"{who}_score", 0)
-            shown = "–" if not has_scale else f"{score:.3f}" if score else "0"
+            shown = "–" if not has_scale else f"{score:z.3f}" if score else "0"
             rows.append([who, _returns(summary, f"{who}_"), shown])
     return grid(["", "return", "score (95% interval)", *_BEHAVIOUR, "parameters"], rows)
 
@@ -240,6 +240,8 @@ def export_table(result: Tree) -> RenderableType:
             f"{score_words(result)} against {result['score_against']}; the "
             f"policy gets {result['policy_score']:.3f}"
         )
+        if result.get("conditions") and not result.get("score_note"):
+            facts["score"] += "\nBoth are of their worst conditions; the return is the calm one."
         if result["floor"] == "idle":
             facts["score"] += "\nIt is measured from doing nothing (eval.floor)."
         for note in filter(None, (unpaired_note(result), idle_note(result))):

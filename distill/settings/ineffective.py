@@ -28,6 +28,14 @@ def refuse_ineffective(settings: Settings, chosen: Table, typed: Mapping[str, An
     if isinstance(settings, StudentSettings) and not settings.finetune.steps:
         for key in filter(lambda key: key.startswith("ppo."), typed_keys):
             log.warning("%s has no effect without --finetune STEPS.", key)
+    if isinstance(settings, StudentSettings) and settings.finetune.critic_share:
+        rollout = settings.rollout.envs * settings.rollout.steps
+        if 0 < settings.finetune.steps <= rollout:
+            log.warning(
+                "--finetune is no more than one rollout of %s steps, and in the first one only "
+                "the critic learns.",
+                f"{rollout:,}",
+            )
     for names, why in _ineffective(settings):
         for key in chosen.keys() & known.keys():
             is_named = {key, key.partition(".")[0]} & {*names.split()}

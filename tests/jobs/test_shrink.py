@@ -122,6 +122,7 @@ def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
     assert_same_weights("cut", reacher)
     assert distill.Run(Path("cut")).summary["candidates"] == reacher.summary["candidates"]
     assert "is finished" in cli("resume", "cut").out
+    assert "a search's candidates, in turn" in cli("curves", "cut").out
 
 
 @pytest.mark.slow

@@ -167,8 +167,8 @@ def test_a_search_interrupted_at_any_pause_gives_the_same_result(monkeypatch):
                 distill.shrink("pretrained:Reacher-v5", settings=settings, out="cut")
         except KeyboardInterrupt:
             continue
-    # Each kind of training, in its course and in screening; and both confirming plays.
-    assert met == {*product([True, False, "second cycle"], [False, True]), 1, 2}
+    # Each kind of training, in its course and in screening; and two waves of both confirming plays.
+    assert met == {*product([True, False, "second cycle"], [False, True]), 1, 2, 3, 4}
     assert_same_weights("cut", whole)
     assert cut.summary["candidates"] == whole.summary["candidates"]
     np.testing.assert_array_equal(cut.metrics["steps"], whole.metrics["steps"])
@@ -191,19 +191,45 @@ def test_the_reward_reaches_a_size_that_distillation_does_not_and_the_result_say
 @pytest.mark.slow
 def test_a_clear_miss_is_rejected_without_playing_the_teacher_again(monkeypatch):
     settings = QUICK | {"finetune.steps": 0, "steps": 64, "optim.epochs": 1}
-    plays, play = [], Evaluator.play
+    plays, play = [], Evaluator.play_quietly
 
-    def counted(evaluator, *arguments):
+    def counted(evaluator, *arguments, **keywords):
         plays.append(evaluator.seed)
-        return play(evaluator, *arguments)
+        return play(evaluator, *arguments, **keywords)
 
-    monkeypatch.setattr(Evaluator, "play", counted)
+    monkeypatch.setattr(Evaluator, "play_quietly", counted)
     run = distill.shrink("pretrained:Pendulum-v1", seconds=0.01, settings=settings)
     summary, seed = run.summary, run.summary["eval_seed"]
-    # The result is then played in full: the student again, the teacher and random actions.
-    assert not summary["passed"] and plays.count(seed) == 1 + 3 and "is_estimate" not in summary
+    # The result is then played in full: the student again, the teacher and both floors.
+    assert not summary["passed"] and plays.count(seed) == 1 + 4 and "is_estimate" not in summary
     again = distill.evaluate(run, episodes=summary["episodes"], seed=seed)
     assert again.return_mean == summary["return_mean"]
+
+
+@pytest.mark.slow
+def test_a_failed_search_resumes_within_its_last_episodes_and_replays_none(monkeypatch, caplog):
+    settings = QUICK | {"finetune.steps": 0, "steps": 64, "optim.epochs": 1, "shrink.seconds": 0.01}
+    whole = distill.shrink("pretrained:Pendulum-v1", settings=settings)
+    monkeypatch.setattr(pausing, "SECONDS_BETWEEN_PAUSES", 0)
+
+    def interrupt_before_the_teachers_last_wave(run):
+        if any(len(each.get("played", ())) == 3 for each in run.training.confirmations.done):
+            run.save()
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(OpenRun, "save_if_due", interrupt_before_the_teachers_last_wave)
+        distill.shrink("pretrained:Pendulum-v1", settings=settings, out="cut")
+    distill.export_policy("cut", "cut.h", episodes=2)
+    assert "cut is unfinished" in caplog.text
+    seeds, play = [], Evaluator.play_quietly
+    monkeypatch.setattr(
+        Evaluator, "play_quietly", lambda e, *a, **k: seeds.append(e.seed) or play(e, *a, **k)
+    )
+    summary, first = distill.resume("cut").summary, whole.summary["eval_seed"]
+    assert seeds[0] == first + 50 and set(seeds[1:]) == {first}  # and then the floors
+    for key in ("score", "return_mean", "teacher_return_mean", "candidates"):
+        assert summary[key] == whole.summary[key]
 
 
 @pytest.mark.slow

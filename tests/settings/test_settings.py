@@ -9,6 +9,7 @@ from distill import InputError
 from distill.importers.choose_cases import choose_cases
 from distill.jobs.simulator import student_settings
 from distill.settings import reference
+from distill.settings.ineffective import refuse_ineffective
 from distill.settings.presets import presets
 from distill.settings.resolve import COMMANDS, chosen_settings, read_settings, resolve, to_toml
 from distill.settings.schema import StudentSettings, TeacherSettings
@@ -185,3 +186,19 @@ def test_only_a_plain_student_of_the_pretrained_teacher_gets_the_short_preset():
     assert steps({"policy.hidden": ()}) == steps({"robust.enabled": True}) == 200_000
     assert steps({"env_kwargs": {"reset_noise_scale": 0.1}}) == 200_000
     assert steps({}, ROOT / "tests/released/v1/ppo") == 200_000  # another teacher of Hopper-v5
+
+
+def test_a_student_that_observes_more_than_its_teacher_is_told_the_flag(caplog):
+    caplog.set_level("INFO", "distill")
+    for observe in ("0:22", ""):
+        assert "--observe" not in caplog.text
+        chosen = {"sensors.observe": observe}
+        student_settings(StudentSettings, *choose_cases("pretrained:Humanoid-v5", None, chosen))
+    assert "--observe 0:45" in caplog.text
+
+
+@pytest.mark.parametrize(("steps", "warns"), [(2048, True), (2049, False)])
+def test_fine_tuning_that_would_train_only_the_critic_is_a_warning(steps, warns, caplog):
+    chosen = {"env": "Hopper-v5", "finetune.steps": steps}
+    refuse_ineffective(resolve(StudentSettings, chosen), chosen, None)
+    assert ("only the critic learns" in caplog.text) == warns

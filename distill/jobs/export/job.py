@@ -43,7 +43,7 @@ from distill.jobs.reference import (
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import CONFIG, HEADER, StrPath
+from distill.runs.folder import CONFIG, HEADER, SUMMARY, StrPath
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import ExportSettings, Table, TargetSettings
 from distill.training.engine import open_engine
@@ -94,6 +94,8 @@ def export_policy(
         raise InputError("an export is checked in all of its cases. Leave out the setting `case`.")
     original = load_to_play(policy, env, chosen, normalizer)
     if (run := run_of(original)) and run.has(CONFIG):  # so that its score is on the run's scale
+        if not run.has(SUMMARY):
+            log.warning("%s is unfinished, so this is not its final policy.", run.path)
         chosen = {"eval.floor": run.settings.eval.floor} | chosen
         chosen = recorded(run, "integer") | chosen if integer else chosen
         if recorded(run, "integer") and not (integer or is_onnx):

@@ -30,6 +30,7 @@ class Confirmations:
         self.judge, self.engine, self.tried, self.objective = judge, engine, tried, objective
         self.settings, self.done = judge.settings, list[Tree]()
         self.begun: Tree = {}  # the one under way: its candidate, seed and episodes so far
+        self.final: Tree = {}  # the one that is the search's result, after `choose_final`
         self._attempts_left = _LAST_ATTEMPTS
 
     @property
@@ -59,11 +60,12 @@ class Confirmations:
         confirmation: Tree = {"candidate": number, "seed": seed}
         if self.begun.get("candidate") != number:
             self.begun = confirmation | {"episodes": self.settings.eval.episodes, "played": {}}
+        name, episodes = candidate_words(self.candidates[number]), self.settings.eval.episodes
+        log.info("%s: confirming on %s fresh episodes", name, f"{episodes:,}")
         yield from self._score_on(confirmation, self.begun["played"], to_the_end=False)
         self.done.append(confirmation)
         self.begun, candidate = {}, self.candidates[number]
         score = score_words(confirmation["result"]) + condition_words(candidate)
-        name = candidate_words(candidate)
         score = "about " * ("is_estimate" in confirmation["result"]) + score
         log.info("%s: score %s on fresh episodes, %s", name, score, candidate.verdict)
 
@@ -84,21 +86,24 @@ class Confirmations:
                 # The last chance goes to the candidate that is surest to pass.
                 yield cheapest if cheapest is not None and self._attempts_left else best
 
-    def final(self) -> Tree:
+    def choose_final(self) -> Work[None]:
         """That of the cheapest candidate that passed, or else of the best that failed."""
         if passed := [each for each in self.valid if each["passed"]]:
-            return min(
+            self.final = min(
                 passed, key=lambda each: self.candidates[each["candidate"]].cost(self.objective)
             )
+            return
 
         def rank(each: Tree) -> tuple[bool, float]:
             result = each["result"]
             return self.judge.form.fits(result.get("target", {})), result["score"] or 0
 
         if not self.judge.is_complete((final := max(self.valid, key=rank))["result"]):
-            for _ in self._score_on(final, {}, to_the_end=True):
-                pass
-        return final
+            log.info("None was confirmed. Playing the remaining episodes, to score the best.")
+            # Kept in the confirmation, so that a checkpoint has the episodes played so far.
+            yield from self._score_on(final, final.setdefault("played", {}), to_the_end=True)
+            del final["played"]
+        self.final = final
 
     def _score_on(self, confirmation: Tree, played: Tree, to_the_end: bool) -> Work[None]:
         """Play the confirmation's candidate from its seed, and record the result in both."""

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 
 from distill.arrays import Array, Tree
 from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import CALM, Condition, conditions_of, play_in
+from distill.evaluation.conditions import CALM, Condition, conditions_of
 from distill.evaluation.episodes import Episodes, Player
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.results import CaseResult
@@ -44,7 +44,12 @@ class FreshEpisodes:
         return CaseResult(self.case, self.baseline, in_order, self.theirs, robust.enabled)
 
     def _play(self, who: str, player: Player, condition: Condition) -> Work[Episodes]:
-        if (key := f"{self.case.name}/{condition.kind}/{who}") not in self.saved:
-            self.saved[key] = asdict(play_in(self.evaluator, player, [condition])[condition])
-            yield
-        return Episodes(**self.saved[key])
+        """With a pause after each wave, since in a slow environment all of them take minutes."""
+        parts = []
+        for wave in self.evaluator.under(condition.disturbances).waves():
+            key = f"{self.case.name}/{condition.kind}/{who}/{wave.seed}/{wave.episodes}"
+            if key not in self.saved:
+                self.saved[key] = asdict(wave.play_quietly(player))
+                yield
+            parts.append(Episodes(**self.saved[key]))
+        return Episodes.joined(parts)

@@ -101,6 +101,7 @@ class ShrinkJob(Job):
     episodes_are_chosen: bool = True
     trained_steps: int | None = None  # for each candidate, before the search was resumed
     sizing_seconds: float = 0.0  # which count towards the budget
+    saved_judge: Tree | None = None  # from the checkpoint, if the search is resumed
     parent, has_long_iterations = STUDENTS, True
 
     def __post_init__(self) -> None:
@@ -133,7 +134,7 @@ class ShrinkJob(Job):
     def open(self, group: ProcessGroup) -> Iterator[Search]:
         settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            judge = Judge(ExportedForm(settings, self.cases), engine)
+            judge = Judge(ExportedForm(settings, self.cases), engine, self.saved_judge)
             if not judge.is_paired:
                 baseline, copies = next(iter(judge.baselines.values())), settings.rollout.envs
                 self.settings = with_enough_unpaired(
@@ -147,12 +148,12 @@ class ShrinkJob(Job):
             yield search
 
     def how_to_continue(self, saved: Tree, trained: Table) -> str | None:
-        self.trained_steps = trained["steps"]
+        self.trained_steps, self.saved_judge = trained["steps"], saved.get("judge")
         budget = {"shrink.seconds", "shrink.efforts", "finetune.steps"}
         return (
             None
             if budget & changed(trained, self.settings).keys()
-            else "To search further, give more --seconds."
+            else "To search further, give a larger total of --seconds."
         )
 
     def write_inputs(self, training: Search, writer: RunWriter) -> None:

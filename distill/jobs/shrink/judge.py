@@ -5,6 +5,8 @@ A candidate must pass in every case and condition, so scoring stops at the first
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import product
 from time import perf_counter
 from typing import NamedTuple
 
@@ -56,16 +58,27 @@ class Screening(NamedTuple):
 class Judge:
     """Its fields are only read, so several threads may use it at once."""
 
-    def __init__(self, form: ExportedForm, engine: Engine) -> None:
+    def __init__(self, form: ExportedForm, engine: Engine, saved: Tree | None = None) -> None:
+        """With the `snapshot` of an earlier one, the teacher need not play again."""
         self.form, self.settings, self.cases = form, form.settings, form.cases
         # Without seeds, the teacher's first episodes serve every confirmation as well as new ones.
         self.is_paired = all(case.source.vec_env is None for case in self.cases.taught)
         self.baselines: dict[Test, Baseline] = {}
         self.expected_seconds = 0.0  # about how long a confirmation will take
+        # Without seeds, these episodes are the confirmations' too, so they must be up to date.
+        if saved and self.is_paired and saved["episodes"] == self.settings.eval.episodes:
+            tests = product(self.cases.sources, conditions_of(self.settings.robust))
+            for test, baseline in zip(tests, saved["baselines"], strict=True):
+                self.baselines[test] = Baseline(**baseline)
+            return
         for case in self.cases.taught:
             with about(case.name, warnings=True):
                 measured = self._measure_teacher(case, engine)
             self.baselines |= {(case.name, each): measured[each] for each in measured}
+
+    def snapshot(self) -> Tree:
+        baselines = [asdict(each) for each in self.baselines.values()]
+        return {"episodes": self.settings.eval.episodes, "baselines": baselines}
 
     def _measure_teacher(self, case: Case, engine: Engine) -> dict[Condition, Baseline]:
         settings, (source, teacher, name, _) = self.settings, case

@@ -140,15 +140,15 @@ class Search:
             else:
                 break
         if attempts:
-            log.info("The time budget is spent. `distill resume --seconds` searches on.")
+            log.info("The search's total of %g s is spent.", self.settings.shrink.seconds)
         yield from self._last_confirmations()
 
     def conclude(self) -> Tree:
         """The confirmation of the smallest candidate that passed, or else the best that failed."""
-        for _ in self._last_confirmations():  # there are some left if a callback stopped the search
-            pass
+        if not self.confirmations.final:  # a callback stopped the search
+            list(self._last_confirmations())
         self.progress.seconds = self._elapsed()
-        return self.confirmations.final()
+        return self.confirmations.final
 
     def unexplored_sizes(self, winner: Candidate) -> Tree:
         """The parameter counts below the winner's that were never tried, or are undecided."""
@@ -181,6 +181,7 @@ class Search:
             "trials": [each.snapshot() for each in self.trials],
             "confirmations": self.confirmations.done,
             "begun_confirmation": self.confirmations.begun,
+            "judge": self.judge.snapshot(),
             "pool": self.pool.snapshot(),
             "cost_model": self.cost_model,
         }
@@ -322,3 +323,5 @@ class Search:
     def _last_confirmations(self) -> Iterator[Rows]:
         for number in self.confirmations.last_attempts():
             yield from self._confirm(number)
+        for _ in in_slices([self.confirmations.choose_final()], 1):
+            yield []

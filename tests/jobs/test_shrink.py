@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distill
-from distill.jobs.shrink.plan import Sizes, may_reach, next_sizes, unexplored
+from distill.jobs.shrink.plan import Sizes, may_reach, next_sizes, sizes_passed_over, unexplored
 from distill.policies.networks import Head, Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
@@ -68,6 +68,17 @@ def test_one_narrow_miss_does_not_rule_out_smaller_sizes_but_two_do():
     assert after({2: 0.5, 6: 0.96, 9: 1}) == [3, 4, 5, 7, 8]
     assert min(after({2: 0.5, 6: 0.96})) == 7  # until one passes, the search goes up
     assert after({2: 0.5, 4: 0.96, 6: 0.96, 9: 1}) == [5, 7, 8]
+
+
+def test_a_size_that_only_finetuning_failed_is_distilled_unless_a_larger_one_fell_short():
+    def tried(size, verdict, finetuned=False):
+        return Candidate((size,), size, size, 0, 0.9, 0.8, 1.0, 64, verdict, finetuned=finetuned)
+
+    ended = [tried(5, "short"), tried(8, "promising")]
+    ended += [tried(6, "short", finetuned=True), tried(7, "promising", finetuned=True)]
+    assert sizes_passed_over(ended, 0, 2, 0.95) == [6]
+    for last in (tried(6, "short"), tried(6, "promising"), tried(3, "promising", finetuned=True)):
+        assert sizes_passed_over([*ended, last], 0, 2, 0.95) == []
 
 
 def test_a_candidate_trains_on_while_its_scores_vary_enough_to_pass():

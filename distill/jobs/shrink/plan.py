@@ -99,6 +99,18 @@ def next_sizes(
     return sorted({open_sizes[place] for place in places}) if open_sizes else []
 
 
+def sizes_passed_over(tried: list[Candidate], effort: int, count: int, keep: float) -> list[int]:
+    """As `next_sizes`, of those below the best that a pass left open and fine-tuning did not win.
+
+    PPO can harm a network that distillation alone would get through.
+    """
+    best = min(each.size for each in tried if each.passes)
+    distilled = [each for each in tried if not each.finetuned and each.verdict != "unfinished"]
+    if any(each.size >= best and not each.passes for each in distilled):
+        return []
+    return next_sizes(distilled, effort, best, count, 0, keep)
+
+
 def _still_open(missed: list[Candidate], high: int, keep: float) -> list[int]:
     """The sizes under `high` that these misses do not rule out.
 

@@ -24,6 +24,7 @@ from distill.jobs.shrink.plan import (
     Shape,
     Sizes,
     next_sizes,
+    sizes_passed_over,
     to_confirm,
     unexplored,
 )
@@ -219,15 +220,18 @@ class Search:
             effort, is_last = self.effort, self.effort >= settings.shrink.efforts - 1
             left_open, keep = 0 if is_last else _LEFT_OPEN, settings.shrink.keep
             sizes = next_sizes(tried, effort, len(self.shapes), count, left_open, keep)
-            distilled = [Attempt(s, self.shapes[s], effort, len(self.pool) > 0) for s in sizes]
-            if distilled and not only_finetunes:
-                return distilled
-            finetuned = plan.next(tried, effort, count) if finetunes else []
-            if finetuned or only_finetunes:
+            if sizes and not only_finetunes:
+                return self._to_distil(sizes)
+            if finetunes and (finetuned := plan.next(tried, effort, count)):
                 return finetuned
+            if only_finetunes:
+                return self._to_distil(sizes_passed_over(tried, effort, count, keep))
             if is_last:
-                return distilled
+                return []
             self.effort += 1
+
+    def _to_distil(self, sizes: list[int]) -> list[Attempt]:
+        return [Attempt(each, self.shapes[each], self.effort, len(self.pool) > 0) for each in sizes]
 
     def _finetuning_plan(self) -> FinetuningPlan:
         can_prune = self.tried[0][1].network.is_mlp

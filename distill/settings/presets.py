@@ -238,18 +238,6 @@ _NEED_MORE_STEPS = (
 )
 
 
-# Laid over the task's preset for a student that is fine-tuned.
-FINETUNED_STUDENT: dict[str, Table] = {
-    # As its teacher trains. Without the entropy σ collapses, and one from the state wanders.
-    "HalfCheetah": {
-        **{key: value for key, value in PLAIN_PPO["HalfCheetah"].items() if key.startswith("ppo.")},
-        "policy.sigma": "shared",
-        "finetune.minibatch": 128,
-        "finetune.lr": 5e-4,
-    },
-}
-
-
 # Laid over the task's preset when the policy has a recurrent cell.
 RECURRENT: dict[type[Settings], Table] = {
     TeacherSettings: {"optim.minibatch": 512, "optim.lr": 1e-3},
@@ -347,8 +335,6 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
     )
     if kind is StudentSettings and is_plain:
         table |= PLAIN_STUDENT.get(chosen.get("student.teacher", ""), {})
-    if kind is StudentSettings and chosen.get("finetune.steps"):
-        table |= FINETUNED_STUDENT.get(_task(env), {})
     if kind is TeacherSettings and chosen.get("algo", "ppo") == "ppo" and not chosen.get("demos"):
         table |= PLAIN_PPO.get(_task(env), {})
     if chosen.get("policy.memory", "none") != "none":

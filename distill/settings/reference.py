@@ -5,7 +5,6 @@ import json
 from msgspec import inspect
 
 from distill.settings.presets import (
-    FINETUNED_STUDENT,
     PER_TEACHER,
     PLAIN_PPO,
     PLAIN_STUDENT,
@@ -60,8 +59,6 @@ def render() -> str:
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
         for teacher, table in PLAIN_STUDENT.items() if kind is StudentSettings else ():
             rows[f"`{teacher}`, with the default network, sensors and training"] = table
-        for task, table in FINETUNED_STUDENT.items() if kind is StudentSettings else ():
-            rows[f"{task}, with `--finetune`"] = table
         for task, table in PLAIN_PPO.items() if kind is TeacherSettings else ():
             rows[f"{task}, with `--algo ppo` and no `--demos`"] = table
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}

@@ -170,13 +170,6 @@ def test_a_number_too_long_for_python_is_refused_by_name(cli):
     cli("student", "--set", f"student.buffer={'9' * 5000}").refused("student.buffer")
 
 
-def test_a_student_is_fine_tuned_with_the_ppo_settings_of_its_tasks_teacher():
-    chosen = {"env": "HalfCheetah-v5"}
-    tuned = resolve(StudentSettings, chosen | {"finetune.steps": 9})
-    assert tuned.ppo == resolve(TeacherSettings, chosen).ppo and tuned.policy.sigma == "shared"
-    assert resolve(StudentSettings, chosen).policy.sigma == "state"
-
-
 def test_only_a_plain_student_of_the_pretrained_teacher_gets_the_short_preset():
     def steps(more, teacher="pretrained:Hopper-v5"):
         cases, chosen = choose_cases(teacher, None, more)

@@ -56,9 +56,14 @@ def _store(launch: Launch) -> dist.Store:
     serves, listener = not launch.rank and not launch.has_store, None
     if serves and launch.is_local:  # left to itself, it would listen on every interface
         listener = socket.create_server((LOOPBACK, launch.port)).detach()
-    host, port = launch.host, launch.port
     return dist.TCPStore(
-        host, port, None, serves, _WAIT, wait_for_workers=False, master_listen_fd=listener
+        launch.host,
+        launch.port,
+        is_master=serves,
+        timeout=_WAIT,
+        wait_for_workers=False,
+        master_listen_fd=listener,
+        use_libuv=listener is None,  # in torch 2.7, that backend cannot take over a socket
     )
 
 

@@ -94,7 +94,7 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
         runs = [latest_run()]
         output.note(f"The latest run is {runs[0].path}")
     gathered = gather(runs, given.get("metric", ()), given.get("x", "steps"))
-    if any("candidate" in run.metrics for run in runs):
+    if gathered.has_search:
         gathered = replace(gathered, title=f"{gathered.title}: a search's candidates, in turn")
         output.note("A search's curves include its failures. `distill report` draws the winner's.")
     console = output.console

@@ -80,6 +80,7 @@ class Curves:
     axis: str
     metrics: list[str]
     groups: list[Group]
+    has_search: bool = False  # whose rows run through its candidates in turn
 
     def describe(self) -> Tree:
         groups = [
@@ -132,7 +133,7 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
     ]
     envs = list(dict.fromkeys(s["env"] for s in settings_of if s["env"]))
     title = ", ".join(envs) if len(envs) <= _MOST_ENVS else f"{len(envs)} environments"
-    return Curves(title, axis, names, groups)
+    return Curves(title, axis, names, groups, has_search="candidate" in known)
 
 
 def _read(runs: Sequence[Run]) -> dict[Run, dict[str, Array]]:

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from distill.envs.make import gymnasium_env
     from distill.envs.mujoco.task import MujocoTask
     from distill.envs.task import Task
-    from distill.errors import InputError, RunError
+    from distill.errors import GateMissed, InputError, RunError
     from distill.importers.load import load_policy
     from distill.jobs.evaluate import Evaluation, evaluate
     from distill.jobs.export.job import export_policy
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Critic": "methods.critic",
     "Evaluation": "jobs.evaluate",
+    "GateMissed": "errors",
     "InputError": "errors",
     "Iteration": "training.loop",
     "Method": "training.method",
@@ -55,6 +56,7 @@ _MODULES = {
 __all__ = [
     "Critic",
     "Evaluation",
+    "GateMissed",
     "InputError",
     "Iteration",
     "Method",

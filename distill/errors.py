@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(ValueError):
@@ -10,6 +11,17 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work that started but could not go on. Exit status 1."""
+
+
+class GateMissed(RunError):
+    """A result fell short of what was asked, so nothing was written. Exit status 1.
+
+    `figures` are what was measured, as `--json` prints them.
+    """
+
+    def __init__(self, message: str, figures: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.figures = figures
 
 
 class LeaderStopped(RunError):

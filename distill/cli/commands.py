@@ -11,6 +11,7 @@ import distill
 from distill.cli.flags import keywords, with_flags
 from distill.cli.output import Output, command_output
 from distill.cli.progress import progress
+from distill.errors import GateMissed
 from distill.reports import tables
 from distill.reports.table_layout import facts_table
 from distill.training.distributed.launch import Launch
@@ -107,7 +108,7 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
 
 
 @command(
-    f"policy! video render robust teacher+ env+ {_PLAY}",
+    f"policy! video overwrite render robust teacher+ env+ {_PLAY} threads",
     episodes="Episodes to play (default: 50).",
     seed=_SEED,
     robust=_CHECKS,
@@ -160,14 +161,19 @@ def generate(output: Output, **given: Any) -> None:
 
 @command(
     "policy! out! env+ teacher+ name input_names output_names int8 integer target robust episodes "
-    "normalizer assume set",
+    "min_score overwrite normalizer assume set threads",
     robust=_CHECKS,
+    min_score=("S", "Write nothing below this score (default: the run's keep, or 0.95)."),
     out=("FILE", "A .onnx file, or a C header (.h)."),
     teacher="To score against, where the run holds no copy.",
 )
 def export(output: Output, **given: Any) -> None:
     """Write ONNX or a C header, and prove it in closed loop."""
-    output.result(result := distill.export_policy(**given), tables.export_table(result))
+    try:
+        result = distill.export_policy(**given)
+    except GateMissed as missed:
+        result, output.missed = missed.figures, str(missed)
+    output.result(result, tables.export_table(result))
 
 
 @command(

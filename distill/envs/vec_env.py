@@ -31,7 +31,7 @@ def refuse_if_unwrapped(env: Any) -> None:
         )
 
 
-def warn_of_a_curriculum(env: Any) -> None:
+def refuse_a_curriculum(env: Any) -> None:
     """Once for each curriculum. mjlab and Isaac Lab list its terms in the same place."""
     manager = getattr(getattr(env, "unwrapped", env), "curriculum_manager", None)
     if (terms := getattr(manager, "active_terms", None)) and manager not in _warned:

@@ -53,7 +53,7 @@ class Baseline:
 
     @classmethod
     def measure(cls, evaluator: Evaluator, teacher: Policy, case: str = "") -> "Baseline":
-        """Evaluate the teacher and both floors, and warn if the teacher seems set up wrongly."""
+        """Evaluate the teacher and both floors, and check that the teacher is set up rightly."""
         check, sample = TeacherCheck(teacher, evaluator.engine.forward(teacher)), list[Floats]()
         rng, steps = np.random.default_rng(0), count()
 
@@ -71,7 +71,7 @@ class Baseline:
             case and f" in {case}",
             *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
         )
-        check.warn(evaluator.envs, evaluator.source.task_file, played, baseline.random)
+        check.verify(evaluator, played, baseline.floor)
         return baseline
 
     def with_teacher(self, teacher: Episodes) -> "Baseline":

@@ -11,7 +11,7 @@ from distill.arrays import Array
 from distill.envs.disturbances import Disturbances, DisturbedEnvs
 from distill.envs.make import is_batched, make_envs
 from distill.envs.source import EnvSource
-from distill.envs.vec_env import warn_of_a_curriculum
+from distill.envs.vec_env import refuse_a_curriculum
 from distill.evaluation.episodes import (
     Episodes,
     Player,
@@ -24,7 +24,7 @@ from distill.evaluation.episodes import (
 from distill.policies.cases import Sources
 from distill.policies.policy import Policy
 from distill.seeds import Stream
-from distill.settings.schema import Settings
+from distill.settings.schema import Settings, TeacherSettings
 from distill.training.collector import Collector, TeacherForcing
 from distill.training.engine import Engine
 from distill.training.rollout import Rollout
@@ -46,6 +46,7 @@ class Evaluator:
         """`episodes` and `seed` override the settings' `eval`."""
         self.engine, self.max_steps = engine, settings.eval.max_steps
         self.source, self.floor = source, settings.eval.floor
+        self.checks_teacher = settings.eval.check_teacher
         self.episodes = episodes or settings.eval.episodes
         self.seed = settings.eval.seed if seed is None else seed
         # A user's simulator may be heavy, so evaluation never makes more copies than training.
@@ -54,7 +55,8 @@ class Evaluator:
         self.envs = make_envs(source, self._in_one_wave(most), engine.threads, backend)
         if source.vec_env is not None:  # it steps all of its copies anyway
             self.envs = make_envs(source, self._in_one_wave(source.vec_env.num_envs))
-            warn_of_a_curriculum(source.vec_env)
+            if not isinstance(settings, TeacherSettings):
+                refuse_a_curriculum(source.vec_env)
 
     def _in_one_wave(self, most: int) -> int:
         return math.ceil(self.episodes / math.ceil(self.episodes / most))

@@ -11,6 +11,7 @@ from distill.envs.names import in_words, names_of
 from distill.envs.robot.file import RobotFile
 from distill.envs.spaces import is_only_a_clip
 from distill.evaluation.episodes import Episodes
+from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.robot_check import task_changes, warn_if_it_fails, warn_of_a_narrow_term
 from distill.evaluation.score import is_ahead
 from distill.importers.chain_policy import ChainPolicy
@@ -45,6 +46,10 @@ class TeacherCheck:
         parameters, state = self.forward(observations, state, rng)
         self.seen.append((*inputs, parameters[:8].copy()))
         return parameters, state
+
+    def verify(self, evaluator: Evaluator, played: Episodes, floor: Array) -> None:
+        """`played` are the teacher's episodes, and `floor` the returns that score 0."""
+        self.warn(evaluator.envs, evaluator.source.task_file, played, floor)
 
     def warn(
         self,

@@ -82,14 +82,16 @@ def evaluate(
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     video: StrPath | None = None,
+    overwrite: bool = False,
     render: bool = False,
+    threads: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Play `episodes` (50) episodes to their ends; number i starts as `reset(seed=seed + i)`.
 
     `robust` plays them under each disturbance too, beside `teacher` or else the policy's own.
     """
-    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume}
+    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume, "threads": threads}
     chosen = chosen_settings(
         CheckSettings, None, settings, flags | {"robust.enabled": robust or None}
     )

@@ -176,6 +176,13 @@ class RolloutSettings(Section, frozen=True):
             "Gymnasium, in processes if a step is slow. `serial` and `processes` force Gymnasium."
         ),
     ] = "auto"
+    stagger: Annotated[
+        Literal["auto", "always", "never"],
+        doc(
+            "In a simulator with rsl_rl's interface: cut the first episodes of training short at "
+            "random, as rsl_rl's `init_at_random_ep_len` does."
+        ),
+    ] = "auto"
 
 
 class OptimSettings(Section, frozen=True):
@@ -416,6 +423,10 @@ class EvalSettings(Section, frozen=True):
     floor: Annotated[
         Literal["random", "idle"], doc("What scores 0: random actions, or doing nothing.")
     ] = "random"
+    check_teacher: Annotated[
+        bool,
+        doc("Refuse a teacher that does not beat the floor, or whose robot falls or strays."),
+    ] = True
     max_steps: Annotated[
         Count,
         doc("The step at which an episode is cut off, if the environment states no time limit."),

@@ -67,6 +67,9 @@ def export_policy(
     target: str | None = None,
     robust: bool = False,
     episodes: int | str | None = None,
+    min_score: float | None = None,
+    overwrite: bool = False,
+    threads: int | str | None = None,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -82,7 +85,7 @@ def export_policy(
     path = Path(out).expanduser()
     prepare_output(path, (".onnx", ".h"))
     is_onnx = path.suffix.lower() == ".onnx"
-    flags = {"eval.episodes": episodes, "assume": assume, "target.name": target}
+    flags = {"eval.episodes": episodes, "assume": assume, "target.name": target, "threads": threads}
     flags |= {"robust.enabled": robust or None, "integer.enabled": integer or None}
     chosen: Tree = {"eval.episodes": 100} | chosen_settings(ExportSettings, None, settings, flags)
     given = {"name": name, "input_names": input_names, "output_names": output_names, "int8": int8}

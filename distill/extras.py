@@ -1,5 +1,6 @@
 """Optional dependencies."""
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -20,3 +21,12 @@ def require(module: str, extra: str, purpose: str) -> Any:
         raise InputError(
             f"{purpose} needs the `{extra}` extra. Install it with: pip install {_PACKAGES[extra]}"
         ) from None
+
+
+def onnx_runtime(purpose: str) -> Any:
+    """The module `onnxruntime`, with its telemetry off. Import it nowhere else."""
+    # It reads this as it starts, and then stores no device id and uploads nothing.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = require("onnxruntime", "onnx", purpose)
+    runtime.disable_telemetry_events()  # for the Windows builds that ignore the variable
+    return runtime

@@ -21,7 +21,7 @@ from distill.export.onnx_graph import to_onnx
 from distill.export.onnx_names import carried, signature_for
 from distill.export.onnx_routing import places_in
 from distill.export.program import Program
-from distill.extras import require
+from distill.extras import onnx_runtime
 from distill.policies.signature import BATCH, Signature
 
 C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
@@ -36,7 +36,7 @@ class OnnxRunner:
         called = (*self.signature.observations, self.signature.action)
         self._has_batch = all(BATCH in self.signature.tensors[name].shape for name in called)
         self.model = model = to_onnx(program, self.signature)
-        runtime = require("onnxruntime", "onnx", "checking an ONNX export")
+        runtime = onnx_runtime("checking an ONNX export")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])

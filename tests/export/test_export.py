@@ -227,7 +227,7 @@ def test_when_rounding_loses_the_score_training_wins_some_back(monkeypatch):
 def test_a_cross_compiler_in_cc_is_passed_over(cli, monkeypatch):
     monkeypatch.setenv("CC", "gcc -c")  # like one, it makes a file that cannot be loaded here
     out = cli("export", "pretrained:Reacher-v5", "--out", "p.h", "--episodes", 2).out
-    for words in ("4,994 parameters in 20,060 bytes, float32", "C (cc -O2)", "ONNX Runtime"):
+    for words in ("4,994 parameters in 20,060 bytes, float32", "C (cc -O2)"):
         assert words in out
 
 

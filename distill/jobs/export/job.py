@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,8 @@ from distill.export.integer.program import IntegerProgram
 from distill.export.integer.scales import refuse_wrong_lengths
 from distill.export.onnx_names import Names, signature_for
 from distill.export.program import compile_policy, is_exportable
-from distill.export.runners import OnnxRunner
 from distill.export.target import why_unavailable
-from distill.extras import require
+from distill.extras import onnx_runtime
 from distill.files import prepare_output, replacing
 from distill.importers.choose_cases import Environments, Teachers
 from distill.importers.load import PolicyLike, with_sensors
@@ -91,7 +89,7 @@ def export_policy(
     given = {"name": name, "input_names": input_names, "output_names": output_names, "int8": int8}
     _refuse_other_formats_flags(is_onnx, given, resolved := resolve(ExportSettings, chosen), chosen)
     if is_onnx:
-        require("onnxruntime", "onnx", "exporting ONNX")
+        onnx_runtime("exporting ONNX")
     c_name, integer = None if is_onnx else identifier(path, name), resolved.integer.enabled
     if "case" in chosen:
         raise InputError("an export is checked in all of its cases. Leave out the setting `case`.")
@@ -245,10 +243,7 @@ def _compare(built: Built, original: NetworkPolicy, samples: proof.Samples) -> T
 
 def _timings(built: Built, original: Policy, teacher: Policy, samples: proof.Samples) -> Tree:
     assert built.host is not None
-    runners, has_onnx = [built.host], find_spec("onnx") and find_spec("onnxruntime")
-    if built.c_name and built.host is built.runner and has_onnx:
-        runners.append(OnnxRunner(built.program))
-    times = {each.name: each.microseconds(*built.arguments(samples)) for each in runners}
+    times = {built.host.name: built.host.microseconds(*built.arguments(samples))}
     first = samples.observations[0]
     times["the policy's predict"] = proof.predict_microseconds(original, first)
     if teacher is not original:

@@ -14,10 +14,10 @@ from distill.evaluation.idle import idle_returns
 from distill.evaluation.score import Score, is_ahead, score
 from distill.evaluation.teacher_check import TeacherCheck
 from distill.policies.policy import Policy
+from distill.reports.score_notes import FLOOR_WORDS
 
 log = logging.getLogger(__name__)
 
-_FLOOR_NAMES = {"random": "random actions", "idle": "doing nothing"}
 _KEPT_OBSERVATIONS = 128
 _STEADY_FLOOR = 0.02  # σ of its returns, as a share of the teacher's lead
 
@@ -30,7 +30,7 @@ class Baseline:
     teacher_figures: Tree  # as `Episodes.describe` gives them
     random: Array
     idle: Array
-    floor_name: str  # which one scores 0: "random" or "idle"
+    floor_name: str  # as `eval.floor` gives it: "random", "idle", or the "best" of them
     observations: Floats | None = None  # a sample from the teacher's episodes
     # If not, episodes of the same number are independent. Their differences then still have the
     # right mean, and the score's interval is valid, only wider.
@@ -112,15 +112,22 @@ class Baseline:
         return float((self.teacher - self.floor).mean())
 
     @property
+    def floor_used(self) -> str:
+        """Which one scores 0: "random" or "idle"."""
+        if self.floor_name != "best":
+            return self.floor_name
+        return "idle" if self.idle.mean() > self.random.mean() else "random"
+
+    @property
     def floor(self) -> Array:
-        return self.idle if self.floor_name == "idle" else self.random
+        return self.idle if self.floor_used == "idle" else self.random
 
     @property
     def lack_of_scale(self) -> str | None:
         """Why no student can be scored, if that is so."""
         if is_ahead(self.teacher, self.floor):
             return None
-        return f"the teacher is no better than {_FLOOR_NAMES[self.floor_name]}"
+        return f"the teacher is no better than {FLOOR_WORDS[self.floor_used]}"
 
     def score(self, returns: Array, among: int = 1) -> Score | None:
         """The score of a student with these returns, on the first `len(returns)` seeds."""
@@ -141,7 +148,7 @@ class Baseline:
 
     def score_summary(self, returns: Array, among: int = 1) -> Tree:
         """The score of a student with these returns, and the statistics behind it, as JSON."""
-        figures = self.means() | {"floor": self.floor_name}
+        figures = self.means() | {"floor": self.floor_used}
         figures |= {} if self.is_paired else {"paired": False}
         if (result := self.score(returns, among)) is None:
             why = f"{self.lack_of_scale}, so there is no scale to score on"

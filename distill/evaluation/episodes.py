@@ -148,11 +148,19 @@ def through_sensors(player: Player, sensors: Sensors) -> Player:
     return player if sensors.are_exact else start
 
 
-def random_player(space: Space) -> Player:
-    """Uniform in a box; but standard normal where that is unbounded, or is only a clip."""
+def random_player(space: Space, widest: float = math.inf) -> Player:
+    """Uniform in a box; but standard normal where that is unbounded, or is only a clip.
+
+    Bounds beyond ±`widest` are taken to be only a clip: they say nothing of useful actions.
+    """
+    drawn = space
+    if isinstance(space, Box):
+        is_clip = is_only_a_clip(space) | ((space.low < -widest) & (space.high > widest))
+        if is_clip.any():
+            low, high = np.where(is_clip, -np.inf, space.low), np.where(is_clip, np.inf, space.high)
+            drawn = Box(low, high)
 
     def start(seeds: Sequence[int]) -> Act:
-        drawn = Box(-np.inf, np.inf, space.shape) if is_only_a_clip(space) else space
         batch = batch_space(drawn, len(seeds))
         batch.seed(seeds[0] + 2**40)
         if drawn is not space and isinstance(space, Box):

@@ -32,6 +32,9 @@ from distill.training.rollout import Rollout
 log = logging.getLogger(__name__)
 
 _MOST_BATCHED, _MOST_COPIES = 64, 10
+# A task file scales its actions so that useful ones are near ±1. A wider `action.limit`, such as
+# the 100 that many robots' configs give, is a safety clip that no policy reaches.
+_WIDEST_JOINT_ACTION = 2.0
 
 
 class Evaluator:
@@ -106,7 +109,8 @@ class Evaluator:
         return self.play_policy(policy).returns
 
     def random_returns(self) -> Array:
-        return self.play(random_player(self.envs.action_space)).returns
+        widest = _WIDEST_JOINT_ACTION if self.source.task_file else math.inf
+        return self.play(random_player(self.envs.action_space, widest)).returns
 
     def visit(
         self, policy: Policy, steps: int = 1000, forcing: TeacherForcing | None = None

@@ -1,4 +1,4 @@
-"""The score: how much of the way from a floor (random actions) to the teacher a student gets."""
+"""The score: how much of the way from the floor's return to the teacher's a student gets."""
 
 import math
 from typing import NamedTuple

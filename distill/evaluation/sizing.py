@@ -18,13 +18,14 @@ from distill.envs import spaces
 from distill.envs.base import Envs, Step
 from distill.envs.disturbances import KINDS
 from distill.errors import InputError
+from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import SPREAD, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.score import is_ahead
 from distill.maths.moments import Moments
 from distill.policies.cases import Case, about
 from distill.policies.policy import Policy
+from distill.reports.score_notes import FLOOR_WORDS
 from distill.seeds import SIZING_SEED
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import Engine
@@ -32,7 +33,7 @@ from distill.training.engine import Engine
 log = logging.getLogger(__name__)
 
 _EPISODES = 32
-# The teacher copes if it keeps this share of its lead over random actions, and has at most this
+# The teacher copes if it keeps this share of its lead over the floor, and has at most this
 # many more early ends than in calm episodes.
 _KEPT_SHARE, _MORE_EARLY_ENDS = 0.8, 1 / 16
 # The sizes to choose from. The last is about the most that real hardware brings.
@@ -85,7 +86,7 @@ def sized(
                 size = trials.largest(robust, kind, sizes, most[kind]) if trials.has_lead else 0
                 most[kind] = most[kind] if size is None else size
                 if not trials.has_lead:
-                    reasons[kind] = f"{whose} is no better than random actions even when calm"
+                    reasons[kind] = f"{whose} is no better than {trials.floor_words} even when calm"
                 elif size == 0:
                     reasons[kind] = f"{whose} copes with none"
     for kind in filter(lambda kind: most[kind] == math.inf, most):
@@ -141,11 +142,9 @@ class _Trials:
             self.moments.add(observations[numbers >= 0])
 
         self.calm = evaluator.play_quietly(self.player, observer=observer)
-        random = evaluator.random_returns()
-        self.lead, self.has_lead = (
-            (self.calm.returns - random).mean(),
-            is_ahead(self.calm.returns, random),
-        )
+        baseline = Baseline.beside(evaluator, self.calm)
+        self.lead, self.has_lead = baseline.lead, not baseline.lack_of_scale
+        self.floor_words = FLOOR_WORDS[baseline.floor_used]
 
     def observation_sigma(self) -> tuple[float, ...]:
         variance = self.moments.variance

@@ -2,7 +2,7 @@
 
 from distill.arrays import Tree
 
-_HIGH_IDLE_SCORE = 0.5
+FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
 
 
 def score_words(result: Tree) -> str:
@@ -58,13 +58,23 @@ def held_out_notes(result: Tree) -> list[str]:
     return notes
 
 
-def idle_note(result: Tree) -> str | None:
-    if (score := result.get("idle_score", 0)) <= _HIGH_IDLE_SCORE:
+def floor_note(result: Tree) -> str | None:
+    """Which floor scored 0, if there is a score. The first release had only random actions."""
+    if result.get("score") is None:
         return None
-    return (
-        f"Doing nothing already scores {score:.2f} here. To measure the score from that, and not "
-        "from random actions, use --set eval.floor=idle."
-    )
+    floor = result.get("floor", "random")
+    note = f"A score of 0 is the return of {FLOOR_WORDS[floor]}."
+    other = "idle" if floor == "random" else "random"
+    others_score = result.get(f"{other}_score", 0)
+    if others_score >= 0.005:
+        note += (
+            f" On that scale, {FLOOR_WORDS[other]} would already score {others_score:.2f}. "
+            "--set eval.floor=best measures from the better of the two."
+        )
+    return note
+
+
+idle_note = floor_note
 
 
 def unpaired_note(result: Tree) -> str | None:

@@ -421,8 +421,9 @@ class EvalSettings(Section, frozen=True):
     ] = 50
     seed: Annotated[Seed, doc("Evaluation episode i starts as `env.reset(seed=seed + i)`.")] = 0
     floor: Annotated[
-        Literal["random", "idle"], doc("What scores 0: random actions, or doing nothing.")
-    ] = "random"
+        Literal["best", "random", "idle"],
+        doc("What scores 0: `random` actions, doing nothing (`idle`), or the `best` of the two."),
+    ] = "best"
     check_teacher: Annotated[
         bool,
         doc("Refuse a teacher that does not beat the floor, or whose robot falls or strays."),

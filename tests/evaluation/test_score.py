@@ -131,7 +131,8 @@ def test_a_summary_has_gymnasiums_own_figures(env, constants, cli):
     assert json.loads(Path("run/baseline.json").read_text())["idle_return_mean"] == pytest.approx(
         idle
     )
-    assert "idle" in out and ("eval.floor=idle" in out) == (env == "Reacher-v5")
+    floor = {"Reacher-v5": "doing nothing", "CartPole-v1": "random actions"}[env]
+    assert f"A score of 0 is the return of {floor}." in out and "eval.floor" not in out
     assert summary["early_ends"] == (4 if env == "CartPole-v1" else 0)
 
 

@@ -1,0 +1,65 @@
+"""What scores 0."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import distill
+from distill.envs.source import EnvSource
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.evaluator import Evaluator
+from distill.reports.score_notes import floor_note
+from distill.settings.schema import Settings
+from distill.training.engine import open_engine
+from tests.helpers import ROOT
+
+
+def quadruped(**values):
+    """The built-in robot's task file, with other values for these keys."""
+    shutil.copy(ROOT / "distill/robots/quadruped.xml", ".")
+    text = (ROOT / "distill/robots/quadruped.toml").read_text()
+    for key, value in values.items():
+        text, count = re.subn(rf"(?m)^{key} = .*", f"{key} = {value}" if value else "", text)
+        assert count == 1
+    Path("robot.toml").write_text(text)
+    return EnvSource.of("robot.toml")
+
+
+@pytest.mark.parametrize(
+    ("setting", "random", "idle", "used", "expected"),
+    [
+        ("best", 0, 8, "idle", 0.5),
+        ("best", 6, 2, "random", 0.75),
+        ("random", 0, 8, "random", 0.9),
+        ("idle", 6, 2, "idle", 0.875),
+    ],
+)
+def test_the_floor_is_the_better_of_the_two_unless_one_is_named(
+    setting, random, idle, used, expected
+):
+    baseline = Baseline(np.full(4, 10.0), {}, np.full(4, random), np.full(4, idle), setting)
+    figures = baseline.score_summary(np.full(4, 9.0))
+    assert (figures["floor"], figures["score"]) == (used, expected)
+    assert ("eval.floor=best" in floor_note(figures)) == (setting != "best")
+
+
+def test_a_robot_that_never_moves_scores_0_however_slow_its_commands():
+    source = quadruped(episode_seconds=4, x="[-0.15, 0.15]", y="[-0.15, 0.15]", yaw="[-0.15, 0.15]")
+    with open_engine(1) as engine, Evaluator(source, engine, Settings(), 16) as evaluator:
+        teacher = evaluator.play_policy(distill.load_policy("pretrained:quadruped"))
+        baseline = Baseline.beside(evaluator, teacher)
+    still = distill.evaluate(lambda _: np.zeros(12), "robot.toml", episodes=16, threads=1)
+    assert still.return_mean > 0.9 * teacher.returns.mean()
+    assert baseline.score(np.array(still.returns)).value == pytest.approx(0, abs=1e-6)
+
+
+def test_random_actions_do_not_depend_on_a_clip_that_is_never_reached():
+    def returns(limit):
+        source = quadruped(episode_seconds=1, limit=limit)
+        with open_engine(1) as engine, Evaluator(source, engine, Settings(), 4) as evaluator:
+            return evaluator.random_returns()
+
+    np.testing.assert_array_equal(returns(100), returns(None))

@@ -15,6 +15,7 @@ from distill.envs.interventions import Intervention, Simulator
 from distill.envs.names import names_of
 from distill.envs.spaces import first_non_finite, flat_size, subspaces
 from distill.errors import RunError
+from distill.torch_defaults import call_users_code, callers_defaults
 
 SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward
 LATENESS = "lateness"  # the entry that says how many steps late actions are, on average
@@ -54,14 +55,15 @@ class Envs(AbstractContextManager["Envs"]):
 
     def reset(self, seeds: Sequence[int]) -> Floats:
         """Start environment i as Gymnasium's `reset(seed=seeds[i])` does."""
-        observations = self._reset(seeds)
+        with callers_defaults():
+            observations = self._reset(seeds)
         if self.shared is not None:
             _RESETS[id(self.shared)] = self._resets_seen = _RESETS[id(self.shared)] + 1
         self._check_finite("observation", observations)
         return observations
 
     def step(self, actions: Array) -> Step:
-        step = self._step(actions)
+        step = call_users_code(self._step, actions)
         self._check_finite("observation", step.reached)
         if step.observations is not step.reached:
             self._check_finite("observation", step.observations)

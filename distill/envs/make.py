@@ -31,6 +31,7 @@ from distill.envs.vector import SerialEnvs, VectorEnvs
 from distill.envs.wrappers import layers
 from distill.errors import InputError
 from distill.settings.schema import Backend
+from distill.torch_defaults import callers_defaults
 
 log = logging.getLogger(__name__)
 _say_once = cache(log.info)
@@ -65,6 +66,7 @@ def is_batched(source: EnvSource, backend: Backend, kind: type = Task) -> bool:
     return issubclass(recipe if isinstance(recipe, type) else type(recipe), kind)
 
 
+@callers_defaults()
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
     """A batch of `count` environments. A user's vector environment keeps its size.
 

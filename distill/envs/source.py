@@ -33,6 +33,7 @@ from distill.settings.registry import built_in
 from distill.settings.resolve import overridden
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
 from distill.settings.task_files import QUADRUPED, absolute_task, is_task_file
+from distill.torch_defaults import callers_defaults
 
 log = logging.getLogger(__name__)
 
@@ -170,6 +171,7 @@ class EnvSource:
             )
         return env
 
+    @callers_defaults()
     def make_or_share(self, **if_accepted: Any) -> Any:
         """As `make`; but of a simulator with rsl_rl's interface there is only ever one."""
         env = self._construct(if_accepted) if (known := self.vec_env) is None else known

@@ -22,6 +22,7 @@ from distill.settings.flags import training_flags
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import StartSettings, StopSettings, Table, TeacherSettings
+from distill.torch_defaults import own_defaults
 from distill.training.distributed.group import ProcessGroup
 from distill.training.engine import Engine
 from distill.training.job import Job
@@ -45,6 +46,7 @@ class SegmentTrainer:
     run: Run
     _is_closed: bool
 
+    @own_defaults()
     def __init__(
         self,
         observation_space: Space,
@@ -75,6 +77,7 @@ class SegmentTrainer:
         self._enter(Trainer(_SegmentJob(asked, observation_space, action_space)).new_run(out))
 
     @classmethod
+    @own_defaults()
     def resume(cls, run: StrPath) -> Self:
         """Continue from a run's last checkpoint."""
         folder, trainer = Run.at(run), cls.__new__(cls)
@@ -90,6 +93,7 @@ class SegmentTrainer:
         goes_on = after is not None and not (after.terminated or after.truncated)
         return Segment(self.policy, self._forward, self._loop.rng, after if goes_on else None)
 
+    @own_defaults()
     def update(self, segments: Sequence[Segment]) -> Iteration:
         """Learn from ended segments. The policy that played them is the old one throughout."""
         if self._is_closed:
@@ -99,6 +103,7 @@ class SegmentTrainer:
         self._opened.save_if_due()
         return iteration
 
+    @own_defaults()
     def close(self) -> Run:
         """Save the run and its summary."""
         if not self._is_closed:

@@ -27,6 +27,7 @@ from distill.errors import InputError, LeaderStopped, RunError
 from distill.runs.folder import Run
 from distill.settings.schema import Settings
 from distill.standard_streams import protect_standard_streams
+from distill.torch_defaults import own_defaults
 from distill.training.distributed.group import (
     SINGLE_PROCESS,
     ProcessGroup,
@@ -87,6 +88,7 @@ def on_every_rank(train: Callable[P, Run]) -> Callable[P, Run]:
     """Under a launcher, rank 0 makes the call and the others follow it."""
 
     @wraps(train)
+    @own_defaults()
     def lead_or_follow(*args: P.args, **kwargs: P.kwargs) -> Run:
         launch = None if dist.is_initialized() else Launch.detect()
         if launch is None:
@@ -124,6 +126,7 @@ def open_group(settings: Settings, work: Work) -> Iterator[ProcessGroup]:
         yield leader.send_job(work, settings) if leader and leader.are_waiting else SINGLE_PROCESS
 
 
+@own_defaults()
 def follow(launch: Launch, store: dist.Store | None = None) -> Run:
     """What every rank but 0 does. The run's folder is on rank 0's machine."""
     with joined(store or launchers_store(launch), launch) as group:

@@ -1,11 +1,15 @@
 """The last few episodes, whose means go into the metrics."""
 
+import heapq
 import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from distill.arrays import Array, Flags, Tree
 from distill.state import Stateful
+
+_LONGEST_WAIT = 10_000  # steps; with no time limit, an episode may never end
 
 
 class RecentEpisodes(Stateful):
@@ -26,3 +30,43 @@ class RecentEpisodes(Stateful):
         del self.rows[: -self.window]
         means = np.mean(self.rows or [[np.nan] * len(self.names)], axis=0)
         return dict(zip(self.names, means.tolist(), strict=True))
+
+
+class EpisodesInOrder(RecentEpisodes):
+    """The returns and lengths of copies that run side by side, in the order that episodes began.
+
+    Short episodes end first, so the last few to end would favour them. Here an episode waits until
+    all have ended that began before it, or with it.
+    """
+
+    def __init__(self, window: int, copies: int, time_limit: int | None) -> None:
+        super().__init__(window)
+        self.copies, self.longest_wait = copies, time_limit or _LONGEST_WAIT
+        self.restart()
+
+    def restart(self) -> None:
+        """All copies begin anew. Those that wait are dropped: only the short ones had ended."""
+        self.began = np.zeros(self.copies, np.int64)  # a higher number is a later start
+        self.waiting: list[list[float]] = []  # a heap of [began, copy, return, length]
+
+    def end(self, done: Flags, is_partial: Flags, returns: Array, lengths: Array) -> None:
+        """Each argument has a value for every copy. A partial episode is not counted."""
+        whole = np.flatnonzero(done & ~is_partial)
+        self.count += len(whole)
+        ended = np.column_stack([self.began[whole], whole, returns[whole], lengths[whole]])
+        for row in ended.tolist():
+            heapq.heappush(self.waiting, row)
+        self.began[done] = self.began.max() + 1
+        oldest = self.began[done | (lengths <= self.longest_wait)].min()
+        while self.waiting and self.waiting[0][0] < oldest:
+            _, _, episode_return, length = heapq.heappop(self.waiting)
+            self.rows.append((episode_return, length))
+
+    def snapshot(self) -> Tree:
+        waiting = np.array(self.waiting, float).reshape(-1, 4)
+        return super().snapshot() | {"began": self.began, "waiting": waiting}
+
+    def restore(self, saved: Tree) -> None:
+        super().restore(saved)
+        if "began" in saved:  # checkpoints of format versions 1 and 2 may lack the order
+            self.began, self.waiting = saved["began"].copy(), saved["waiting"].tolist()

@@ -6,6 +6,7 @@ import numpy as np
 
 # The first episode seed of each purpose. A reported score uses seeds from `eval.seed` (0) up.
 SIZING_SEED, RECORDING_SEED, SELECTION_SEED = 2**27, 2**28, 2**29
+AFTER_SEARCH_SEED = 2**26  # added to a search's `eval.seed`, from which it chose its winner
 TRAINING_SEEDS = (2**30, 2**31)  # from and to; every simulator accepts these
 
 

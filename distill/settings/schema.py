@@ -442,7 +442,7 @@ class LogSettings(Section, frozen=True):
     window: Annotated[
         int,
         Meta(ge=1, le=10**6),
-        doc("Recent episodes that `return_mean` in the metrics averages."),
+        doc("How many episodes `return_mean` in the metrics averages, in the order they began."),
     ] = 100
     checkpoint_seconds: Annotated[
         NonNegative,
@@ -518,6 +518,13 @@ class IntegerSettings(Section, frozen=True):
     observation_scale: Annotated[
         tuple[Scale, ...],
         doc("The real value of one count of each input, or of all. Empty: chosen for you."),
+    ] = ()
+    observation_offset: Annotated[
+        tuple[Annotated[float, Meta(ge=-1e29, le=1e29)], ...],
+        doc(
+            "The real value that 0 counts stand for, in each input or in all. Empty: 0 if you "
+            "give the scales, and otherwise chosen for you."
+        ),
     ] = ()
     action_scale: Annotated[
         tuple[Scale, ...],

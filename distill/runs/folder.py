@@ -31,11 +31,12 @@ CASES = "teachers"
 CANDIDATES = "candidates.csv"
 HEADER = "policy.h"
 SEARCH_PLOT = "shrink.png"
+REPORT = "report.html"
 
 StrPath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Run:
     """A run's folder. It serves wherever a path or a policy is taken.
 
@@ -43,6 +44,9 @@ class Run:
     """
 
     path: Path
+
+    def __init__(self, path: StrPath) -> None:
+        object.__setattr__(self, "path", Path(path).expanduser())
 
     @classmethod
     def at(cls, path: StrPath) -> "Run":

@@ -31,6 +31,7 @@ class Assumptions:
         self.given = _in_own_names(given or {})  # by --assume
         self.known: dict[str, str | None] = {}  # the keys that apply, with the values in force
         self.guesses: dict[str, Guess] = {}
+        self.settled: dict[str, str] = {}  # those of `given` that were found by playing
         self._warned: set[str] = set()
 
     def guess(self, key: str, value: str, reason: str, choices: Collection[str] = ()) -> str:

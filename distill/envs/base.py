@@ -48,8 +48,10 @@ class Envs(AbstractContextManager["Envs"]):
     has_exact_sensors = True
     has_seeds = True  # a seed repeats an episode, so that two policies can play the same ones
     can_reset = True  # if not, `reset` leaves each copy in the middle of some episode
+    resets_together = False  # its reset is right only for all its copies at once
+    is_only_copy = False  # no second copy can be opened, so all batches take turns in this one
     device = "cpu"  # where it computes
-    shared: Any = None  # the user's own object behind it, which other `Envs` may step too
+    shared: Any = None  # the object behind it, if other `Envs` may step that too
     seconds: dict[str, float] | None = None  # for the metrics: the parts of the time in its steps
     _resets_seen = 0
 

@@ -40,6 +40,7 @@ class DisturbedEnvs(Envs):
         self.observation_space, self.action_space = envs.observation_space, envs.action_space
         self.time_limit, self.identity, self.simulator = envs.time_limit, envs.identity, simulator
         self.has_seeds, self.can_reset = envs.has_seeds, envs.can_reset
+        self.resets_together, self.is_only_copy = envs.resets_together, envs.is_only_copy
         self.device, self.shared, self.seconds = envs.device, envs.shared, envs.seconds
         self.sizes = np.array([disturbances.sizes.get(kind, 0) for kind in KINDS], float)
         self.has_exact_sensors = not self.sizes[_SENSOR_NOISE]

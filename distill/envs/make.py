@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cache
 from statistics import median_high
 from typing import Any
@@ -14,7 +14,8 @@ from gymnasium.vector import VectorEnv
 
 from distill.arrays import Tree
 from distill.cpus import thread_count
-from distill.envs import classic_control
+from distill.envs import classic_control, turns
+from distill.envs.autoreset import autoreset_mode
 from distill.envs.base import Envs
 from distill.envs.disturbances import DisturbedEnvs
 from distill.envs.mujoco import tasks as mujoco_tasks
@@ -22,13 +23,13 @@ from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.processes import ProcessEnvs
 from distill.envs.source import AnyEnv, EnvLike, EnvSource
-from distill.envs.spaces import flat_size
+from distill.envs.spaces import check_size
 from distill.envs.task import Task
 from distill.envs.task_envs import TaskEnvs
 from distill.envs.task_view import TaskEnv, TaskVectorEnv
 from distill.envs.vec_env import is_vec_env
-from distill.envs.vector import SerialEnvs, VectorEnvs
-from distill.envs.wrappers import layers
+from distill.envs.vector import VectorEnvs
+from distill.envs.wrappers import refuse_running_statistics
 from distill.errors import InputError
 from distill.settings.schema import Backend
 from distill.torch_defaults import callers_defaults
@@ -70,21 +71,31 @@ def is_batched(source: EnvSource, backend: Backend, kind: type = Task) -> bool:
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
     """A batch of `count` environments. A user's vector environment keeps its size.
 
-    Of a simulator with rsl_rl's interface it takes that many copies, or else all.
+    Of a simulator with rsl_rl's interface it takes that many copies, or else all. An environment
+    that can be open only once gives one copy, in which all batches take turns.
     """
-    if is_vec_env(probe := source.make_or_share(num_envs=count)):
+    envs: Envs | None
+    try:
+        probe = source.make_or_share(num_envs=count)
+    except Exception:
+        if (envs := turns.borrow(source)) is None:
+            raise
+    else:
+        envs = _opened(source, probe, count, threads, backend)
+    return DisturbedEnvs(envs, source.disturbances) if source.disturbances else envs
+
+
+def _opened(source: EnvSource, probe: Any, count: int, threads: int, backend: Backend) -> Envs:
+    if is_vec_env(probe):
         from distill.envs.rsl_rl import RslRlEnvs  # worker processes have no need of torch
 
-        envs: Envs = RslRlEnvs(source.name, probe, count, source.info_keys)
-    else:
-        if why := _why_slower(source):
-            _say_once(why)
-        identity, envs = (
-            identity_of(probe),
-            _choose_back_end(source, probe, count, threads, backend),
-        )
-        envs.identity = {"task": source.task_file.identity} if source.task_file else identity
-    return DisturbedEnvs(envs, source.disturbances) if source.disturbances else envs
+        return RslRlEnvs(source, probe, count)
+    if why := _why_slower(source):
+        _say_once(why)
+    identity = {"task": source.task_file.identity} if source.task_file else identity_of(probe)
+    envs = _choose_back_end(source, probe, count, threads, backend)
+    envs.identity = identity
+    return turns.offer(source, envs) if isinstance(envs, VectorEnvs) else envs
 
 
 def simulator_envs(source: EnvSource) -> Envs | None:
@@ -135,10 +146,10 @@ def _choose_back_end(
 ) -> Envs:
     workers = min(threads, count)
     if isinstance(probe, VectorEnv):
-        _check_observations(source, probe, probe.single_observation_space)
-        return VectorEnvs(source.name, probe, isinstance(source.given, VectorEnv), source.info_keys)
+        return _vector_envs(source, probe)
     with closing(probe):
-        _check_observations(source, probe, probe.observation_space)
+        check_size(source.name, probe.observation_space)
+        refuse_running_statistics(source.name, probe)
         if backend == "auto" and isinstance(probe, TaskEnv):
             return TaskEnvs(source.name, probe.make_task(), count, threads, source.info_keys)
         if backend == "auto" and (kind := task_for(source)):
@@ -153,17 +164,19 @@ def _choose_back_end(
             if backend == "processes":
                 raise InputError(f"{cause}. Use --set rollout.backend=serial.") from None
             log.info("%s, so it runs in this one.", cause)
-    return SerialEnvs(source, count)
+    return turns.serial_envs(source, count)
 
 
-def _check_observations(source: EnvSource, env: AnyEnv, observation_space: gymnasium.Space) -> None:
-    flat_size(observation_space)  # refuses the spaces that cannot be flattened
-    if any(type(layer).__name__ == "NormalizeObservation" for layer in layers(env)):
-        log.warning(
-            "%s is wrapped in NormalizeObservation, whose statistics no policy file can keep. "
-            "Remove it: policies normalise observations themselves.",
-            source.name,
-        )
+def _vector_envs(source: EnvSource, vector: VectorEnv) -> VectorEnvs:
+    is_borrowed = isinstance(source.given, VectorEnv)
+    with ExitStack() as if_refused:
+        if not is_borrowed:
+            if_refused.callback(vector.close)
+        check_size(source.name, vector.single_observation_space)
+        refuse_running_statistics(source.name, vector)
+        mode = source.found_once("autoreset", lambda: autoreset_mode(source.name, vector))
+        if_refused.pop_all()
+    return VectorEnvs(source.name, vector, is_borrowed, source.info_keys, mode)
 
 
 def _step_seconds(env: gymnasium.Env) -> float:

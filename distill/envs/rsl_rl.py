@@ -1,5 +1,7 @@
 """A simulator with rsl_rl's `VecEnv` interface, such as mjlab's or Isaac Lab's, as `Envs`."""
 
+import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -14,7 +16,11 @@ from torch import Tensor
 from distill.arrays import Array, Flags, Floats
 from distill.envs import spaces
 from distill.envs.base import Envs, Step
+from distill.envs.source import EnvSource
+from distill.envs.vec_env import must_reset_together
 from distill.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _LONGEST_EPISODE = 100_000  # a longer limit, as in a task's settings for playing, stands for none
 _UNSTAGGERED = 4  # one copy in this many keeps its first episode whole, for the metrics
@@ -29,30 +35,31 @@ class RslRlEnvs(Envs):
     backend, has_seeds = "rsl_rl's VecEnv", False
     seconds: dict[str, float]
 
-    def __init__(self, name: str, env: Any, count: int, info_keys: tuple[str, ...] = ()) -> None:
-        self.name, self.shared, self.info_keys = name, env, info_keys
+    def __init__(self, source: EnvSource, env: Any, count: int) -> None:
+        self.name, self.shared, self.info_keys = source.name, env, source.info_keys
         self.total, self.device = int(env.num_envs), str(getattr(env, "device", "cpu"))
         self.count, self.can_reset = min(count, self.total), hasattr(env, "reset")
+        self.resets_together = must_reset_together(env)
         # Not the first few: simulators give out terrains and other variants by a copy's index.
         self.copies = np.sort(np.random.default_rng(0).permutation(self.total)[: self.count])
         self.indices = torch.as_tensor(self.copies, device=self.device)
         with torch.inference_mode():
             self.observation_space = self._space_of(env.get_observations(), "get_observations()")
-        if (size := spaces.flat_size(self.observation_space)) > spaces.MAX_SIZE:
-            raise InputError(f"{name} observes {size:,} numbers. The limit is {spaces.MAX_SIZE:,}.")
-        self.action_space = spaces.clip_box(int(env.num_actions), self._clip())
+        spaces.check_size(self.name, self.observation_space)
         stated = torch.as_tensor(getattr(env, "max_episode_length", np.inf), dtype=torch.float64)
         self.limits = np.broadcast_to(stated.cpu().numpy(), self.total)[self.copies]
         # Simulators differ by a step either way in when that limit ends an episode.
         longest = self.limits.max()
         self.time_limit = int(longest) + 1 if longest <= _LONGEST_EPISODE else None
         self.lengths, self.seconds = np.zeros(self.count, np.int64), defaultdict(float)
+        self.action_space = spaces.clip_box(int(env.num_actions), self._clip(source))
 
     # rsl_rl steps it in inference mode, and the tensors made then can be changed in no other.
     @torch.inference_mode()
     def _reset(self, seeds: Sequence[int]) -> Floats:
         if self.can_reset:
             self.shared.reset()
+            self._set_step_counts(0)  # Isaac Lab's direct tasks randomise them in a full reset
         self.lengths[:] = 0
         groups = self.shared.get_observations()
         self.observations = self._to_host(list(_tensors(self.observation_space, groups)))
@@ -60,21 +67,28 @@ class RslRlEnvs(Envs):
 
     @torch.inference_mode()
     def stagger(self, rng: np.random.Generator) -> Flags:
-        counts = getattr(self.shared, "episode_length_buf", None)
-        if not (isinstance(counts, Tensor) and self.time_limit and self.can_reset):
+        if not (hasattr(self.shared, "episode_length_buf") and self.time_limit and self.can_reset):
             return np.zeros(self.count, bool)
         is_whole = np.arange(self.count) % _UNSTAGGERED == 0
         self.lengths = (rng.random(self.count) * (self.limits - 1) * ~is_whole).astype(np.int64)
-        counts[self.indices] = torch.as_tensor(self.lengths).to(counts)
+        self._set_step_counts(self.lengths)
         return self.lengths > 0
+
+    def _set_step_counts(self, steps: Array | int) -> None:
+        """Of this batch's copies. The others start from 0, in case all must end together."""
+        if (counts := getattr(self.shared, "episode_length_buf", None)) is None:
+            return
+        every = np.zeros(self.total, np.int64)
+        every[self.copies] = steps
+        is_tensor = isinstance(counts, Tensor)
+        counts[:] = torch.from_numpy(every).to(counts) if is_tensor else every
 
     @torch.inference_mode()
     def _step(self, actions: Array) -> Step:
         started, sent = perf_counter(), np.zeros((self.total, actions.shape[1]), np.float32)
         sent[self.copies] = actions
-        on_device, stepping = torch.from_numpy(sent).to(self.device), perf_counter()
-        if len(result := self.shared.step(on_device)) != 4:
-            raise InputError(f"step() of {self.name} must give (groups, rewards, dones, extras).")
+        on_device, stepping = self._actions(sent), perf_counter()
+        result = self._stepped(on_device)
         if not on_device.is_cpu:  # or the copy below would include the wait for the step
             torch.accelerator.synchronize(on_device.device)
         stepped, step = perf_counter(), self._as_step(*result)
@@ -83,14 +97,29 @@ class RslRlEnvs(Envs):
         self.observations = step.observations
         return step
 
-    def _as_step(self, groups: Any, rewards: Tensor, dones: Tensor, extras: Any) -> Step:
+    def _actions(self, actions: Array) -> Tensor:
+        """In the simulator's default dtype, as a network made beside it would give them."""
+        return torch.from_numpy(actions).to(self.device, torch.get_default_dtype())
+
+    def _stepped(self, actions: Tensor) -> tuple[Any, Any, Any, Any]:
+        if len(result := self.shared.step(actions)) != 4:
+            raise InputError(f"step() of {self.name} must give (groups, rewards, dones, extras).")
+        groups, rewards, dones, extras = result
+        extras = {} if extras is None else extras
+        if not hasattr(extras, "get"):
+            raise InputError(f"the extras of {self.name} must be a dict, not {str(extras)[:40]}.")
+        time_outs = extras.get("time_outs")
+        for each in (rewards, dones, dones if time_outs is None else time_outs):
+            if not _is_array(each) or math.prod(each.shape) != self.total:
+                raise InputError(
+                    f"{self.name} must give one reward, one done and one time-out for each of its "
+                    f"{self.total} copies, as tensors or NumPy arrays."
+                )
+        return groups, rewards, dones, extras
+
+    def _as_step(self, groups: Any, rewards: Any, dones: Any, extras: Any) -> Step:
         time_outs = extras.get("time_outs")
         columns = [rewards, dones, dones if time_outs is None else time_outs]
-        if any(each.numel() != self.total for each in columns):
-            raise InputError(
-                f"{self.name} must give one reward, one done and one time-out for each of its "
-                f"{self.total} copies."
-            )
         table = self._to_host([*columns, *_tensors(self.observation_space, groups)])
         observations, done = np.ascontiguousarray(table[:, 3:]), table[:, 1] != 0
         self.lengths += 1
@@ -99,6 +128,8 @@ class RslRlEnvs(Envs):
         else:
             terminated = done & ~(truncated := done & (table[:, 2] != 0))
         self.lengths[done], reached = 0, observations
+        if done.all() and bool(dones.all()):  # which the simulator takes for a full reset
+            self._set_step_counts(0)
         if done.any():
             reached = np.where(done[:, None], self._last(extras.get("final_obs")), observations)
         info = {key: self._extra(extras, key) for key in self.info_keys}
@@ -118,33 +149,65 @@ class RslRlEnvs(Envs):
         return last
 
     def _extra(self, extras: Any, key: str) -> Floats:
-        if not isinstance(value := extras.get(key), Tensor):
+        if not _is_array(value := extras.get(key)):
             raise InputError(f'{self.name} gave no tensor extras["{key}"], which this run needs.')
         return self._to_host([value])
 
-    def _to_host(self, tensors: list[Tensor]) -> Floats:
-        """Side by side, in one transfer. The result is a copy, since simulators reuse tensors."""
-        rows = torch.cat([each.reshape(self.total, -1).float() for each in tensors], 1)
+    def _to_host(self, arrays: list[Any]) -> Floats:
+        """This batch's rows, in one transfer."""
+        rows = self._side_by_side(arrays)
         return (rows if self.count == self.total else rows[self.indices]).cpu().numpy()
+
+    def _side_by_side(self, arrays: list[Any]) -> Tensor:
+        """A copy, since simulators reuse tensors."""
+        tensors = [torch.as_tensor(x, dtype=torch.float32, device=self.device) for x in arrays]
+        return torch.cat([each.reshape(self.total, -1) for each in tensors], 1)
 
     def _space_of(self, value: Any, where: str) -> Space:
         is_group = where != "get_observations()"
-        if is_group and isinstance(value, Tensor) and value.shape[:1] == (self.total,):
+        if is_group and _is_array(value) and value.shape[:1] == (self.total,):
             return Box(-np.inf, np.inf, tuple(value.shape[1:]) or (1,), np.float32)
         if not hasattr(value, "keys") or not (keys := list(value.keys())):
-            found = f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else None
+            found = f"the shape {tuple(value.shape)}" if _is_array(value) else None
             raise InputError(
                 f"{where} of {self.name} has {found or f'the type {type(value).__name__}'}. "
                 f"From rsl_rl 3 on, it gives groups by name, each a tensor of {self.total} rows."
             )
         return Dict({key: self._space_of(value[key], f"{where}[{key!r}]") for key in keys})
 
-    def _clip(self) -> float:
+    def _clip(self, source: EnvSource) -> float:
         if (clip := getattr(self.shared, "clip_actions", None)) is None:
-            return np.inf
+            return 1.0 if source.found_once("clip", self._clips_at_one) else np.inf
         if isinstance(clip, bool) or not float(clip) > 0:
             raise InputError(f"clip_actions of {self.name} is {clip}. It must be above 0, or None.")
         return float(clip)
+
+    def _clips_at_one(self) -> bool:
+        """MuJoCo Playground's wrapper does, and does not say so. An export must clip there too.
+
+        Its reset() always gives the same starts, so actions of several sizes can be compared.
+        """
+        if not self.can_reset:
+            return False
+        # All the copies, whatever this batch's size: in a few, the motors may be saturated.
+        signs = np.random.default_rng(0).choice([-1, 1], (self.total, int(self.shared.num_actions)))
+
+        def outcome(size: float) -> Tensor:
+            self.shared.reset()
+            groups, rewards, _, _ = self._stepped(self._actions(size * signs))
+            return self._side_by_side([rewards, *_tensors(self.observation_space, groups)])
+
+        with torch.inference_mode():
+            within, at_one, beyond = outcome(0.9), outcome(1), outcome(2)
+            clips = bool((beyond - at_one).abs().sum() < 0.01 * (within - at_one).abs().sum())
+        self.reset(range(self.count))  # so that other batches notice
+        if clips:
+            log.info("%s clips actions to ±1, so policies and their exports do too.", self.name)
+        return clips
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray)
 
 
 def _tensors(space: Space, value: Any) -> Iterator[Tensor]:

@@ -5,13 +5,15 @@ import inspect
 import logging
 import os
 import re
+import shlex
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import gymnasium
 import mujoco
@@ -28,7 +30,7 @@ from distill.envs.robot.file import RobotFile
 from distill.envs.robot.task import RobotTask
 from distill.envs.task import Task
 from distill.envs.task_view import TaskEnv
-from distill.errors import InputError, did_you_mean
+from distill.errors import InputError
 from distill.settings.registry import built_in
 from distill.settings.resolve import overridden
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
@@ -36,6 +38,8 @@ from distill.settings.task_files import QUADRUPED, absolute_task, is_task_file
 from distill.torch_defaults import callers_defaults
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # MuJoCo has one warning handler per process, and aborts if it is swapped while in use.
 _HANDLER_LOCK = threading.RLock()
@@ -71,6 +75,7 @@ class EnvSource:
     trained_on: Tree | None = None  # set if this comes from a policy's file: see `task_identity`
     # A task file is read once, so that editing it does not change a run that is under way.
     _files: dict[str, RobotFile] = field(default_factory=dict, compare=False, repr=False)
+    _findings: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, env: EnvLike, settings: Table | None = None) -> "EnvSource":
@@ -127,6 +132,13 @@ class EnvSource:
         """The simulator with rsl_rl's interface, if that was given or has been built by now."""
         recipe = self.recipe()
         return recipe if vec_env.is_vec_env(recipe) else vec_env.built_by(recipe, self.kwargs)
+
+    def found_once(self, question: str, find: Callable[[], T]) -> T:
+        """A fact that only playing the environment shows, and that is therefore kept."""
+        if (key := repr((question, self.name, self.kwargs, self.wrappers))) not in self._findings:
+            self._findings[key] = find()
+        found: T = self._findings[key]
+        return found
 
     def require_factory(self, who: str = "playing episodes during training") -> None:
         if isinstance(self.given, VectorEnv):
@@ -258,13 +270,21 @@ def _find_spec(name: str) -> EnvSpec:
     if name.endswith(".py"):
         raise InputError(f"name the function that makes the environment too: {name}:make_env.")
     if name not in gymnasium.registry:
-        by_version = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
-        hint = did_you_mean(
-            name, [*{spec.name: spec.id for spec in by_version}.values(), QUADRUPED]
+        raise InputError(
+            f"unknown environment {name!r}.{_nearest_id(name)} If a package registers it, name "
+            f"that too: --env {shlex.quote(f'package:{name}')}."
         )
-        remedy = " If a package registers it, name that too: --env package:Id-v0."
-        raise InputError(f"unknown environment {name!r}.{hint or remedy}")
     return gymnasium.registry[name]
+
+
+def _nearest_id(name: str) -> str:
+    """Only for a typo or another version: FetchReach is no misspelling of Reacher."""
+    by_version = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {spec.name: spec.id for spec in by_version} | {QUADRUPED: QUADRUPED}
+    stem = re.sub(r"-?v\d+$", "", name).lower()
+    by_stem = {key.lower(): full for key, full in newest.items()}
+    nearest = get_close_matches(stem, by_stem, n=1, cutoff=0.75)
+    return f" Did you mean {by_stem[nearest[0]]}?" if nearest else ""
 
 
 def _make_registered(spec: EnvSpec, kwargs: Table, if_accepted: Table) -> AnyEnv:

@@ -254,6 +254,15 @@ def rebuild(description: Tree) -> Space:
     return within_size_limit(space)
 
 
+def check_size(name: str, observations: Space) -> None:
+    """Refuse an environment whose observations no policy file could describe."""
+    if (size := flat_size(observations)) > MAX_SIZE:
+        raise InputError(
+            f"{name} observes {size:,} numbers. The limit is {MAX_SIZE:,}: observe fewer, or "
+            "scale images down."
+        )
+
+
 def within_size_limit(space: Space) -> Space:
     if flat_size(space) > MAX_SIZE:
         raise ValueError(f"a space has more than the limit of {MAX_SIZE:,} numbers")

@@ -13,7 +13,7 @@ from distill.envs.interventions import Intervention
 from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.names import element_names, named, words
-from distill.envs.spaces import as_floats, flat_size, flatten, outline
+from distill.envs.spaces import as_floats, check_size, flat_size, flatten, outline
 from distill.envs.task import Task
 from distill.errors import InputError
 
@@ -31,6 +31,7 @@ class TaskEnvs(Envs):
         self.action_space, self.time_limit = task.action_space, task.time_limit
         self._start(np.arange(count))
         self.observation_space = getattr(task, "observation_space", None) or self._space_observed()
+        check_size(name, self.observation_space)
         self._size, self.simulator = flat_size(self.observation_space), task._simulator()
         self._issued: Array | None = None
         self._actions_shape = (count, *(self.action_space.shape or ()))
@@ -114,6 +115,7 @@ class TaskEnvs(Envs):
         if not isinstance(observed := self.task.observe(), Mapping):
             return Box(-np.inf, np.inf, self._rows("", observed).shape[1:], np.float32)
         widths = [self._rows(*term).shape[1] for term in observed.items()]
+        check_size(self.name, Box(0, 1, (sum(widths),), np.uint8))  # before each gets a name
         terms = zip(words(observed), widths, strict=True)
         names = [name for term, n in terms for name in element_names(term, range(n))]
         return named(Box(-np.inf, np.inf, (len(names),), np.float32), names)

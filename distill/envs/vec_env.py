@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 _INTERFACE = ("num_envs", "num_actions", "get_observations", "step")
 # By the factory's id and its arguments. A build takes a long time, and Isaac Lab allows only one.
 _built: dict[tuple[int, str], Any] = {}
-_warned: weakref.WeakSet[Any] = weakref.WeakSet()
+# Isaac Lab's Factory and AutoMate tasks, whose reset moves every copy's robot.
+_RESET_TOGETHER = {"FactoryEnv", "AssemblyEnv", "DisassemblyEnv"}
 
 
 def is_vec_env(env: Any) -> bool:
@@ -32,17 +33,41 @@ def refuse_if_unwrapped(env: Any) -> None:
 
 
 def refuse_a_curriculum(env: Any) -> None:
-    """Once for each curriculum. mjlab and Isaac Lab list its terms in the same place."""
-    manager = getattr(getattr(env, "unwrapped", env), "curriculum_manager", None)
-    if (terms := getattr(manager, "active_terms", None)) and manager not in _warned:
-        _warned.add(manager)
-        log.warning(
-            "the simulator has a curriculum (%s). It starts at its easiest stage and moves as "
-            "policies play, so returns and scores may be of an easier task than the teacher's, and "
-            "of different ones. Remove it from the simulator's settings, and give those the "
-            "commands and terrain of its last stage.",
-            ", ".join(terms),
+    """Only a teacher's training may have one: no two policies would be scored on the same task."""
+    if curricula := _curricula(getattr(env, "unwrapped", env)):
+        remedies = " and ".join(dict.fromkeys(curricula.values()))
+        raise InputError(
+            f"the simulator has a curriculum ({', '.join(curricula)}). It starts afresh and moves "
+            "as policies play, so a student would be taught and scored on another task than its "
+            f"teacher's. Before you build the simulator, set {remedies}, "
+            "and give its settings the commands and terrain of the last stage. See "
+            "docs/simulators.md#curricula."
         )
+
+
+def _curricula(env: Any) -> dict[str, str]:
+    """Each one's name, and the line that turns it off."""
+    config, found = getattr(env, "cfg", None), {}
+    # mjlab's config has a dict of terms, and Isaac Lab's an object.
+    nothing = "{}" if isinstance(getattr(config, "curriculum", {}), dict) else "None"
+    for term in getattr(getattr(env, "curriculum_manager", None), "active_terms", None) or ():
+        found[term] = f"cfg.curriculum = {nothing}"
+    commands = getattr(config, "commands", None)
+    for name, command in commands.items() if isinstance(commands, dict) else ():
+        # mjlab's tracking tasks start more often where policies have failed.
+        if getattr(command, "sampling_mode", None) == "adaptive":
+            found[f"adaptive sampling of {name}"] = (
+                f'cfg.commands["{name}"].sampling_mode = "uniform"'
+            )
+    for section in ("terrain", "commands"):  # legged_gym's
+        if getattr(getattr(config, section, None), "curriculum", None) is True:
+            found[section] = f"cfg.{section}.curriculum = False"
+    return found
+
+
+def must_reset_together(env: Any) -> bool:
+    inner = getattr(env, "unwrapped", env)
+    return any(kind.__name__ in _RESET_TOGETHER for kind in type(inner).__mro__)
 
 
 def built_by(factory: Any, kwargs: Table) -> Any | None:

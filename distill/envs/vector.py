@@ -1,15 +1,19 @@
 """Any environment, through Gymnasium's vector API, in this process."""
 
-import logging
+import copy
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Self
+from weakref import WeakSet
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import gymnasium_interventions, gymnasium_state
+from distill.envs.autoreset import autoreset_mode
 from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.masked_reset import reset_masked
@@ -18,8 +22,6 @@ from distill.envs.spaces import flat_size, flatten
 from distill.envs.task_view import TaskEnv
 from distill.envs.wrappers import layers
 from distill.errors import InputError
-
-log = logging.getLogger(__name__)
 
 
 def time_limit(env: AnyEnv) -> int | None:
@@ -35,22 +37,42 @@ class VectorEnvs(Envs):
     backend = "your vector environment"
 
     def __init__(
-        self, name: str, vector: VectorEnv, borrowed: bool = False, info_keys: tuple[str, ...] = ()
+        self,
+        name: str,
+        vector: VectorEnv,
+        borrowed: bool = False,
+        info_keys: tuple[str, ...] = (),
+        mode: AutoresetMode | None = None,
     ) -> None:
         self.name, self.vector, self.info_keys = name, vector, info_keys
         self.borrowed = borrowed  # the user made the vector environment, and so closes it
-        self.count, self.shared = vector.num_envs, vector if borrowed else None
+        self.count, self.shared = vector.num_envs, vector
+        self.holders = WeakSet([self])  # the batches that take turns in it; the last closes it
         self.observation_space = vector.single_observation_space
         self.flat_size = flat_size(self.observation_space)
         self.action_space = vector.single_action_space
         self.time_limit = None  # vector wrappers may override the limits of the sub-environments
-        self.mode = _autoreset_mode(name, vector)
-        self.has_warned, self.zero_infos = False, dict[str, Floats]()
+        self.mode = mode or autoreset_mode(name, vector)
+        self.zero_infos: dict[str, Floats] = {}
         self.resetting = np.zeros(self.count, bool)
+        self.keeps_final_obs = False  # it has given one that differs from the next observation
+
+    @property
+    def is_open(self) -> bool:
+        return self in self.holders
+
+    def lend(self, info_keys: tuple[str, ...]) -> Self:
+        """Another batch over the same vector environment, with which this one takes turns."""
+        self.is_only_copy = self.count == 1
+        other = copy.copy(self)
+        other.info_keys = info_keys
+        self.holders.add(other)
+        return other
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
         self.resetting = np.zeros(self.count, bool)
-        return self._flat(self.vector.reset(seed=seeds[0])[0])  # copy i gets seed + i
+        self.observations = self._flat(self.vector.reset(seed=seeds[0])[0])  # copy i: seed + i
+        return self.observations
 
     def _step(self, actions: Array) -> Step:
         batch, rewards, *ends, info = self.vector.step(actions)
@@ -67,18 +89,17 @@ class VectorEnvs(Envs):
         elif done.any():
             reached = observations.copy()
             reached[done] = self._final_observations(info, done)
-            if truncated.any() and np.array_equal(reached, observations) and not self.has_warned:
-                self.has_warned = True
-                log.warning(
-                    "%s ended an episode on the next one's first observation. If it reuses its "
-                    "observation array, the reset overwrites final_obs: return a copy.",
-                    self.name,
-                )
-        rewards = np.array(rewards, float)
+            self.keeps_final_obs |= not np.array_equal(reached, observations)
+            # An environment that reuses its array overwrites final_obs as it resets. The nearest
+            # state to bootstrap from is then that of a step before.
+            if not self.keeps_final_obs:
+                reached[done] = self.observations[done]
+        rewards, self.observations = np.array(rewards, float), observations
         return Step(observations, rewards, terminated, truncated, reached, resetting, entries)
 
     def close(self) -> None:
-        if not self.borrowed:
+        self.holders.discard(self)
+        if not (self.borrowed or self.holders):
             self.vector.close()
 
     def _flat(self, batch: Any) -> Floats:
@@ -125,9 +146,11 @@ class SerialEnvs(VectorEnvs):
     backend = "Gymnasium"
     vector: SyncVectorEnv
 
-    def __init__(self, source: EnvSource, count: int) -> None:
+    def __init__(self, source: EnvSource, count: int, made: Sequence[gymnasium.Env] = ()) -> None:
+        """`made` are the copies, if they are open already."""
+        makers = [partial(_itself, env) for env in made] or [source.make] * count
         # Resetting by mask keeps the last observation apart from the first, whatever the space.
-        vector = SyncVectorEnv([source.make] * count, False, "same", AutoresetMode.DISABLED)
+        vector = SyncVectorEnv(makers, False, "same", AutoresetMode.DISABLED)
         super().__init__(source.name, vector, info_keys=source.info_keys)
         self.time_limit = time_limit(vector.envs[0])
         self.simulator = gymnasium_interventions.simulator_of(vector.envs[0])
@@ -143,22 +166,18 @@ class SerialEnvs(VectorEnvs):
             envs[i] = gymnasium_interventions.intervene(env, intervention.of([i]))
 
     def snapshot(self) -> Tree | None:
-        if not gymnasium_state.can_save(self.vector.envs[0]):
+        # The only copy may be in another batch's episode.
+        if self.is_only_copy or not gymnasium_state.can_save(self.vector.envs[0]):
             return None
         return {"copies": [gymnasium_state.snapshot(env) for env in self.vector.envs]}
 
     def restore(self, saved: Tree) -> bool:
         if "copies" not in saved or not gymnasium_state.can_save(self.vector.envs[0]):
             return False
-        for env, copy in zip(self.vector.envs, saved["copies"], strict=True):
-            gymnasium_state.restore(env, copy)
+        for env, state in zip(self.vector.envs, saved["copies"], strict=True):
+            gymnasium_state.restore(env, state)
         return True
 
 
-def _autoreset_mode(name: str, vector: VectorEnv) -> AutoresetMode:
-    # The attribute first: vector environments of one task can share one metadata dict.
-    mode = getattr(vector.unwrapped, "autoreset_mode", None)
-    mode = mode or vector.metadata.get("autoreset_mode")
-    if mode is None:
-        log.warning('%s has no metadata["autoreset_mode"]; assuming NEXT_STEP.', name)
-    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+def _itself(env: gymnasium.Env) -> gymnasium.Env:
+    return env

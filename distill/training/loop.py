@@ -81,6 +81,8 @@ def open_loop(
         }
         first, envs = next(iter(sources.values()), None), next(iter(case_envs.values()), None)
         if envs is not None:
+            if envs.is_only_copy:  # an iteration keeps its size
+                rollout = replace(rollout, steps=rollout.steps * rollout.envs // group.size)
             count = envs.count  # a user's vector environment decides that
             settings = replace(settings, rollout=replace(rollout, envs=int(group.sum(count)[0])))
         if len(counts := {each.count for each in case_envs.values()}) > 1:
@@ -109,7 +111,9 @@ class Loop:
 
     def _collector(self, case: str, envs: Envs) -> Collector:
         policy, window = self.method.policy.told(case), self.settings.log.window
-        return Collector(envs, policy, self.engine.forward(policy), self.rng, window, staggers=True)
+        asked = self.settings.rollout.stagger
+        staggers = asked == "always" or (asked == "auto" and not envs.resets_together)
+        return Collector(envs, policy, self.engine.forward(policy), self.rng, window, staggers)
 
     @property
     def policy(self) -> NetworkPolicy:

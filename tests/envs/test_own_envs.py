@@ -141,13 +141,13 @@ def test_no_transition_spans_two_episodes_in_any_autoreset_mode(mode, vector):
     assert set(collector.episodes.rows) == {(2, 2), (3, 3)}
 
 
-def test_a_last_observation_that_the_reset_overwrote_is_reported(caplog):
+def test_a_last_observation_that_the_reset_overwrote_gives_way_to_the_one_before():
     vector = SyncVectorEnv(
-        [lambda: Counter(1, "truncated")], autoreset_mode=AutoresetMode.SAME_STEP
+        [lambda: Counter(3, "truncated")], autoreset_mode=AutoresetMode.SAME_STEP
     )
     envs = make_envs(EnvSource.of(vector), 1)
-    envs.reset([0]), envs.step(np.zeros((1, 1)))
-    assert "return a copy" in caplog.text
+    envs.reset([0])
+    assert [envs.step(np.zeros((1, 1))).reached[0, 0] for _ in range(4)] == [1, 2, 2, 1]
 
 
 @pytest.mark.slow

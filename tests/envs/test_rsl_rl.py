@@ -247,14 +247,6 @@ def test_a_network_moves_to_the_device_only_if_that_is_faster(seconds, monkeypat
     np.testing.assert_allclose(fastest_forward(policy)(x, state)[0], expected, atol=1e-5)
 
 
-def test_a_curriculum_is_a_warning_once(caplog):
-    env = Drift()
-    env.curriculum_manager = type("Manager", (), {"active_terms": ["terrain_levels"]})
-    for each in (Drift(), env, env):
-        distill.evaluate(constant(0), each, episodes=2)
-    assert caplog.text.count("has a curriculum (terrain_levels)") == 1
-
-
 def test_a_group_of_another_name_is_a_guess_even_if_it_is_the_only_one(caplog):
     env = changed(Drift, get_observations=lambda self: Groups(other=self.x))
     distill.evaluate(checkpoint([-3.0], "actor"), env, episodes=2)

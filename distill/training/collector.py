@@ -13,7 +13,7 @@ from distill.policies.policy import Acted, Forward, Policy
 from distill.policies.sensors import Readings
 from distill.seeds import TRAINING_SEEDS
 from distill.state import Stateful
-from distill.training.recent import RecentEpisodes
+from distill.training.recent import EpisodesInOrder, RecentEpisodes
 from distill.training.rollout import Rollout
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class RolloutSource(Stateful):
 
 class Collector(RolloutSource):
     per_rank = ("observations", "readings", "state", "returns", "lengths")
+    episodes: EpisodesInOrder
     readings: Floats
     observations: Floats
     state: Floats
@@ -69,6 +70,7 @@ class Collector(RolloutSource):
         self.staggers = staggers
         self.sense = Readings(policy.sensors, rng)
         super().__init__(window)
+        self.episodes = EpisodesInOrder(window, envs.count, envs.time_limit)
         self._start_episodes()
 
     def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:
@@ -171,11 +173,10 @@ class Collector(RolloutSource):
         self.readings = self.sense(self.envs.sensed(self.observations), np.ones(count, bool))
         self.state = self.policy.initial_state(count)
         self.returns, self.lengths = np.zeros(count), np.zeros(count, np.int64)
+        self.episodes.restart()
 
     def _end_episodes(self, done: Flags) -> None:
-        whole = done & ~self.is_partial
-        ended = zip(self.returns[whole].tolist(), self.lengths[whole].tolist(), strict=True)
-        self.episodes.add(ended)
+        self.episodes.end(done, self.is_partial, self.returns, self.lengths)
         self.returns[done], self.lengths[done], self.is_partial[done] = 0, 0, False
 
 

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from distill.errors import InputError, did_you_mean
+from distill.torch_defaults import callers_defaults
 
 _PREFIX = "_distill_user_"
 
@@ -20,12 +21,19 @@ def is_code_reference(name: str) -> bool:
     return re.fullmatch(r"(.+\.py|\w[\w.]+):[\w./-]+", name) is not None
 
 
+def file_of(name: str) -> str:
+    """The file in `file.py:attribute`. Any other name is returned as it is."""
+    file = name.rpartition(":")[0]
+    return file if file.endswith(".py") and is_code_reference(name) else name
+
+
 def absolute_name(name: str) -> str:
     """`name` with its file's path made absolute, so that it holds in any working directory."""
     file, _, attribute = name.rpartition(":")
     return f"{Path(file).expanduser().resolve()}:{attribute}" if file.endswith(".py") else name
 
 
+@callers_defaults()  # the user's file may set torch's default device as it is imported
 def load_module(location: str) -> ModuleType:
     if location.endswith(".py"):
         return _load_file(Path(location).expanduser())

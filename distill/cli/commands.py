@@ -64,6 +64,7 @@ def student(output: Output, **given: Any) -> None:
     finetune="Steps of PPO in each round; 0 never uses the reward.",
     steps="Steps of a candidate's training. Near misses get more.",
     hidden=("32,32", "The first size to try."),
+    workers=None,  # a search runs in one process, so only --workers 1 is accepted
 )
 def shrink(output: Output, **given: Any) -> None:
     """Search for the smallest student that keeps a score."""
@@ -83,8 +84,8 @@ def resume(output: Output, **given: Any) -> None:
     _train(output, distill.resume, given)
 
 
-@command("runs metric x out", out=("FILE", "Write a .png, .svg or .csv."))
-def curves(output: Output, out: Path | None = None, **given: Any) -> None:
+@command("runs metric x out overwrite", out=("FILE", "Write a .png, .svg or .csv."))
+def curves(output: Output, out: Path | None = None, overwrite: bool = False, **given: Any) -> None:
     """Draw return and KL, also of a run in progress."""
     from distill.reports import curve_files, terminal_plot
     from distill.reports.curves import gather
@@ -102,7 +103,7 @@ def curves(output: Output, out: Path | None = None, **given: Any) -> None:
     if out is None:
         drawing = terminal_plot.draw(gathered, min(console.width, 110), bool(console.color_system))
     else:
-        curve_files.save(gathered, out)
+        curve_files.save(gathered, out, overwrite)
     shown = Text(f"Wrote {out}") if out else Text.from_ansi(drawing)
     output.result(gathered.describe() | {"out": out and str(out)}, shown)
 
@@ -136,7 +137,7 @@ def inspect(output: Output, **given: Any) -> None:
 
 
 @command(
-    f"policy! out! env {_PLAY}",
+    f"policy! out! env overwrite {_PLAY} threads",
     out=("FILE", "A data set (.npz), or observations alone (.dat)."),
     episodes="Episodes to record (default: 50).",
     seed=_SEED,
@@ -149,7 +150,7 @@ def record(output: Output, **given: Any) -> None:
 
 
 @command(
-    "policy! out! count draw seed env normalizer assume set",
+    "policy! out! count draw seed overwrite env normalizer assume set threads",
     out=("FILE.csv", "A row for each sample."),
 )
 def generate(output: Output, **given: Any) -> None:
@@ -177,7 +178,7 @@ def export(output: Output, **given: Any) -> None:
 
 
 @command(
-    "run! out min_score robust episodes env+ teacher+ assume set",
+    "run! out min_score robust episodes env+ teacher+ overwrite assume set threads",
     robust="Judge it by its worst disturbance.",
     out=("FILE.html", "Default: RUN/report.html."),
     teacher="The run's teacher, if it was a function.",

@@ -1,11 +1,12 @@
 """Every flag, defined once. A command lists those that it takes, by name."""
 
 from collections.abc import Callable
+from functools import wraps
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 from typer.core import TyperCommand
 
 from distill.errors import InputError
@@ -70,53 +71,65 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "quiet": (bool, "", "Print only results, warnings and errors."),
 }
 _KEYWORDS = {"set": "settings", "from": "from_step"}  # where the Python API has another name
-_SINGLE_INPUTS = ("teacher", "env", "dataset", "demos", "config", "normalizer")
 
 
 def with_flags(function: Callable[..., None], names: str, texts: dict[str, Any]) -> Any:
     """Gives `function` the signature that Typer reads. A name that ends in ! is required,
     and one that ends in + may be repeated.
 
-    `texts` replace a flag's help, or its placeholder and help.
+    `texts` replace a flag's help, or its placeholder and help. None leaves it out of --help.
     """
-    parameters = []
+    parameters, single = [], {}
     for entry in (*names.split(), "json", "quiet"):
         name = entry.rstrip("!+")
         kind, placeholder, text = (_ARGUMENTS | _OPTIONS)[name]
-        kind = list[str] if entry.endswith("+") else kind
-        given = texts.get(name, text)
+        keyword, spelling = _KEYWORDS.get(name, name), f"--{name.replace('_', '-')}"
+        if name in _OPTIONS and kind not in (bool, list[str]):
+            kind = list[kind]  # type: ignore[valid-type]  # or Typer would keep only the last
+            if not entry.endswith("+"):
+                single[keyword] = spelling
+        given = texts.get(name) or text
         placeholder, text = (placeholder, given) if isinstance(given, str) else given
         words: dict[str, Any] = {
             "metavar": placeholder or None,
             "help": text,
             "show_default": False,
+            "hidden": texts.get(name, text) is None,
         }
-        flag = (
-            Argument(**words)
-            if name in _ARGUMENTS
-            else Option(f"--{name.replace('_', '-')}", **words)
-        )
+        flag = Argument(**words) if name in _ARGUMENTS else Option(spelling, **words)
         default = Parameter.empty if entry.endswith("!") else False if kind is bool else None
         annotation = Annotated[kind if default is not None else kind | None, flag]  # type: ignore[valid-type]
-        keyword = _KEYWORDS.get(name, name)
         parameters.append(
             Parameter(keyword, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
         )
-    function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = {each.name: each.annotation for each in parameters}
-    return function
+
+    @wraps(function)
+    def with_single_values(**flags: Any) -> None:
+        function(**flags | {key: _only(flag, flags[key]) for key, flag in single.items()})
+
+    with_single_values.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    with_single_values.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_single_values
+
+
+def _only(flag: str, values: list[Any] | None) -> Any:
+    """The value of a flag that takes one. Of two different values, neither is silently dropped."""
+    if not values:
+        return None
+    if len(set(map(str, values))) > 1:
+        raise BadParameter(
+            f"it is given more than once ({', '.join(map(str, values))}), and this command takes "
+            "one. Give one, and run the command again for each other.",
+            param_hint=flag,
+        )
+    return values[0]
 
 
 class Command(TyperCommand):
-    """Of a repeated flag the last counts. For an input, that would drop one without a word."""
+    """Explains the stray words that a shell makes of a pattern that was not quoted."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, rest, given = self.make_parser(ctx).parse_args(list(args))
-        for flag in given:
-            if flag.name in _SINGLE_INPUTS and not flag.multiple and given.count(flag) > 1:
-                ctx.fail(
-                    f"--{flag.name} is given more than once, and this command takes one. Name one."
-                )
         if rest and any(flag.name == "teacher" for flag in given):
             ctx.fail(
                 f"{rest[0]} follows no flag. Repeat --teacher for each teacher, or put a "
@@ -133,22 +146,21 @@ def keywords(flags: dict[str, Any]) -> dict[str, Any]:
             given[name] = given[name][0]
     if "settings" in given:
         given["settings"] = {}
-        for key, value in (_pair("--set", each, "optim.lr=1e-3") for each in flags["settings"]):
+        for key, value in _pairs("--set", flags["settings"], "optim.lr=1e-3").items():
             # The environment's arguments have no declared type, so their spelling decides it.
             is_literal = key.startswith("env_kwargs.") or value.startswith(("'", '"'))
             given["settings"][key] = toml_value(value) if is_literal else value
     if "assume" in given:
-        assume = given["assume"] = {}
-        for key, value in (_pair("--assume", each, "activation=elu") for each in flags["assume"]):
-            if assume.setdefault(key, value) != value:
-                raise InputError(
-                    f"--assume gives {key} as both {assume[key]} and {value}. Give one."
-                )
+        given["assume"] = _pairs("--assume", flags["assume"], "activation=elu")
     return given
 
 
-def _pair(flag: str, text: str, example: str) -> tuple[str, str]:
-    key, equals, value = map(str.strip, text.partition("="))
-    if not (key and equals and (value or flag == "--set")):
-        raise InputError(f"{flag} takes KEY=VALUE, such as {example}, not {text!r}.")
-    return key, value
+def _pairs(flag: str, texts: list[str], example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = map(str.strip, text.partition("="))
+        if not (key and equals and (value or flag == "--set")):
+            raise InputError(f"{flag} takes KEY=VALUE, such as {example}, not {text!r}.")
+        if pairs.setdefault(key, value) != value:
+            raise InputError(f"{flag} gives {key} as both {pairs[key]} and {value}. Give one.")
+    return pairs

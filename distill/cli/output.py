@@ -24,12 +24,15 @@ class Output(logging.Handler):
         self.console = Console(stderr=as_json, highlight=False, soft_wrap=True)
         self.missed: str | None = None  # why it exits 1, if --keep or --min-score was missed
         self.answer: Tree | None = None
+        self._warnings: set[str] = set()  # each is printed once
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
-        else:
-            self.say(record.getMessage())
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            self.say(message)
+        elif message not in self._warnings:
+            self._warnings.add(message)
+            print(f"warning: {message}", file=sys.stderr, flush=True)
 
     def say(self, text: str) -> None:
         self.console.print(Text(text))

@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -15,9 +15,10 @@ from distill.envs.names import as_macro
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.importers.choose_teacher import FROM_PYTHON, choose_teacher
-from distill.importers.load import PolicyLike, absolute_name, preview
+from distill.importers.load import PolicyLike, absolute_name, load_with_env, preview
 from distill.policies.assumptions import refuse_unused
 from distill.policies.cases import Case, Cases, HeldOut, about
+from distill.policies.policy import Policy
 from distill.runs.moves import has_moved
 from distill.settings.cases import AS_ONE, entry_settings, recorded_entry
 from distill.settings.schema import MAX_TEACHERS, Table
@@ -27,10 +28,13 @@ log = logging.getLogger(__name__)
 
 Teachers = PolicyLike | Sequence[PolicyLike] | None
 Environments = EnvLike | Sequence[EnvLike] | None
+Loader = Callable[..., tuple[Policy, EnvSource]]  # as `load_with_env`
 
 
-def choose_cases(teacher: Teachers, env: Environments, chosen: Table) -> tuple[Cases, Table]:
-    """The cases, and the chosen settings with them written in."""
+def choose_cases(
+    teacher: Teachers, env: Environments, chosen: Table, load: Loader = load_with_env
+) -> tuple[Cases, Table]:
+    """The cases, and the chosen settings with them written in. `load` opens each teacher."""
     if teacher is None and chosen.get("teachers") and chosen.get("student.teacher"):
         raise InputError("student.teacher and teachers are both set. Put that one among those.")
     named = chosen.get("teachers") or chosen.get("student.teacher") or None
@@ -38,9 +42,9 @@ def choose_cases(teacher: Teachers, env: Environments, chosen: Table) -> tuple[C
     if teacher is not None and (listed := chosen.get("teachers")):
         entries, chosen = _over_a_config(entries, listed, chosen)
     if len(entries) > 1 or held_out or any(each.keys() - {"teacher"} for each in entries):
-        return _several(entries, _entries(held_out or None), env, chosen)
+        return _several(entries, _entries(held_out or None), env, chosen, load)
     only, (env,) = entries[0]["teacher"] if entries else None, for_each(env, [""], "--env")
-    policy, source, chosen = choose_teacher(only, env, chosen | {"teachers": ()})
+    policy, source, chosen = choose_teacher(only, env, chosen | {"teachers": ()}, load=load)
     return Cases([Case(source, policy)]), chosen
 
 
@@ -49,13 +53,19 @@ def expanded(teachers: Any) -> list[Any]:
     found = []
     for each in _as_list(teachers):
         name = os.path.expanduser(each) if isinstance(each, str | os.PathLike) else ""  # noqa: PTH111
-        if not re.search(r"[*?[]", name) or os.path.exists(name):  # noqa: PTH110  (never raises)
+        if not re.search(r"[*?[]", name) or _names_a_file(name):
             found.append(each)
-        elif matches := sorted(glob.glob(name), key=_in_natural_order):  # noqa: PTH207
+        elif matches := sorted(_matches(name), key=_in_natural_order):
             found += matches
         else:
             raise InputError(f"no file or folder matches the pattern {name}. Check its folder.")
     return found
+
+
+def _names_a_file(name: str) -> bool:
+    """A folder's name may hold brackets too. An SB3 model may be named without its .zip."""
+    files = (name, f"{name}.zip", user_code.file_of(name))
+    return any(map(os.path.exists, files))  # which never raises
 
 
 def for_each(given: Any, names: Sequence[str], flag: str) -> list[Any]:
@@ -97,7 +107,7 @@ def _over_a_config(
 
 
 def _several(
-    entries: list[Table], held_out: list[Table], env: Environments, chosen: Table
+    entries: list[Table], held_out: list[Table], env: Environments, chosen: Table, load: Loader
 ) -> tuple[Cases, Table]:
     if not entries or not all(each.get("teacher") for each in entries):
         raise InputError("each entry of teachers needs a teacher, and held_out needs teachers.")
@@ -120,7 +130,7 @@ def _several(
         is_held_out = len(taught) == last
         with about(name, warnings=True):
             told = _case_told(entry, names[:last], is_told and is_held_out)
-            case, written = _load(name, entry, given, shared, taught)
+            case, written = _load(name, entry, given, shared, taught, load)
         recorded.append(written | ({"case": told} if told else {}))
         if twin := is_held_out and next((c for c in taught if c.source == case[0]), None):
             raise InputError(
@@ -160,7 +170,7 @@ def _sharing_one_env(
 
 
 def _load(
-    name: str, entry: Table, env: EnvLike | None, shared: Table, taught: list[Case]
+    name: str, entry: Table, env: EnvLike | None, shared: Table, taught: list[Case], load: Loader
 ) -> tuple[tuple[EnvSource, Any, str, str | None], Table]:
     """A case's fields, and its entry as the run records it."""
     teacher = entry.get("teacher")
@@ -168,7 +178,9 @@ def _load(
     added = {key: shared.get(key, {}) | own.get(key, {}) for key in ("env_kwargs", "assume")}
     chosen = shared | own | added
     if teacher:
-        policy, source, chosen = choose_teacher(teacher, env, chosen, shared.get("assume", ()))
+        optional = shared.get("assume", ())
+        policy, source, chosen = choose_teacher(teacher, env, chosen, optional, load)
+        own["assume"] = own.get("assume", {}) | policy.assumptions.settled
         policy.refuse_if_generative("a run with several teachers")
     else:  # a held-out environment is the first teacher's, but for what its entry changes
         policy, first = None, taught[0].source
@@ -238,6 +250,13 @@ def _parts(entry: Table) -> tuple[str, ...]:
         return (getattr(named, "__name__", type(named).__name__),)
     *folders, last = Path(os.fspath(named).replace(":", "/")).parts or ("",)
     return (*folders, re.sub(r"\.[A-Za-z]\w*$", "", last))
+
+
+def _matches(pattern: str) -> list[str]:
+    """The folders with which the pattern begins are taken literally, as far as they exist."""
+    folder = next((each for each in Path(pattern).parents if os.path.isdir(each)), Path())  # noqa: PTH112
+    rest = str(Path(pattern).relative_to(folder))
+    return [str(folder / name) for name in glob.glob(rest, root_dir=folder)]  # noqa: PTH207
 
 
 def _in_natural_order(name: str) -> list[Any]:

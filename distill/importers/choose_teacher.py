@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from distill import user_code
 from distill.envs.source import EnvLike, EnvSource
@@ -19,11 +19,16 @@ FROM_PYTHON = "<python>"
 
 
 def choose_teacher(
-    teacher: PolicyLike | None, env: EnvLike | None, chosen: Table, optional: Collection[str] = ()
+    teacher: PolicyLike | None,
+    env: EnvLike | None,
+    chosen: Table,
+    optional: Collection[str] = (),
+    load: Callable[..., tuple[Policy, EnvSource]] = load_with_env,
 ) -> tuple[Policy, EnvSource, Table]:
     """The teacher, its environment, and the chosen settings with both written in.
 
-    The keys of --assume that are `optional` may be meant for another teacher.
+    The keys of --assume that are `optional` may be meant for another teacher. `load` is as
+    `load_with_env`; a new run passes one that settles the guesses.
     """
     why = ""
     if teacher is None and not (teacher := chosen.get("student.teacher", "")):
@@ -33,12 +38,13 @@ def choose_teacher(
     name = os.fspath(teacher) if isinstance(teacher, str | os.PathLike) else FROM_PYTHON
     log.info("Teacher: %s%s", name, why)
     normalizer = chosen.get("student.normalizer", "")
-    policy, source = load_with_env(teacher, env, chosen, normalizer or None, optional)
+    policy, source = load(teacher, env, chosen, normalizer or None, optional)
     for assumption in policy.assumed:
         log.info("Assuming that %s.", assumption)
     recorded = {
         "student.teacher": absolute_name(name),
         "student.normalizer": absolute_name(normalizer),
+        "assume": chosen.get("assume", {}) | policy.assumptions.settled,
     }
     return with_exact_sensors(policy), source, chosen | source.as_settings() | recorded
 

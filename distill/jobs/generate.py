@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from distill import outputs
 from distill.arrays import Array, Floats, Tree
 from distill.envs.base import Step
 from distill.errors import InputError
 from distill.evaluation.evaluator import Evaluator
-from distill.files import prepare_output
 from distill.importers.load import PolicyLike, load_with_env
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.folder import StrPath
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import Settings
+from distill.torch_defaults import own_defaults
 from distill.training.engine import open_engine
 
 
+@own_defaults()
 def generate(
     policy: PolicyLike,
     out: StrPath,
@@ -30,18 +32,22 @@ def generate(
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    threads: int | str | None = None,
+    overwrite: bool = False,
 ) -> Tree:
     """Write `count` samples to FILE.csv, and `draw` the best distinct ones to FILE.png."""
     path, picture = Path(out).expanduser(), None if draw is None else Path(draw).expanduser()
-    prepare_output(path, (".csv",))
+    written = [(path, outputs.SAMPLES)]
     if picture is not None:
-        prepare_output(picture, (".png",))
-    flags = {"eval.episodes": count, "eval.seed": seed, "assume": assume}
+        written.append((picture, outputs.DRAWING))
+    flags = {"eval.episodes": count, "eval.seed": seed, "assume": assume, "threads": threads}
     chosen, finals = chosen_settings(Settings, None, settings, flags), dict[int, Floats]()
     resolved = resolve(Settings, {"rollout.backend": "serial"} | chosen)
     loaded, source = load_with_env(policy, env, chosen, normalizer)
     if not (isinstance(loaded, NetworkPolicy) and loaded.is_generative):
         raise InputError("this policy builds no graphs or molecules. See docs/graphs.md.")
+    for file, kind in written:
+        outputs.check_output(file, kind, loaded, source.kwargs, chosen, overwrite=overwrite)
 
     def keep_finals(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
         for i in np.flatnonzero((step.terminated | step.truncated) & (numbers >= 0)):
@@ -50,5 +56,8 @@ def generate(
     with open_engine(resolved.threads) as engine, Evaluator(source, engine, resolved) as evaluator:
         evaluator.play(evaluator.player(loaded), keep_finals)
     in_order = np.array([finals[number] for number in sorted(finals)])
-    facts = {"file": str(path), "drawing": picture and str(picture), "env": source.name}
-    return facts | loaded.write_samples(source, in_order, path, picture)
+    facts: Tree = {"file": str(path), "drawing": picture and str(picture), "env": source.name}
+    facts |= loaded.write_samples(source, in_order, path, picture)
+    for file, kind in written:
+        outputs.note_written(file, kind)
+    return facts

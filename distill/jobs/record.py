@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distill import outputs
 from distill.arrays import Array, Floats, Tree
 from distill.datasets.demonstrations import Demonstrations
 from distill.datasets.recording import RecordedReturns, Recording, save_recording
@@ -14,7 +15,7 @@ from distill.envs.source import EnvLike
 from distill.errors import InputError
 from distill.evaluation.episodes import Episodes, policy_player
 from distill.evaluation.evaluator import Evaluator
-from distill.files import prepare_output, replacing
+from distill.files import replacing
 from distill.importers.load import PolicyLike, with_sensors
 from distill.jobs.reference import load_to_play, sources_of
 from distill.maths.returns import returns_to_go
@@ -24,9 +25,11 @@ from distill.runs.folder import StrPath
 from distill.seeds import RECORDING_SEED
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import EvalSettings, RecordSettings
+from distill.torch_defaults import own_defaults
 from distill.training.engine import open_engine
 
 
+@own_defaults()
 def record(
     policy: PolicyLike,
     out: StrPath,
@@ -38,14 +41,16 @@ def record(
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    threads: int | str | None = None,
+    overwrite: bool = False,
 ) -> Tree:
     """Write `episodes` (50) episodes to FILE.npz, or their observations alone to FILE.dat."""
     path = Path(out).expanduser()
-    prepare_output(path, (".npz", ".dat"))
-    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume}
+    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume, "threads": threads}
     chosen: Tree = {"eval.seed": RECORDING_SEED} | chosen_settings(
         RecordSettings, None, settings, flags
     )
+    outputs.check_output(path, outputs.RECORDING, policy, normalizer, chosen, overwrite=overwrite)
     loaded = load_to_play(policy, env, chosen, normalizer)
     refuse_unused(chosen.get("assume", {}), loaded.assumptions)
     (case, source), *others = sources_of(loaded, env, chosen).items()
@@ -53,6 +58,7 @@ def record(
         raise InputError(f"a recording is of one case. Name it, as in --set case={case}.")
     loaded = loaded.told(case)
     loaded.refuse_if_generative("record")
+    outputs.check_output(path, outputs.RECORDING, loaded, source.kwargs, overwrite=overwrite)
     resolved = resolve(RecordSettings, chosen | {"env": source.name})
     with open_engine(resolved.threads, fused=resolved.optim.fused) as engine:
         with Evaluator(source, engine, resolved) as evaluator:
@@ -74,6 +80,7 @@ def record(
                 scored.action_changes.tolist(),
             )
             save_recording(Recording(data, rewards, source, played), path)
+    outputs.note_written(path, outputs.RECORDING)
     return {
         "file": str(path),
         "env": source.name,

@@ -2,20 +2,24 @@
 
 from pathlib import Path
 
-from distill.files import csv_text, prepare_output, replacing, write_text
+from distill import outputs
+from distill.files import csv_text, replacing, write_text
 from distill.reports.curves import Curves
 from distill.runs.metrics import format_number
 
 
-def save(curves: Curves, path: Path) -> None:
-    prepare_output(path, (".png", ".svg", ".csv"))
+def save(curves: Curves, path: Path, overwrite: bool = False) -> None:
+    runs = [run for group in curves.groups for run in group.runs]
+    outputs.check_output(path, outputs.CURVES, runs, overwrite=overwrite)
     if path.suffix.lower() == ".csv":
         write_text(path, _table(curves))
         return
     from distill.reports.figure import draw  # matplotlib is slow to import
 
+    kind = path.suffix[1:].lower()
+    maker = {"Software" if kind == "png" else "Creator": outputs.PLOT_MARK}
     with replacing(path) as partial:
-        draw(curves).savefig(partial, format=path.suffix[1:].lower(), dpi=130)
+        draw(curves).savefig(partial, format=kind, dpi=130, metadata=maker)
 
 
 def _table(curves: Curves) -> str:

@@ -21,7 +21,7 @@ from distill.reports import episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
 from distill.reports.paths import Paths
-from distill.reports.score_notes import held_out_notes, idle_note, score_words, verdict_words
+from distill.reports.score_notes import floor_note, held_out_notes, score_words, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten
 
@@ -61,7 +61,7 @@ def render_page(
         lacks_folders=paths.hidden(advice["command"])
         != advice["command"].replace(f"{Path.cwd()}{os.sep}", ""),
         is_paired=findings.get("paired", True),
-        idle_note=idle_note(findings),
+        floor_note=floor_note(findings),
         held_out_notes=held_out_notes(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},

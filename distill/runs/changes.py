@@ -8,6 +8,7 @@ from distill.errors import InputError
 from distill.runs.folder import CHECKPOINT, Run
 from distill.runs.moves import PATHS, has_moved
 from distill.settings.cases import recorded_entries
+from distill.settings.earlier import EARLIER_DEFAULTS
 from distill.settings.registry import built_in
 from distill.settings.resolve import S, flatten, resolve, unused_sections
 from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
@@ -45,7 +46,8 @@ def changed(trained: Table, settings: Settings) -> Table:
     """The settings that differ from those that were `trained` with, with their earlier values."""
     # A setting that is newer than the run's release counts as having had its default.
     now, defaults = as_stored(settings), as_stored(type(settings)())
-    before, unused = now | defaults | trained, unused_sections(now) & unused_sections(trained)
+    before = now | defaults | EARLIER_DEFAULTS | trained
+    unused = unused_sections(now) & unused_sections(trained)
     differing = (key for key in now if now[key] != before[key])
     return {key: before[key] for key in differing if not _is_among(key, unused)}
 

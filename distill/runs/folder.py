@@ -70,6 +70,11 @@ class Run:
         return self._baseline().get("teacher_return_mean")
 
     @property
+    def teacher_returns(self) -> list[float]:
+        """Of each of its teacher's episodes; none in a run with several teachers."""
+        return list(self._baseline().get("teacher_returns", ()))
+
+    @property
     def teacher_examples(self) -> Tree | None:
         """Some observations with the teacher's actions, if the run holds no copy of the teacher."""
         return self._baseline().get("teacher_examples")

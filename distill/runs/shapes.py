@@ -26,6 +26,7 @@ class TeacherExamples(Struct):
 
 class BaselineFile(Struct):
     teacher_return_mean: Finite
+    teacher_returns: list[Finite] = []
     teacher_examples: TeacherExamples | None = None
 
 

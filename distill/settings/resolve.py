@@ -16,6 +16,7 @@ from distill import user_code
 from distill.errors import InputError, did_you_mean
 from distill.files import read_text
 from distill.settings.conflicts import refuse_conflicts
+from distill.settings.earlier import EARLIER_DEFAULTS
 from distill.settings.presets import defaults
 from distill.settings.registry import built_in, specs_for
 from distill.settings.schema import (
@@ -169,7 +170,7 @@ def read_settings(path: Path) -> Settings:
     """A run's own config.toml. This imports none of the code that it names."""
     tables = read_toml(path)
     kind = next((k for k, name in reversed(COMMANDS.items()) if name in tables), TeacherSettings)
-    chosen = chosen_settings(kind, path, may_import=False)
+    chosen = EARLIER_DEFAULTS | chosen_settings(kind, path, may_import=False)
     if kind is ShrinkSettings:  # a search that does not record fine-tuning did none
         chosen = {"finetune.steps": 0} | chosen
     return resolve(kind, chosen, may_import=False)

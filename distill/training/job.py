@@ -46,6 +46,7 @@ class Job:
     parent: Path  # of its folder, without --out
     name: str  # of its folder, before the date
     env_identity: Tree | None = None  # as in `Envs`, once the job is open
+    is_resumed = False  # from a checkpoint, so its teacher was accepted when it began
     has_long_iterations = False  # so each is saved, and Ctrl-C does not wait for its end
 
     def build_method(self, setup: Setup[Any]) -> Method:

@@ -18,6 +18,7 @@ from distill.runs.changes import changed, for_finished_run
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import new_folder, unused_folder
 from distill.runs.writer import RunWriter, locked
+from distill.torch_defaults import call_users_code
 from distill.training.distributed.group import SINGLE_PROCESS, ProcessGroup
 from distill.training.distributed.ranks import launched_group, open_group
 from distill.training.distributed.restarts import interrupted_attempt, mark_attempt
@@ -83,6 +84,7 @@ class Trainer:
         self, saved: Tree | None, check: Callable[[], None] = lambda: None
     ) -> Iterator[Training]:
         job = self.job
+        job.is_resumed = saved is not None
         if job.settings.log.tensorboard or job.settings.log.histograms:
             require("tensorboard", "tensorboard", "log.tensorboard")
         job.measure_settings()
@@ -112,7 +114,8 @@ class Trainer:
         try:
             with mirrored(run, job.settings, training.progress.steps, histograms) as tensorboard:
                 training.engine.group.broadcast(str(run.path))
-                callbacks = (tensorboard, *job.callbacks(training, run), self.callback)
+                users = None if self.callback is None else partial(call_users_code, self.callback)
+                callbacks = (tensorboard, *job.callbacks(training, run), users)
                 yield OpenRun(job, training, writer, [each for each in callbacks if each])
         except BaseException as error:
             if run.has(CHECKPOINT):

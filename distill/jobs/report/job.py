@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from distill import outputs
 from distill.arrays import Tree
 from distill.envs.names import names_of, terms
 from distill.errors import InputError
@@ -20,7 +21,7 @@ from distill.evaluation.episodes import Episodes
 from distill.evaluation.evidence import gather_evidence
 from distill.evaluation.fidelity import LabelledStates, action_errors
 from distill.export.program import compile_policy, is_exportable
-from distill.files import prepare_output, write_text
+from distill.files import write_text
 from distill.importers.choose_cases import Environments, Teachers
 from distill.jobs.export.build import build
 from distill.jobs.export.proof import Samples, predict_microseconds
@@ -32,9 +33,10 @@ from distill.policies.cases import Cases
 from distill.policies.file import read_policy
 from distill.policies.policy import Policy
 from distill.reports.page import render_page
-from distill.runs.folder import SUMMARY, Run, StrPath
+from distill.runs.folder import REPORT, SUMMARY, Run, StrPath
 from distill.settings.resolve import chosen_settings, flatten, overridden, resolve
 from distill.settings.schema import PageSettings, ReportSettings, StudentSettings
+from distill.torch_defaults import own_defaults
 from distill.training.engine import open_engine
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,7 @@ _MOST_NAMED = 8  # cases for which it looks for another that they are mistaken f
 _MOST_TIMED_PARAMETERS = 200_000  # a larger header is slow to compile
 
 
+@own_defaults()
 def report(
     run: StrPath,
     out: StrPath | None = None,
@@ -55,6 +58,8 @@ def report(
     teacher: Teachers = None,
     assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    threads: int | str | None = None,
+    overwrite: bool = False,
 ) -> Tree:
     """Write RUN/report.html, and return its figures. `passed` says whether it met `min_score`.
 
@@ -62,7 +67,7 @@ def report(
     """
     folder = Run.at(run)
     flags = {"eval.episodes": episodes, "assume": assume, "robust.enabled": robust or None}
-    asked = chosen_settings(ReportSettings, None, settings, flags)
+    asked = chosen_settings(ReportSettings, None, settings, flags | {"threads": threads})
     chosen = {key: value for key, value in asked.items() if not key.startswith("report.")}
     options = overridden(PageSettings(), "report", asked)
     stored = folder.settings
@@ -73,8 +78,8 @@ def report(
         )
     if min_score is not None and not math.isfinite(min_score):
         raise InputError(f"--min-score must be a number such as 0.95, not {min_score}.")
-    path = folder.path / "report.html" if out is None else Path(out).expanduser()
-    prepare_output(path, (".html", ".htm"))
+    path = folder.path / REPORT if out is None else Path(out).expanduser()
+    outputs.check_output(path, outputs.REPORT, folder, chosen, overwrite=overwrite)
     summary = folder.summary if folder.has(SUMMARY) else {}
     seed = {"eval.seed": summary.get("eval_seed", stored.eval.seed)}
     resolved = resolve(type(stored), flatten(stored) | seed | chosen)

@@ -4,6 +4,7 @@ import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -89,5 +90,9 @@ def _functions_called_by(code: str, program: Program) -> str:
 
 
 def _comment(text: object) -> str:
-    """A user's text, made safe for a C comment: it cannot end one, or form a trigraph."""
-    return re.sub(r"[^A-Za-z0-9 .,:()\[\]=/+-]", "_", str(text))
+    """A user's text, made safe for a C comment: it cannot end one, or form a trigraph.
+
+    Letters of any script stay. Other characters are written as in a URL, so names stay distinct.
+    """
+    unsafe = r"[^\w .,:;'()\[\]<>=/+-]"
+    return re.sub(unsafe, lambda found: quote(found[0], errors="replace"), str(text))

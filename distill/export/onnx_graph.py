@@ -49,15 +49,15 @@ def to_onnx(program: Program, signature: Signature) -> bytes:
     )
     names = names_of(policy.observation_space)
     metadata = {  # with which distill can play the file as it plays the policy
-        "env": policy.env,
+        "env": program.env,
         "observations": outline(policy.observation_space),
         "observes": ",".join(observed_words(signature, policy) or ()),
         "observation_names": ",".join(names[i] for i in signature.elements if names),
         "all_observation_names": ",".join(names),  # of the environment's, which `observes` uses
         "action_names": ",".join(names_of(policy.action_space)),
         "cases": ",".join(policy.cases),  # the last inputs give one of these, one-hot
-        "source": json.dumps(describe_source(policy.source)),
-        "assumptions": json.dumps(policy.assumptions.describe()),
+        "source": json.dumps(program.shareable(describe_source(policy.source))),
+        "assumptions": json.dumps(program.shareable(policy.assumptions.describe())),
         "sensors": msgspec.json.encode(policy.sensors).decode(),
         "guesses": "\n".join(program.guesses),
         "states": json.dumps({each.input: each.output for each in signature.states}),

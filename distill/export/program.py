@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, TypeGuard
+from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
 from gymnasium.spaces import MultiBinary
@@ -15,12 +15,13 @@ from distill.export.quantise import QuantisedNetwork, quantise_operations
 from distill.policies.actions import BoxActions
 from distill.policies.architecture import Architecture
 from distill.policies.cells import LAYER_NORM_EPSILON, Recurrence
-from distill.policies.file import module_arrays
+from distill.policies.file import describe_source, module_arrays
 from distill.policies.heads import Beta
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
 from distill.policies.policy import Policy
 from distill.settings.schema import Activation
+from distill.sharing import shareable
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,17 @@ class Program:
     @property
     def guesses(self) -> list[str]:
         """The guesses made in reading the policy that --assume has not settled."""
-        return list(map(str, self.policy.assumptions.guesses.values()))
+        return list(self.shareable(list(map(str, self.policy.assumptions.guesses.values()))))
+
+    @property
+    def env(self) -> str | None:
+        """The environment's name, without the folder of its file."""
+        return self.policy.env and str(self.shareable(self.policy.env))
+
+    def shareable(self, value: Any) -> Any:
+        """What an exported file may hold of `value`: no folder, and no environment's argument."""
+        sources = [self.policy.source, *self.policy.case_sources.values()]
+        return shareable(value, self.policy.files, list(map(describe_source, sources)))
 
     @property
     def weight_bytes(self) -> int:

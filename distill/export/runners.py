@@ -4,8 +4,10 @@ import ctypes
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -15,7 +17,7 @@ from typing import Protocol
 import numpy as np
 
 from distill.arrays import Array, Floats
-from distill.errors import RunError
+from distill.errors import InputError, RunError
 from distill.export.c_header import render
 from distill.export.onnx_graph import to_onnx
 from distill.export.onnx_names import carried, signature_for
@@ -25,6 +27,7 @@ from distill.extras import onnx_runtime
 from distill.policies.signature import BATCH, Signature
 
 C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
+_ZIG_FROM_PIP = [sys.executable, "-m", "ziglang", "cc"]
 
 
 class OnnxRunner:
@@ -76,7 +79,8 @@ class OnnxRunner:
 
 class CRunner:
     def __init__(self, compiler: list[str], header: str, program: Program, name: str) -> None:
-        self.name, self.program = f"C ({Path(compiler[0]).name} -O2)", program
+        called = "zig" if compiler == _ZIG_FROM_PIP else Path(compiler[0]).name
+        self.name, self.program = f"C ({called} -O2)", program
         sources = {"policy.h": header, "run.c": render("harness.c.j2", program, name)}
         self.library = _load_compiled(compiler, sources)
 
@@ -108,11 +112,22 @@ class Runner(Protocol):
 
 def find_compiler() -> list[str] | None:
     """The first of $CC and the usual names whose code runs here: $CC may be a cross-compiler."""
-    for words in filter(None, [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"]]):
+    compilers = [shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"], ["zig", "cc"]]
+    if find_spec("ziglang"):
+        compilers.append(_ZIG_FROM_PIP)
+    for words in filter(None, compilers):
         with suppress(OSError, RunError):
             _load_compiled(words, {"run.c": "#include <stdint.h>\nint one(void) { return 1; }\n"})
             return words
     return None
+
+
+def require_compiler() -> None:
+    if find_compiler() is None:
+        raise InputError(
+            "a header is compiled and run before it is written, and there is no C compiler for "
+            "this machine. Install gcc or clang, name one in CC, or: pip install ziglang"
+        )
 
 
 def _load_compiled(compiler: list[str], sources: dict[str, str]) -> ctypes.CDLL:

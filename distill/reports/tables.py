@@ -9,8 +9,9 @@ from rich.text import Text
 from distill.arrays import Tree
 from distill.reports.numbers import amount, short
 from distill.reports.score_notes import (
+    FLOOR_WORDS,
+    floor_note,
     held_out_notes,
-    idle_note,
     score_words,
     unpaired_note,
     verdict_words,
@@ -128,7 +129,7 @@ def teachers_table(result: Tree, who: str = "student") -> list[RenderableType]:
 def _worst_case_lines(result: Tree) -> Iterator[str]:
     if result["score"] is None:
         if "score_note" not in result:
-            yield "There is no score, since random actions do as well as what would score 1."
+            yield "There is no score, since the floor is as high as what would score 1."
         return
     worst = worst_description(result)
     yield f"The score is that of the worst condition, {worst}: {score_words(result)}."
@@ -164,7 +165,7 @@ def _remarks(summary: Tree) -> Iterator[str]:
             yield f"Fine-tuning gave no clear gain ({change}), so this is the student before it."
     if "score_note" in summary:
         yield f"No score: {summary['score_note']}."
-    yield from filter(None, (unpaired_note(summary), idle_note(summary)))
+    yield from filter(None, (unpaired_note(summary), floor_note(summary)))
 
 
 def recording_line(facts: Tree) -> RenderableType:
@@ -202,9 +203,11 @@ def evaluation_table(result: Tree) -> RenderableType:
 
 def export_table(result: Tree) -> RenderableType:
     kind = "int8" if result["int8"] else "integers alone" if result["integer"] else "float32"
-    kind += ", with quantisation-aware training" * result["trained_in_int8"]
+    if result["trained_in_int8"]:
+        kind += ", with quantisation-aware training"
+    outcome = "wrote" if result["passed"] else "not written"
     facts = {
-        "wrote": f"{result['file']} ({result['bytes']:,} bytes)",
+        outcome: f"{result['file']} ({result['bytes']:,} bytes)",
         "weights": f"{result['parameters']:,} parameters in "
         f"{result['weight_bytes']:,} bytes, {kind}",
     }
@@ -236,16 +239,7 @@ def export_table(result: Tree) -> RenderableType:
         rows = zip(_BEHAVIOUR, _behaviour(result), _behaviour(result, "policy_"), strict=True)
         for name, exported, original in rows:
             facts[name.replace("\n", " ")] = f"{exported}; the policy has {original}"
-        facts["score"] = result.get("score_note") or (
-            f"{score_words(result)} against {result['score_against']}; the "
-            f"policy gets {result['policy_score']:.3f}"
-        )
-        if result.get("conditions") and not result.get("score_note"):
-            facts["score"] += "\nBoth are of their worst conditions; the return is the calm one."
-        if result["floor"] == "idle":
-            facts["score"] += "\nIt is measured from doing nothing (eval.floor)."
-        for note in filter(None, (unpaired_note(result), idle_note(result))):
-            facts["score"] += f"\n{note}"
+    facts |= _export_scores(result)
     if "timings" in result:
         facts["per action"] = "\n".join(
             f"{short(time)} µs  {name}" for name, time in result["timings"].items()
@@ -256,9 +250,40 @@ def export_table(result: Tree) -> RenderableType:
     return Group(*teachers_table(result, "file"), *tables)
 
 
+def _export_scores(result: Tree) -> Tree:
+    """The score against a teacher. Without one, the file can only show what exporting lost."""
+    facts, note, lost = {}, result.get("score_note"), result.get("lost")
+    has_teacher = result.get("score_against") == "its teacher"
+    if has_teacher and result["score"] is not None:
+        lines = [
+            f"{score_words(result)} against its teacher; the policy gets "
+            f"{result['policy_score']:.3f}, and the bar is {result['min_score']:g}"
+        ]
+        if result.get("conditions"):
+            lines.append("Both are of their worst conditions; the return is the calm one.")
+        lines += filter(None, (floor_note(result), unpaired_note(result)))
+        return {"score": "\n".join(lines)}
+    if lost is not None:
+        where = ", in its worst condition" if result.get("conditions") else ""
+        floor = FLOOR_WORDS[result["floor"]]
+        facts["exporting lost"] = f"{lost:z.1%} of the policy's lead over {floor}{where}"
+        if not result.get("paired", True):
+            facts["exporting lost"] += ", on other episodes than the policy's, so partly by chance"
+    if (recorded := result["recorded_score"]) is not None:
+        facts["score"] = (
+            f"{recorded:.3f} against its teacher, as its run recorded; the bar is "
+            f"{result['min_score']:g}"
+        )
+        if note:
+            facts["score"] += f"\nThe teacher did not play again: {note}"
+    elif note:
+        facts["score"] = note
+    return facts
+
+
 def target_facts(result: Tree) -> Tree:
     if not (cost := result.get("target")):
-        return {"target": "NOT CHECKED"} if "target" in result else {}
+        return {}
     count = len(cost["library_functions"])
     linked = f"{count or 'no'} library function{'s' * (count != 1)}"
     if count and not result.get("integer"):
@@ -279,7 +304,10 @@ def target_facts(result: Tree) -> Tree:
 
 
 def report_lines(findings: Tree) -> RenderableType:
-    lines = [verdict_words(findings), *filter(None, [unpaired_note(findings), idle_note(findings)])]
+    lines = [
+        verdict_words(findings),
+        *filter(None, [unpaired_note(findings), floor_note(findings)]),
+    ]
     if diagnosis := findings["diagnosis"]:
         lines.append(f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}")
         lines.append(f"Try: {diagnosis['command']}")

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 
 import distill
 from distill.envs.source import EnvSource
-from distill.export import onnx_emitters, quantise
+from distill.export import onnx_emitters, quantise, runners
 from distill.export.quantise import quantised
-from distill.export.runners import find_compiler
 from distill.jobs.export import quantising
 from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions, actions_for
@@ -181,7 +180,8 @@ def test_onnx_has_the_stated_signature_and_reads_back_as_a_policy(cli):
 
 def test_a_users_c_program_gets_the_students_actions(cli, student_runs):
     run = student_runs["ts", 0]
-    result = cli("export", run.path, "--out", "2 my-arm.h", "--episodes", 4, "--json").json
+    flags = ["--episodes", run.summary["episodes"], "--min-score=-inf", "--json"]
+    result = cli("export", run.path, "--out", "2 my-arm.h", *flags).json
     assert result["max_error"] < 1e-5 and result["score_against"] == "its teacher"
     assert result["score"] == pytest.approx(run.summary["score"], abs=1e-4)
     main = """#include <stdio.h>
@@ -244,11 +244,17 @@ def test_imported_teachers_export_with_or_without_an_environment(shared, cli):
     assert isaac.json["score"] is None and "NOT CHECKED: closed loop" in isaac.err
 
 
-def test_without_a_compiler_it_says_that_nothing_was_checked(cli, monkeypatch):
-    assert find_compiler()
+def test_without_a_compiler_it_is_refused_before_the_policy_is_read(cli, monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
-    result = cli("export", "pretrained:Reacher-v5", "--out", "p.h")
-    assert result.status == 0 and "no C compiler" in result.err and "score" not in result.out
+    monkeypatch.setattr(runners, "find_spec", lambda name: None)
+    cli("export", "no such policy", "--out", "p.h").refused("no C compiler", "pip install ziglang")
+
+
+@pytest.mark.slow
+def test_zig_from_pip_serves_as_the_compiler(monkeypatch):
+    monkeypatch.setenv("PATH", os.devnull)
+    result = distill.export_policy(random_policy("gru"), "p.h")
+    assert "C (zig -O2)" in result["timings"] and result["max_error"] < 1e-5
 
 
 def test_a_wrong_export_is_never_written(monkeypatch):

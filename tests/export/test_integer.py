@@ -197,7 +197,8 @@ def test_a_search_checks_its_scales_first_and_its_report_is_of_the_header(cli):
     assert "saturates at ±0.6553" in cli(*search, "--set=shrink.efforts=1", "--out", "s").err
     findings = distill.report("s", min_score=0.8, settings=BRIEF)
     assert findings["header"]["score"] < 0.8 < findings["score"] and not findings["passed"]
-    assert "add --integer" in cli("export", "s", "--out", "p.h", "--episodes", 1).err
+    exported = cli("export", "s", "--out", "p.h", "--episodes", 8, "--min-score", 0.8)
+    assert exported.status == 1 and "integers alone" in exported.out and not Path("p.h").exists()
 
 
 @pytest.mark.slow
@@ -216,9 +217,10 @@ def test_training_wins_back_what_rounding_costs(monkeypatch):
     policy.network.flat_weights()[:9] = torch.tensor([0.3, 400, -0.3, 400, 0, 0, -0.5, 0.5, 0])
     monkeypatch.setitem(quantising._TRAINING, "steps", 6000)
     monkeypatch.setitem(quantising._TRAINING, "optim.lr", 0.02)
-    trained = distill.export_policy(policy, "p.h", Padded, integer=True, episodes=10)
+    options = {"integer": True, "episodes": 10, "min_score": -np.inf}
+    trained = distill.export_policy(policy, "p.h", Padded, **options)
     monkeypatch.setattr(quantising, "_TOLERATED_LOSS", np.inf)
-    rounded = distill.export_policy(policy, "p.h", Padded, integer=True, episodes=10)
+    rounded = distill.export_policy(policy, "p.h", Padded, **options)
     assert trained["trained_in_int8"] and not rounded["trained_in_int8"]
     assert rounded["action_rate"] == 0 and trained["score"] > rounded["score"] + 0.1
 

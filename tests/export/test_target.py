@@ -112,20 +112,9 @@ def test_the_users_gcc_is_preferred(options, monkeypatch):
     assert result["target"]["compiler"].startswith("arm-none-eabi-gcc")
 
 
-def test_without_the_tools_it_is_not_checked(cli, monkeypatch):
+def test_without_the_tools_it_is_refused_before_the_policy_is_read(cli, monkeypatch):
     monkeypatch.setattr(target, "find_spec", lambda name: None)
-    done = cli(
-        "export",
-        "pretrained:CartPole-v1",
-        "--out",
-        "p.h",
-        "--episodes",
-        1,
-        "--target",
-        "rv32imc",
-        "--json",
-    )
-    assert done.json["target"] is None and "NOT CHECKED: rv32imc" in done.err
+    cli("export", "no such policy", "--out", "p.h", "--target", "rv32imc").refused("pip install")
     cli("shrink", "--env", "CartPole-v1", "--target", "rv32imc").refused("pip install")
 
 
@@ -153,13 +142,14 @@ def test_a_search_keeps_to_its_budget_and_confirms_the_header(cli):
     again = distill.export_policy(
         run,
         "policy.h",
-        integer=True,
-        target="cortex-m4f",
-        episodes=8,
+        episodes=found["episodes"],
         settings={"eval.seed": found["eval_seed"]},
     )
+    assert again["integer"] and again["target"]["name"] == "cortex-m4f"
     if not again["trained_in_int8"]:
         assert (again["target"], again["return_mean"]) == (found["target"], found["return_mean"])
+    with pytest.raises(distill.GateMissed, match="budget is 1,280"):
+        distill.export_policy(run, "floats.h", episodes=8, settings={"integer.enabled": False})
     distill.report(run, episodes=2, min_score=-9, settings=BRIEF)
     assert f"{found['target']['flash_bytes']:,} bytes" in (run.path / "report.html").read_text()
     tight = [

@@ -1,5 +1,6 @@
 """What an export's score is measured against."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,6 @@ import numpy as np
 import pytest
 
 import distill
-from distill.export import quantise
-from distill.jobs.export import job
 from distill.policies.sensors import Sensors
 from tests.helpers import QUICK, play_in_gymnasium
 
@@ -26,12 +25,15 @@ def poor_student(teacher=None, **arguments):
 
 
 def export(cli, policy, *flags):
-    return cli("export", policy, "--out", "p.onnx", "--episodes", 4, *flags)
+    return cli("export", policy, "--out", "p.onnx", "--episodes", 4, "--min-score=-inf", *flags)
 
 
-def assert_unchecked(result, *words):
-    (unchecked,) = result["unchecked"]
-    assert all(word in unchecked for word in words), unchecked
+def export_policy(*arguments, **options):
+    return distill.export_policy(*arguments, min_score=-math.inf, episodes=4, **options)
+
+
+def assert_unscored(result, *words):
+    assert all(word in result["score_note"] for word in words), result["score_note"]
     for key in ("score", "score_interval", "policy_score", "teacher_return_mean"):
         assert result[key] is None
     assert "idle_score" not in result
@@ -52,10 +54,10 @@ def test_a_teacher_that_is_code_is_imported_only_when_passed(cli):
     Path(run.path, "checkpoints").mkdir(exist_ok=True)
     kept = shutil.copy(run.policy_path, run.kept_path(256))
     for policy in (run.path, run.policy_path, kept):
-        assert_unchecked(export(cli, policy, "--json").json, f"--teacher {name}")
+        assert_unscored(export(cli, policy, "--json").json, f"--teacher {name}")
     printed = export(cli, run.path)
-    assert "NOT CHECKED" in printed.out and "1.000" not in printed.out
-    assert "NOT CHECKED" in printed.err and not Path("imported").exists()
+    assert "as its run recorded" in " ".join(printed.out.split()) and "1.000" not in printed.out
+    assert not Path("imported").exists()
     assert_scores_as_in_training(export(cli, run.path, "--teacher", name, "--json").json, run)
 
 
@@ -66,7 +68,7 @@ def test_an_onnx_teacher_is_found_until_it_moves(cli):
     run = poor_student("teacher.onnx")
     assert_scores_as_in_training(export(cli, run.path, "--json").json, run)
     Path("teacher.onnx").rename("moved.onnx")
-    assert_unchecked(export(cli, run.path, "--json").json, "teacher.onnx", "--teacher")
+    assert_unscored(export(cli, run.path, "--json").json, "teacher.onnx", "--teacher")
     found = export(cli, run.path, "--teacher", "moved.onnx", "--json").json
     assert_scores_as_in_training(found, run)
     export(cli, run.path, "--teacher", "teacher.onnx").refused("teacher.onnx")
@@ -80,11 +82,11 @@ def test_students_of_a_python_object_or_a_data_set_have_no_score_without_a_teach
 
     run = poor_student(lean)
     for policy in (run, distill.load_policy(run)):
-        assert_unchecked(distill.export_policy(policy, "p.onnx", episodes=4), "teacher=")
-    assert_scores_as_in_training(distill.export_policy(run, "p.h", teacher=lean, episodes=4), run)
+        assert_unscored(export_policy(policy, "p.onnx"), "teacher=")
+    assert_scores_as_in_training(export_policy(run, "p.h", teacher=lean), run)
     cli("record", TEACHER, "--out", "data.npz", "--episodes", 2)
-    cloned = distill.export_policy(poor_student(dataset="data.npz"), "p.onnx", episodes=4)
-    assert_unchecked(cloned, "data set", "--teacher")
+    cloned = export_policy(poor_student(dataset="data.npz"), "p.onnx")
+    assert_unscored(cloned, "data set", "--teacher")
 
 
 @pytest.mark.slow
@@ -102,17 +104,5 @@ def test_a_file_copied_out_of_its_run_says_what_its_score_means(cli):
     result = export(cli, "policy.safetensors", "--json").json
     assert (result["score"], result["score_against"], result["unchecked"]) == (1, "the policy", [])
     printed = " ".join(export(cli, "policy.safetensors").out.split())
-    assert "1.000 against the policy itself" in printed and "pass --teacher" in printed
+    assert "exporting lost 0.0%" in printed and "pass --teacher" in printed
     assert "--teacher" not in export(cli, TEACHER).out
-
-
-def test_a_loss_to_int8_is_warned_of_without_a_teacher(cli, monkeypatch):
-    shutil.copytree(Path(distill.load_policy(TEACHER).files[0]).parent, "run")
-    shutil.copy(poor_student(lambda _: 0).path / "config.toml", "run")
-
-    def calibrated_far_off(policy, *_):
-        return quantise.quantised(policy, np.ones((2, 4), np.float32)), False
-
-    monkeypatch.setattr(job, "to_int8", calibrated_far_off)
-    finished = export(cli, "run", "--int8", "--json")
-    assert finished.json["score"] is None and "below the policy" in finished.err

@@ -9,48 +9,52 @@ from typing import Any
 from msgspec.structs import replace
 
 from distill.arrays import Tree
-from distill.errors import InputError
+from distill.errors import GateMissed, InputError
+from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import with_mixtures
-from distill.evaluation.evaluator import evaluators
+from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.sizing import sized
 from distill.export.c_header import identifier
 from distill.export.integer.lowering import refuse_unsupported
-from distill.export.integer.program import IntegerProgram
 from distill.export.integer.scales import refuse_wrong_lengths
 from distill.export.onnx_names import Names, signature_for
-from distill.export.program import compile_policy, is_exportable
+from distill.export.program import Program, compile_policy, is_exportable
+from distill.export.runners import require_compiler
 from distill.export.target import why_unavailable
-from distill.extras import onnx_runtime
-from distill.files import prepare_output, replacing
+from distill.extras import onnx_runtime, require
+from distill.files import replacing
 from distill.importers.choose_cases import Environments, Teachers
 from distill.importers.load import PolicyLike, with_sensors
-from distill.jobs.export import proof
-from distill.jobs.export.build import Built, build, check_on_target
-from distill.jobs.export.closed_loop import annotated, closed_loop
+from distill.jobs.export.build import build
+from distill.jobs.export.closed_loop import ClosedLoop, without_scores
+from distill.jobs.export.figures import describe, measure, warn_of_losses
+from distill.jobs.export.gate import Gate
 from distill.jobs.export.names import describe_names, signature_of
+from distill.jobs.export.proof import Samples
 from distill.jobs.export.quantising import to_int8, to_integer
-from distill.jobs.reference import (
-    Reference,
-    fitted_to_all,
-    load_to_play,
-    recorded,
-    run_of,
-    sources_of,
-    with_recorded_conditions,
+from distill.jobs.export.settings import (
+    refuse_other_formats_names,
+    refuse_unused_settings,
+    with_the_runs,
 )
+from distill.jobs.reference import Reference, fitted_to_all, load_to_play, run_of, sources_of
+from distill.outputs import EXPORT, check_output
 from distill.policies.assumptions import refuse_unused
+from distill.policies.cases import Sources, about
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.runs.folder import CONFIG, HEADER, SUMMARY, StrPath
+from distill.runs.folder import CONFIG, SUMMARY, StrPath
 from distill.settings.resolve import chosen_settings, resolve
-from distill.settings.schema import ExportSettings, Table, TargetSettings
-from distill.training.engine import open_engine
+from distill.settings.schema import ExportSettings
+from distill.torch_defaults import own_defaults
+from distill.training.engine import Engine, open_engine
 
 log = logging.getLogger(__name__)
 
-_FLOAT_TOLERANCE, _SCORE_TOLERANCE = 1e-5, 0.02
+_EPISODES = 100
 
 
+@own_defaults()
 def export_policy(
     policy: PolicyLike,
     out: StrPath,
@@ -74,132 +78,114 @@ def export_policy(
 ) -> Tree:
     """Write FILE.onnx or FILE.h, and return what its checks found.
 
+    Below `min_score` (the run's `keep`, or 0.95) nothing is written, and `GateMissed` is raised.
     `teacher` is the policy to score against, where a student's run holds no copy of it. `name` is
     the prefix of a header's C names; by default it comes from the file's name. `input_names` and
     `output_names` name an ONNX file's tensors: the observation or the action, then any state.
     With `robust`, or for a run that was trained with it, the checks cover disturbed episodes too.
     `integer` writes a header without floating point, and `target` measures one on that core.
+    `overwrite` lets it replace a file that is not one of distill's exports.
     """
     path = Path(out).expanduser()
-    prepare_output(path, (".onnx", ".h"))
+    check_output(path, EXPORT, policy, teacher, normalizer, env, settings, overwrite=overwrite)
     is_onnx = path.suffix.lower() == ".onnx"
+    refuse_other_formats_names(is_onnx, name, input_names, output_names)
+    c_name = None if is_onnx else identifier(path, name)
     flags = {"eval.episodes": episodes, "assume": assume, "target.name": target, "threads": threads}
     flags |= {"robust.enabled": robust or None, "integer.enabled": integer or None}
-    chosen: Tree = {"eval.episodes": 100} | chosen_settings(ExportSettings, None, settings, flags)
-    given = {"name": name, "input_names": input_names, "output_names": output_names, "int8": int8}
-    _refuse_other_formats_flags(is_onnx, given, resolved := resolve(ExportSettings, chosen), chosen)
-    if is_onnx:
-        onnx_runtime("exporting ONNX")
-    c_name, integer = None if is_onnx else identifier(path, name), resolved.integer.enabled
-    if "case" in chosen:
-        raise InputError("an export is checked in all of its cases. Leave out the setting `case`.")
-    original = load_to_play(policy, env, chosen, normalizer)
-    if (run := run_of(original)) and run.has(CONFIG):  # so that its score is on the run's scale
-        if not run.has(SUMMARY):
-            log.warning("%s is unfinished, so this is not its final policy.", run.path)
-        chosen = {"eval.floor": run.settings.eval.floor} | chosen
-        chosen = recorded(run, "integer") | chosen if integer else chosen
-        if recorded(run, "integer") and not (integer or is_onnx):
-            log.warning(
-                "the search confirmed %s, in integers. For such a header, add --integer.",
-                run.path / HEADER,
-            )
-    chosen = with_recorded_conditions(run, chosen)
+    given = chosen_settings(ExportSettings, None, settings, flags)
+    defaults = {"eval.episodes": _EPISODES} | _implied_by(min_score)
+    _require_tools(is_onnx, given.get("target.name", "none"))
+
+    original = load_to_play(policy, env, defaults | given, normalizer)
+    run = run_of(original)
+    chosen = with_the_runs(run, defaults | given, is_onnx, int8)
     resolved = resolve(ExportSettings, chosen)
+    refuse_unused_settings(resolved, given, is_onnx, int8)
+    if "target.name" not in given:  # a search's
+        _require_target(resolved.target.name)
     original.refuse_if_generative("export")
+    rounds = int8 or resolved.integer.enabled
     is_named = env is not None or "env" in chosen or teacher is not None
-    will_play = original.source or is_named or int8 or integer or robust
+    will_play = original.source or is_named or rounds or robust
     sources = sources_of(original, env, chosen) if will_play else {}
     original = _exportable(original)
-    if integer:
+    if resolved.integer.enabled:
         refuse_unsupported(original)
         refuse_wrong_lengths(original, resolved.integer)
-    with open_engine(resolved.threads) as engine, evaluators(sources, engine, resolved) as by_case:
-        was_trained, reference, unchecked = False, Reference(), []
-        if not sources:
-            unchecked.append("closed loop: the policy names no environment; pass one with --env")
-        else:
-            original = _exportable(with_sensors(fitted_to_all(original, by_case), chosen))
-            reference = Reference.find(original, teacher, by_case, resolved.assume)
-            if reference.why_missing:
-                unchecked.append(f"the score against its teacher: {reference.why_missing}")
-        teachers = [case.teacher for case in reference.cases if reference.has_teachers]
-        refuse_unused(resolved.assume, *(each.assumptions for each in (original, *teachers)))
-        against = teachers[0] if len(teachers) == 1 else original
-        signature = signature_for(original, input_names, output_names, signature_of(against))
-        program = compile_policy(original)
-        if not sources:
-            samples = proof.Samples.synthetic(original)
-        else:
+
+    with open_engine(resolved.threads) as engine:
+        with evaluators(sources, engine, resolved) as by_case:
+            reference = Reference()
+            if sources:
+                original = _exportable(with_sensors(fitted_to_all(original, by_case), chosen))
+                reference = Reference.find(original, teacher, by_case, resolved.assume)
+            teachers = [case.teacher for case in reference.cases if reference.has_teachers]
+            refuse_unused(resolved.assume, *(each.assumptions for each in (original, *teachers)))
+            check_output(path, EXPORT, original, teachers, overwrite=overwrite)  # the files read
+            against = teachers[0] if len(teachers) == 1 else original
+            signature = signature_for(original, input_names, output_names, signature_of(against))
+            gate = Gate.of(min_score, original, run, sources, reference, resolved, rounds)
+            is_scored = gate.recorded_score is not None  # by its run, whose teacher was checked
+            baselines = {} if is_scored else _checked_baselines(reference, by_case)
+        if sources:
             sizes = sized(resolved.robust, reference.cases, engine, resolved, reference.who)
-            resolved, mixtures = replace(resolved, robust=sizes), with_mixtures(sources, sizes)
-            disturbed = {name: by_case[name].under(mixtures[name].disturbances) for name in sources}
-            samples = proof.Samples.visited(disturbed, original)
-            if integer:
-                program, was_trained = to_integer(original, sources, engine, resolved)
-            elif int8:
-                exported, was_trained = to_int8(original, sources, engine, resolved)
-                program = compile_policy(exported)
+            resolved = replace(resolved, robust=sizes)
+        samples = _samples(original, sources, engine, resolved)
+        program, was_trained = _program(original, sources, engine, resolved, int8)
         built = build(program, samples, c_name, signature)
         result = {
             "file": str(path),
             "env": next((each.name for each in sources.values()), None),
             "int8": int8,
             "trained_in_int8": was_trained,
-            **_describe(built, original),
+            **describe(built, original),
             **(describe_names(signature, original, against) if is_onnx else {}),
+            **measure(built, original, against, samples, resolved.target),
         }
-        result |= _measure(built, original, against, samples, resolved.target, unchecked)
-        if built.runner is not None and sources:
-            result |= closed_loop(by_case, built.runner, original, reference, resolved.robust)
+        if sources:
+            assert built.runner is not None
+            loop = ClosedLoop(built.runner, original, reference, engine, resolved)
+            result |= loop.play(baselines, gate, doubts_a_pass="eval.episodes" not in given)
+            gate.refuse_if_unscored(result, resolved.eval.check_teacher)
+
+    misses = gate.misses(result)
+    figures = _explained(result, reference, gate) | {"passed": not misses}
+    if misses:
+        outcome = "was left as it is" if path.exists() else "was not written"
+        raise GateMissed("\n".join([f"{path} {outcome}.", *misses]), figures)
     with replacing(path) as partial:
         partial.write_bytes(built.content)
-    _warn_of_losses(result)
-    for words in unchecked:
+    if run and run.has(CONFIG) and not run.has(SUMMARY):
+        log.warning("%s is unfinished, so this is not its final policy.", run.path)
+    warn_of_losses(result)
+    for words in figures["unchecked"]:
         log.warning("NOT CHECKED: %s", words)  # no full stop: it may end with a flag to copy
-    return annotated(result, reference) | {"unchecked": unchecked}
+    return figures
 
 
-def _describe(built: Built, original: NetworkPolicy) -> Tree:
-    program = built.program
-    return {
-        "format": "c" if built.c_name else "onnx",
-        "name": built.c_name,
-        "inputs": original.observed,
-        "observes": original.view_words,
-        **({"cases": list(original.cases)} if original.cases else {}),
-        "state_size": original.state_size,
-        "integer": isinstance(program, IntegerProgram),
-        "parameters": original.parameters,
-        "bytes": len(built.content),
-        "weight_bytes": program.weight_bytes,
-        "guesses": program.guesses,
-        "score": None,
-        "microseconds": None,
-        **(program.scales() if isinstance(program, IntegerProgram) else {}),
-    }
+def _implied_by(min_score: float | None) -> Tree:
+    """A bar at the floor, or below it, accepts a policy that does not beat the floor."""
+    if min_score is not None and math.isnan(min_score):
+        raise InputError("--min-score must be a number, such as 0.95.")
+    return {"eval.check_teacher": False} if min_score is not None and min_score <= 0 else {}
 
 
-def _measure(
-    built: Built,
-    original: NetworkPolicy,
-    teacher: Policy,
-    samples: proof.Samples,
-    target: TargetSettings,
-    unchecked: list[str],
-) -> Tree:
-    """The file's times, costs and errors. What could not be measured is added to `unchecked`."""
-    result: Tree = {}
-    if built.host is None:
-        what = "everything" if built.runner is None else "the header on this machine"
-        unchecked.append(f"{what}: there is no C compiler for this machine; install one, or set CC")
+def _require_tools(is_onnx: bool, core: str) -> None:
+    if is_onnx:
+        require("onnx", "onnx", "exporting ONNX")
+        onnx_runtime("exporting ONNX")
     else:
-        result |= _timings(built, original, teacher, samples)
-    if target.name != "none":
-        if why := why_unavailable(target.name):
-            unchecked.append(f"{target.name}: {why}")
-        result["target"] = None if why else check_on_target(built, samples, target)
-    return result | ({} if built.runner is None else _compare(built, original, samples))
+        require_compiler()
+        _require_target(core)
+
+
+def _require_target(core: str) -> None:
+    if core != "none" and (why := why_unavailable(core)):
+        raise InputError(
+            f"the header is to be checked on {core}, and {why}\n"
+            "To check it on this machine alone, pass --target none."
+        )
 
 
 def _exportable(policy: Policy) -> NetworkPolicy:
@@ -211,74 +197,50 @@ def _exportable(policy: Policy) -> NetworkPolicy:
     return policy
 
 
-def _refuse_other_formats_flags(
-    is_onnx: bool, given: Tree, settings: ExportSettings, chosen: Table
-) -> None:
-    is_integer, has_target = settings.integer.enabled, settings.target.name != "none"
-    if is_onnx and given["name"] is not None:
-        raise InputError("--name is the prefix of a C header's names. Leave it out for ONNX.")
-    if not is_onnx and (given["input_names"], given["output_names"]) != (None, None):
-        raise InputError("--input-names and --output-names are for ONNX. For a header, use --name.")
-    if is_onnx and (is_integer or has_target):
-        raise InputError("--integer and --target are for a C header. Write one with --out FILE.h.")
-    if is_integer and given["int8"]:
-        raise InputError("--integer has int8 weights already, and --int8 keeps floats. Choose one.")
-    for section, applies in {"integer": is_integer, "target": has_target}.items():
-        for key in () if applies else chosen.keys() - {"integer.enabled", "target.name"}:
-            if key.startswith(f"{section}."):
-                raise InputError(f"{key} has no effect without --{section}.")
+def _checked_baselines(
+    reference: Reference, by_case: Mapping[str, Evaluator]
+) -> dict[str, Baseline]:
+    """The teacher's check, in each case. A policy that has no teacher gets it itself."""
+    baselines = {}
+    for case in reference.cases:
+        with about(case.name):
+            baselines[case.name] = Baseline.measure(by_case[case.name], case.teacher, case.name)
+    return baselines
 
 
-def _compare(built: Built, original: NetworkPolicy, samples: proof.Samples) -> Tree:
-    """Raises unless the file acts as it should, and gives its error against `original`."""
-    assert built.runner is not None
-    exported, arguments = built.program.policy, built.arguments(samples)
-    actions, states = built.runner.act(exported.view(samples.observations), arguments[1])
-    if built.host is built.runner:  # an integer file was compared with its reference, exactly
-        # A tie between discrete actions, or an int8 rounding, can fall either way now and then.
-        allowed = 0.002 if exported is original else 0.05
-        proof.require_agreement(built.runner.name, actions, states, exported, samples, allowed)
-    return proof.errors(actions, original, samples)
+def _samples(
+    policy: NetworkPolicy, sources: Sources, engine: Engine, settings: ExportSettings
+) -> Samples:
+    if not sources:
+        return Samples.synthetic(policy)
+    with evaluators(with_mixtures(sources, settings.robust), engine, settings) as by_case:
+        return Samples.visited(by_case, policy)
 
 
-def _timings(built: Built, original: Policy, teacher: Policy, samples: proof.Samples) -> Tree:
-    assert built.host is not None
-    times = {built.host.name: built.host.microseconds(*built.arguments(samples))}
-    first = samples.observations[0]
-    times["the policy's predict"] = proof.predict_microseconds(original, first)
-    if teacher is not original:
-        times["the teacher's predict"] = proof.predict_microseconds(teacher, first)
-    return {"microseconds": times[built.host.name], "timings": times}
+def _program(
+    policy: NetworkPolicy, sources: Sources, engine: Engine, settings: ExportSettings, int8: bool
+) -> tuple[Program, bool]:
+    """What the file computes, and whether its weights had to be trained with rounding."""
+    if settings.integer.enabled:
+        return to_integer(policy, sources, engine, settings)
+    if int8:
+        quantised, was_trained = to_int8(policy, sources, engine, settings)
+        return compile_policy(quantised), was_trained
+    return compile_policy(policy), False
 
 
-def _is_chance(row: Tree, result: Tree) -> bool:
-    """Whether, on unpaired episodes, the file's loss is within two standard errors."""
-    if result.get("paired", True):
-        return False
-    error = math.hypot(row["return_std"], row["policy_return_std"]) / math.sqrt(result["episodes"])
-    return bool(row["policy_return_mean"] - row["return_mean"] < 2 * error)
-
-
-def _warn_of_losses(result: Tree) -> None:
-    rounds = next((flag for flag in ("int8", "integer") if result[flag]), None)
-    if not rounds and result.get("max_error", 0) > _FLOAT_TOLERANCE:
-        log.warning(
-            "the file's actions differ from the policy's by up to %.1e. Large actions or weights "
-            "magnify float32's rounding.",
-            result["max_error"],
-        )
-    scored = [
-        row | {"where": ", ".join(filter(None, (case.get("name"), row.get("description"))))}
-        for case in result.get("teachers", [result | {"name": None}])
-        for row in case.get("conditions", [case])
-        if row["score"] is not None and not _is_chance(row, result)
-    ]
-    worst = max(scored, key=lambda each: each["policy_score"] - each["score"], default=None)
-    if worst and (loss := worst["policy_score"] - worst["score"]) > _SCORE_TOLERANCE:
-        log.warning(
-            "the file scores %.3f below the policy%s. More --episodes will show if that is "
-            "chance%s.",
-            loss,
-            f" ({worst['where']})" if worst["where"] else "",
-            f"; if it is not, leave out --{rounds}" * bool(rounds),
-        )
+def _explained(result: Tree, reference: Reference, gate: Gate) -> Tree:
+    """The result with its bar, with what was not checked, and with any doubt about its score."""
+    result = result | {"min_score": gate.min_score, "recorded_score": gate.recorded_score}
+    unchecked = []
+    if not reference.cases:
+        unchecked.append("closed loop: the policy names no environment; pass one with --env")
+    elif reference.why_missing:
+        note = reference.why_missing
+        if gate.recorded_score is None:
+            unchecked.append(f"the score against its teacher: {note}")
+            note = f"NOT CHECKED: {note}"
+        result = without_scores(result) | {"score_note": note}
+    elif reference.may_be_student and result["score"] is not None:
+        result["score_note"] = "if this is a student, pass --teacher for its score"
+    return result | {"unchecked": unchecked}

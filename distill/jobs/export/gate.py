@@ -1,0 +1,189 @@
+"""What an exported file must score, and may cost, for it to be written."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distill.arrays import Tree
+from distill.errors import InputError
+from distill.evaluation.score import Score
+from distill.jobs.reference import Reference, recorded
+from distill.policies.cases import Sources
+from distill.policies.policy import Policy
+from distill.reports.search import COST_WORDS
+from distill.runs.folder import CONFIG, POLICY, SUMMARY, Run
+from distill.settings.resolve import flatten
+from distill.settings.schema import ExportSettings, ShrinkSettings, StudentSettings
+
+_DEFAULT_MIN_SCORE = 0.95
+_ANYWAY = "To write it without a score, pass --min-score 0."
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The file is played beside the policy's teacher, or if there is none, beside the policy."""
+
+    min_score: float
+    has_teacher: bool
+    rounds: bool  # the file has int8 weights, and so is not the policy itself
+    # For a student whose teacher cannot play: its score against that teacher, as its run found.
+    recorded_score: float | None = None
+    budgets: Mapping[str, int] = field(default_factory=dict)  # of a search, on the target
+
+    @classmethod
+    def of(
+        cls,
+        min_score: float | None,
+        policy: Policy,
+        run: Run | None,
+        sources: Sources,
+        reference: Reference,
+        settings: ExportSettings,
+        rounds: bool,
+    ) -> "Gate":
+        """Refuses a policy that should be held to a score, if nothing can give it one."""
+        trained = run.settings if run and run.has(CONFIG) else None
+        bar, budgets = _DEFAULT_MIN_SCORE, {}
+        if isinstance(trained, ShrinkSettings):
+            bar = trained.shrink.keep
+            if trained.target.name == settings.target.name:
+                search = trained.shrink
+                limits = {"flash_bytes": search.flash, "instructions": search.instructions}
+                budgets = {key: limit for key, limit in limits.items() if limit}
+        bar = bar if min_score is None else min_score
+        if reference.has_teachers:
+            return cls(bar, True, rounds, None, budgets)
+        score = _recorded_score(run, policy, sources, settings) if run and trained else None
+        if score is None and bar > 0:
+            had_teacher = isinstance(trained, StudentSettings) and (
+                trained.student.teacher or trained.teachers
+            )
+            if not sources and (had_teacher or min_score is not None):
+                raise InputError(
+                    "the policy names no environment, so it cannot be held to a score of "
+                    f"{bar:g}. Pass one with --env. {_ANYWAY}"
+                )
+            if had_teacher:
+                raise InputError(
+                    f"the student cannot be scored: {reference.why_missing}\n{_ANYWAY}"
+                )
+            if run and min_score is None and _is_runs_policy(policy) and not run.has(SUMMARY):
+                raise InputError(
+                    f"{run.path} is unfinished, and there is no teacher to show that its policy is "
+                    f"good enough. Finish it with: distill resume {shlex.quote(str(run.path))}\n"
+                    f"To export the policy as it is, pass --min-score {bar if sources else 0:g}."
+                )
+        return cls(bar, False, rounds, score, budgets)
+
+    @property
+    def can_lose_score(self) -> bool:
+        """If not, the file has the actions of what it plays beside, and differs by luck alone."""
+        return self.has_teacher or self.rounds
+
+    @property
+    def bar(self) -> float:
+        """What the closed loop must score. Two scores from one floor multiply."""
+        if self.rounds and self.recorded_score is not None and self.recorded_score > 0:
+            return self.min_score / self.recorded_score
+        return self.min_score
+
+    def is_open(self, score: Score | None, doubts_a_pass: bool) -> bool:
+        """Whether chance could explain a shortfall, or with `doubts_a_pass`, a pass."""
+        if score is None or self._has_recorded_shortfall:
+            return False
+        low, high = score.interval or (-math.inf, math.inf)
+        if score.value < self.bar:
+            return high >= self.bar
+        return low < self.bar and doubts_a_pass and self.can_lose_score
+
+    def refuse_if_unscored(self, result: Tree, checks_teacher: bool) -> None:
+        """There is no score where the teacher, or the policy in its place, is at the floor."""
+        if result["score"] is not None or self.min_score <= 0 or self._has_recorded_shortfall:
+            return
+        if self.can_lose_score or checks_teacher:
+            why = result["score_note"]
+            why = why if self.has_teacher else why.replace("the teacher", "the policy")
+            raise InputError(f"{why}. {_ANYWAY}")
+
+    def misses(self, result: Tree) -> list[str]:
+        """Each reason not to write the file that has this result, with its remedy."""
+        found, score, cost = [], score_in(result), result.get("target")
+        if self._has_recorded_shortfall:
+            assert self.recorded_score is not None
+            found.append(
+                f"Its run scored {self.recorded_score:.3f} against its teacher, below "
+                f"{self.min_score:g}. To play them again, pass --teacher. "
+                f"{_accepting(self.recorded_score)}"
+            )
+        elif score is not None and score.value < self.bar and not self._is_bad_luck(score):
+            found.append(self._shortfall(score, result))
+        for key, limit in self.budgets.items():
+            if cost and cost[key] > limit:
+                found.append(
+                    f"It takes {cost[key]:,} {COST_WORDS[key]}, and its search's budget is "
+                    f"{limit:,}. To drop the budget, pass --target none."
+                )
+        return found
+
+    @property
+    def _has_recorded_shortfall(self) -> bool:
+        return self.recorded_score is not None and self.recorded_score < self.min_score
+
+    def _is_bad_luck(self, score: Score) -> bool:
+        """Unseeded or chaotic episodes can put an exact copy below the policy itself."""
+        return not self.can_lose_score and self.bar <= 1 and self.is_open(score, False)
+
+    def _shortfall(self, score: Score, result: Tree) -> str:
+        value, against = score.value, "its teacher" if self.has_teacher else "the policy"
+        if self.rounds and self.recorded_score is not None:
+            value, against = value * self.recorded_score, "its teacher"
+        episodes = result["episodes"]
+        sentences = [
+            f"It scores {value:.3f} against {against} over {episodes:,} episodes, below "
+            f"{self.min_score:g}."
+        ]
+        if self.is_open(score, False):
+            sentences.append(f"That may still be chance: try --episodes {4 * episodes}.")
+        elif self.rounds and result["policy_score"] >= self.bar:
+            sentences.append("The policy passes in floats, so rounding or a scale is the cause.")
+        elif self.has_teacher:
+            sentences.append("`distill report` finds out why a student is weak.")
+        return " ".join([*sentences, _accepting(value)])
+
+
+def score_in(figures: Tree) -> Score | None:
+    if figures["score"] is None:
+        return None
+    return Score(figures["score"], figures["score_interval"])
+
+
+def _accepting(score: float) -> str:
+    return f"To accept that, pass --min-score={math.floor(100 * score - 1) / 100:g}."
+
+
+def _is_runs_policy(policy: Policy) -> bool:
+    """It may instead be a checkpoint that the run kept."""
+    return Path(policy.files[0]).name == POLICY
+
+
+def _recorded_score(
+    run: Run, policy: Policy, sources: Sources, settings: ExportSettings
+) -> float | None:
+    """The run's own score, if that is of this policy, in these environments and conditions."""
+    if not (_is_runs_policy(policy) and run.has(SUMMARY)):
+        return None
+    summary, trained_in = run.summary, policy.case_sources or {"": policy.source}
+    if summary.get("score") is None:
+        return None
+    for name, source in sources.items():
+        then = trained_in[name]
+        if then is not None and then.as_settings() != source.as_settings():
+            return None
+    now = {key: value for key, value in flatten(settings).items() if key.startswith("robust.")}
+    if settings.robust.enabled and now != recorded(run, "robust"):
+        return None
+    floors = {name: summary.get(f"{name}_score", 0) for name in ("random", "idle")}
+    floor = floors.get(settings.eval.floor, max(floors.values()))  # on the run's scale
+    return float(summary["score"] - floor) / (1 - floor) if floor < 1 else None

@@ -35,6 +35,7 @@ class Baseline:
     # If not, episodes of the same number are independent. Their differences then still have the
     # right mean, and the score's interval is valid, only wider.
     is_paired: bool = True
+    distinct: int | None = None  # if later episodes only replay the first ones: how many those are
 
     @classmethod
     def beside(
@@ -49,11 +50,17 @@ class Baseline:
             evaluator.floor,
             observations,
             evaluator.envs.has_seeds,
+            evaluator.envs.count if evaluator.replays_episodes(teacher) else None,
         )
 
     @classmethod
-    def measure(cls, evaluator: Evaluator, teacher: Policy, case: str = "") -> "Baseline":
-        """Evaluate the teacher and both floors, and check that the teacher is set up rightly."""
+    def measure(
+        cls, evaluator: Evaluator, teacher: Policy, case: str = "", is_resumed: bool = False
+    ) -> "Baseline":
+        """Evaluate the teacher and both floors, and check that the teacher is set up rightly.
+
+        The teacher of a run that `is_resumed` was accepted when that began, and is not checked.
+        """
         check, sample = TeacherCheck(teacher, evaluator.engine.forward(teacher)), list[Floats]()
         rng, steps = np.random.default_rng(0), count()
 
@@ -71,14 +78,21 @@ class Baseline:
             case and f" in {case}",
             *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
         )
-        check.verify(evaluator, played, baseline.floor)
+        if not is_resumed:
+            check.verify(evaluator, played, baseline.floor)
         return baseline
 
     def with_teacher(self, teacher: Episodes) -> "Baseline":
         """With other episodes of the teacher, and the same floors, cut or repeated to match."""
         episodes, figures = len(teacher.returns), teacher.describe("teacher_")
-        floors = np.resize(self.random, episodes), np.resize(self.idle, episodes)
-        return Baseline(teacher.returns, figures, *floors, self.floor_name, None, self.is_paired)
+        return replace(
+            self,
+            teacher=teacher.returns,
+            teacher_figures=figures,
+            random=np.resize(self.random, episodes),
+            idle=np.resize(self.idle, episodes),
+            observations=None,
+        )
 
     def then(self, more: "Baseline") -> "Baseline":
         """With the episodes of the next seeds too. The action rate stays that of the first."""
@@ -112,6 +126,16 @@ class Baseline:
         return float((self.teacher - self.floor).mean())
 
     @property
+    def failure(self) -> float:
+        """The return of an outright failure, which the score's interval allows for."""
+        return float(min(self.random.mean(), self.idle.mean()))
+
+    @property
+    def failure_cost(self) -> float:
+        """How far below 1 such a failure scores: more than 1, if it is below the floor."""
+        return 1 + (float(self.floor.mean()) - self.failure) / self.lead
+
+    @property
     def floor_used(self) -> str:
         """Which one scores 0: "random" or "idle"."""
         if self.floor_name != "best":
@@ -125,15 +149,15 @@ class Baseline:
     @property
     def lack_of_scale(self) -> str | None:
         """Why no student can be scored, if that is so."""
-        if is_ahead(self.teacher, self.floor):
+        if is_ahead(self.teacher[: self.distinct], self.floor[: self.distinct]):
             return None
         return f"the teacher is no better than {FLOOR_WORDS[self.floor_used]}"
 
     def score(self, returns: Array, among: int = 1) -> Score | None:
         """The score of a student with these returns, on the first `len(returns)` seeds."""
+        returns = returns[: self.distinct]
         first = slice(len(returns))
-        failure = float(min(self.random.mean(), self.idle.mean()))
-        return score(returns, self.teacher[first], self.floor[first], failure, among)
+        return score(returns, self.teacher[first], self.floor[first], self.failure, among)
 
     def means(self) -> Tree:
         figures = dict(self.teacher_figures)
@@ -150,6 +174,8 @@ class Baseline:
         """The score of a student with these returns, and the statistics behind it, as JSON."""
         figures = self.means() | {"floor": self.floor_used}
         figures |= {} if self.is_paired else {"paired": False}
+        if self.distinct:
+            figures["distinct_episodes"] = min(self.distinct, len(returns))
         if (result := self.score(returns, among)) is None:
             why = f"{self.lack_of_scale}, so there is no scale to score on"
             return figures | {"score": None, "score_interval": None, "score_note": why}

@@ -26,7 +26,7 @@ StepObserver = Callable[[Array, Floats, Array, Step], None]
 
 @dataclass(frozen=True)
 class Episodes:
-    cut_off: int  # how many reached the cap on an environment with no time limit
+    cut_off: int  # how many had not ended by `eval.max_steps`
     returns: Array
     lengths: Array
     terminated: Flags  # ended by the environment, and not by a time limit alone
@@ -68,7 +68,8 @@ def play(
     observer: StepObserver | None = None,
 ) -> Episodes:
     """Play `count` episodes, each to its end, so that short ones are not favoured."""
-    cap, cut_off = envs.time_limit or max_steps, 0
+    # Some simulators' episodes outlast their stated limit, which they count from the last success.
+    cap, cut_off = max(envs.time_limit or 0, max_steps), 0
     shape = (math.ceil(count / envs.count), envs.count)
     numbers = np.arange(math.prod(shape)).reshape(shape)
     returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)

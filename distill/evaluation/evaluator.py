@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
+import numpy as np
+
 from distill.arrays import Array
 from distill.envs.disturbances import Disturbances, DisturbedEnvs
 from distill.envs.make import is_batched, make_envs
@@ -82,12 +84,11 @@ class Evaluator:
         played = self.play_quietly(player, observer=observer)
         if played.cut_off:
             log.warning(
-                "%s states no time limit: %d of %d episodes were cut off at %d steps "
-                "(eval.max_steps).",
+                "in %s, %d of %d episodes were cut off at %d steps (eval.max_steps).",
                 self.envs.name,
                 played.cut_off,
                 self.episodes,
-                self.max_steps,
+                played.lengths.max(),
             )
         return played
 
@@ -111,6 +112,33 @@ class Evaluator:
     def random_returns(self) -> Array:
         widest = _WIDEST_JOINT_ACTION if self.source.task_file else math.inf
         return self.play(random_player(self.envs.action_space, widest)).returns
+
+    def longest_episode(self, policy: Policy, most: int) -> int:
+        """The time limit; or else the steps that it or random actions last, up to `most`."""
+        if self.envs.time_limit:
+            return self.envs.time_limit
+        if not self.envs.can_reset:  # it would have to wait for episodes of any length to end
+            return most
+        players = self.player(policy), random_player(self.envs.action_space)
+        played = (play(self.envs, each, self.episodes, self.seed, most) for each in players)
+        return max(int(each.lengths.max()) for each in played)
+
+    def replays_episodes(self, played: Episodes) -> bool:
+        """Whether each copy of a simulator without seeds plays one episode again at every reset.
+
+        If all of those are alike too, there is only one episode to play, and nothing is missed.
+        """
+        envs = self.envs
+        if envs.has_seeds or not envs.can_reset:
+            return False
+        starts = envs.reset(range(envs.count)).copy()
+        if not np.array_equal(starts, envs.reset(range(envs.count))):
+            return False
+        if (starts != starts[0]).any():
+            return True
+        # The copies may differ in what they do not observe, or meet chance only later.
+        returns, later = played.returns, played.returns[envs.count :]
+        return bool(len(later) and np.ptp(returns) and np.array_equal(later, returns[: len(later)]))
 
     def visit(
         self, policy: Policy, steps: int = 1000, forcing: TeacherForcing | None = None

@@ -64,15 +64,19 @@ def _interval(
     return float(np.quantile(low, _TAIL)), float(np.quantile(high, 1 - _TAIL / among))
 
 
-def expected_margin(spread: float, episodes: int) -> float:
-    """About how far the interval will reach below the score. `spread` is as in `Forecast`."""
+def expected_margin(spread: float, episodes: int, failure_cost: float = 1.0) -> float:
+    """About how far the interval will reach below the score.
+
+    `spread` is as in `Forecast`, and `failure_cost` is how far below 1 a failed episode scores.
+    """
     unseen = -math.log(_TAIL) - 1  # the added episode's weight at the tail, beyond its mean of 1
-    return (1 + math.hypot(1.96 * spread * math.sqrt(episodes), unseen)) / episodes
+    noise = 1.96 * spread * math.sqrt(episodes)
+    return (failure_cost + math.hypot(noise, failure_cost * unseen)) / episodes
 
 
-def episodes_to_show(bar: float, share: float = 1.0) -> int:
+def episodes_to_show(bar: float, share: float = 1.0, failure_cost: float = 1.0) -> int:
     """Episodes in which a perfect student's margin is `share` of the way from 1 down to `bar`."""
-    return math.ceil(math.log(_TAIL) / math.log1p(-share * (1 - bar)))
+    return math.ceil(math.log(_TAIL) / math.log1p(-share * (1 - bar) / failure_cost))
 
 
 def _resampled_means(values: Array) -> Array:

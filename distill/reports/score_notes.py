@@ -78,6 +78,11 @@ idle_note = floor_note
 
 
 def unpaired_note(result: Tree) -> str | None:
+    if count := result.get("distinct_episodes"):
+        return (
+            f"This simulator's reset() replays the same starts, so the score counts {count:,} "
+            "episodes, once each. For a narrower interval, make it draw new ones."
+        )
     if result.get("paired", True):
         return None
     return (

@@ -84,6 +84,13 @@ def _size_lines(summary: Tree) -> list[str]:
     undecided, untried = summary.get("undecided", []), summary.get("untried", [])
     if not summary["passed"]:
         which = "The best that fits" if summary.get("budgets") else "The best"
+        if shortfall := summary.get("shortfall"):
+            return [
+                f"{which}, which does NOT pass: {shape}.",
+                f"Whatever its score, {shortfall}.",
+                "If that does no harm, search with --set shrink.check_early_ends=false for early "
+                "ends, or --set shrink.action_rate=0 for the action rate.",
+            ]
         return [f"{which}, which does NOT keep {keep}: {shape}."]
     if not undecided:
         lines = [

@@ -11,6 +11,8 @@ from distill.settings.schema import (
 )
 from distill.settings.spec import Conflicts
 
+_HIGHEST_KEEP = 10
+
 
 def refuse_conflicts(settings: Settings, specs: list[Spec]) -> None:
     for applies, reason in _conflicts(settings, specs):
@@ -84,6 +86,11 @@ def _student_conflicts(settings: StudentSettings) -> Conflicts:
         "a search trains many students, so it keeps no checkpoints, films or histograms of one.",
     )
     if isinstance(settings, ShrinkSettings):
+        keep = settings.shrink.keep
+        yield (
+            keep > _HIGHEST_KEEP,
+            f"--keep is a share of the teacher's score. For {keep:g}%, use --keep {keep / 100:g}.",
+        )
         yield (
             (settings.shrink.flash or settings.shrink.instructions)
             and settings.target.name == "none",

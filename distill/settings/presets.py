@@ -220,24 +220,6 @@ PLAIN_PPO: dict[str, Table] = {
 }
 
 
-# Laid over the task's preset for a student with the default network and no `_NEED_MORE_STEPS`.
-# By teacher, since others need more: so few steps leave the RL Zoo's Hopper at a score of 0.5.
-_SHORT: Table = {"rollout.envs": 32, "rollout.steps": 64, "optim.lr": 1e-2}
-PLAIN_STUDENT: dict[str, Table] = {
-    "pretrained:Hopper-v5": {**_SHORT, "steps": 40_000},
-    "pretrained:HalfCheetah-v5": {**_SHORT, "steps": 100_000},
-}
-_NEED_MORE_STEPS = (
-    "sensors.",
-    "robust.",
-    "randomize.",
-    "finetune.",
-    "dataset.",
-    "teachers",
-    "env_",
-)
-
-
 # Laid over the task's preset when the policy has a recurrent cell.
 RECURRENT: dict[type[Settings], Table] = {
     TeacherSettings: {"optim.minibatch": 512, "optim.lr": 1e-3},
@@ -329,12 +311,6 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
     if not issubclass(kind, TeacherSettings) and hasattr(kind(), "ppo"):
         teachers = _preset(TeacherSettings, env)  # the task's discount suits fine-tuning too
         table = {key: teachers[key] for key in teachers.keys() & _OF_RETURNS} | table
-    is_plain = not any(
-        key.startswith("policy.") or (value and key.startswith(_NEED_MORE_STEPS))
-        for key, value in chosen.items()
-    )
-    if kind is StudentSettings and is_plain:
-        table |= PLAIN_STUDENT.get(chosen.get("student.teacher", ""), {})
     if kind is TeacherSettings and chosen.get("algo", "ppo") == "ppo" and not chosen.get("demos"):
         table |= PLAIN_PPO.get(_task(env), {})
     if chosen.get("policy.memory", "none") != "none":

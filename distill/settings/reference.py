@@ -7,7 +7,6 @@ from msgspec import inspect
 from distill.settings.presets import (
     PER_TEACHER,
     PLAIN_PPO,
-    PLAIN_STUDENT,
     RECURRENT,
     ROBUST,
     ROBUST_ROBOT,
@@ -16,7 +15,7 @@ from distill.settings.presets import (
 )
 from distill.settings.registry import algorithms
 from distill.settings.resolve import COMMANDS, fields, flatten, resolve
-from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, StudentSettings, Table, TeacherSettings
+from distill.settings.schema import MAX_LAYERS, MAX_WIDTH, Table, TeacherSettings
 
 _INTRODUCTION = f"""\
 # Settings
@@ -57,8 +56,6 @@ def render() -> str:
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
-        for teacher, table in PLAIN_STUDENT.items() if kind is StudentSettings else ():
-            rows[f"`{teacher}`, with the default network, sensors and training"] = table
         for task, table in PLAIN_PPO.items() if kind is TeacherSettings else ():
             rows[f"{task}, with `--algo ppo` and no `--demos`"] = table
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}

@@ -180,7 +180,8 @@ class RolloutSettings(Section, frozen=True):
         Literal["auto", "always", "never"],
         doc(
             "In a simulator with rsl_rl's interface: cut the first episodes of training short at "
-            "random, as rsl_rl's `init_at_random_ep_len` does."
+            "random, as rsl_rl's `init_at_random_ep_len` does. `auto` does, unless the teacher's "
+            "settings say otherwise, or the task is one of Isaac Lab's whose copies reset together."
         ),
     ] = "auto"
 
@@ -377,9 +378,17 @@ class FinetuneSettings(Section, frozen=True):
 class SearchSettings(Section, frozen=True):
     keep: Annotated[
         float,
-        Meta(gt=0, le=10),
+        Meta(gt=0, le=100),  # so that a percentage gets a refusal of its own
         doc("The score that the lower end of the 95% interval must reach."),
     ] = 0.95
+    check_early_ends: Annotated[
+        bool,
+        doc("Fail a candidate that falls, or fails early, significantly more than its teacher."),
+    ] = True
+    action_rate: Annotated[
+        NonNegative,
+        doc("Fail a candidate whose action rate is over this many times its teacher's; 0 is any."),
+    ] = 2.0
     seconds: Annotated[Positive, doc("The search's time budget, with its confirmations.")] = 270.0
     episodes: Annotated[
         int, Meta(ge=2, le=10**6), doc("Episodes on which the search scores a candidate.")
@@ -417,7 +426,10 @@ class EvalSettings(Section, frozen=True):
     episodes: Annotated[
         int,
         Meta(ge=1, le=10**6),
-        doc("Episodes of the final evaluation. A search raises it to what `shrink.keep` needs."),
+        doc(
+            "Episodes of the final evaluation. Unless you set it, a score takes more of short "
+            "ones: about 100k steps' worth. A search raises it to what `shrink.keep` needs."
+        ),
     ] = 50
     seed: Annotated[Seed, doc("Evaluation episode i starts as `env.reset(seed=seed + i)`.")] = 0
     floor: Annotated[
@@ -430,7 +442,7 @@ class EvalSettings(Section, frozen=True):
     ] = True
     max_steps: Annotated[
         Count,
-        doc("The step at which an episode is cut off, if the environment states no time limit."),
+        doc("The step at which an episode is cut off, unless the stated time limit is later."),
     ] = 10_000
     every: Annotated[
         CountOrZero,

@@ -11,7 +11,14 @@ from distill.jobs.simulator import student_settings
 from distill.settings import reference
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.presets import presets
-from distill.settings.resolve import COMMANDS, chosen_settings, read_settings, resolve, to_toml
+from distill.settings.resolve import (
+    COMMANDS,
+    chosen_settings,
+    flatten,
+    read_settings,
+    resolve,
+    to_toml,
+)
 from distill.settings.schema import StudentSettings, TeacherSettings
 from tests.helpers import QUICK_FLAGS, ROOT
 
@@ -170,15 +177,17 @@ def test_a_number_too_long_for_python_is_refused_by_name(cli):
     cli("student", "--set", f"student.buffer={'9' * 5000}").refused("student.buffer")
 
 
-def test_only_a_plain_student_of_the_pretrained_teacher_gets_the_short_preset():
-    def steps(more, teacher="pretrained:Hopper-v5"):
-        cases, chosen = choose_cases(teacher, None, more)
-        return student_settings(StudentSettings, cases, chosen)[0].steps
+@pytest.mark.parametrize("env", ["Hopper-v5", "HalfCheetah-v5"])
+def test_a_students_preset_is_for_its_task_whoever_the_teacher_is(env):
+    ours, theirs = (
+        flatten(resolve(StudentSettings, {"env": env, "student.teacher": teacher}))
+        for teacher in (f"pretrained:{env}", "mine.zip")
+    )
+    assert {key for key in ours if ours[key] != theirs[key]} == {"student.teacher"}
 
-    assert steps({}) == steps({"student.kl": "st"}) == 40_000
-    assert steps({"policy.hidden": ()}) == steps({"robust.enabled": True}) == 200_000
-    assert steps({"env_kwargs": {"reset_noise_scale": 0.1}}) == 200_000
-    assert steps({}, ROOT / "tests/released/v1/ppo") == 200_000  # another teacher of Hopper-v5
+
+def test_a_keep_in_percent_is_told_the_share(cli):
+    cli("shrink", "--keep", 95).refused("use --keep 0.95.")
 
 
 def test_a_student_that_observes_more_than_its_teacher_is_told_the_flag(caplog):

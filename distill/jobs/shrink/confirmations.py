@@ -67,7 +67,10 @@ class Confirmations:
         self.begun, candidate = {}, self.candidates[number]
         score = score_words(confirmation["result"]) + condition_words(candidate)
         score = "about " * ("is_estimate" in confirmation["result"]) + score
-        log.info("%s: score %s on fresh episodes, %s", name, score, candidate.verdict)
+        verdict: str = candidate.verdict
+        if "shortfall" in confirmation["result"]:
+            verdict += f": {confirmation['result']['shortfall']}"
+        log.info("%s: score %s on fresh episodes, %s", name, score, verdict)
 
     def last_attempts(self) -> Iterator[int]:
         """While none has passed, the candidates that are still worth confirming."""

@@ -19,8 +19,13 @@ _MOST_BY_DEFAULT = 10_000
 _MOST_PER_COPY = 8  # episodes by default, in a simulator whose episodes cannot be seeded
 
 
-def with_enough_episodes(settings: ShrinkSettings, is_chosen: bool) -> ShrinkSettings:
-    """Raise `eval.episodes` as needed. The user's count stays, unless hardly any could pass."""
+def with_enough_episodes(
+    settings: ShrinkSettings, is_chosen: bool, failure_cost: float = 1.0
+) -> ShrinkSettings:
+    """Raise `eval.episodes` as needed. The user's count stays, unless hardly any could pass.
+
+    `failure_cost` is as in `Baseline`. Until that is measured, the least that it can be serves.
+    """
     keep, episodes = settings.shrink.keep, settings.eval.episodes
     if episodes < 2:
         raise InputError("eval.episodes must be 2 or more: a winner is confirmed by its interval.")
@@ -31,7 +36,9 @@ def with_enough_episodes(settings: ShrinkSettings, is_chosen: bool) -> ShrinkSet
             keep,
         )
         return settings
-    least, usual = (episodes_to_show(keep, share) for share in (_LARGEST_SHARE, _USUAL_SHARE))
+    least, usual = (
+        episodes_to_show(keep, share, failure_cost) for share in (_LARGEST_SHARE, _USUAL_SHARE)
+    )
     if episodes >= (least if is_chosen else usual):
         return settings
     if least > _MOST_BY_DEFAULT:
@@ -40,6 +47,8 @@ def with_enough_episodes(settings: ShrinkSettings, is_chosen: bool) -> ShrinkSet
             f"failures would go unseen. Lower it, or ask for them with --set eval.episodes={least}."
         )
     needed = min(usual, _MOST_BY_DEFAULT)
+    if needed <= episodes:
+        return settings
     (log.warning if is_chosen else log.info)(
         "--keep %g needs more than %d episodes to rule out rare failures, so eval.episodes is %d.",
         keep,
@@ -57,7 +66,8 @@ def with_enough_unpaired(
     spread = math.sqrt(2) * float(teacher.std()) / baseline.lead
 
     def is_enough(count: int) -> bool:
-        return expected_margin(spread, count) + 1.28 * spread / math.sqrt(count) <= 1 - keep
+        margin = expected_margin(spread, count, baseline.failure_cost)
+        return margin + 1.28 * spread / math.sqrt(count) <= 1 - keep
 
     if keep >= 1 or is_enough(episodes):
         return settings

@@ -43,6 +43,12 @@ class FreshEpisodes:
         in_order = {each: self.ours[each] for each in conditions_of(robust) if each in self.ours}
         return CaseResult(self.case, self.baseline, in_order, self.theirs, robust.enabled)
 
+    def baseline_in(self, condition: Condition) -> Baseline:
+        """Once the teacher has had its turn in that condition."""
+        if condition not in self.theirs:
+            return self.baseline
+        return self.baseline.with_teacher(self.theirs[condition])
+
     def _play(self, who: str, player: Player, condition: Condition) -> Work[Episodes]:
         """With a pause after each wave, since in a slow environment all of them take minutes."""
         parts = []

@@ -15,8 +15,9 @@ from distill.envs.source import EnvSource
 from distill.envs.vector import VectorEnvs
 from distill.errors import InputError
 from distill.evaluation.conditions import CALM
+from distill.evaluation.episode_count import with_more_short_episodes
 from distill.evaluation.results import held_out_scores
-from distill.files import write_text
+from distill.files import write_text, writing
 from distill.importers.choose_cases import Environments, Teachers, choose_cases
 from distill.jobs.shrink.episodes import with_enough_episodes, with_enough_unpaired
 from distill.jobs.shrink.exported import ExportedForm
@@ -90,6 +91,8 @@ def shrink(
     cases, chosen = choose_cases(teacher, env, chosen)
     resolved, cases = student_settings(ShrinkSettings, cases, chosen)
     refuse_ineffective(resolved, chosen, settings)
+    if "eval.episodes" not in chosen:
+        resolved = with_more_short_episodes(resolved, cases.taught, resolved.steps)
     job = ShrinkJob(resolved, cases, "eval.episodes" in chosen)
     return Trainer(job, callback).start(out)
 
@@ -134,14 +137,21 @@ class ShrinkJob(Job):
     def open(self, group: ProcessGroup) -> Iterator[Search]:
         settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            judge = Judge(ExportedForm(settings, self.cases), engine, self.saved_judge)
+            is_resumed = self.trained_steps is not None
+            judge = Judge(ExportedForm(settings, self.cases), engine, self.saved_judge, is_resumed)
             if not judge.is_paired:
                 baseline, copies = next(iter(judge.baselines.values())), settings.rollout.envs
                 self.settings = with_enough_unpaired(
                     settings, baseline, copies, self.episodes_are_chosen
                 )
                 if self.settings != settings:
-                    judge = Judge(ExportedForm(settings := self.settings, self.cases), engine)
+                    settings = self.settings
+                    judge = Judge(ExportedForm(settings, self.cases), engine, None, is_resumed)
+            elif settings.shrink.keep < 1:
+                settings = self.settings = with_enough_episodes(
+                    settings, self.episodes_are_chosen, judge.failure_cost
+                )
+                judge.confirm_on(settings.eval.episodes)
             search = Search(settings, self.cases, engine, judge)
             search.progress.seconds = perf_counter() - started
             search.confirm_seconds = judge.expected_seconds
@@ -193,7 +203,10 @@ class ShrinkJob(Job):
             "confirmations": len(training.confirmations.done),
             "candidates": msgspec.to_builtins(training.candidates),
         }
-        if header := final.get("header"):
-            write_text(run.path / HEADER, header)
+        if final["passed"] and final.get("header"):
+            write_text(run.path / HEADER, final["header"])
+        else:  # a resumed search may fail where an earlier one passed
+            with writing(run.path / HEADER):
+                (run.path / HEADER).unlink(missing_ok=True)
         save_search(run, results | {"env": self.source.name})
         return policy, results

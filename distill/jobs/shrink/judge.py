@@ -10,12 +10,14 @@ from itertools import product
 from time import perf_counter
 from typing import NamedTuple
 
-import numpy as np
+from msgspec.structs import replace
 
 from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.evaluation.baseline import Baseline
+from distill.evaluation.behaviour import chattering, more_failures
 from distill.evaluation.conditions import CALM, Condition, conditions_of, play_in
+from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.results import CaseResult, summarise
 from distill.evaluation.score import Forecast, expected_margin, forecast
@@ -49,6 +51,7 @@ class Screening(NamedTuple):
     verdict: Verdict
     worst_condition: str
     worst_teacher: str
+    shortfall: str = ""  # why it fails, if not for its score
 
     @property
     def passes(self) -> bool:
@@ -58,7 +61,13 @@ class Screening(NamedTuple):
 class Judge:
     """Its fields are only read, so several threads may use it at once."""
 
-    def __init__(self, form: ExportedForm, engine: Engine, saved: Tree | None = None) -> None:
+    def __init__(
+        self,
+        form: ExportedForm,
+        engine: Engine,
+        saved: Tree | None = None,
+        is_resumed: bool = False,
+    ) -> None:
         """With the `snapshot` of an earlier one, the teacher need not play again."""
         self.form, self.settings, self.cases = form, form.settings, form.cases
         # Without seeds, the teacher's first episodes serve every confirmation as well as new ones.
@@ -73,20 +82,38 @@ class Judge:
             return
         for case in self.cases.taught:
             with about(case.name, warnings=True):
-                measured = self._measure_teacher(case, engine)
+                measured = self._measure_teacher(case, engine, is_resumed)
             self.baselines |= {(case.name, each): measured[each] for each in measured}
+
+    @property
+    def failure_cost(self) -> float:
+        return max(each.failure_cost for each in self.baselines.values())
+
+    def confirm_on(self, episodes: int) -> None:
+        """Before the search: change the episodes of a confirmation."""
+        self.expected_seconds *= episodes / self.settings.eval.episodes
+        self.settings = replace(self.settings, eval=replace(self.settings.eval, episodes=episodes))
+        self.form = ExportedForm(self.settings, self.cases)
 
     def snapshot(self) -> Tree:
         baselines = [asdict(each) for each in self.baselines.values()]
         return {"episodes": self.settings.eval.episodes, "baselines": baselines}
 
-    def _measure_teacher(self, case: Case, engine: Engine) -> dict[Condition, Baseline]:
+    def _measure_teacher(
+        self, case: Case, engine: Engine, is_resumed: bool
+    ) -> dict[Condition, Baseline]:
         settings, (source, teacher, name, _) = self.settings, case
         few, final, started = settings.shrink.episodes, settings.eval.episodes, perf_counter()
         # These episodes only set the scale of the candidates' scores, so they are capped.
         episodes, most = max(few, 0 if self.is_paired else final), min(final, _BASELINE_EPISODES)
         with Evaluator(source, engine, settings, episodes, SELECTION_SEED) as evaluator:
-            calm = Baseline.measure(evaluator, teacher, name)
+            calm = Baseline.measure(evaluator, teacher, name, is_resumed)
+        if calm.distinct:
+            raise InputError(
+                f"reset() of {source.name} replays the same starts, so a winner could only be "
+                "confirmed on the episodes that chose it. Make reset() draw new starts, as by "
+                "splitting its random key, or train one size with `distill student`."
+            )
         if episodes < most and (calm.lack_of_scale or calm.error_of_scale > _SCALE_ERROR):
             seed = SELECTION_SEED + episodes
             with Evaluator(source, engine, settings, most - episodes, seed) as evaluator:
@@ -121,10 +148,11 @@ class Judge:
     ) -> Work[Screening]:
         """Score the policy on more and more episodes, until it clearly passes or fails.
 
-        `played` collects the returns. Given those of an earlier call, it goes on from there.
+        `played` collects the episodes. Given those of an earlier call, it goes on from there.
         """
         keep, episodes = self.settings.shrink.keep, self.settings.shrink.episodes
-        returns = {test: np.zeros(0) for test in self._hardest_first(earlier)}
+        parts = {test: list[Episodes]() for test in self._hardest_first(earlier)}
+        returns: dict[Test, Array] = {}
         forecasts: dict[Test, Forecast] = {}
 
         def margin(test: Test, errors: float) -> float:
@@ -141,22 +169,26 @@ class Judge:
 
         # A simulator takes as long for a few episodes as for one on each of its copies.
         done, fewer = 0, {min(_FIRST_EPISODES, episodes), episodes // 2} if self.is_paired else ()
-        unclear = list(returns)
+        unclear = list(parts)
         for total in sorted({*fewer, episodes}):
             count, seed, done = total - done, SELECTION_SEED + done, total
             with evaluators(self.cases.sources, engine, self.settings, count, seed) as by_case:
                 for test in unclear:
                     (name, condition), baseline = test, self.baselines[test]
-                    if (key := f"{name}/{condition.kind}/{total}") not in played:
+                    if (key := f"{name}/{condition.kind}/{total}/episodes") not in played:
                         evaluator = by_case[name].under(condition.disturbances)
-                        played[key] = evaluator.returns(policy.told(name))
+                        played[key] = asdict(evaluator.play_policy(policy.told(name)))
                         yield
-                    returns[test] = np.append(returns[test], played[key])
+                    parts[test].append(Episodes(**played[key]))
+                    so_far = Episodes.joined(parts[test])
+                    returns[test] = so_far.returns
                     forecasts[test] = forecast(returns[test], baseline.teacher, baseline.floor)
                     if forecasts[test].value < min(keep, 1) - _HOPELESS_GAP:
                         return result(test, "hopeless")
                     if margin(test, -0.5 if total == episodes else 1) < 0:
                         return result(test, "short")
+                    if shortfall := self._shortfall(so_far, baseline, condition):
+                        return result(test, "short")._replace(shortfall=shortfall)
             # A clear pass has room for failures that so few episodes would not show.
             unclear = [test for test in unclear if margin(test, -1.5) < _UNSEEN_FAILURES / total]
             if not (unclear := sorted(unclear, key=lambda each: margin(each, 0))):
@@ -181,6 +213,7 @@ class Judge:
         runner, costs = built and built.runner, {"target": cost} if cost else {}
         tests, results = self._hardest_first(earlier), dict[str, CaseResult]()
         cases, may_pass = {case.name: case for case in self.cases.taught}, self._passes(costs)
+        shortfalls: list[str] = []
         for name in dict.fromkeys(name for name, _ in tests):
             if results and not (may_pass or to_the_end):
                 break
@@ -194,20 +227,39 @@ class Judge:
                     if not to_the_end and (short := self._clear_miss(test, returns)):
                         return {"returns": returns, "result": short | costs, "passed": False}
                     results[name] = yield from plays.teacher(condition, self.settings.robust)
-                    may_pass = may_pass and self._passes(results[name].figures())
+                    scale = plays.baseline_in(condition)
+                    if shortfall := self._shortfall(plays.ours[condition], scale, condition):
+                        shortfalls.append(f"in {name}, {shortfall}" if name else shortfall)
+                    may_pass = may_pass and not shortfall and self._passes(results[name].figures())
                     if not (may_pass or to_the_end):
                         break
         in_order = [results[name] for name in cases if name in results]
+        result = summarise(in_order) | costs
+        if shortfalls:
+            result["shortfall"] = shortfalls[0]
         return {
             "returns": in_order[0].student[CALM].returns,
-            "result": summarise(in_order) | costs,
+            "result": result,
             "passed": may_pass,
             "header": built and built.content.decode(),
         }
 
     def needed(self, spread: float = 0.0) -> float:
         """About the lowest score that a confirmation passes. `spread` is as in `Forecast`."""
-        return self.settings.shrink.keep + expected_margin(spread, self.settings.eval.episodes)
+        margin = expected_margin(spread, self.settings.eval.episodes, self.failure_cost)
+        return self.settings.shrink.keep + margin
+
+    def _shortfall(self, played: Episodes, baseline: Baseline, condition: Condition) -> str | None:
+        """Why a candidate with these episodes fails, whatever its score."""
+        search, why = self.settings.shrink, None
+        if search.check_early_ends:
+            # Calm episodes matter most, so the disturbed ones of a case share one test's chance.
+            disturbances = len(conditions_of(self.settings.robust)) - 1
+            tests = len(self.cases.taught) * (1 if condition == CALM else disturbances)
+            why = more_failures(played, baseline, tests)
+        if search.action_rate and not why:
+            why = chattering(played, baseline, self.cases.actions.space, search.action_rate)
+        return f"with {condition.description}, {why}" if why and condition != CALM else why
 
     def _clear_miss(self, test: Test, returns: Array) -> Tree | None:
         """A result without the teacher's new episodes, if its earlier ones show that this fails."""

@@ -312,6 +312,8 @@ class Search:
         self.progress.steps += int(trial.rows[-1]["steps"])
         score = f"{candidate.score:.3f}{condition_words(candidate)}"
         verdict = candidate.verdict + ", fine-tuned" * candidate.finetuned
+        if trial.shortfall:
+            verdict += f": {trial.shortfall}"
         log.info("%s: score %s, %s", candidate_words(candidate), score, verdict)
         extras = {"candidate": trial.number, "parameters": candidate.parameters}
         return [{**row, "steps": before + row["steps"], **extras} for row in trial.rows]

@@ -56,6 +56,7 @@ class Trial:
     """
 
     candidate: Candidate  # once `work` is done
+    shortfall: str  # then too: why it fails, if not for its score
     policy: NetworkPolicy  # the one in training; and in the end, that of the best cycle
 
     def __init__(self, attempt: Attempt, number: int, judge: Judge, earlier: Earlier) -> None:
@@ -75,7 +76,8 @@ class Trial:
                 while not self.is_over:
                     yield from self._cycle(loop, must_stop)
         found, policy = max(self.cycles, key=lambda each: (each[0].passes, each[0].score))
-        attempt, self.policy = self.attempt, policy
+        attempt, self.policy, figures = self.attempt, policy, found._asdict()
+        self.shortfall = figures.pop("shortfall")
         self.candidate = candidate = Candidate(
             policy.architecture.hidden,
             policy.parameters,
@@ -83,7 +85,7 @@ class Trial:
             attempt.effort,
             finetuned=attempt.parent is not None,
             parent=attempt.parent,
-            **found._asdict(),
+            **figures,
         )
         if not self.trained["took_all_steps"] and not candidate.passes:
             candidate.verdict = "unfinished"

@@ -4,6 +4,7 @@ import fnmatch
 import json
 import logging
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import reduce
@@ -17,6 +18,7 @@ from distill.runs.folder import Run
 from distill.settings.registry import built_in
 from distill.settings.resolve import flatten
 from distill.settings.schema import Table
+from distill.sharing import without_folders
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ _IGNORED_IN_GROUPING = ("seed", "eval.", *_COMPUTING)
 _MOST_POINTS = 200
 _LONGEST_LABEL = 48
 _MOST_ENVS = 3  # named in the title
+_WITH_ARGUMENTS = ("env_kwargs", "env_wrappers", "assume")  # whose values a plot must not hold
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Group:
     bands: dict[str, Band]
     teacher_return: float | None
     case_returns: dict[str, float]  # each teacher's of several, by the metric of its case
+    teacher_margins: dict[float, float]  # the 95% margin of each of those returns, where known
 
     def cropped(self, rows: Array) -> "Group":
         """The group with only these consecutive rows, and x counted from where they begin."""
@@ -88,12 +92,20 @@ class Curves:
                 "label": group.label,
                 "runs": [str(run.path) for run in group.runs],
                 "teacher_return_mean": group.teacher_return,
+                "teacher_return_margin": self.margin_of(group.teacher_return),
                 self.axis: group.x.tolist(),
                 **{name: band.mean.tolist() for name, band in group.bands.items()},
             }
             for group in self.groups
         ]
         return {"x": self.axis, "metrics": self.metrics, "curves": groups}
+
+    def margin_of(self, teacher_return: float | None) -> float | None:
+        """How far a teacher's line may be from its true mean return, at 95%."""
+        for group in self.groups:
+            if teacher_return in group.teacher_margins:
+                return group.teacher_margins[teacher_return]
+        return None
 
     def is_logarithmic(self, metric: str) -> bool:
         lows = [group.bands[metric].low for group in self.groups if metric in group.bands]
@@ -132,7 +144,9 @@ def gather(runs: Sequence[Run], metrics: Sequence[str] = (), axis: str = "steps"
         for label, group in zip(_labels(settings_of, members), members.values(), strict=True)
     ]
     envs = list(dict.fromkeys(s["env"] for s in settings_of if s["env"]))
-    title = ", ".join(envs) if len(envs) <= _MOST_ENVS else f"{len(envs)} environments"
+    title = ", ".join(without_folders(envs))
+    if len(envs) > _MOST_ENVS:
+        title = f"{len(envs)} environments"
     return Curves(title, axis, names, groups, has_search="candidate" in known)
 
 
@@ -159,15 +173,22 @@ def _group(label: str, tables: dict[Run, dict[str, Array]], names: list[str], ax
             present = np.isfinite(series).sum(0)
             mean = np.nansum(series, 0) / np.where(present, present, np.nan)
             bands[name] = Band(mean, reduce(np.fmin, series), reduce(np.fmax, series))
-    returns = (value for run in tables if (value := run.teacher_return) is not None)
-    cases = next(iter(tables)).cases().items() if any("." in name for name in bands) else ()
-    by_case = {f"return.{name}": case.teacher_return for name, case in cases}
-    known = {name: value for name, value in by_case.items() if value is not None}
-    return Group(label, list(tables), x, bands, next(returns, None), known)
+    taught = next((run for run in tables if run.teacher_return is not None), None)
+    if taught is None:
+        return Group(label, list(tables), x, bands, None, {}, {})
+    returns, margins = {}, {}
+    for name, case in taught.cases().items():
+        if (value := case.teacher_return) is not None:
+            returns[f"return.{name}"] = value
+            if len(episodes := case.teacher_returns) > 1:
+                margins[value] = 1.96 * statistics.stdev(episodes) / math.sqrt(len(episodes))
+    if taught.teacher_return is not None and len(margins) == len(returns) > 1:  # their mean
+        margins[taught.teacher_return] = math.hypot(*margins.values()) / len(margins)
+    return Group(label, list(tables), x, bands, taught.teacher_return, returns, margins)
 
 
 def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str]:
-    """Label each group by the settings in which it differs; if those are many, by its folder."""
+    """Label each group by the settings in which it differs; or else by its folder's name."""
     labels = []
     for settings, runs in zip(settings_of, members.values(), strict=True):
         alike = [other for other in settings_of if other.keys() == settings.keys()]
@@ -175,10 +196,15 @@ def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str
         named = ("algo", "student.kl", "student.loss")
         words = [_method_words(settings)]
         words += [_setting_words(key, settings[key]) for key in differing if key not in named]
+        if any(key in _WITH_ARGUMENTS for key in differing):
+            words = [runs[0].path.resolve().name]
         label = ", ".join(words)
         labels.append(label if len(label) <= _LONGEST_LABEL else runs[0].path.resolve().name)
-    folders = [str(runs[0].path) for runs in members.values()]
-    return labels if len(set(labels)) == len(labels) else folders
+    folders = [runs[0].path.resolve().name for runs in members.values()]
+    for choice in (labels, folders):
+        if len(set(choice)) == len(choice):
+            return choice
+    return [f"{name} ({number})" for number, name in enumerate(folders, 1)]
 
 
 def _method_words(settings: Table) -> str:
@@ -194,4 +220,4 @@ def _setting_words(key: str, value: object) -> str:
     if isinstance(value, list):
         value = ",".join(map(str, value)) or "0"
     shown = Path(str(value)).name if key in ("student.teacher", "dataset.file", "demos") else value
-    return f"{key.rpartition('.')[2]}={shown}"
+    return f"{key.rpartition('.')[2]}={without_folders(shown)}"

@@ -51,6 +51,9 @@ def draw(curves: Curves) -> Figure:
             axes.set_yscale("log")
         for i, (label, value) in enumerate(legend.teachers_in(metric)):
             line = axes.axhline(value, color="0.3", linestyle=_DASHES[i], linewidth=1)
+            if margin := curves.margin_of(value):
+                axes.axhspan(value - margin, value + margin, color="0.3", alpha=0.12, lw=0)
+                label += ", with its 95% margin"
             entries[len(_COLOURS) + i] = line, label
         axes.set_xlim(0, max(group.x[-1] for group in curves.groups) * 1.02)
     if entries:

@@ -74,9 +74,6 @@ def floor_note(result: Tree) -> str | None:
     return note
 
 
-idle_note = floor_note
-
-
 def unpaired_note(result: Tree) -> str | None:
     if count := result.get("distinct_episodes"):
         return (

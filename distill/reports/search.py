@@ -1,6 +1,7 @@
 """A search's candidates: score against parameters."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from distill.reports import terminal_plot
 from distill.reports.numbers import short
 from distill.runs.folder import CANDIDATES, SEARCH_PLOT, Run
 from distill.runs.shapes import Candidate
+from distill.sharing import without_folders
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +52,8 @@ def _layer_words(hidden: Sequence[int]) -> str:
 
 def search_on(summary: Tree) -> str:
     """The command that gives a search as much time again."""
-    return f"`distill resume {summary['run']} --seconds {math.ceil(summary['seconds'] / 5) * 10}`"
+    seconds = math.ceil(summary["seconds"] / 5) * 10
+    return f"`distill resume {shlex.quote(summary['run'])} --seconds {seconds}`"
 
 
 def candidate_words(candidate: Candidate) -> str:
@@ -164,7 +167,7 @@ def draw_figure(summary: Tree) -> "Figure":
         arrowprops={"arrowstyle": "->", "color": "0.3"},
     )
     axes.set(xscale="log", xlabel=COST_WORDS[cost], ylabel="score, with its 95% interval")
-    axes.set_title(literal(summary["env"]))
+    axes.set_title(literal(without_folders(summary["env"])))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(lambda x, _: short(x))

@@ -38,7 +38,9 @@ def draw(curves: Curves, width: int, colour: bool) -> str:
         for label, marker, shade in entries
     ]
     if RETURN in curves.metrics:
-        words += [f"-- {label}: {value:.5g}" for label, value in legend.teachers]
+        for label, value in legend.teachers:
+            margin = curves.margin_of(value)
+            words.append(f"-- {label}: {value:.5g}" + (f" ± {margin:.2g} (95%)" if margin else ""))
     elif any(map(legend.teachers_in, curves.metrics)):
         words.append("-- each case's teacher")
     heading = [f"{legend.heading}:"] if legend.heading else []

@@ -63,3 +63,14 @@ def test_random_actions_do_not_depend_on_a_clip_that_is_never_reached():
             return evaluator.random_returns()
 
     np.testing.assert_array_equal(returns(100), returns(None))
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_run_stays_on_the_floor_that_it_was_scored_on(version):
+    run = distill.Run(Path(shutil.copytree(ROOT / "tests/released" / version / "student", "run")))
+    before = run.summary
+    assert "random actions" in floor_note(before | {"score": 1.0})
+    after = distill.resume(run, steps=192, threads=1).summary
+    assert run.settings.eval.floor == after["floor"] == "random"
+    assert after["episodes"] == before["episodes"]
+    assert after["random_return_mean"] == pytest.approx(-1180.744)  # as version 2's release resumes

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from scipy import stats
 
 import distill
 from distill.reports import figure, terminal_plot
@@ -145,3 +146,25 @@ def test_many_runs_fit_a_terminal(student_runs, colour):
     assert "200 environments: return against steps" in text and "195 other runs" in text
     assert re.findall(r"(\d{3})-and", text) == ["199", "198", "197", "196", "195"]
     assert "highest of 200 teachers: 499" in text and len(curves.describe()["curves"]) == 200
+
+
+def test_the_teachers_line_shows_its_margin(student_runs):
+    run = student_runs["ts", 0]
+    returns = distill.evaluate("pretrained:Reacher-v5", episodes=4).returns
+    margin, curves = 1.96 * stats.sem(returns), gather([run])
+    assert curves.describe()["curves"][0]["teacher_return_margin"] == pytest.approx(margin)
+    assert f"± {margin:.2g} (95%)" in terminal_plot.draw(curves, 80, False)
+    (band,) = figure.draw(curves).axes[0].patches
+    assert band.get_height() == pytest.approx(2 * margin)
+
+
+def test_a_plot_holds_no_folder_and_no_arguments_value(teacher_run, tmp_path):
+    runs = []
+    for i, token in enumerate(["hunter2", "swordfish"]):
+        runs.append(distill.Run(shutil.copytree(teacher_run, tmp_path / f"secret{i}" / "run")))
+        config = runs[-1].path / "config.toml"
+        text = re.sub(r"(?m)^env = .*", f'env = "{tmp_path}/secret/a.py:Arm"', config.read_text())
+        config.write_text(f'{text}\n[env_kwargs]\ntoken = "{token}"\n')
+    curves = gather(runs)
+    assert curves.title == "a.py:Arm"
+    assert [group.label for group in curves.groups] == ["run (1)", "run (2)"]

@@ -46,7 +46,8 @@ def test_a_presets_view_reaches_only_new_runs_of_the_plain_task():
     (path := Path("config.toml")).write_text(released.replace("Hopper-v5", "Humanoid-v5"))
     stored = read_settings(path)
     assert (stored.env, stored.observations.actor) == ("Humanoid-v5", "")
-    assert resolve(TeacherSettings, chosen_settings(TeacherSettings, path)) == stored
+    repeated = chosen_settings(TeacherSettings, path, {"eval.floor": "random"})
+    assert resolve(TeacherSettings, repeated) == stored
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from distill.evaluation.evaluator import evaluators
 from distill.export.integer.lowering import lower, refuse_unsupported
 from distill.export.integer.scales import check_given_scales, refuse_wrong_lengths
 from distill.export.program import compile_policy
+from distill.export.runners import require_compiler
 from distill.export.target import TargetRunner, why_unavailable
 from distill.jobs.export.build import Built, build, check_on_target, header_of
 from distill.jobs.export.proof import Samples
@@ -62,6 +63,7 @@ class ExportedForm:
         """Before the search: what no candidate could be built with, or could fit in."""
         if not self.is_confirmed:
             return
+        require_compiler()
         (linear, inputs), core = self.untrained(()), self.settings.target.name
         if self.settings.integer.enabled:
             refuse_unsupported(linear)

@@ -137,7 +137,7 @@ class ShrinkJob(Job):
     def open(self, group: ProcessGroup) -> Iterator[Search]:
         settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            is_resumed = self.trained_steps is not None
+            is_resumed = self.is_resumed
             judge = Judge(ExportedForm(settings, self.cases), engine, self.saved_judge, is_resumed)
             if not judge.is_paired:
                 baseline, copies = next(iter(judge.baselines.values())), settings.rollout.envs

@@ -1,5 +1,6 @@
 """Calling one function of a linked program on an emulated core, and counting what that takes."""
 
+import gc
 import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from distill.export.cores import Core
 
 _PAGE = 4096
 _RAM, _STACK_BYTES, _RETURN = 0x20000000, 1 << 22, 0x1FFFF000
+_TRANSLATED_BYTES = 1 << 25  # for the code that Unicorn translates; by itself it reserves 1 GiB
 _UNUSED = b"\xa5"  # fills the stack, to show how far it was written
 
 
@@ -26,6 +28,8 @@ class Call(NamedTuple):
 
 class Emulator:
     def __init__(self, core: Core, elf: bytes) -> None:
+        # Frees the earlier ones. Unicorn has no `close`, and a CPU with a hook refers to itself.
+        gc.collect()
         file: Any = ELFFile(io.BytesIO(elf))
         self.core, self.entry = core, file["e_entry"]
         loaded = [each for each in file.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC]
@@ -46,6 +50,7 @@ class Emulator:
             self.cpu.ctl_set_cpu_model(getattr(riscv_const, core.model))
             names = ("SP", "RA", "A0", "A1", "A2")
             registers = [getattr(riscv_const, f"UC_RISCV_REG_{name}") for name in names]
+        self.cpu.ctl_set_tcg_buffer_size(_TRANSLATED_BYTES)
         self.sp, self.link, *self.arguments = registers
         start = min(each["sh_addr"] for each in loaded) // _PAGE * _PAGE
         self.cpu.mem_map(

@@ -1,5 +1,6 @@
 """Which elements of the observation each input of an exported ONNX file takes."""
 
+import shlex
 from itertools import islice
 
 from gymnasium.spaces import Dict
@@ -44,7 +45,7 @@ def route(
     words: list[str], known: dict[str, tuple[int, ...]], policy: NetworkPolicy
 ) -> dict[str, tuple[int, ...]]:
     """Each input's elements. Those with unknown names take the policy's other elements in turn."""
-    view, flag = elements_of(policy), f"--input-names {','.join(words)}"
+    view, flag = elements_of(policy), f"--input-names {shlex.quote(','.join(words))}"
     if len(words) == 1 and "=" not in words[0] and len(known.get(words[0], ())) != len(view):
         return {words[0]: view}
     sizes, routes, seen = dict[str, int](), {}, set(view)

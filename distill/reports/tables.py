@@ -28,8 +28,10 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     lines = [
         f"{where}: {summary['steps']:,} steps in {summary['seconds']:.1f} s.{played}",
         *_remarks(summary),
-        f"Saved in {summary['run']}",
     ]
+    if summary.get("teacher"):  # several are named in their table
+        lines.append(f"Teacher: {summary['teacher']}")
+    lines.append(f"Saved in {summary['run']}")
     size = _count(summary["parameters"])
     if summary["return_mean"] is None:
         return Group(*map(Text, [f"A student of {size} parameters.", *lines]))
@@ -246,6 +248,12 @@ def export_table(result: Tree) -> RenderableType:
         )
     if result["integer"]:
         facts["scales"] = "in the header's first comment, and as observation_scale in --json"
+        if shifted := [str(i) for i, x in enumerate(result["observation_offset"]) if x]:
+            listed = ", ".join(shifted[:8]) + (", …" if len(shifted) > 8 else "")
+            facts["offsets"] = (
+                f"subtract {result['name'].upper()}_OBS_OFFSETS before you scale a reading for "
+                f"{result['name']}_act_int. They are not 0 for the inputs {listed}."
+            )
     tables = [facts_table(facts | target_facts(result)), *conditions_table(result, "file")]
     return Group(*teachers_table(result, "file"), *tables)
 

@@ -33,7 +33,7 @@ COVERED = [case for case in CASES if case not in UNCOVERED]
 
 
 def run(operation, x):
-    program = IntegerProgram(random_policy("linear"), [operation], *[None] * 6)
+    program = IntegerProgram(random_policy("linear"), [operation], *[None] * 10)
     return Reference(program).act_int(np.array(x), np.zeros((len(x), 0)))[0]
 
 
@@ -169,6 +169,7 @@ def test_scales_leave_room_and_whole_numbers_keep_theirs():
     # Four times the largest seen is 0.4 and 204, and the box ends at 2.
     assert program.scales() == {
         "observation_scale": [2**-16, 2**-7, 1, 1],
+        "observation_offset": [0, 0, 0, 0],
         "action_scale": [2**-13],
     }
 

@@ -1,4 +1,5 @@
 import shutil
+import weakref
 from functools import cache
 
 import numpy as np
@@ -176,3 +177,15 @@ def test_budgets_are_refused_where_they_cannot_hold(cli):
         parse_bytes(text, "") for text in ("8KB", "8 k", "8kB", "1.5KiB", "1MB", "900", "900B")
     ]
     assert sizes == [8192, 8192, 8000, 1536, 2**20, 900, 900]
+
+
+def test_emulators_are_small_and_do_not_pile_up():
+    core, cpus = CORES["cortex-m4f"], []
+    elf = CrossCompiler.find(core).link({"main.c": "int f(void) { return 7; }"}, "f")
+    for _ in range(4):
+        emulator = Emulator(core, elf)
+        assert emulator.call([]).result == 7
+        assert emulator.cpu.ctl_get_tcg_buffer_size() <= 2**25
+        cpus.append(weakref.ref(emulator.cpu))
+        del emulator
+    assert [cpu() for cpu in cpus[:-1]] == [None] * 3

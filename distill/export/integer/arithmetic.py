@@ -67,8 +67,10 @@ def integer_dense(layer: ops.Dense, input_units: Array, unit: float) -> IntegerD
     """`unit` is no finer than `finest_unit`."""
     step, shift, multiplier = weight_steps(layer, input_units, unit)
     weights = np.round(layer.weights * input_units / step[:, None])
-    # Both shifts round down, and the halves make that the nearest on average.
-    bias = np.round((layer.bias + unit / 2) / step) + 2**shift // 2
+    # Both shifts round down, and the halves make that the nearest on average. After the largest
+    # multiplier the second shift is exact, and a half would turn a sum of 0 into 1.
+    half = np.where(multiplier < 2**MULTIPLIER_BITS, unit / 2, 0)
+    bias = np.round((layer.bias + half) / step) + 2**shift // 2
     largest = np.abs(weights).sum(1) * -LOWEST + np.abs(bias)
     assert (np.maximum(largest, (largest // 2**shift + 1) * multiplier) < 2**31).all()
     scaling = shift.astype(np.uint8), multiplier.astype(np.uint8)

@@ -54,25 +54,39 @@ def lower(program: Program, inputs: Floats, settings: IntegerSettings) -> Intege
     policy, action_scale = program.policy, np.zeros(0, np.float32)
     refuse_unsupported(policy)
     scales.refuse_wrong_lengths(policy, settings)
-    observation_scale = scales.observation_scale(policy, inputs, settings.observation_scale)
+    observation_scale, offset = scales.observation_scale_and_offset(policy, inputs, settings)
     if isinstance(actions := policy.actions, BoxActions):
         taken = actions(policy.choose(policy.network.infer(inputs), None)).reshape(len(inputs), -1)
         largest = np.abs(taken, dtype=float).max(0)
         action_scale = scales.action_scale(actions, largest, settings.action_scale)
     first, *rest = program.operations
     assert isinstance(first, ops.ReplaceInvalid)
-    lowering = _Lowering(policy, inputs.astype(float), action_scale.astype(float))
+    lowering = _Lowering(policy, inputs, offset.astype(float), action_scale.astype(float))
     lowering.emit(rest, Signal(observation_scale.astype(float), lowering.inputs))
-    fallback = np.broadcast_to(np.float32(first.fallback), policy.observed)
-    units = lowering.layer_units, lowering.input_units, lowering.state_units
     return IntegerProgram(
-        policy, lowering.operations, observation_scale, action_scale, fallback, *units
+        policy,
+        lowering.operations,
+        observation_scale=observation_scale,
+        observation_offset=offset,
+        is_constant=lowering.is_constant[scales.newest_frame(policy)],
+        action_scale=action_scale,
+        fallback=np.broadcast_to(np.float32(first.fallback), policy.observed),
+        layer_units=lowering.layer_units,
+        input_units=lowering.input_units,
+        input_offsets=np.where(lowering.is_constant, lowering.inputs[0], lowering.input_offsets),
+        state_units=lowering.state_units,
+        state_offsets=lowering.state_offsets,
     )
 
 
 class _Lowering(ops.Target[Signal]):
-    def __init__(self, policy: NetworkPolicy, inputs: Array, action_scale: Array) -> None:
-        self.inputs, self.state = np.hsplit(inputs, [policy.network.inputs])
+    def __init__(
+        self, policy: NetworkPolicy, inputs: Floats, offsets: Array, action_scale: Array
+    ) -> None:
+        self.inputs, self.state = np.hsplit(inputs.astype(float), [policy.network.inputs])
+        self.is_constant = scales.constant_inputs(policy, inputs)
+        # What 0 stands for. Normalising takes these off, so no later vector has any.
+        self.input_offsets, self.state_offsets = offsets, np.zeros(policy.state_size)
         self.action_scale, self.is_normalised = action_scale, policy.network.normaliser.is_set
         self.operations: list[ops.Operation] = []
         self.layer_units: list[tuple[Array, float]] = []
@@ -84,13 +98,19 @@ class _Lowering(ops.Target[Signal]):
         acted = self.action_scale if len(self.action_scale) else np.ones(history.acted)
         units = [np.tile(x.units, 1 + history.steps), np.tile(acted, history.steps)]
         self.state_units[1 : history.state_size] = np.concatenate(units)[history.observed :]
+        self.state_offsets[1 : 1 + history.observed] = self.input_offsets
+        self.input_offsets = np.pad(self.input_offsets, (0, history.width - history.observed))
         return Signal(np.concatenate(units), self.inputs)
 
     def stack_frames(self, op: ops.StackFrames, x: Signal) -> Signal:
         time = [1 / op.inputs.time_limit] if op.inputs.time_limit else []
         units = np.tile([*x.units, *[_ZEROS_UNIT] * op.inputs.zeros, *time], op.inputs.frames)
-        blank = np.round(op.blank / units[: len(op.blank)]).clip(LOWEST, HIGHEST)
-        self.state_units[1 : 1 + len(blank)] = units[: len(blank)]
+        frame = np.pad(self.input_offsets, (0, op.inputs.zeros + len(time)))
+        self.input_offsets, earlier = np.tile(frame, op.inputs.frames), len(op.blank)
+        blank = (op.blank - self.input_offsets[:earlier]) / units[:earlier]
+        blank = blank.round().clip(LOWEST, HIGHEST)
+        self.state_units[1 : 1 + earlier] = units[:earlier]
+        self.state_offsets[1 : 1 + earlier] = self.input_offsets[:earlier]
         self.operations.append(integer.IntegerFrames(op.inputs, blank.astype(np.int16)))
         return Signal(units, self.inputs)
 
@@ -105,12 +125,16 @@ class _Lowering(ops.Target[Signal]):
         usual = _USUAL_LIMIT if self.is_normalised else np.where(reach > 0, 0, 1)
         units = np.minimum(limit, np.maximum(reach, usual)) / HIGHEST
         self.input_units = x.units
-        self.operations.append(arithmetic.rescale(x.units * gain / units, -centre * gain / units))
+        slope = np.where(self.is_constant, 0, x.units * gain)
+        at_zero = np.where(self.is_constant, values[0], (self.input_offsets - centre) * gain)
+        self.operations.append(arithmetic.rescale(slope / units, at_zero / units))
         return Signal(units, values)
 
     def dense(self, op: ops.Dense, x: Signal) -> Signal:
-        if not len(self.input_units):
-            x = self.normalise(ops.Normalise(*np.array([[0], [1], [np.inf]], np.float32)), x)
+        if not len(self.input_units):  # the policy does not normalise: its bias takes the offsets
+            centre, (gain, limit) = self.input_offsets, np.array([[1], [np.inf]], np.float32)
+            x = self.normalise(ops.Normalise(centre, gain, limit), x)
+            op = ops.Dense(op.weights, op.bias + op.weights @ centre)
         self.pending = op
         return x
 

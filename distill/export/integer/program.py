@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import to_builtins
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.export.integer.operations import HIGHEST, LOWEST, ClampAction
 from distill.export.operations import INVALID_FROM
 from distill.export.program import Program
@@ -14,12 +14,16 @@ from distill.export.program import Program
 @dataclass(frozen=True)
 class IntegerProgram(Program):
     observation_scale: Floats  # the real value of a 1, in each element that it takes
-    action_scale: Floats  # likewise, for a Box
+    observation_offset: Floats  # and the real value of a 0
+    is_constant: Flags  # such an element has no effect
+    action_scale: Floats  # the real value of a 1, in each element of a Box
     fallback: Floats  # what the float wrapper takes for an invalid element
     # Each dense layer's units of inputs and of outputs, in the order of the operations.
     layer_units: list[tuple[Array, float]]
     input_units: Array  # of the network's inputs, before it normalises them
+    input_offsets: Array  # for a constant input, its value
     state_units: Array
+    state_offsets: Array
 
     act_name, value_type, value_dtype = "act_int", "int16_t", np.int16
 
@@ -44,7 +48,11 @@ class IntegerProgram(Program):
 
     def scales(self) -> Tree:
         actions = self.action_scale.tolist() if self.is_box else None
-        return {"observation_scale": self.observation_scale.tolist(), "action_scale": actions}
+        return {
+            "observation_scale": self.observation_scale.tolist(),
+            "observation_offset": self.observation_offset.tolist(),
+            "action_scale": actions,
+        }
 
     def to_integers(self, observations: Floats) -> Array:
         """As the header's float wrapper does it, bit for bit."""
@@ -52,12 +60,13 @@ class IntegerProgram(Program):
             np.abs(observations) < np.float32(INVALID_FROM), observations, self.fallback
         )
         with np.errstate(over="ignore"):
-            scaled = (valid * self.inverse_scale).clip(LOWEST, HIGHEST)
+            scaled = ((valid - self.observation_offset) * self.inverse_scale).clip(LOWEST, HIGHEST)
         return (scaled + np.copysign(np.float32(0.5), scaled)).astype(np.int16)
 
     def state_to_integers(self, state: Floats) -> Array:
         """The integer state that stands for one of the float policy's."""
-        return (state / self.state_units).round().clip(LOWEST, HIGHEST).astype(np.int16)
+        counts = (state - self.state_offsets) / self.state_units
+        return counts.round().clip(LOWEST, HIGHEST).astype(np.int16)
 
     def from_integers(self, actions: Array) -> Array:
         return actions.astype(np.float32) * self.action_scale if self.is_box else actions

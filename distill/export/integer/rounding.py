@@ -19,6 +19,7 @@ class RoundedNetwork(Network):
     def __init__(self, program: IntegerProgram) -> None:
         self.take_over(program.policy.network)
         self.input_units = torch.tensor(program.input_units, dtype=torch.float32)
+        self.input_offsets = torch.tensor(program.input_offsets, dtype=torch.float32)
         self.cell_weights: list[str] = []  # their names, in the order of the program's layers
         if memory := self.memory:
             self.cell_weights = [f"encoder.{n}.weight" for n in range(len(memory.encoder))]
@@ -28,8 +29,9 @@ class RoundedNetwork(Network):
         self.layer_units = program.layer_units
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = (x[..., : self.inputs] / self.input_units).round().clamp(-(2**15), 2**15 - 1)
-        return super().encode(torch.cat([inputs * self.input_units, x[..., self.inputs :]], -1))
+        counts = (x[..., : self.inputs] - self.input_offsets) / self.input_units
+        inputs = self.input_offsets + counts.round().clamp(-(2**15), 2**15 - 1) * self.input_units
+        return super().encode(torch.cat([inputs, x[..., self.inputs :]], -1))
 
     def apply_cell(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         assert self.cell is not None

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distill.arrays import Array, Floats
+from distill.arrays import Array, Flags, Floats
 from distill.envs.names import in_words, names_of
 from distill.envs.spaces import continuous
 from distill.errors import InputError
 from distill.export.integer.arithmetic import power_of_two
 from distill.export.integer.operations import HIGHEST
+from distill.maths.moments import SIGMA_FLOOR
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import IntegerSettings
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 HEADROOM = 4  # times the largest value that was seen
 _MOST_WARNINGS = 4
+_FEWEST_COUNTS_PER_SIGMA = 16  # rounding then adds under 2% of σ, as an RMS
 _USUAL_SIGMAS = 10  # from the mean, within which a normaliser lets a reading through
 
 
@@ -31,34 +33,72 @@ def newest_frame(policy: NetworkPolicy) -> slice:
 def refuse_wrong_lengths(policy: NetworkPolicy, settings: IntegerSettings) -> None:
     if settings.action_scale and not isinstance(policy.actions, BoxActions):
         raise InputError("discrete actions have no scale. Leave out integer.action_scale.")
-    for what, count in {
-        "observation": policy.observed,
-        "action": policy.actions.family.size,
-    }.items():
-        if (given := len(getattr(settings, f"{what}_scale"))) not in (0, 1, count):
+    for what, name, count in (
+        ("observation", "observation_scale", policy.observed),
+        ("observation", "observation_offset", policy.observed),
+        ("action", "action_scale", policy.actions.family.size),
+    ):
+        if (given := len(getattr(settings, name))) not in (0, 1, count):
             raise InputError(
-                f"integer.{what}_scale has {given} numbers, and the policy's {what} has {count}. "
+                f"integer.{name} has {given} numbers, and the policy's {what} has {count}. "
                 "Give one for each, or one for all."
             )
 
 
-def observation_scale(policy: NetworkPolicy, inputs: Floats, given: Sequence[float]) -> Floats:
-    """Powers of two, and 1 for whole numbers. `inputs` are those of the network, as it played."""
+def constant_inputs(policy: NetworkPolicy, inputs: Floats) -> Flags:
+    """Which inputs of the network changed neither in training nor in these rows.
+
+    The normaliser divides those by a tiny σ, so rounding one would look like a vast change.
+    """
+    columns = inputs[:, : policy.network.inputs]
+    low, high = columns.min(0), columns.max(0)
+    is_still = high - low <= 4 * np.spacing(np.abs(high))  # a stored mean may differ in a last bit
+    was_still = np.abs(policy.network.normaliser.scale.numpy()) * SIGMA_FLOOR > 0.99
+    return np.asarray(is_still & was_still)
+
+
+def observation_scale_and_offset(
+    policy: NetworkPolicy, inputs: Floats, settings: IntegerSettings
+) -> tuple[Floats, Floats]:
+    """`inputs` are those of the network, as it played.
+
+    Chosen scales are powers of two, and at least 1 for whole numbers. A chosen offset is 0 unless
+    the input is so far from 0 that its changes would be lost.
+    """
     normaliser, frame = policy.network.normaliser, newest_frame(policy)
     mean, gain, limit = (each.numpy()[frame].astype(float) for each in normaliser.buffers())
-    largest = np.abs(inputs[:, frame]).max(0).astype(float)
-    if given:
-        scale = np.resize(np.array(given, np.float32), policy.observed)
-        _refuse_too_fine(
-            np.abs(mean), scale, policy.observed_names, "integer.observation_scale", "mean"
-        )
-        return scale
-    reach = HEADROOM * largest
-    if normaliser.is_set:
-        reach = np.maximum(reach, np.abs(mean) + np.minimum(limit, _USUAL_SIGMAS) / np.abs(gain))
-    scale = power_of_two(np.where(reach > 0, reach, 1) / HIGHEST)
+    seen, offset = inputs[:, frame], _given_offset(policy, settings)
+    if settings.observation_scale:
+        scale = np.resize(np.array(settings.observation_scale, np.float32), policy.observed)
+        if normaliser.is_set:
+            key, names = "integer.observation_scale", policy.observed_names
+            remedy = " For a reading far from 0, set integer.observation_offset."
+            _refuse_too_fine(np.abs(mean - offset), scale, names, key, "mean", remedy)
+        return scale, offset
+    low, high = seen.min(0).astype(float), seen.max(0).astype(float)
     is_whole = policy.view(continuous(policy.observation_space).astype(np.float32)) == 0
-    return np.where(is_whole, np.maximum(scale, 1), scale).astype(np.float32)
+
+    def scale_around(centre: Array) -> Array:
+        reach = HEADROOM * np.maximum(high - centre, centre - low)
+        if normaliser.is_set:
+            usual = np.minimum(limit, _USUAL_SIGMAS) / np.abs(gain)
+            reach = np.maximum(reach, np.abs(mean - centre) + usual)
+        scale = power_of_two(np.where(reach > 0, reach, 1) / HIGHEST)
+        return np.where(is_whole, np.maximum(scale, 1), scale)
+
+    if not settings.observation_offset:
+        centre, sigma = mean, 1 / np.abs(gain)
+        if not normaliser.is_set:
+            centre, sigma = (low + high) / 2, seen.std(0, dtype=float)
+        plain, fine = scale_around(offset), scale_around(centre)
+        is_needed = (sigma > 0) & (sigma < _FEWEST_COUNTS_PER_SIGMA * plain) & (4 * fine <= plain)
+        is_needed &= ~constant_inputs(policy, inputs)[frame]
+        offset = np.where(is_needed, np.round(centre / fine) * fine, 0).astype(np.float32)
+    return scale_around(offset).astype(np.float32), offset
+
+
+def _given_offset(policy: NetworkPolicy, settings: IntegerSettings) -> Floats:
+    return np.resize(np.array(settings.observation_offset or 0, np.float32), policy.observed)
 
 
 def check_given_scales(
@@ -74,7 +114,7 @@ def check_given_scales(
         _check_not_too_coarse(largest, scale, names, key)
     if settings.observation_scale:
         key, names = "integer.observation_scale", policy.observed_names
-        largest = np.abs(observed, dtype=float).max(0)
+        largest = np.abs(observed - _given_offset(policy, settings), dtype=float).max(0)
         scale = np.resize(np.array(settings.observation_scale, np.float32), len(largest))
         _check_not_too_coarse(largest, scale, names, key)
         for i in np.flatnonzero(largest > HIGHEST * scale)[:_MOST_WARNINGS]:
@@ -119,12 +159,12 @@ def action_scale(actions: BoxActions, largest: Array, given: Sequence[float]) ->
 
 
 def _refuse_too_fine(
-    values: Array, scale: Floats, names: Sequence[str], key: str, what: str
+    values: Array, scale: Floats, names: Sequence[str], key: str, what: str, remedy: str = ""
 ) -> None:
     if len(over := np.flatnonzero(values > HIGHEST * scale.astype(float) * (1 + 1e-4))):
         i = over[0]
         raise InputError(
             f"{key} is too fine for element {in_words(names, [i])}: int16_t then reaches "
             f"{HIGHEST * scale[i]:.4g}, and its {what} is {values[i]:.4g}. A scale is the real "
-            "value of one count."
+            f"value of one count.{remedy}"
         )

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Mapping
+from itertools import chain
 
 import numpy as np
 
 from distill.arrays import Flags, Floats
 from distill.evaluation.conditions import with_mixture
 from distill.evaluation.evaluator import Evaluator
+from distill.jobs.export.visits import most_rows, visits
 from distill.maths.distributions import Categorical, Family
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import RobustSettings
 from distill.training.rollout import Rollout
 
 _MAX_ROWS = 12_500  # of each kind of episode
-_NOISY_STEPS, _MAX_NOISE = 500, 0.3
+_STEPS, _NOISY_STEPS, _MAX_NOISE = 1000, 500, 0.3
 _FAILING_STEPS = 20
 _HEADROOM = 1.25
 
@@ -46,15 +48,22 @@ def visited_inputs(
     A good policy stays close to one trajectory, so noise-free episodes alone give ranges that the
     first disturbance exceeds.
     """
-    rng, rows, found = np.random.default_rng(0), math.ceil(_MAX_ROWS / len(by_case)), []
+    rng, found = np.random.default_rng(0), []
+    rows = math.ceil(min(_MAX_ROWS, most_rows(policy) / 2) / len(by_case))
     for name, evaluator in by_case.items():
         told = policy.told(name)
-        found.append(rng.permutation(evaluator.visit(told).inputs(told))[:rows])
-        rollouts = [evaluator.visit(told, _NOISY_STEPS, ActionNoise(policy.family, rng))]
+        for rollout, kept in visits(evaluator, told, _STEPS, rows):
+            found.append(_some_of(rollout.inputs(told), kept, rng))
+        perturbed = [visits(evaluator, told, _NOISY_STEPS, rows, ActionNoise(policy.family, rng))]
         if disturbances := with_mixture(evaluator.source, robust).disturbances:
-            rollouts.append(evaluator.under(disturbances).visit(told))
-        found += [rng.permutation(r.inputs(told)[~_is_failing(r)])[:rows] for r in rollouts]
+            perturbed.append(visits(evaluator.under(disturbances), told, _STEPS, rows))
+        for rollout, kept in chain(*perturbed):
+            found.append(_some_of(rollout.inputs(told)[~_is_failing(rollout)], kept, rng))
     return rng.permutation(np.vstack(found))
+
+
+def _some_of(rows: Floats, count: int, rng: np.random.Generator) -> Floats:
+    return rows[rng.permutation(len(rows))[:count]]
 
 
 def _is_failing(rollout: Rollout) -> Flags:

@@ -1,5 +1,7 @@
 """What an export's result says of its ONNX names, and of how they differ from its teacher's."""
 
+import shlex
+
 from msgspec.structs import replace
 
 from distill.arrays import Tree
@@ -59,7 +61,7 @@ def _differences(
         own, other = (",".join(describe_view(each, space)) for each in (ours.elements, taken))
         notes.append(
             f"This file takes the observation's elements {own}, and {whose} takes {other}. "
-            f"A student with --observe {other} takes the same."
+            f"A student with --observe {shlex.quote(other)} takes the same."
         )
     tensors = {each.input: Tensor(each.shape) for each in theirs.states} | theirs.tensors
     notes += [

@@ -11,11 +11,12 @@ from distill.envs.spaces import flat_size, unflatten
 from distill.errors import RunError
 from distill.evaluation.evaluator import Evaluator
 from distill.export.runners import microseconds_per_call
+from distill.jobs.export.visits import most_rows, visits
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 
-_MAX_SAMPLES, _FIRST_STEPS = 4096, 8
+_MAX_SAMPLES, _VISITED_STEPS, _FIRST_STEPS = 4096, 500, 8
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,18 @@ class Samples:
 
     @classmethod
     def visited(cls, by_case: Mapping[str, Evaluator], policy: NetworkPolicy) -> "Samples":
-        rng, parts = np.random.default_rng(0), []
+        rng, parts, starts = np.random.default_rng(0), [], dict[str, Floats]()
+        rows = math.ceil(min(_MAX_SAMPLES, most_rows(policy)) / len(by_case))
         for name, evaluator in by_case.items():
-            rollout = evaluator.visit(told := policy.told(name), steps=500)
-            picks = rng.permutation(rollout.size)[: math.ceil(_MAX_SAMPLES / len(by_case))]
-            readings = told.with_given_case(rollout.readings)
-            parts.append([rollout.rows(array)[picks] for array in (readings, rollout.states)])
+            told = policy.told(name)
+            for rollout, kept in visits(evaluator, told, _VISITED_STEPS, rows):
+                picks = rng.permutation(rollout.size)[:kept]
+                readings = told.with_given_case(rollout.readings)
+                parts.append([rollout.rows(array)[picks] for array in (readings, rollout.states)])
+                starts.setdefault(name, readings[:_FIRST_STEPS, 0].copy())
         observations, states = map(np.concatenate, zip(*parts, strict=True))
-        order = rng.permutation(len(states)) if len(parts) > 1 else slice(None)
-        return cls(observations[order], states[order], readings[:_FIRST_STEPS, 0])
+        order = rng.permutation(len(states))[:_MAX_SAMPLES] if len(parts) > 1 else slice(None)
+        return cls(observations[order], states[order], starts[name])
 
     @classmethod
     def synthetic(cls, policy: NetworkPolicy) -> "Samples":
@@ -47,12 +51,11 @@ class Samples:
         mean, scale, _ = (
             buffer.numpy()[: policy.observed] for buffer in policy.network.normaliser.buffers()
         )
-        observations = np.zeros((_MAX_SAMPLES, flat_size(policy.observation_space)), np.float32)
+        count = min(_MAX_SAMPLES, most_rows(policy))
+        observations = np.zeros((count, flat_size(policy.observation_space)), np.float32)
         seen = slice(None) if policy.columns is None else policy.columns
-        observations[:, seen] = np.random.default_rng(0).normal(
-            mean, 1 / scale, (_MAX_SAMPLES, len(mean))
-        )
-        return cls(observations, policy.initial_state(_MAX_SAMPLES), observations[:_FIRST_STEPS])
+        observations[:, seen] = np.random.default_rng(0).normal(mean, 1 / scale, (count, len(mean)))
+        return cls(observations, policy.initial_state(count), observations[:_FIRST_STEPS])
 
 
 def require_agreement(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from distill.arrays import Array, Floats
 from distill.evaluation.conditions import conditions_of, play_in, with_mixtures
 from distill.evaluation.evaluator import Evaluator, evaluators
+from distill.evaluation.idle import idle_returns
 from distill.export.integer.lowering import lower
 from distill.export.integer.program import IntegerProgram
 from distill.export.integer.reference import Reference
@@ -39,7 +40,7 @@ from distill.training.loop import open_loop
 
 log = logging.getLogger(__name__)
 
-_TOLERATED_LOSS = 0.01  # of the float policy's lead over random actions
+_TOLERATED_LOSS = 0.01  # of the float policy's lead over the floor
 _CHECKED_STATES, _CALIBRATION_COPIES = 4096, 16
 _TRAINING = {
     "steps": 40_000,
@@ -71,13 +72,10 @@ def to_integer(
     actions = policy.actions(policy.choose(policy.network.infer(inputs), None))
     check_given_scales(policy, inputs[:, newest_frame(policy)], actions, settings.integer)
     program = lower(compile_policy(policy), inputs, settings.integer)
-    scales = {
-        name: tuple(getattr(program, name).tolist())
-        for name in ("observation_scale", "action_scale")
-    }
+    same_actions = replace(settings.integer, action_scale=tuple(program.action_scale.tolist()))
 
     def lowered(rounded: NetworkPolicy) -> IntegerProgram:
-        return lower(compile_policy(rounded), inputs, replace(settings.integer, **scales))
+        return lower(compile_policy(rounded), inputs, same_actions)
 
     def runner(rounded: NetworkPolicy) -> Runner:
         return Reference(lowered(rounded))
@@ -127,7 +125,7 @@ def _trained_if_it_helps(
     exact, before = returns(policy, None), returns(student, runner(student))
     if (exact <= before).all() or policy.is_correlated:  # students have no full covariance to train
         return None
-    floors = [[each.random_returns().mean()] for each in by_case.values()]
+    floors = [[_floor(each)] for each in by_case.values()]
     leads = np.maximum(np.abs(exact[:, :1] - floors), 1e-12)
     if (losses := (exact - before) / leads).max() <= _TOLERATED_LOSS:
         return None
@@ -138,6 +136,11 @@ def _trained_if_it_helps(
     _distil(student, policy, inputs[:_CHECKED_STATES], sources, engine, settings)
     after = returns(student, runner(student))
     return student if ((exact - after) / leads).max() < losses.max() else None
+
+
+def _floor(evaluator: Evaluator) -> float:
+    means = {"random": evaluator.random_returns().mean(), "idle": idle_returns(evaluator).mean()}
+    return float(means.get(evaluator.floor, max(means.values())))
 
 
 def _distil(

@@ -1,11 +1,16 @@
 """Running statistics over all ranks, and the normalisers that they set."""
 
+import logging
+
 import numpy as np
 
 from distill.arrays import Array, Floats
+from distill.maths.glitches import without_glitches
 from distill.maths.moments import Moments
 from distill.policies.networks import Normaliser
 from distill.training.distributed.group import SINGLE_PROCESS, ProcessGroup
+
+log = logging.getLogger(__name__)
 
 
 class SharedMoments(Moments):
@@ -33,10 +38,25 @@ class ObservationStatistics(SharedMoments):
     ) -> None:
         self.columns = np.delete(np.arange(len(normaliser.mean)), normaliser.fixed)
         super().__init__(len(self.columns), group)
-        self.normaliser, self.enabled = normaliser, enabled
+        self.normaliser, self.enabled, self.has_noted = normaliser, enabled, False
 
     def follow(self, inputs: Floats) -> None:
         """Add a network's `inputs`, except pixels and recurrent state, and set its normaliser."""
-        if self.enabled:
-            self.add(inputs.take(self.columns, axis=1))
-            self.normaliser.set(self.mean, self.sigma, columns=self.columns)
+        if not self.enabled:
+            return
+        rows = inputs.take(self.columns, axis=1)
+        mended = without_glitches(rows, self)
+        if mended is not rows and not self.has_noted:
+            self._note(rows, mended)
+        self.add(mended)
+        self.normaliser.set(self.mean, self.sigma, columns=self.columns)
+
+    def _note(self, rows: Floats, mended: Floats) -> None:
+        self.has_noted, (row, column) = True, np.argwhere(rows != mended)[0]
+        log.info(
+            "Near step %s, input %d was %.3g, far outside its usual range. Such values are "
+            "clipped, and left out of the inputs' mean and σ.",
+            f"{self.count + (row + 1) * self.group.size:,}",
+            self.columns[column],
+            rows[row, column],
+        )

@@ -20,7 +20,18 @@ EPISODE_IDS = ("episode", "episodes", "episode_id")
 VALUES = ("values", "value")
 OPTIONAL = (*STARTS, *ENDS, *EPISODE_IDS, *VALUES)
 # Columns that logs of transitions often have, and that a policy does not observe.
-_NOT_STATE = r"(next_.*|.*_next|rewards?|returns?|t|time(_?(steps?|stamp))?|steps?|index|infos?)_?"
+_CLOCK = r"(t|time(_?(steps?|stamp))?|steps?|index)_?"
+_NOT_STATE = rf"(next_.*|.*_next|infos?)_?|{_CLOCK}"
+# Words, and whole names, for what is known only once the action has been chosen.
+_OUTCOME_WORDS = {
+    *("reward", "rewards", "rew", "rews", "advantage", "advantages"),
+    *("prob", "probs", "probability", "probabilities", "logit", "logits"),
+    *("logp", "logprob", "logprobs"),
+}
+_RETURNS = r"((episode|episodic|ep|discounted|total)_)?returns?(_to_go)?_?"
+_NEXT_WORDS = {"next", "new", "prime"}
+_PAST_WORDS = {"prev", "previous", "last"}
+_OUTCOME = "<outcome>"  # in place of such a column's name, so that it gets no role
 _MAX_LISTED = 12
 
 
@@ -40,7 +51,10 @@ def roles_of(
     the observations, unless the environment's sizes show that it is meant as the RL term.
     """
     names = [re.sub(r"\W+", "_", name.strip().lower()) for name in table.names]
-    readings = [_assign(table, names, last_actions, action_size, rl) for rl in (False, True)]
+    for column in _outcomes(table):
+        names[column] = _OUTCOME
+    sizes = last_actions, action_size, observation_sizes
+    readings = [_assign(table, names, *sizes, rl_terms) for rl_terms in (False, True)]
     fitting = (each for each in readings if each and len(each.observations) in observation_sizes)
     if (roles := next(fitting, readings[0])) is None:
         raise InputError(
@@ -82,7 +96,12 @@ def abridged(names: Sequence[str]) -> str:
 
 
 def _assign(
-    table: TextTable, names: list[str], last_actions: int, action_size: int, rl_terms: bool
+    table: TextTable,
+    names: list[str],
+    last_actions: int,
+    action_size: int,
+    observation_sizes: Collection[int],
+    rl_terms: bool,
 ) -> Roles | None:
     """The roles, or None if no actions are found. `rl_terms` reads each name as the RL term."""
     named = _starting_with(OBSERVATIONS, names)
@@ -98,7 +117,8 @@ def _assign(
     }
     if set(VALUES) <= optional.keys():
         del optional[VALUES[1]]
-    free = [column for column in range(table.width) if column not in optional.values()]
+    taken = {*optional.values(), *(i for i, name in enumerate(names) if name == _OUTCOME)}
+    free = [column for column in range(table.width) if column not in taken]
     acted = like_actions = _starting_with(ACTIONS, names)
     if last_actions or not acted:
         if not 0 < (count := last_actions or action_size) < len(free):
@@ -114,8 +134,45 @@ def _assign(
         observed = [column for column in free if column not in about_actions]
         if named:
             observed = [c for c in observed if c in named or _may_be_state(table, names, c)]
+        elif len(set(observed) - set(acted)) not in observation_sizes:
+            observed = [c for c in observed if not _is_clock(table, names, c)]
     observed = [column for column in observed if column not in acted]
     return Roles(_sorted_by_number(observed, names), _sorted_by_number(acted, names), optional)
+
+
+def _outcomes(table: TextTable) -> list[int]:
+    """The columns that are rewards, next states or probabilities.
+
+    A policy that learned from them would seem to fit well, and could never be given them.
+    """
+    words = [_words(name) for name in table.names]
+    found = []
+    for column, own in enumerate(words):
+        is_result = _OUTCOME_WORDS.intersection(own) or re.fullmatch(_RETURNS, "_".join(own))
+        # Such as obs_rain_probability, or last_reward.
+        is_observed = own[:1] in (["obs"], ["observation"]) or _PAST_WORDS.intersection(own)
+        if (is_result and not is_observed) or _is_next_state(table, words, column):
+            found.append(column)
+    return found
+
+
+def _words(name: str) -> list[str]:
+    """Of next_obs_0, nextObs0 and obs0', the words next (or prime), obs and 0."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("'", " prime"))
+    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
+
+
+def _is_next_state(table: TextTable, words: list[list[str]], column: int) -> bool:
+    """`next_x` is, if there is an `x` by name or by its numbers. `next_waypoint` need not be."""
+    rest = [word for word in words[column] if word not in _NEXT_WORDS]
+    if rest == words[column]:
+        return False
+    if rest in words or all(word in OBSERVATIONS or word.isdigit() for word in rest):
+        return True
+    own, following = table.values[:-1, [column]], np.delete(table.values[1:], column, axis=1)
+    repeats_next_row = (own == following).sum(0) > len(own) / 2
+    # A column that seldom changes equals its like in any row, and so shows nothing.
+    return bool(repeats_next_row.any() and (own[1:] != own[:-1]).sum() > len(own) / 2)
 
 
 def _starting_with(words: Sequence[str], names: list[str]) -> list[int]:
@@ -145,6 +202,12 @@ def _action_columns(columns: list[int], names: list[str]) -> list[int]:
 def _may_be_state(table: TextTable, names: list[str], column: int) -> bool:
     has_numbers = np.isfinite(table.values[:, column]).any()
     return bool(has_numbers) and not re.fullmatch(_NOT_STATE, names[column])
+
+
+def _is_clock(table: TextTable, names: list[str], column: int) -> bool:
+    """Whether it is a log's time or row number, which only ever grows."""
+    is_named = bool(names) and re.fullmatch(_CLOCK, names[column]) is not None
+    return is_named and bool((np.diff(table.values[:, column]) > 0).all())
 
 
 def _sorted_by_number(columns: list[int], names: list[str]) -> list[int]:

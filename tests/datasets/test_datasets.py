@@ -283,6 +283,15 @@ def test_a_column_named_value_is_an_observation(shared, cli):
         ("x,action,action_prob", None, [0], [1], "Unused: action_prob"),
         ("x,action,action_grip", (1, 2), [0], [1, 2], "Actions: action, action_grip"),
         ("x,act_left,act_right", None, [0], [1, 2], "Actions: act_left, act_right"),
+        ("x,v,action,reward", None, [0, 1], [2], "Unused: reward"),
+        ("x,action,Reward (raw),logp", None, [0], [1], "Unused: Reward (raw), logp"),
+        ("x,v,action,nextX,v'", None, [0, 1], [2], "Unused: nextX, v'"),
+        ("obs_0,obs_next_0,action", None, [0], [2], "Unused: obs_next_0"),
+        ("x,action_0,action_0_prob", None, [0], [1], "Unused: action_0_prob"),
+        ("x,action_left,action_log_prob", (1, 1), [0], [1], "Unused: action_log_prob"),
+        ("x,force,reward", (1, 1), [0], [1], "Actions: force"),
+        ("next_gate,last_reward,return_air,action", None, [0, 1, 2], [3], "Actions: action"),
+        ("obs_x,obs_rain_probability,action", None, [0, 1], [2], "Actions: action"),
         (",x,action", None, [1], [2], "Unused: column 1 (no name, so taken for row numbers)"),
     ],
 )
@@ -296,6 +305,26 @@ def test_an_ordinary_word_hides_no_observation(header, sizes, observed, acted, l
     np.testing.assert_allclose(data.actions, cells[:, acted], atol=1e-6)
     assert listed in caplog.messages and not has_episodes
     assert (data.values is not None) == ("value" in header and len(observed) < 3)
+
+
+def test_a_log_of_transitions_gives_only_its_state(shared):
+    path = shared / "inputs/cases/transitions.csv"
+    data, has_episodes = read_user_data(path, DatasetSettings(), None)
+    table = np.loadtxt(path, np.float32, delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(data.observations, table[:, :2])
+    np.testing.assert_allclose(data.actions, table[:, [2]], atol=1e-6)
+    assert has_episodes
+
+
+def test_a_next_state_is_known_by_its_numbers_and_a_timestamp_is_no_input():
+    x = np.random.default_rng(0).uniform(-1, 1, 13).astype(np.float32)
+    cells = np.stack([np.arange(12), x[:-1], x[1:], -x[:-1]], 1)
+    np.savetxt("t.csv", cells, delimiter=",", header="time,pos,new_position,action", comments="")
+    data = read_user_data(Path("t.csv"), DatasetSettings(), None)[0]
+    np.testing.assert_array_equal(data.observations, cells[:, [1]])
+    spaces = gymnasium.spaces.Box(-99, 99, (2,)), gymnasium.spaces.Box(-1, 1, (1,))
+    data = read_user_data(Path("t.csv"), DatasetSettings(), spaces)[0]
+    np.testing.assert_array_equal(data.observations, cells[:, :2])
 
 
 def test_a_row_of_totals_is_no_step_and_a_column_of_text_is_named(caplog):

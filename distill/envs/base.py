@@ -14,7 +14,7 @@ from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.interventions import Intervention, Simulator
 from distill.envs.names import names_of
 from distill.envs.spaces import first_non_finite, flat_size, subspaces
-from distill.errors import RunError
+from distill.errors import InputError, RunError
 from distill.torch_defaults import call_users_code, callers_defaults
 
 SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward
@@ -113,7 +113,15 @@ class Envs(AbstractContextManager["Envs"]):
     def close(self) -> None:
         """Release any processes and other resources that the back end holds."""
 
-    def __exit__(self, *exception: object) -> None:
+    def refuse_if_unstable(self) -> None:
+        """In training: stop if the simulation breaks down in most episodes."""
+
+    def explain(self, error: BaseException) -> None:
+        """Add a note to an error that ends the work, if a fault of the simulation may be why."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError | RunError):
+            self.explain(error)
         self.close()
 
     def _check_finite(self, what: str, values: Array) -> None:

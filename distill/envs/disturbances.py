@@ -122,6 +122,12 @@ class DisturbedEnvs(Envs):
             self._draw_normals(i)
         return True
 
+    def refuse_if_unstable(self) -> None:
+        self.envs.refuse_if_unstable()
+
+    def explain(self, error: BaseException) -> None:
+        self.envs.explain(error)
+
     def close(self) -> None:
         self.envs.close()
 

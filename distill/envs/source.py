@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import logging
 import os
 import re
 import shlex
@@ -16,7 +15,6 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import gymnasium
-import mujoco
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
@@ -25,6 +23,7 @@ from distill.arrays import Tree
 from distill.envs import physics, vec_env, wrappers
 from distill.envs.base import SHAPING
 from distill.envs.disturbances import Disturbances
+from distill.envs.mujoco.messages import log_mujocos_warnings
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.robot.file import RobotFile
 from distill.envs.robot.task import RobotTask
@@ -37,12 +36,9 @@ from distill.settings.schema import RandomizeSettings, Table, Wrapper
 from distill.settings.task_files import QUADRUPED, absolute_task, is_task_file
 from distill.torch_defaults import callers_defaults
 
-log = logging.getLogger(__name__)
-
 T = TypeVar("T")
 
-# MuJoCo has one warning handler per process, and aborts if it is swapped while in use.
-_HANDLER_LOCK = threading.RLock()
+_FILTERS_LOCK = threading.RLock()  # Python's warning filters are shared by all threads
 
 
 class VecEnv(Protocol):
@@ -326,16 +322,7 @@ def _call(
 @contextmanager
 def _without_deprecations() -> Iterator[None]:
     """Hide the deprecation warnings that Gymnasium's MuJoCo models cause."""
-    with _HANDLER_LOCK, warnings.catch_warnings():
+    log_mujocos_warnings()
+    with _FILTERS_LOCK, warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        previous = mujoco.get_mju_user_warning()
-        mujoco.set_mju_user_warning(_log_unless_deprecation)
-        try:
-            yield
-        finally:
-            mujoco.set_mju_user_warning(previous)
-
-
-def _log_unless_deprecation(message: str) -> None:
-    if "deprecated" not in message:
-        log.warning("MuJoCo: %s", message)
+        yield

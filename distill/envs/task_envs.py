@@ -1,6 +1,8 @@
 """Stepping and resetting the copies of a `Task`."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,14 @@ from distill.envs.mujoco.task import MujocoTask
 from distill.envs.names import element_names, named, words
 from distill.envs.spaces import as_floats, check_size, flat_size, flatten, outline
 from distill.envs.task import Task
-from distill.errors import InputError
+from distill.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+_warn_once = cache(log.warning)
+
+_MANY_DIVERGENCES = 20
+_REMEDY = "Shorten the model's timestep, lower its gains, or use the integrator implicitfast."
+_DIVERGED = f"a simulation of %s diverged, which ends its episode. {_REMEDY}"
 
 
 class TaskEnvs(Envs):
@@ -25,6 +34,7 @@ class TaskEnvs(Envs):
         self.name, self.task, self.count, self.info_keys = name, task, count, info_keys
         with_mujoco = "batched MuJoCo" if IS_THREADED else "MuJoCo in a plain loop"
         self.backend = with_mujoco if isinstance(task, MujocoTask) else "batched task"
+        self.started = self.diverged = 0  # episodes
         task._open(count, min(threads, count))
         if not isinstance(getattr(task, "action_space", None), Space):
             raise InputError(f"{name} has no action_space. Give it one, such as Box(-1, 1, (2,)).")
@@ -79,8 +89,19 @@ class TaskEnvs(Envs):
         terminated: Flags = self._per_copy("terminated", task.terminated(), bool)
         if (failed := task._failed()) is not None:
             rewards[failed], terminated[failed] = 0.0, True
+            self.diverged += int(failed.sum())
+            if self.diverged:
+                _warn_once(_DIVERGED, self.name)
         truncated, reached = task.elapsed >= (self.time_limit or np.inf), self._observe()
         return Step(reached, rewards, terminated, truncated, reached, None, self._info())
+
+    def refuse_if_unstable(self) -> None:
+        if self.diverged >= max(_MANY_DIVERGENCES, self.started / 2):
+            raise RunError(f"most episodes of {self.name} diverge, so nothing can be learned.")
+
+    def explain(self, error: BaseException) -> None:
+        if self.diverged:
+            error.add_note(f"The simulation diverged in {self.diverged:,} episodes. {_REMEDY}")
 
     def snapshot(self) -> Tree:
         return self.task.snapshot()
@@ -95,6 +116,7 @@ class TaskEnvs(Envs):
         self.task.close()
 
     def _start(self, ids: Array) -> None:
+        self.started += len(ids)
         self.task._start(ids)
         self.task.after_start(ids)
 

@@ -99,14 +99,13 @@ def test_a_snapshot_continues_with_the_same_bits(env_id):
 
 
 @needs_mujoco_batch
-def test_a_diverged_simulation_ends_its_episode(caplog):
+def test_a_diverged_simulation_ends_its_episode():
     envs = make_envs(EnvSource("Swimmer-v5"), 2)
     envs.reset([0, 1])
     envs.task.qvel[1] = 1e12
     actions = np.zeros((2, 2), np.float32)
     step = envs.step(actions)
     assert step.terminated.tolist() == [False, True] and step.rewards[1] == 0
-    assert "diverged" in caplog.text
     assert not envs.step(actions).terminated.any()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import distill
 from tests.envs.robots import JOINTS, replace_in, robot
-from tests.helpers import BRIEF, QUICK
+from tests.helpers import BRIEF, QUICK, spawn
 
 TEACHER = "pretrained:quadruped"
 EQUALITY = '<equality><joint joint1="front_left_hip" joint2="rear_left_hip"/></equality>'
@@ -22,6 +22,7 @@ SHORT = ("episode_seconds = 10", "episode_seconds = 0.5")
         ('"quadruped.xml"', '"quadrupd.xml"', ["model:", "Did you mean quadruped.xml"]),
         ('"quadruped.xml"', '"<mujoco/>"', ["model:", "does not exist"]),
         ("control_hz = 50", "control_hz = 60", ["control_hz is 60", "control_hz = 66.6667"]),
+        ("[fall]", "[reward]\nfalling = 2\n[fall]", ["is a penalty", "falling = -2"]),
         ("control_hz = 50", "", ["control_hz is missing"]),
         ("control_hz", "controlhz", ["controlhz", "Did you mean control_hz"]),
         ("control_hz = 50", "control_hz = nan", ["control_hz is wrong"]),
@@ -252,3 +253,33 @@ def test_the_pretrained_teacher_walks_and_is_distilled(caplog):
     summary = distill.train_student(TEACHER, steps="60k", settings={"eval.episodes": 10}).summary
     assert summary["teacher_return_mean"] > 700 and not summary["teacher_early_ends"]
     assert summary["score"] > 0.9 and not caplog.records
+
+
+def test_a_model_in_latin_1_loads_unless_its_names_need_that(cli):
+    robot(*SHORT, xml=("<default>", "<!-- für Läufer --><default>"))
+    model = Path("quadruped.xml")
+    text = model.read_text()
+    model.write_text(text, "latin-1")
+    assert cli("inspect", "robot.toml").status == 0
+    model.write_text(text.replace("front_left_hip", "hüfte"), "latin-1")
+    cli("inspect", "robot.toml").refused("quadruped.xml", "Save it as UTF-8")
+
+
+UNSTABLE = ("implicitfast", "Euler", 'kp="35" kv="0.8" forcerange="-24 24"', 'kp="3e6" kv="8e3"')
+
+
+@pytest.mark.slow
+def test_a_model_that_diverges_stops_training_in_a_few_lines():
+    robot(xml=UNSTABLE)
+    process = spawn("train-teacher", "--env", "robot.toml", "--steps", "8k", "--threads", 1)
+    out, err = process.communicate()
+    assert process.returncode == 1 and len((out + err).splitlines()) < 12
+    final = err.partition("error: ")[2]
+    assert "robot.toml diverge" in final and "timestep" in final
+    assert not Path("MUJOCO_LOG.TXT").exists()
+
+
+def test_the_refusal_of_a_teacher_names_a_model_that_diverges(cli):
+    robot(xml=UNSTABLE)
+    result = cli("student", "--teacher", TEACHER, "--env", "robot.toml", "--steps", "1k")
+    assert result.status and "diverged" in result.err.partition("error: ")[2]

@@ -8,6 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from distill.envs.mujoco.messages import log_mujocos_warnings
 from distill.errors import InputError, did_you_mean
 from distill.files import MIB, check_readable
 
@@ -46,9 +47,17 @@ def compiled(xml: str | Path, what: str) -> tuple[Any, Any]:
             state = "is not a file" if path.exists() else "does not exist"
             raise InputError(f"{what}: {path} {state}.{_nearest_file(path.name, path.parent)}")
         check_readable(path, _MAX_BYTES)
+    log_mujocos_warnings()
     try:
         spec = mujoco.MjSpec.from_file(str(path)) if path else mujoco.MjSpec.from_string(xml)
-        return spec, spec.compile()
+        model = spec.compile()
+        model.names.decode()  # or the first look at a name would fail
+        return spec, model
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{what}: {path or 'it'}, or a file that it includes, has names that are not in UTF-8, "
+            "which MuJoCo needs. Save it as UTF-8."
+        ) from None
     except (ValueError, mujoco.FatalError) as error:
         cause = " ".join(str(error)[:400].split()).removeprefix("Error: ")
         missing = re.search(r"opening file '(.*?)'", cause)

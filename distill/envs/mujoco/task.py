@@ -1,6 +1,5 @@
 """A task whose simulator is MuJoCo."""
 
-import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,14 +12,13 @@ from gymnasium.spaces import Box
 from distill.arrays import Array, Flags, Tree
 from distill.envs.interventions import Intervention, Simulator, push_dofs
 from distill.envs.mujoco.batch import SimulationError, TaskBatch
+from distill.envs.mujoco.messages import log_mujocos_warnings
 from distill.envs.mujoco.mjcf import compiled
 from distill.envs.names import named, words
 from distill.envs.physics import Physics
 from distill.envs.task import Generators, Task
 from distill.errors import InputError, RunError
 from distill.settings.schema import RandomizeSettings
-
-log = logging.getLogger(__name__)
 
 _DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC")]
 
@@ -87,9 +85,10 @@ class MujocoTask(Task):
     def _open(self, count: int, threads: int) -> None:
         if not isinstance(self.substeps, int) or self.substeps < 1:
             raise InputError(f"substeps must be a whole number from 1 up, not {self.substeps!r}.")
+        log_mujocos_warnings()
         self.model = model = self.load_model()
         self.sim = TaskBatch(model, count, threads, persistent=self._keeps_data or _sleeps(model))
-        self.dt, self._has_diverged = model.opt.timestep * self.substeps, False
+        self.dt = model.opt.timestep * self.substeps
         self._physics = Physics(model, self._randomize, self.sim.expand, self.sim.set_const)
         self._push_dofs = push_dofs(model)
         if not hasattr(self, "action_space"):
@@ -130,9 +129,6 @@ class MujocoTask(Task):
         if not np.count_nonzero(self.sim.warning):
             return None
         diverged: Flags = self.sim.warning[:, _DIVERGENCE, 1].any(1)
-        if diverged.any() and not self._has_diverged:
-            self._has_diverged = True
-            log.warning("a simulation diverged. Such episodes end there; a shorter timestep helps.")
         return diverged
 
 

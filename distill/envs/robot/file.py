@@ -1,6 +1,5 @@
 """Reading a task file, and checking it against its model. This imports none of its code."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -20,8 +19,6 @@ from distill.envs.robot.terms import UserFunction
 from distill.errors import InputError
 from distill.settings.resolve import read_toml
 from distill.settings.task_files import task_path
-
-log = logging.getLogger(__name__)
 
 MAX_SUBSTEPS = 10_000
 _BEYOND_RANGE = 0.2  # radians; published default angles may lie a little past a limit
@@ -150,7 +147,10 @@ def _weights(weights: dict[str, float]) -> dict[str, float]:
         if name not in rewards.TERMS and not user_code.is_code_reference(name):
             raise unknown("reward", "term", name, list(rewards.TERMS))
         if weight > 0 and rewards.TERMS.get(name) in rewards.PENALTIES:
-            log.warning("reward.%s is positive, so it pays for what is usually penalised.", name)
+            raise InputError(
+                f"reward.{name} is a penalty, and a positive weight would pay for it. Write "
+                f"{name} = {-weight:g}; or, if that is meant, pay for it in a term of your own."
+            )
     return {name: weight for name, weight in weights.items() if weight}
 
 

@@ -21,6 +21,7 @@ from distill.kernels import layout
 from distill.kernels.inference import BLOCK, fastest_forward, inference
 from distill.policies.networks import Trainable
 from distill.policies.policy import Forward, Policy
+from distill.training.distributed import gpus
 from distill.training.distributed.group import SINGLE_PROCESS, ProcessGroup
 from distill.training.distributed.updates import all_reduced, gathered
 from distill.training.steps import Steps, UpdateResult
@@ -131,10 +132,9 @@ def open_engine(
     threads: int = 0, device: str = "cpu", fused: bool = True, group: ProcessGroup = SINGLE_PROCESS
 ) -> Iterator[Engine]:
     """Meanwhile torch and BLAS have one thread each: more only slow small matrices down."""
-    if device == "cuda" and group.size > 1:
-        # A launcher may show each rank only its own GPU, as srun --gpus-per-task=1 does.
-        device = f"cuda:{group.local_rank % max(1, torch.cuda.device_count())}"
-    engine = Engine(thread_count(threads, group.local_size), _usable_device(device), fused, group)
+    if group.size > 1:
+        device = gpus.for_rank(device, group.local_rank)
+    engine = Engine(thread_count(threads, group.cpu_sharers), _usable_device(device), fused, group)
     cudnn = _exact_cudnn() if engine.device.type == "cuda" else nullcontext()
     with _torch_threads(1), threadpool_limits(1, "blas"), engine._pool, cudnn:
         yield engine

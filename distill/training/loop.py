@@ -22,6 +22,7 @@ from distill.seeds import Stream
 from distill.settings.schema import Settings
 from distill.state import Stateful
 from distill.training.collector import Collector, Collectors, RolloutSource, TeacherForcing, Turn
+from distill.training.distributed import gpus
 from distill.training.engine import Engine
 from distill.training.method import Method, Setup
 from distill.training.progress import Progress, iteration_steps
@@ -85,6 +86,7 @@ def open_loop(
                 rollout = replace(rollout, steps=rollout.steps * rollout.envs // group.size)
             count = envs.count  # a user's vector environment decides that
             settings = replace(settings, rollout=replace(rollout, envs=int(group.sum(count)[0])))
+            gpus.refuse_a_crowded_gpu(envs.device, group)
         if len(counts := {each.count for each in case_envs.values()}) > 1:
             raise InputError(
                 f"the vector environments have {sorted(counts)} copies. Make them equal."
@@ -214,6 +216,8 @@ class Loop:
 
         lr = self.method.begin(self.progress.steps, self.progress.remaining(self.settings))
         self.method.gather(collect)
+        for envs in self.method.setup.case_envs.values():
+            envs.refuse_if_unstable()
         by_epoch: dict[str, list[float]] = {}
         for epoch in self.method.epochs():
             updates = [epoch] if isinstance(epoch, Update) else epoch

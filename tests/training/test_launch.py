@@ -7,10 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import torch
 
-from distill.training import engine
-from distill.training.distributed.group import ProcessGroup
 from distill.training.distributed.launch import Launch
 
 JOB = {"SLURM_JOB_ID": "81", "SLURM_JOB_NODELIST": "n[01-03]", "SLURM_PROCID": "0"}
@@ -85,13 +82,3 @@ def test_a_launcher_typed_in_that_shell_still_gives_ranks():
     if Path("/proc").is_dir():
         with slurm_task(has_terminal=False) as script:
             assert Launch.detect(PTY | script).size == 4
-
-
-@pytest.mark.parametrize(("visible", "expected"), [(1, "cuda:0"), (4, "cuda:3")])
-def test_a_rank_asks_for_a_gpu_that_it_can_see(monkeypatch, visible, expected):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
-    monkeypatch.setattr(engine, "_usable_device", torch.device)
-    group = ProcessGroup()
-    group.size, group.local_size, group.local_rank = 4, 4, 3
-    with engine.open_engine(1, "cuda", group=group) as opened:
-        assert str(opened.device) == expected

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from safetensors.numpy import load, save
 
 from distill.arrays import Array
+from distill.cpus import Binding, ranks_sharing
 from distill.errors import RunError
 from distill.storage import put_arrays, take_arrays
 
@@ -22,7 +23,8 @@ from distill.storage import put_arrays, take_arrays
 class ProcessGroup:
     """A group of one process, whose collective operations have nothing to do."""
 
-    rank, size, local_rank, local_size = 0, 1, 0, 1
+    rank, size, local_rank = 0, 1, 0
+    cpu_sharers = 1  # the ranks that run on this one's CPUs, itself included
     gathers = False  # rank 0 gathers all samples and optimises alone
     seconds = 0.0  # spent in these calls so far, waiting included
 
@@ -81,9 +83,9 @@ SINGLE_PROCESS = ProcessGroup()
 class TorchProcessGroup(ProcessGroup):
     """The processes of torch.distributed's default group."""
 
-    def __init__(self, local_rank: int, local_size: int, timeout: float) -> None:
+    def __init__(self, local_rank: int, timeout: float) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self.local_rank, self.local_size, self.timeout = local_rank, local_size, timeout
+        self.local_rank, self.timeout = local_rank, timeout
         self.handle, self.quiet_until = None, 0.0
 
     def configure(self, timeout: float, gathers: bool, on_gpus: bool) -> None:
@@ -91,6 +93,9 @@ class TorchProcessGroup(ProcessGroup):
             backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
             self.handle = dist.new_group(timeout=timedelta(seconds=timeout), backend=backend)
         self.timeout, self.gathers = timeout, gathers
+        own = Binding.own()
+        every = self.broadcast(self.gather(list(own)))
+        self.cpu_sharers = ranks_sharing(own, [Binding(*each) for each in every])
 
     def all_reduce(self, tensor: torch.Tensor) -> None:
         with self._communicating():

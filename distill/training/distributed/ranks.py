@@ -20,6 +20,7 @@ from typing import ParamSpec
 
 import cloudpickle
 import numpy as np
+import torch
 import torch.distributed as dist
 
 from distill import user_code
@@ -28,6 +29,7 @@ from distill.runs.folder import Run
 from distill.settings.schema import Settings
 from distill.standard_streams import protect_standard_streams
 from distill.torch_defaults import own_defaults
+from distill.training.distributed import gpus
 from distill.training.distributed.group import (
     SINGLE_PROCESS,
     ProcessGroup,
@@ -66,7 +68,9 @@ class Leader:
             ) from None
         on_gpus = settings.device.startswith("cuda")
         options = settings.team.timeout, settings.team.mode == "gather", on_gpus
-        self.group.broadcast({"work": packed, "options": options})
+        # By now rank 0 has built any simulator, so this tells whether that is on a GPU.
+        uses_cuda = on_gpus or torch.cuda.is_initialized()
+        self.group.broadcast({"work": packed, "options": options, "uses_cuda": uses_cuda})
         self.are_waiting = False
         self.group.configure(*options)
         return self.group
@@ -132,6 +136,8 @@ def follow(launch: Launch, store: dist.Store | None = None) -> Run:
     with joined(store or launchers_store(launch), launch) as group:
         message = group.broadcast(None)
         if "work" in message:
+            if message["uses_cuda"]:
+                gpus.make_current(launch.local_rank)
             group.configure(*message["options"])
             return Run(Path(pickle.loads(message["work"].tobytes())(group)))
     if message["status"]:
@@ -169,7 +175,7 @@ def _local_ranks(size: int) -> Iterator[TorchProcessGroup]:
         for rank in range(1, size):
             command = [sys.executable, "-c", _WORKER, str(rank), str(size), path, *sys.path]
             # Its own session keeps Ctrl-C from it; rank 0 passes that on between iterations.
-            process = subprocess.Popen(command, start_new_session=True)
+            process = subprocess.Popen(command, env=gpus.for_worker(rank), start_new_session=True)
             opened.callback(process.wait)
             opened.callback(process.kill)
             threading.Thread(target=_end_if_stuck, args=(process, is_over), daemon=True).start()

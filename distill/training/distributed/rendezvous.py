@@ -47,7 +47,7 @@ def joined(store: dist.Store, launch: Launch) -> Iterator[TorchProcessGroup]:
             cause = str(error).splitlines()[0][:200]
             raise RunError(f"the ranks could not connect: {cause}") from None
         undo.callback(dist.destroy_process_group)
-        yield TorchProcessGroup(launch.local_rank, launch.local_size, TIMEOUT)
+        yield TorchProcessGroup(launch.local_rank, TIMEOUT)
 
 
 @cache

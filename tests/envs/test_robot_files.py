@@ -127,7 +127,7 @@ def test_names_pick_what_a_student_sees_and_reach_its_exports_and_report(cli):
     run = distill.train_student(lambda x: x[15:27] * 0.1, path, observe=observe, **options)
     student = distill.load_policy(run)
     assert student.view(np.arange(53)).tolist() == [6, 7, 8, 12, 13, 14, 11, 23, 3, 4]
-    result = distill.export_policy(run, "walk.h", episodes=2)
+    result = distill.export_policy(run, "walk.h", episodes=2, min_score=-np.inf)
     assert result["observes"] == [
         *observe.split(",")[:-1],
         "angular_velocity.x",
@@ -135,7 +135,7 @@ def test_names_pick_what_a_student_sees_and_reach_its_exports_and_report(cli):
     ]
     header = Path("walk.h").read_text()
     assert "6 command.t-1.yaw" in header and "11 rear_right_knee" in header
-    distill.export_policy(run, "walk.onnx", episodes=2)
+    distill.export_policy(run, "walk.onnx", episodes=2, min_score=-np.inf)
     metadata = {each.key: each.value for each in onnx.load("walk.onnx").metadata_props}
     assert metadata["observation_names"].split(",")[5:7] == ["command.t.yaw", "command.t-1.yaw"]
     played = [distill.evaluate(each, episodes=2).return_mean for each in (run, "walk.onnx")]

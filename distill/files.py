@@ -1,6 +1,7 @@
 """Reading input files within size limits, and writing output files atomically."""
 
 import csv
+import hashlib
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -130,6 +131,11 @@ def prepare_output(path: Path, suffixes: tuple[str, ...]) -> None:
         TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -1,6 +1,5 @@
 """What a command's output file may replace: only distill's earlier output of the same kind."""
 
-import hashlib
 import os
 import re
 import zipfile
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from distill.errors import InputError
-from distill.files import prepare_output, write_text
+from distill.files import prepare_output, sha256, write_text
 from distill.runs import folder
 from distill.runs.folder import Run
 from distill.settings.resolve import flatten
@@ -124,9 +123,7 @@ def _checksum_path(path: Path) -> Path:
 
 
 def _checksum_line(path: Path, kind: OutputKind) -> str:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return f"distill wrote {kind.noun} with the SHA-256 {digest}\n"
+    return f"distill wrote {kind.noun} with the SHA-256 {sha256(path)}\n"
 
 
 def _is_written_by(run: Run, path: Path, is_our_output: bool) -> bool:

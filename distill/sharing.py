@@ -6,7 +6,7 @@ people and projects. These files are made to be handed on, so both are taken out
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,22 @@ def without_folders(value: Any, *context: Any) -> Any:
     """As `shareable`, but the arguments stay."""
     folders = _folders_of([value, *context])
     return map_texts(value, lambda text: _FOLDERS.sub("", folders.sub("", text)))
+
+
+def with_texts_withheld(source: Mapping[str, Any], keeps: Callable[[str], bool]) -> dict[str, Any]:
+    """An environment's description, in whose arguments only those texts stay that it `keeps`."""
+
+    def withheld(value: Any) -> Any:
+        return map_texts(value, lambda text: text if keeps(text) else WITHHELD)
+
+    result = dict(source)
+    if "env_kwargs" in source:
+        result["env_kwargs"] = withheld(source["env_kwargs"])
+        result["env_wrappers"] = [
+            withheld(each) | {"name": each["name"]} if isinstance(each, Mapping) else each
+            for each in source["env_wrappers"]
+        ]
+    return result
 
 
 def is_withheld(value: Any) -> bool:

@@ -13,7 +13,7 @@ from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.files import MIB, check_readable, damaged_file, replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 64 * 1024 * MIB
 _ARRAY = "$array"
 
@@ -51,6 +51,24 @@ def load_tree(path: Path, kind: str) -> Tree:
         raise
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(path, kind, error) from None
+
+
+def stored_value(path: Path, key: str) -> Any:
+    """One JSON value of a stored tree, read without its arrays. None if it cannot be read."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return json.loads(file.metadata()["tree"])[key]
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def hold_the_same(one: Path, other: Path) -> bool:
+    """By their values and checksums. Their bytes may differ, since metadata has no fixed order."""
+    try:
+        with safe_open(one, "numpy") as first, safe_open(other, "numpy") as second:
+            return bool(first.metadata() == second.metadata())
+    except (SafetensorError, OSError):
+        return False
 
 
 def damaged(path: Path, kind: str, cause: object) -> InputError:

@@ -1,6 +1,7 @@
 """What a release has stored or offered, every later one must keep."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 import distill
 from distill.storage import FORMAT_VERSION
-from tests.helpers import QUICK
+from tests.helpers import BRIEF, QUICK
 from tests.released.make import HERE, SIMULATOR, actions, interface, play_a_segment
 
 VERSIONS = [HERE / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
@@ -61,3 +62,19 @@ def test_a_student_that_began_with_onnx_runtime_trains_on_as_its_release_would()
     by_the_release = [2.4303632, 1.8955164, 2.2927847, 2.4173503]
     run = distill.resume("student", steps=128)
     np.testing.assert_allclose(run.metrics["kl_ts"], by_the_release, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", ["v2-absolute-paths", "v3-project"])
+def test_every_command_finds_the_task_file_of_a_renamed_project(stored):
+    """Version 2 holds absolute paths, here into a folder that does not exist."""
+    shutil.copytree(HERE / stored, "renamed")
+    task, few = str(Path("renamed/quadruped.toml").resolve()), {"threads": 1}
+    few |= {"eval.episodes": 2, "eval.check_teacher": False}
+    for run in ("renamed/teacher", "renamed/student"):
+        assert distill.evaluate(run, settings=few).env == task
+    exported = distill.export_policy(run, "dog.h", min_score=-math.inf, settings=few)
+    brief = few | BRIEF | {"report.trial_steps": 1}
+    assert exported["env"] == distill.report(run, min_score=-1e9, settings=brief)["env"] == task
+    assert distill.resume(run, steps=128, threads=1).settings.env == task
+    assert 'env = "../quadruped.toml"' in Path(run, "config.toml").read_text()

@@ -196,12 +196,21 @@ def _train(output: Output, train: Callable[..., Any], given: dict[str, Any]) -> 
     summary = run.summary | {"run": str(run.path)}
     output.result(summary, tables.summary_table(summary, min(output.console.width, 100)))
     if summary.get("passed") is False:
-        from distill.reports.search import search_on
+        output.missed = _why_the_search_failed(summary)
 
-        fitting, looser = "", "a lower --keep"
-        if summary.get("budgets"):
-            fitting, looser = " that fits the core", f"{looser}, or more --flash or --instructions"
-        output.missed = (
-            f"No student{fitting} was confirmed to keep {summary['keep']}; the best is saved. "
-            f"Search on with {search_on(summary)}, or anew with {looser}."
+
+def _why_the_search_failed(summary: dict[str, Any]) -> str:
+    from distill.reports.search import search_on
+
+    if summary.get("shortfall"):
+        return (
+            f"No student was confirmed: {summary['shortfall']}. The best is saved. "
+            f"Search on with {search_on(summary)}."
         )
+    fitting, looser = "", "a lower --keep"
+    if summary.get("budgets"):
+        fitting, looser = " that fits the core", f"{looser}, or more --flash or --instructions"
+    return (
+        f"No student{fitting} was confirmed to keep {summary['keep']}; the best is saved. "
+        f"Search on with {search_on(summary)}, or anew with {looser}."
+    )

@@ -66,7 +66,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "flash": (str, "8KB", "The most flash on the target."),
     "instructions": (str, "N", "The most instructions for one action."),
     "min_score": (float, "X", "Exit 1 if the score is lower."),
-    "overwrite": (bool, "", "Replace a file that distill did not write."),
+    "overwrite": (bool, "", "Replace a file that is not this command's earlier output."),
     "json": (bool, "", "Print one JSON object."),
     "quiet": (bool, "", "Print only results, warnings and errors."),
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from distill.arrays import Array, Floats
+from distill.arrays import Array, Floats, Tree
 from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
 from distill.datasets.demonstrations import Demonstrations
 from distill.envs import spaces
@@ -15,7 +15,9 @@ from distill.envs.source import EnvSource
 from distill.files import reading, replacing
 from distill.policies.actions import rebuild_actions
 from distill.policies.file import describe_source, rebuild_source
+from distill.sharing import with_texts_withheld
 from distill.storage import FORMAT_VERSION, check_format, put_arrays, take_arrays
+from distill.stored_paths import from_stored, is_stored_path, to_stored
 
 _HEADER, _KIND = "distill", "recording"
 
@@ -48,7 +50,7 @@ class Recording:
 def save_recording(recording: Recording, path: Path) -> None:
     data, described = recording.data, dict[str, Array]()
     tree = {
-        **describe_source(recording.source),
+        **_stored_source(recording.source, path),
         "observations": spaces.describe(data.observation_space),
         "actions": data.action_map.describe(),
         "played": msgspec.to_builtins(recording.played),
@@ -69,6 +71,15 @@ def save_recording(recording: Recording, path: Path) -> None:
     }
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays, **described)  # type: ignore[arg-type]
+
+
+def _stored_source(source: EnvSource | None, path: Path) -> Tree:
+    """A recording is handed on, and must name its environment well enough to play in it.
+
+    So numbers and the project's files stay among the arguments, and any other text is withheld.
+    """
+    stored = to_stored(describe_source(source), path.parent, is_private=True)
+    return with_texts_withheld(stored, keeps=is_stored_path)
 
 
 def is_recording(path: Path) -> bool:
@@ -95,4 +106,5 @@ def read_recording(path: Path) -> Recording:
             space, action_map, observations, actions, distributions, starts, values[:, 0]
         )
         played = msgspec.convert(tree["played"], RecordedReturns)
-        return Recording(data, rewards[:, 0], rebuild_source(tree), played)
+        source = rebuild_source(from_stored(tree, path.resolve().parent))
+        return Recording(data, rewards[:, 0], source, played)

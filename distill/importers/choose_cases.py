@@ -122,9 +122,7 @@ def _several(
     else:
         envs = _sharing_one_env(env, dict(zip(names, every, strict=True)), chosen)
     shared = {k: v for k, v in chosen.items() if k != "env"} | AS_ONE | {"student.teacher": ""}
-    for key in chosen.get("env_kwargs", ()):
-        if all(key in each.get("env_kwargs", ()) for each in entries):
-            log.warning("env_kwargs.%s has no effect, since each teacher's entry has its own.", key)
+    _refuse_overridden(chosen.get("env_kwargs", {}), every)
     taught, unseen, recorded = list[Case](), list[HeldOut](), list[Table]()
     for name, entry, given in zip(names, every, envs, strict=True):
         is_held_out = len(taught) == last
@@ -148,6 +146,17 @@ def _several(
     lists = {"teachers": tuple(recorded[:last]), "held_out": tuple(recorded[last:])}
     # The first case's environment chooses the preset.
     return cases, chosen | lists | {"env": recorded[0]["env"], "student.teacher": ""}
+
+
+def _refuse_overridden(arguments: Table, entries: list[Table]) -> None:
+    """An entry's own value comes first, so the student would not train where the user asked."""
+    own = [entry_settings({"env_kwargs": each.get("env_kwargs", {})}) for each in entries]
+    for key, value in arguments.items():
+        if all(each["env_kwargs"].get(key, value) != value for each in own):
+            raise InputError(
+                f"env_kwargs.{key} would have no effect, since each entry of teachers has its "
+                "own. Change it in those entries, or leave it out."
+            )
 
 
 def _sharing_one_env(

@@ -17,13 +17,16 @@ from distill.policies.assumptions import Assumptions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.sensors import Sensors
 from distill.policies.signature import Signature
+from distill.runs.folder import CASES, TEACHER, Run
 from distill.settings.registry import built_in
 from distill.settings.schema import CaseName, RandomizeSettings, Table, Wrapper
+from distill.sharing import without_folders
 from distill.storage import damaged, load_tree, save_tree
+from distill.stored_paths import to_stored
 
 
 def save_policy(policy: NetworkPolicy, path: Path) -> None:
-    save_tree(path, "policy", policy_tree(policy))
+    save_tree(path, "policy", to_stored(policy_tree(policy), path.parent, is_private=True))
 
 
 def policy_tree(policy: NetworkPolicy) -> Tree:
@@ -37,10 +40,16 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
         "observations": spaces.describe(policy.observation_space),
         "actions": policy.actions.describe(),
         "architecture": msgspec.to_builtins(policy.architecture),
-        **({"assumptions": policy.assumptions.describe()} if policy.assumptions.known else {}),
+        **({"assumptions": _recorded_assumptions(policy)} if policy.assumptions.known else {}),
         **({"signature": msgspec.to_builtins(policy.signature)} if policy.signature else {}),
         **{name: module_arrays(network) for name, network in policy.networks.items()},
     }
+
+
+def _recorded_assumptions(policy: NetworkPolicy) -> Tree:
+    """The sentences about them name files without their folders."""
+    described = policy.assumptions.describe()
+    return dict(without_folders(described, policy.files)) | {"known": described["known"]}
 
 
 def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
@@ -51,9 +60,12 @@ def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
 
 
 def read_policy(path: Path) -> NetworkPolicy:
-    tree = load_tree(path, "policy")
+    tree, folder = load_tree(path, "policy"), path.resolve().parent
+    run = Run(
+        folder.parent.parent if folder.parent.name == CASES and path.name == TEACHER else folder
+    )
     try:
-        policy = rebuild_policy(tree)
+        policy = rebuild_policy(run.with_absolute_paths(tree, folder))
     except Exception as error:  # torch and Gymnasium refuse bad values in many ways
         raise damaged(path, "policy", " ".join(str(error).split())[:200]) from None
     policy.files = [str(path)]

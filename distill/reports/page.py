@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,20 +9,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tomli_w
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from distill.arrays import Array, Tree
-from distill.files import read_text
+from distill.files import sha256
 from distill.reports import episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
-from distill.reports.paths import Paths
 from distill.reports.score_notes import floor_note, held_out_notes, score_words, verdict_words
 from distill.runs.folder import CONFIG, SUMMARY, Run
-from distill.settings.resolve import flatten
+from distill.settings.resolve import flatten, read_toml
+from distill.sharing import shareable
 
 _WORST = 5
 _COLOURS = {"teacher": "0.45", "student": "C0"}
@@ -41,31 +41,38 @@ class ShownEpisode(NamedTuple):
 
 
 def render_page(
-    run: Run, findings: Tree, episodes: Sequence[ShownEpisode], files: Sequence[str] = ()
+    run: Run,
+    findings: Tree,
+    episodes: Sequence[ShownEpisode],
+    files: Sequence[str] = (),
+    arguments: Sequence[Tree] = (),
 ) -> str:
-    """`episodes` are a calm one and the worst. `files` are further paths that its text may hold."""
+    """`episodes` are a calm one and the worst. `files` are those of the policies that played.
+
+    `arguments` hold each environment's `env_kwargs` and `env_wrappers`, which the page leaves out.
+    """
     templates = Environment(
         loader=PackageLoader("distill.reports", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters.update(amount=amount, short=short, image=_data_url, count="{:,}".format)
     summary, settings = run.summary if run.has(SUMMARY) else {}, flatten(run.settings)
-    paths = Paths(settings, findings, summary, list(files))
+    config = run.with_absolute_paths(read_toml(run.path / CONFIG), run.path)
+    private = [settings, findings, summary, run.path / CONFIG, files, arguments]
     advice = findings["diagnosis"] or findings["robustness_gap"] or {"command": ""}
-    findings, summary = paths.hidden(findings), paths.hidden(summary)
+    findings, summary = shareable(findings, private), shareable(summary, private)
     gaps = np.subtract(findings["student"]["returns"], findings["teacher"]["returns"])
     calm, worst = episodes
     return templates.get_template("page.html.j2").render(
         f=findings,
         verdict=verdict_words(findings),
         score_words=score_words,
-        lacks_folders=paths.hidden(advice["command"])
-        != advice["command"].replace(f"{Path.cwd()}{os.sep}", ""),
+        is_command_cut=shareable(advice["command"], private) != advice["command"],
         is_paired=findings.get("paired", True),
         floor_note=floor_note(findings),
         held_out_notes=held_out_notes(findings),
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
-        curves=_curves(run, summary, paths),
+        curves=_curves(run, summary),
         is_finetuned=search.is_finetuned(summary),
         search=search.draw_figure(summary) if summary.get("candidates") else None,
         returns=_returns(findings),
@@ -73,14 +80,15 @@ def render_page(
         calm=calm.facts | {"actions": _actions(calm, at_end=False)},
         lowest=worst.facts | {"actions": _actions(worst, worst.facts["ended_early"])},
         film=worst.film if isinstance(worst.film, bytes) else None,
-        why_no_film=paths.hidden(worst.film) if isinstance(worst.film, str) else "",
+        why_no_film=shareable(worst.film, private) if isinstance(worst.film, str) else "",
         is_cut=max(len(calm.student), len(worst.student)) > episode.MOST_STEPS,
         most_steps=episode.MOST_STEPS,
         lacks_elements=calm.student.shape[1] > episode.MOST_ELEMENTS,
         most_elements=episode.MOST_ELEMENTS,
         samples_actions=settings["student.act"] == "sample",
         is_robust=settings["robust.enabled"],
-        config=paths.hidden(read_text(run.path / CONFIG)),
+        config=tomli_w.dumps(shareable(config, private)),
+        checksums=[(Path(file).name, sha256(Path(file))) for file in files if Path(file).is_file()],
         versions=summary.get("versions", {}),
         date=time.strftime("%Y-%m-%d"),
     )
@@ -90,7 +98,7 @@ def _actions(shown: ShownEpisode, at_end: bool) -> Figure:
     return episode.draw_actions(shown.student, shown.teacher, shown.dt, shown.names, at_end)
 
 
-def _curves(run: Run, summary: Tree, paths: Paths) -> Figure | None:
+def _curves(run: Run, summary: Tree) -> Figure | None:
     if not (metrics := run.metrics):
         return None
     curves = gather([run])
@@ -98,7 +106,7 @@ def _curves(run: Run, summary: Tree, paths: Paths) -> Figure | None:
     # For a search, show only the winning candidate's training.
     if summary.get("candidates") and "candidate" in metrics:
         group = group.cropped(np.flatnonzero(metrics["candidate"] == summary["winner"]))
-    return figure.draw(replace(curves, title=paths.hidden(curves.title), groups=[group]))
+    return figure.draw(replace(curves, groups=[group]))
 
 
 def _returns(findings: Tree) -> Figure:

@@ -12,7 +12,6 @@ from distill.settings.earlier import EARLIER_DEFAULTS
 from distill.settings.registry import built_in
 from distill.settings.resolve import S, flatten, resolve, unused_sections
 from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
-from distill.storage import load_tree
 
 # Each name is a setting, or a whole section.
 _COMPUTING = {"threads", "device", "workers", "team", "optim.fused", "rollout.backend", "log"}
@@ -35,11 +34,11 @@ def as_stored(settings: Settings) -> Table:
     return dict(json.loads(json.dumps(flatten(settings), default=str)))
 
 
-def last_saved(run: Run) -> tuple[Table, str]:
-    """A run's settings and folder as its checkpoint has them, since config.toml may be edited."""
-    saved = load_tree(run.path / CHECKPOINT, "checkpoint") if run.has(CHECKPOINT) else {}
-    trained = json.loads(saved["settings"]) if saved else as_stored(run.settings)
-    return trained, saved.get("folder", str(run.path.resolve()))
+def last_saved(run: Run) -> Table:
+    """A run's settings as its checkpoint has them, since config.toml may be edited."""
+    if not run.has(CHECKPOINT):
+        return as_stored(run.settings)
+    return dict(run.load_checkpoint()["settings"])
 
 
 def changed(trained: Table, settings: Settings) -> Table:

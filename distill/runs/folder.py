@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +14,13 @@ from distill.errors import InputError
 from distill.files import MIB, read_text
 from distill.runs import shapes
 from distill.runs.metrics import read_metrics
+from distill.runs.moves import moved_with
 from distill.settings.cases import recorded_entries, settings_for_case
-from distill.settings.resolve import read_settings
+from distill.settings.resolve import flatten, read_settings
 from distill.settings.schema import Settings, StudentSettings
+from distill.storage import load_tree, stored_value
+from distill.stored_paths import from_stored
+from distill.trees import texts_in
 
 LOCK = ".lock"
 CONFIG = "config.toml"
@@ -63,7 +68,8 @@ class Run:
     @property
     def summary(self) -> Tree:
         """What `--json` prints. Only a finished run has it."""
-        return self._read_json(SUMMARY, shapes.SummaryFile, shapes.OPTIONAL_FIELDS)
+        stored = self._read_json(SUMMARY, shapes.SummaryFile, shapes.OPTIONAL_FIELDS)
+        return self.with_absolute_paths(stored, self.path) | {"run": str(self.path)}
 
     @property
     def teacher_return(self) -> float | None:
@@ -86,7 +92,7 @@ class Run:
 
     @property
     def settings(self) -> Settings:
-        return read_settings(self.path / CONFIG)
+        return read_settings(self.path / CONFIG, self._with_moved_paths)
 
     @property
     def policy_path(self) -> Path:
@@ -112,6 +118,26 @@ class Run:
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
+
+    def load_checkpoint(self, path: Path | None = None) -> Tree:
+        """The latest checkpoint, or the kept one at `path`. Its settings are a flat table."""
+        tree = load_tree(path or self.path / CHECKPOINT, "checkpoint")
+        if isinstance(tree["settings"], str):  # before format 3
+            tree["settings"] = json.loads(tree["settings"])
+            return moved_with(tree, self.path, lambda: tree.get("folder"))
+        return from_stored(tree, self.path)
+
+    def with_absolute_paths(self, tree: Tree, folder: Path) -> Tree:
+        """A tree that was stored in `folder`, which is the run's or lies inside it."""
+        return self._with_moved_paths(from_stored(tree, folder, self._named_paths))
+
+    def _with_moved_paths(self, tree: Tree) -> Tree:
+        return moved_with(tree, self.path, lambda: stored_value(self.path / CHECKPOINT, "folder"))
+
+    def _named_paths(self) -> list[str]:
+        with suppress(InputError):  # a policy file opens without its run
+            return list(texts_in(flatten(self.settings)))
+        return []
 
     def _baseline(self) -> Tree:
         return self._read_json(BASELINE, shapes.BaselineFile, {}) if self.has(BASELINE) else {}

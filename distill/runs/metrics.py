@@ -35,7 +35,10 @@ def format_table(names: list[str], columns: Mapping[str, Array]) -> str:
 
 def read_metrics(path: Path) -> dict[str, Array]:
     """Columns by name. A last line that is still being written is left out."""
-    text = read_text(path, MAX_BYTES) if path.exists() else ""
+    return parse_metrics(read_text(path, MAX_BYTES) if path.exists() else "", path)
+
+
+def parse_metrics(text: str, path: Path) -> dict[str, Array]:
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")]
     if len(lines) < 2:
         return {}

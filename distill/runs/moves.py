@@ -1,16 +1,15 @@
 """Following the files that a run's settings name, when those have moved."""
 
 import filecmp
-import logging
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from distill import user_code
-from distill.runs.folder import Run
-from distill.settings.schema import Table
-
-log = logging.getLogger(__name__)
+from distill.arrays import Tree
+from distill.trees import map_texts
 
 # The settings that may hold a path, alone or as file.py:name.
 PATHS = (
@@ -41,35 +40,29 @@ def has_moved(then: Any, now: Any) -> bool:
     return not old.exists() or (old.is_file() and new.is_file() and filecmp.cmp(old, new, False))
 
 
-def moved_with(run: Run, was_at: str, chosen: Table) -> Table:
-    """The settings' paths, with each missing one updated if its file moved along with the run."""
+def moved_with(tree: Tree, folder: Path, was_at: Callable[[], object]) -> Tree:
+    """A tree from a run in `folder`, with each missing path updated if it moved with the run.
 
-    def follow(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: follow(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [follow(item) for item in value]
-        if not isinstance(value, str):
-            return value
+    Formats 1 and 2 hold absolute paths. `was_at` gives the run's folder at that time, if known.
+    """
+    earlier_folder = cache(was_at)
+
+    def follow(value: str) -> str:
         old, name = _split(value)
-        if not old.is_absolute() or os.path.exists(old):  # noqa: PTH110  (never raises)
+        if not is_missing(value) or not isinstance(start := earlier_folder(), str) or not start:
             return value
-        new = os.path.normpath(run.path.resolve() / os.path.relpath(old, was_at))
-        if not os.path.exists(new):  # noqa: PTH110
-            return value
-        log.info("%s has moved with the run, to %s.", old, new)
-        return new + name
+        new = os.path.normpath(folder.resolve() / os.path.relpath(old, start))
+        return new + name if os.path.exists(new) else value  # noqa: PTH110  (never raises)
 
-    return {key: follow(chosen[key]) for key in PATHS if key in chosen}
+    return dict(map_texts(tree, follow))
 
 
 def is_missing(value: str) -> bool:
     path = _split(value)[0]
-    return path.is_absolute() and not path.exists()
+    return path.is_absolute() and not os.path.exists(path)  # noqa: PTH110  (never raises)
 
 
 def _split(value: str) -> tuple[Path, str]:
     """The path in a setting's value; and for file.py:name, the colon and the name."""
-    place, colon, name = value.rpartition(":")
-    is_code = user_code.is_code_reference(value) and place.endswith(".py")
-    return (Path(place), colon + name) if is_code else (Path(value), "")
+    file = user_code.file_of(value)
+    return Path(file), value.removeprefix(file)

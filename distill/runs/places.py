@@ -1,6 +1,10 @@
 """Where runs go, and finding the newest."""
 
+import json
+import logging
+import os
 import re
+import shlex
 import time
 from contextlib import suppress
 from itertools import count
@@ -9,7 +13,11 @@ from pathlib import Path
 from distill.errors import InputError
 from distill.runs.folder import CONFIG, LOCK, METRICS, POLICY, SUMMARY, Run, StrPath
 
+log = logging.getLogger(__name__)
+
 TEACHERS, STUDENTS = Path("teachers"), Path("runs")
+# For each of those two, a list of the runs that were trained from this folder, but lie elsewhere.
+_ELSEWHERE = Path(".distill")
 PRETRAINED = "pretrained:"
 _BEFORE_A_RUN = {LOCK, f".{CONFIG}.partial"}  # left by a process killed as it started
 
@@ -20,7 +28,8 @@ def unused_folder(name: StrPath | None) -> Path | None:
         return None
     out = Path(name).expanduser()
     if out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - _BEFORE_A_RUN):
-        resume = f", or continue it with `distill resume {out}`" if (out / CONFIG).exists() else ""
+        command = f"distill resume {shlex.quote(str(out))}"
+        resume = f", or continue it with `{command}`" if (out / CONFIG).exists() else ""
         raise InputError(
             f"{out} already exists, and is never overwritten. Choose another --out{resume}."
         )
@@ -51,17 +60,37 @@ def new_folder(out: Path | None, parent: Path, name: str) -> Path:
         ) from None
 
 
+def remember(run: Run, parent: Path) -> None:
+    """Let a later command find a run that --out put outside `parent`, its usual place."""
+    folder, here = run.path.resolve(), Path.cwd()
+    name = folder.relative_to(here) if folder.is_relative_to(here) else folder
+    if folder.parent == parent.resolve() or name in _listed(parent):
+        return
+    try:
+        _ELSEWHERE.mkdir(exist_ok=True)
+        (_ELSEWHERE / ".gitignore").write_text("*\n")
+        with (_ELSEWHERE / parent).open("a", encoding="ascii") as file:
+            file.write(json.dumps(str(name)) + "\n")  # one write, so runs side by side do not mix
+    except OSError as error:
+        log.info("Later commands must name this run, since %s: %s.", _ELSEWHERE, error.strerror)
+
+
 def latest_run() -> Run:
     for run in _newest_first([TEACHERS, STUDENTS], METRICS):
         return run
     raise InputError(
-        f"there is no run in ./{STUDENTS} or ./{TEACHERS}. "
+        f"there is no run in ./{STUDENTS} or ./{TEACHERS}, and none was trained from this folder. "
         "Name a run's folder, or make one with `distill student`."
     )
 
 
 def finished_teachers() -> list[Run]:
+    """Those in ./teachers, and those that were trained from this folder, newest first."""
     return [run for run in _newest_first([TEACHERS], SUMMARY) if run.has(POLICY)]
+
+
+def unfinished_teachers() -> list[Run]:
+    return [run for run in _newest_first([TEACHERS], CONFIG) if not run.has(SUMMARY)]
 
 
 def pretrained_teachers() -> dict[str, Run]:
@@ -74,5 +103,16 @@ def pretrained_teachers() -> dict[str, Run]:
 
 def _newest_first(parents: list[Path], marker: str) -> list[Run]:
     markers = [path for parent in parents for path in parent.glob(f"*/{marker}")]
+    listed = (folder / marker for parent in parents for folder in _listed(parent))
+    markers += filter(os.path.isfile, listed)
     markers.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
     return [run for run in (Run(path.parent) for path in markers) if run.has(CONFIG)]
+
+
+def _listed(parent: Path) -> list[Path]:
+    folders = []
+    with suppress(OSError):
+        for line in (_ELSEWHERE / parent).read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # a line that a crash cut short
+                folders.append(Path(json.loads(line)))
+    return folders

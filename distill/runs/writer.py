@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from distill.arrays import Tree
 from distill.errors import InputError
 from distill.files import read_text, write_text, writing
 from distill.runs import changes, metrics
+from distill.runs.earlier import EarlierResult
 from distill.runs.folder import (
     BASELINE,
     CASES,
@@ -25,9 +27,12 @@ from distill.runs.folder import (
     TEACHER,
     Run,
 )
-from distill.settings.resolve import to_toml
+from distill.settings.resolve import flatten, to_toml
 from distill.settings.schema import Settings, Table
-from distill.storage import load_tree, save_tree
+from distill.sharing import shareable
+from distill.storage import save_tree
+from distill.stored_paths import is_stored_path, to_stored
+from distill.trees import map_texts
 
 
 @contextmanager
@@ -55,6 +60,7 @@ class RunWriter:
         self.env_identity: Tree | None = None  # as in `Envs`
         self.rows = 0
         self.columns: list[str] = []
+        self.earlier: EarlierResult | None = None  # if the run had finished before
 
     def load_checkpoint(self) -> Tree | None:
         """The loop's saved state; None if the run was killed before its first iteration."""
@@ -62,11 +68,11 @@ class RunWriter:
             if self.run.has(SUMMARY) or self.run.metrics:
                 raise InputError(
                     f"{self.run.path} has no {CHECKPOINT}, so it cannot continue. "
-                    f"Repeat it with --config {self.run.path / CONFIG}."
+                    f"Repeat it with --config {shlex.quote(str(self.run.path / CONFIG))}"
                 )
             return None
-        checkpoint = load_tree(self.run.path / CHECKPOINT, "checkpoint")
-        self.trained = json.loads(checkpoint["settings"])
+        checkpoint = self.run.load_checkpoint()
+        self.trained = checkpoint["settings"]
         self.env_identity = checkpoint.get("env_identity")
         changes.refuse_changes(self.trained, self.settings)
         self.rows = checkpoint["rows"]
@@ -86,22 +92,26 @@ class RunWriter:
         self.save_checkpoint(checkpoint["loop"])
 
     def begin(self) -> None:
-        """Mark the run unfinished, and drop the metrics that came after its checkpoint."""
+        """Drop the metrics that came after the checkpoint.
+
+        A finished run stays whole until its first new checkpoint is on disk.
+        """
         path = self.run.path / METRICS
         text = read_text(path, metrics.MAX_BYTES) if self.rows and path.exists() else ""
         kept = [line + "\n" for line in text.split("\n") if line.strip()][: 1 + self.rows]
         self.rows = max(0, len(kept) - 1)
+        text = "".join(kept) if self.rows else ""
+        self.columns = list(metrics.parse_metrics(text, path))
         with writing(self.run.path):
-            (self.run.path / SUMMARY).unlink(missing_ok=True)
             for leftover in self.run.path.glob(".tmp??????"):  # safetensors', if a save was killed
                 leftover.unlink()
-        self.write_settings(self.settings)
-        write_text(path, "".join(kept) if self.rows else "")
-        self.columns = list(self.run.metrics)
+        if not self.run.has(SUMMARY):
+            self.write_settings(self.settings)
+        write_text(path, text)
 
     def write_settings(self, settings: Settings) -> None:
         self.settings = settings
-        write_text(self.run.path / CONFIG, to_toml(settings))
+        write_text(self.run.path / CONFIG, to_toml(settings, self.run.path))
 
     def append_metrics(self, row: Mapping[str, float]) -> None:
         """Append a row to metrics.csv. It may lack columns, or bring new ones."""
@@ -118,14 +128,37 @@ class RunWriter:
         path = self.run.path / METRICS
         with writing(path), path.open("ab") as file:
             os.fsync(file.fileno())  # the checkpoint must not count rows that a crash could lose
-        settings = json.dumps(changes.as_stored(self.settings))
-        folder = str(self.run.path.resolve())  # to find the files that move together with the run
-        tree: Tree = {"settings": settings, "folder": folder, "rows": self.rows, "loop": loop}
+        tree: Tree = {"settings": changes.as_stored(self.settings), "rows": self.rows, "loop": loop}
         tree["env_identity"] = self.env_identity
         path = self.run.path / CHECKPOINT if kept_at is None else self.run.kept_path(kept_at)
         with writing(path):
             path.parent.mkdir(exist_ok=True)
-        save_tree(path, "checkpoint", tree)
+        stored = to_stored(tree, self.run.path)
+        if not self.run.has(SUMMARY):
+            save_tree(path, "checkpoint", stored)
+            return
+        # The summary of a finished run goes last, so that a failed write leaves it finished.
+        self.earlier = EarlierResult.copied_from(self.run)
+        save_tree(path, "checkpoint", stored)
+        self.write_settings(self.settings)
+        self.earlier.take_summary()
+
+    def write_summary(self, summary: Tree) -> None:
+        """Mark the run finished. A summary may be handed on, so it does not say where it lies."""
+        here, folder = Path.cwd(), self.run.path.resolve()
+        name = folder.relative_to(here) if here in folder.parents else folder.name
+        stored = to_stored(summary | {"run": str(name)}, folder, is_private=True)
+        self.write_json(SUMMARY, _with_shareable_sentences(stored, self.settings))
+        if self.earlier is not None:
+            self.earlier.drop_if_unchanged()
 
     def write_json(self, name: str | Path, content: Tree) -> None:
         write_text(self.run.path / name, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def _with_shareable_sentences(summary: Tree, settings: Settings) -> Tree:
+    def cleaned(text: str) -> str:
+        is_sentence = " " in text and not is_stored_path(text) and text != summary["run"]
+        return str(shareable(text, flatten(settings))) if is_sentence else text
+
+    return dict(map_texts(summary, cleaned))

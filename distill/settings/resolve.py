@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_type_hints
@@ -29,6 +29,7 @@ from distill.settings.schema import (
 )
 from distill.settings.task_files import is_task_file
 from distill.settings.values import coerce
+from distill.stored_paths import from_stored, to_stored
 
 S = TypeVar("S", bound=Settings)
 P = TypeVar("P", bound=msgspec.Struct)
@@ -82,7 +83,7 @@ def chosen_settings(
     given = {key: value for key, value in (flags or {}).items() if value is not None}
     layers = [(settings or {}, ""), (given, "")]
     if config is not None:
-        layers.insert(0, (read_toml(Path(config)), f"{config}: "))
+        layers.insert(0, (_read_config(Path(config)), f"{config}: "))
     leaves = [(*leaf, source) for table, source in layers for leaf in _leaves(kind, table)]
     known, chosen, unchecked = fields(kind), dict[str, Any](), None
     if kind is TeacherSettings:
@@ -166,24 +167,27 @@ def unused_sections(flat: Table) -> set[str]:
     return {name for name, applies in is_unused.items() if applies}
 
 
-def read_settings(path: Path) -> Settings:
-    """A run's own config.toml. This imports none of the code that it names."""
+def read_settings(path: Path, follow: Callable[[Table], Table] = dict) -> Settings:
+    """A run's own config.toml. This imports none of the code that it names.
+
+    `follow` may update its paths.
+    """
     tables = read_toml(path)
     kind = next((k for k, name in reversed(COMMANDS.items()) if name in tables), TeacherSettings)
     chosen = EARLIER_DEFAULTS | chosen_settings(kind, path, may_import=False)
     if kind is ShrinkSettings:  # a search that does not record fine-tuning did none
         chosen = {"finetune.steps": 0} | chosen
-    return resolve(kind, chosen, may_import=False)
+    return resolve(kind, follow(chosen), may_import=False)
 
 
-def to_toml(settings: Settings) -> str:
-    """With only the sections that apply to the run."""
+def to_toml(settings: Settings, folder: Path | None = None) -> str:
+    """With only the sections that apply to the run, and with paths that start from any `folder`."""
     unused = unused_sections(flatten(settings))
     nested = _nested(settings).items()
     tables = {name: each for name, each in nested if name not in unused and each != {}}
     if isinstance(settings, ShrinkSettings):  # whose default is to fine-tune
         tables.setdefault("finetune", {"steps": 0})
-    return tomli_w.dumps(tables)
+    return tomli_w.dumps(tables if folder is None else to_stored(tables, folder))
 
 
 def read_toml(path: Path) -> Table:
@@ -196,6 +200,10 @@ def read_toml(path: Path) -> Table:
             f"{path} is not valid TOML: {cause}. Write `key = value`, with text in straight "
             "quotes and a point in decimals."
         ) from None
+
+
+def _read_config(path: Path) -> Table:
+    return from_stored(read_toml(path), path.resolve().parent)
 
 
 def _nested(settings: Settings) -> Table:

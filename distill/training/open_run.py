@@ -9,7 +9,7 @@ from threading import Event
 from time import perf_counter
 
 from distill.policies.file import save_policy
-from distill.runs.folder import SUMMARY, Run
+from distill.runs.folder import Run
 from distill.runs.writer import RunWriter
 from distill.training.interrupt import deferred_interrupts
 from distill.training.job import Job, Training
@@ -104,5 +104,5 @@ class OpenRun:
             **results,
             "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
         }
-        self.writer.write_json(SUMMARY, summary)
+        self.writer.write_summary(summary)
         return run

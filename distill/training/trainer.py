@@ -16,7 +16,7 @@ from distill.extras import require
 from distill.policies.cases import about
 from distill.runs.changes import changed, for_finished_run
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
-from distill.runs.places import new_folder, unused_folder
+from distill.runs.places import new_folder, remember, unused_folder
 from distill.runs.writer import RunWriter, locked
 from distill.torch_defaults import call_users_code
 from distill.training.distributed.group import SINGLE_PROCESS, ProcessGroup
@@ -109,6 +109,7 @@ class Trainer:
         writer.settings, writer.env_identity = job.settings, job.env_identity or writer.env_identity
         writer.begin()
         job.write_inputs(training, writer)
+        remember(run, job.parent)
         log.info("Run: %s", run.path)
         histograms = training.method.histograms if isinstance(training, Loop) else dict
         try:

@@ -1,6 +1,8 @@
 import json
+import logging
 import os
 import pty
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import distill
+from distill.cli.output import command_output
 from distill.runs.places import new_folder
 from tests.helpers import (
     QUICK,
@@ -182,3 +185,67 @@ def test_the_public_api():
 )
 def test_a_runs_default_name_leaves_out_the_folders_of_its_environment(name, stem):
     assert new_folder(None, Path("runs"), name).name.startswith(f"{stem}-20")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--seed", 1, "--seed", 2],
+        ["--kl", "ts", "--kl", "st"],
+        ["--out", "a", "--out", "b"],
+        ["--set", "optim.lr=1", "--set", "optim.lr=2"],
+    ],
+)
+def test_of_two_values_neither_is_dropped(flags, cli):
+    cli("student", *flags).refused(flags[0], "Give one")
+    assert not list(Path().iterdir())
+
+
+def test_a_value_may_be_repeated(cli):
+    flags = ["--episodes", 1, "--set", "eval.max_steps=5", "--threads", 1] * 2
+    assert len(cli("evaluate", "pretrained:Reacher-v5", *flags, "--json").json["returns"]) == 1
+
+
+def test_each_command_that_plays_takes_threads_and_a_search_offers_no_workers(cli):
+    for command in ("evaluate", "export", "generate", "record", "report"):
+        assert "--threads" in cli(command, "--help").out
+    assert "--workers" not in cli("shrink", "--help").out
+
+
+def test_a_warning_is_printed_once(capsys):
+    with command_output(as_json=False, quiet=True):
+        for words in ("one", "two", "one"):
+            logging.getLogger("distill.anything").warning(words)
+    assert capsys.readouterr().err == "warning: one\nwarning: two\n"
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.svg", "a.csv", "a.npz", "a.dat"])
+def test_a_command_renews_its_own_output_alone(name, teacher_run, cli):
+    command = ["curves", teacher_run.path, "--out", name]
+    if name in ("a.npz", "a.dat"):
+        command = ["record", *command[1:], "--episodes", 1, "--threads", 1]
+    Path(name).write_text("mine")
+    cli(*command).refused(name, "--overwrite")
+    assert Path(name).read_text() == "mine"
+    assert cli(*command, "--overwrite").status == cli(*command).status == 0
+
+
+def test_a_recording_does_not_replace_the_data_that_its_policy_learnt_from(cli):
+    shutil.copytree(ROOT / "tests/released/v2", ".", dirs_exist_ok=True)
+    cli("record", "cloned", "--out", "recording.npz", "--overwrite").refused("was trained with")
+
+
+def test_samples_and_their_drawing_replace_only_their_like(cli):
+    command = ["generate", ROOT / "tests/released/v2/gcpn", "--count", 2, "--threads", 1]
+    command += ["--out", "a.csv", "--draw", "a.png"]
+    assert cli(*command).status == cli(*command).status == 0
+    for name in ("a.png", "a.csv"):
+        Path(name).write_text("mine")
+        cli(*command).refused(name, "--overwrite")
+
+
+def test_an_advised_command_quotes_its_path(teacher_run, cli):
+    shutil.copytree(teacher_run.path, "my run")
+    cli("train-teacher", "--out", "my run").refused("distill resume 'my run'")
+    Path("my run/checkpoint.safetensors").unlink()
+    cli("resume", "my run").refused("--config 'my run/config.toml'")

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import distill
+from distill import outputs
 from distill.envs.source import EnvSource
 from distill.evaluation.conditions import Condition
 from distill.evaluation.diagnosis import Experiment, Remedy
@@ -17,7 +18,6 @@ from distill.evaluation.replay import Trace
 from distill.jobs.record import record
 from distill.jobs.report.advice import Advice
 from distill.policies.cases import Case, Cases
-from distill.reports.paths import Paths
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import open_engine
 from tests.helpers import BRIEF, BRIEF_FLAGS, QUICK, ROOT
@@ -43,7 +43,8 @@ class Page(HTMLParser):
 @pytest.mark.slow
 def test_the_page_is_self_contained_and_gates(cli):
     run = distill.train_student(steps=12_000, out="<script>x", settings=FEW)
-    quick = [*BRIEF_FLAGS, "--set", "robust.delay=2", "--set", "report.episodes=8"]
+    settings = BRIEF | {"robust.delay": 2, "report.episodes": 8}
+    quick = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     findings = cli("report", run.path, "--min-score", 0.9, *quick, "--json").json
     assert findings["score"] == run.summary["score"] and findings["diagnosis"] is None
     page = Page(run.path / "report.html")
@@ -57,6 +58,10 @@ def test_the_page_is_self_contained_and_gates(cli):
     assert len(findings["action_errors"]) == 2 and 0 < findings["student"]["c_microseconds"] < 100
     missed = cli("report", run.path, "--min-score", 1.5, "--episodes", 2, *quick, "--out", "r.html")
     assert missed.status == 1 and "misses 1.5" in Page("r.html").text
+    for path in (Path("r.html"), run.path / "report.html"):
+        outputs.check_output(path, outputs.REPORT, run)  # a later report may renew it
+    with pytest.raises(distill.InputError, match="is a file of the run"):
+        outputs.check_output(path, outputs.REPORT, "another run", overwrite=True)
 
 
 @pytest.mark.slow
@@ -82,14 +87,6 @@ def test_a_robots_page_has_joint_names_a_film_and_no_folders(tmp_path_factory):
         pytest.skip(page.text.partition("There is no film")[2][:100])
     film = Image.open(io.BytesIO(images["web"][0]))
     assert film.n_frames == 2 and np.asarray(film)[30:].std() > 10
-
-
-def test_paths_are_hidden_and_other_text_is_not():
-    here = Path.cwd()
-    paths = Paths({"env": "/a b/c/task.toml:Mine"}, [f"{here}/runs/x"], "/top.onnx", "a/b")
-    text = f"'/a b/c/task.toml:Mine' {here}/runs/x/config.toml /top.onnx 1 / 2 m/s x/a b/c/d"
-    hidden = "'task.toml:Mine' runs/x/config.toml top.onnx 1 / 2 m/s x/a b/c/d"
-    assert paths.hidden({"key": [text, 1]}) == {"key": [hidden, 1]}
 
 
 def test_a_trace_is_of_the_episode_that_was_scored():
@@ -126,6 +123,8 @@ def test_discrete_actions_and_a_cause_that_stays_unsure():
 def test_refusals(cli, teacher_run, student_runs):
     cli("report", teacher_run.path).refused("teacher's run")
     cli("report", student_runs["ts", 0].path, "--out", "r.pdf").refused(".html")
+    Path("mine.html").write_text("<!doctype html><title>Ann: student report</title>")
+    cli("report", student_runs["ts", 0].path, "--out", "mine.html").refused("--overwrite")
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
+import errno
 import json
+import os
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -219,3 +222,52 @@ def test_a_vector_environment_of_another_size_is_refused_and_the_run_left_whole(
     with pytest.raises(distill.InputError, match=r"on 4 copies .* has 3"):
         distill.resume(run, steps=512, env=lambda: gymnasium.make_vec("CartPole-v1", 3))
     assert run.summary["steps"] == 256 and run.settings.rollout.envs == 4
+
+
+@pytest.fixture
+def finished(teacher_run):
+    return distill.Run(shutil.copytree(teacher_run.path, "run"))
+
+
+def contents(run):
+    return {file.name: file.read_bytes() for file in run.path.iterdir() if file.name != ".lock"}
+
+
+def test_damaged_metrics_are_refused_before_anything_changes(finished, cli):
+    path = finished.path / "metrics.csv"
+    header, first, *rest = path.read_text().splitlines(keepends=True)
+    path.write_text("".join([header, "oops" + first, *rest]))
+    before = contents(finished)
+    cli("resume", "run", "--steps", 2048).refused("metrics.csv, line 2")
+    assert contents(finished) == before
+
+
+@pytest.mark.parametrize("room", [0.0, 0.9])
+def test_a_full_disk_leaves_a_finished_run_finished(room, finished, monkeypatch):
+    """`room` is the largest file that fits, as a share of the checkpoint."""
+    before, sync = contents(finished), os.fsync
+
+    def sync_if_it_fits(descriptor):
+        if os.fstat(descriptor).st_size > room * len(before["checkpoint.safetensors"]):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(distill.RunError, match="No space"):
+        patch.setattr(os, "fsync", sync_if_it_fits)
+        distill.resume(finished, steps=2048)
+    assert contents(finished).items() >= before.items()
+    assert distill.resume(finished, steps=2048).summary["steps"] == 2048
+    assert [file.name for file in finished.path.glob("policy-*")] == ["policy-1024.safetensors"]
+
+
+def test_a_run_that_trains_on_keeps_its_earlier_result(finished):
+    before = contents(finished)
+    distill.resume(finished, settings={"eval.episodes": 2})  # which changes no weight
+    assert contents(finished).keys() == before.keys()
+    before = contents(finished)
+    for steps in (1280, 1536):
+        distill.resume(finished, steps=steps)
+    after = contents(finished)
+    assert after["policy-1024.safetensors"] == before["policy.safetensors"]
+    assert after["summary-1024.json"] == before["summary.json"]
+    assert len({after[name] for name in after if name.startswith("policy")}) == 3

@@ -83,7 +83,7 @@ def test_a_renamed_project_resumes_now_and_the_next_time(project, cli):
     Path("old").rename("new")
     for steps in (512, 768):
         assert cli("resume", "new/runs/a", "--steps", steps, "--json").json["steps"] == steps
-    assert config("new/runs/a").count(str(Path("new/robot.py").resolve())) == 3
+    assert config("new/runs/a").count('"../../robot.py:') == 3
     assert_same_weights("new/runs/a", "whole")
 
 

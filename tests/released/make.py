@@ -5,7 +5,7 @@ An existing folder is never touched. interface.json gains whatever the interface
 
 import json
 import os
-import re
+import shutil
 from functools import partial
 from inspect import isfunction, signature
 from pathlib import Path
@@ -20,7 +20,8 @@ from distill.envs.spaces import flatten, unflatten
 from distill.jobs.record import record
 from distill.policies.file import save_policy
 from distill.settings.resolve import COMMANDS, fields
-from distill.storage import FORMAT_VERSION, load_tree, save_tree
+from distill.settings.task_files import QUADRUPED, task_path
+from distill.storage import FORMAT_VERSION
 from tests.envs.stand_in import Drift
 
 HERE = Path(__file__).resolve().parent
@@ -133,10 +134,10 @@ def play_a_segment(trainer):
     return trainer.update([segment])
 
 
-def train_a_robot():
+def train_a_robot(task=QUADRUPED):
     terms = [{"term": "gravity", "history": 2}, {"term": "command"}, {"term": "joint_positions"}]
     settings = TINY | {"env_kwargs": {"episode_seconds": 0.5, "observation": terms}}
-    distill.train_teacher("quadruped", steps=64, out="teacher", settings=settings)
+    distill.train_teacher(task, steps=64, out="teacher", settings=settings)
     del settings["ppo.critic_hidden"]
     settings |= {"student.buffer": 48, "sensors.observe": "gravity.t,joint_positions"}
     distill.train_student("teacher", steps=64, out="student", settings=settings)
@@ -185,14 +186,11 @@ def save_imported():
         save_policy(policy, Path(f"{name.replace('/', '-').removesuffix('.pkl')}.safetensors"))
 
 
-def make_paths_relative():
-    here = re.escape(f"{Path.cwd()}{os.sep}")
-    for path in [*Path().rglob("*.toml"), *Path().rglob("*.json")]:
-        path.write_text(re.sub(here, "", path.read_text()))
-    for path in [*Path().rglob("checkpoint.safetensors"), *Path().rglob("checkpoints/*")]:
-        tree = load_tree(path, "checkpoint")
-        del tree["folder"]
-        save_tree(path, "checkpoint", tree | {"settings": re.sub(here, "", tree["settings"])})
+def train_in_a_project():
+    """Its runs name a task file, and each other, by relative paths."""
+    for file in task_path(QUADRUPED).parent.glob("quadruped.*"):
+        shutil.copy(file, ".")
+    train_a_robot("quadruped.toml")
 
 
 def write_expected_actions():
@@ -218,9 +216,12 @@ if __name__ == "__main__":
         "-teachers": (train_with_several_teachers,),
         "-search": (search_with_the_reward,),
         "-simulator": (train_in_a_simulator,),
+        "-project": (train_in_a_project,),
     }.items():
-        if not (folder := HERE / f"v{FORMAT_VERSION}{suffix}").exists():
+        folder = HERE / f"v{FORMAT_VERSION}{suffix}"
+        # Each version has the plain folder. Of the others, one version is enough.
+        if not (folder.exists() or (suffix and any(HERE.glob(f"v*{suffix}")))):
             folder.mkdir()
             os.chdir(folder)
-            for make in (*makers, make_paths_relative, write_expected_actions):
+            for make in (*makers, write_expected_actions):
                 make()

@@ -104,6 +104,7 @@ def report(
         reached = judged["score_interval"][0] if by_lower_end else judged["score"]
         if (header := _confirmed_header(summary)) and reached is not None:
             reached = min(reached, header["score_interval"][0] if by_lower_end else header["score"])
+        shortfall = summary.get("shortfall") if min_score is None else None
         diagnosis = None
         # A wide interval has no cause in the student, and one that scores 1 has learnt all it can.
         if judged["score"] is not None and judged["score"] < min(bar, 1):
@@ -126,7 +127,8 @@ def report(
             ],
             "min_score": bar,
             "by_lower_end": by_lower_end,
-            "passed": reached is not None and reached >= bar,
+            "passed": reached is not None and reached >= bar and not shortfall,
+            "shortfall": shortfall,
             "diagnosis": diagnosis,
             **{
                 who: _describe(policy, review.case.name, review.calm[who], review.own_states)
@@ -145,8 +147,9 @@ def report(
             "robustness_gap": None if diagnosis else advice.robustness_gap(rows),
         }
         episodes_shown = review.episodes_to_show()
-    files = [file for case in cases.taught for file in case.teacher.files]
-    write_text(path, render_page(folder, findings, episodes_shown, files))
+    files = [*student.files, *(file for case in cases.taught for file in case.teacher.files)]
+    arguments = [source.as_settings() for source in sources.values()]
+    write_text(path, render_page(folder, findings, episodes_shown, files, arguments))
     return findings
 
 

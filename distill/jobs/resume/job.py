@@ -1,6 +1,5 @@
 """Continue a run."""
 
-import json
 import logging
 import os
 from collections.abc import Mapping
@@ -21,8 +20,8 @@ from distill.jobs.student.online import OnlineJob
 from distill.jobs.teacher.job import TeacherJob
 from distill.policies.cases import Case, Cases
 from distill.runs.changes import last_saved, refuse_changes
-from distill.runs.folder import SUMMARY, Run, StrPath
-from distill.runs.moves import moved_with
+from distill.runs.folder import METRICS, SUMMARY, Run, StrPath
+from distill.runs.metrics import read_metrics
 from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter
 from distill.settings.ineffective import refuse_ineffective
@@ -35,7 +34,6 @@ from distill.settings.schema import (
     TeacherSettings,
 )
 from distill.settings.values import parse_count
-from distill.storage import load_tree
 from distill.training.distributed.ranks import on_every_rank
 from distill.training.job import Job
 from distill.training.loop import Callback
@@ -77,9 +75,9 @@ def resume(
         raise InputError("--out names the folder of a branch. Add --from STEP, or leave it out.")
     flags: Table = {"steps": steps, "threads": threads, "device": device, "workers": workers}
     flags["assume"] = assume
-    (trained, was_at), is_branch = last_saved(folder), from_step is not None
+    trained, is_branch = last_saved(folder), from_step is not None
     if trained.get("teachers"):
-        resolved = _changed(folder, was_at, settings, flags, seconds)
+        resolved = _changed(folder, settings, flags, seconds)
         assert isinstance(resolved, StudentSettings)
         job = _student_job(*same_cases(folder, trained, resolved, env, teacher, is_branch))
     else:
@@ -91,7 +89,7 @@ def resume(
             flags["student.teacher"], one_teacher = os.fspath(one_teacher), None
         elif one_teacher is not None and not flatten(folder.settings).get("student.teacher"):
             flags["student.teacher"] = FROM_PYTHON
-        resolved = _changed(folder, was_at, settings, flags, seconds)
+        resolved = _changed(folder, settings, flags, seconds)
         job = _job(folder, trained, resolved, one_env, one_teacher, is_branch)
     if from_step is not None:
         folder = _branch(folder, job.settings, parse_count(str(from_step), "--from"), out)
@@ -99,12 +97,12 @@ def resume(
 
 
 def _changed(
-    run: Run, was_at: str, settings: Mapping[str, Any] | None, flags: Table, seconds: float | None
+    run: Run, settings: Mapping[str, Any] | None, flags: Table, seconds: float | None
 ) -> Settings:
     before = run.settings
     is_search = isinstance(before, ShrinkSettings)
     flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
-    chosen = flatten(before) | moved_with(run, was_at, flatten(before))
+    chosen = flatten(before)
     if "algo" not in (settings or {}):
         refuse_if_gone("method", chosen.get("algo", ""), "--set algo=FILE.py:Class")
     changes = chosen_settings(type(before), None, settings, flags, base=chosen)
@@ -162,10 +160,11 @@ def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> 
             f"{parent.path} kept no checkpoint at step {step:,}. "
             + (f"It has: {listed}." if kept else "To keep some, train with --set log.keep_every=N.")
         )
-    checkpoint = load_tree(parent.kept_path(near[0]), "checkpoint")
-    refuse_changes(json.loads(checkpoint["settings"]), settings, is_branch=True)
+    checkpoint = parent.load_checkpoint(parent.kept_path(near[0]))
+    refuse_changes(checkpoint["settings"], settings, is_branch=True)
     if near[0] > planned_steps(settings):
         raise InputError(f"--steps is the total, which must not lie before --from {near[0]}.")
+    read_metrics(parent.path / METRICS)  # a damaged file is refused before a folder is made
     place = TEACHERS if isinstance(settings, TeacherSettings) else STUDENTS
     branch = Run(new_folder(folder, place, f"{settings.env}-from-{near[0]}"))
     RunWriter(branch, settings).branch_from(parent, checkpoint)

@@ -48,7 +48,8 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     from distill.reports.search import draw_in_terminal, outcome_lines  # not for --help
 
     if summary.get("integer") or summary.get("target"):
-        lines.insert(0, "The score is that of its C header, which is policy.h in the run's folder.")
+        where = ", which is policy.h in the run's folder" if summary["passed"] else ""
+        lines.insert(0, f"The score is that of its C header{where}.")
     lines = [*outcome_lines(summary), *lines]
     return Group(Text(draw_in_terminal(summary, width)), *tables, *map(Text, lines))
 

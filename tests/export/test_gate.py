@@ -185,3 +185,9 @@ def test_a_search_lends_its_keep_but_not_its_seeds():
     assert missed(run)["min_score"] == 0.6
     save_policy(with_gain(0.5), run.policy_path)
     assert export(run)["score"] == 0.75
+    Path("p.onnx").unlink()
+    summary = run.summary | {"passed": False, "shortfall": "it falls"}
+    (run.path / "summary.json").write_text(json.dumps(summary))
+    with pytest.raises(distill.GateMissed, match=r"it falls.*--min-score 0\.6"):
+        export(run)
+    assert export(run, min_score=0.6)["passed"]

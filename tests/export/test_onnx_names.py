@@ -13,11 +13,14 @@ from tests.helpers import QUICK, Match
 from tests.importers.graphs import Recurrent, export
 
 NAMES = {"input_names": "obs,h_in,c_in", "output_names": ["actions", "h_out", "c_out"]}
+# These networks are untrained.
+UNGATED, UNGATED_FLAGS = {"episodes": 2, "min_score": -np.inf}, ["--episodes=2", "--min-score=-inf"]
+SETTINGS = QUICK | {"eval.check_teacher": False}
 
 
 def student(teacher="pretrained:Pendulum-v1", env="Pendulum-v1", **settings):
     settings = {key.replace("_", ".", 1): value for key, value in settings.items()}
-    return distill.train_student(teacher, env, steps=256, settings=QUICK | settings)
+    return distill.train_student(teacher, env, steps=256, settings=SETTINGS | settings)
 
 
 def shapes(file):
@@ -27,15 +30,15 @@ def shapes(file):
 def test_the_default_names_stay_and_the_teachers_are_given(cli):
     export(Recurrent("LSTM", 3, 1), "teacher.onnx", **NAMES)
     run = student("teacher.onnx")
-    result = cli("export", run.path, "--out", "a.onnx", "--episodes", 2, "--json").json
+    result = cli("export", run.path, "--out", "a.onnx", *UNGATED_FLAGS, "--json").json
     assert shapes("a.onnx") == {"obs": ["batch", 3]}
     assert (result["input_names"], result["output_names"]) == (["obs"], ["action"])
     assert result["teacher_output_names"] == NAMES["output_names"]
     flags = "--input-names obs,h_in,c_in --output-names actions,h_out,c_out"
     assert flags in result["names_note"]
-    printed = cli("export", run.path, "--out", "a.onnx", "--episodes", 2).out
+    printed = cli("export", run.path, "--out", "a.onnx", *UNGATED_FLAGS).out
     assert "obs,h_in,c_in" in printed and "obs → action" in printed
-    result = cli("export", run.path, "--out", "a.onnx", "--episodes", 2, *flags.split(), "--json")
+    result = cli("export", run.path, "--out", "a.onnx", *UNGATED_FLAGS, *flags.split(), "--json")
     assert result.json["names_note"] is None
     assert shapes("a.onnx") == {
         "obs": ["batch", 3],
@@ -56,7 +59,7 @@ def test_the_default_names_stay_and_the_teachers_are_given(cli):
 def test_a_loop_written_for_the_teacher_plays_the_student(settings, first):
     export(Recurrent("LSTM", 3, 1), "teacher.onnx", **NAMES)
     run = student("teacher.onnx", **settings)
-    result = distill.export_policy(run, "student.onnx", episodes=2, **NAMES)
+    result = distill.export_policy(run, "student.onnx", **UNGATED, **NAMES)
     assert shapes("student.onnx")["h_in"] == first
     assert ("h_in has the shape" in (result["names_note"] or "")) == bool(settings)
     session = onnxruntime.InferenceSession("student.onnx")
@@ -85,7 +88,7 @@ def test_a_cell_of_several_layers_keeps_torchs_layout():
 def test_an_observation_is_split_and_names_may_be_like_a_graphs_own():
     run = student(policy_memory="gru")
     names = {"input_names": "c0=1, add_3=2, h0", "output_names": "c1,hn"}
-    distill.export_policy(run, "a.onnx", episodes=2, **names)
+    distill.export_policy(run, "a.onnx", **UNGATED, **names)
     assert list(shapes("a.onnx").items())[:2] == [("c0", ["batch", 1]), ("add_3", ["batch", 2])]
     played = (distill.evaluate(each, episodes=2).return_mean for each in (run, "a.onnx"))
     assert next(played) == pytest.approx(next(played), 1e-3)
@@ -98,9 +101,9 @@ def test_another_order_of_observations_is_pointed_out():
         )
 
     export(Recurrent("GRU", 3, 1), "teacher.onnx", "obs,h_in", ["actions", "h_out"])
-    options = {"assume": {"observes": "b,a"}, "steps": 256, "settings": QUICK}
+    options = {"assume": {"observes": "b,a"}, "steps": 256, "settings": SETTINGS}
     run = distill.train_student("teacher.onnx", env, **options)
-    note = distill.export_policy(run, "a.onnx", env, episodes=2)["names_note"]
+    note = distill.export_policy(run, "a.onnx", env, **UNGATED)["names_note"]
     assert "elements a,b, and its teacher takes b,a" in note and "--observe b,a" in note
 
 
@@ -134,9 +137,12 @@ POS, VEL = np.float32([[0.6, 0.8], [0.1, -0.3]]), np.float32([[-0.9], [0.4]])
 )
 def test_an_input_takes_the_elements_of_its_name(observe, names, flag, feed):
     export(Joined((1, 1), (1, 2)), "teacher.onnx", names)
-    options = {"assume": {"observes": "vel,pos"}, "settings": QUICK | {"sensors.observe": observe}}
+    options = {
+        "assume": {"observes": "vel,pos"},
+        "settings": SETTINGS | {"sensors.observe": observe},
+    }
     run = distill.train_student("teacher.onnx", pos_and_vel, steps=256, **options)
-    distill.export_policy(run, "a.onnx", pos_and_vel, episodes=2, input_names=flag)
+    distill.export_policy(run, "a.onnx", pos_and_vel, **UNGATED, input_names=flag)
     ours, again = (
         distill.load_policy(each, pos_and_vel).predict({"pos": POS, "vel": VEL})[0]
         for each in (run, "a.onnx")
@@ -149,16 +155,16 @@ def test_an_input_takes_the_elements_of_its_name(observe, names, flag, feed):
 
 def test_the_teachers_one_input_keeps_its_order_and_no_key_is_misused():
     export(Joined((1, 3)), "teacher.onnx")
-    options = {"assume": {"observes": "vel,pos"}, "steps": 256, "settings": QUICK}
+    options = {"assume": {"observes": "vel,pos"}, "steps": 256, "settings": SETTINGS}
     run = distill.train_student("teacher.onnx", pos_and_vel, **options)
     names = {"input_names": "obs", "output_names": "actions"}
-    assert not distill.export_policy(run, "a.onnx", pos_and_vel, episodes=2, **names)["names_note"]
+    assert not distill.export_policy(run, "a.onnx", pos_and_vel, **UNGATED, **names)["names_note"]
     actions = onnxruntime.InferenceSession("a.onnx").run(None, {"obs": np.hstack([VEL, POS])})[0]
     expected = distill.load_policy(run, pos_and_vel).predict({"pos": POS, "vel": VEL})[0]
     np.testing.assert_allclose(actions, expected, 0, 1e-6)
     for flag, words in {"vel=2,pos=1": "vel its size, 1", "pos=2": "elements vel"}.items():
         with pytest.raises(distill.InputError, match=words):
-            distill.export_policy(run, "a.onnx", pos_and_vel, episodes=2, input_names=flag)
+            distill.export_policy(run, "a.onnx", pos_and_vel, **UNGATED, input_names=flag)
 
 
 @pytest.mark.parametrize(
@@ -189,9 +195,7 @@ def test_a_teacher_that_gives_scores_is_said_to_differ():
         return gymnasium.wrappers.DiscretizeAction(gymnasium.make("Pendulum-v1"), 4)
 
     export(Joined((1, 3), outputs=4), "teacher.onnx")
-    result = distill.export_policy(
-        "teacher.onnx", "a.onnx", env, episodes=2, output_names="actions"
-    )
+    result = distill.export_policy("teacher.onnx", "a.onnx", env, **UNGATED, output_names="actions")
     assert "int64 here, and the shape [batch, 4] and the type float32" in result["names_note"]
 
 
@@ -209,6 +213,5 @@ def test_a_teacher_that_gives_scores_is_said_to_differ():
     ],
 )
 def test_bad_names_are_refused(cli, flags, words):
-    cli(
-        "export", "pretrained:Pendulum-v1", "--out", "a.onnx", "--episodes", 2, *flags.split()
-    ).refused(words)
+    out = [] if "--out " in flags else ["--out", "a.onnx"]
+    cli("export", "pretrained:Pendulum-v1", *out, "--episodes", 2, *flags.split()).refused(words)

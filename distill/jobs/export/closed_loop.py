@@ -48,7 +48,6 @@ class _Round:
 
     file: CaseResult
     policy: Played  # empty where the policy plays in the teacher's place
-    can_go_on: bool  # whether further seeds give other episodes
 
     def then(self, more: "_Round") -> "_Round":
         file = replace(
@@ -57,7 +56,7 @@ class _Round:
             student=_joined(self.file.student, more.file.student),
             teacher=_joined(self.file.teacher, more.file.teacher),
         )
-        return _Round(file, _joined(self.policy, more.policy), self.can_go_on)
+        return _Round(file, _joined(self.policy, more.policy))
 
 
 def _joined(first: Played, more: Played) -> Played:
@@ -80,11 +79,13 @@ class ClosedLoop:
         cases, count = self.reference.cases, self.settings.eval.episodes
         most = max(_MOST_EPISODES, _MOST_TIMES_THE_FIRST * count)
         rounds = [self._round(case, 0, count, baselines.get(case.name)) for case in cases]
+        has_new_starts = not any(each.file.baseline.distinct for each in rounds)
         while True:
             figures = self._figures(rounds)
             score = score_in(figures)
-            can_go_on = count < most and all(each.can_go_on for each in rounds)
-            if not (score and can_go_on and gate.is_open(score, doubts_a_pass)):
+            if not (
+                score and count < most and has_new_starts and gate.is_open(score, doubts_a_pass)
+            ):
                 return figures
             more = min(count, most - count)
             log.info(
@@ -104,7 +105,7 @@ class ClosedLoop:
             file = CaseResult.play(evaluator, case, player, settings.robust, baseline)
             conditions = conditions_of(settings.robust) if self.reference.has_teachers else []
             own = play_in(evaluator, evaluator.player(told), conditions)
-            return _Round(file, own, not getattr(evaluator, "replays_starts", False))
+            return _Round(file, own)
 
     def _figures(self, rounds: Sequence[_Round]) -> Tree:
         figures = summarise([each.file for each in rounds])

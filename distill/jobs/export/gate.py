@@ -31,6 +31,7 @@ class Gate:
     # For a student whose teacher cannot play: its score against that teacher, as its run found.
     recorded_score: float | None = None
     budgets: Mapping[str, int] = field(default_factory=dict)  # of a search, on the target
+    shortfall: str = ""  # why its search failed it whatever its score, such as for falling
 
     @classmethod
     def of(
@@ -45,16 +46,18 @@ class Gate:
     ) -> "Gate":
         """Refuses a policy that should be held to a score, if nothing can give it one."""
         trained = run.settings if run and run.has(CONFIG) else None
-        bar, budgets = _DEFAULT_MIN_SCORE, {}
+        bar, budgets, shortfall = _DEFAULT_MIN_SCORE, {}, ""
         if isinstance(trained, ShrinkSettings):
             bar = trained.shrink.keep
+            if run and min_score is None and run.has(SUMMARY):
+                shortfall = str(run.summary.get("shortfall") or "")
             if trained.target.name == settings.target.name:
                 search = trained.shrink
                 limits = {"flash_bytes": search.flash, "instructions": search.instructions}
                 budgets = {key: limit for key, limit in limits.items() if limit}
         bar = bar if min_score is None else min_score
         if reference.has_teachers:
-            return cls(bar, True, rounds, None, budgets)
+            return cls(bar, True, rounds, None, budgets, shortfall)
         score = _recorded_score(run, policy, sources, settings) if run and trained else None
         if score is None and bar > 0:
             had_teacher = isinstance(trained, StudentSettings) and (
@@ -75,7 +78,7 @@ class Gate:
                     f"good enough. Finish it with: distill resume {shlex.quote(str(run.path))}\n"
                     f"To export the policy as it is, pass --min-score {bar if sources else 0:g}."
                 )
-        return cls(bar, False, rounds, score, budgets)
+        return cls(bar, False, rounds, score, budgets, shortfall)
 
     @property
     def can_lose_score(self) -> bool:
@@ -91,7 +94,7 @@ class Gate:
 
     def is_open(self, score: Score | None, doubts_a_pass: bool) -> bool:
         """Whether chance could explain a shortfall, or with `doubts_a_pass`, a pass."""
-        if score is None or self._has_recorded_shortfall:
+        if score is None or self._has_recorded_shortfall or self.shortfall:
             return False
         low, high = score.interval or (-math.inf, math.inf)
         if score.value < self.bar:
@@ -119,6 +122,11 @@ class Gate:
             )
         elif score is not None and score.value < self.bar and not self._is_bad_luck(score):
             found.append(self._shortfall(score, result))
+        if self.shortfall:
+            found.append(
+                f"Its search did not confirm it: {self.shortfall}. To go by its score alone, pass "
+                f"--min-score {self.min_score:g}."
+            )
         for key, limit in self.budgets.items():
             if cost and cost[key] > limit:
                 found.append(

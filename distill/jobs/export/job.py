@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from distill.arrays import Tree
 from distill.errors import GateMissed, InputError
 from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import with_mixtures
+from distill.evaluation.conditions import with_mixture
+from distill.evaluation.episode_count import with_more_short_episodes
 from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.sizing import sized
 from distill.export.c_header import identifier
@@ -45,7 +46,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, SUMMARY, StrPath
 from distill.settings.resolve import chosen_settings, resolve
-from distill.settings.schema import ExportSettings
+from distill.settings.schema import ExportSettings, RobustSettings
 from distill.torch_defaults import own_defaults
 from distill.training.engine import Engine, open_engine
 
@@ -115,23 +116,27 @@ def export_policy(
         refuse_wrong_lengths(original, resolved.integer)
 
     with open_engine(resolved.threads) as engine:
-        with evaluators(sources, engine, resolved) as by_case:
-            reference = Reference()
-            if sources:
+        reference = Reference()
+        if sources:
+            with evaluators(sources, engine, resolved) as by_case:
                 original = _exportable(with_sensors(fitted_to_all(original, by_case), chosen))
                 reference = Reference.find(original, teacher, by_case, resolved.assume)
-            teachers = [case.teacher for case in reference.cases if reference.has_teachers]
-            refuse_unused(resolved.assume, *(each.assumptions for each in (original, *teachers)))
-            check_output(path, EXPORT, original, teachers, overwrite=overwrite)  # the files read
-            against = teachers[0] if len(teachers) == 1 else original
-            signature = signature_for(original, input_names, output_names, signature_of(against))
-            gate = Gate.of(min_score, original, run, sources, reference, resolved, rounds)
+        teachers = [case.teacher for case in reference.cases if reference.has_teachers]
+        refuse_unused(resolved.assume, *(each.assumptions for each in (original, *teachers)))
+        check_output(path, EXPORT, original, teachers, overwrite=overwrite)  # the files read
+        against = teachers[0] if len(teachers) == 1 else original
+        signature = signature_for(original, input_names, output_names, signature_of(against))
+        gate = Gate.of(min_score, original, run, sources, reference, resolved, rounds)
+        if "eval.episodes" not in given:
+            steps = run.settings.steps if run and run.has(CONFIG) else 0
+            resolved = with_more_short_episodes(resolved, reference.cases, steps)
+        with evaluators(sources, engine, resolved) as by_case:
             is_scored = gate.recorded_score is not None  # by its run, whose teacher was checked
             baselines = {} if is_scored else _checked_baselines(reference, by_case)
-        if sources:
-            sizes = sized(resolved.robust, reference.cases, engine, resolved, reference.who)
-            resolved = replace(resolved, robust=sizes)
-        samples = _samples(original, sources, engine, resolved)
+            if sources:
+                sizes = sized(resolved.robust, reference.cases, engine, resolved, reference.who)
+                resolved = replace(resolved, robust=sizes)
+            samples = _samples(original, by_case, resolved.robust)
         program, was_trained = _program(original, sources, engine, resolved, int8)
         built = build(program, samples, c_name, signature)
         result = {
@@ -209,12 +214,15 @@ def _checked_baselines(
 
 
 def _samples(
-    policy: NetworkPolicy, sources: Sources, engine: Engine, settings: ExportSettings
+    policy: NetworkPolicy, by_case: Mapping[str, Evaluator], robust: RobustSettings
 ) -> Samples:
-    if not sources:
+    if not by_case:
         return Samples.synthetic(policy)
-    with evaluators(with_mixtures(sources, settings.robust), engine, settings) as by_case:
-        return Samples.visited(by_case, policy)
+    disturbed = {
+        name: each.under(with_mixture(each.source, robust).disturbances)
+        for name, each in by_case.items()
+    }
+    return Samples.visited(disturbed, policy)
 
 
 def _program(

@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from distill.envs.mujoco.task import MujocoTask
     from distill.envs.task import Task
     from distill.errors import GateMissed, InputError, RunError
-    from distill.importers.load import load_policy
     from distill.jobs.evaluate import Evaluation, evaluate
     from distill.jobs.export.job import export_policy
+    from distill.jobs.loading import load_policy
     from distill.jobs.report.job import report
     from distill.jobs.resume.job import resume
     from distill.jobs.segments import SegmentTrainer
@@ -46,7 +46,7 @@ _MODULES = {
     "evaluate": "jobs.evaluate",
     "export_policy": "jobs.export.job",
     "gymnasium_env": "envs.make",
-    "load_policy": "importers.load",
+    "load_policy": "jobs.loading",
     "report": "jobs.report.job",
     "resume": "jobs.resume.job",
     "shrink": "jobs.shrink.job",

@@ -12,6 +12,7 @@ import distill
 from distill.cli.main import app
 from tests.helpers import QUICK, ROOT
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime themselves
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

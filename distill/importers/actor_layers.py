@@ -87,7 +87,8 @@ def _choose(
         chosen = assumptions.require("actor", example, reason)
     elif is_ordered and stored != likely and _is_chain(stored, shapes):
         other = f"They are taken by number, though they are stored as {','.join(stored)[:400]}."
-        chosen = assumptions.guess("actor", ",".join(likely), f"{reason} {other}")
+        others = [",".join(stored)]
+        chosen = assumptions.guess("actor", ",".join(likely), f"{reason} {other}", others=others)
     elif not is_ordered and len(set(map(_stem, likely))) > 1:
         chosen = assumptions.guess("actor", ",".join(likely), f"{reason} They are taken by name.")
     else:

@@ -82,7 +82,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
         **architecture,
     )
     ask_about_actions(assumptions)
-    policy.format, policy.knows_spaces, policy.assumed = "Brax", False, notes
+    policy.format, policy.knows_spaces, policy.remarks = "Brax", False, notes
     return policy
 
 
@@ -159,7 +159,7 @@ def _pop_log_sigma(tensors: StateDict) -> Array | None:
 def _sigma_function(path: Path, assumptions: Assumptions) -> dict[str, str]:
     reason = f"{path} does not say whether its network gives σ (scalar) or ln σ (log). "
     reason += "Brax's default, scalar, is taken."
-    kind = assumptions.guess("noise_std_type", "scalar", reason, ("scalar", "log"))
+    kind = assumptions.note("noise_std_type", "scalar", reason, ("scalar", "log"))
     return {"function": "exp" if kind == "log" else "identity"}
 
 
@@ -178,7 +178,7 @@ def _activation(path: Path, assumptions: Assumptions) -> Activation:
     if activation != "gelu":
         return activation
     reason = "JAX approximates gelu unless it is told not to, so gelu_tanh is taken."
-    is_approximate = assumptions.guess("approximate", "true", reason, _FLAGS) == "true"
+    is_approximate = assumptions.note("approximate", "true", reason, _FLAGS) == "true"
     return "gelu_tanh" if is_approximate else "gelu"
 
 
@@ -190,10 +190,11 @@ def _statistics(
     assumptions.default(OBSERVES, None)
     if not saved:
         reason = f"{path} holds no observation statistics, so its inputs are not normalised."
-        if assumptions.guess(name, "false", reason, _FLAGS) == "true":
+        if assumptions.lookup(name, _FLAGS) == "true":
             raise InputError(
                 f"{path} holds no observation statistics. Save all that training returns."
             )
+        assumptions.guess(name, "false", reason)
         return None
     means, sigmas = _arrays(saved["mean"]), _arrays(saved["std"])
     keys = [key for key, mean in means.items() if mean.shape == (inputs,)]

@@ -40,12 +40,11 @@ class ChainPolicy(NetworkPolicy):
             built = self._with(BoxActions(Box(low, high), shift, scale, self._squashes))
         super().__init__(built.observation_space, built.actions, None, built.architecture)
         self.network = built.network
-        self.assumed = [
-            "the second half of its last layer gives its σ as in Brax, which only teaching uses"
-            if self._has_sigma
-            else f"it gives no σ, so it teaches continuous actions with σ = {FIXED_SIGMA}, "
-            "and discrete ones by its best score"
-        ]
+        self.gives_only_actions = not self._has_sigma
+        if self._has_sigma:
+            self.remarks = [
+                "the second half of its last layer gives its σ as in Brax, which only teaching uses"
+            ]
 
     @property
     def parameters(self) -> int:

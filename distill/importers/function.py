@@ -10,14 +10,19 @@ from gymnasium import Space
 from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import outline, unflatten
 from distill.errors import InputError
-from distill.policies.actions import FIXED_SIGMA, actions_for
+from distill.policies.actions import actions_for
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import ask_about_actions, centred_on
 from distill.policies.policy import Policy
+from distill.torch_defaults import call_users_code
+
+MEMORY = "memory"  # the key of --assume that says that the code keeps none
 
 
 class CodePolicy(Policy):
     """The user's own code, which gives actions and nothing else."""
+
+    gives_only_actions = True
 
     def __init__(
         self, name: str, observations: Space, actions: Space, assumptions: Assumptions
@@ -25,9 +30,7 @@ class CodePolicy(Policy):
         super().__init__(observations, actions_for(actions), None)
         self.name, self.assumptions = name, assumptions
         ask_about_actions(assumptions)
-        self.assumed = [
-            f"it gives only actions, so it teaches continuous ones with σ = {FIXED_SIGMA}"
-        ]
+        assumptions.lookup(MEMORY, ["none"])
 
     @property
     def parameters(self) -> None:
@@ -58,14 +61,15 @@ class FunctionPolicy(CodePolicy):
     ) -> None:
         super().__init__(name, observations, actions, assumptions)
         self.function = function
-        self.assumed.insert(
-            0, "it remembers nothing between calls, which come from many episodes in turn"
-        )
+        self.remarks = ["it remembers nothing between calls, which come from many episodes in turn"]
 
     def forward(
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
-        results = [self.function(unflatten(self.observation_space, row)) for row in observations]
+        results = [
+            call_users_code(self.function, unflatten(self.observation_space, row))
+            for row in observations
+        ]
         outputs = np.array([self.checked(result) for result in results])
         return centred_on(outputs, self.actions, self.assumptions), state
 

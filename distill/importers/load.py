@@ -28,9 +28,10 @@ from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.runs.folder import StrPath
 from distill.runs.places import PRETRAINED, pretrained_teachers
-from distill.settings.resolve import chosen_settings, overridden
-from distill.settings.schema import SensorSettings, Settings, Table
+from distill.settings.resolve import overridden
+from distill.settings.schema import SensorSettings, Table
 from distill.settings.task_files import is_task_file, task_path
+from distill.sharing import is_withheld
 
 log = logging.getLogger(__name__)
 
@@ -40,28 +41,6 @@ class Predictor(Protocol):
 
 
 PolicyLike = StrPath | Policy | Predictor | Callable[[Any], Any]
-
-
-def load_policy(
-    policy: PolicyLike,
-    env: EnvLike | None = None,
-    *,
-    normalizer: StrPath | None = None,
-    assume: Mapping[str, Any] | None = None,
-) -> Policy:
-    """Open a policy in any form. `env` gives the spaces where the policy's file does not.
-
-    `assume` gives what else the file leaves unsaid, such as {"activation": "elu"}.
-    """
-    source = None if env is None else EnvSource.of(env)
-    given = chosen_settings(Settings, flags={"assume": assume}).get("assume", {})
-    loaded = load_for(policy, source, normalizer, given)
-    refuse_unused(given, loaded.assumptions)
-    if source is not None and not loaded.knows_spaces:
-        with make_envs(source, 1) as envs:
-            loaded = loaded.fitted_to(envs)
-    loaded.source = loaded.source or source
-    return loaded
 
 
 def load_with_env(
@@ -75,23 +54,33 @@ def load_with_env(
 
     The keys of --assume that are `optional` need not apply to this policy.
     """
-    env, assume = chosen.get("env") if env is None else env, chosen.get("assume", {})
-    asked = None if env is None else EnvSource.of(env, chosen)
+    asked, assume = asked_source(env, chosen), chosen.get("assume", {})
     loaded = load_for(policy, asked, normalizer, assume)
     refuse_unused({k: v for k, v in assume.items() if k not in optional}, loaded.assumptions)
-    if loaded.cases:
+    refuse_cases(loaded)
+    loaded.assumptions.warn()  # of a run that began with them
+    return loaded, source_for(loaded.source, asked, chosen)
+
+
+def asked_source(env: EnvLike | None, chosen: Table) -> EnvSource | None:
+    """The environment that the user names, by --env or in the settings."""
+    env = chosen.get("env") if env is None else env
+    return None if env is None else EnvSource.of(env, chosen)
+
+
+def refuse_cases(teacher: Policy) -> None:
+    if teacher.cases:
         raise InputError(
             "this policy takes its case as an input, so it cannot stand for one teacher. "
             "Use the teachers that it learnt from."
         )
-    return loaded, source_for(loaded.source, asked, chosen)
 
 
 def preview(policy: PolicyLike, chosen: Table) -> Policy | None:
     """The policy, if it opens with no environment. It gives no warning and no error."""
     try:
         normalizer = chosen.get("student.normalizer") or None
-        return _open(policy, None, normalizer, chosen.get("assume", {}))
+        return load_for(policy, None, normalizer, chosen.get("assume", {}))
     except InputError:  # it needs an environment, or else loading it will say what is wrong
         return None
 
@@ -125,21 +114,11 @@ def load_for(
     normalizer: StrPath | None = None,
     assume: Mapping[str, str] | None = None,
 ) -> Policy:
-    """Open a policy, and warn of each guess that `assume` leaves open. Every command uses this.
+    """Open a policy. Its guesses are still open: `evaluation/settling.py` deals with them.
 
     `source` is the environment that the policy is to run in, if that is known.
     """
-    loaded = _open(policy, source, normalizer, assume or {})
-    loaded.assumptions.warn()
-    return loaded
-
-
-def _open(
-    policy: PolicyLike,
-    source: EnvSource | None,
-    normalizer: StrPath | None,
-    assume: Mapping[str, str],
-) -> Policy:
+    assume = assume or {}
     statistics = None if normalizer is None else os.fspath(normalizer)
     if isinstance(policy, list | tuple):
         raise InputError("one policy belongs here, and this is a list of them. Name one.")
@@ -154,7 +133,7 @@ def _open(
         name = getattr(policy, "__name__", type(policy).__name__)
     refuse_normalizer(statistics, name)
     if isinstance(policy, Policy):
-        if policy.assumptions.known or not policy.knows_spaces:
+        if policy.assumptions.known or assume or not policy.knows_spaces:
             policy = copy.copy(policy)
             policy.confirm(assume, "this policy")
         return policy
@@ -167,7 +146,7 @@ def _from_code(code: Any, name: str, source: EnvSource | None, assumptions: Assu
     if isinstance(code, type) and has_predict(code):
         code = code()
     if isinstance(code, Policy):
-        return _open(code, source, None, assumptions.given)
+        return load_for(code, source, None, assumptions.given)
     if isinstance(code, type) and issubclass(code, Task):
         raise InputError(f"{name} is a task, and a policy belongs here. Pass a task as --env.")
     if isinstance(code, type) and hasattr(code, "predict"):
@@ -219,6 +198,7 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
             f"If you trust it, pass: {' '.join(missing)}"
         )
     kwargs = chosen.get("env_kwargs", {})
+    _refuse_withheld(stored, source, chosen)
     is_moved = (
         stored.trained_on and is_task_file(source.name) and not task_path(stored.name).exists()
     )
@@ -238,6 +218,22 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
             "%s differs from the task that the policy was trained on: %s.", source.name, keys
         )
     return source
+
+
+def _refuse_withheld(stored: EnvSource, source: EnvSource, chosen: Table) -> None:
+    """An exported file names its environment's arguments, and does not hold their values."""
+    given = chosen.get("env_kwargs", {})
+    withheld = [key for key, value in stored.kwargs.items() if is_withheld(value)]
+    flags = [f"env_kwargs.{key}=VALUE" for key in withheld if key not in given]
+    if stored.name != source.name:  # another environment is given none of those arguments
+        flags = []
+    if is_withheld(source.wrappers):
+        flags.append(f"env_wrappers={inline_toml(list(source.wrappers))}")
+    if flags:
+        raise InputError(
+            "the policy's environment had arguments, whose values an exported file does not hold. "
+            f"Give them: {' '.join(f'--set {shlex.quote(flag)}' for flag in flags)}"
+        )
 
 
 def absolute_name(name: str) -> str:

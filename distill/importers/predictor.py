@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from distill.errors import InputError
 from distill.importers.function import CodePolicy, as_array
 from distill.policies import fitting
 from distill.policies.assumptions import Assumptions
+from distill.torch_defaults import call_users_code
 
 SIGNATURE = "predict(observation, state, episode_start, deterministic)"
 
@@ -49,7 +51,8 @@ class PredictorPolicy(CodePolicy):
     ) -> None:
         super().__init__(name, observations, actions, assumptions)
         self.model = model
-        self.assumed.insert(0, "all that it remembers is in the state that `predict` returns")
+        self.remarks = ["all that it remembers is in the state that `predict` returns"]
+        _refuse_masks(model, name, assumptions)
         self._normalise = _vec_normalize(model, name, assumptions)
         # Two sizes of batch show which axis of each array runs over the batch.
         size = flat_size(observations)
@@ -94,12 +97,13 @@ class PredictorPolicy(CodePolicy):
 
     def _call(self, observations: Floats, state: Any) -> tuple[Array, Any]:
         count, batch = len(observations), unflatten(self.observation_space, observations)
-        result = self.model.predict(
-            self._normalise(batch) if self._normalise else batch,
+        predict = partial(
+            self.model.predict,
             state=state,
             episode_start=np.full(count, state is None),
             deterministic=True,
         )
+        result = call_users_code(predict, self._normalise(batch) if self._normalise else batch)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError(
                 f"{self.name}.predict returned {str(result)[:80]}. It must return the actions and "
@@ -137,6 +141,18 @@ def _leaves(state: Any) -> list[Array]:
     found: list[Array] = []
     _mapped(lambda leaf: found.append(as_array(leaf)), state)
     return found
+
+
+def _refuse_masks(model: Any, name: str, assumptions: Assumptions) -> None:
+    """Without its masks, a policy such as MaskablePPO's takes actions that are not allowed."""
+    takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+    if takes_masks and assumptions.lookup("masks", ["none"]) is None:
+        raise InputError(
+            f"{name} takes action masks, which distill does not pass, since a student sees only "
+            "observations. Wrap it in a function that works the masks out from the observation, "
+            "and name that as file.py:function. If every action is always allowed, say so with "
+            "--assume masks=none."
+        )
 
 
 def _vec_normalize(model: Any, name: str, assumptions: Assumptions) -> Callable[[Any], Any] | None:

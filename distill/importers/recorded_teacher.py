@@ -35,15 +35,20 @@ def named_teacher(
     return with_exact_sensors(load_for(teacher, source, normalizer or None, assume))
 
 
-def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> Policy | None:
-    """The run's copy of its teacher, or else the file that it names. None for a teacher's run.
+def has_teacher(run: Run) -> bool:
+    """Whether the run is a student's."""
+    return run.has(TEACHER) or isinstance(run.settings, StudentSettings)
+
+
+def recorded_teacher(run: Run, source: EnvSource, assume: Mapping[str, str]) -> Policy:
+    """A student's run's copy of its teacher, or else the file that it names.
 
     The run may be someone else's, so no code that its settings name is imported.
     """
     if run.has(TEACHER):
         return with_exact_sensors(load_for(run.path / TEACHER, source, assume=assume))
-    if not isinstance(settings := run.settings, StudentSettings):
-        return None
+    settings = run.settings
+    assert isinstance(settings, StudentSettings)
     if not (name := settings.student.teacher):
         raise InputError("the run learnt from a data set. Name its teacher with --teacher POLICY.")
     if name == FROM_PYTHON:

@@ -121,7 +121,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     if isinstance(actions, BoxActions):
         ask_about_actions(assumptions)
         if actions.squash:
-            policy.assumed.append("it teaches with its σ before its last tanh, and not after it")
+            policy.remarks.append("it teaches with its σ before its last tanh, and not after it")
     policy.format, policy.knows_spaces = "Sample Factory", False
     policy.files = [str(each) for each in (path, source) if each]
     return policy

@@ -84,8 +84,8 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
             activation=activation,
         )
     if sigmas and log_sigma is None:
-        policy.assumed.append(f"its {name} is not used: the file does not say how that gives σ")
-    policy.assumed.append(f"its layers are {', '.join(actor)}, on observations as they come")
+        policy.remarks.append(f"its {name} is not used: the file does not say how that gives σ")
+    policy.remarks.append(f"its layers are {', '.join(actor)}, on observations as they come")
     _ask_about_statistics(path, is_cleanrl_ppo, log_sigma is not None, assumptions)
     if not is_scaled:
         _ask_about_units(path, space if squash else None, assumptions)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from distill import outputs
 from distill.arrays import Tree
 from distill.errors import InputError
 from distill.evaluation.baseline import Baseline
@@ -38,6 +39,7 @@ from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import CheckSettings
+from distill.torch_defaults import own_defaults
 from distill.training.engine import open_engine
 
 log = logging.getLogger(__name__)
@@ -70,6 +72,7 @@ SCORE_KEYS = ("conditions", "worst_condition", "score", "score_interval", "score
 CASE_KEYS = ("teachers", "worst_teacher")
 
 
+@own_defaults()
 def evaluate(
     policy: PolicyLike,
     env: Environments = None,
@@ -100,7 +103,8 @@ def evaluate(
         raise InputError("--teacher is what --robust scores against. Add that, or leave it out.")
     if video is not None:
         check_video_path(Path(video))
-    loaded = load_to_play(policy, env, chosen, normalizer)
+        outputs.check_output(Path(video), outputs.VIDEO, policy, chosen, overwrite=overwrite)
+    loaded = load_to_play(policy, env, chosen, normalizer, writes=False)
     refuse_unused(resolved.assume, loaded.assumptions)
     sources = sources_of(loaded, env, chosen)
     with (
@@ -127,6 +131,7 @@ def evaluate(
         shown = replace(sources[name], disturbances=condition.disturbances)
         if video is not None:
             record_video(shown, players[name], resolved.eval, Path(video))
+            outputs.note_written(Path(video), outputs.VIDEO)
         if render:
             show_window(shown, players[name], resolved.eval)
     return Evaluation(
@@ -148,7 +153,8 @@ def _play(evaluator: Evaluator, policy: Policy, stochastic: bool) -> Episodes:
         return evaluator.play(evaluator.player(policy, stochastic))
     check = TeacherCheck(policy, evaluator.engine.forward(policy))
     played = evaluator.play(policy_player(policy, check, stochastic))
-    check.warn(evaluator.envs, file, played)
+    for finding in check.findings(evaluator, played):
+        log.warning("%s", finding.words)
     return played
 
 

@@ -10,8 +10,10 @@ from distill.envs.robot.describe import describe_task
 from distill.envs.source import EnvSource
 from distill.envs.spaces import outline
 from distill.errors import InputError
-from distill.importers.load import PolicyLike, load_policy
+from distill.importers.load import PolicyLike
+from distill.jobs.loading import load_policy
 from distill.settings.task_files import is_task_file
+from distill.torch_defaults import own_defaults
 
 
 def _in_words(source: EnvSource) -> str:
@@ -19,6 +21,7 @@ def _in_words(source: EnvSource) -> str:
     return ", ".join([source.name, *arguments, *map(str, source.wrappers)])
 
 
+@own_defaults()
 def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
     if isinstance(policy, str) and is_task_file(policy) and not Path(policy).is_dir():
         if env is not None or options:
@@ -46,5 +49,9 @@ def inspect(policy: PolicyLike, env: str | None = None, **options: Any) -> Tree:
         "parameters": loaded.parameters,
         **loaded.details(),
         **{name: value for name, value in if_present.items() if value},
-        "assumed": [*loaded.assumed, *map(str, loaded.assumptions.guesses.values())],
+        "assumed": [
+            *loaded.assumed,
+            *loaded.assumptions.notes.values(),
+            *map(str, loaded.assumptions.guesses.values()),
+        ],
     }

@@ -13,10 +13,11 @@ from distill.arrays import Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.settling import Values, settled
 from distill.importers.choose_cases import Environments, Teachers, envs_for, expanded, for_each
 from distill.importers.choose_teacher import FROM_PYTHON
 from distill.importers.load import PolicyLike, absolute_name, load_for, source_for
-from distill.importers.recorded_teacher import is_code, named_teacher, recorded_teacher
+from distill.importers.recorded_teacher import has_teacher, is_code, named_teacher, recorded_teacher
 from distill.policies.cases import Case, Sources, about
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, KEPT, POLICY, TEACHER, Run, StrPath
@@ -61,13 +62,29 @@ def _differ(one: EnvSource, other: EnvSource) -> bool:
 
 
 def load_to_play(
-    policy: PolicyLike, env: Environments, chosen: Table, normalizer: StrPath | None
+    policy: PolicyLike,
+    env: Environments,
+    chosen: Table,
+    normalizer: StrPath | None,
+    writes: bool = True,
 ) -> Policy:
-    """The policy. If it is code, or its file lacks its spaces, --env gives those."""
+    """The policy, with its guesses settled. If its file lacks its spaces, --env gives those.
+
+    Unless the command `writes` nothing, a guess that stays open is refused.
+    """
     env = chosen.get("env") if env is None else env
     first = env[0] if isinstance(env, list | tuple) and env else env
     asked = None if first in (None, [], ()) else EnvSource.of(cast(EnvLike, first), chosen)
-    return load_for(policy, asked, normalizer, chosen.get("assume"))
+
+    def read(values: Values) -> Policy:
+        return load_for(policy, asked, normalizer, {**chosen.get("assume", {}), **values})
+
+    def source_of(loaded: Policy) -> EnvSource | None:
+        if asked is None and loaded.source is None:
+            return None
+        return next(iter(sources_of(loaded, env, chosen).values()))
+
+    return settled(read, source_of, chosen, writes=writes)
 
 
 def fitted_to_all(policy: Policy, by_case: Mapping[str, Evaluator]) -> Policy:
@@ -88,17 +105,26 @@ def teachers_of(
     cases = []
     for name, source in sources.items():
         folder = folders.get(name)
-        with about(name):
-            if named[name] is not None:
-                teacher: Policy | None = named_teacher(folder, named[name], source, assume)
-            else:
-                teacher = recorded_teacher(folder, source, assume) if folder else None
-        if teacher is None:
+        if named[name] is None and not (folder and has_teacher(folder)):
             return None
+        with about(name):
+            teacher = _settled_teacher(folder, named[name], source, assume)
         path = named[name] or (name and folder and flatten(folder.settings)["student.teacher"])
         label = os.fspath(path) if isinstance(path, str | os.PathLike) else FROM_PYTHON
         cases.append(Case(source, teacher, name, label))
     return cases
+
+
+def _settled_teacher(
+    run: Run | None, given: PolicyLike | None, source: EnvSource, assume: Values
+) -> Policy:
+    def read(values: Values) -> Policy:
+        if given is not None:
+            return named_teacher(run, given, source, {**assume, **values})
+        assert run is not None
+        return recorded_teacher(run, source, {**assume, **values})
+
+    return settled(read, lambda _: source, {}, writes=True, role="teacher")
 
 
 def _refuse_misordered(folders: Mapping[str, Run], named: Mapping[str, Any]) -> None:

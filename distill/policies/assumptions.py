@@ -1,9 +1,10 @@
-"""Facts that a policy's files lack. Each is given by --assume, or guessed with a warning."""
+"""Facts that a policy's files lack. Each is given by --assume, or is a guess to be settled."""
 
 import logging
 import math
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
 
 import msgspec
 
@@ -20,8 +21,19 @@ class Guess(msgspec.Struct, frozen=True):
     reason: str  # one or more sentences: what is unknown, and what was taken in its place
 
     def __str__(self) -> str:
-        flag = shlex.quote(f"{self.key}={self.value}")
-        return f"{self.reason} If that is right, say so with --assume {flag}."
+        return f"{self.reason} If that is right, say so with {as_flags({self.key: self.value})}."
+
+
+class Undecided(InputError):
+    """A file that cannot be read without a fact for which no value is the likely one."""
+
+    def __init__(self, message: str, key: str = "", alternatives: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.key, self.alternatives = key, alternatives
+
+
+def as_flags(values: Mapping[str, str]) -> str:
+    return " ".join(f"--assume {shlex.quote(f'{key}={value}')}" for key, value in values.items())
 
 
 class Assumptions:
@@ -31,23 +43,53 @@ class Assumptions:
         self.given = _in_own_names(given or {})  # by --assume
         self.known: dict[str, str | None] = {}  # the keys that apply, with the values in force
         self.guesses: dict[str, Guess] = {}
+        self.notes: dict[str, str] = {}  # by key: why a value that needs no settling was taken
+        # For a guess that can be tested by playing: every value that it may have, its own first.
+        self.alternatives: dict[str, list[str]] = {}
         self.settled: dict[str, str] = {}  # those of `given` that were found by playing
-        self._warned: set[str] = set()
 
-    def guess(self, key: str, value: str, reason: str, choices: Collection[str] = ()) -> str:
-        """The user's value for `key`; without one, `value`, recorded as a guess to warn of."""
+    def guess(
+        self,
+        key: str,
+        value: str,
+        reason: str,
+        choices: Collection[str] = (),
+        others: Iterable[str] = (),
+    ) -> str:
+        """The user's value for `key`; without one, `value`, recorded as a guess.
+
+        The alternatives to play are the `choices`; or `others`, where a user may give any text.
+        """
         if (given := self.lookup(key, choices)) is not None:
             return given
         self.known[key], self.guesses[key] = value, Guess(key, value, reason)
+        if len(alternatives := list(dict.fromkeys([value, *choices, *others]))) > 1:
+            self.alternatives[key] = alternatives
         return value
 
-    def require(self, key: str, usual: str, reason: str, choices: Collection[str] = ()) -> str:
-        """The user's value for `key`. Without one the policy is refused: no guess is safe."""
+    def note(self, key: str, value: str, reason: str, choices: Collection[str] = ()) -> str:
+        """As `guess`, for a library's own convention or a fact that changes only σ."""
+        if (given := self.lookup(key, choices)) is not None:
+            return given
+        self.known[key] = value
+        self.notes[key] = reason
+        return value
+
+    def require(
+        self, key: str, usual: str, reason: str, choices: Collection[str] = (), play: bool = True
+    ) -> str:
+        """The user's value for `key`. Without one the file is not read: no guess is safe.
+
+        `play` is false where the choices are all right, and the user must say which is meant.
+        """
         if (given := self.lookup(key, choices)) is not None:
             return given
         listed = f" The choices are {', '.join(choices)}." if choices else ""
-        flag = shlex.quote(f"{key}={usual}")
-        raise InputError(f"{reason} Say which it is, as in --assume {flag}.{listed}")
+        message = f"{reason} Say which it is, as in {as_flags({key: usual})}.{listed}"
+        if play and len(choices) > 1:
+            first = own_name(usual) if key == "activation" else usual
+            raise Undecided(message, key, list(dict.fromkeys([first, *choices])))
+        raise InputError(message)
 
     def lookup(self, key: str, choices: Collection[str] = ()) -> str | None:
         """The user's value for `key`, if there is one. This also makes `key` one that applies."""
@@ -61,7 +103,7 @@ class Assumptions:
         return value
 
     def default(self, key: str, value: str | None, choices: Collection[str] = ()) -> str | None:
-        """The user's value for `key`; without one, `value`, which is too likely to warn of."""
+        """The user's value for `key`; without one, `value`, which needs no mention."""
         self.known[key] = self.lookup(key, choices) or value
         return self.known[key]
 
@@ -117,27 +159,19 @@ class Assumptions:
                     f"{value or 'another value'}. Start again from the original policy file."
                 )
         copied.guesses = {key: each for key, each in self.guesses.items() if key not in given}
+        copied.notes, copied.settled = dict(self.notes), dict(self.settled)
+        for key in self.alternatives.keys() & set(still_open) - given.keys():
+            copied.alternatives[key] = self.alternatives[key]
         return copied
 
     def copy(self) -> "Assumptions":
-        """A copy that can take further guesses, and repeats none of the original's warnings."""
-        copied = Assumptions(self.given)
-        copied.known, copied.guesses, copied._warned = (
-            dict(self.known),
-            dict(self.guesses),
-            self._warned,
-        )
-        return copied
+        """A copy that can take further guesses."""
+        return deepcopy(self)
 
     def warn(self) -> None:
-        """Warn of each guess, once."""
+        """For a command that writes nothing, and so can go on with its guesses."""
         for guess in self.guesses.values():
-            self.warn_once(str(guess))
-
-    def warn_once(self, words: str) -> None:
-        if words not in self._warned:
-            self._warned.add(words)
-            log.warning("%s", words)
+            log.warning("%s", guess)
 
     def describe(self) -> Tree:
         return {"known": self.known, "guesses": msgspec.to_builtins(list(self.guesses.values()))}

@@ -1,6 +1,9 @@
 """Fitting a policy whose file gives only sizes to an environment's spaces."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import permutations
+from typing import TypeVar
 
 import numpy as np
 from gymnasium import Space
@@ -15,9 +18,12 @@ from distill.policies.assumptions import Assumptions
 from distill.policies.view import describe_view, parse_view
 
 # The keys of --assume that take effect when the policy meets an environment.
-OBSERVES, ACTIONS = "observes", "actions"
+OBSERVES, ACTIONS, ORDER = "observes", "actions", "order"
 CLIP_ACTIONS = "clip_actions"
 RAW, NORMALIZED = "raw", "normalized"
+_MOST_ORDERED = 4  # parts of an observation, whose 24 orders can all be played
+
+T = TypeVar("T")
 
 
 def ask_about_actions(assumptions: Assumptions) -> None:
@@ -57,7 +63,7 @@ def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...
         view = parse_view(group, space) or ()
         if len(view) == size:
             reason = f"the policy's file does not name its inputs, so the group {group} is taken."
-            assumptions.guess(OBSERVES, group, reason)
+            assumptions.note(OBSERVES, group, reason)
             return view
     if total != size:
         if has_keys and total > size:
@@ -71,13 +77,20 @@ def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...
     view = tuple(range(size))
     if has_keys:
         says = f"names the inputs {stated}" if stated else "gives no order for its inputs"
+        keys = describe_view(view, space)
         assumptions.guess(
             OBSERVES,
-            ",".join(describe_view(view, space)),
+            ",".join(keys),
             f"the policy's file {says}, and the environment has {outline(space)}. "
             "The keys are joined in alphabetical order.",
+            others=map(",".join, orders_of(keys)),
         )
     return view
+
+
+def orders_of(parts: Sequence[T]) -> list[tuple[T, ...]]:
+    """Every order of an observation's parts; none if there are too many to play."""
+    return list(permutations(parts)) if len(parts) <= _MOST_ORDERED else []
 
 
 def clip_limit(assumptions: Assumptions) -> float:

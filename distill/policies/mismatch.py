@@ -36,3 +36,15 @@ def first_difference(trained: Space, given: Space) -> str | None:
     """Where two spaces that both have names first differ."""
     pairs = enumerate(zip(names_of(trained), names_of(given), strict=False))
     return next((f"element {i} was {a}, and is {b} here" for i, (a, b) in pairs if a != b), None)
+
+
+def has_moved_names(trained: Space, given: Space) -> bool:
+    """Whether a name that both spaces have is at another index in each."""
+    places = {name: index for index, name in enumerate(names_of(trained))}
+    return any(places.get(name, index) != index for index, name in enumerate(names_of(given)))
+
+
+def is_renaming(trained: Space, given: Space) -> bool:
+    """Whether the terms are the same, and only their elements, such as joints, have new names."""
+    same_terms = terms(names_of(trained)) == terms(names_of(given))
+    return same_terms and not has_moved_names(trained, given)

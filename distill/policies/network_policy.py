@@ -17,7 +17,7 @@ from distill.envs.source import EnvSource
 from distill.envs.spaces import batch_shape, flat_size, flatten, unflatten
 from distill.errors import InputError
 from distill.maths.distributions import Categorical, Family, FullGaussian
-from distill.policies import heads
+from distill.policies import heads, reordering
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.architecture import Architecture
 from distill.policies.fitting import view_in
@@ -221,6 +221,32 @@ class NetworkPolicy(Policy):
                 noise = np.zeros(flat_size(space))
                 noise[list(view)] = self.sensors.noise
                 self.sensors = replace(self.sensors, noise=tuple(noise.tolist()))
+
+    def _reordered(self, observation_space: Space, action_space: Space) -> Self | None:
+        inputs = reordering.places(self.observation_space, observation_space)
+        outputs = reordering.places(action_space, self.action_space)
+        if inputs is None or outputs is None or self.given_case is not None:
+            return None
+        reordered = copy.copy(self)
+        reordered.network = network = copy.deepcopy(self.network)
+        if (outputs != np.sort(outputs)).any():
+            is_plain = not self.history and list(self.networks) == ["network"]
+            if not (is_plain and isinstance(self.actions, BoxActions)):
+                return None
+            if not reordering.reorder_outputs(network, outputs):
+                return None
+            reordered.actions = reordering.reordered_actions(self.actions, outputs)
+        reordered.observation_space = observation_space
+        if self.sensors.noise:
+            noise = np.array(self.sensors.noise)[np.argsort(inputs)]
+            reordered.sensors = replace(self.sensors, noise=tuple(noise.tolist()))
+        if self.columns is None and network.is_mlp and network.inputs == self.observed:
+            # In the weights, so that an export takes the observation as the environment gives it.
+            reordering.reorder_inputs(network, np.argsort(inputs))
+        else:
+            reordered.columns = columns = self.view(inputs)
+            reordered.architecture = replace(self.architecture, observe=tuple(columns.tolist()))
+        return reordered
 
     def remember(self, state: Floats, actions: Array) -> None:
         if self.history:

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
@@ -12,14 +13,17 @@ from gymnasium.spaces import Box, Tuple
 from distill.arrays import Array, Floats, Tree
 from distill.envs import spaces
 from distill.envs.base import Envs
+from distill.envs.names import named, names_of
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.maths.distributions import Family
 from distill.policies import fitting, mismatch
-from distill.policies.actions import Actions, BoxActions
+from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions
 from distill.policies.assumptions import Assumptions
 from distill.policies.sensors import Sensors
 from distill.policies.signature import Signature
+
+BY_NAME, BY_POSITION = "names", "position"  # the values of --assume order
 
 
 class Forward(Protocol):
@@ -48,6 +52,7 @@ class Policy(ABC):
     format = "distill"
     knows_spaces = True  # false where its file gives only sizes, and an environment the rest
     is_generative = False  # it builds samples such as graphs, so its actions are always sampled
+    gives_only_actions = False  # or scores: it has no distribution of its own to teach with
     state_size = 0  # the state is all zeros at an episode's start
     signature: Signature | None = None  # if it came from an ONNX file
 
@@ -59,7 +64,7 @@ class Policy(ABC):
         self.source = source
         self.case_sources: dict[str, EnvSource] = {}  # for a student of several teachers
         self.files: list[str] = []  # what it was read from
-        self.assumed: list[str] = []  # notes on how it is run, and how its labels are made
+        self.remarks: list[str] = []  # on how it is run, and how its labels are made
         self.assumptions = Assumptions()  # on what its files did not say about its actions
         self.sensors = Sensors()  # of the robot that it was made for; only simulation applies them
         self._rng = np.random.default_rng()
@@ -67,6 +72,15 @@ class Policy(ABC):
     @property
     def kind(self) -> str:
         return f"a policy of the format {self.format!r}"
+
+    @property
+    def assumed(self) -> list[str]:
+        """Clauses on how it is run, and how its labels are made."""
+        if not self.gives_only_actions:
+            return self.remarks
+        if isinstance(self.actions, BoxActions):
+            return [*self.remarks, f"it gives no σ, so it teaches with σ = {FIXED_SIGMA}"]
+        return [*self.remarks, "it gives no probabilities, so it teaches the action that it takes"]
 
     @property
     def action_space(self) -> Space:
@@ -199,8 +213,12 @@ class Policy(ABC):
 
     def confirm(self, assume: Mapping[str, str], name: str) -> None:
         """Take --assume for a policy that is already built, such as a run's copy of its teacher."""
-        still_open = () if self.knows_spaces else (fitting.OBSERVES, fitting.ACTIONS)
+        still_open = [fitting.ORDER]
+        if not self.knows_spaces:
+            still_open += [fitting.OBSERVES, fitting.ACTIONS]
         self.assumptions = self.assumptions.confirmed(assume, name, still_open)
+        if fitting.ORDER in assume and names_of(self.observation_space):
+            self.assumptions.lookup(fitting.ORDER, (BY_NAME, BY_POSITION))
         if not self.knows_spaces:
             self.assumptions.lookup(fitting.OBSERVES)
             if fitting.ACTIONS in assume and fitting.ACTIONS in self.assumptions.known:
@@ -223,19 +241,43 @@ class Policy(ABC):
                     f"the {role} {verb} {spaces.outline(of_policy)}, but {envs.name} has "
                     f"{spaces.outline(of_env)}. {hint or advice}"
                 )
-            if difference := mismatch.first_difference(of_policy, of_env):
-                what = "observation" if verb == "observes" else "action"
-                fitted.assumptions.warn_once(
-                    f"the {role} was trained with another {what} than that of {envs.name}: "
-                    f"{difference}. Unless only the name has changed, it will act wrongly."
-                )
-        fitted.assumptions.warn()  # some guesses arise only once the spaces are known
+        fitted = fitted._with_names_of(envs, role)
         given, accepted = fitted.action_space, envs.action_space
         if isinstance(given, Box) and isinstance(accepted, Box) and not _within(given, accepted):
             raise InputError(
                 f"the {role} acts in {given}, but {envs.name} accepts only {accepted}. {advice}"
             )
         return fitted
+
+    def _with_names_of(self, envs: Envs, role: str) -> "Policy":
+        """This policy, or a copy with the environment's names if its own elements have others."""
+        observations = self.observation_space, envs.observation_space
+        actions = self.action_space, envs.action_space
+        difference = mismatch.first_difference(*observations) or mismatch.first_difference(*actions)
+        if difference is None:
+            return self
+        fitted = copy.copy(self)
+        fitted.assumptions = assumptions = self.assumptions.copy()
+        reason = f"the {role} was trained with other names than those of {envs.name}: {difference}."
+        if by_name := fitted._reordered(envs.observation_space, envs.action_space):
+            reason += " Its inputs and outputs are matched by name, and not by position."
+            if assumptions.guess(fitting.ORDER, BY_NAME, reason, (BY_NAME, BY_POSITION)) == BY_NAME:
+                return by_name
+        else:
+            reason += " They are taken to be the same things under new names."
+            if mismatch.is_renaming(*observations) and not mismatch.has_moved_names(*actions):
+                assumptions.note(fitting.ORDER, BY_POSITION, reason, [BY_POSITION])
+            else:
+                assumptions.guess(fitting.ORDER, BY_POSITION, reason, [BY_POSITION])
+        fitted.observation_space = envs.observation_space
+        if isinstance(self.actions, BoxActions):
+            box = named(copy.copy(self.actions.space), names_of(envs.action_space))
+            fitted.actions = replace(self.actions, space=box)
+        return fitted
+
+    def _reordered(self, observation_space: Space, action_space: Space) -> "Policy | None":
+        """A copy for spaces with the same names in another order, if one can be made."""
+        return None
 
     def _adopt(self, envs: Envs) -> "Policy":
         """A copy that takes over each of the environment's spaces whose size fits."""

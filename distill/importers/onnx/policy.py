@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,9 @@ from distill.importers.mlp import unbounded
 from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.metadata import Metadata, space_of
 from distill.importers.onnx.runtime import Runtime
+from distill.importers.rsl_rl.exported import RunSettings, read_run_settings
 from distill.policies import fitting
-from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions, actions_for
+from distill.policies.actions import Actions, BoxActions, actions_for
 from distill.policies.assumptions import Assumptions
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
@@ -31,6 +34,7 @@ _LAYOUT, _LAYOUTS = "layout", ("transposed", "unchanged")
 class OnnxPolicy(Policy):
     format = "onnx"
     knows_spaces = False
+    gives_only_actions = True
     columns: Array | None = None  # the elements of an observation that the graph takes, in order
     takes_indices = False  # of discrete observations, which distill otherwise holds one-hot
     why_no_chain = "that network does not fit the environment's spaces"  # or the reader's reason
@@ -55,16 +59,22 @@ class OnnxPolicy(Policy):
         if self.takes_images:
             assumptions.lookup(_LAYOUT, _LAYOUTS)
         self._apply_metadata()
+        run = RunSettings() if metadata.is_distill_export else read_run_settings(path, assumptions)
+        self.clip = run.clip_actions
         self._parameters = graph.parameters(runtime.output)
         self.operators = sorted({node.op_type for node in graph.nodes})
-        self.files = [str(path), *(str(path.parent / name) for name in graph.external_files())]
-        self.notes = [  # these hold for its network too
+        self.graph_files = [path, *(path.parent / name for name in graph.external_files())]
+        self.files = [*map(str, self.graph_files), *run.files]
+        self.remarks = [  # these hold for its network too
             f"it takes raw observations, and its output {runtime.output!r} is the action",
             *(f"its action does not depend on the input {name!r}" for name in runtime.unused),
-            *(f"its input {name!r} allows every action" for name in runtime.masks),
         ]
-        sigma = f"it gives only actions, so it teaches continuous ones with σ = {FIXED_SIGMA}"
-        self.assumed = [*self.notes, sigma]
+        if runtime.masks:
+            reason = (
+                f"{path} takes action masks, in {runtime.masks[0]!r}, which distill does not pass. "
+                "Every action is taken to be always allowed."
+            )
+            assumptions.guess("masks", "none", reason, ["none"])
 
     @property
     def kind(self) -> str:
@@ -109,6 +119,8 @@ class OnnxPolicy(Policy):
             observations = observations.take(self.columns, axis=1)
         with interpreting(Path(self.files[0]), "an ONNX model that fails on some observations"):
             outputs, state = self.runtime.run(observations, state)
+            if self.clip < np.inf:
+                outputs = outputs.clip(-self.clip, self.clip)
             if self.outputs != self.actions.family.size:  # logits or Q-values
                 outputs = self.actions(self.actions.family.mode(outputs))
             outputs = outputs.reshape(len(outputs), *(self.action_space.shape or ()))
@@ -198,6 +210,7 @@ class OnnxPolicy(Policy):
                 ",".join(describe_view(view, taken)),
                 f"the graph has the inputs {', '.join(port.name for port in ports)}, and the "
                 f"environment has {outline(space)}. The inputs take its elements in turn.",
+                others=_slices_in_every_order([port.size for port in ports]),
             )
         pieces = np.split(np.array(view), np.cumsum([port.size for port in ports])[:-1])
         pairs = zip(pieces, ports, strict=True)
@@ -234,6 +247,13 @@ class OnnxPolicy(Policy):
         shape = tuple(n if isinstance(n, int) else 1 for n in self.runtime.output_shape[1:])
         shape = shape if math.prod(shape) == self.outputs else (self.outputs,)
         return BoxActions.unscaled(Box(int32.min, int32.max, shape, np.int64))
+
+
+def _slices_in_every_order(sizes: list[int]) -> Iterator[str]:
+    """For each order in which inputs of these sizes could lie in an observation: their ranges."""
+    for order in fitting.orders_of(range(len(sizes)))[1:]:
+        ends = dict(zip(order, accumulate(sizes[number] for number in order), strict=True))
+        yield ",".join(f"{ends[number] - size}:{ends[number]}" for number, size in enumerate(sizes))
 
 
 def _box(shape: tuple[int, ...]) -> Box:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distill.errors import InputError
-from distill.extras import require
+from distill.extras import onnx_runtime, require
 from distill.files import check_readable, reading
 from distill.importers.candidate import Candidate, Options
 from distill.importers.chain import NotAChain
@@ -33,7 +33,7 @@ def recognises(file: Candidate) -> bool:
 
 
 def read(file: Candidate, options: Options) -> Policy:
-    onnx, _ = (require(name, "onnx", "reading ONNX") for name in ("onnx", "onnxruntime"))
+    onnx, _ = require("onnx", "onnx", "reading ONNX"), onnx_runtime("reading ONNX")
     with reading(file.path, NAME):
         model = onnx.load(file.path, format="protobuf", load_external_data=False)
     graph = ModelGraph(model, onnx.shape_inference.infer_shapes)
@@ -62,7 +62,9 @@ def _own_network(onnx: Any, original: OnnxPolicy) -> ChainPolicy:
             "it has state but no GRU or LSTM operator; if it uses a cell such as nn.GRUCell, "
             "export it with nn.GRU or nn.LSTM in the cell's place"
         )
-    policy = ChainPolicy(tracer.trace(runtime.observations[0].name, runtime.output))
+    chain = tracer.trace(runtime.observations[0].name, runtime.output)
+    chain.clip(-original.clip, original.clip)
+    policy = ChainPolicy(chain)
     if policy.state_size != original.state_size:
         raise NotAChain("its cell's state is not an input and an output")
     error = _largest_error(policy, original)
@@ -71,12 +73,12 @@ def _own_network(onnx: Any, original: OnnxPolicy) -> ChainPolicy:
         setattr(policy, name, getattr(original, name))
     runs_in = f"distill's own network, which was within {error:.0e} of ONNX Runtime as it loaded"
     policy.facts = original.facts | {"runs_in": runs_in}
-    policy.assumed = [*original.notes, *policy.assumed]
+    policy.remarks = [*original.remarks, *policy.remarks]
     return policy
 
 
 def _simplified(onnx: Any, original: OnnxPolicy) -> ModelGraph:
-    path, *external = map(Path, original.files)
+    path, *external = original.graph_files
     for file in external:
         check_readable(file, MAX_BYTES)
     with TemporaryDirectory() as folder:

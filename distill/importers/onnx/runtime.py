@@ -11,7 +11,7 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.envs.spaces import MAX_SIZE
 from distill.errors import InputError
-from distill.extras import require
+from distill.extras import onnx_runtime
 from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.inputs import Port, axis_sizes, open_axes, pair_states
 from distill.importers.onnx.outputs import choose_output, warn_about_output
@@ -23,7 +23,7 @@ _MASK = re.compile(r"action_masks?")  # Unity's; all ones allow every action
 
 def open_session(path: Path, optimised: Path | None = None) -> Any:
     """`optimised` is where to save the graph with its constants folded and functions inlined."""
-    runtime = require("onnxruntime", "onnx", "reading ONNX")
+    runtime = onnx_runtime("reading ONNX")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if optimised:  # the higher levels bring in operators of ONNX Runtime's own

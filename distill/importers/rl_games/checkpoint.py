@@ -86,7 +86,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     assumptions.default(OBSERVES, ",".join(config.groups) or None)
     policy.format, policy.knows_spaces = "rl_games" + " (SAC)" * is_sac, False
     policy.files = [str(each) for each in (path, config.file) if each]
-    policy.assumed += head.notes
+    policy.remarks += head.notes
     policy.scales_bytes = True
     return policy
 

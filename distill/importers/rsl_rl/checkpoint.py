@@ -9,13 +9,13 @@ from distill.errors import InputError
 from distill.importers import mlp
 from distill.importers.candidate import Candidate, Options
 from distill.importers.mlp import USE_A_FUNCTION, Layer, activation_named
-from distill.importers.rsl_rl.config import ActorConfig, read_config
+from distill.importers.rsl_rl.config import ActorConfig, clip_bound, read_config
 from distill.importers.rsl_rl.distribution import Distribution, read_distribution
 from distill.importers.rsl_rl.layout import Weights, choose_role, is_checkpoint, read_weights
 from distill.policies.actions import BoxActions
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.assumptions import Assumptions
-from distill.policies.fitting import CLIP_ACTIONS, OBSERVES, ask_about_actions
+from distill.policies.fitting import OBSERVES, ask_about_actions
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import Activation
 
@@ -39,7 +39,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     first = weights.cell["weight_ih_l0"] if weights.cell else layers[0].weight
     policy = mlp.assemble(
         mlp.unbounded(first.shape[1]),
-        _actions(distribution, _clip_actions(config, assumptions), ends_in_tanh),
+        _actions(distribution, clip_bound(config, assumptions), ends_in_tanh),
         layers,
         distribution.log_sigma,
         weights.statistics,
@@ -53,10 +53,10 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     policy.files = [str(each) for each in (path, config.file) if each]
     if role != "actor":
         other = "teacher" if role == "student" else "student"
-        policy.assumed.append(f"this is the file's {role}; --assume network={other} is the other")
-    policy.assumed += distribution.notes
+        policy.remarks.append(f"this is the file's {role}; --assume network={other} is the other")
+    policy.remarks += distribution.notes
     if ends_in_tanh:
-        policy.assumed.append("it teaches with its σ before its last tanh, and not after it")
+        policy.remarks.append("it teaches with its σ before its last tanh, and not after it")
     return policy
 
 
@@ -117,11 +117,3 @@ def _with_last_activation(
             f"of the hidden layers, or tanh where the outputs are a mean alone. {USE_A_FUNCTION}"
         )
     return layers, True
-
-
-def _clip_actions(config: ActorConfig, assumptions: Assumptions) -> float:
-    stated = config.clip_actions
-    given = assumptions.number(CLIP_ACTIONS, float)
-    if stated is not None and given != stated:
-        assumptions.state(CLIP_ACTIONS, repr(stated), config.file)
-    return given or stated or np.inf

@@ -1,5 +1,6 @@
 """What an rsl_rl run's params/agent.yaml, or Genesis's cfgs.pkl, says about a network."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from distill.files import reading
 from distill.importers.mlp import USE_A_FUNCTION
 from distill.importers.rsl_rl.layout import Role
 from distill.importers.rsl_rl.settings_file import find_settings, read_settings
+from distill.policies.assumptions import Assumptions
+from distill.policies.fitting import CLIP_ACTIONS
 
 Kind = Literal["gaussian", "state_std", "state_log_std", "squashed", "beta", "none"]
 _RECURRENT = ("ActorCriticRecurrent", "StudentTeacherRecurrent", "RNNModel")
@@ -67,6 +70,32 @@ def read_config(checkpoint: Path, saved_keys: Collection[str], role: Role) -> Ac
         return _actor_config(file, _table(agent), saved_keys, role)
 
 
+def exported_config(file: Path, settings: Any) -> ActorConfig:
+    """The settings that an exported network does not hold. A distillation exports its student."""
+    agent = _table(settings)
+    groups = _first(_table(agent.get("obs_groups")), ("student", "actor", "policy"))
+    return ActorConfig(
+        file, clip_actions=_clip_actions(agent), groups=msgspec.convert(groups or [], list[str])
+    )
+
+
+def clip_bound(config: ActorConfig, assumptions: Assumptions) -> float:
+    """The bound on the actions that the settings or --assume give; infinite without one."""
+    stated = config.clip_actions
+    given = assumptions.number(CLIP_ACTIONS, float)
+    if stated is not None and given != stated:
+        assumptions.state(CLIP_ACTIONS, repr(stated), config.file)
+    return given or stated or math.inf
+
+
+def _clip_actions(agent: Tree) -> float | None:
+    if not agent.get("clip_actions"):
+        return None
+    if not (bound := _value(agent, "clip_actions", float)) > 0:
+        raise ValueError(f"clip_actions is {bound}")
+    return float(bound)
+
+
 def _actor_config(file: Path, agent: Tree, saved_keys: Collection[str], role: Role) -> ActorConfig:
     # Isaac Lab writes both sections: rsl_rl 4 split "policy" into one for each network.
     is_split = f"{role}_state_dict" in saved_keys
@@ -98,7 +127,7 @@ def _actor_config(file: Path, agent: Tree, saved_keys: Collection[str], role: Ro
         _value(distribution, "action_range", tuple[float, float]) if kind != "squashed" else None,
         _normalises(agent, actor, saved_keys, role),
         is_recurrent,
-        _value(agent, "clip_actions", float) if agent.get("clip_actions") else None,
+        _clip_actions(agent),
         msgspec.convert(groups or [], list[str]),
         [
             *(key for key in actor if key not in _ACTOR_KEYS and not key.startswith("critic")),
@@ -106,8 +135,6 @@ def _actor_config(file: Path, agent: Tree, saved_keys: Collection[str], role: Ro
             *(f"distribution_cfg.{key}" for key in distribution if key not in _DISTRIBUTION_KEYS),
         ],
     )
-    if config.clip_actions is not None and not config.clip_actions > 0:
-        raise ValueError(f"clip_actions is {config.clip_actions}")
     if config.std_range and not config.std_range[0] <= config.std_range[1]:
         raise ValueError(f"std_range is {list(config.std_range)}")
     if config.action_range and not -1e30 < config.action_range[0] < config.action_range[1] < 1e30:

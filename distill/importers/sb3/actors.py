@@ -144,7 +144,7 @@ def refuse_unsupported(path: Path, data: Tree, observed: Space, actions: Space) 
 
 
 def choose_activation(path: Path, data: Tree, default: str, assumptions: Assumptions) -> Activation:
-    """The actor's activation. A custom policy class may change anything, so it is warned of."""
+    """The actor's activation. A custom policy class may change anything, so that is a guess."""
     stated = (data.get("policy_kwargs") or {}).get("activation_fn")
     activation: str = activation_named(stated or default, path)
     if (module := _module(data)).startswith(("stable_baselines3.", "sb3_contrib.")):

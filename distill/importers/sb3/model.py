@@ -93,9 +93,9 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     )
     policy.format, policy.source = f"stable-baselines3 ({actor.family})", contacts.source
     policy.files = [str(each) for each in (path, pickled, *zoo.files) if each]
-    policy.assumed = [*zoo.assumed, *actor.assumed]
+    policy.remarks = [*zoo.assumed, *actor.assumed]
     if contacts.are_zero:
-        policy.assumed.append("its contact forces were all zero in training, so it is given zeros")
+        policy.remarks.append("its contact forces were all zero in training, so it is given zeros")
     return policy
 
 

@@ -84,5 +84,5 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
         f"skrl has no {model.skipped}, so it trained with no activation there": model.skipped,
         "its actions are clipped to the action box once --env gives that": model.clips,
     }
-    policy.assumed += [note for note, applies in notes.items() if applies]
+    policy.remarks += [note for note, applies in notes.items() if applies]
     return policy

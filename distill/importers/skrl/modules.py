@@ -32,8 +32,9 @@ def read_modules(
     if not _is_agent(file):
         agents = _agents(file)
         reason = f"{path} holds several agents."
-        many = len(agents) > 1
-        keys = [assumptions.require("agent", agents[0], reason, agents) if many else agents[0]]
+        keys = agents[:1]
+        if len(agents) > 1:
+            keys = [assumptions.require("agent", agents[0], reason, agents, play=False)]
     role = POLICY if file.table(*keys, POLICY) else Q_NETWORK
     modules = {
         name: file.torch.tensors(file.table(*keys, name))

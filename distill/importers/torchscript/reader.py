@@ -12,6 +12,7 @@ from distill.importers.candidate import Candidate, Options
 from distill.importers.chain import Chain, NotAChain
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.mlp import USE_A_FUNCTION
+from distill.importers.rsl_rl.exported import read_run_settings
 from distill.importers.torchscript.interpreter import Interpreter
 from distill.importers.torchscript.program import OverLimit, Program
 from distill.importers.torchscript.values import Step, StoredTensor, Variable
@@ -39,7 +40,10 @@ def read(file: Candidate, options: Options) -> ChainPolicy:
             raise NotAChain("torch 1.2 or older saved it, so load it in torch and save it again")
         program = Program(file)
         trace = _trace(program)
-        policy = ChainPolicy(_fold(program, trace.steps))
+        chain = _fold(program, trace.steps)
+        run = read_run_settings(file.path, options.assumptions)
+        chain.clip(-run.clip_actions, run.clip_actions)
+        policy = ChainPolicy(chain)
         _check_first_state(program, trace.state, options.assumptions)
     except NotAChain as reason:
         raise InputError(
@@ -47,20 +51,20 @@ def read(file: Candidate, options: Options) -> ChainPolicy:
             f"{reason}. {_REMEDY}"
         ) from None
     if trace.as_eval:
-        options.assumptions.guess(
+        options.assumptions.note(
             "mode",
             "eval",
             f"{file.path} was saved in training mode, in which it acts otherwise. "
             "It is taken to be used after eval().",
             ["eval"],
         )
-    policy.format = "torchscript"
+    policy.format, policy.files = "torchscript", [str(file.path), *run.files]
     policy.facts["module"] = program.root.kind.rpartition(".")[2]
     if trace.state:
         names = " and ".join(stored.name for stored in trace.state)
-        policy.assumed.append(f"its memory, in {names}, is zero at each episode's start")
+        policy.remarks.append(f"its memory, in {names}, is zero at each episode's start")
     if trace.steps[-1].name == "softmax":
-        policy.assumed.append("its outputs are the probabilities of discrete actions")
+        policy.remarks.append("its outputs are the probabilities of discrete actions")
     return policy
 
 

@@ -18,6 +18,7 @@ from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.idle import idle_returns
 from distill.importers.choose_teacher import choose_teacher
 from distill.importers.load import PolicyLike, source_for
+from distill.jobs.loading import load_teacher
 from distill.jobs.student.base import StudentJob, keep_teacher, teacher_facts
 from distill.methods.imitation.cloning import Cloning
 from distill.methods.imitation.finetuning import FrozenCopy, PrivilegedCritic, finetuning
@@ -66,7 +67,7 @@ class DatasetJob(StudentJob):
         policy: Policy | None = None
         source: EnvSource | None = None
         if teacher is not None or chosen.get("student.teacher"):
-            policy, source, chosen = choose_teacher(teacher, env, chosen)
+            policy, source, chosen = choose_teacher(teacher, env, chosen, load=load_teacher)
         elif (env := chosen.get("env") if env is None else env) is not None:
             source = source_for(
                 recording.source if recording else None, EnvSource.of(env, chosen), chosen

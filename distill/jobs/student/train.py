@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distill.importers.choose_cases import Environments, Teachers, choose_cases, expanded, for_each
+from distill.jobs.loading import load_teacher
 from distill.jobs.simulator import student_settings
 from distill.jobs.student.base import StudentJob
 from distill.jobs.student.dataset import DatasetJob
@@ -56,7 +57,7 @@ def train_student(
         (teacher,) = for_each(expanded(teacher) or None, [""], "with --dataset, --teacher")
         job = DatasetJob.of(chosen, teacher, *for_each(env, [""], "--env"))
     else:
-        cases, chosen = choose_cases(teacher, env, chosen)
+        cases, chosen = choose_cases(teacher, env, chosen, load_teacher)
         job = OnlineJob(*student_settings(StudentSettings, cases, chosen))
     refuse_ineffective(job.settings, chosen, settings)
     return Trainer(job, callback).start(out)

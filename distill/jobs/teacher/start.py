@@ -6,8 +6,10 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.errors import InputError
-from distill.importers.load import load_policy, preview
+from distill.evaluation.settling import refuse_open_guesses
+from distill.importers.load import load_for, preview
 from distill.policies.actions import is_same_scaling
+from distill.policies.assumptions import refuse_unused
 from distill.policies.file import load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Trainable
@@ -56,7 +58,9 @@ def start_from(settings: StartSettings, assume: Table, method: Method) -> None:
 
 
 def _take_policy(name: str, assume: Table, method: Method) -> None:
-    theirs, ours = load_policy(name, assume=assume), method.policy
+    theirs, ours = load_for(name, None, assume=assume), method.policy
+    refuse_unused(assume, theirs.assumptions)
+    refuse_open_guesses(theirs)
     if not isinstance(theirs, NetworkPolicy) or not is_same_scaling(theirs.actions, ours.actions):
         raise InputError(
             f"{name} is not a network with this run's actions, so it cannot be trained further. "

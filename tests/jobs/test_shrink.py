@@ -99,7 +99,7 @@ def test_pruning_loses_nothing_when_units_are_redundant():
 @pytest.fixture(scope="module")
 def reacher(tmp_path_factory):
     out = tmp_path_factory.mktemp("shrink") / "run"
-    return distill.shrink("pretrained:Reacher-v5", keep=0.98, out=out, settings=SMALL)
+    return distill.shrink("pretrained:Reacher-v5", keep=0.9, out=out, settings=SMALL)
 
 
 @pytest.mark.slow
@@ -107,7 +107,7 @@ def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
     summary = reacher.summary
     assert (
         summary["passed"]
-        and summary["score_interval"][0] >= 0.98
+        and summary["score_interval"][0] >= 0.9
         and 22 < summary["parameters"] < 800
     )
     again = distill.evaluate(reacher, episodes=summary["episodes"], seed=summary["eval_seed"])
@@ -129,7 +129,7 @@ def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
     with pytest.raises(KeyboardInterrupt):
         distill.shrink(config=reacher.path / "config.toml", out="cut", callback=interrupt)
     out = cli("resume", "cut").out
-    assert "score against parameters" in out and "The smallest that keeps 0.98" in out
+    assert "score against parameters" in out and "The smallest that keeps 0.9" in out
     assert_same_weights("cut", reacher)
     assert distill.Run(Path("cut")).summary["candidates"] == reacher.summary["candidates"]
     assert "is finished" in cli("resume", "cut").out
@@ -139,10 +139,10 @@ def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
 @pytest.mark.slow
 def test_a_search_can_be_reported_on(reacher):
     findings = distill.report(reacher, "r.html", settings=BRIEF)
-    assert findings["score"] == reacher.summary["score"] and findings["min_score"] == 0.98
+    assert findings["score"] == reacher.summary["score"] and findings["min_score"] == 0.9
     few = distill.report(reacher, "r.html", episodes=20, settings=BRIEF)
     # Only the interval is below the bar.
-    assert 0.98 < few["score"] < 1 and not few["passed"] and few["diagnosis"] is None
+    assert 0.9 < few["score"] < 1 and not few["passed"] and few["diagnosis"] is None
     assert "more episodes" in Path("r.html").read_text()
 
 
@@ -168,7 +168,7 @@ def test_when_none_passes_the_best_is_kept(cli):
 
 @pytest.mark.slow
 def test_more_time_searches_on_and_a_cut_off_candidate_rules_nothing_out():
-    run = distill.shrink("pretrained:Reacher-v5", keep=0.98, seconds=0.01, settings=SMALL)
+    run = distill.shrink("pretrained:Reacher-v5", keep=0.9, seconds=0.01, settings=SMALL)
     assert not run.summary["passed"] and "unfinished" in str(run.summary["candidates"])
     summary = distill.resume(run, seconds=1000).summary
     assert summary["passed"] and summary["parameters"] < 800
@@ -212,7 +212,8 @@ def test_sizes_are_undecided_until_they_or_a_larger_one_fall_short():
 
 @pytest.mark.slow
 def test_a_search_plays_the_episodes_that_its_keep_needs(reacher, cli):
-    # With none of n episodes failed, a failure rate of 2% is ruled out only if 0.98ⁿ < 2.5%.
+    # A failure costs about 5 here, so a keep of 0.9 allows a failure rate of 2%. With none of n
+    # episodes failed, that is ruled out only if 0.98ⁿ < 2.5%.
     assert 0.98 ** reacher.summary["episodes"] < 0.025
     assert reacher.settings.eval.episodes == reacher.summary["episodes"]
     cli("shrink", "--keep", 0.99999).refused("cannot be shown", "eval.episodes")

@@ -1,4 +1,4 @@
-"""This checkout beside the first release, in turns: cheap environments, and default students."""
+"""This checkout beside the first release, in turns, on a cheap environment."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import distill
-from benchmarks.common import SEEDS, header, job, row, selected, sets, spread, warm_kernels
+from benchmarks.common import SEEDS, header, job, row, sets, spread, warm_kernels
 
 ROOT, FIRST = Path(__file__).resolve().parents[1], "b3a54e1"
 PENDULUM = ["train-teacher", "--env", "Pendulum-v1", *sets("optim.epochs=2", "optim.minibatch=256")]
@@ -62,22 +62,5 @@ def pendulum():
         row(f"{envs} × {steps:,}", *compared(theirs, ours, "cpu"), *phases)
 
 
-def students():
-    header("Teacher", "KL", f"Seconds: {FIRST}", "Now", "Ratio", f"Score: {FIRST}", "Now")
-    for task in ("Hopper-v5", "HalfCheetah-v5"):
-        for kl in ("ts", "st"):
-
-            def measure(seed, words=("student", "--teacher", f"pretrained:{task}", "--kl", kl)):
-                process = job(*words, "--seed", seed)
-                return {"seconds": process.seconds, "score": process.summary["score"]}
-
-            both = list(in_turns(measure))
-            scores = (spread((each["score"] for each in side), ".3f") for side in both)
-            row(task, kl, *compared(*both, "seconds"), *scores)
-
-
 def main():
-    for table in (pendulum, students):
-        if selected(table.__name__):
-            table()
-            print()
+    pendulum()

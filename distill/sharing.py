@@ -80,7 +80,7 @@ def _without_arguments(tree: Any) -> Any:
         return [_without_arguments(item) for item in tree]
     if not isinstance(tree, Mapping):
         return tree
-    result = {}
+    result: dict[Any, Any] = {}
     for key, value in tree.items():
         if key == "env_kwargs":
             result[key] = dict.fromkeys(value, WITHHELD)

@@ -1,7 +1,7 @@
 """Any environment, through Gymnasium's vector API, in this process."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 from weakref import WeakSet
@@ -148,7 +148,8 @@ class SerialEnvs(VectorEnvs):
 
     def __init__(self, source: EnvSource, count: int, made: Sequence[gymnasium.Env] = ()) -> None:
         """`made` are the copies, if they are open already."""
-        makers = [partial(_itself, env) for env in made] or [source.make] * count
+        makers: list[Callable[[], gymnasium.Env]] = [partial(_itself, env) for env in made]
+        makers = makers or [source.make] * count
         # Resetting by mask keeps the last observation apart from the first, whatever the space.
         vector = SyncVectorEnv(makers, False, "same", AutoresetMode.DISABLED)
         super().__init__(source.name, vector, info_keys=source.info_keys)

@@ -55,11 +55,11 @@ class Baseline:
 
     @classmethod
     def measure(
-        cls, evaluator: Evaluator, teacher: Policy, case: str = "", is_resumed: bool = False
+        cls, evaluator: Evaluator, teacher: Policy, case: str = "", is_accepted: bool = False
     ) -> "Baseline":
         """Evaluate the teacher and both floors, and check that the teacher is set up rightly.
 
-        The teacher of a run that `is_resumed` was accepted when that began, and is not checked.
+        A teacher that `is_accepted`, by the run that it has been teaching, is not checked again.
         """
         check, sample = TeacherCheck(teacher, evaluator.engine.forward(teacher)), list[Floats]()
         rng, steps = np.random.default_rng(0), count()
@@ -78,7 +78,7 @@ class Baseline:
             case and f" in {case}",
             *(each.mean() for each in (baseline.teacher, baseline.random, baseline.idle)),
         )
-        if not is_resumed:
+        if not is_accepted:
             check.verify(evaluator, played, baseline.floor)
         return baseline
 

@@ -40,6 +40,10 @@ _WATCHED_STEPS = 200
 _NO_ENVIRONMENT = "With --env, distill plays the alternatives to find out."
 
 
+class OpenGuess(InputError):
+    """A guess about a policy's file that could change its actions, and that nothing settled."""
+
+
 def settled(
     read: Callable[[Values], Policy],
     source_of: Callable[[Policy], EnvSource | None],
@@ -78,7 +82,7 @@ def refuse_open_guesses(policy: Policy, why_open: str = "") -> None:
         lines.append(why_open)
     flags = as_flags({key: guess.value for key, guess in guesses.items()})
     lines.append(f"Check how it was trained. If the guess is right, go on by adding: {flags}")
-    raise InputError("\n".join(lines))
+    raise OpenGuess("\n".join(lines))
 
 
 class _Settler:

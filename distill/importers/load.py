@@ -27,6 +27,7 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.runs.folder import StrPath
+from distill.runs.moves import has_moved, is_missing
 from distill.runs.places import PRETRAINED, pretrained_teachers
 from distill.settings.resolve import overridden
 from distill.settings.schema import SensorSettings, Table
@@ -199,10 +200,7 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
         )
     kwargs = chosen.get("env_kwargs", {})
     _refuse_withheld(stored, source, chosen)
-    is_moved = (
-        stored.trained_on and is_task_file(source.name) and not task_path(stored.name).exists()
-    )
-    if is_moved or user_code.absolute_name(source.name) == user_code.absolute_name(stored.name):
+    if _is_same_env(stored, source):
         kwargs, source = stored.kwargs | kwargs, replace(source, randomize=stored.randomize)
     elif left_out := stored.kwargs.keys() - kwargs.keys():
         log.warning(
@@ -220,12 +218,22 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
     return source
 
 
+def _is_same_env(stored: EnvSource, source: EnvSource) -> bool:
+    """Whether `source` names the policy's own environment, perhaps in a new place."""
+    then, now = (user_code.absolute_name(each.name) for each in (stored, source))
+    if then == now:
+        return True
+    if is_task_file(now):
+        return bool(stored.trained_on) and not task_path(stored.name).exists()
+    return is_missing(then) and has_moved(then, now)
+
+
 def _refuse_withheld(stored: EnvSource, source: EnvSource, chosen: Table) -> None:
     """An exported file names its environment's arguments, and does not hold their values."""
     given = chosen.get("env_kwargs", {})
     withheld = [key for key, value in stored.kwargs.items() if is_withheld(value)]
     flags = [f"env_kwargs.{key}=VALUE" for key in withheld if key not in given]
-    if stored.name != source.name:  # another environment is given none of those arguments
+    if not _is_same_env(stored, source):  # another environment is given none of those arguments
         flags = []
     if is_withheld(source.wrappers):
         flags.append(f"env_wrappers={inline_toml(list(source.wrappers))}")

@@ -103,7 +103,9 @@ def evaluate(
         raise InputError("--teacher is what --robust scores against. Add that, or leave it out.")
     if video is not None:
         check_video_path(Path(video))
-        outputs.check_output(Path(video), outputs.VIDEO, policy, chosen, overwrite=overwrite)
+        outputs.check_output(
+            Path(video), outputs.VIDEO, policy, teacher, chosen, overwrite=overwrite
+        )
     loaded = load_to_play(policy, env, chosen, normalizer, writes=False)
     refuse_unused(resolved.assume, loaded.assumptions)
     sources = sources_of(loaded, env, chosen)
@@ -125,7 +127,7 @@ def evaluate(
         if resolved.robust.enabled:
             fitted.refuse_if_generative("--robust")
             resolved = resolve(CheckSettings, with_recorded_conditions(run_of(loaded), chosen))
-            reference = Reference.find(fitted, teacher, by_case, {})
+            reference = Reference.find(fitted, teacher, by_case, {}, writes=False)
             more, condition = _under_disturbances(by_case, players, calm, reference, resolved)
             name = more.get("worst_teacher", "")
         shown = replace(sources[name], disturbances=condition.disturbances)

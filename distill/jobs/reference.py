@@ -13,7 +13,7 @@ from distill.arrays import Tree
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError, did_you_mean
 from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.settling import Values, settled
+from distill.evaluation.settling import OpenGuess, Values, settled
 from distill.importers.choose_cases import Environments, Teachers, envs_for, expanded, for_each
 from distill.importers.choose_teacher import FROM_PYTHON
 from distill.importers.load import PolicyLike, absolute_name, load_for, source_for
@@ -96,7 +96,12 @@ def fitted_to_all(policy: Policy, by_case: Mapping[str, Evaluator]) -> Policy:
 
 
 def teachers_of(
-    run: Run | None, given: Teachers, sources: Sources, assume: Tree, names: Sequence[str]
+    run: Run | None,
+    given: Teachers,
+    sources: Sources,
+    assume: Tree,
+    names: Sequence[str],
+    writes: bool = True,
 ) -> list[Case] | None:
     """Each case's teacher: as given, or else the run's. `names` are those of all its cases."""
     folders = run.cases() if run else {}
@@ -108,7 +113,7 @@ def teachers_of(
         if named[name] is None and not (folder and has_teacher(folder)):
             return None
         with about(name):
-            teacher = _settled_teacher(folder, named[name], source, assume)
+            teacher = _settled_teacher(folder, named[name], source, assume, writes)
         path = named[name] or (name and folder and flatten(folder.settings)["student.teacher"])
         label = os.fspath(path) if isinstance(path, str | os.PathLike) else FROM_PYTHON
         cases.append(Case(source, teacher, name, label))
@@ -116,7 +121,7 @@ def teachers_of(
 
 
 def _settled_teacher(
-    run: Run | None, given: PolicyLike | None, source: EnvSource, assume: Values
+    run: Run | None, given: PolicyLike | None, source: EnvSource, assume: Values, writes: bool
 ) -> Policy:
     def read(values: Values) -> Policy:
         if given is not None:
@@ -124,7 +129,7 @@ def _settled_teacher(
         assert run is not None
         return recorded_teacher(run, source, {**assume, **values})
 
-    return settled(read, lambda _: source, {}, writes=True, role="teacher")
+    return settled(read, lambda _: source, {}, writes=writes, role="teacher")
 
 
 def _refuse_misordered(folders: Mapping[str, Run], named: Mapping[str, Any]) -> None:
@@ -157,14 +162,22 @@ class Reference:
 
     @classmethod
     def find(
-        cls, policy: Policy, given: Teachers, by_case: Mapping[str, Evaluator], assume: Tree
+        cls,
+        policy: Policy,
+        given: Teachers,
+        by_case: Mapping[str, Evaluator],
+        assume: Tree,
+        writes: bool,
     ) -> "Reference":
         run, why = run_of(policy), ""
         sources = {name: each.source for name, each in by_case.items()}
+        names = list(policy.case_sources) or [""]
         try:
-            if cases := teachers_of(run, given, sources, assume, [*policy.case_sources] or [""]):
+            if cases := teachers_of(run, given, sources, assume, names, writes):
                 fitted = (c.teacher.fitted_to(by_case[c.name].envs, "teacher") for c in cases)
                 return cls([case._replace(teacher=next(fitted)) for case in cases], True)
+        except OpenGuess:  # the student may have learnt from a wrong reading of its teacher
+            raise
         except InputError as error:
             if assume or given is not None:  # --assume was meant for that teacher
                 raise

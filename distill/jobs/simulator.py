@@ -14,6 +14,7 @@ from distill.envs.make import simulator_envs
 from distill.envs.source import EnvSource
 from distill.envs.spaces import actor_group
 from distill.importers.function import CodePolicy
+from distill.importers.rsl_rl.settings_file import starts_episodes_together
 from distill.jobs.teacher.start import shape_of_start
 from distill.policies.actions import actions_for
 from distill.policies.cases import Cases
@@ -40,7 +41,14 @@ T = TypeVar("T", bound=StudentSettings)
 def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
     """In a simulator, the actor and the critic see the groups that rsl_rl would give them."""
     if (envs := simulator_envs(source)) is None:
-        return resolve(TeacherSettings, chosen, preset=shape_of_start(chosen))
+        settings = resolve(TeacherSettings, chosen, preset=shape_of_start(chosen))
+        if settings.observations.actor and "observations.actor" not in chosen:
+            log.info(
+                "The policy observes only the elements %s. For all of them, add: "
+                "--set observations.actor=",
+                settings.observations.actor,
+            )
+        return settings
     space = envs.observation_space
     has_group = "critic" in _groups(space) and not chosen.get("ppo.shared_trunk")
     groups = {"observations.actor": actor_group(space), "observations.critic": "critic" * has_group}
@@ -62,7 +70,10 @@ def student_settings(kind: type[T], cases: Cases, chosen: Table) -> tuple[T, Cas
     observe = first.details().get("observes", "")
     if isinstance(first, CodePolicy):  # which is given every group
         observe = actor_group(envs.observation_space)
-    settings = _resolved(kind, chosen, envs, {"sensors.observe": observe}, "sensors.observe")
+    of_teacher = {"sensors.observe": observe}
+    if starts_episodes_together(first.files):
+        of_teacher["rollout.stagger"] = "never"
+    settings = _resolved(kind, chosen, envs, of_teacher, "sensors.observe")
     view = parse_view(settings.sensors.observe, envs.observation_space)
     seen = ",".join(describe_view(view, envs.observation_space)) if view else "every group"
     log.info("The student observes %s.", seen)
@@ -73,9 +84,9 @@ def student_settings(kind: type[T], cases: Cases, chosen: Table) -> tuple[T, Cas
     return settings, replace(cases, taught=taught)
 
 
-def _resolved(kind: type[S], chosen: Table, envs: Envs, views: Table, own_view: str) -> S:
+def _resolved(kind: type[S], chosen: Table, envs: Envs, defaults: Table, own_view: str) -> S:
     """`own_view` is the setting that says what the network in training observes."""
-    preset = simulator_preset(kind, chosen, envs.count, envs.time_limit) | views
+    preset = simulator_preset(kind, chosen, envs.count, envs.time_limit) | defaults
     if (asked := chosen.get("rollout.envs", 0)) > envs.count * chosen.get("workers", 1):
         log.warning("rollout.envs is %d, but the simulator has %d copies.", asked, envs.count)
         chosen = chosen | {"rollout.envs": envs.count}

@@ -1,6 +1,7 @@
 """The interface of every policy: (raw observation, state) → (distribution, state)."""
 
 import copy
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -226,7 +227,9 @@ class Policy(ABC):
 
     def fitted_to(self, envs: Envs, role: str = "policy") -> "Policy":
         """This policy in the environment's spaces; refused if they differ from its own."""
-        remedy = f"Pass --env {self.env}" if self.env not in (None, envs.name) else "Check --env"
+        remedy = "Check --env"
+        if self.env not in (None, envs.name):
+            remedy = f"Pass --env {shlex.quote(str(self.env))}"
         advice = f"{remedy}, or use a {role} made for {envs.name} with the same wrappers."
         fitted = self if self.knows_spaces else self._adopt(envs)
         for verb, of_policy, of_env in (

@@ -19,7 +19,7 @@ _LENGTH = {"steps", "stop", "finetune.steps", "shrink.seconds", "shrink.efforts"
 # `resume` checks these by the teacher's actions, and not by its name.
 _TEACHER = {"student.teacher", "student.normalizer", "assume"}
 _LISTS = {"teachers", "held_out"}
-_SCORING = {"eval.episodes", "eval.seed", "eval.max_steps", "eval.floor"}
+_SCORING = {"eval.episodes", "eval.seed", "eval.max_steps", "eval.floor", "eval.check_teacher"}
 # What `resume --from` may change too: nothing that alters the shapes in a checkpoint.
 _IN_A_BRANCH = {
     *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),

@@ -345,6 +345,9 @@ class DatasetSettings(Section, frozen=True):
             "`auto` takes a few whole numbers to be discrete."
         ),
     ] = "auto"
+    one_episode: Annotated[
+        bool, doc("Let a student with memory learn from a file that marks no episodes, as one.")
+    ] = False
     held_out: Annotated[
         float, Meta(gt=0, lt=1), doc("The share of the data set held out to measure the error.")
     ] = 0.1

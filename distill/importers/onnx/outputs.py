@@ -5,7 +5,7 @@ from pathlib import Path
 
 from distill.errors import InputError
 from distill.importers.onnx.graph import ModelGraph
-from distill.policies.assumptions import Assumptions
+from distill.policies.assumptions import Assumptions, as_flags
 
 _EXACTLY_ACTION = re.compile(r"actions?", re.IGNORECASE)
 _LIKE_ACTION = re.compile(r"action|deterministic|(^|_)(mus?|means?)($|_)", re.IGNORECASE)
@@ -37,11 +37,11 @@ def choose_output(
     listed = [name + " (sampled)" * bool(graph.sampling_operator(name)) for name in outputs[:12]]
     raise InputError(
         f"{path} has the outputs {', '.join(listed)}, and their names do not show which is the "
-        f"action. Name it with --assume output=NAME, such as --assume output={found[0]}."
+        f"action. Name it with --assume output=NAME, such as {as_flags({'output': found[0]})}."
     )
 
 
-def warn_about_output(
+def guess_about_output(
     path: Path, graph: ModelGraph, inputs: list[str], output: str, assumptions: Assumptions
 ) -> None:
     if operator := graph.sampling_operator(output):

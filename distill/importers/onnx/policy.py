@@ -23,7 +23,7 @@ from distill.importers.onnx.runtime import Runtime
 from distill.importers.rsl_rl.exported import RunSettings, read_run_settings
 from distill.policies import fitting
 from distill.policies.actions import Actions, BoxActions, actions_for
-from distill.policies.assumptions import Assumptions
+from distill.policies.assumptions import Assumptions, as_flags
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.policies.view import describe_view, members, parse_view
@@ -201,7 +201,7 @@ class OnnxPolicy(Policy):
                 raise InputError(
                     f"the graph takes {outline(self.input_space)}, but the environment has "
                     f"{outline(space)}. Check --env. If an input is recurrent state, pair it with "
-                    f"its output, as in --assume state={ports[-1].name}={outputs[-1]}."
+                    f"its output, as in {as_flags({'state': f'{ports[-1].name}={outputs[-1]}'})}."
                 )
             return
         if len(ports) > 1 and not isinstance(space, Dict):

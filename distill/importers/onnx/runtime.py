@@ -14,7 +14,7 @@ from distill.errors import InputError
 from distill.extras import onnx_runtime
 from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.inputs import Port, axis_sizes, open_axes, pair_states
-from distill.importers.onnx.outputs import choose_output, warn_about_output
+from distill.importers.onnx.outputs import choose_output, guess_about_output
 from distill.policies.assumptions import Assumptions
 from distill.policies.signature import BATCH, Shape, Signature, StateTensor, Tensor
 
@@ -45,7 +45,7 @@ class Runtime:
         self.output = choose_output(path, graph, list(inputs), others, assumptions)
         self.output_shape = outputs[self.output]
         self.other_outputs = [name for name in others if name != self.output]
-        warn_about_output(path, graph, list(inputs), self.output, assumptions)
+        guess_about_output(path, graph, list(inputs), self.output, assumptions)
 
         needed = graph.needed_for(self.output, self.pairs)
         self.masks = [name for name in inputs if name in needed and _MASK.fullmatch(name)]

@@ -1,5 +1,6 @@
 """The settings beside an rsl_rl checkpoint: Isaac Lab's params/agent.yaml or Genesis's cfgs.pkl."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,15 @@ def find_settings(checkpoint: Path) -> Path | None:
 def read_settings(file: Path) -> Any:
     """The configuration that rsl_rl's runner was given."""
     return read_yaml(file) if file.suffix == ".yaml" else _read_genesis(file)
+
+
+def starts_episodes_together(files: Iterable[str]) -> bool:
+    """Whether a policy's files say that its training did not cut first episodes at random."""
+    for file in map(Path, files):
+        if file.name == "agent.yaml" and file.is_file():
+            settings = read_yaml(file)
+            return isinstance(settings, dict) and settings.get("init_at_random_ep_len") is False
+    return False
 
 
 def _read_genesis(file: Path) -> Any:

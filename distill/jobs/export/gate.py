@@ -182,11 +182,11 @@ def _recorded_score(
     """The run's own score, if that is of this policy, in these environments and conditions."""
     if not (_is_runs_policy(policy) and run.has(SUMMARY)):
         return None
-    summary, trained_in = run.summary, policy.case_sources or {"": policy.source}
+    summary = run.summary
     if summary.get("score") is None:
         return None
     for name, source in sources.items():
-        then = trained_in[name]
+        then = policy.case_sources.get(name, policy.source)
         if then is not None and then.as_settings() != source.as_settings():
             return None
     now = {key: value for key, value in flatten(settings).items() if key.startswith("robust.")}

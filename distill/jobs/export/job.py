@@ -120,7 +120,7 @@ def export_policy(
         if sources:
             with evaluators(sources, engine, resolved) as by_case:
                 original = _exportable(with_sensors(fitted_to_all(original, by_case), chosen))
-                reference = Reference.find(original, teacher, by_case, resolved.assume)
+                reference = Reference.find(original, teacher, by_case, resolved.assume, writes=True)
         teachers = [case.teacher for case in reference.cases if reference.has_teachers]
         refuse_unused(resolved.assume, *(each.assumptions for each in (original, *teachers)))
         check_output(path, EXPORT, original, teachers, overwrite=overwrite)  # the files read
@@ -155,7 +155,8 @@ def export_policy(
             gate.refuse_if_unscored(result, resolved.eval.check_teacher)
 
     misses = gate.misses(result)
-    figures = _explained(result, reference, gate) | {"passed": not misses}
+    figures = _explained(result, reference, gate)
+    figures["passed"] = not misses
     if misses:
         outcome = "was left as it is" if path.exists() else "was not written"
         raise GateMissed("\n".join([f"{path} {outcome}.", *misses]), figures)

@@ -97,7 +97,8 @@ def report(
     advice = Advice(folder, stored, bar, names, asked, min_score)
 
     with open_engine(resolved.threads) as engine:
-        review = Review(student, cases, engine, resolved, options)
+        is_as_trained = teacher is None and env is None and not given
+        review = Review(student, cases, engine, resolved, options, is_as_trained)
         judged, rows = review.score_summary, review.rows()
         # A search is held to its own rule.
         by_lower_end = min_score is None and "keep" in summary and bool(judged["score_interval"])

@@ -10,6 +10,7 @@ import numpy as np
 from distill.arrays import Tree
 from distill.envs.names import names_of
 from distill.errors import InputError
+from distill.evaluation.baseline import Baseline
 from distill.evaluation.conditions import (
     CALM,
     Condition,
@@ -24,7 +25,7 @@ from distill.evaluation.replay import Trace, film
 from distill.evaluation.results import CaseResult, summarise
 from distill.evaluation.sizing import sized
 from distill.jobs.reference import fitted_to_all
-from distill.policies.cases import Cases
+from distill.policies.cases import Cases, about
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.reports.episode import animation
@@ -46,6 +47,7 @@ class Review:
     engine: Engine
     settings: StudentSettings  # `robust` is enabled if the disturbances count towards the score
     options: PageSettings
+    is_as_trained: bool  # with the run's own teachers and environments, which it checked
 
     def __post_init__(self) -> None:
         engine, settings, taught = self.engine, self.settings, self.cases.taught
@@ -57,8 +59,15 @@ class Review:
             self.student = cast(NetworkPolicy, fitted_to_all(self.student, by_case))
             results = {}
             for case in taught:
-                player = (evaluator := by_case[case.name]).player(self.student.told(case.name))
-                results[case.name] = CaseResult.play(evaluator, case, player, settings.robust)
+                evaluator = by_case[case.name]
+                with about(case.name):
+                    baseline = Baseline.measure(
+                        evaluator, case.teacher, case.name, self.is_as_trained
+                    )
+                player = evaluator.player(self.student.told(case.name))
+                results[case.name] = CaseResult.play(
+                    evaluator, case, player, settings.robust, baseline
+                )
             self.score_summary = summarise(list(results.values()))
             worst = results[self.score_summary.get("worst_teacher", "")]
             self.case, self.baseline = worst.case, worst.baseline

@@ -19,6 +19,7 @@ from distill.evaluation.episode_count import with_more_short_episodes
 from distill.evaluation.results import held_out_scores
 from distill.files import write_text, writing
 from distill.importers.choose_cases import Environments, Teachers, choose_cases
+from distill.jobs.loading import load_teacher
 from distill.jobs.shrink.episodes import with_enough_episodes, with_enough_unpaired
 from distill.jobs.shrink.exported import ExportedForm
 from distill.jobs.shrink.judge import Judge
@@ -88,7 +89,7 @@ def shrink(
     With several teachers, as in `train_student`, it must keep the score of each.
     """
     chosen = chosen_settings(ShrinkSettings, config, settings, training_flags(locals()))
-    cases, chosen = choose_cases(teacher, env, chosen)
+    cases, chosen = choose_cases(teacher, env, chosen, load_teacher)
     resolved, cases = student_settings(ShrinkSettings, cases, chosen)
     refuse_ineffective(resolved, chosen, settings)
     if "eval.episodes" not in chosen:

@@ -43,6 +43,7 @@ def read_if_recording(path: Path) -> Recording | None:
 
 class DatasetJob(StudentJob):
     baseline: Baseline | None = None
+    has_episodes = True  # the file says where they begin
 
     def __init__(
         self,
@@ -81,7 +82,15 @@ class DatasetJob(StudentJob):
                 log.info("Going on without its environment, since %s", error)
         where = source.as_settings() if source else {"env": ""}
         settings = resolve(StudentSettings, chosen | where | {"dataset.file": str(path.resolve())})
-        return cls(settings, source, policy, recording)
+        job = cls(settings, source, policy, recording)
+        remembers = settings.policy.history or settings.policy.memory != "none"
+        if remembers and not (job.has_episodes or settings.dataset.one_episode):
+            raise InputError(
+                f"{path} does not say where episodes begin, which a student with memory must know. "
+                "Add a column `episode`. If all of it is one episode, say so with "
+                "--set dataset.one_episode=true"
+            )
+        return job
 
     def build_method(self, setup: Setup[StudentSettings]) -> Method:
         data, settings = self.data, setup.settings
@@ -115,7 +124,7 @@ class DatasetJob(StudentJob):
         with Evaluator(self.source, training.engine, self.settings) as evaluator:
             if self.teacher is not None:
                 self.teacher = self.teacher.fitted_to(evaluator.envs, "teacher")
-                self.baseline = Baseline.measure(evaluator, self.teacher)
+                self.baseline = Baseline.measure(evaluator, self.teacher, "", self.is_resumed)
             else:
                 self.baseline = self._recorded_baseline(evaluator)
 
@@ -152,12 +161,7 @@ class DatasetJob(StudentJob):
             if self.source is not None:
                 with make_envs(self.source, 1) as envs:
                     spaces = envs.observation_space, envs.action_space
-            data, has_episodes = read_user_data(self.path, self.settings.dataset, spaces)
-            policy = self.settings.policy
-            if not has_episodes and (policy.history or policy.memory != "none"):
-                log.warning(
-                    "%s does not say where episodes begin, so it is taken as one.", self.path
-                )
+            data, self.has_episodes = read_user_data(self.path, self.settings.dataset, spaces)
         if len(data.starts) < _FEWEST_ROWS:
             raise InputError(
                 f"{self.path} has {len(data.starts)} rows. It needs {_FEWEST_ROWS} or more, "

@@ -88,7 +88,7 @@ class OnlineJob(StudentJob):
                 about(name, warnings=True),
                 Evaluator(source, training.engine, self.settings) as evaluator,
             ):
-                self.baselines[name] = Baseline.measure(evaluator, teacher, name)
+                self.baselines[name] = Baseline.measure(evaluator, teacher, name, self.is_resumed)
         _warn_of_unfinished_episodes(training)
 
     def write_inputs(self, training: Loop, writer: RunWriter) -> None:

@@ -1,4 +1,4 @@
-"""A guess about a policy shows in exports, reports and resumed runs, until it is settled."""
+"""What was assumed of a policy holds in its exports, reports and resumed runs."""
 
 import shutil
 from pathlib import Path
@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import distill
+from distill.policies.file import save_policy
+from tests.evaluation.readings import without_its_activation
 from tests.helpers import BRIEF_FLAGS, QUICK, QUICK_FLAGS
 
 REPORT = ["report", "run", "--min-score", -99, *BRIEF_FLAGS]
@@ -16,44 +18,43 @@ FLAG = "--assume activation=elu"
 
 @pytest.fixture
 def checkpoint():
-    """An rsl_rl actor for Pendulum, with no file that names its activation."""
-    torch.manual_seed(0)
-    actor = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.ELU(), torch.nn.Linear(8, 1))
-    weights = {f"actor.{name}": value for name, value in actor.state_dict().items()}
-    torch.save({"model_state_dict": weights | {"std": torch.ones(1)}}, "model_1.pt")
-    return "model_1.pt"
+    """An rsl_rl actor for Pendulum, with no file that names its activation, which is tanh."""
+    return without_its_activation("pretrained:Pendulum-v1")
 
 
-def test_a_header_names_the_guess_that_it_rests_on(checkpoint, cli):
-    assert FLAG in cli("export", checkpoint, "--out", "p.h").err
-    assert "WARNING, a guess" in Path("p.h").read_text().partition("*/")[0]
-    settled = cli("export", checkpoint, "--out", "p.h", "--assume", "activation=tanh")
-    assert "--assume" not in settled.err and "WARNING" not in Path("p.h").read_text()
-    assert "p_tanh(x)" in Path("p.h").read_text()
+def test_an_export_holds_no_guess(checkpoint, cli):
     cli("export", checkpoint, "--out", "p.h", "--assume", "activaton=elu").refused("activation")
+    for out in ("p.h", "p.onnx"):
+        cli("export", checkpoint, "--out", out).refused(FLAG)
+        settled = cli("export", checkpoint, "--out", out, "--assume", "activation=tanh")
+        assert settled.status == 0 and "--assume" not in settled.err
+    assert "p_tanh(x)" in Path("p.h").read_text() and "WARNING" not in Path("p.h").read_text()
+    assert cli("inspect", "p.onnx").err == ""
 
 
 @pytest.mark.slow
-def test_a_students_commands_warn_of_its_teachers_guess(checkpoint, cli):
+def test_an_earlier_run_whose_teacher_was_read_on_a_guess_is_not_vouched_for(checkpoint, cli):
     flags = ["--teacher", checkpoint, "--env", "Pendulum-v1", "--steps", 256, *QUICK_FLAGS]
-    assert FLAG in cli("student", *flags, "--out", "run").err
+    cli("student", *flags, *FLAG.split(), "--set", "eval.check_teacher=false", "--out", "run")
+    # As the last release left such a run: with the guess in its copy of the teacher.
+    copy, config = Path("run/teacher.safetensors"), Path("run/config.toml")
+    teacher = distill.load_policy(copy)
+    teacher.assumptions.guesses = distill.load_policy(checkpoint).assumptions.guesses
+    save_policy(teacher, copy)
+    config.write_text(config.read_text().replace('activation = "elu"', ""))
     Path(checkpoint).unlink()
-    commands = (["export", "run", "--out", "p.onnx", "--episodes", 2], REPORT)
-    for command in (*commands, ["resume", "run", "--steps", 512]):
-        assert FLAG in cli(*command).err
+
+    export = ["export", "run", "--out", "p.onnx", "--episodes", 2, "--min-score=-inf"]
+    for command in (export, REPORT):
+        cli(*command).refused(FLAG)
+        assert not Path("p.onnx").exists() and not Path("run/report.html").exists()
+    for command in (export, REPORT, ["resume", "run", "--steps", 512]):
         cli(*command, "--assume", "activation=tanh").refused("elu")
         assert FLAG not in cli(*command, *FLAG.split()).err
     assert distill.Run(Path("run")).settings.assume == {"activation": "elu"}
-    assert FLAG not in cli(*commands[0]).err
-    config = Path("run/config.toml")
+    assert cli(*export).status == 0
     config.write_text(config.read_text().replace('activation = "elu"', ""))
     cli("resume", "run", "--steps", 768).refused("assume is {}")
-
-
-def test_a_guess_lives_on_in_our_onnx(checkpoint, cli):
-    cli("export", checkpoint, "--out", "p.onnx")
-    assert FLAG in cli("inspect", "p.onnx").err
-    assert cli("inspect", "p.onnx", *FLAG.split()).err == ""
 
 
 @pytest.mark.slow
@@ -61,8 +62,10 @@ def test_a_teacher_that_is_named_again_is_read_as_its_run_read_it(cli):
     Path("pid.py").write_text("def unit(x):\n    return [max(-1, min(1, -x[1]))]\n")
     teacher = ["--teacher", "pid.py:unit"]
     flags = ["--env", "Pendulum-v1", "--assume", "actions=normalized", "--steps", 256, *QUICK_FLAGS]
+    flags += ["--set", "eval.check_teacher=false"]
     summary = cli("student", *teacher, *flags, "--out", "run", "--json").json
-    for command in (REPORT, ["export", "run", "--out", "p.onnx", "--episodes", 4]):
+    export = ["export", "run", "--out", "p.onnx", "--episodes", 4, "--min-score=-inf"]
+    for command in (REPORT, export):
         result = cli(*command, *teacher, "--json").json
         assert result["teacher_return_mean"] == pytest.approx(summary["teacher_return_mean"])
 
@@ -82,6 +85,6 @@ def test_genesis_drone_exports_as_the_tanh_network_that_it_is(shared, cli):
 def test_our_onnx_plays_in_the_world_that_its_policy_was_trained_in():
     settings = QUICK | {"env_kwargs.g": 2.0, "sensors.delay": 2, "sensors.noise": 0.1}
     run = distill.train_student("pretrained:Pendulum-v1", steps=256, settings=settings)
-    distill.export_policy(run, "p.onnx", episodes=2)
+    distill.export_policy(run, "p.onnx", episodes=2, min_score=-np.inf)
     ours, exported = (distill.evaluate(each, episodes=2).returns for each in (run, "p.onnx"))
     assert exported == pytest.approx(ours, rel=1e-3)

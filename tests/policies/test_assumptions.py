@@ -1,4 +1,4 @@
-"""A guess that can change a policy's actions is a warning until --assume settles it."""
+"""A guess that can change a policy's actions is settled, by playing or by --assume."""
 
 import tomllib
 from pathlib import Path
@@ -11,11 +11,11 @@ from torch import nn
 import distill
 from tests.helpers import QUICK, QUICK_FLAGS
 
-WARNING = "--assume activation=elu"
-COMMANDS = {
-    "inspect": ["model_1.pt"],
-    "evaluate": ["model_1.pt", "--episodes", 2],
+FLAG = "--assume activation=elu"
+READING = {"inspect": ["model_1.pt"], "evaluate": ["model_1.pt", "--episodes", 2]}
+WRITING = {
     "record": ["model_1.pt", "--episodes", 1, "--out", "data.npz"],
+    "export": ["model_1.pt", "--episodes", 4, "--out", "p.onnx"],
     "student": ["--teacher", "model_1.pt", "--steps", 256, *QUICK_FLAGS, "--out", "run"],
     "shrink": ["--teacher", "model_1.pt", "--seconds", 2, *QUICK_FLAGS, "--out", "run"],
 }
@@ -33,18 +33,24 @@ def actor():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settled", [False, True])
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_warns_once_until_the_guess_is_settled(actor, cli, command, settled):
-    flags = ["--env", "InvertedPendulum-v5", "--quiet", *["--assume", "activation=tanh"] * settled]
-    short = ["--set", "env_kwargs.max_episode_steps=50"] * (command != "inspect")
-    finished = cli(command, *COMMANDS[command], *flags, *short)
+@pytest.mark.parametrize("command", READING | WRITING)
+def test_where_playing_cannot_tell_nothing_is_written_until_the_user_says(actor, cli, command):
+    words = [command, *(READING | WRITING)[command], "--env", "InvertedPendulum-v5", "--quiet"]
+    if command != "inspect":
+        words += ["--set", "env_kwargs.max_episode_steps=50"]
+    finished = cli(*words)
+    assert " ".join(finished.err.split()).count(FLAG) == 1
+    if command in WRITING:
+        finished.refused("none was clearly the best")
+        assert [path.name for path in Path().iterdir()] == ["model_1.pt"]
+    else:
+        assert finished.status == 0
+
+    finished = cli(*words, "--assume", "activation=tanh")
     assert finished.status == 0 or (command, finished.status) == ("shrink", 1), finished.err
-    assert " ".join(finished.err.split()).count("--assume") == (not settled)
-    assert (WARNING in " ".join(finished.err.split())) == (not settled)
+    assert "--assume" not in finished.err
     if command in ("student", "shrink"):
-        recorded = tomllib.loads(Path("run/config.toml").read_text()).get("assume", {})
-        assert recorded == ({"activation": "tanh"} if settled else {})
+        assert tomllib.loads(Path("run/config.toml").read_text())["assume"] == {"activation": "tanh"}
 
 
 def test_the_users_word_is_applied_and_the_runs_copy_keeps_it(actor, caplog):
@@ -53,18 +59,11 @@ def test_the_users_word_is_applied_and_the_runs_copy_keeps_it(actor, caplog):
     options = {"steps": 256, "settings": QUICK | {"env_kwargs.max_episode_steps": 50}}
     env, assume = "InvertedPendulum-v5", {"activation": "tanh"}
     run = distill.train_student("model_1.pt", env, assume=assume, **options)
-    copy = distill.load_policy(run.path / "teacher.safetensors")
-    np.testing.assert_allclose(copy.predict(raw)[0], expected, atol=1e-5)
+    copy = run.path / "teacher.safetensors"
+    np.testing.assert_allclose(distill.load_policy(copy).predict(raw)[0], expected, atol=1e-5)
     assert not caplog.records
-
-    guessed = distill.train_student("model_1.pt", env, **options).path / "teacher.safetensors"
-    caplog.clear()
-    distill.load_policy(guessed, assume={"activation": "elu"})
-    assert not caplog.records
-    distill.load_policy(guessed)
-    assert WARNING in caplog.text
     with pytest.raises(distill.InputError, match="comes too late"):
-        distill.load_policy(guessed, assume=assume)
+        distill.load_policy(copy, assume={"activation": "elu"})
 
 
 def test_a_misspelt_or_contradicted_assumption_is_refused(actor, cli):

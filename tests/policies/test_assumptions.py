@@ -50,7 +50,9 @@ def test_where_playing_cannot_tell_nothing_is_written_until_the_user_says(actor,
     assert finished.status == 0 or (command, finished.status) == ("shrink", 1), finished.err
     assert "--assume" not in finished.err
     if command in ("student", "shrink"):
-        assert tomllib.loads(Path("run/config.toml").read_text())["assume"] == {"activation": "tanh"}
+        assert tomllib.loads(Path("run/config.toml").read_text())["assume"] == {
+            "activation": "tanh"
+        }
 
 
 def test_the_users_word_is_applied_and_the_runs_copy_keeps_it(actor, caplog):

@@ -20,6 +20,8 @@ from distill.training.distributed.group import SINGLE_PROCESS
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"rollout.envs": 4, "rollout.steps": 64, "optim.epochs": 2, "eval.episodes": 4}
+QUICK["eval.check_teacher"] = False  # most tests' teachers have hardly been trained
+RANDOM_FLOOR = {"eval.floor": "random"}
 QUICK_FLAGS = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]
 # A report with no film, and no disturbances to size.
 BRIEF = {"report.film_seconds": 0, "report.episodes": 1} | {f"robust.{kind}": 0 for kind in KINDS}

@@ -1,11 +1,14 @@
 """Signs, in a sample of a policy's steps, that it is not being run as it was in training."""
 
+from contextlib import suppress
+
 import numpy as np
 from gymnasium import Space
 
 from distill.arrays import Array, Floats
 from distill.envs.names import in_words, names_of, terms
 from distill.envs.spaces import is_only_a_clip
+from distill.errors import InputError
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.onnx.policy import OnnxPolicy
 from distill.policies import fitting
@@ -51,8 +54,9 @@ def stays_within_one(policy: Policy, observations: Floats, state: Floats) -> boo
     """Whether its outputs reach ±1 and never pass it, though the box has other bounds."""
     outputs, low, high = _outputs_and_bounds(policy, observations, state)
     if isinstance(policy, OnnxPolicy | ChainPolicy):  # large inputs saturate a last tanh
-        far = _outputs_and_bounds(policy, np.float32(100) * observations[::8], state[::8])[0]
-        outputs = np.vstack([outputs, far])
+        with suppress(InputError):  # an input of bytes or indices cannot be so large
+            far = _outputs_and_bounds(policy, np.float32(100) * observations[::8], state[::8])[0]
+            outputs = np.vstack([outputs, far])
     # A policy in the units of a box such as 0 to 1 also reaches 1, but stays within the box.
     is_wider = low.min() < -1 - _ROUNDING or high.max() > 1 + _ROUNDING
     is_outside = ((outputs < low - _ROUNDING) | (outputs > high + _ROUNDING)).any()

@@ -69,7 +69,7 @@ class TeacherCheck:
             found.append(Finding(sign, not robot_check.is_own_robot(teacher, file)))
         if floor is not None and not is_ahead(played.returns, floor):
             words = _no_better(played.returns, floor)
-            if not found:
+            if not any(each.is_fault for each in found):
                 words += f" Likely: {_likely_cause(teacher, evaluator.envs.name)}."
             found.append(Finding(words, is_fault=True))
         return found

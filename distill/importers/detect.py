@@ -17,6 +17,7 @@ from distill.importers.skrl import checkpoint as skrl
 from distill.importers.torchscript import reader as torchscript
 from distill.importers.unknown import refusal
 from distill.policies.assumptions import Assumptions
+from distill.policies.fitting import OBSERVES
 from distill.policies.policy import Policy
 from distill.runs.folder import POLICY
 
@@ -58,6 +59,8 @@ def open_policy(
         policy = reader.read(file, options)
     if reader is not own:  # whose file holds the assumptions that it was made with
         policy.assumptions = options.assumptions
+    if not policy.knows_spaces:  # so the user may say which parts of an observation it takes
+        policy.assumptions.lookup(OBSERVES)
     policy.files = policy.files or [str(file.path)]
     return policy
 

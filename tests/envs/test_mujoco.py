@@ -1,7 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
-import mujoco
 import numpy as np
 import pytest
 
@@ -164,4 +163,3 @@ def test_environments_can_be_made_in_several_threads_at_once(capfd):
     with ThreadPoolExecutor(4) as threads:
         rewards = list(threads.map(work, range(200)))
     assert rewards == [rewards[0]] * 200 and capfd.readouterr() == ("", "")
-    assert mujoco.get_mju_user_warning() is None

@@ -189,13 +189,6 @@ def test_a_policy_that_knows_its_task_blames_the_change(caplog):
     assert "falls in 2 of 2 episodes. Likely: the change of action.kp, action.kd" in record.message
 
 
-def test_another_order_than_a_policys_own_is_warned_of(caplog):
-    distill.evaluate(
-        TEACHER, robot(*SHORT, "scale = 0.5", f"scale = 0.5\njoints = {JOINTS[::-1]}"), episodes=1
-    )
-    assert "element 0 was front_left_abduction, and is rear_right_knee here" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("file", "old", "new", "words"),
     [

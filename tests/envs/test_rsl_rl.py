@@ -69,7 +69,8 @@ def test_the_score_against_worked_values(kind, cli):
     with torch.no_grad():
         student.network.linears[0].weight.zero_()
         student.network.linears[0].bias.fill_(1.5)
-    found = distill.export_policy(student, "p.h", env, teacher=constant(2), settings=settings)
+    options = {"teacher": constant(2), "min_score": 0.7, "settings": settings}
+    found = distill.export_policy(student, "p.h", env, **options)
     assert (found["return_mean"], found["teacher_return_mean"]) == (7.5, 10)
     assert (found["idle_return_mean"], found["score"], found["paired"]) == (0, 0.75, False)
 
@@ -164,7 +165,8 @@ def test_a_student_sees_its_teachers_groups_unless_it_is_told_otherwise(cli):
     assert distill.resume(run, steps=9000, env=env).summary["steps"] > 9000
 
 
-def test_a_file_that_names_no_group_takes_the_actors_with_a_warning(caplog):
+def test_a_file_that_names_no_group_takes_the_actors_and_says_so(caplog):
+    caplog.set_level("INFO")
     assert distill.evaluate(checkpoint([-3.0]), Drift(wind=0)).return_mean > 17
     assert "the group actor is taken" in caplog.text
 

@@ -35,7 +35,7 @@ def test_hopper_without_its_yaml_exports_as_the_tanh_network_that_it_is(cli):
     flags = ["--env", "Hopper-v5", "--episodes", 8, "--out", "p.onnx", "--json"]
     finished = cli("export", without_its_activation(HOPPER), *flags)
     assert finished.json["early_ends"] == 0 and finished.json["return_mean"] > 3400
-    assert "Taking --assume activation=tanh" in finished.err and "warning" not in finished.err
+    assert "Taking --assume activation=tanh" in finished.err and not finished.json["guesses"]
     original = distill.load_policy(HOPPER)
     observations = likely_observations(original)
     exported = distill.load_policy("p.onnx").predict(observations)[0]
@@ -79,7 +79,7 @@ def test_an_exported_actor_gets_the_clip_of_its_run(shared, name):
     shutil.copytree(shared / "inputs/rsl-clip/params", "params", copy_function=shutil.copyfile)
     network = distill.load_policy(shared / "inputs/rsl-clip/model_1.pt").network
     assert not network.normaliser.is_set
-    layers = [each for linear in network.linears for each in (linear, torch.nn.ELU())]
+    layers = [each for linear in network.linears for each in (linear, torch.nn.ReLU())]
     actor, path = torch.nn.Sequential(*layers[:-1]), Path("exported", name)
     observations = torch.tensor(expected["observations"])
     assert actor(observations).abs().max() > 6
@@ -117,7 +117,8 @@ def test_a_header_lists_the_joints_of_the_environment_that_its_student_learnt_in
     names = names_of(distill.load_policy(run).action_space)
     assert names[0] == "front_right_abduction"
     distill.export_policy(run, "p.h", episodes=2, min_score=-np.inf)
-    assert ", ".join(names[:2]) in " ".join(Path("p.h").read_text().replace("*", " ").split())
+    listed = " ".join(Path("p.h").read_text().replace("*", " ").split())
+    assert f"action has: 0 {names[0]} 1 {names[1]}" in listed
     assert run.summary["teacher_early_ends"] == 0
 
 
@@ -173,5 +174,25 @@ def test_a_teacher_that_takes_action_masks_is_refused(shared):
 def test_a_discrete_teacher_with_no_distribution_is_not_said_to_lack_sigma(cli):
     Path("lean.py").write_text("def control(x):\n    return int(x[2] + x[3] > 0)\n")
     flags = ["--teacher", "lean.py:control", "--env", "CartPole-v1", "--steps", 256, *QUICK_FLAGS]
-    notes = cli("student", *flags).err
-    assert "it teaches the action that it takes" in notes and "σ" not in notes
+    notes = cli("student", *flags).out
+    assert "it teaches the action that it takes" in notes and "no σ" not in notes
+
+
+class WideAim(Aim):
+    """The action that pays most is twice the target."""
+
+    action_space = Box(-2, 2, (1,))
+
+    def step(self, action):
+        return super().step(action / 2)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_that_ends_in_tanh_is_rescaled_if_that_plays_better():
+    target = torch.nn.Linear(2, 1).requires_grad_(False)
+    target.weight[:], target.bias[:] = torch.tensor([0.0, 1.2]), 0.0
+    actor = torch.nn.Sequential(target, torch.nn.Tanh())
+    torch.jit.trace(actor, torch.zeros(1, 2)).save("policy.pt")
+    policy = distill.load_policy("policy.pt", WideAim, assume={"observes": "noise,target"})
+    action = policy.predict({"noise": [0.25], "target": [0.5]})[0]
+    assert action == pytest.approx([2 * np.tanh(0.6)], abs=1e-5)

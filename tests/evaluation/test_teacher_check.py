@@ -38,14 +38,17 @@ def test_a_controller_with_the_wrong_sign_is_refused(wrong_sign, cli, command):
 def test_its_student_is_not_exported_even_if_the_user_trains_one(wrong_sign, cli):
     flags = [*wrong_sign, "--steps", 256, *QUICK_FLAGS, *ANYWAY.split()]
     assert cli("student", *flags, "--out", "run", "--json").json["score"] is None
-    cli("export", "run", *wrong_sign, "--out", "p.onnx").refused("no better than the floor")
+    cli("export", "run", *wrong_sign, "--out", "p.onnx").refused("the teacher is no better than")
     assert not Path("p.onnx").exists()
 
 
 def test_a_report_checks_a_teacher_that_it_is_given(student_runs):
     with pytest.raises(distill.InputError, match="no better than the floor"):
         distill.report(
-            student_runs["ts", 0], "r.html", teacher=lambda x: [1.0, 1.0], settings=BRIEF
+            student_runs["ts", 0],
+            "r.html",
+            teacher=lambda x: [1.0, 1.0],
+            settings=BRIEF | {"eval.check_teacher": True},
         )
 
 
@@ -56,13 +59,15 @@ def test_a_robot_whose_task_file_has_two_terms_swapped_is_refused(shared, cli):
     replace_in("go1/task.toml", *swap)
     for command in (["student", "--teacher"], ["export", "--out", "p.onnx"]):
         flags = ["go1/policy.onnx", "--env", "go1/task.toml", "--set", "eval.episodes=4"]
-        cli(*command, *flags).refused("gravity", "order of terms", ANYWAY)
+        cli(*command, *flags).refused("inputs command", "order of terms", ANYWAY)
 
 
 @pytest.mark.slow
 def test_another_command_range_is_no_fault():
     task = robot("episode_seconds = 10", "episode_seconds = 4", "[-0.6, 1.2]", "[0.3, 0.8]")
-    run = distill.train_student("pretrained:quadruped", task, steps=256, settings=QUICK)
+    run = distill.train_student(
+        "pretrained:quadruped", task, steps=256, settings=QUICK | {"eval.check_teacher": True}
+    )
     assert run.summary["teacher_early_ends"] == 0 and run.summary["score"] is not None
 
 

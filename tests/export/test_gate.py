@@ -40,7 +40,9 @@ def follow(observation):
 
 def run_with(gain, score, teacher=follow, **arguments):
     """A student's run, as if it had ended with this policy and this score."""
-    run = distill.train_student(teacher, Cue, steps=256, settings=QUICK, **arguments)
+    run = distill.train_student(
+        teacher, Cue, steps=256, settings=QUICK | {"eval.check_teacher": True}, **arguments
+    )
     policy = with_gain(gain)
     policy.source = distill.load_policy(run).source
     save_policy(policy, run.policy_path)

@@ -37,9 +37,9 @@ def test_a_published_policy_acts_as_in_brax(shared, cli):
     ("name", "activation", "guesses"),
     [
         ("ppo.pkl", "swish", {}),
-        ("ppo-raw-frozen.pkl", "gelu", {"approximate": "true"}),
+        ("ppo-raw-frozen.pkl", "gelu", {}),
         ("ppo-two-keys.pkl", "swish", {"policy_obs_key": "state"}),
-        ("normal-state.pkl", "elu", {"noise_std_type": "scalar", "mean_clip_scale": "none"}),
+        ("normal-state.pkl", "elu", {"mean_clip_scale": "none"}),
     ],
 )
 def test_what_the_file_leaves_open_is_warned_of(name, activation, guesses, caplog):

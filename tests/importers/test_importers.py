@@ -55,7 +55,10 @@ def test_rsl_rl_layouts(version, logarithmic):
     np.testing.assert_allclose(
         in_pendulum.predict(raw.numpy())[0], expected.clamp(-2, 2), atol=1e-5
     )
-    run = distill.train_student("model_9.pt", "Pendulum-v1", steps=256, settings=QUICK)
+    assume = {"activation": "elu"} if version == 2 else {}
+    run = distill.train_student(
+        "model_9.pt", "Pendulum-v1", steps=256, assume=assume, settings=QUICK
+    )
     assert run.metrics["sigma_teacher"] == pytest.approx([0.3])
 
 

@@ -138,7 +138,7 @@ def test_our_own_export_acts_as_its_student_does(space, observe, memory, caplog)
 
     options = {"observe": observe, "memory": memory, "steps": 512, "settings": QUICK}
     run = distill.train_student(lambda observation: [1.5], env, **options)
-    distill.export_policy(run.path, "policy.onnx", env=env, episodes=2)
+    distill.export_policy(run.path, "policy.onnx", env=env, episodes=2, min_score=-np.inf)
     student, batch = distill.load_policy(run.path), gymnasium.vector.utils.batch_space(space, 9)
     batch.seed(0)
     steps = [batch.sample() for _ in range(3)]
@@ -196,8 +196,11 @@ def test_a_teacher_that_lacks_its_rescaling_is_diagnosed_and_mended(shared, capl
     model.graph.node.append(onnx.helper.make_node("Div", ["action", "two"], ["half"]))
     onnx.save(model, "half.onnx")
     teacher = "half.onnx" if form == "onnx" else lambda raw: whole.predict(raw)[0] / 2
-    text, _ = warnings_of(caplog, teacher)
-    assert "stay within ±1" in text and "--assume actions=normalized" in text
+    if form == "onnx":
+        assert warnings_of(caplog, teacher) == ("", pytest.approx(right, abs=1))
+    else:  # a user's code gives actions in the box's units, unless the user says otherwise
+        with pytest.raises(distill.InputError, match="plays better when they are rescaled"):
+            warnings_of(caplog, teacher)
     assert warnings_of(caplog, teacher, actions="normalized") == ("", pytest.approx(right, abs=1))
     assert "--assume" not in warnings_of(caplog, teacher, actions="raw")[0]
 

@@ -207,7 +207,8 @@ def test_a_students_run_holds_a_copy_and_needs_the_file_no_more(tmp_path):
     run = distill.train_student("policy.onnx", "Pendulum-v1", steps=256, settings=QUICK)
     (tmp_path / "policy.onnx").unlink()
     assert distill.resume(run, steps=512).summary["steps"] == 512
-    assert distill.export_policy(run, "a.onnx", episodes=2)["score_against"] == "its teacher"
+    exported = distill.export_policy(run, "a.onnx", episodes=2, min_score=-np.inf)
+    assert exported["score_against"] == "its teacher"
     copy = distill.load_policy(run.path / "teacher.safetensors")
     expected = module(torch.tensor(OBSERVATIONS)).detach().clamp(-2, 2)
     np.testing.assert_allclose(copy.predict(OBSERVATIONS)[0], expected, atol=1e-5)

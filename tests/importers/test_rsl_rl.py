@@ -64,7 +64,9 @@ def test_clip_actions_meets_the_box_in_students_and_exports(shared):
     both = Box(np.float32([-0.5, -1]), np.float32([1, 1]))
     run, policies = with_its_copy(path, lambda: Match(vector(5), box))
     assert all(each.action_space == both for each in (*policies, distill.load_policy(run.path)))
-    distill.export_policy(path, "policy.onnx", env=lambda: Match(vector(5), box), episodes=2)
+    distill.export_policy(
+        path, "policy.onnx", lambda: Match(vector(5), box), episodes=2, min_score=-np.inf
+    )
     actions = distill.load_policy("policy.onnx").predict(RAW)[0]
     assert (actions.min(0).tolist(), actions.max(0).tolist()) == ([-0.5, -1], [1, 1])
     with pytest.raises(distill.InputError, match="lies outside"):

@@ -46,7 +46,7 @@ def assert_acts_as(expected, path, env=None, **assume):
 
 def test_a_published_tutorial_solves_cartpole(shared, cli):
     command = "evaluate", shared / "teachers/public/plain-cartpole", "--env", "CartPole-v1"
-    cli(*command).refused("--assume activation=tanh")
+    assert "--assume activation=tanh" in cli(*command, "--episodes", 2).err
     result = cli(*command, *TANH, "--episodes", 10, "--json")
     assert result.json["return_mean"] >= 475 and "warning" not in result.err
 

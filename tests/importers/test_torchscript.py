@@ -201,11 +201,12 @@ def test_hooks_are_followed_or_refused():
     assert_refused(save(layer), "hooks")
 
 
-def test_training_mode_is_warned_of_only_where_it_matters(caplog):
+def test_training_mode_is_mentioned_only_where_it_matters(caplog):
+    caplog.set_level("INFO", "distill")
     assert_acts_as_torch(save(mlp(nn.ELU(), nn.Dropout(0.0)), "training"))
     assert not caplog.records
     assert_acts_as_torch(save(mlp(nn.ELU(), nn.Dropout()), "training"))
-    assert "--assume mode=eval" in caplog.text
+    assert "taken to be used after eval()" in caplog.text
 
 
 class Recurrent(nn.Module):

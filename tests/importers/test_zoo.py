@@ -73,7 +73,7 @@ def test_inspect_names_the_files_and_the_assumptions(zoo, cli):
 def test_lost_or_foreign_statistics_are_diagnosed(zoo, cli):
     flags = ["student", "--steps", 1, *QUICK_FLAGS, "--teacher"]
     lost = cli(*flags, zoo / "ppo/HalfCheetah-v3_1", "--normalizer", "none", "--env", "Walker2d-v4")
-    assert "no better than random" in lost.err and "trained on HalfCheetah-v4" in lost.err
+    assert "no better than the floor" in lost.err and "trained on HalfCheetah-v4" in lost.err
     other = zoo / "trpo/Walker2d-v3_1/Walker2d-v3/vecnormalize.pkl"
     foreign = cli(*flags, zoo / "ppo/HalfCheetah-v3_1", "--normalizer", other)
     assert "far outside its stored statistics" in foreign.err

@@ -86,5 +86,8 @@ def test_our_onnx_plays_in_the_world_that_its_policy_was_trained_in():
     settings = QUICK | {"env_kwargs.g": 2.0, "sensors.delay": 2, "sensors.noise": 0.1}
     run = distill.train_student("pretrained:Pendulum-v1", steps=256, settings=settings)
     distill.export_policy(run, "p.onnx", episodes=2, min_score=-np.inf)
-    ours, exported = (distill.evaluate(each, episodes=2).returns for each in (run, "p.onnx"))
+    ours = distill.evaluate(run, episodes=2).returns
+    with pytest.raises(distill.InputError, match=r"--set env_kwargs\.g=VALUE"):
+        distill.evaluate("p.onnx")
+    exported = distill.evaluate("p.onnx", episodes=2, settings={"env_kwargs.g": 2.0}).returns
     assert exported == pytest.approx(ours, rel=1e-3)

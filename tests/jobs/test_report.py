@@ -20,7 +20,7 @@ from distill.jobs.report.advice import Advice
 from distill.policies.cases import Case, Cases
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import open_engine
-from tests.helpers import BRIEF, BRIEF_FLAGS, QUICK, ROOT
+from tests.helpers import BRIEF, BRIEF_FLAGS, QUICK, RANDOM_FLOOR, ROOT
 
 FEW = {"eval.episodes": 8}
 LEDGE = ROOT / "tests/jobs/ledge.py"
@@ -166,7 +166,7 @@ def test_advice_repeats_what_changed_the_task(student_runs):
 @pytest.mark.slow
 def test_following_the_advice_closes_a_gap_under_disturbances(cli):
     code = {"teacher": f"{LEDGE}:steady", "env": f"{LEDGE}:Ledge"}
-    run = distill.train_student(**code, steps=6000, hidden=8, settings=FEW)
+    run = distill.train_student(**code, steps=6000, hidden=8, settings=FEW | RANDOM_FLOOR)
     settings = BRIEF | {
         "robust.action_noise": 0.2,
         "report.episodes": 8,

@@ -13,12 +13,13 @@ from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.rollout import Rollout
-from tests.helpers import QUICK, QUICK_FLAGS
+from tests.helpers import QUICK, QUICK_FLAGS, RANDOM_FLOOR
 from tests.jobs.ledge import Ledge, steady
 
 
 def only(**sizes):
-    return {f"robust.{kind}": sizes.get(kind, 0) for kind in KINDS}
+    """When calm, the ledge's teacher does no better than doing nothing."""
+    return RANDOM_FLOOR | {f"robust.{kind}": sizes.get(kind, 0) for kind in KINDS}
 
 
 def flags(settings):
@@ -29,7 +30,7 @@ def flags(settings):
 def test_a_robust_student_recovers_where_a_plain_one_falls():
     options = {"steps": 6000, "hidden": 8, "settings": only(action_noise=0.2)}
     robust = distill.train_student(steady, Ledge, robust=True, **options).summary
-    plain = distill.train_student(steady, Ledge, **options | {"settings": {}})
+    plain = distill.train_student(steady, Ledge, **options | {"settings": RANDOM_FLOOR})
     assert plain.summary["score"] > 0.95 and "conditions" not in plain.summary
     checked = distill.evaluate(
         plain, Ledge, robust=True, teacher=steady, settings=options["settings"]
@@ -47,7 +48,10 @@ def test_sizes_are_the_largest_that_the_teacher_copes_with():
     sizes = {}
     for gain in (0.3, 1.5):
         played = distill.evaluate(
-            lambda x, gain=gain: np.clip(-gain * x, -1, 1), Ledge, robust=True
+            lambda x, gain=gain: np.clip(-gain * x, -1, 1),
+            Ledge,
+            robust=True,
+            settings=RANDOM_FLOOR,
         )
         sizes[gain] = {row["disturbance"]: row["size"] for row in played.conditions}
         assert played.score > 0.8 and played.score_against == "its own calm episodes"
@@ -86,7 +90,7 @@ def test_the_run_records_its_conditions_and_scores_the_worst(robust_run):
     assert len({row["teacher_return_mean"] for row in (calm, *rows)}) == 1 + len(rows)
     worst = min(calm, *rows, key=lambda row: row["score"])
     assert (summary["score"], summary["worst_condition"]) == (worst["score"], worst["disturbance"])
-    floor = summary["random_return_mean"]
+    floor = max(summary["random_return_mean"], summary["idle_return_mean"])
     by_hand = (worst["return_mean"] - floor) / (worst["teacher_return_mean"] - floor)
     assert summary["score"] == pytest.approx(by_hand)
 
@@ -103,7 +107,15 @@ def test_export_report_and_a_repeat_use_them_unasked(robust_run, cli):
     summary = robust_run.summary
     for more in ([], ["--int8"]):
         result = cli(
-            "export", robust_run.path, "--out", "p.h", "--episodes", 4, *more, "--json"
+            "export",
+            robust_run.path,
+            "--out",
+            "p.h",
+            "--episodes",
+            4,
+            "--min-score=-inf",
+            *more,
+            "--json",
         ).json
         for row, own in zip(result["conditions"], summary["conditions"], strict=True):
             assert row["policy_score"] == own["score"] == pytest.approx(row["score"], abs=0.02)
@@ -124,7 +136,13 @@ def test_int8_is_calibrated_on_disturbed_states():
     policy = NetworkPolicy(*spaces, None, Architecture((), "tanh"))
     policy.network.flat_weights()[:2] = torch.tensor([-0.02, 0])
     sizes = only(sensor_noise=1) | {"robust.sensor_sigma": 3}
-    options = {"int8": True, "robust": True, "episodes": 10, "settings": sizes}
+    options = {
+        "int8": True,
+        "robust": True,
+        "episodes": 10,
+        "min_score": -np.inf,
+        "settings": sizes,
+    }
     result = distill.export_policy(policy, "p.onnx", Ledge, **options)
     assert result["max_error"] < 0.005 and not result["trained_in_int8"]
     assert result["conditions"][1]["action_rate"] == pytest.approx(0.02 * 3 * 2**0.5, rel=0.1)

@@ -216,7 +216,7 @@ def test_a_config_names_the_pairs_and_a_runs_own_repeats_it(cli):
     for flags in ([], named):
         again = cli("student", "--config", f"{first['run']}/config.toml", *flags, "--json").json
         assert again["teachers"] == first["teachers"]
-    export = ["export", first["run"], "--out", "p.onnx", "--episodes", 4]
+    export = ["export", first["run"], "--out", "p.onnx", "--episodes", 4, "--min-score=-inf"]
     cli(*export).refused("forward: ", "--env")
     assert "its teacher" in cli(*export, "--env", ENV).err  # which is code, and was not named
     assert scores(cli(*export, "--env", ENV, *named, "--json").json) == pytest.approx(
@@ -373,7 +373,7 @@ def test_one_env_flag_leaves_a_teacher_of_another_environment_in_its_own(cli, ca
     for options in ({"env": envs[1], "settings": QUICK}, {"settings": QUICK | {"env": envs[1]}}):
         run = distill.train_student(teachers, steps=1, **options)
         assert [row["env"] for row in run.summary["teachers"]] == envs
-    assert "moon: the teacher does no better than random" in caplog.text
+    assert "moon: the teacher does no better than the floor" in caplog.text
     assert [row["env"] for row in distill.evaluate(run, envs[1], episodes=1).teachers] == envs
 
 
@@ -390,5 +390,5 @@ def test_what_would_mislead_is_refused_or_said(cli):
     assert "same environment" in cli("evaluate", *given, "--set", "env_kwargs.gain=3").err
     assert "gain=-1" in cli("inspect", run.path, "--json").json["trained_in"]["backward"]
     assert "each case's teacher" in cli("curves", run.path, "--metric", "return.*").out
-    assert cli("export", *given, "--out", "p.onnx", "--episodes", 2).status == 0
+    assert cli("export", *given, "--out", "p.onnx", "--episodes", 2, "--min-score=-inf").status == 0
     cli("evaluate", "p.onnx", "--env", ENV).refused("last inputs give its case")

@@ -15,7 +15,7 @@ from distill.jobs.shrink.plan import Sizes, may_reach, next_sizes, sizes_passed_
 from distill.policies.networks import Head, Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
-from tests.helpers import BRIEF, Counter, assert_same_weights
+from tests.helpers import BRIEF, RANDOM_FLOOR, Counter, assert_same_weights
 
 SMALL = {
     "steps": 4096,
@@ -154,7 +154,11 @@ def test_a_linear_policy_wins_where_it_can():
 
 @pytest.mark.slow
 def test_when_none_passes_the_best_is_kept(cli):
-    flags = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
+    flags = [
+        word
+        for key, value in (SMALL | RANDOM_FLOOR).items()
+        for word in ("--set", f"{key}={value}")
+    ]
     result = cli("shrink", "--keep", 1.1, "--hidden", "48,48", *flags, "--out", "run", "--json")
     summary = distill.Run(Path("run")).summary
     assert (
@@ -175,8 +179,10 @@ def test_more_time_searches_on_and_a_cut_off_candidate_rules_nothing_out():
 
 
 def test_a_teacher_with_no_lead_is_refused():
-    with pytest.raises(distill.InputError, match="no score to keep"):
+    with pytest.raises(distill.InputError, match="no better than the floor"):
         distill.shrink(lambda _: 0.0, Counter)
+    with pytest.raises(distill.InputError, match="no score to keep"):
+        distill.shrink(lambda _: 0.0, Counter, settings={"eval.check_teacher": False})
     assert not list(Path().iterdir())
 
 

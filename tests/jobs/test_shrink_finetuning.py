@@ -17,7 +17,7 @@ from distill.jobs.shrink.judge import Judge, Screening
 from distill.jobs.shrink.search import Search
 from distill.runs.shapes import Candidate
 from distill.training.open_run import OpenRun
-from tests.helpers import assert_same_weights
+from tests.helpers import RANDOM_FLOOR, assert_same_weights
 
 SHAPES = [[()], *([(width,)] for width in range(1, 40))]  # a size is its width
 PLAN = FinetuningPlan(SHAPES, needed=0.97, objective="parameters", can_prune=True)
@@ -139,7 +139,9 @@ def test_a_candidate_is_its_best_cycle(monkeypatch, scores, best):
 @pytest.mark.slow
 def test_a_search_interrupted_at_any_pause_gives_the_same_result(monkeypatch):
     # Iterations this short leave room for later cycles.
-    settings = QUICK | {"rollout.steps": 8, "finetune.steps": 1024, "finetune.epochs": 2}
+    settings = (
+        QUICK | RANDOM_FLOOR | {"rollout.steps": 8, "finetune.steps": 1024, "finetune.epochs": 2}
+    )
     whole = distill.shrink("pretrained:Reacher-v5", settings=settings)
     assert any(each["finetuned"] for each in whole.summary["candidates"])
     monkeypatch.setattr(pausing, "SECONDS_BETWEEN_PAUSES", 0)
@@ -220,7 +222,7 @@ def test_a_failed_search_resumes_within_its_last_episodes_and_replays_none(monke
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(OpenRun, "save_if_due", interrupt_before_the_teachers_last_wave)
         distill.shrink("pretrained:Pendulum-v1", settings=settings, out="cut")
-    distill.export_policy("cut", "cut.h", episodes=2)
+    distill.export_policy("cut", "cut.h", episodes=2, min_score=-np.inf)
     assert "cut is unfinished" in caplog.text
     seeds, play = [], Evaluator.play_quietly
     monkeypatch.setattr(
@@ -239,7 +241,7 @@ def test_steady_floors_are_played_once_and_give_the_score_that_fresh_ones_would(
         Evaluator, "random_returns", lambda each: seeds.append(each.seed) or random_returns(each)
     )
     teacher, few = "pretrained:HalfCheetah-v5", {"eval.episodes": 12, "shrink.episodes": 8}
-    settings = few | {"steps": 4096, "optim.epochs": 20, "finetune.steps": 0}
+    settings = few | RANDOM_FLOOR | {"steps": 4096, "optim.epochs": 20, "finetune.steps": 0}
     run = distill.shrink(teacher, keep=0.5, seconds=0.01, settings=settings)
     episodes, seed = run.summary["episodes"], run.summary["eval_seed"]
     assert seeds and seed not in seeds

@@ -13,7 +13,16 @@ from distill.methods.imitation.losses import HuberLoss, KlLoss
 from distill.storage import load_tree
 from distill.training.buffer import Buffer
 from distill.training.engine import Engine
-from tests.helpers import QUICK, ROOT, Counter, Match, assert_same_weights, prepared, weights
+from tests.helpers import (
+    QUICK,
+    RANDOM_FLOOR,
+    ROOT,
+    Counter,
+    Match,
+    assert_same_weights,
+    prepared,
+    weights,
+)
 
 
 @pytest.mark.slow
@@ -69,7 +78,7 @@ def test_every_kind_of_space_trains_and_distils(observations, actions):
 @pytest.mark.slow
 def test_the_torch_step_learns_with_an_activation_that_no_kernel_has():
     settings = {"policy.activation": "gelu", "optim.epochs": 40, "eval.episodes": 10}
-    summary = distill.train_student(steps=6400, settings=settings).summary
+    summary = distill.train_student(steps=6400, settings=settings | RANDOM_FLOOR).summary
     assert summary["update"] == "torch (cpu)" and summary["score"] > 0.95
 
 

@@ -176,11 +176,14 @@ def test_a_starting_policys_layers_and_view_replace_the_presets():
     assert (run.settings.policy.hidden, run.settings.observations.actor) == ((3,), "0,2")
 
 
-def test_a_starting_policys_guess_is_warned_of_once(caplog):
+def test_a_starting_policys_guess_is_refused_until_it_is_confirmed(caplog):
     first = distill.train_teacher("Pendulum-v1", steps=1, settings=QUICK)
     policy = distill.load_policy(first)
     policy.assumptions.guess("activation", "tanh", "Its file names no activation.")
     save_policy(policy, Path("guessed.safetensors"))
     start = {"start.policy": "guessed.safetensors"}
-    distill.train_teacher("Pendulum-v1", steps=1, settings=QUICK | start)
-    assert caplog.text.count("names no activation") == 1
+    with pytest.raises(distill.InputError, match="names no activation"):
+        distill.train_teacher("Pendulum-v1", steps=1, settings=QUICK | start)
+    tanh = {"activation": "tanh"}
+    distill.train_teacher("Pendulum-v1", steps=1, assume=tanh, settings=QUICK | start)
+    assert "names no activation" not in caplog.text

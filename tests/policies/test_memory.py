@@ -151,7 +151,9 @@ def test_recurrent_ppo_acts_as_it_does_at_home_and_teaches(options):
         expected, theirs = model.predict(observations, theirs, starts, deterministic=True)
         actions, ours = policy.predict(observations, ours, starts)
         np.testing.assert_allclose(actions, expected, atol=1e-5)
-    run = distill.train_student("model.zip", "Pendulum-v1", steps=512, settings=QUICK)
+    run = distill.train_student(
+        "model.zip", "Pendulum-v1", normalizer="none", steps=512, settings=QUICK
+    )
     assert distill.load_policy(run.path / "teacher.safetensors").state_size == policy.state_size
 
 

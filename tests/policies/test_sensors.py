@@ -77,13 +77,17 @@ def test_predict_takes_the_whole_observation_and_an_export_only_the_view(cli):
     np.testing.assert_array_equal(policy.predict(observations)[0], actions)
     assert run.summary["parameters"] == 4 * 32 + 33 * 32 + 33 * 2
     assert cli("inspect", run.path, "--json").json["observes"] == "8,0:2"
-    result = cli("export", run.path, "--out", "p.onnx", "--episodes", 2, "--json").json
+    result = cli(
+        "export", run.path, "--out", "p.onnx", "--episodes", 2, "--min-score=-inf", "--json"
+    ).json
     assert (result["inputs"], result["observes"]) == (3, ["8", "0:2"])
     session = onnxruntime.InferenceSession("p.onnx")
     assert session.get_modelmeta().custom_metadata_map["observes"] == "8,0:2"
     given = {"obs": observations[:, [8, 0, 1]].astype(np.float32)}
     np.testing.assert_allclose(session.run(None, given)[0], actions, atol=1e-5)
-    assert "8,0:2" in cli("export", run.path, "--out", "p.h", "--episodes", 2).out
+    assert (
+        "8,0:2" in cli("export", run.path, "--out", "p.h", "--episodes", 2, "--min-score=-inf").out
+    )
     assert " *   8\n *   0:2\n" in Path("p.h").read_text()
 
 
@@ -119,7 +123,7 @@ def test_evaluation_applies_the_sensors_in_the_file_and_predict_does_not(cli):
     plain = play_in_gymnasium(distill.load_policy(run), gymnasium.make("Pendulum-v1"), range(4))
     np.testing.assert_allclose(exact.returns, plain, rtol=0.01)
     assert exact.return_mean != run.summary["return_mean"]
-    exported = distill.export_policy(run, "p.onnx", episodes=4)
+    exported = distill.export_policy(run, "p.onnx", episodes=4, min_score=-np.inf)
     assert exported["return_mean"] == pytest.approx(run.summary["return_mean"], rel=0.01)
 
 

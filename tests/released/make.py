@@ -29,6 +29,7 @@ TINY = {
     "rollout": {"envs": 2, "steps": 16},
     "optim.epochs": 1,
     "eval.episodes": 4,
+    "eval.check_teacher": False,
     "ppo.critic_hidden": 2,
     "policy.hidden": 2,
 }
@@ -195,6 +196,7 @@ def train_in_a_project():
 
 def write_expected_actions():
     expected = {}
+    shutil.rmtree(".distill", ignore_errors=True)
     for file in [*Path().glob("*/.lock"), *Path().glob("*/shrink.png")]:
         file.unlink()
     for path in sorted(path for path in Path().iterdir() if path.suffix in ("", ".safetensors")):

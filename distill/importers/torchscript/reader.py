@@ -17,6 +17,7 @@ from distill.importers.torchscript.interpreter import Interpreter
 from distill.importers.torchscript.program import OverLimit, Program
 from distill.importers.torchscript.values import Step, StoredTensor, Variable
 from distill.policies.assumptions import Assumptions
+from distill.policies.fitting import ask_about_actions
 
 NAME = "TorchScript"
 
@@ -44,6 +45,7 @@ def read(file: Candidate, options: Options) -> ChainPolicy:
         run = read_run_settings(file.path, options.assumptions)
         chain.clip(-run.clip_actions, run.clip_actions)
         policy = ChainPolicy(chain)
+        ask_about_actions(options.assumptions)
         _check_first_state(program, trace.state, options.assumptions)
     except NotAChain as reason:
         raise InputError(

@@ -61,13 +61,10 @@ class Review:
             for case in taught:
                 evaluator = by_case[case.name]
                 with about(case.name):
-                    baseline = Baseline.measure(
-                        evaluator, case.teacher, case.name, self.is_as_trained
-                    )
+                    if not self.is_as_trained:
+                        Baseline.measure(evaluator, case.teacher, case.name)
                 player = evaluator.player(self.student.told(case.name))
-                results[case.name] = CaseResult.play(
-                    evaluator, case, player, settings.robust, baseline
-                )
+                results[case.name] = CaseResult.play(evaluator, case, player, settings.robust)
             self.score_summary = summarise(list(results.values()))
             worst = results[self.score_summary.get("worst_teacher", "")]
             self.case, self.baseline = worst.case, worst.baseline

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 # Of the gap between 1 and the score to keep, the share that unseen failures may take. The rest is
 # room for a student that is not perfect.
-_USUAL_SHARE, _LARGEST_SHARE = 0.4, 0.9
+USUAL_SHARE, _LARGEST_SHARE = 0.4, 0.9
 _MOST_BY_DEFAULT = 10_000
 _MOST_PER_COPY = 8  # episodes by default, in a simulator whose episodes cannot be seeded
 
@@ -37,7 +37,7 @@ def with_enough_episodes(
         )
         return settings
     least, usual = (
-        episodes_to_show(keep, share, failure_cost) for share in (_LARGEST_SHARE, _USUAL_SHARE)
+        episodes_to_show(keep, share, failure_cost) for share in (_LARGEST_SHARE, USUAL_SHARE)
     )
     if episodes >= (least if is_chosen else usual):
         return settings

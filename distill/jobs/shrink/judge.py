@@ -20,8 +20,9 @@ from distill.evaluation.conditions import CALM, Condition, conditions_of, play_i
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.results import CaseResult, summarise
-from distill.evaluation.score import Forecast, expected_margin, forecast
+from distill.evaluation.score import Forecast, episodes_to_show, expected_margin, forecast
 from distill.jobs.export.closed_loop import file_player
+from distill.jobs.shrink.episodes import USUAL_SHARE
 from distill.jobs.shrink.exported import ExportedForm
 from distill.jobs.shrink.fresh_episodes import FreshEpisodes
 from distill.jobs.shrink.pausing import Work
@@ -104,8 +105,13 @@ class Judge:
     ) -> dict[Condition, Baseline]:
         settings, (source, teacher, name, _) = self.settings, case
         few, final, started = settings.shrink.episodes, settings.eval.episodes, perf_counter()
-        # These episodes only set the scale of the candidates' scores, so they are capped.
-        episodes, most = max(few, 0 if self.is_paired else final), min(final, _BASELINE_EPISODES)
+        # These episodes only set the scale of the candidates' scores, so they are capped. The cap
+        # does not follow `eval.episodes`, which they may raise: the run's config must repeat it.
+        episodes, most = max(few, 0 if self.is_paired else final), _BASELINE_EPISODES
+        if settings.shrink.keep < 1:
+            most = min(most, episodes_to_show(settings.shrink.keep, USUAL_SHARE))
+        if settings.shrink.keep >= 1 or not self.is_paired:
+            most = min(most, final)
         with Evaluator(source, engine, settings, episodes, SELECTION_SEED) as evaluator:
             calm = Baseline.measure(evaluator, teacher, name, is_resumed)
         if calm.distinct:

@@ -2,19 +2,14 @@
 
 from benchmarks.common import grid, header, row, selected, sets, spread_of
 from benchmarks.methods import METHODS
-from distill.settings.presets import PLAIN_PPO
-from distill.settings.resolve import flatten
-from distill.settings.schema import TeacherSettings
 
 TASKS = ("Hopper-v5", "HalfCheetah-v5")
 
 
 def flags(env, name):
-    """These tasks' presets are tuned for PPO alone, so all methods get a plainer recipe."""
+    """Hopper's preset is tuned for PPO alone, so there all methods get a plainer recipe."""
     if env != "Hopper-v5":
-        untuned = flatten(TeacherSettings())
-        pairs = (f"{key}={untuned[key]}" for key in PLAIN_PPO["HalfCheetah"])
-        return sets(*pairs) if name == "PPO" else METHODS[name]
+        return METHODS[name]
     shared = ("rollout.steps=128", "ppo.gamma=0.995", "ppo.gae_lambda=0.97", "ppo.critic_lr=0")
     return METHODS[name] + sets(*shared, *["optim.lr=3e-4"] * (name == "PPO"))
 

@@ -177,8 +177,6 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
     StudentSettings: {
         # Measured to help where the teacher has a time feature that the student lacks.
         "Swimmer": {"policy.sigma": "shared", "student.act": "sample"},
-        # The pretrained teacher runs fast enough that a small error flips it over.
-        "HalfCheetah-v5": {"steps": 300_000, "policy.hidden": [48, 48], "student.act": "sample"},
         TASK_FILE: {**_ROBOT_STUDENT, "policy.hidden": [44, 44]},
         "Reacher": {"steps": 50_000, "rollout.steps": 50, "log.window": 64},
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
@@ -198,17 +196,6 @@ PLAIN_PPO: dict[str, Table] = {
         "ppo.critic_hidden": [128, 128],
         "ppo.critic_lr": 2e-3,
         "rollout.steps": 64,
-    },
-    # From a wide σ it often settles into a slow gait. The entropy keeps a narrow one exploring.
-    "HalfCheetah": {
-        "policy.initial_log_sigma": -1.3,
-        "ppo.gamma": 0.98,
-        "ppo.gae_lambda": 0.9,
-        "ppo.entropy_weight": 0.01,
-        "ppo.critic_lr": 1e-3,
-        "ppo.normalize_advantages": True,
-        "optim.minibatch": 128,
-        "optim.lr": 5e-4,
     },
     "Ant": {
         "policy.initial_log_sigma": -1.5,

@@ -160,6 +160,7 @@ def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
         first, *later = (line for line in said.splitlines() if " steps  " in line)
         assert "left" not in first and "left" in later[-1]
     assert_same_run(distill.Run(Path("fresh")), distill.Run(Path("cached")))
+    shutil.rmtree("empty/.distill")  # which lists those two as teachers
     out, err = spawn("student", "--kl", "ts", *SHORT, "--json", **options).communicate()
     here = distill.train_student(steps=512, settings=QUICK)
     assert_same_weights(Path("empty", json.loads(out)["run"]), here)

@@ -367,3 +367,11 @@ def test_a_run_whose_table_now_gives_other_observations_is_refused(cli):
         np.savetxt("t.csv", np.hstack(linear_data(20)), delimiter=",", header=header, comments="")
         result = cli(*flags)
     result.refused("has changed")
+
+
+def test_a_student_with_memory_must_know_where_episodes_begin(cli):
+    rows = np.random.default_rng(0).normal(size=(40, 3))
+    np.savetxt("log.csv", rows, delimiter=",", header="obs_0,obs_1,action", comments="")
+    command = ["student", "--dataset", "log.csv", "--memory", "gru", "--steps", 256, *QUICK_FLAGS]
+    cli(*command).refused("where episodes begin", "--set dataset.one_episode=true")
+    assert cli(*command, "--set", "dataset.one_episode=true", "--json").json["steps"] == 256

@@ -151,9 +151,9 @@ def test_the_score_can_be_measured_from_doing_nothing():
         )
     findings = distill.report(runs["idle"], min_score=-100, settings=BRIEF)
     assert findings["score"] == runs["idle"].summary["score"]
-    assert "0 is that of doing nothing" in Path(findings["file"]).read_text()
+    assert "0 is the return of doing nothing" in Path(findings["file"]).read_text()
     keys = ("floor", "idle_return_mean", "early_ends", "teacher_early_ends", "teacher_action_rate")
-    exported = distill.export_policy(runs["idle"], "p.onnx", episodes=4)
+    exported = distill.export_policy(runs["idle"], "p.onnx", episodes=4, min_score=0)
     assert all(findings[key] == exported[key] == runs["idle"].summary[key] for key in keys)
 
 

@@ -14,7 +14,7 @@ from distill.settings.schema import StudentSettings
 from distill.training.engine import open_engine
 from tests.envs.robots import replace_in, robot
 from tests.evaluation.readings import without_its_activation
-from tests.helpers import BRIEF, QUICK, QUICK_FLAGS, ROOT
+from tests.helpers import BRIEF, QUICK, ROOT
 from tests.importers.test_zoo import AGENTS
 
 ANYWAY = "--set eval.check_teacher=false"
@@ -36,7 +36,7 @@ def test_a_controller_with_the_wrong_sign_is_refused(wrong_sign, cli, command):
 
 
 def test_its_student_is_not_exported_even_if_the_user_trains_one(wrong_sign, cli):
-    flags = [*wrong_sign, "--steps", 256, *QUICK_FLAGS, *ANYWAY.split()]
+    flags = [*wrong_sign, "--steps", 256, "--set", "eval.episodes=4", *ANYWAY.split()]
     assert cli("student", *flags, "--out", "run", "--json").json["score"] is None
     cli("export", "run", *wrong_sign, "--out", "p.onnx").refused("the teacher is no better than")
     assert not Path("p.onnx").exists()

@@ -30,8 +30,15 @@ def running_sum(x, total):
     return total.reshape(-1, 3)[:, :1], total
 
 
+class Unpaid(Match):
+    """Playing it tells no reading of a file from another."""
+
+    def step(self, action):
+        return self.cues[self.cue], 0.0, True, False, {}
+
+
 def load(space=None, **assume):
-    env = space and (lambda: Match(space, ACTION))
+    env = space and (lambda: Unpaid(space, ACTION))
     policy = distill.load_policy("policy.onnx", env, assume=assume)
     assert isinstance(policy, OnnxPolicy)
     return policy

@@ -35,7 +35,7 @@ def test_an_export_holds_no_guess(checkpoint, cli):
 @pytest.mark.slow
 def test_an_earlier_run_whose_teacher_was_read_on_a_guess_is_not_vouched_for(checkpoint, cli):
     flags = ["--teacher", checkpoint, "--env", "Pendulum-v1", "--steps", 256, *QUICK_FLAGS]
-    cli("student", *flags, *FLAG.split(), "--set", "eval.check_teacher=false", "--out", "run")
+    cli("student", *flags, *FLAG.split(), "--out", "run")
     # As the last release left such a run: with the guess in its copy of the teacher.
     copy, config = Path("run/teacher.safetensors"), Path("run/config.toml")
     teacher = distill.load_policy(copy)
@@ -62,7 +62,6 @@ def test_a_teacher_that_is_named_again_is_read_as_its_run_read_it(cli):
     Path("pid.py").write_text("def unit(x):\n    return [max(-1, min(1, -x[1]))]\n")
     teacher = ["--teacher", "pid.py:unit"]
     flags = ["--env", "Pendulum-v1", "--assume", "actions=normalized", "--steps", 256, *QUICK_FLAGS]
-    flags += ["--set", "eval.check_teacher=false"]
     summary = cli("student", *teacher, *flags, "--out", "run", "--json").json
     export = ["export", "run", "--out", "p.onnx", "--episodes", 4, "--min-score=-inf"]
     for command in (REPORT, export):

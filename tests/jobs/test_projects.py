@@ -129,7 +129,6 @@ def test_a_teacher_in_a_folder_with_brackets_runs(cli):
     Path("work [old]").mkdir()
     Path("work [old]/cart.py").write_text(CART)
     flags = ["--env", "work [old]/cart.py:make", "--steps", 256, *QUICK_FLAGS, "--json"]
-    flags += ["--set", "eval.check_teacher=false"]
     summary = cli("student", "--teacher", "work [old]/cart.py:pd_controller", *flags).json
     assert summary["teacher"] == f"{Path.cwd()}/work [old]/cart.py:pd_controller"
 

@@ -26,6 +26,7 @@ from tests.helpers import (
     BRIEF_FLAGS,
     QUICK,
     QUICK_FLAGS,
+    RANDOM_FLOOR,
     ROOT,
     assert_same_run,
     assert_same_weights,
@@ -218,7 +219,9 @@ def test_a_config_names_the_pairs_and_a_runs_own_repeats_it(cli):
         assert again["teachers"] == first["teachers"]
     export = ["export", first["run"], "--out", "p.onnx", "--episodes", 4, "--min-score=-inf"]
     cli(*export).refused("forward: ", "--env")
-    assert "its teacher" in cli(*export, "--env", ENV).err  # which is code, and was not named
+    assert (
+        "did not play again" in cli(*export, "--env", ENV).out
+    )  # its teacher, which is code, and was not named
     assert scores(cli(*export, "--env", ENV, *named, "--json").json) == pytest.approx(
         scores(first), 1e-3
     )
@@ -278,6 +281,7 @@ def test_disturbances_are_sized_for_the_most_fragile_and_scored_in_each_case(cli
     (twitchy := linear(0.12)).source = EnvSource(ENV, {"gain": 5, "limit": 2.0})
     save_policy(twitchy, Path("twitchy.policy"))
     settings = QUICK | {"robust.action_noise": 0.1, "robust.sensor_noise": 0, "eval.episodes": 8}
+    settings |= RANDOM_FLOOR
     alone = [
         train(settings, f"{name}.policy", robust=True, steps=1) for name in ("calm", "twitchy")
     ]
@@ -286,7 +290,18 @@ def test_disturbances_are_sized_for_the_most_fragile_and_scored_in_each_case(cli
     assert both.settings.robust.delay == delays[1] < delays[0]
     rows = [row for case in both.summary["teachers"] for row in case["conditions"]]
     assert both.summary["score"] == min(row["score"] for row in rows)
-    again = cli("evaluate", both.path, "--env", ENV, "--robust", "--episodes", 8, "--json").json
+    again = cli(
+        "evaluate",
+        both.path,
+        "--env",
+        ENV,
+        "--robust",
+        "--episodes",
+        8,
+        "--set",
+        "eval.floor=random",
+        "--json",
+    ).json
     assert scores(again) == scores(both.summary)
 
 
@@ -391,4 +406,6 @@ def test_what_would_mislead_is_refused_or_said(cli):
     assert "gain=-1" in cli("inspect", run.path, "--json").json["trained_in"]["backward"]
     assert "each case's teacher" in cli("curves", run.path, "--metric", "return.*").out
     assert cli("export", *given, "--out", "p.onnx", "--episodes", 2, "--min-score=-inf").status == 0
-    cli("evaluate", "p.onnx", "--env", ENV).refused("last inputs give its case")
+    cli("evaluate", "p.onnx", "--env", ENV, "--set", "env_kwargs.gain=1").refused(
+        "last inputs give its case"
+    )

@@ -6,8 +6,9 @@ import pytest
 
 import distill
 from distill import InputError
+from distill.envs.source import EnvSource
 from distill.importers.choose_cases import choose_cases
-from distill.jobs.simulator import student_settings
+from distill.jobs.simulator import student_settings, teacher_settings
 from distill.settings import reference
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.presets import presets
@@ -205,3 +206,12 @@ def test_fine_tuning_that_would_train_only_the_critic_is_a_warning(steps, warns,
     chosen = {"env": "Hopper-v5", "finetune.steps": steps}
     refuse_ineffective(resolve(StudentSettings, chosen), chosen, None)
     assert ("only the critic learns" in caplog.text) == warns
+
+
+def test_a_preset_that_narrows_what_a_teacher_observes_says_so(caplog):
+    caplog.set_level("INFO", "distill")
+    source, chosen = EnvSource("Humanoid-v5"), {"env": "Humanoid-v5"}
+    assert teacher_settings(source, chosen | {"observations.actor": ""}).observations.actor == ""
+    assert not caplog.text
+    observed = teacher_settings(source, chosen).observations.actor
+    assert f"observes only the elements {observed}." in caplog.text and observed

@@ -84,7 +84,10 @@ def costs():
         sys.exit("the peer needs libm: install gcc-arm-none-eabi and libnewlib-arm-none-eabi")
     run = job("student", *GO1, "--hidden", "24,24", "--seed", 1).summary["run"]
     header("Instructions; bytes of flash", *MEASURED)
-    export, found = ["export", run, "--out", "go1.h", "--episodes", 10, "--target"], {}
+    export, found = (
+        ["export", run, "--out", "go1.h", "--episodes", 10, "--min-score=0", "--target"],
+        {},
+    )
     for name, flags in FORMS.items():
         found[name] = [job(*export, core, *flags).summary["target"] for core in MEASURED]
     found["emx-onnx-cgen, float"] = [peer_cost(distill.load_policy(run), core) for core in MEASURED]
@@ -116,7 +119,8 @@ def scores():
     students |= {task: ["--teacher", f"pretrained:{task}-v5"] for task in TASKS}
     runs = jobs([["student", *words, "--robust", "--seed", 1] for words in students.values()])
     exports = [
-        ["export", each["run"], "--out", f"p{i}.h", "--integer"] for i, each in enumerate(runs)
+        ["export", each["run"], "--out", f"p{i}.h", "--integer", "--min-score=0"]
+        for i, each in enumerate(runs)
     ]
     columns = "Largest loss in a condition", "On 1,000 more episodes", "Trained with rounding"
     header("Student", "Calm: float", "Integer", *columns)

@@ -75,10 +75,12 @@ def main():
     )
     for agent, found in runs.items():
         exact, rounded = (
-            job("export", found["run"], "--out", "p.h", *FRESH, *flag).summary
+            job("export", found["run"], "--out", "p.h", "--min-score=0", *FRESH, *flag).summary
             for flag in ([], ["--int8"])
         )
-        onnx = job("export", found["run"], "--out", "p.onnx", "--episodes", 50).summary
+        onnx = job(
+            "export", found["run"], "--out", "p.onnx", "--episodes", 50, "--min-score=0"
+        ).summary
         row(
             agent,
             f"{exact['max_error']:.0e}; {onnx['max_error']:.0e}",

@@ -16,14 +16,14 @@ from benchmarks.robust import GO1
 from distill.evaluation.conditions import conditions_of, play_in
 from distill.evaluation.evaluator import Evaluator
 from distill.export import operations as ops
+from distill.export.building.quantising import integer_calibration
+from distill.export.building.samples import Samples
 from distill.export.cores import CORES, CrossCompiler
 from distill.export.emulator import Emulator
 from distill.export.integer.lowering import lower
 from distill.export.integer.reference import Reference
 from distill.export.program import compile_policy
-from distill.jobs.export.closed_loop import file_player
-from distill.jobs.export.proof import Samples
-from distill.jobs.export.quantising import integer_calibration
+from distill.export.proving.closed_loop import file_player
 from distill.settings.schema import ExportSettings
 from distill.training.engine import open_engine
 

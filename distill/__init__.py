@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from distill.commands.evaluate import Evaluation, evaluate
+    from distill.commands.export import export_policy
+    from distill.commands.load_policy import load_policy
+    from distill.commands.report import report
+    from distill.commands.resume import resume
+    from distill.commands.segments import SegmentTrainer
+    from distill.commands.student import train_student
     from distill.envs.make import gymnasium_env
     from distill.envs.mujoco.task import MujocoTask
     from distill.envs.task import Task
     from distill.errors import GateMissed, InputError, RunError
-    from distill.jobs.evaluate import Evaluation, evaluate
-    from distill.jobs.export.job import export_policy
-    from distill.jobs.loading import load_policy
-    from distill.jobs.report.job import report
-    from distill.jobs.resume.job import resume
-    from distill.jobs.segments import SegmentTrainer
-    from distill.jobs.shrink.job import shrink
-    from distill.jobs.student.train import train_student
-    from distill.jobs.teacher.job import train_teacher
+    from distill.jobs.teacher import train_teacher
     from distill.methods.critic import Critic
     from distill.policies.policy import Policy
     from distill.runs.folder import Run
+    from distill.search.job import shrink
     from distill.training.loop import Iteration
     from distill.training.method import Method
     from distill.training.rollout import Rollout
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # Loaded on first use: torch takes two seconds to import, and `--help` does without it.
 _MODULES = {
     "Critic": "methods.critic",
-    "Evaluation": "jobs.evaluate",
+    "Evaluation": "commands.evaluate",
     "GateMissed": "errors",
     "InputError": "errors",
     "Iteration": "training.loop",
@@ -40,18 +40,18 @@ _MODULES = {
     "Run": "runs.folder",
     "RunError": "errors",
     "Segment": "training.segments",
-    "SegmentTrainer": "jobs.segments",
+    "SegmentTrainer": "commands.segments",
     "Task": "envs.task",
     "Update": "training.update",
-    "evaluate": "jobs.evaluate",
-    "export_policy": "jobs.export.job",
+    "evaluate": "commands.evaluate",
+    "export_policy": "commands.export",
     "gymnasium_env": "envs.make",
-    "load_policy": "jobs.loading",
-    "report": "jobs.report.job",
-    "resume": "jobs.resume.job",
+    "load_policy": "commands.load_policy",
+    "report": "commands.report",
+    "resume": "commands.resume",
     "shrink": "jobs.shrink.job",
-    "train_student": "jobs.student.train",
-    "train_teacher": "jobs.teacher.job",
+    "train_student": "commands.student",
+    "train_teacher": "jobs.teacher",
 }
 __all__ = [
     "Critic",

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import distill
+from distill.diagnosis.replay import film
 from distill.envs.source import EnvSource
 from distill.evaluation.conditions import Condition
 from distill.evaluation.episodes import policy_player
-from distill.evaluation.replay import film
 from distill.reports.episode import animation
 from distill.training.engine import open_engine
 

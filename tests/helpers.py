@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from distill.envs.disturbances import KINDS
 from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.source import EnvSource
-from distill.jobs.teacher.job import TeacherJob
+from distill.jobs.teacher import TeacherJob
 from distill.settings.resolve import resolve
 from distill.settings.schema import TeacherSettings
 from distill.training.distributed.group import SINGLE_PROCESS

@@ -15,11 +15,11 @@ from safetensors.torch import save_file
 import distill
 from benchmarks.common import SHARED, ZOO
 from benchmarks.fuzz.mutations import mutated
+from distill.commands.inspect import inspect
 from distill.datasets.recording import is_recording, read_recording
 from distill.datasets.user_data import read_user_data
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, unflatten
-from distill.jobs.inspect import inspect
 from distill.methods.gcpn.envs.building import graph_env
 from distill.methods.gcpn.reference import read_graphs
 from distill.methods.motion.reference import read_motion

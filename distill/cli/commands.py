@@ -117,7 +117,7 @@ def curves(output: Output, out: Path | None = None, overwrite: bool = False, **g
 )
 def evaluate(output: Output, **given: Any) -> None:
     """Play a policy and report its returns."""
-    from distill.jobs.evaluate import CASE_KEYS, SCORE_KEYS
+    from distill.commands.evaluate import CASE_KEYS, SCORE_KEYS
 
     result = asdict(distill.evaluate(**given))
     absent = [key for keys in (SCORE_KEYS, CASE_KEYS) if result[keys[0]] is None for key in keys]
@@ -130,7 +130,7 @@ def evaluate(output: Output, **given: Any) -> None:
 @command("policy! env normalizer assume", policy="A policy in any form, or a robot's task file.")
 def inspect(output: Output, **given: Any) -> None:
     """Show a policy's layers and statistics, or a task file's observation and joints."""
-    from distill.jobs.inspect import inspect
+    from distill.commands.inspect import inspect
 
     facts = inspect(**given)
     output.result(facts, tables.task_tables(facts) if "joints" in facts else facts_table(facts))
@@ -144,7 +144,7 @@ def inspect(output: Output, **given: Any) -> None:
 )
 def record(output: Output, **given: Any) -> None:
     """Save a policy's episodes, to learn from later."""
-    from distill.jobs.record import record
+    from distill.commands.record import record
 
     output.result(facts := record(**given), tables.recording_line(facts))
 
@@ -155,7 +155,7 @@ def record(output: Output, **given: Any) -> None:
 )
 def generate(output: Output, **given: Any) -> None:
     """Sample molecules or graphs from a policy."""
-    from distill.jobs.generate import generate
+    from distill.commands.generate import generate
 
     output.result(facts := generate(**given), tables.samples_table(facts))
 

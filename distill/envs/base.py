@@ -12,9 +12,9 @@ from gymnasium.spaces import Dict
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.interventions import Intervention, Simulator
-from distill.envs.names import names_of
 from distill.envs.spaces import first_non_finite, flat_size, subspaces
 from distill.errors import InputError, RunError
+from distill.names import names_of
 from distill.torch_defaults import call_users_code, callers_defaults
 
 SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward

@@ -23,13 +23,13 @@ from distill.arrays import Tree
 from distill.envs import physics, vec_env, wrappers
 from distill.envs.base import SHAPING
 from distill.envs.disturbances import Disturbances
-from distill.envs.mujoco.messages import log_mujocos_warnings
+from distill.envs.mujoco.robot import RobotTask
 from distill.envs.mujoco.task import MujocoTask
-from distill.envs.robot.file import RobotFile
-from distill.envs.robot.task import RobotTask
 from distill.envs.task import Task
 from distill.envs.task_view import TaskEnv
 from distill.errors import InputError
+from distill.robots.mujoco_messages import log_mujocos_warnings
+from distill.robots.task_file import RobotFile
 from distill.settings.registry import built_in
 from distill.settings.resolve import overridden
 from distill.settings.schema import RandomizeSettings, Table, Wrapper

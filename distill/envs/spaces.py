@@ -10,11 +10,10 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs.names import element_names, named, names_of, words
 from distill.errors import InputError
-from distill.settings.schema import CaseName
+from distill.names import element_names, named, names_of, words
+from distill.settings.schema import MAX_SIZE, CaseName
 
-MAX_SIZE = 1 << 22  # numbers in one observation or action
 # A wider box is taken to mean "unbounded" rather than to give the size of useful actions.
 _WIDEST_SCALED_BOX = 2e4
 

@@ -14,10 +14,10 @@ from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.mujoco.task import MujocoTask
-from distill.envs.names import element_names, named, words
 from distill.envs.spaces import as_floats, check_size, flat_size, flatten, outline
 from distill.envs.task import Task
 from distill.errors import InputError, RunError
+from distill.names import element_names, named, words
 
 log = logging.getLogger(__name__)
 _warn_once = cache(log.warning)

@@ -4,10 +4,10 @@ import shlex
 
 import numpy as np
 
-from distill.envs.robot.file import RobotFile
-from distill.envs.robot.identity import changes
 from distill.evaluation.episodes import Episodes
 from distill.policies.policy import Policy
+from distill.robots.identity import changes
+from distill.robots.task_file import RobotFile
 
 _FALLING_SHARE = 0.25  # of the episodes
 _POOR_TRACKING = 0.75  # a step, which is half of the most that tracking pays

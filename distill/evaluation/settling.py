@@ -11,7 +11,6 @@ from itertools import islice
 
 from distill.envs.base import Envs
 from distill.envs.make import make_envs
-from distill.envs.names import names_of
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.evaluation import symptoms
@@ -24,6 +23,7 @@ from distill.evaluation.contest import (
 )
 from distill.evaluation.evaluator import Evaluator
 from distill.importers.function import MEMORY, CodePolicy
+from distill.names import names_of
 from distill.policies.assumptions import Guess, Undecided, as_flags
 from distill.policies.fitting import ACTIONS, NORMALIZED, RAW
 from distill.policies.policy import Policy

@@ -6,11 +6,11 @@ import numpy as np
 from gymnasium import Space
 
 from distill.arrays import Array, Floats
-from distill.envs.names import in_words, names_of, terms
 from distill.envs.spaces import is_only_a_clip
 from distill.errors import InputError
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.onnx.policy import OnnxPolicy
+from distill.names import in_words, names_of, terms
 from distill.policies import fitting
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy

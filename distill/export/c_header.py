@@ -10,7 +10,6 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from distill.arrays import Array
-from distill.envs.names import as_macro, names_of
 from distill.envs.spaces import outline
 from distill.errors import InputError
 from distill.export.c_code import Vector, constant_array, number
@@ -20,6 +19,7 @@ from distill.export.integer.program import IntegerProgram
 from distill.export.operations import INVALID_FROM
 from distill.export.program import Program
 from distill.maths import tanh
+from distill.names import as_macro, names_of
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from distill.envs.names import names_of
 from distill.envs.spaces import outline
 from distill.export.onnx_emitters import OnnxTarget
 from distill.export.onnx_names import carried, signature_for
 from distill.export.onnx_routing import observed_words, places_in
 from distill.export.program import Program
+from distill.names import names_of
 from distill.policies.file import describe_source
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.signature import BATCH, Signature, StateTensor, Tensor

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from distill import user_code
-from distill.envs.names import as_macro
 from distill.envs.source import EnvLike, EnvSource
 from distill.errors import InputError
 from distill.importers.choose_teacher import FROM_PYTHON, choose_teacher
 from distill.importers.load import PolicyLike, absolute_name, load_with_env, preview
+from distill.names import as_macro
 from distill.policies.assumptions import refuse_unused
 from distill.policies.cases import Case, Cases, HeldOut, about
 from distill.policies.policy import Policy

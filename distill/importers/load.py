@@ -15,7 +15,6 @@ from gymnasium import Space
 from distill import user_code
 from distill.envs import wrappers
 from distill.envs.make import make_envs
-from distill.envs.robot.identity import changes
 from distill.envs.source import EnvLike, EnvSource
 from distill.envs.task import Task
 from distill.errors import InputError, did_you_mean
@@ -26,6 +25,7 @@ from distill.policies.assumptions import Assumptions, refuse_unused
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
+from distill.robots.identity import changes
 from distill.runs.folder import StrPath
 from distill.runs.moves import has_moved, is_missing
 from distill.runs.places import PRETRAINED, pretrained_teachers

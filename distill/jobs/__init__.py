@@ -1,1 +1,1 @@
-"""What a user asks for: each job builds the parts from settings."""
+"""What the trainer trains for each command, and how the result is judged."""

@@ -15,7 +15,7 @@ from distill.envs.source import EnvSource
 from distill.envs.spaces import actor_group
 from distill.importers.function import CodePolicy
 from distill.importers.rsl_rl.settings_file import starts_episodes_together
-from distill.jobs.teacher.start import shape_of_start
+from distill.jobs.start import shape_of_start
 from distill.policies.actions import actions_for
 from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy

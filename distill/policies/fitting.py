@@ -10,9 +10,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
 from distill.arrays import Array, Floats
-from distill.envs.names import named, names_of
 from distill.envs.spaces import actor_group, flat_size, outline
 from distill.errors import InputError
+from distill.names import named, names_of
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.assumptions import Assumptions
 from distill.policies.view import describe_view, parse_view

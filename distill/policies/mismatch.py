@@ -2,8 +2,8 @@
 
 from gymnasium import Space
 
-from distill.envs.names import names_of, terms
 from distill.envs.spaces import flat_size
+from distill.names import names_of, terms
 
 
 def observation_hint(space: Space, taken: int) -> str:

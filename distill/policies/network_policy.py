@@ -12,11 +12,11 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
-from distill.envs.names import names_of
 from distill.envs.source import EnvSource
 from distill.envs.spaces import batch_shape, flat_size, flatten, unflatten
 from distill.errors import InputError
 from distill.maths.distributions import Categorical, Family, FullGaussian
+from distill.names import names_of
 from distill.policies import heads, reordering
 from distill.policies.actions import Actions, BoxActions
 from distill.policies.architecture import Architecture

@@ -14,10 +14,10 @@ from gymnasium.spaces import Box, Tuple
 from distill.arrays import Array, Floats, Tree
 from distill.envs import spaces
 from distill.envs.base import Envs
-from distill.envs.names import named, names_of
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.maths.distributions import Family
+from distill.names import named, names_of
 from distill.policies import fitting, mismatch
 from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions
 from distill.policies.assumptions import Assumptions

@@ -6,8 +6,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from distill.arrays import Array
-from distill.envs.names import named, names_of
 from distill.envs.spaces import flat_size
+from distill.names import named, names_of
 from distill.policies.actions import BoxActions
 from distill.policies.heads import MappedSigma, SharedSigma, StateSigma
 from distill.policies.networks import Network

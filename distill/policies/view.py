@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
-from distill.envs.names import names_of, spans, terms
 from distill.envs.spaces import flat_size, outline, subspaces
 from distill.errors import InputError, did_you_mean
+from distill.names import names_of, spans, terms
 
 _RANGE = re.compile(r"(-?\d{1,12})?\s*(:)?\s*(-?\d{1,12})?")
 

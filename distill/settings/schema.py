@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+MAX_SIZE = 1 << 22  # numbers in one observation or action
 MAX_WIDTH = 8192
 MAX_LAYERS = 16
 MAX_HISTORY = 256

@@ -10,10 +10,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from distill.arrays import Tree
-from distill.envs.robot.identity import changes
 from distill.errors import InputError
 from distill.extras import require
 from distill.policies.cases import about
+from distill.robots.identity import changes
 from distill.runs.changes import changed, for_finished_run
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
 from distill.runs.places import new_folder, remember, unused_folder

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import distill
+from distill.commands.record import record
 from distill.datasets.table import read_table
 from distill.datasets.user_data import read_user_data
-from distill.jobs.record import record
 from distill.maths.returns import returns_to_go
 from distill.methods.motion.reference import read_motion
 from distill.settings.schema import DatasetSettings

@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from distill.envs.disturbances import Disturbances, DisturbedEnvs
 from distill.envs.interventions import push_dofs
 from distill.envs.make import make_envs
-from distill.envs.names import names_of, spans
 from distill.envs.source import EnvSource
+from distill.names import names_of, spans
 from distill.settings.schema import RandomizeSettings
 from tests.helpers import needs_mujoco_batch
 

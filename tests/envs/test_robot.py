@@ -8,8 +8,8 @@ import pytest
 
 import distill
 from distill.envs.make import make_envs
-from distill.envs.robot.rewards import TERMS
 from distill.envs.source import EnvSource
+from distill.robots.rewards import TERMS
 from distill.settings.schema import ShapingSettings
 from tests.envs.plain_robot import PlainRobot
 from tests.envs.robots import JOINTS, robot

@@ -13,11 +13,11 @@ from distill.envs.source import EnvSource
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.episodes import play, random_player
 from distill.evaluation.score import score
-from distill.jobs.shrink.episodes import with_enough_unpaired
 from distill.kernels.inference import fastest_forward
 from distill.policies.actions import BoxActions
 from distill.policies.architecture import Architecture
 from distill.policies.network_policy import NetworkPolicy
+from distill.search.episodes import with_enough_unpaired
 from distill.settings.presets import simulator_preset
 from distill.settings.resolve import resolve
 from distill.settings.schema import ShrinkSettings, StudentSettings, TeacherSettings

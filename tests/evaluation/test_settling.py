@@ -11,7 +11,7 @@ import torch
 from gymnasium.spaces import Box, Dict
 
 import distill
-from distill.envs.names import names_of
+from distill.names import names_of
 from tests.envs.robots import JOINTS, robot
 from tests.evaluation.readings import without_its_activation
 from tests.helpers import QUICK, QUICK_FLAGS

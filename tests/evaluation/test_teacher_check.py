@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import distill
+from distill.commands.load_policy import load_teacher
 from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluator import Evaluator
-from distill.jobs.loading import load_teacher
 from distill.runs.places import pretrained_teachers
 from distill.settings.schema import StudentSettings
 from distill.training.engine import open_engine

@@ -1,8 +1,8 @@
 import numpy as np
 
+from distill.export.building import build as building
 from distill.export.integer.lowering import lower
 from distill.export.program import compile_policy
-from distill.jobs.export import build as building
 from distill.settings.schema import IntegerSettings
 
 

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 import distill
 from distill.envs.source import EnvSource
 from distill.export import onnx_emitters, quantise, runners
+from distill.export.building import quantising
+from distill.export.building.samples import Samples
 from distill.export.quantise import quantised
-from distill.jobs.export import quantising
-from distill.jobs.export.proof import Samples
 from distill.policies.actions import BoxActions, actions_for
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.architecture import Architecture

@@ -12,8 +12,8 @@ import pytest
 from gymnasium.spaces import Box
 
 import distill
-from distill.envs.names import named
-from distill.jobs.export.proof import Samples
+from distill.export.building.samples import Samples
+from distill.names import named
 from distill.policies.file import save_policy
 from tests.export.cue import Cue, linear, with_gain
 from tests.export.helpers import build

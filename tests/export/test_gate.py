@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import distill
-from distill.jobs.export import quantising
+from distill.export.building import quantising
 from distill.policies.file import save_policy
 from tests.export.cue import Cue, idle_on_hard_seeds, with_gain
 from tests.helpers import QUICK

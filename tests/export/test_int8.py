@@ -10,8 +10,8 @@ import pytest
 from gymnasium import spaces
 
 import distill
+from distill.export.building.samples import Samples
 from distill.export.quantise import quantised
-from distill.jobs.export.proof import Samples
 from distill.policies.actions import actions_for
 from tests.export.helpers import build
 from tests.export.test_export import compile_and_run, random_policy

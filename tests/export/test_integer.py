@@ -9,15 +9,15 @@ from gymnasium import spaces
 
 import distill
 from distill.export import operations as ops
+from distill.export.building import quantising
+from distill.export.building.build import header_of
+from distill.export.building.samples import Samples
 from distill.export.integer import arithmetic
 from distill.export.integer.lowering import lower
 from distill.export.integer.program import IntegerProgram
 from distill.export.integer.reference import Reference
 from distill.export.integer.rounding import with_rounding
 from distill.export.program import compile_policy
-from distill.jobs.export import quantising
-from distill.jobs.export.build import header_of
-from distill.jobs.export.proof import Samples
 from distill.policies.actions import actions_for
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.architecture import Architecture

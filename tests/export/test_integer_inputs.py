@@ -9,12 +9,12 @@ import torch
 from gymnasium import spaces
 
 import distill
+from distill.export.building.build import build
+from distill.export.building.samples import Samples
 from distill.export.integer.lowering import lower
 from distill.export.integer.reference import Reference
 from distill.export.integer.rounding import with_rounding
 from distill.export.program import compile_policy
-from distill.jobs.export.build import build
-from distill.jobs.export.proof import Samples
 from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.cells import Memory

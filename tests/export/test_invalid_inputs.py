@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from distill.export.building.samples import Samples
+from distill.export.building.self_test import examples
 from distill.export.c_header import to_c
 from distill.export.program import compile_policy
 from distill.export.quantise import quantised
 from distill.export.runners import OnnxRunner
-from distill.jobs.export.proof import Samples
-from distill.jobs.export.self_test import examples
 from tests.export.test_export import random_policy
 
 UBSAN = ("-O1", "-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all")

@@ -10,12 +10,12 @@ from hypothesis.extra.numpy import arrays
 
 import distill
 from distill.export import target
+from distill.export.building.build import header_of
+from distill.export.building.samples import Samples
 from distill.export.cores import CORES, CrossCompiler
 from distill.export.emulator import Emulator
 from distill.export.integer.reference import Reference
 from distill.export.target import TargetRunner
-from distill.jobs.export.build import header_of
-from distill.jobs.export.proof import Samples
 from distill.settings.values import parse_bytes
 from tests.export.helpers import integer_program
 from tests.export.test_export import random_policy

@@ -10,13 +10,13 @@ from PIL import Image
 
 import distill
 from distill import outputs
+from distill.commands.record import record
+from distill.diagnosis.advice import Advice
+from distill.diagnosis.experiment import Experiment, Remedy
+from distill.diagnosis.replay import Trace
 from distill.envs.source import EnvSource
 from distill.evaluation.conditions import Condition
-from distill.evaluation.diagnosis import Experiment, Remedy
 from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.replay import Trace
-from distill.jobs.record import record
-from distill.jobs.report.advice import Advice
 from distill.policies.cases import Case, Cases
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import open_engine

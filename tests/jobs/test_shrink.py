@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import distill
-from distill.jobs.shrink.plan import Sizes, may_reach, next_sizes, sizes_passed_over, unexplored
-from distill.policies.networks import Head, Network, Normaliser
+from distill.policies.heads import Head
+from distill.policies.networks import Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.runs.shapes import Candidate
+from distill.search.plan import Sizes, may_reach, next_sizes, sizes_passed_over, unexplored
 from tests.helpers import BRIEF, RANDOM_FLOOR, Counter, assert_same_weights
 
 SMALL = {

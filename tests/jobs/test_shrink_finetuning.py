@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import distill
 from distill.evaluation.evaluator import Evaluator
-from distill.jobs.shrink import pausing
-from distill.jobs.shrink.finetuning_plan import FinetuningPlan
-from distill.jobs.shrink.judge import Judge, Screening
-from distill.jobs.shrink.search import Search
 from distill.runs.shapes import Candidate
+from distill.search import pausing
+from distill.search.finetuning_plan import FinetuningPlan
+from distill.search.judge import Judge, Screening
+from distill.search.search import Search
 from distill.training.open_run import OpenRun
 from tests.helpers import RANDOM_FLOOR, assert_same_weights
 

@@ -56,7 +56,7 @@ def test_a_resumed_search_that_fails_keeps_no_earlier_header(monkeypatch):
     settings = TINY | {"shrink.check_early_ends": False, "eval.episodes": 200}
     run = distill.shrink(climber, Step, keep=0.9, observe="0", integer=True, settings=settings)
     assert (run.path / "policy.h").exists()
-    monkeypatch.setattr("distill.jobs.shrink.judge.Judge._passes", lambda *_: False)
+    monkeypatch.setattr("distill.search.judge.Judge._passes", lambda *_: False)
     distill.resume(run, teacher=climber, env=Step, settings={"eval.episodes": 300})
     assert not run.summary["passed"] and not (run.path / "policy.h").exists()
 

@@ -13,8 +13,8 @@ from rdkit import Chem
 from rdkit.Chem import QED
 
 import distill
+from distill.commands.generate import generate
 from distill.envs.spaces import flatten
-from distill.jobs.generate import generate
 from distill.methods.gcpn.envs.molecules import Molecules, logp_terms
 from distill.methods.gcpn.expert import Expert
 from distill.methods.gcpn.policy import GraphPolicy

@@ -16,8 +16,8 @@ from typer.main import get_command
 
 import distill
 from distill.cli.main import app
+from distill.commands.record import record
 from distill.envs.spaces import flatten, unflatten
-from distill.jobs.record import record
 from distill.policies.file import save_policy
 from distill.settings.resolve import COMMANDS, fields
 from distill.settings.task_files import QUADRUPED, task_path

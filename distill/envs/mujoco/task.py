@@ -12,12 +12,12 @@ from gymnasium.spaces import Box
 from distill.arrays import Array, Flags, Tree
 from distill.envs.interventions import Intervention, Simulator, push_dofs
 from distill.envs.mujoco.batch import SimulationError, TaskBatch
-from distill.envs.mujoco.messages import log_mujocos_warnings
-from distill.envs.mujoco.mjcf import compiled
-from distill.envs.names import named, words
 from distill.envs.physics import Physics
 from distill.envs.task import Generators, Task
 from distill.errors import InputError, RunError
+from distill.names import named, words
+from distill.robots.mjcf import compiled
+from distill.robots.mujoco_messages import log_mujocos_warnings
 from distill.settings.schema import RandomizeSettings
 
 _DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC")]

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from distill.arrays import Array, Flags, Floats
-from distill.envs.names import in_words, names_of
 from distill.envs.spaces import continuous
 from distill.errors import InputError
 from distill.export.integer.arithmetic import power_of_two
 from distill.export.integer.operations import HIGHEST
 from distill.maths.moments import SIGMA_FLOOR
+from distill.names import in_words, names_of
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import IntegerSettings

@@ -11,10 +11,11 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from distill.envs.source import EnvSource
-from distill.envs.spaces import MAX_SIZE, flat_size
+from distill.envs.spaces import flat_size
 from distill.policies.assumptions import Guess
 from distill.policies.file import rebuild_source
 from distill.policies.sensors import Sensors
+from distill.settings.schema import MAX_SIZE
 
 
 @dataclass

@@ -12,7 +12,6 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from distill.arrays import Array, Floats, Tree
-from distill.envs.names import named
 from distill.envs.spaces import as_indices, flat_size, outline, with_indices
 from distill.errors import InputError
 from distill.files import interpreting
@@ -21,6 +20,7 @@ from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.metadata import Metadata, space_of
 from distill.importers.onnx.runtime import Runtime
 from distill.importers.rsl_rl.exported import RunSettings, read_run_settings
+from distill.names import named
 from distill.policies import fitting
 from distill.policies.actions import Actions, BoxActions, actions_for
 from distill.policies.assumptions import Assumptions, as_flags

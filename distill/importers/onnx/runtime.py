@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from distill.arrays import Array, Floats
-from distill.envs.spaces import MAX_SIZE
 from distill.errors import InputError
 from distill.extras import onnx_runtime
 from distill.importers.onnx.graph import ModelGraph
@@ -17,6 +16,7 @@ from distill.importers.onnx.inputs import Port, axis_sizes, open_axes, pair_stat
 from distill.importers.onnx.outputs import choose_output, guess_about_output
 from distill.policies.assumptions import Assumptions
 from distill.policies.signature import BATCH, Shape, Signature, StateTensor, Tensor
+from distill.settings.schema import MAX_SIZE
 
 _MASK = re.compile(r"action_masks?")  # Unity's; all ones allow every action
 

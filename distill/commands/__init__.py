@@ -1,0 +1,1 @@
+"""One function for each command: it reads the arguments, and hands the work on."""

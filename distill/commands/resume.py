@@ -1,0 +1,183 @@
+"""Continue a run."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from distill.commands.segments import SEGMENTS
+from distill.envs.source import EnvLike
+from distill.errors import InputError
+from distill.importers.choose_cases import Environments, Teachers, expanded, for_each
+from distill.importers.choose_teacher import FROM_PYTHON
+from distill.importers.load import PolicyLike, absolute_name
+from distill.jobs.dataset import DatasetJob, read_if_recording
+from distill.jobs.online import OnlineJob
+from distill.jobs.resume.cases import same_cases
+from distill.jobs.resume.inputs import refuse_if_gone, refuse_other_spaces, same_env, same_teacher
+from distill.jobs.teacher import TeacherJob
+from distill.policies.cases import Case, Cases
+from distill.runs.changes import last_saved, refuse_changes
+from distill.runs.folder import METRICS, SUMMARY, Run, StrPath
+from distill.runs.metrics import read_metrics
+from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
+from distill.runs.writer import RunWriter
+from distill.search.job import ShrinkJob
+from distill.settings.ineffective import refuse_ineffective
+from distill.settings.resolve import OPEN_TABLES, chosen_settings, flatten, resolve
+from distill.settings.schema import (
+    Settings,
+    ShrinkSettings,
+    StudentSettings,
+    Table,
+    TeacherSettings,
+)
+from distill.settings.values import parse_count
+from distill.training.distributed.ranks import on_every_rank
+from distill.training.job import Job
+from distill.training.loop import Callback
+from distill.training.progress import planned_steps, whole_iterations
+from distill.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_FILES = ("student.teacher", "student.normalizer", "dataset.file", "demos")
+
+
+@on_every_rank
+def resume(
+    run: StrPath,
+    *,
+    steps: int | str | None = None,
+    seconds: float | None = None,
+    from_step: int | str | None = None,
+    out: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    threads: int | str | None = None,
+    device: str | None = None,
+    workers: int | str | None = None,
+    env: Environments = None,
+    teacher: Teachers = None,
+    assume: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Continue from the last checkpoint. `steps` and `seconds` are new totals.
+
+    With `from_step`, a new run in `out` branches from that kept checkpoint instead.
+    `env` and `teacher` are the run's own, where they have moved or were Python objects. For
+    several teachers, give one for each; a single `env` stands for all that it can be.
+    """
+    folder = Run.at(run)
+    if folder.settings.env == SEGMENTS:
+        raise InputError(f"{folder.path} is fed from Python. Use distill.SegmentTrainer.resume.")
+    if from_step is None and out is not None:
+        raise InputError("--out names the folder of a branch. Add --from STEP, or leave it out.")
+    flags: Table = {"steps": steps, "threads": threads, "device": device, "workers": workers}
+    flags["assume"] = assume
+    trained, is_branch = last_saved(folder), from_step is not None
+    if trained.get("teachers"):
+        resolved = _changed(folder, settings, flags, seconds)
+        assert isinstance(resolved, StudentSettings)
+        job = _student_job(*same_cases(folder, trained, resolved, env, teacher, is_branch))
+    else:
+        (one_env,) = for_each(env, [""], "--env")
+        (one_teacher,) = for_each(expanded(teacher) or None, [""], "--teacher")
+        if isinstance(one_env, str):
+            flags["env"], one_env = one_env, None
+        if isinstance(one_teacher, str | os.PathLike):
+            flags["student.teacher"], one_teacher = os.fspath(one_teacher), None
+        elif one_teacher is not None and not flatten(folder.settings).get("student.teacher"):
+            flags["student.teacher"] = FROM_PYTHON
+        resolved = _changed(folder, settings, flags, seconds)
+        job = _job(folder, trained, resolved, one_env, one_teacher, is_branch)
+    if from_step is not None:
+        folder = _branch(folder, job.settings, parse_count(str(from_step), "--from"), out)
+    return Trainer(job, callback).resume(folder)
+
+
+def _changed(
+    run: Run, settings: Mapping[str, Any] | None, flags: Table, seconds: float | None
+) -> Settings:
+    before = run.settings
+    is_search = isinstance(before, ShrinkSettings)
+    flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
+    chosen = flatten(before)
+    if "algo" not in (settings or {}):
+        refuse_if_gone("method", chosen.get("algo", ""), "--set algo=FILE.py:Class")
+    changes = chosen_settings(type(before), None, settings, flags, base=chosen)
+    changes |= {key: absolute_name(changes[key]) for key in _FILES if key in changes}
+    changes |= {key: chosen[key] | changes[key] for key in OPEN_TABLES if key in changes}
+    chosen |= changes
+    if is_search and seconds is not None and run.has(SUMMARY):
+        chosen["shrink.efforts"] += 2  # it may have run out of passes, not time
+    if "steps" in changes and type(before) is StudentSettings and before.finetune.steps:
+        chosen |= _longer_finetuning(before, chosen["steps"])
+    refuse_ineffective(resolved := resolve(type(before), chosen), changes, settings)
+    return resolved
+
+
+def _job(
+    run: Run,
+    trained: Table,
+    settings: Settings,
+    env: EnvLike | None,
+    teacher: PolicyLike | None,
+    is_branch: bool,
+) -> Job:
+    """`env` and `teacher` are Python objects, if those were given."""
+    source, settings = same_env(settings, env)
+    refuse_changes(trained, settings, is_branch)
+    if source is not None:
+        refuse_if_gone("environment", settings.env, "--env")
+        if env is not None or settings.env != trained["env"]:
+            refuse_other_spaces(run, source)
+    if isinstance(settings, TeacherSettings):
+        assert source is not None
+        return TeacherJob(settings, source)
+    assert isinstance(settings, StudentSettings)
+    policy = same_teacher(run, trained, settings, source, teacher)
+    if settings.dataset.file:
+        return DatasetJob(settings, source, policy, read_if_recording(Path(settings.dataset.file)))
+    assert source is not None and policy is not None
+    return _student_job(settings, Cases([Case(source, policy)]))
+
+
+def _student_job(settings: StudentSettings, cases: Cases) -> Job:
+    if isinstance(settings, ShrinkSettings):
+        return ShrinkJob(settings, cases)
+    return OnlineJob(settings, cases)
+
+
+def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> Run:
+    """A `step` names the checkpoint at the end of the iteration that passed it."""
+    kept, folder = parent.kept_steps(), unused_folder(out)
+    every = parent.settings.log.keep_every
+    reach = every if every and step % every == 0 else 1
+    if not (near := [each for each in kept if step <= each < step + reach]):
+        listed = ", ".join(map(str, kept[-20:]))
+        raise InputError(
+            f"{parent.path} kept no checkpoint at step {step:,}. "
+            + (f"It has: {listed}." if kept else "To keep some, train with --set log.keep_every=N.")
+        )
+    checkpoint = parent.load_checkpoint(parent.kept_path(near[0]))
+    refuse_changes(checkpoint["settings"], settings, is_branch=True)
+    if near[0] > planned_steps(settings):
+        raise InputError(f"--steps is the total, which must not lie before --from {near[0]}.")
+    read_metrics(parent.path / METRICS)  # a damaged file is refused before a folder is made
+    place = TEACHERS if isinstance(settings, TeacherSettings) else STUDENTS
+    branch = Run(new_folder(folder, place, f"{settings.env}-from-{near[0]}"))
+    RunWriter(branch, settings).branch_from(parent, checkpoint)
+    log.info("Branching at step %s into %s.", f"{near[0]:,}", branch.path)
+    return branch
+
+
+def _longer_finetuning(settings: StudentSettings, total: int) -> Table:
+    """A new total changes the last stage."""
+    distilling = whole_iterations(settings.steps, settings)
+    if total <= distilling:
+        raise InputError(
+            f"the run distils for {distilling:,} steps and then fine-tunes. --steps is the new "
+            "total of both: give more."
+        )
+    return {"steps": settings.steps, "finetune.steps": total - distilling}

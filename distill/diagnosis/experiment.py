@@ -1,0 +1,172 @@
+"""Why a student's score is low, found by trying remedies.
+
+Each remedy is a short real training, whose result is played beside the student. How well a network
+fits fixed states does not decide a verdict: a student that trains on, also visits other states.
+"""
+
+import logging
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.arrays import Array
+from distill.diagnosis.evidence import Evidence
+from distill.evaluation.baseline import Baseline
+from distill.evaluation.conditions import Condition, with_mixtures
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.score import is_ahead
+from distill.methods.imitation.several_teachers import distillation
+from distill.policies.cases import Case, Cases, Spaces
+from distill.policies.file import copy_of
+from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
+from distill.seeds import SELECTION_SEED
+from distill.settings.resolve import fields, flatten, resolve
+from distill.settings.schema import MAX_HISTORY, MAX_WIDTH, StudentSettings, Table
+from distill.training.engine import Engine
+from distill.training.loop import open_loop
+
+log = logging.getLogger(__name__)
+
+_FEWEST_EPISODES, _MOST_EPISODES = 16, 64
+_ENOUGH, _WORTH_ADVISING = 0.75, 0.5  # shares of the way from the student's score to the bar
+_STEPS_OF_A_COPY = 500  # which a usual run has, even with thousands of copies
+_CONFUSED = "cannot tell the cases apart"
+# A trial is one stage of distillation in this process, whatever else the run did.
+_PLAIN = {"finetune.steps": 0, "dataset.file": "", "student.beta": 0.0, "workers": 1}
+_PLAIN |= {"stop.episodes": 0, "stop.iterations": 0, "stop.seconds": 0.0}
+
+
+class Remedy(NamedTuple):
+    cause: str  # the verdict, if it works
+    words: str  # what was tried
+    changes: Table  # to the run's settings, for a new student; none continues the student itself
+
+
+class Trial(NamedTuple):
+    remedy: Remedy
+    score: float
+    gain: float  # the share of the way to the bar; 0 if it may be chance
+
+
+@dataclass
+class Diagnosis:
+    score: float | None  # the student's on the trials' episodes; None if the teacher fails those
+    trials: list[Trial] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Trial | None:
+        best = max(self.trials, key=lambda each: each.gain, default=None)
+        return best if best and best.gain >= _WORTH_ADVISING else None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    student: NetworkPolicy
+    cases: Cases
+    case: Case  # where the student does worst
+    engine: Engine
+    settings: StudentSettings  # the run's, with the disturbances that count towards the score
+    condition: Condition  # in which it does worst there
+    steps: int  # of each trial
+
+    def diagnose(self, remedies: list[Remedy], bar: float) -> Diagnosis:
+        """Try each in turn until one works, on episodes that the student's score did not use."""
+        episodes = int(np.clip(self.settings.eval.episodes, _FEWEST_EPISODES, _MOST_EPISODES))
+        source, teacher, name, _ = self.case
+        with Evaluator(source, self.engine, self.settings, episodes, SELECTION_SEED) as calm:
+            evaluator = calm.under(self.condition.disturbances)
+            baseline = Baseline.beside(calm, evaluator.play_policy(teacher))
+
+            def judged(policy: Policy) -> tuple[Array, float | None]:
+                score = baseline.score(returns := evaluator.returns(policy.told(name)))
+                return returns, score.value if score else None
+
+            before, score = judged(self.student)
+            diagnosis = Diagnosis(score)
+            if score is None or score >= bar:
+                return diagnosis
+            for remedy in remedies:
+                log.info("Trying %s, for %s steps.", remedy.words, f"{self.steps:,}")
+                after, reached = judged(self._trained(remedy))
+                assert reached is not None
+                gain = (reached - score) / (bar - score) * is_ahead(after, before)
+                diagnosis.trials.append(Trial(remedy, reached, gain))
+                # A history may tell the cases apart only late in an episode; an input does at once.
+                if gain >= (1 if remedy.cause == _CONFUSED else _ENOUGH):
+                    break
+        return diagnosis
+
+    def remedies(
+        self, evidence: Evidence, lacks_disturbances: bool, is_confused: bool
+    ) -> list[Remedy]:
+        """The cheapest for the user come first, unless the evidence points to another."""
+        settings, hidden = self.settings, self.student.architecture.hidden
+        causes = "undertrained", "stuck"
+        if evidence.drifts or settings.dataset.file:
+            causes = "drifting", "drifting"
+        if lacks_disturbances:
+            causes = "not trained under disturbances", "not trained under disturbances"
+        how = " under disturbances" * lacks_disturbances
+        # The second is also the control for those after it, which are all new students.
+        alike = [
+            Remedy(causes[0], f"more training{how}", {}),
+            Remedy(causes[1], f"a new student of the same size{how}", {"seed": settings.seed + 1}),
+        ]
+        widths = tuple(min(max(16, 2 * width), MAX_WIDTH) for width in hidden or (16, 16))
+        shape = ",".join(map(str, widths))
+        wider = Remedy(
+            "too small", f"a new student with layers of {shape}", {"policy.hidden": widths}
+        )
+        sights: list[tuple[str, Table]] = []
+        if not self.student.network.encoder:
+            history = min(max(2, 2 * settings.policy.history), MAX_HISTORY)
+            sights.append(
+                (f"a new student with a history of {history} steps", {"policy.history": history})
+            )
+        if settings.sensors.observe:
+            everything: Table = {"sensors.observe": ""}
+            if len(noise := settings.sensors.noise) > 1:  # which has a σ for each observed element
+                everything["sensors.noise"] = (min(noise),)
+            sights.append(("a new student that sees the whole observation", everything))
+        if is_confused:
+            # A held-out entry would have to say which case the student is told there.
+            told: Table = {"student.case_input": True}
+            told |= {"held_out": ()} if settings.held_out else {}
+            sights.append(("a new student that is given the case as an input", told))
+        cause = _CONFUSED if is_confused else "cannot see enough"
+        seeing = [Remedy(cause, *each) for each in sights]
+        is_blind = evidence.is_blind or is_confused
+        return [*alike, *seeing, wider] if is_blind else [*alike, wider, *seeing]
+
+    def _trained(self, remedy: Remedy) -> NetworkPolicy:
+        known, rng = fields(StudentSettings), np.random.default_rng(self.settings.seed + 1)
+        chosen = {key: value for key, value in flatten(self.settings).items() if key in known}
+        chosen |= _PLAIN | {"steps": self.steps, "policy.hidden": self.student.architecture.hidden}
+        # The student's weights fit its statistics, so those stay.
+        settings = resolve(
+            StudentSettings, chosen | (remedy.changes or {"policy.normalize": False})
+        )
+        # A student of a data set has its own map to actions.
+        spaces = Spaces(self.cases.observation_space, self.student.actions)
+        cases = replace(self.cases, spaces=spaces, are_input=settings.student.case_input)
+        policy = copy_of(self.student)
+        if remedy.changes:
+            policy = cases.new_student(settings.policy, settings.sensors, rng)
+        build = partial(distillation, policy=policy, teachers=cases.labelling_teachers())
+        source = with_mixtures(cases.sources, settings.robust)
+        with open_loop(build, settings, source, self.engine, rng) as loop:
+            for _ in loop:
+                pass
+        return policy
+
+
+def trial_steps(settings: StudentSettings, seconds: float, most_seconds: float = 90) -> int:
+    """Twice the run's steps, within bounds. `seconds` is how long the run took."""
+    usual = resolve(StudentSettings, {"env": settings.env, "teachers": settings.teachers}).steps
+    usual = max(usual, _STEPS_OF_A_COPY * settings.rollout.envs)
+    steps = int(np.clip(2 * settings.steps, usual // 2, usual))
+    at_its_pace = int(settings.steps * most_seconds / max(seconds, 1e-9))
+    return steps if seconds < 10 else min(steps, max(at_its_pace, 1))

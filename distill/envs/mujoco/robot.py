@@ -1,0 +1,205 @@
+"""The task that a task file describes: a legged robot follows a commanded velocity."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from distill.arrays import Array, Flags
+from distill.envs.base import SHAPING
+from distill.envs.interventions import SensorNoise, Simulator
+from distill.envs.mujoco.task import MujocoTask
+from distill.envs.task import Generators
+from distill.errors import InputError
+from distill.names import named, words
+from distill.robots.rewards import TERMS
+from distill.robots.task_file import RobotFile
+from distill.robots.terms import Observation
+
+_PUSH_SECONDS = 2
+# Each element of a rotation matrix is a sum of four products of its quaternion's elements.
+_MATRIX = (
+    *("+ww +xx -yy -zz", "+xy +xy -wz -wz", "+xz +xz +wy +wy"),
+    *("+xy +xy +wz +wz", "+ww -xx +yy -zz", "+yz +yz -wx -wx"),
+    *("+xz +xz -wy -wy", "+yz +yz +wx +wx", "+ww -xx -yy +zz"),
+)
+_PRODUCTS = np.array([[list(word) for word in element.split()] for element in _MATRIX]).T
+_SIGNS = np.where(_PRODUCTS[0] == "+", 1.0, -1.0)[:, :, None]
+_LEFT, _RIGHT = np.vectorize("wxyz".index)(_PRODUCTS[1:])
+
+
+class RobotTask(MujocoTask):
+    """A user's term or reward is given this object. docs/robots.md lists what it may read."""
+
+    command: Array
+    last_action: Array
+    frames: Array  # [copies, frames, elements], oldest first; kept only for a history
+    air_time: Array  # [copies, feet], as are the next three
+    contact_time: Array
+    swing_height: Array  # the greatest above where the foot last stood
+    ground_height: Array
+    foot_positions: Array
+
+    def __init__(self, file: RobotFile) -> None:
+        keys, self.file = file.keys, file
+        self.substeps, self.joint_names = file.substeps, words(file.joints.names)
+        self.time_limit = max(1, round(keys.episode_seconds * keys.control_hz))
+        self.command_steps = max(1, round((keys.command.seconds or 1e9) * keys.control_hz))
+        self.push_steps = max(1, round(_PUSH_SECONDS * keys.control_hz))
+        limit = np.where(file.limit < 1e30, file.limit, np.inf).astype(np.float32)
+        self.action_space = named(Box(-limit, limit), self.joint_names)
+
+    def load_model(self) -> Any:
+        return self.file.model
+
+    def setup(self) -> None:
+        file, self.qpos, self.qvel, self.ctrl = (
+            self.file,
+            self.sim.qpos,
+            self.sim.qvel,
+            self.sim.ctrl,
+        )
+        self._keep("command", 3)
+        self._keep("last_action", len(self.joint_names))
+        if file.follows_feet:
+            for name in ("air_time", "contact_time", "swing_height", "ground_height"):
+                self._keep(name, len(file.feet.bodies))
+            self._keep("foot_positions", len(file.feet.bodies), 3)
+        self._push_dofs = file.base_dof + np.arange(2)
+        self._find_views()
+        self._measure()
+        with file.errors():
+            self.observation = Observation(file.keys.observation, self)
+            self._rewards, self._shaping = map(self._terms, (file.rewards, file.shaping))
+        if self.observation.depth > 1:
+            self._keep("frames", self.observation.depth, len(self.observation.scale))
+        names = self.observation.names
+        self.observation_space = named(Box(-np.inf, np.inf, (len(names),), np.float32), names)
+
+    def start(self, ids: Array, rng: Generators) -> None:
+        file, speed = self.file, self.file.keys.start.speed
+        for name, values in file.start_state.items():
+            self.sim.bind(name)[ids] = values
+        self.qvel[ids, file.base_dof : file.base_dof + 6] = rng.uniform(-speed, speed, 6)
+        self.command[ids] = rng.uniform(*file.commands)
+
+    def after_start(self, ids: Array) -> None:
+        self._measure()
+        if self.file.follows_feet:
+            self.foot_positions[ids] = self.sim.geom_xpos[ids][:, self.file.feet.geoms]
+            self.ground_height[ids] = self.foot_positions[ids, :, 2]
+        if self.observation.depth > 1:
+            self.frames[ids] = self.observation.frame(self)[ids, None]
+
+    def step(self, actions: Array) -> None:
+        file = self.file
+        is_as_issued, actions = actions is self.issued_actions, self._limited(actions)
+        issued = actions if is_as_issued else self._limited(self.issued_actions)
+        if file.push and (is_due := self.elapsed % self.push_steps == self.push_steps // 2).any():
+            pushes = self.rng[is_due].uniform(-file.push, file.push, 2)
+            self.qvel[np.ix_(is_due, self._push_dofs)] += pushes
+        self._drive(file.default_angles + file.scale * actions)
+        self.action_change, self.last_action = issued - self.last_action, issued
+        self._measure()
+        if file.follows_feet:
+            self._follow_feet()
+        # Both are for the command that the policy saw, so they come before the next one.
+        self._reward = self._total(self._rewards)
+        self._info = {SHAPING: self._total(self._shaping)} if self._shaping else {}
+        if (is_due := self.elapsed % self.command_steps == 0).any():
+            self.command[is_due] = self.rng[is_due].uniform(*file.commands)
+        if self.observation.depth > 1:
+            self.frames[:, :-1] = self.frames[:, 1:]
+            self.frames[:, -1] = self.observation.frame(self)
+
+    def observe(self) -> Array:
+        observation = self.observation
+        if observation.depth == 1:
+            return observation.frame(self)
+        return self.frames[:, observation.frames, observation.columns]
+
+    def reward(self, actions: Array) -> Array:
+        return self._reward
+
+    def terminated(self) -> Flags:
+        return self.fallen
+
+    def info(self) -> Mapping[str, Array]:
+        return self._info
+
+    def _simulator(self) -> Simulator:
+        terms = self.observation
+        sigma, ages = terms.noise * np.abs(terms.scale), terms.depth - 1 - terms.frames
+        sensors = SensorNoise(sigma, terms.is_measured, ages, terms.columns)
+        return replace(super()._simulator(), sensors=sensors)
+
+    def _limited(self, actions: Array) -> Array:
+        return np.minimum(np.maximum(actions, -self.file.limit), self.file.limit)
+
+    def _drive(self, targets: Array) -> None:
+        joints = self.file.joints
+        if not joints.computes_torque:
+            self.ctrl[:, self._controls_at] = targets * joints.gears
+            self._simulate(self.substeps)
+            return
+        for _ in range(self.substeps):
+            torques = joints.kp * (targets - self.qpos[:, joints.qpos])
+            torques -= joints.kd * self.qvel[:, joints.dofs]
+            self.ctrl[:, joints.actuators] = torques / joints.gears
+            self._simulate(1)
+
+    def _find_views(self) -> None:
+        """Beside a fast simulator each NumPy call counts, so whatever can be is done once."""
+        file, fall = self.file, self.file.keys.fall
+        pose, velocity = self.qpos[:, file.base_qpos :], self.qvel[:, file.base_dof :]
+        self._quaternions, self._velocities = pose[:, 3:7].T, velocity[:, :3].T[:, None]
+        self.height, self.angular_velocity = pose[:, 2], velocity[:, 3:6]
+        places = file.joints.qpos, file.joints.dofs, file.joints.actuators
+        self._angles_at, self._rates_at, self._controls_at = map(_slice_if_in_order, places)
+        self._lowest = -np.inf if fall.height is None else fall.height
+        self._least_upright = np.cos(np.radians(fall.tilt_degrees)) if fall.tilt_degrees else -2
+
+    def _measure(self) -> None:
+        """From the state itself, which does not lag as derived fields do."""
+        quaternions = self._quaternions.copy()
+        rotations = (quaternions[_LEFT] * quaternions[_RIGHT] * _SIGNS).sum(0).reshape(3, 3, -1)
+        self.linear_velocity = (rotations * self._velocities).sum(0).T
+        self.gravity = -rotations[2].T
+        self.joint_positions = self.qpos[:, self._angles_at] - self.file.default_angles
+        self.joint_velocities = self.qvel[:, self._rates_at]
+        self.fallen = (self.height < self._lowest) | (rotations[2, 2] < self._least_upright)
+
+    def _follow_feet(self) -> None:
+        geoms = self.file.feet.geoms
+        is_down, positions = self.sim.sensordata[:, -len(geoms) :] > 0, self.sim.geom_xpos[:, geoms]
+        self.foot_velocities = (positions - self.foot_positions) / self.dt
+        self.landed_after = self.air_time * is_down  # the seconds of a swing that has just ended
+        lift = positions[:, :, 2] - self.ground_height
+        self.swing_height = np.maximum(self.swing_height * (self.air_time > 0), lift)
+        self.ground_height = np.where(is_down, positions[:, :, 2], self.ground_height)
+        self.air_time = (self.air_time + self.dt) * ~is_down
+        self.contact_time, self.foot_positions = (self.contact_time + self.dt) * is_down, positions
+
+    def _terms(self, weights: dict[str, float]) -> list[tuple[float, Callable[[Any], Array]]]:
+        return [
+            (weight, TERMS.get(name) or self._own_reward(name)) for name, weight in weights.items()
+        ]
+
+    def _own_reward(self, name: str) -> Callable[[Any], Array]:
+        function = self.file.function(name, "reward")
+
+        def reward(robot: RobotTask) -> Array:
+            if (values := function(robot)).shape[1] != 1:
+                raise InputError(f"the reward {name} must give one number for each copy.")
+            return values[:, 0]
+
+        return reward
+
+    def _total(self, terms: list[tuple[float, Callable[[Any], Array]]]) -> Array:
+        return sum((weight * term(self) for weight, term in terms), np.zeros(self.count))
+
+
+def _slice_if_in_order(indices: Array) -> Array | slice:
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices

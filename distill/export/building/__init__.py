@@ -1,0 +1,1 @@
+"""Building an exported file: its program, calibration and self-test."""

@@ -1,0 +1,1 @@
+"""Proving an exported file: against its policy, on a target, and in closed loop."""

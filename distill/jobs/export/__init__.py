@@ -1,1 +1,0 @@
-"""Exporting a policy, and checking the exported file."""

@@ -1,1 +1,0 @@
-"""Training a teacher: from rewards, from reference motion, or to build graphs."""

@@ -1,0 +1,145 @@
+"""A candidate in the form that will ship: its C header, and what that costs on the target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.optimize import nnls
+
+from distill.arrays import Array, Floats, Tree
+from distill.errors import InputError
+from distill.evaluation.conditions import with_mixtures
+from distill.evaluation.evaluator import evaluators
+from distill.export.building.build import Built, build, check_on_target, header_of
+from distill.export.building.quantising import integer_calibration
+from distill.export.building.samples import Samples
+from distill.export.integer.lowering import lower, refuse_unsupported
+from distill.export.integer.scales import check_given_scales, refuse_wrong_lengths
+from distill.export.program import compile_policy
+from distill.export.runners import require_compiler
+from distill.export.target import TargetRunner, why_unavailable
+from distill.policies.cases import Case, Cases
+from distill.policies.network_policy import NetworkPolicy
+from distill.reports.search import COST_WORDS
+from distill.search.plan import Shape
+from distill.seeds import SELECTION_SEED
+from distill.settings.schema import ShrinkSettings
+from distill.training.engine import Engine
+
+C_NAME = "policy"
+_MEASURED_SHAPES = ((), (8,), (32,), (12, 12), (40, 24), (16, 12, 12))
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class ExportedForm:
+    settings: ShrinkSettings
+    cases: Cases
+
+    @property
+    def has_target(self) -> bool:
+        return self.settings.target.name != "none"
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether a confirmation plays the header in place of the policy."""
+        return self.has_target or self.settings.integer.enabled
+
+    @property
+    def budgets(self) -> dict[str, int]:
+        search = self.settings.shrink
+        limits = {"flash_bytes": search.flash, "instructions": search.instructions}
+        return {key: limit for key, limit in limits.items() if limit}
+
+    @property
+    def objective(self) -> str:
+        """The cost that the search lowers."""
+        return "flash_bytes" if list(self.budgets) == ["flash_bytes"] else "instructions"
+
+    def fits(self, cost: Tree) -> bool:
+        return all(cost[key] <= limit for key, limit in self.budgets.items())
+
+    def refuse_the_impossible(self) -> None:
+        """Before the search: what no candidate could be built with, or could fit in."""
+        if not self.is_confirmed:
+            return
+        require_compiler()
+        (linear, inputs), core = self.untrained(()), self.settings.target.name
+        if self.settings.integer.enabled:
+            refuse_unsupported(linear)
+            refuse_wrong_lengths(linear, self.settings.integer)
+        if self.has_target and (why := why_unavailable(core)):
+            raise InputError(f"--target searches by measured cost, and {why}")
+        cost = self.cost(linear, inputs) if self.budgets else {}
+        for key in (key for key, limit in self.budgets.items() if cost[key] > limit):
+            remedy = "Raise it" + ", or add --integer" * (not self.settings.integer.enabled)
+            raise InputError(
+                f"even a linear policy takes {cost[key]:,} {COST_WORDS[key]} on {core}, and the "
+                f"budget is {self.budgets[key]:,}. {remedy}."
+            )
+
+    def check_scales(self, case: Case, observations: Floats) -> None:
+        """Before the search: the user's scales, on observations from this teacher's episodes."""
+        student, state = self.untrained(())[0].told(case.name), case.teacher.initial_state
+        actions = case.teacher.act(observations, state(len(observations))).actions
+        check_given_scales(student, student.view(observations), actions, self.settings.integer)
+
+    def built(self, policy: NetworkPolicy, engine: Engine) -> tuple[Built, Tree | None]:
+        """Its header, and that one's cost on any target. It is not trained with rounding.
+
+        A candidate that rounding harms fails its confirmation, and the search goes on.
+        """
+        settings, program = self.settings, compile_policy(policy)
+        if settings.integer.enabled:
+            inputs = integer_calibration(policy, self.cases.sources, engine, settings)
+            program = lower(program, inputs, settings.integer)
+        sources = with_mixtures(self.cases.sources, settings.robust)
+        with evaluators(sources, engine, settings, 8, SELECTION_SEED) as by_case:
+            samples = Samples.visited(by_case, policy)
+        built = build(program, samples, C_NAME)
+        return built, check_on_target(built, samples, settings.target) if self.has_target else None
+
+    def cost(self, policy: NetworkPolicy, inputs: Floats) -> Tree:
+        """Measured with no simulation, from some inputs of its network."""
+        program, samples = compile_policy(policy), Samples.synthetic(policy).first(64)
+        if (integer := self.settings.integer).enabled:
+            try:
+                program = lower(program, inputs, integer)
+            except InputError:  # a poor candidate may leave the range of the user's scales
+                chosen = replace(integer, observation_scale=(), action_scale=())
+                program = lower(program, inputs, chosen)
+        header = header_of(program, samples, C_NAME)
+        runner = TargetRunner(self.settings.target.name, header, program, C_NAME)
+        runner.act(*Built(program, b"", None).arguments(samples.first(_EXAMPLES)))
+        return runner.cost()
+
+    def untrained(self, hidden: Shape) -> tuple[NetworkPolicy, Floats]:
+        """A policy of this shape with unequal statistics, as a trained one has, and some inputs."""
+        settings, rng = self.settings, np.random.default_rng(0)
+        policy = self.cases.new_student(
+            replace(settings.policy, hidden=hidden), settings.sensors, rng
+        )
+        network = policy.network
+        if settings.policy.normalize:
+            network.normaliser.set(
+                rng.normal(0, 0.1, network.inputs), 2 ** rng.uniform(-2, 2, network.inputs)
+            )
+        weights = network.flat_weights().numpy()
+        weights += rng.normal(0, 0.05, len(weights))
+        return policy, rng.standard_normal((64, network.inputs + network.state_size), np.float32)
+
+    def fit_cost_model(self) -> dict[str, Array]:
+        """For each cost, its coefficients on `features`, from a few measured shapes."""
+        examples = list(map(self.untrained, _MEASURED_SHAPES))
+        costs = [self.cost(*example) for example in examples]
+        table = np.array([features(p.architecture.hidden, p.parameters) for p, _ in examples])
+        measured = {
+            key: np.array([each[key] for each in costs], float)
+            for key in ("flash_bytes", "instructions")
+        }
+        return {key: nnls(table / y[:, None], np.ones(len(y)))[0] for key, y in measured.items()}
+
+
+def features(hidden: Shape, parameters: int) -> Array:
+    """What a header's costs grow with: weights, activations and layers."""
+    return np.array([1, parameters, sum(hidden), len(hidden), bool(hidden)], float)

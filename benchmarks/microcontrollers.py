@@ -27,7 +27,7 @@ from distill.export.proving.closed_loop import file_player
 from distill.settings.schema import ExportSettings
 from distill.training.engine import open_engine
 
-FORMS = {"float": [], "--int8": ["--int8"], "--integer": ["--integer"]}
+FORMS = {"float": [], "--integer": ["--integer"]}
 MEASURED = ("cortex-m0plus", "cortex-m4f")
 TASKS = ("Ant", "HalfCheetah", "Hopper", "InvertedDoublePendulum", "Reacher", "Swimmer", "Walker2d")
 

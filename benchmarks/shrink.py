@@ -70,24 +70,19 @@ def main():
         runs[agent] = searches(agent, "default")
     print()
     header(
-        *("Student of", "Largest error, C; ONNX", "Score, float → int8", "Bytes, float → int8"),
-        *("C µs, float; int8", "ONNX Runtime µs", "Teacher's `predict` µs"),
+        *("Student of", "Largest error, C; ONNX", "Score", "Bytes of weights"),
+        *("C µs", "ONNX Runtime µs", "Teacher's `predict` µs"),
     )
     for agent, found in runs.items():
-        exact, rounded = (
-            job("export", found["run"], "--out", "p.h", "--min-score=0", *FRESH, *flag).summary
-            for flag in ([], ["--int8"])
-        )
-        onnx = job(
-            "export", found["run"], "--out", "p.onnx", "--episodes", 50, "--min-score=0"
-        ).summary
+        export = ["export", found["run"], "--min-score=0"]
+        exact = job(*export, "--out", "p.h", *FRESH).summary
+        onnx = job(*export, "--out", "p.onnx", "--episodes", 50).summary
         row(
             agent,
             f"{exact['max_error']:.0e}; {onnx['max_error']:.0e}",
-            f"{exact['score']:.3f} → {rounded['score']:.3f}"
-            + " (trained)" * rounded["trained_in_int8"],
-            f"{exact['weight_bytes']:,} → {rounded['weight_bytes']:,}",
-            f"{exact['microseconds']:.2f}; {rounded['microseconds']:.2f}",
+            f"{exact['score']:.3f}",
+            f"{exact['weight_bytes']:,}",
+            f"{exact['microseconds']:.2f}",
             f"{onnx['microseconds']:.0f}",
             f"{own_predict_microseconds(ZOO / f'{agent}_1'):.0f}",
         )

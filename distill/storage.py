@@ -38,6 +38,11 @@ def save_tree(path: Path, kind: str, tree: Tree) -> None:
 
 
 def load_tree(path: Path, kind: str) -> Tree:
+    return load_with_version(path, kind)[0]
+
+
+def load_with_version(path: Path, kind: str) -> tuple[Tree, int]:
+    """The tree as it was stored, and the format version that it has."""
     check_readable(path, MAX_BYTES)
     try:
         with safe_open(path, framework="numpy") as file:
@@ -46,7 +51,7 @@ def load_tree(path: Path, kind: str) -> Tree:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata["crc32"] != _checksum(metadata["tree"], arrays):
             raise ValueError("its checksum does not match")
-        return dict(put_arrays(json.loads(metadata["tree"]), arrays))
+        return dict(put_arrays(json.loads(metadata["tree"]), arrays)), int(metadata["version"])
     except InputError:
         raise
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:

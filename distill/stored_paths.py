@@ -76,6 +76,12 @@ def from_stored(tree: Tree, folder: Path, known: Callable[[], Iterable[str]] = t
     return dict(_mapped({key: tree[key] for key in tree if key != MARK}, restored))
 
 
+def is_missing(text: str) -> bool:
+    """Whether a setting's value is an absolute path, or file.py:name, whose file is gone."""
+    file = file_of(text)
+    return Path(file).is_absolute() and not os.path.exists(file)
+
+
 def is_stored_path(text: str) -> bool:
     return text.startswith(_RELATIVE) and not text.startswith(_ESCAPE)
 

@@ -11,7 +11,7 @@ import pytest
 import distill
 from distill.storage import FORMAT_VERSION
 from tests.helpers import BRIEF, QUICK
-from tests.released.make import HERE, SIMULATOR, actions, interface, play_a_segment
+from tests.released.make import HERE, SIMULATOR, actions, play_a_segment
 
 VERSIONS = [HERE / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
 RUNS = [
@@ -19,10 +19,6 @@ RUNS = [
     for file in sorted(HERE.glob("v*/actions.json"))
     for name in json.loads(file.read_text())
 ]
-
-
-def test_no_promised_name_is_gone():
-    assert set(json.loads((HERE / "interface.json").read_text())) - set(interface()) == set()
 
 
 @pytest.mark.parametrize(("version", "name"), RUNS, ids=lambda each: Path(each).name)

@@ -60,7 +60,7 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "name": (str, "NAME", "The prefix of the C names (default: the file's)."),
     "input_names": (str, "obs,h_in", "ONNX: the observation's name, then the state's."),
     "output_names": (str, "action,h_out", "ONNX: the action's name, then the state's."),
-    "int8": (bool, "", "Quantise weights and activations."),
+    "int8": (bool, "", "ONNX with int8 weights and activations."),
     "integer": (bool, "", "C with no floating point."),
     "target": (str, "CORE", "Measure on cortex-m0plus, cortex-m4f, cortex-m7 or rv32imc."),
     "flash": (str, "8KB", "The most flash on the target."),

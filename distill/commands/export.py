@@ -100,7 +100,7 @@ def export_policy(
 
     original = load_to_play(policy, env, defaults | given, normalizer)
     run = run_of(original)
-    chosen = with_the_runs(run, defaults | given, is_onnx, int8)
+    chosen = with_the_runs(run, defaults | given, is_onnx)
     resolved = resolve(ExportSettings, chosen)
     refuse_unused_settings(resolved, given, is_onnx, int8)
     if "target.name" not in given:  # a search's

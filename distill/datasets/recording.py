@@ -15,6 +15,7 @@ from distill.envs.source import EnvSource
 from distill.files import reading, replacing
 from distill.policies.actions import rebuild_actions
 from distill.policies.file import describe_source, rebuild_source
+from distill.runs.migrations import migrate_recording
 from distill.sharing import with_texts_withheld
 from distill.storage import FORMAT_VERSION, check_format, put_arrays, take_arrays
 from distill.stored_paths import from_stored, is_stored_path, to_stored
@@ -28,10 +29,10 @@ class RecordedReturns(msgspec.Struct, frozen=True):
     seed: int
     returns: list[float]
     parameters: int | None
-    # One entry for each episode, as in `Episodes`; empty in recordings by older versions.
-    lengths: list[int] = []
-    ended_early: list[bool] = []
-    action_changes: list[float] = []
+    # One entry for each episode, as in `Episodes`; all empty where only the returns are known.
+    lengths: list[int]
+    ended_early: list[bool]
+    action_changes: list[float]
 
     def __post_init__(self) -> None:
         sizes = {len(each) for each in (self.lengths, self.ended_early, self.action_changes)}
@@ -91,7 +92,7 @@ def read_recording(path: Path) -> Recording:
     with reading(path, f"a distill {_KIND}"):
         header = json.loads(str(arrays[_HEADER]))
         check_format(path, _KIND, header)
-        tree = put_arrays(header["tree"], arrays)
+        tree = migrate_recording(put_arrays(header["tree"], arrays), int(header["version"]))
         space, action_map = spaces.rebuild(tree["observations"]), rebuild_actions(tree["actions"])
         names = ("observations", "actions", "distributions", "episode_starts", "values", "rewards")
         columns = [finite_rows(path, name, arrays[name]) for name in names]

@@ -61,8 +61,8 @@ class Physics:
         return {"rngs": states, "unscaled": list(map(list, self.unscaled.items()))}
 
     def restore(self, saved: Tree) -> None:
-        self.unscaled = dict(saved.get("unscaled", ()))
-        for rng, state in zip(self.rngs, saved.get("rngs", ()), strict=True):
+        self.unscaled = dict(saved["unscaled"])
+        for rng, state in zip(self.rngs, saved["rngs"], strict=True):
             rng.bit_generator.state = state
 
     def _drawn(self, rng: np.random.Generator) -> Fields:

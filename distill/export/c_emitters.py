@@ -8,7 +8,6 @@ import numpy as np
 
 from distill.export import operations as ops
 from distill.export.c_code import STATE, CWriter, Vector, index, number, part
-from distill.export.quantise import LEVELS
 
 _ACTIVATIONS = {
     "tanh": "$tanh(x)",
@@ -82,20 +81,6 @@ class CTarget(CWriter):
             self._loop(0, count, call(_USUAL_BLOCK, "i"))
         self.body.append(call(blocks[-1].shape[1], str(count)))
         return Vector(f"{out}[i]", size, out)
-
-    def int8_dense(self, op: ops.Int8Dense, x: Vector) -> Vector:
-        size = len(op.bias)
-        sums, out = self._declare(size, "int32_t", zeroed=True), self._declare(size)
-        rounded = f"(int16_t)((int)({x.element} + {number(LEVELS + 1.5)}) - {LEVELS + 1})"
-        # The table is [input][output], so that the inner loops vectorise.
-        product = f"(int16_t)(x * {self._table('weights', op.weights.T)}[{size} * i + j])"
-        inner = [
-            f"for (int j = {start}; j < {stop}; ++j) {sums}[j] += {product};"
-            for start, stop in self._ranges(size)
-        ]
-        self._loop(0, x.size, "\n".join([f"const int16_t x = {rounded};", *inner]))
-        step, bias = self._each("step", op.step), self._each("bias", op.bias)
-        return Vector(f"(float){sums}[i] * {step} + {bias}", size, out)
 
     def activate(self, op: ops.Activate, x: Vector) -> Vector:
         function = self._function(f"activate_{op.function}", _ACTIVATIONS[op.function])

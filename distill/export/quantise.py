@@ -65,18 +65,6 @@ class QuantisedNetwork(Network):
         weights, step, bias = grid.integer_layer(layer.weight, layer.bias)
         return (grid(x) @ weights.T) * step + bias
 
-    @torch.no_grad()
-    def rounding_margins(self, inputs: Floats) -> Floats:
-        """How far each layer's inputs are from rounding the other way, in levels: [batch, n]."""
-        hidden, margins = self.encode(self.tensor(inputs))[0], []
-        for number, grid in enumerate(self.grids):
-            margins.append((grid.unrounded(hidden) % 1 - 0.5).abs())
-            hidden = ACTIVATIONS[self.activation](self.apply_layer(number, hidden))
-        if self.is_mlp:  # an export adds the mean to the first grid's centre, in float32
-            size = (self.normaliser.mean * self.normaliser.scale * self.grids[0].gain).abs()
-            margins[0] = (margins[0] - torch.finfo(torch.float32).eps * size).clamp(min=0)
-        return torch.cat(margins, 1).cpu().numpy()
-
 
 def quantised(policy: NetworkPolicy, inputs: Floats) -> NetworkPolicy:
     """A copy of the policy in int8, calibrated on these inputs of its network."""

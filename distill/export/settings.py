@@ -1,17 +1,16 @@
 """An export's settings: those that its format refuses, and those that it takes from the run."""
 
-from pathlib import Path
-
 from distill.errors import InputError
 from distill.export.onnx_names import Names
 from distill.jobs.reference import recorded, with_recorded_conditions
 from distill.runs.folder import CONFIG, Run
+from distill.runs.migrations import has_chosen_its_floor
 from distill.seeds import AFTER_SEARCH_SEED
 from distill.settings.resolve import read_toml
 from distill.settings.schema import ExportSettings, ShrinkSettings, StudentSettings, Table
 
 
-def with_the_runs(run: Run | None, chosen: Table, is_onnx: bool, int8: bool) -> Table:
+def with_the_runs(run: Run | None, chosen: Table, is_onnx: bool) -> Table:
     """The chosen settings, over those that make the export the one that its run scored."""
     inherited: Table = {}
     settings = run.settings if run and run.has(CONFIG) else None
@@ -19,21 +18,16 @@ def with_the_runs(run: Run | None, chosen: Table, is_onnx: bool, int8: bool) -> 
         inherited["eval.max_steps"] = settings.eval.max_steps
     if run and isinstance(settings, StudentSettings):
         inherited["eval.check_teacher"] = settings.eval.check_teacher
-        if settings.eval.floor != "random" or _could_choose_best_floor(run.path / CONFIG):
+        if has_chosen_its_floor(read_toml(run.path / CONFIG)):
             inherited["eval.floor"] = settings.eval.floor
     if isinstance(settings, ShrinkSettings):
         inherited["eval.seed"] = settings.eval.seed + AFTER_SEARCH_SEED
-        if not (is_onnx or int8) and chosen.get("integer.enabled", True):
+        if not is_onnx and chosen.get("integer.enabled", True):
             inherited |= recorded(run, "integer")
         core = settings.target.name
         if not is_onnx and core != "none" and chosen.get("target.name", core) == core:
             inherited |= {"target.name": core, "target.clock_mhz": settings.target.clock_mhz}
     return with_recorded_conditions(run, inherited | chosen)
-
-
-def _could_choose_best_floor(config: Path) -> bool:
-    """Before `check_teacher`, "random" was the default. A student that never moves passes on it."""
-    return "check_teacher" in read_toml(config).get("eval", {})
 
 
 def refuse_other_formats_names(
@@ -52,8 +46,8 @@ def refuse_unused_settings(
     is_integer, has_target = settings.integer.enabled, settings.target.name != "none"
     if is_onnx and (is_integer or has_target):
         raise InputError("--integer and --target are for a C header. Write one with --out FILE.h.")
-    if is_integer and int8:
-        raise InputError("--integer has int8 weights already, and --int8 keeps floats. Choose one.")
+    if int8 and not is_onnx:
+        raise InputError("--int8 is for ONNX. For a header with int8 weights, pass --integer.")
     if "case" in chosen:
         raise InputError("an export is checked in all of its cases. Leave out the setting `case`.")
     applies = {"integer": is_integer, "target": has_target}

@@ -19,7 +19,7 @@ from distill.names import as_macro
 from distill.policies.assumptions import refuse_unused
 from distill.policies.cases import Case, Cases, HeldOut, about
 from distill.policies.policy import Policy
-from distill.runs.moves import has_moved
+from distill.runs.moves import is_same_or_moved
 from distill.settings.cases import AS_ONE, entry_settings, recorded_entry
 from distill.settings.schema import MAX_TEACHERS, Table
 from distill.settings.task_files import absolute_task
@@ -86,7 +86,7 @@ def envs_for(env: Environments, own: dict[str, str]) -> list[EnvLike | None]:
         return for_each(env, list(own), "--env")
     name = given[0] if isinstance(given[0], str | os.PathLike) else "<python>"
     name = user_code.absolute_name(absolute_task(os.fspath(name)))
-    applies = [not e or has_moved(user_code.absolute_name(e), name) for e in own.values()]
+    applies = [not e or is_same_or_moved(user_code.absolute_name(e), name) for e in own.values()]
     return [given[0] if each or not any(applies) else None for each in applies]
 
 
@@ -100,7 +100,7 @@ def _over_a_config(
         absolute_name(os.fspath(n)) if isinstance(n, str | os.PathLike) else FROM_PYTHON
         for n in names
     ]
-    if has_moved([each.get("teacher") for each in tables], names):
+    if is_same_or_moved([each.get("teacher") for each in tables], names):
         return [table | entry for table, entry in zip(tables, entries, strict=True)], chosen
     is_firsts = tables and tables[0].get("env") == chosen.get("env")  # as a run records it
     return entries, {key: value for key, value in chosen.items() if key != "env" or not is_firsts}

@@ -27,12 +27,13 @@ from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.robots.identity import changes
 from distill.runs.folder import StrPath
-from distill.runs.moves import has_moved, is_missing
+from distill.runs.moves import is_same_or_moved
 from distill.runs.places import PRETRAINED, pretrained_teachers
 from distill.settings.resolve import overridden
 from distill.settings.schema import SensorSettings, Table
 from distill.settings.task_files import is_task_file, task_path
 from distill.sharing import is_withheld
+from distill.stored_paths import is_missing
 
 log = logging.getLogger(__name__)
 
@@ -225,7 +226,7 @@ def _is_same_env(stored: EnvSource, source: EnvSource) -> bool:
         return True
     if is_task_file(now):
         return bool(stored.trained_on) and not task_path(stored.name).exists()
-    return is_missing(then) and has_moved(then, now)
+    return is_missing(then) and is_same_or_moved(then, now)
 
 
 def _refuse_withheld(stored: EnvSource, source: EnvSource, chosen: Table) -> None:

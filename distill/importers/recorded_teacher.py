@@ -11,7 +11,7 @@ from distill.importers.choose_teacher import FROM_PYTHON
 from distill.importers.load import PolicyLike, absolute_name, load_for, with_exact_sensors
 from distill.policies.policy import Policy
 from distill.runs.folder import CONFIG, TEACHER, Run
-from distill.runs.moves import has_moved
+from distill.runs.moves import is_same_or_moved
 from distill.runs.places import PRETRAINED
 from distill.settings.schema import StudentSettings
 
@@ -29,7 +29,7 @@ def named_teacher(
     )
     settings = run.settings if run and run.has(CONFIG) else None
     normalizer = None
-    if isinstance(settings, StudentSettings) and has_moved(settings.student.teacher, name):
+    if isinstance(settings, StudentSettings) and is_same_or_moved(settings.student.teacher, name):
         normalizer = settings.student.normalizer if name != FROM_PYTHON else None
         assume = {**settings.assume, **assume}
     return with_exact_sensors(load_for(teacher, source, normalizer or None, assume))

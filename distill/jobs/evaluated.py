@@ -38,7 +38,7 @@ class EvaluatedJob(Job):
         self.best = BestPolicy(
             loop.policy, self.selection_source(), loop.engine, self.settings, is_due
         )
-        loop.monitors["keeper"] = self.best  # its name in checkpoints
+        loop.monitors["best_policy"] = self.best
 
     def selection_source(self) -> EnvSource:
         """Where the best policy so far is judged."""

@@ -13,9 +13,8 @@ from distill.policies.assumptions import refuse_unused
 from distill.policies.file import load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Trainable
-from distill.runs.folder import CHECKPOINT, Run
+from distill.runs.folder import Run
 from distill.settings.schema import StartSettings, Table
-from distill.storage import load_tree
 from distill.training.method import Method
 
 log = logging.getLogger(__name__)
@@ -43,7 +42,7 @@ def start_from(settings: StartSettings, assume: Table, method: Method) -> None:
                 "this run has no discriminator for start.discriminator to begin. Add --demos FILE."
             )
         run = Run.at(settings.discriminator)
-        saved = load_tree(run.path / CHECKPOINT, "checkpoint")["loop"]["parts"]
+        saved = run.load_checkpoint()["loop"]["parts"]
         for each in discriminators:
             if each.name not in saved:
                 raise InputError(

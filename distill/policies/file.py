@@ -12,16 +12,16 @@ from distill.arrays import Array, Tree
 from distill.envs import spaces
 from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
-from distill.policies.architecture import Architecture
 from distill.policies.assumptions import Assumptions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.sensors import Sensors
 from distill.policies.signature import Signature
 from distill.runs.folder import CASES, TEACHER, Run
+from distill.runs.migrations import migrate_policy
 from distill.settings.registry import built_in
 from distill.settings.schema import CaseName, RandomizeSettings, Table, Wrapper
 from distill.sharing import without_folders
-from distill.storage import damaged, load_tree, save_tree
+from distill.storage import damaged, load_with_version, save_tree
 from distill.stored_paths import to_stored
 
 
@@ -60,12 +60,13 @@ def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
 
 
 def read_policy(path: Path) -> NetworkPolicy:
-    tree, folder = load_tree(path, "policy"), path.resolve().parent
+    tree, version = load_with_version(path, "policy")
+    folder = path.resolve().parent
     run = Run(
         folder.parent.parent if folder.parent.name == CASES and path.name == TEACHER else folder
     )
     try:
-        policy = rebuild_policy(run.with_absolute_paths(tree, folder))
+        policy = rebuild_policy(run.with_absolute_paths(migrate_policy(tree, version), folder))
     except Exception as error:  # torch and Gymnasium refuse bad values in many ways
         raise damaged(path, "policy", " ".join(str(error).split())[:200]) from None
     policy.files = [str(path)]
@@ -83,10 +84,7 @@ def load_module(module: nn.Module, arrays: dict[str, Array]) -> None:
 def rebuild_policy(tree: Tree) -> NetworkPolicy:
     observation_space = spaces.rebuild(tree["observations"])
     actions = rebuild_actions(tree["actions"])
-    # Version 1 files hold the keys of every kind of policy, with 0 or null for the other kinds.
-    described = {
-        k: v for k, v in tree["architecture"].items() if v or k in Architecture.__struct_fields__
-    }
+    described = tree["architecture"]
     classes = {key: name for spec in built_in() for key, name in spec.policy_classes.items()}
     kind = next((resolve_name(classes[key]) for key in described if key in classes), NetworkPolicy)
     architecture = msgspec.convert(described, kind.architecture_type)

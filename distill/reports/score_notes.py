@@ -59,10 +59,10 @@ def held_out_notes(result: Tree) -> list[str]:
 
 
 def floor_note(result: Tree) -> str | None:
-    """Which floor scored 0, if there is a score. The first release had only random actions."""
+    """Which floor scored 0, if there is a score."""
     if result.get("score") is None:
         return None
-    floor = result.get("floor", "random")
+    floor = result["floor"]
     note = f"A score of 0 is the return of {FLOOR_WORDS[floor]}."
     other = "idle" if floor == "random" else "random"
     others_score = result.get(f"{other}_score", 0)

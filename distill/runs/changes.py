@@ -6,9 +6,8 @@ from typing import Any
 
 from distill.errors import InputError
 from distill.runs.folder import CHECKPOINT, Run
-from distill.runs.moves import PATHS, has_moved
+from distill.runs.moves import PATHS, is_same_or_moved
 from distill.settings.cases import recorded_entries
-from distill.settings.earlier import EARLIER_DEFAULTS
 from distill.settings.registry import built_in
 from distill.settings.resolve import S, flatten, resolve, unused_sections
 from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
@@ -45,7 +44,7 @@ def changed(trained: Table, settings: Settings) -> Table:
     """The settings that differ from those that were `trained` with, with their earlier values."""
     # A setting that is newer than the run's release counts as having had its default.
     now, defaults = as_stored(settings), as_stored(type(settings)())
-    before = now | defaults | EARLIER_DEFAULTS | trained
+    before = now | defaults | trained
     unused = unused_sections(now) & unused_sections(trained)
     differing = (key for key in now if now[key] != before[key])
     return {key: before[key] for key in differing if not _is_among(key, unused)}
@@ -63,7 +62,7 @@ def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) 
             continue
         drops_assumption = key == "assume" and not then.items() <= now[key].items()
         if drops_assumption or not (
-            _is_among(key, free) or (key in PATHS and has_moved(then, now[key]))
+            _is_among(key, free) or (key in PATHS and is_same_or_moved(then, now[key]))
         ):
             raise InputError(
                 f"{key} is {now[key]!r}, but the run was trained with {then!r}. "
@@ -81,7 +80,7 @@ def _refuse_other_cases(key: str, then: list[Table], now: list[Any]) -> None:
         )
     for name, (old, new) in {name: (before[name], after[name]) for name in before}.items():
         for field in (old.keys() | new.keys()) - {"teacher", "normalizer", "assume"}:
-            if not has_moved(old.get(field), new.get(field)):
+            if not is_same_or_moved(old.get(field), new.get(field)):
                 raise InputError(
                     f"{name} has the {field} {new.get(field)!r}, but the run was trained with "
                     f"{old.get(field)!r}. Change it back, or start a new run with --config."

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +12,12 @@ import msgspec
 from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.files import MIB, read_text
-from distill.runs import shapes
+from distill.runs import migrations, shapes
 from distill.runs.metrics import read_metrics
-from distill.runs.moves import moved_with
 from distill.settings.cases import recorded_entries, settings_for_case
-from distill.settings.resolve import flatten, read_settings
-from distill.settings.schema import Settings, StudentSettings
-from distill.storage import load_tree, stored_value
+from distill.settings.resolve import chosen_settings, flatten, kind_of_run, read_toml, resolve
+from distill.settings.schema import Settings, ShrinkSettings, StudentSettings
+from distill.storage import load_with_version
 from distill.stored_paths import from_stored
 from distill.trees import texts_in
 
@@ -68,7 +67,8 @@ class Run:
     @property
     def summary(self) -> Tree:
         """What `--json` prints. Only a finished run has it."""
-        stored = self._read_json(SUMMARY, shapes.SummaryFile, shapes.OPTIONAL_FIELDS)
+        with self._reading_json(SUMMARY) as content:
+            stored = shapes.checked_summary(migrations.migrate_summary(content))
         return self.with_absolute_paths(stored, self.path) | {"run": str(self.path)}
 
     @property
@@ -92,7 +92,12 @@ class Run:
 
     @property
     def settings(self) -> Settings:
-        return read_settings(self.path / CONFIG, self._with_moved_paths)
+        """As its config.toml has them. This imports none of the code that they name."""
+        kind = kind_of_run(read_toml(self.path / CONFIG))
+        stored = chosen_settings(kind, self.path / CONFIG, may_import=False)
+        stored = migrations.migrate_settings(stored, is_search=kind is ShrinkSettings)
+        stored = migrations.follow_absolute_paths(stored, self.path / CHECKPOINT)
+        return resolve(kind, stored, may_import=False)
 
     @property
     def policy_path(self) -> Path:
@@ -121,18 +126,13 @@ class Run:
 
     def load_checkpoint(self, path: Path | None = None) -> Tree:
         """The latest checkpoint, or the kept one at `path`. Its settings are a flat table."""
-        tree = load_tree(path or self.path / CHECKPOINT, "checkpoint")
-        if isinstance(tree["settings"], str):  # before format 3
-            tree["settings"] = json.loads(tree["settings"])
-            return moved_with(tree, self.path, lambda: tree.get("folder"))
-        return from_stored(tree, self.path)
+        tree, version = load_with_version(path or self.path / CHECKPOINT, "checkpoint")
+        return from_stored(migrations.migrate_checkpoint(tree, version, self.path), self.path)
 
     def with_absolute_paths(self, tree: Tree, folder: Path) -> Tree:
         """A tree that was stored in `folder`, which is the run's or lies inside it."""
-        return self._with_moved_paths(from_stored(tree, folder, self._named_paths))
-
-    def _with_moved_paths(self, tree: Tree) -> Tree:
-        return moved_with(tree, self.path, lambda: stored_value(self.path / CHECKPOINT, "folder"))
+        absolute = from_stored(tree, folder, self._named_paths)
+        return migrations.follow_absolute_paths(absolute, self.path / CHECKPOINT)
 
     def _named_paths(self) -> list[str]:
         with suppress(InputError):  # a policy file opens without its run
@@ -140,16 +140,19 @@ class Run:
         return []
 
     def _baseline(self) -> Tree:
-        return self._read_json(BASELINE, shapes.BaselineFile, {}) if self.has(BASELINE) else {}
+        if not self.has(BASELINE):
+            return {}
+        with self._reading_json(BASELINE) as content:
+            msgspec.convert(content, shapes.BaselineFile)
+        return content
 
-    def _read_json(self, name: str, shape: type, optional: Mapping[str, type]) -> Tree:
+    @contextmanager
+    def _reading_json(self, name: str) -> Iterator[Tree]:
+        """Gives the file's content. What goes wrong in checking that is reported as damage."""
         text = read_text(self.path / name, 256 * MIB)
         try:
-            msgspec.convert(content := json.loads(text), shape)
-            for more in dict.fromkeys(optional[k] for k in optional if content.get(k) is not None):
-                msgspec.convert(content, more)
-            return dict(content)
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            yield msgspec.convert(json.loads(text), Tree)
+        except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
             raise InputError(
                 f"{self.path / name} is damaged ({error}). Restore it, or delete it."
             ) from None

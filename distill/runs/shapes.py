@@ -2,8 +2,10 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+import msgspec
+from msgspec import Meta, Struct
 
+from distill.arrays import Tree
 from distill.settings.schema import Count, CountOrZero, Seed, Widths
 
 Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
@@ -136,7 +138,7 @@ class FinetuningFields(Struct):
 class Candidate(Struct):
     hidden: Widths
     parameters: Count
-    size: int = field(name="rung")  # its number among the search's sizes
+    size: int  # its number among the search's sizes
     effort: int  # the pass of the search that trained it
     score: Finite
     low: Finite
@@ -176,7 +178,7 @@ class SearchFields(Struct):
 
 
 # A summary in which one of these keys has a value must also have that struct's fields.
-OPTIONAL_FIELDS: dict[str, type[Struct]] = {
+_OPTIONAL_FIELDS: dict[str, type[Struct]] = {
     "return_mean": EvaluationFields,
     "teacher_return_mean": ScoreFields,
     "target": TargetFields,
@@ -186,3 +188,12 @@ OPTIONAL_FIELDS: dict[str, type[Struct]] = {
     "finetune": FinetuningFields,
     **dict.fromkeys(SearchFields.__struct_fields__, SearchFields),
 }
+
+
+def checked_summary(summary: Tree) -> Tree:
+    """Raises msgspec's ValidationError unless it holds all that its keys promise."""
+    msgspec.convert(summary, SummaryFile)
+    present = (kind for key, kind in _OPTIONAL_FIELDS.items() if summary.get(key) is not None)
+    for kind in dict.fromkeys(present):
+        msgspec.convert(summary, kind)
+    return summary

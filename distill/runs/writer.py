@@ -73,7 +73,7 @@ class RunWriter:
             return None
         checkpoint = self.run.load_checkpoint()
         self.trained = checkpoint["settings"]
-        self.env_identity = checkpoint.get("env_identity")
+        self.env_identity = checkpoint["env_identity"]
         changes.refuse_changes(self.trained, self.settings)
         self.rows = checkpoint["rows"]
         return dict(checkpoint["loop"])
@@ -87,7 +87,7 @@ class RunWriter:
         if (parent.path / CASES).is_dir():
             with writing(self.run.path / CASES):
                 shutil.copytree(parent.path / CASES, self.run.path / CASES)
-        self.rows, self.env_identity = checkpoint["rows"], checkpoint.get("env_identity")
+        self.rows, self.env_identity = checkpoint["rows"], checkpoint["env_identity"]
         self.begin()
         self.save_checkpoint(checkpoint["loop"])
 

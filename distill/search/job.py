@@ -159,7 +159,7 @@ class ShrinkJob(Job):
             yield search
 
     def how_to_continue(self, saved: Tree, trained: Table) -> str | None:
-        self.trained_steps, self.saved_judge = trained["steps"], saved.get("judge")
+        self.trained_steps, self.saved_judge = trained["steps"], saved["judge"]
         budget = {"shrink.seconds", "shrink.efforts", "finetune.steps"}
         return (
             None

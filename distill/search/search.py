@@ -192,17 +192,17 @@ class Search:
             return
         self.progress = Progress(saved["counters"]["steps"], seconds=saved["counters"]["seconds"])
         for name in _COUNTERS:
-            setattr(self, name, saved["counters"].get(name, 0.0))
+            setattr(self, name, saved["counters"][name])
         for candidate, policy in saved["tried"]:
             self.tried.append((msgspec.convert(candidate, Candidate), rebuild_policy(policy)))
-        self.earlier.critics.update(saved.get("critics", {}))
-        for number, each in enumerate(saved.get("trials", ()), len(self.tried)):
+        self.earlier.critics.update(saved["critics"])
+        for number, each in enumerate(saved["trials"], len(self.tried)):
             attempt = msgspec.convert(each["attempt"], Attempt)
             self.trials.append(trial := Trial(attempt, number, self.judge, self.earlier))
             trial.restore(each)
-        self.confirmations.restore(saved["confirmations"], saved.get("begun_confirmation", {}))
+        self.confirmations.restore(saved["confirmations"], saved["begun_confirmation"])
         self.pool.restore(saved["pool"])
-        if saved.get("cost_model"):
+        if saved["cost_model"]:
             self._plan(saved["cost_model"])
 
     def _next_attempts(self) -> list[Attempt]:

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_type_hints
@@ -16,7 +16,6 @@ from distill import user_code
 from distill.errors import InputError, did_you_mean
 from distill.files import read_text
 from distill.settings.conflicts import refuse_conflicts
-from distill.settings.earlier import EARLIER_DEFAULTS
 from distill.settings.presets import defaults
 from distill.settings.registry import built_in, specs_for
 from distill.settings.schema import (
@@ -167,17 +166,11 @@ def unused_sections(flat: Table) -> set[str]:
     return {name for name, applies in is_unused.items() if applies}
 
 
-def read_settings(path: Path, follow: Callable[[Table], Table] = dict) -> Settings:
-    """A run's own config.toml. This imports none of the code that it names.
-
-    `follow` may update its paths.
-    """
-    tables = read_toml(path)
-    kind = next((k for k, name in reversed(COMMANDS.items()) if name in tables), TeacherSettings)
-    chosen = EARLIER_DEFAULTS | chosen_settings(kind, path, may_import=False)
-    if kind is ShrinkSettings:  # a search that does not record fine-tuning did none
-        chosen = {"finetune.steps": 0} | chosen
-    return resolve(kind, follow(chosen), may_import=False)
+def kind_of_run(config: Table) -> type[Settings]:
+    """From the sections that a run's config.toml has."""
+    if "shrink" in config:
+        return ShrinkSettings
+    return StudentSettings if "student" in config else TeacherSettings
 
 
 def to_toml(settings: Settings, folder: Path | None = None) -> str:

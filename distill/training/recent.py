@@ -68,5 +68,4 @@ class EpisodesInOrder(RecentEpisodes):
 
     def restore(self, saved: Tree) -> None:
         super().restore(saved)
-        if "began" in saved:  # checkpoints of format versions 1 and 2 may lack the order
-            self.began, self.waiting = saved["began"].copy(), saved["waiting"].tolist()
+        self.began, self.waiting = saved["began"].copy(), saved["waiting"].tolist()

@@ -140,7 +140,7 @@ def test_both_formats_follow_predict_through_an_episode(case, in_int8):
         .normal(0, 2, (12, 30, *policy.observation_space.shape))
         .astype(np.float32)
     )
-    for name in (None, "p"):
+    for name in [None] if in_int8 else [None, "p"]:
         content, runner = build(policy, samples, name)
         state, memory, agreements = policy.initial_state(30), None, []
         for batch in observations:
@@ -148,6 +148,8 @@ def test_both_formats_follow_predict_through_an_episode(case, in_int8):
             expected, memory = policy.predict(batch, memory)
             agreements.append(np.abs(actions - expected.reshape(30, -1)) <= 1e-5)
         assert np.mean(agreements) >= (0.99 if in_int8 else 1)
+    if in_int8:  # which is for ONNX alone
+        return
     Path("p.h").write_bytes(content)
     main = '#include "p.h"\n#include "p.h"\nint main(void) { return p_self_test(); }\n'
     assert compile_and_run(main, "gcc", "-std=c99").returncode == 0
@@ -203,12 +205,11 @@ int main(void) {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["p.onnx", "p.h"])
-def test_int8_keeps_the_score_in_a_third_of_the_bytes(name):
+def test_int8_keeps_the_score_in_a_third_of_the_bytes():
+    name = "p.onnx"
     result = distill.export_policy("pretrained:Reacher-v5", name, int8=True, episodes=10)
     assert result["score"] > 0.99 and result["weight_bytes"] < 4 * result["parameters"] / 3
-    if name == "p.onnx":
-        assert onnx.TensorProto.INT8 in {t.data_type for t in onnx.load(name).graph.initializer}
+    assert onnx.TensorProto.INT8 in {t.data_type for t in onnx.load(name).graph.initializer}
 
 
 @pytest.mark.slow
@@ -277,6 +278,6 @@ def test_refusals(cli):
     save_policy(random_policy("tanh"), Path("nowhere"))
     Path("act.py").write_text("def act(o): return 0")
     cli("export", "nowhere", "--out", "p.txt").refused(".onnx or .h")
-    cli("export", "nowhere", "--out", "p.h", "--int8").refused("--env")
+    cli("export", "nowhere", "--out", "p.onnx", "--int8").refused("--env")
     cli("export", "nowhere", "--out", "p.h", "--env", "Hopper-v5").refused("Box(5)", "Box(11)")
     cli("export", "act.py:act", "--env", "CartPole-v1", "--out", "p.h").refused("Distil it first")

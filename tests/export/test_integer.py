@@ -229,7 +229,7 @@ def test_training_wins_back_what_rounding_costs(monkeypatch):
 def test_refusals(cli):
     export = ["export", "pretrained:Pendulum-v1", "--episodes", 1, "--out"]
     cli(*export, "p.onnx", "--integer").refused("C header")
-    cli(*export, "p.h", "--integer", "--int8").refused("Choose one")
+    cli(*export, "p.h", "--int8").refused("is for ONNX", "--integer")
     cli(*export, "p.h", "--set", "integer.action_scale=1").refused("without --integer")
     cli(*export, "p.h", "--integer", "--set", "integer.observation_scale=1,2").refused(
         "has 2", "has 3"

@@ -39,7 +39,7 @@ int main(void) {
 
 
 class Exports:
-    """One policy as ONNX, and as C under UBSan and under -ffast-math."""
+    """One policy as ONNX; and unless it is in int8, as C under UBSan and under -ffast-math."""
 
     def __init__(self, policy, in_int8):
         samples = Samples.synthetic(policy)
@@ -47,6 +47,9 @@ class Exports:
             policy = quantised(policy, policy.features(samples.observations, samples.states)[0])
         self.policy, program, space = policy, compile_policy(policy), policy.action_space
         self.onnx, self.action_size = OnnxRunner(program), program.action_size
+        self.programs = [] if in_int8 else ["./ubsan", "./fast"]
+        if in_int8:
+            return
         Path("p.h").write_text(to_c(program, "p", examples(policy, samples)))
         start = "p_act(&state, obs" if policy.state_size else "p_act(obs"
         Path("main.c").write_text(
@@ -69,7 +72,7 @@ class Exports:
             steps.append((action[0], state[0]))
         played, counts = [tuple(map(np.array, zip(*steps, strict=True)))], []
         given = np.full(size or 1, first_state, np.float32).tobytes() + seen.tobytes()
-        for name in ("./ubsan", "./fast"):
+        for name in self.programs:
             finished = subprocess.run([name], input=given, capture_output=True)
             assert (finished.returncode, finished.stderr) == (0, b"")
             rows = np.frombuffer(finished.stdout, np.float32).reshape(len(seen), -1)
@@ -116,7 +119,7 @@ def test_an_invalid_element_acts_as_its_training_mean(case, in_int8):
         assert np.isclose(actions, expected, atol=1e-4).mean() >= (0.95 if in_int8 else 1)
         if policy.state_size:
             np.testing.assert_allclose(states[-1], state[0], atol=0.05 if in_int8 else 1e-4)
-    np.testing.assert_equal(counts, [policy.view(is_invalid).sum(1)] * 2)
+    np.testing.assert_equal(counts, [policy.view(is_invalid).sum(1)] * len(exports.programs))
     exports.assert_safe(exports.episodes(observations, first_state=np.nan)[0])
 
 

@@ -104,7 +104,7 @@ def test_export_prints_the_cost_and_floats_need_no_libm(cli):
 
 
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
-@pytest.mark.parametrize("options", [{"integer": True}, {"int8": True}, {}])
+@pytest.mark.parametrize("options", [{"integer": True}, {}])
 def test_the_users_gcc_is_preferred(options, monkeypatch):
     monkeypatch.delenv("CROSS_CC")
     result = distill.export_policy(

@@ -105,12 +105,10 @@ def test_evaluate_repeats_them_with_the_flag_and_is_calm_without(robust_run, cli
 @pytest.mark.slow
 def test_export_report_and_a_repeat_use_them_unasked(robust_run, cli):
     summary = robust_run.summary
-    for more in ([], ["--int8"]):
+    for more in (["--out", "p.h"], ["--out", "p.onnx", "--int8"]):
         result = cli(
             "export",
             robust_run.path,
-            "--out",
-            "p.h",
             "--episodes",
             4,
             "--min-score=-inf",

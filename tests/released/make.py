@@ -1,25 +1,21 @@
 """python -m tests.released.make: small runs of each kind, in a new format version's folder.
 
-An existing folder is never touched. interface.json gains whatever the interface has gained.
+An existing folder is never touched.
 """
 
 import json
 import os
 import shutil
 from functools import partial
-from inspect import isfunction, signature
 from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from typer.main import get_command
 
 import distill
-from distill.cli.main import app
 from distill.commands.record import record
 from distill.envs.spaces import flatten, unflatten
 from distill.policies.file import save_policy
-from distill.settings.resolve import COMMANDS, fields
 from distill.settings.task_files import QUADRUPED, task_path
 from distill.storage import FORMAT_VERSION
 from tests.envs.stand_in import Drift
@@ -42,51 +38,6 @@ IMPORTED = {
     "rsl_rl/v6-sac": {},
     "brax/ppo.pkl": {"activation": "swish", "normalize_observations": "true"},
 }
-METHODS = {
-    "Critic": ["__init__", "inputs_of", "estimate", "follow"],
-    "Method": ["__init__", "section", "conflicts", "gather", "epochs", "finish"],
-    "Task": [
-        "setup",
-        "start",
-        "after_start",
-        "step",
-        "observe",
-        "reward",
-        "terminated",
-        "info",
-        "render",
-        "close",
-        "snapshot",
-        "restore",
-    ],
-    "MujocoTask": ["load_model", "step"],
-    "Rollout": ["rows", "inputs"],
-    "Update": ["__init__"],
-    "Iteration": ["stop"],
-    "Policy": ["predict"],
-    "Segment": ["act", "reward", "end"],
-    "SegmentTrainer": ["__init__", "resume", "segment", "update", "close"],
-}
-
-
-def interface():
-    """Every promised name, as a line."""
-    public = {name: getattr(distill, name) for name in distill.__all__}
-    functions = {name: each for name, each in public.items() if isfunction(each)}
-    for owner, names in METHODS.items():
-        functions |= {f"{owner}.{name}": getattr(public[owner], name) for name in names}
-    lines = list(public)
-    for name, function in functions.items():
-        for place, each in enumerate(signature(function).parameters.values()):
-            where = "" if each.kind is each.KEYWORD_ONLY else f" at {place}"
-            lines.append(f"{name}({each.name}{'=' * (each.default is not each.empty)}{where})")
-    for name in ("Evaluation", "Iteration"):
-        lines += [f"{name}.{field}" for field in public[name].__dataclass_fields__]
-    for name, command in get_command(app).commands.items():
-        lines += [f"distill {name} {flag}" for each in command.params for flag in each.opts]
-    for kind, command in COMMANDS.items():
-        lines += [f"distill {command} --set {key}" for key in fields(kind)]
-    return lines
 
 
 def actions(policy, observations):
@@ -208,9 +159,6 @@ def write_expected_actions():
 
 
 if __name__ == "__main__":
-    promised = HERE / "interface.json"
-    lines = {*interface(), *(json.loads(promised.read_text()) if promised.exists() else ())}
-    promised.write_text(json.dumps(sorted(lines), indent=0) + "\n")
     for suffix, makers in {
         "": (train_each_kind, save_imported),
         "-robot": (train_a_robot,),

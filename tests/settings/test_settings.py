@@ -8,18 +8,12 @@ import distill
 from distill import InputError
 from distill.envs.source import EnvSource
 from distill.importers.choose_cases import choose_cases
+from distill.importers.rsl_rl.settings_file import read_settings
 from distill.jobs.simulator import student_settings, teacher_settings
 from distill.settings import reference
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.presets import presets
-from distill.settings.resolve import (
-    COMMANDS,
-    chosen_settings,
-    flatten,
-    read_settings,
-    resolve,
-    to_toml,
-)
+from distill.settings.resolve import COMMANDS, chosen_settings, flatten, resolve, to_toml
 from distill.settings.schema import StudentSettings, TeacherSettings
 from tests.helpers import QUICK_FLAGS, ROOT
 

@@ -5,7 +5,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from distill.arrays import Array, Flags, Tree
+from distill.arrays import Array, Flags
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.physics import PhysicsWrapper
 from distill.envs.task import Generators
@@ -81,13 +81,6 @@ class GymnasiumTask(MujocoTask):
 
     def position(self, body: str) -> Array:
         return self.sim.bind("xpos")[:, self._bodies[body]]
-
-    def restore(self, saved: Tree) -> None:
-        if "landmarks" in saved:  # format version 1
-            saved = saved | {"arrays": {"tracked": saved["landmarks"]}, "derived": {}}
-            fields = (saved["physics"] or {}).get("fields", {})
-            saved |= {"model": fields, "has_set_const": bool(fields)}
-        super().restore(saved)
 
     def _keep_only(self, ids: Array) -> None:
         self._needed = ids

@@ -78,7 +78,7 @@ class MujocoTask(Task):
             self.sim.expand(name)[:] = values
         if saved["has_set_const"]:
             self.sim.set_const()
-        self._physics.restore(saved["physics"] or {})
+        self._physics.restore(saved["physics"])
         self.sim.set_derived(saved["derived"])
         self.sim.state[:] = saved["state"]
 

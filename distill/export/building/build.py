@@ -83,7 +83,7 @@ def check_on_target(built: Built, samples: Samples, target: TargetSettings) -> T
         _require_same_bits(runner, program, *_with_extremes(*built.arguments(few)))
     else:
         actions, states = runner.act(*built.arguments(few))
-        # Another core's last bit may tip an int8 rounding or a tie, even among so few examples.
+        # Another core's last bit may tip a tie, even among so few examples.
         proof.require_agreement(
             runner.name, actions, states, program.policy, few.first(len(actions)), 0.25
         )

@@ -1,7 +1,7 @@
 """Choosing the examples that a C header's self-test checks.
 
 Another compiler or processor may differ in a float's last bit. The examples keep clear of every
-threshold at which that would change the action, so the tolerance is as tight for int8 as for float.
+threshold at which that would change the action, so the tolerance can be tight.
 """
 
 from collections.abc import Iterator
@@ -11,14 +11,13 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.export.building.samples import Samples
 from distill.export.c_header import SelfTestExamples
-from distill.export.quantise import QuantisedNetwork
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Acted
 
 _EXAMPLES, _CANDIDATE_EPISODES, _VARIATION = 8, 512, 0.02
 _TOLERANCE = 1e-4
-_NEAR = 3e-4  # of an int8 level, a log-probability or an action: far above float32's error
+_NEAR = 3e-4  # of a log-probability or an action: far above float32's error
 _CLIPPED_PENALTY, _NEGLIGIBLE_PENALTY = 1e-3, 1e-6
 
 
@@ -54,19 +53,9 @@ def _play(policy: NetworkPolicy, steps: Iterator[Floats]) -> tuple[Array, Array]
         state = policy.initial_state(len(observations)) if state is None else state
         acted = policy.act(observations, state)
         actions.append(acted.actions.reshape(len(observations), -1).astype(float))
-        penalties.append(
-            _rounding_penalty(policy, observations, state) + _action_penalty(policy, acted)
-        )
+        penalties.append(_action_penalty(policy, acted))
         state = acted.state
     return np.array(actions), np.maximum(np.sum(penalties, axis=0), _NEGLIGIBLE_PENALTY)
-
-
-def _rounding_penalty(policy: NetworkPolicy, observations: Floats, state: Floats) -> Array:
-    """Roughly, how many of the int8 layers' inputs lie half-way between two levels."""
-    if not isinstance(network := policy.network, QuantisedNetwork):
-        return np.zeros(len(observations))
-    margins = network.rounding_margins(policy.features(observations, state)[0])
-    return np.exp(-margins / _NEAR).sum(1)
 
 
 def _action_penalty(policy: NetworkPolicy, acted: Acted) -> Array:

@@ -18,9 +18,10 @@ from distill.importers.same_teacher import refuse_another_teacher
 from distill.policies.file import read_policy
 from distill.policies.policy import Policy
 from distill.runs.folder import POLICY, TEACHER, Run
-from distill.runs.moves import PYTHON_OBJECT, has_moved, is_missing
+from distill.runs.moves import PYTHON_OBJECT, is_same_or_moved
 from distill.settings.resolve import flatten, resolve
 from distill.settings.schema import Settings, StudentSettings, Table
+from distill.stored_paths import is_missing
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def same_teacher(
         then = trained["student.teacher"]
         # Equal actions on a sample cannot prove that two functions are the same.
         is_code = user_code.is_code_reference(then) and not run.has(TEACHER)
-        if (is_code or not is_known) and then and not has_moved(then, student.teacher):
+        if (is_code or not is_known) and then and not is_same_or_moved(then, student.teacher):
             raise InputError(
                 f"the run was trained with the teacher {then}, and not {student.teacher}. "
                 "Name that one, or start a new run."

@@ -41,7 +41,7 @@ class EpisodeSums(Stateful):
 class GraphRewards(RewardModel):
     """Adds two discriminators' bonuses: one after each valid step, one for the finished graph."""
 
-    saved = ("tally",)  # the name under which checkpoints hold the episodes' sums
+    saved = ("episode_sums",)
 
     def __init__(
         self, setup: Setup[Any], env: GraphBuilding, expert: Expert | None, schedule: LossSchedule
@@ -56,7 +56,7 @@ class GraphRewards(RewardModel):
             Discriminator(f"{kind}_discriminator", graph_scorer(shape, self.rng), *options)
             for kind in self.weights
         ]
-        self.tally = EpisodeSums(setup.settings.rollout.envs, setup.settings.log.window)
+        self.episode_sums = EpisodeSums(setup.settings.rollout.envs, setup.settings.log.window)
 
     def __call__(self, rollout: Rollout) -> tuple[Array, dict[str, float]]:
         if self.expert:
@@ -73,8 +73,10 @@ class GraphRewards(RewardModel):
                 scores = discriminator.scores(reached[scored])
                 bonuses[kind][scored] = self.weights[kind] * discriminator.bonus(scores)
                 metrics |= self._train(discriminator, kind, reached[scored], scores)
-        self.tally.add([validity, rollout.rewards - validity, *bonuses.values()], rollout.done)
-        return rollout.rewards + sum(bonuses.values()), self.tally.episodes.means() | metrics
+        self.episode_sums.add(
+            [validity, rollout.rewards - validity, *bonuses.values()], rollout.done
+        )
+        return rollout.rewards + sum(bonuses.values()), self.episode_sums.episodes.means() | metrics
 
     def _train(
         self, discriminator: Discriminator, kind: str, generated: Floats, scores: Floats

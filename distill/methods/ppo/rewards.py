@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distill.arrays import Array, Flags, Tree
+from distill.arrays import Array, Flags
 from distill.maths.glitches import RewardGlitches
 from distill.maths.returns import running_returns
 from distill.methods.discriminator import Discriminator
@@ -60,10 +60,6 @@ class RewardScaler(SharedMoments):
         returns, self.carried = running_returns(rewards, rollout.done, carried, self.gamma)
         self.add(rollout.rows(returns))
         return np.clip(rollout.rewards / self.sigma, -_REWARD_CLIP, _REWARD_CLIP)
-
-    def restore(self, saved: Tree) -> None:
-        # Checkpoints of format version 2 have no count of glitches.
-        super().restore({"glitches": self.glitches.snapshot()} | saved)
 
     def _note(self, rewards: Array, is_glitch: Flags) -> None:
         self.has_noted, (time, copy) = True, np.argwhere(is_glitch)[0]

@@ -1,0 +1,149 @@
+"""Bringing what earlier releases stored into today's form. Nothing else knows their layouts.
+
+Policies, checkpoints and recordings state their format version. config.toml and summary.json do
+not, so their age shows in the keys that they lack. Files on disk change only when a run trains on.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from distill import user_code
+from distill.arrays import Tree
+from distill.settings.schema import Table
+from distill.storage import stored_value
+from distill.stored_paths import is_missing
+from distill.trees import map_texts, texts_in
+
+# Version 1 scored from random actions, and had no setting for that.
+_SETTINGS_OF_VERSION_1: Table = {"eval.floor": "random"}
+_NO_GLITCHES = {"largest": 0.0, "seen": 0, "huge": 0, "rollouts_with_huge": 0}
+
+
+def migrate_settings(stored: Table, is_search: bool) -> Table:
+    """A run's config.toml, by dotted key, with what the run did where it lacks a setting."""
+    settings = _SETTINGS_OF_VERSION_1 | stored
+    if is_search:
+        settings.setdefault("finetune.steps", 0)
+    return settings
+
+
+def has_chosen_its_floor(config: Table) -> bool:
+    """Before version 3 the floor was random actions by default, so that value shows no choice."""
+    evaluation = config.get("eval", {})
+    return "check_teacher" in evaluation or evaluation.get("floor", "random") != "random"
+
+
+def migrate_summary(summary: Tree) -> Tree:
+    if summary.get("teacher_return_mean") is not None:
+        summary.setdefault("floor", "random")
+    for candidate in summary.get("candidates") or ():
+        _rename(candidate, "rung", "size")
+    return summary
+
+
+def migrate_policy(policy: Tree, version: int) -> Tree:
+    if version < 2:  # it held the keys of option-critic and graph policies in every architecture
+        for key in ("options", "graph"):
+            if not policy["architecture"].get(key):
+                policy["architecture"].pop(key, None)
+    return policy
+
+
+def migrate_recording(recording: Tree, version: int) -> Tree:
+    if version < 2:  # of the recorded policy's episodes, it kept only the returns
+        for key in ("lengths", "ended_early", "action_changes"):
+            recording["played"].setdefault(key, [])
+    return recording
+
+
+def migrate_checkpoint(checkpoint: Tree, version: int, run_folder: Path) -> Tree:
+    if version >= 3:
+        return checkpoint
+    checkpoint["settings"] = _SETTINGS_OF_VERSION_1 | json.loads(checkpoint["settings"])
+    checkpoint.setdefault("env_identity", None)
+    if "tried" in checkpoint["loop"]:
+        _migrate_search(checkpoint["loop"], version)
+    else:
+        _migrate_loop(checkpoint["loop"], version, checkpoint["settings"].get("algo"))
+    return _with_moved_paths(checkpoint, run_folder, checkpoint.get("folder"))
+
+
+def follow_absolute_paths(tree: Tree, checkpoint: Path) -> Tree:
+    """A tree from a run of version 2, with the new places of the files that moved with the run.
+
+    Its paths are absolute, and only its `checkpoint` says where the run lay.
+    """
+    if not any(map(is_missing, texts_in(tree))):
+        return tree
+    return _with_moved_paths(tree, checkpoint.parent, stored_value(checkpoint, "folder"))
+
+
+def _with_moved_paths(tree: Tree, folder: Path, earlier_folder: object) -> Tree:
+    return dict(map_texts(tree, lambda text: _moved(text, folder, earlier_folder)))
+
+
+def _moved(text: str, folder: Path, earlier_folder: object) -> str:
+    """The path in `text` as it is now, if it has kept its place relative to the run's folder."""
+    if not (is_missing(text) and isinstance(earlier_folder, str) and earlier_folder):
+        return text
+    old = user_code.file_of(text)
+    new = os.path.normpath(folder.resolve() / os.path.relpath(old, earlier_folder))
+    return new + text.removeprefix(old) if os.path.exists(new) else text  # noqa: PTH110
+
+
+def _migrate_search(search: Tree, version: int) -> None:
+    for counter in ("finetuning_seconds", "round_started"):
+        search["counters"].setdefault(counter, 0.0)
+    for key in ("critics", "begun_confirmation", "cost_model"):
+        search.setdefault(key, {})
+    search["judge"] = None  # so the teacher plays its episodes again
+    for candidate, policy in search["tried"]:
+        _rename(candidate, "rung", "size")
+        migrate_policy(policy, version)
+    for trial in search.setdefault("trials", []):
+        if trial["loop"] is not None:
+            _migrate_loop(trial["loop"], version)
+
+
+def _migrate_loop(loop: Tree, version: int, algo: str | None = None) -> None:
+    for rank in (loop, *loop["other_ranks"]):
+        parts = rank["parts"]
+        _rename(parts, "keeper", "best_policy")
+        if algo == "gcpn":
+            _rename(parts, "tally", "episode_sums")
+        for name in ("reward_scaler", "later_reward_scaler"):
+            if name in parts:
+                parts[name].setdefault("glitches", _NO_GLITCHES)
+        for which in ("first", "best"):
+            if which in parts.get("best_policy", ()):
+                migrate_policy(parts["best_policy"][which]["policy"], version)
+        for collector in _collectors(parts):
+            _migrate_collector(collector)
+
+
+def _collectors(parts: Tree) -> Iterator[Tree]:
+    """Those that step environments: one, or one for each teacher."""
+    collector = parts.get("collector", {})
+    return (each for each in collector.get("each", [collector]) if "running" in each)
+
+
+def _migrate_collector(collector: Tree) -> None:
+    copies = len(collector["running"]["lengths"])
+    collector["episodes"].setdefault("began", np.zeros(copies, np.int64))
+    collector["episodes"].setdefault("waiting", np.zeros((0, 4)))
+    envs = collector["envs"] or {}
+    if "landmarks" in envs:  # version 1's batched MuJoCo tasks
+        fields = (envs["physics"] or {}).get("fields", {})
+        envs["arrays"] = {"tracked": envs.pop("landmarks")}
+        envs |= {"derived": {}, "model": fields, "has_set_const": bool(fields)}
+    if "physics" in envs:
+        envs["physics"] = {"rngs": [], "unscaled": []} | (envs["physics"] or {})
+
+
+def _rename(tree: Tree, old: str, new: str) -> None:
+    if isinstance(tree, dict) and old in tree:  # anything else is refused where it is read
+        tree[new] = tree.pop(old)

@@ -13,12 +13,11 @@ import numpy as np
 import distill
 from benchmarks.common import SEEDS, ZOO, header, row, spread
 from benchmarks.peers import own_python, peer
-from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.case import Case
+from distill.evaluation.scorer import acting_as
 from distill.importers.mlp import Layer, Statistics, assemble
 from distill.policies.file import module_arrays
-from distill.settings.resolve import resolve
+from distill.problem.problem import Problem
 from distill.settings.schema import Settings
 from distill.training.engine import open_engine
 
@@ -59,17 +58,13 @@ def theirs(teacher, seed, chosen):
 def main():
     teacher = distill.load_policy(TEACHER)
     next(ours(0, {}))  # loads the kernels
-    with (
-        open_engine() as engine,
-        Evaluator(
-            EnvSource(teacher.env), engine, resolve(Settings, {"eval.episodes": 200})
-        ) as evaluator,
-    ):
-        baseline = Baseline.measure(evaluator, teacher)
+    case = Case(teacher.source, teacher)
+    with open_engine() as engine:
+        scorer = Problem.of([case]).scorer(engine, Settings(), episodes=200)
 
         def seconds_needed(students):
             for seconds, student in students:
-                if baseline.score_summary(evaluator.returns(student))["score"] >= BAR:
+                if scorer.score(acting_as(student)).score.value >= BAR:
                     return seconds
             return math.inf
 

@@ -13,9 +13,10 @@ import distill
 from benchmarks.common import header, job, jobs, row, selected, sets, warm_kernels
 from benchmarks.peers import own_python
 from benchmarks.robust import GO1
-from distill.evaluation.conditions import conditions_of, play_in
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.case import Case
+from distill.evaluation.conditions import conditions_of
 from distill.export import operations as ops
+from distill.export.building.players import acting_as_file
 from distill.export.building.quantising import integer_calibration
 from distill.export.building.samples import Samples
 from distill.export.cores import CORES, CrossCompiler
@@ -23,7 +24,7 @@ from distill.export.emulator import Emulator
 from distill.export.integer.lowering import lower
 from distill.export.integer.reference import Reference
 from distill.export.program import compile_policy
-from distill.export.proving.closed_loop import file_player
+from distill.problem.problem import Problem
 from distill.settings.schema import ExportSettings
 from distill.training.engine import open_engine
 
@@ -99,14 +100,15 @@ def costs():
 def loss_on_more_episodes(run, kind, lead, episodes=1000):
     """In one condition, on fresh seeds. On 100 episodes, chance alone moves a chaotic score."""
     policy, given = distill.load_policy(run), distill.Run(Path(run)).settings
-    settings, sources = ExportSettings(robust=given.robust), {"": policy.source}
+    settings, case = ExportSettings(), Case(policy.source, policy)
+    problem = replace(Problem.of([case]), robust=given.robust)
     (condition,) = (each for each in conditions_of(given.robust) if each.kind == kind)
     with open_engine(1) as engine:
-        inputs = integer_calibration(policy, sources, engine, settings)
+        inputs = integer_calibration(policy, problem, engine, settings)
         header = Reference(lower(compile_policy(policy), inputs, settings.integer))
-        with Evaluator(policy.source, engine, settings, episodes, given.eval.seed + 10_000) as each:
-            players = each.player(policy), file_player(header, policy)
-            exact, rounded = (play_in(each, p, [condition])[condition].returns for p in players)
+        scorer = problem.scorer(engine, settings, episodes, given.eval.seed + 10_000)
+        played = scorer.compare_in(case, condition, acting_as_file(header, policy))
+    exact, rounded = played.teacher.returns, played.student.returns
     losses = (exact - rounded) / lead
     return f"{losses.mean():.3f} ± {1.96 * losses.std() / episodes**0.5:.3f}"
 

@@ -10,16 +10,16 @@ if TYPE_CHECKING:
     from distill.commands.report import report
     from distill.commands.resume import resume
     from distill.commands.segments import SegmentTrainer
+    from distill.commands.shrink import shrink
     from distill.commands.student import train_student
+    from distill.commands.train_teacher import train_teacher
     from distill.envs.make import gymnasium_env
     from distill.envs.mujoco.task import MujocoTask
     from distill.envs.task import Task
     from distill.errors import GateMissed, InputError, RunError
-    from distill.jobs.teacher import train_teacher
     from distill.methods.critic import Critic
     from distill.policies.policy import Policy
     from distill.runs.folder import Run
-    from distill.search.job import shrink
     from distill.training.loop import Iteration
     from distill.training.method import Method
     from distill.training.rollout import Rollout
@@ -49,9 +49,9 @@ _MODULES = {
     "load_policy": "commands.load_policy",
     "report": "commands.report",
     "resume": "commands.resume",
-    "shrink": "jobs.shrink.job",
+    "shrink": "commands.shrink",
     "train_student": "commands.student",
-    "train_teacher": "jobs.teacher",
+    "train_teacher": "commands.train_teacher",
 }
 __all__ = [
     "Critic",

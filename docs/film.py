@@ -8,7 +8,7 @@ import distill
 from distill.diagnosis.replay import film
 from distill.envs.source import EnvSource
 from distill.evaluation.conditions import Condition
-from distill.evaluation.episodes import policy_player
+from distill.evaluation.play import policy_player
 from distill.reports.episode import animation
 from distill.training.engine import open_engine
 

@@ -23,9 +23,10 @@ from distill.envs.spaces import flat_size, unflatten
 from distill.methods.gcpn.envs.building import graph_env
 from distill.methods.gcpn.reference import read_graphs
 from distill.methods.motion.reference import read_motion
+from distill.problem.record import recorded_entries
 from distill.reports import curve_files, tables, terminal_plot
 from distill.reports.curves import gather
-from distill.settings.cases import recorded_entries, settings_for_case
+from distill.settings.resolve import flatten
 from distill.settings.schema import DatasetSettings
 from distill.storage import load_tree
 
@@ -109,11 +110,7 @@ def use_run(path):
 
 
 def use_cases(path):
-    settings = distill.Run.at(path.parent).settings
-    if not hasattr(settings, "teachers"):  # it now reads as a teacher's, which has no cases
-        return
-    for entry in recorded_entries([*settings.teachers, *settings.held_out]).values():
-        settings_for_case(settings, entry)
+    recorded_entries(flatten(distill.Run.at(path.parent).settings))
 
 
 def use_task(path):

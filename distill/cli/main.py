@@ -2,41 +2,62 @@
 
 import atexit
 import gc
-from typing import Annotated
+from functools import partial
+from typing import Any
 
-from typer import Exit, Option, Typer
+import click
 
 from distill.cli.commands import COMMANDS
-from distill.cli.flags import Command
+from distill.cli.output import command_output
+from distill.cli.parsing import Subcommand, keywords, parameter_for
+from distill.settings.flags import Command, flags_of
 from distill.standard_streams import protect_standard_streams
+from distill.training.distributed.launch import Launch
 
-app = Typer(
-    help="Distil a reinforcement-learning policy into a small one that still does the job.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+_ON_EVERY_RANK = (Command.TRAIN_TEACHER, Command.STUDENT, Command.SHRINK, Command.RESUME)
+
+
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrderOfUse,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for name, function in COMMANDS.items():
-    app.command(name, cls=Command)(function)
+@click.version_option(
+    package_name="distill", message="distill %(version)s", help="Show the version."
+)
+def app() -> None:
+    """Distil a reinforcement-learning policy into a small one that still does the job."""
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+def _run(command: Command, json: bool, quiet: bool, **parsed: Any) -> None:
+    with command_output(as_json=False, quiet=True):
+        launch = Launch.detect() if command in _ON_EVERY_RANK else None
+    if launch and launch.rank:  # rank 0 reads the arguments, and prints
+        with command_output(as_json=False, quiet=True, is_follower=True):
+            from distill.training.distributed.ranks import follow
 
-        print(f"distill {version('distill')}")
-        raise Exit
+            follow(launch)
+        return
+    with command_output(json, quiet) as output:
+        COMMANDS[command](output, **keywords(parsed))
 
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
+def _subcommand(command: Command) -> Subcommand:
+    parameters = [
+        *map(parameter_for, flags_of(command)),
+        click.Option(["--json"], is_flag=True, help="Print one JSON object."),
+        click.Option(["--quiet"], is_flag=True, help="Print only results, warnings and errors."),
+    ]
+    callback, text = partial(_run, command), COMMANDS[command].__doc__
+    return Subcommand(command.value, params=parameters, callback=callback, help=text)
+
+
+for _command in Command:
+    app.add_command(_subcommand(_command))
 
 
 def main() -> None:

@@ -8,41 +8,45 @@ from typing import Any
 
 from distill import outputs
 from distill.arrays import Tree
+from distill.envs.source import Sources
+from distill.envs.traits import traits_of
 from distill.errors import InputError
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import (
-    CALM,
-    Condition,
-    Played,
-    conditions_of,
-    play_in,
-)
-from distill.evaluation.episodes import Episodes, Player, policy_player
-from distill.evaluation.evaluator import Evaluator, evaluators
-from distill.evaluation.results import CaseResult, summarise
-from distill.evaluation.robot_check import task_changes
-from distill.evaluation.sizing import sized
-from distill.evaluation.teacher_check import TeacherCheck
+from distill.evaluation.comparison import Scorecard
+from distill.evaluation.conditions import CALM
+from distill.evaluation.episodes import Episodes
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.play import policy_player
+from distill.evaluation.score import ScoredAgainst
+from distill.evaluation.scorer import acting_as
+from distill.evaluation.teacher_check import play_and_look_for_faults
 from distill.evaluation.video import check_video_path, record_video, show_window
-from distill.importers.choose_cases import Environments, Teachers
 from distill.importers.load import PolicyLike, with_sensors
-from distill.jobs.reference import (
-    Reference,
+from distill.policies.assumptions import refuse_unused
+from distill.problem.arguments import Environments, Teachers
+from distill.problem.entry import Guesses
+from distill.problem.for_checking import Checking
+from distill.problem.playing import (
     fitted_to_all,
     load_to_play,
-    run_of,
     sources_of,
     with_recorded_conditions,
 )
-from distill.policies.assumptions import refuse_unused
-from distill.policies.policy import Policy
+from distill.problem.record import run_of
+from distill.reports.results import scorecard_json
+from distill.reports.statistics import statistics_json
 from distill.runs.folder import StrPath
+from distill.settings.flags import Command, flag_settings
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import CheckSettings
 from distill.torch_defaults import own_defaults
-from distill.training.engine import open_engine
+from distill.training.engine import Engine, open_engine
 
 log = logging.getLogger(__name__)
+
+_SCORE_KEYS = (
+    *("conditions", "worst_condition", "score", "score_interval", "score_against"),
+    *("teachers", "worst_teacher"),
+)
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,6 @@ class Evaluation:
     paired: bool = True  # false in a simulator whose episodes `seed` does not decide
 
 
-SCORE_KEYS = ("conditions", "worst_condition", "score", "score_interval", "score_against")
-CASE_KEYS = ("teachers", "worst_teacher")
-
-
 @own_defaults()
 def evaluate(
     policy: PolicyLike,
@@ -94,9 +94,8 @@ def evaluate(
 
     `robust` plays them under each disturbance too, beside `teacher` or else the policy's own.
     """
-    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume, "threads": threads}
     chosen = chosen_settings(
-        CheckSettings, None, settings, flags | {"robust.enabled": robust or None}
+        CheckSettings, None, settings, flag_settings(Command.EVALUATE, locals())
     )
     resolved = resolve(CheckSettings, with_recorded_conditions(None, chosen))
     if teacher is not None and not resolved.robust.enabled:
@@ -109,82 +108,61 @@ def evaluate(
     loaded = load_to_play(policy, env, chosen, normalizer, writes=False)
     refuse_unused(resolved.assume, loaded.assumptions)
     sources = sources_of(loaded, env, chosen)
-    with (
-        open_engine(resolved.threads, fused=resolved.optim.fused) as engine,
-        evaluators(sources, engine, resolved) as by_case,
-    ):
-        fitted = with_sensors(fitted_to_all(loaded, by_case), chosen)
-        players = {k: each.player(fitted.told(k), stochastic) for k, each in by_case.items()}
-        calm = {k: _play(each, fitted.told(k), stochastic) for k, each in by_case.items()}
-        name, condition, more = (
-            min(calm, key=lambda k: calm[k].returns.mean()),
-            CALM,
-            dict[str, Any](),
-        )
-        if name:
-            rows = [{"name": k, "env": sources[k].name, **calm[k].describe()} for k in calm]
-            more = {"teachers": rows, "worst_teacher": name}
+    fitted = with_sensors(fitted_to_all(loaded, sources), chosen)
+    with open_engine(resolved.threads, fused=resolved.optim.fused) as engine:
+        calm = {}
+        for name, source in sources.items():
+            with Evaluator(source, engine, resolved) as evaluator:
+                calm[name] = play_and_look_for_faults(evaluator, fitted.in_case(name), stochastic)
+        name, condition = min(calm, key=lambda each: calm[each].return_mean), CALM
+        more = _returns_by_case(calm, sources, name)
         if resolved.robust.enabled:
-            fitted.refuse_if_generative("--robust")
-            resolved = resolve(CheckSettings, with_recorded_conditions(run_of(loaded), chosen))
-            reference = Reference.find(fitted, teacher, by_case, {}, writes=False)
-            more, condition = _under_disturbances(by_case, players, calm, reference, resolved)
-            name = more.get("worst_teacher", "")
-        shown = replace(sources[name], disturbances=condition.disturbances)
+            checking = Checking(fitted, sources, teacher, {}, chosen, Guesses.SETTLE_OR_WARN)
+            scorecard = _score_under_disturbances(checking, engine, stochastic, calm)
+            name, condition = scorecard.worst.case.name, scorecard.worst.worst_condition or CALM
+            figures = scorecard_json(scorecard) | {"score_against": scorecard.against.value}
+            more = {key: figures[key] for key in _SCORE_KEYS if key in figures}
+        shown, acting = (
+            replace(sources[name], disturbances=condition.disturbances),
+            fitted.in_case(name),
+        )
+        player = policy_player(acting, engine.forward(acting), stochastic)
         if video is not None:
-            record_video(shown, players[name], resolved.eval, Path(video))
+            record_video(shown, player, resolved.eval, Path(video))
             outputs.note_written(Path(video), outputs.VIDEO)
         if render:
-            show_window(shown, players[name], resolved.eval)
+            show_window(shown, player, resolved.eval)
     return Evaluation(
-        env=by_case[name].envs.name,
+        env=sources[name].name,
         seed=resolved.eval.seed,
         returns=calm[name].returns.tolist(),
         lengths=calm[name].lengths.tolist(),
-        paired=by_case[name].envs.has_seeds,
+        paired=traits_of(sources[name]).has_seeds,
         cut_off=calm[name].cut_off,
-        **calm[name].describe(),
+        **statistics_json(calm[name]),
         **more,
     )
 
 
-def _play(evaluator: Evaluator, policy: Policy, stochastic: bool) -> Episodes:
-    """In a task file that is not the policy's own, it also looks for signs of a mismatch."""
-    file = evaluator.source.task_file
-    if not file or policy.case_sources or task_changes(policy, file) == "":
-        return evaluator.play(evaluator.player(policy, stochastic))
-    check = TeacherCheck(policy, evaluator.engine.forward(policy))
-    played = evaluator.play(policy_player(policy, check, stochastic))
-    for finding in check.findings(evaluator, played):
-        log.warning("%s", finding.words)
-    return played
+def _returns_by_case(calm: Mapping[str, Episodes], sources: Sources, worst: str) -> Tree:
+    if not worst:  # the one case of a student with one teacher
+        return {}
+    rows = [{"name": k, "env": sources[k].name, **statistics_json(calm[k])} for k in calm]
+    return {"teachers": rows, "worst_teacher": worst}
 
 
-def _under_disturbances(
-    by_case: Mapping[str, Evaluator],
-    players: Mapping[str, Player],
-    calm: Mapping[str, Episodes],
-    reference: Reference,
-    settings: CheckSettings,
-) -> tuple[Tree, Condition]:
-    """The figures, and the worst condition. With no teacher, its own calm return scores 1."""
-    if reference.why_missing:
-        log.warning("the policy is scored without its teacher: %s", reference.why_missing)
-    engine, results = next(iter(by_case.values())).engine, []
-    robust = sized(settings.robust, reference.cases, engine, settings, reference.who)
-    conditions = conditions_of(robust)
-    for case in reference.cases:
-        evaluator, played = by_case[case.name], calm[case.name]
-        ours = {CALM: played, **play_in(evaluator, players[case.name], conditions[1:])}
-        theirs: Played = dict.fromkeys(conditions, played)
-        if reference.has_teachers:
-            theirs = play_in(evaluator, evaluator.player(case.teacher), conditions)
-        baseline = Baseline.beside(evaluator, theirs[CALM])
-        results.append(CaseResult(case, baseline, ours, theirs, is_robust=True))
-    figures = summarise(results)
-    for each in () if reference.has_teachers else figures.get("teachers", [figures]):
-        for row in (each, *each["conditions"]):
-            row |= dict.fromkeys(played.describe("teacher_"))
-    figures["score_against"] = "its teacher" if reference.has_teachers else "its own calm episodes"
-    worst = next((c for c in conditions if c.kind == figures["worst_condition"]), CALM)
-    return {key: figures[key] for key in (*SCORE_KEYS, *CASE_KEYS) if key in figures}, worst
+def _score_under_disturbances(
+    checking: Checking, engine: Engine, stochastic: bool, calm: Mapping[str, Episodes]
+) -> Scorecard:
+    """With no teacher, the policy's own calm return scores 1."""
+    policy = checking.policy
+    policy.refuse_if_generative("--robust")
+    settings = resolve(CheckSettings, with_recorded_conditions(run_of(policy), checking.chosen))
+    problem, why_no_teacher = checking.problem_or_itself(ScoredAgainst.CALM_EPISODES)
+    if why_no_teacher:
+        log.warning("the policy is scored without its teacher: %s", why_no_teacher)
+    scorer = problem.with_disturbances(settings.robust, engine, settings).scorer(engine, settings)
+    if not problem.has_teachers:
+        for case in problem.cases:
+            scorer.take_as_teacher(case, calm[case.name])
+    return scorer.score(acting_as(policy, stochastic), calm)

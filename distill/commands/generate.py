@@ -11,9 +11,12 @@ from distill.arrays import Array, Floats, Tree
 from distill.envs.base import Step
 from distill.errors import InputError
 from distill.evaluation.evaluator import Evaluator
-from distill.importers.load import PolicyLike, load_with_env
+from distill.importers.load import PolicyLike
+from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
+from distill.problem.playing import load_to_play, sources_of
 from distill.runs.folder import StrPath
+from distill.settings.flags import Command, flag_settings
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import Settings
 from distill.torch_defaults import own_defaults
@@ -36,14 +39,16 @@ def generate(
     overwrite: bool = False,
 ) -> Tree:
     """Write `count` samples to FILE.csv, and `draw` the best distinct ones to FILE.png."""
+    flags = flag_settings(Command.GENERATE, locals())
     path, picture = Path(out).expanduser(), None if draw is None else Path(draw).expanduser()
     written = [(path, outputs.SAMPLES)]
     if picture is not None:
         written.append((picture, outputs.DRAWING))
-    flags = {"eval.episodes": count, "eval.seed": seed, "assume": assume, "threads": threads}
     chosen, finals = chosen_settings(Settings, None, settings, flags), dict[int, Floats]()
     resolved = resolve(Settings, {"rollout.backend": "serial"} | chosen)
-    loaded, source = load_with_env(policy, env, chosen, normalizer)
+    loaded = load_to_play(policy, env, chosen, normalizer)
+    refuse_unused(resolved.assume, loaded.assumptions)
+    source = next(iter(sources_of(loaded, env, chosen).values()))
     if not (isinstance(loaded, NetworkPolicy) and loaded.is_generative):
         raise InputError("this policy builds no graphs or molecules. See docs/graphs.md.")
     for file, kind in written:

@@ -1,16 +1,16 @@
 """Loading the policy that a command is given, with the guesses about its file settled."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from distill.envs.source import EnvLike, EnvSource
 from distill.evaluation.settling import Values, settled
-from distill.importers.load import PolicyLike, asked_source, load_for, refuse_cases, source_for
+from distill.importers.load import PolicyLike, load_for
 from distill.policies.assumptions import refuse_unused
 from distill.policies.policy import Policy
 from distill.runs.folder import StrPath
 from distill.settings.resolve import chosen_settings
-from distill.settings.schema import Settings, Table
+from distill.settings.schema import Settings
 from distill.torch_defaults import own_defaults
 
 
@@ -38,26 +38,3 @@ def load_policy(
     loaded = settled(read, lambda _: source, {}, writes=False)
     loaded.source = loaded.source or source
     return loaded
-
-
-def load_teacher(
-    teacher: PolicyLike,
-    env: EnvLike | None,
-    chosen: Table,
-    normalizer: StrPath | None = None,
-    optional: Collection[str] = (),
-) -> tuple[Policy, EnvSource]:
-    """As `load_with_env`, for a new run: a guess that playing cannot settle is refused."""
-    asked, given = asked_source(env, chosen), chosen.get("assume", {})
-
-    def read(values: Values) -> Policy:
-        loaded = load_for(teacher, asked, normalizer, {**given, **values})
-        refuse_unused({key: given[key] for key in given if key not in optional}, loaded.assumptions)
-        refuse_cases(loaded)
-        return loaded
-
-    def source_of(policy: Policy) -> EnvSource:
-        return source_for(policy.source, asked, chosen)
-
-    loaded = settled(read, source_of, chosen, writes=True, role="teacher")
-    return loaded, source_of(loaded)

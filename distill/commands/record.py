@@ -13,16 +13,19 @@ from distill.datasets.recording import RecordedReturns, Recording, save_recordin
 from distill.envs.base import Step
 from distill.envs.source import EnvLike
 from distill.errors import InputError
-from distill.evaluation.episodes import Episodes, policy_player
+from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.play import policy_player
 from distill.files import replacing
 from distill.importers.load import PolicyLike, with_sensors
-from distill.jobs.reference import load_to_play, sources_of
 from distill.maths.returns import returns_to_go
 from distill.policies.assumptions import refuse_unused
 from distill.policies.policy import Policy
+from distill.problem.playing import load_to_play, sources_of
+from distill.reports.statistics import statistics_json
 from distill.runs.folder import StrPath
 from distill.seeds import RECORDING_SEED
+from distill.settings.flags import Command, flag_settings
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import EvalSettings, RecordSettings
 from distill.torch_defaults import own_defaults
@@ -45,8 +48,7 @@ def record(
     overwrite: bool = False,
 ) -> Tree:
     """Write `episodes` (50) episodes to FILE.npz, or their observations alone to FILE.dat."""
-    path = Path(out).expanduser()
-    flags = {"eval.episodes": episodes, "eval.seed": seed, "assume": assume, "threads": threads}
+    flags, path = flag_settings(Command.RECORD, locals()), Path(out).expanduser()
     chosen: Tree = {"eval.seed": RECORDING_SEED} | chosen_settings(
         RecordSettings, None, settings, flags
     )
@@ -56,7 +58,7 @@ def record(
     (case, source), *others = sources_of(loaded, env, chosen).items()
     if others:
         raise InputError(f"a recording is of one case. Name it, as in --set case={case}.")
-    loaded = loaded.told(case)
+    loaded = loaded.in_case(case)
     loaded.refuse_if_generative("record")
     outputs.check_output(path, outputs.RECORDING, loaded, source.kwargs, overwrite=overwrite)
     resolved = resolve(RecordSettings, chosen | {"env": source.name})
@@ -87,7 +89,7 @@ def record(
         "episodes": len(recorded.returns),
         "steps": len(rewards),
         "seed": resolved.eval.seed,
-        **recorded.describe(),
+        **statistics_json(recorded),
     }
 
 

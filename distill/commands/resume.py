@@ -1,31 +1,27 @@
 """Continue a run."""
 
 import logging
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from distill.commands.segments import SEGMENTS
-from distill.envs.source import EnvLike
 from distill.errors import InputError
-from distill.importers.choose_cases import Environments, Teachers, expanded, for_each
-from distill.importers.choose_teacher import FROM_PYTHON
-from distill.importers.load import PolicyLike, absolute_name
+from distill.importers.load import absolute_name
 from distill.jobs.dataset import DatasetJob, read_if_recording
 from distill.jobs.online import OnlineJob
-from distill.jobs.resume.cases import same_cases
-from distill.jobs.resume.inputs import refuse_if_gone, refuse_other_spaces, same_env, same_teacher
 from distill.jobs.teacher import TeacherJob
-from distill.policies.cases import Case, Cases
+from distill.problem.arguments import Environments, Teachers
+from distill.problem.for_resuming import Reopened, refuse_if_gone, reopen
 from distill.runs.changes import last_saved, refuse_changes
 from distill.runs.folder import METRICS, SUMMARY, Run, StrPath
 from distill.runs.metrics import read_metrics
 from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
 from distill.runs.writer import RunWriter
 from distill.search.job import ShrinkJob
+from distill.settings.flags import Command, flag_settings
 from distill.settings.ineffective import refuse_ineffective
-from distill.settings.resolve import OPEN_TABLES, chosen_settings, flatten, resolve
+from distill.settings.resolve import OPEN_TABLES, chosen_settings, flatten
 from distill.settings.schema import (
     Settings,
     ShrinkSettings,
@@ -68,85 +64,54 @@ def resume(
     `env` and `teacher` are the run's own, where they have moved or were Python objects. For
     several teachers, give one for each; a single `env` stands for all that it can be.
     """
+    flags = flag_settings(Command.RESUME, locals())
     folder = Run.at(run)
     if folder.settings.env == SEGMENTS:
         raise InputError(f"{folder.path} is fed from Python. Use distill.SegmentTrainer.resume.")
     if from_step is None and out is not None:
         raise InputError("--out names the folder of a branch. Add --from STEP, or leave it out.")
-    flags: Table = {"steps": steps, "threads": threads, "device": device, "workers": workers}
-    flags["assume"] = assume
-    trained, is_branch = last_saved(folder), from_step is not None
-    if trained.get("teachers"):
-        resolved = _changed(folder, settings, flags, seconds)
-        assert isinstance(resolved, StudentSettings)
-        job = _student_job(*same_cases(folder, trained, resolved, env, teacher, is_branch))
-    else:
-        (one_env,) = for_each(env, [""], "--env")
-        (one_teacher,) = for_each(expanded(teacher) or None, [""], "--teacher")
-        if isinstance(one_env, str):
-            flags["env"], one_env = one_env, None
-        if isinstance(one_teacher, str | os.PathLike):
-            flags["student.teacher"], one_teacher = os.fspath(one_teacher), None
-        elif one_teacher is not None and not flatten(folder.settings).get("student.teacher"):
-            flags["student.teacher"] = FROM_PYTHON
-        resolved = _changed(folder, settings, flags, seconds)
-        job = _job(folder, trained, resolved, one_env, one_teacher, is_branch)
+    asked, changes = _asked_settings(folder, settings, flags, seconds)
+    reopened = reopen(folder, last_saved(folder), asked, env, teacher, from_step is not None)
+    refuse_ineffective(reopened.settings, changes, settings)
+    job = _job(reopened)
     if from_step is not None:
         folder = _branch(folder, job.settings, parse_count(str(from_step), "--from"), out)
     return Trainer(job, callback).resume(folder)
 
 
-def _changed(
+def _asked_settings(
     run: Run, settings: Mapping[str, Any] | None, flags: Table, seconds: float | None
-) -> Settings:
+) -> tuple[Table, Table]:
+    """All the settings to go on with, and those of them that the user has just given."""
     before = run.settings
     is_search = isinstance(before, ShrinkSettings)
     flags = flags | {"shrink.seconds" if is_search else "stop.seconds": seconds}
-    chosen = flatten(before)
+    asked = flatten(before)
     if "algo" not in (settings or {}):
-        refuse_if_gone("method", chosen.get("algo", ""), "--set algo=FILE.py:Class")
-    changes = chosen_settings(type(before), None, settings, flags, base=chosen)
+        refuse_if_gone("method", asked.get("algo", ""), "--set algo=FILE.py:Class")
+    changes = chosen_settings(type(before), None, settings, flags, base=asked)
     changes |= {key: absolute_name(changes[key]) for key in _FILES if key in changes}
-    changes |= {key: chosen[key] | changes[key] for key in OPEN_TABLES if key in changes}
-    chosen |= changes
+    changes |= {key: asked[key] | changes[key] for key in OPEN_TABLES if key in changes}
+    asked |= changes
     if is_search and seconds is not None and run.has(SUMMARY):
-        chosen["shrink.efforts"] += 2  # it may have run out of passes, not time
+        asked["shrink.efforts"] += 2  # it may have run out of passes, not time
     if "steps" in changes and type(before) is StudentSettings and before.finetune.steps:
-        chosen |= _longer_finetuning(before, chosen["steps"])
-    refuse_ineffective(resolved := resolve(type(before), chosen), changes, settings)
-    return resolved
+        asked |= _longer_finetuning(before, asked["steps"])
+    return asked, changes
 
 
-def _job(
-    run: Run,
-    trained: Table,
-    settings: Settings,
-    env: EnvLike | None,
-    teacher: PolicyLike | None,
-    is_branch: bool,
-) -> Job:
-    """`env` and `teacher` are Python objects, if those were given."""
-    source, settings = same_env(settings, env)
-    refuse_changes(trained, settings, is_branch)
-    if source is not None:
-        refuse_if_gone("environment", settings.env, "--env")
-        if env is not None or settings.env != trained["env"]:
-            refuse_other_spaces(run, source)
+def _job(reopened: Reopened) -> Job:
+    settings, source, problem = reopened.settings, reopened.source, reopened.problem
     if isinstance(settings, TeacherSettings):
         assert source is not None
         return TeacherJob(settings, source)
     assert isinstance(settings, StudentSettings)
-    policy = same_teacher(run, trained, settings, source, teacher)
     if settings.dataset.file:
-        return DatasetJob(settings, source, policy, read_if_recording(Path(settings.dataset.file)))
-    assert source is not None and policy is not None
-    return _student_job(settings, Cases([Case(source, policy)]))
-
-
-def _student_job(settings: StudentSettings, cases: Cases) -> Job:
+        return DatasetJob(settings, source, problem, read_if_recording(Path(settings.dataset.file)))
+    assert problem is not None
     if isinstance(settings, ShrinkSettings):
-        return ShrinkJob(settings, cases)
-    return OnlineJob(settings, cases)
+        return ShrinkJob(settings, problem)
+    return OnlineJob(settings, problem)
 
 
 def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> Run:

@@ -16,9 +16,10 @@ from distill.policies.actions import actions_for
 from distill.policies.file import read_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
+from distill.reports.statistics import unplayed_json
 from distill.runs.folder import Run, StrPath
 from distill.runs.places import TEACHERS
-from distill.settings.flags import training_flags
+from distill.settings.flags import Command, flag_settings
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.resolve import chosen_settings, resolve
 from distill.settings.schema import StartSettings, StopSettings, Table, TeacherSettings
@@ -59,7 +60,9 @@ class SegmentTrainer:
         config: StrPath | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        chosen = chosen_settings(TeacherSettings, config, settings, training_flags(locals()))
+        chosen = chosen_settings(
+            TeacherSettings, config, settings, flag_settings(Command.TRAIN_TEACHER, locals())
+        )
         asked = resolve(TeacherSettings, _DEFAULTS | chosen | {"env": SEGMENTS})
         needs_stepping = asked.eval.every or asked.log.video_every or asked.balance.mode != "none"
         is_plain = (asked.algo, asked.workers, asked.device, asked.demos) == ("ppo", 1, "cpu", "")
@@ -157,7 +160,7 @@ class _SegmentJob(Job):
         """Its caller decides when it ends, so it can always go on."""
 
     def conclude(self, training: Loop, run: Run) -> tuple[NetworkPolicy, Tree]:
-        return training.policy, {"algo": "ppo"}
+        return training.policy, unplayed_json() | {"algo": "ppo"}
 
 
 def _mean_over_segments(ppo: Ppo, experience: Experience, update: Update) -> Update:

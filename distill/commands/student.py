@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distill.commands.load_policy import load_teacher
-from distill.importers.choose_cases import Environments, Teachers, choose_cases, expanded, for_each
 from distill.jobs.dataset import DatasetJob
 from distill.jobs.online import OnlineJob
 from distill.jobs.simulator import student_settings
 from distill.jobs.student import StudentJob
+from distill.problem.arguments import Environments, Teachers
+from distill.problem.for_training import problem_for_training
 from distill.runs.folder import Run, StrPath
-from distill.settings.flags import training_flags
+from distill.settings.flags import Command, flag_settings
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.resolve import chosen_settings
 from distill.settings.schema import StudentSettings
@@ -51,13 +51,13 @@ def train_student(
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale. With
     `robust` it trains under pushes, delays and noise, and its score is that of the worst of them.
     """
-    chosen = chosen_settings(StudentSettings, config, settings, training_flags(locals()))
+    flags = flag_settings(Command.STUDENT, locals())
+    chosen = chosen_settings(StudentSettings, config, settings, flags)
     job: StudentJob
     if chosen.get("dataset.file"):
-        (teacher,) = for_each(expanded(teacher) or None, [""], "with --dataset, --teacher")
-        job = DatasetJob.of(chosen, teacher, *for_each(env, [""], "--env"))
+        job = DatasetJob.of(chosen, teacher, env)
     else:
-        cases, chosen = choose_cases(teacher, env, chosen, load_teacher)
-        job = OnlineJob(*student_settings(StudentSettings, cases, chosen))
+        problem = problem_for_training(teacher, env, chosen)
+        job = OnlineJob(*student_settings(StudentSettings, problem, chosen))
     refuse_ineffective(job.settings, chosen, settings)
     return Trainer(job, callback).start(out)

@@ -4,11 +4,15 @@ import shlex
 from dataclasses import asdict, dataclass
 
 from distill.arrays import Tree
+from distill.diagnosis.confusion import Confusion
 from distill.diagnosis.evidence import Evidence
 from distill.diagnosis.experiment import Diagnosis, Experiment, Remedy
-from distill.importers.load import absolute_name, inline_toml
+from distill.evaluation.comparison import CaseComparison
+from distill.evaluation.conditions import CALM
+from distill.importers.load import absolute_name
 from distill.runs.folder import CONFIG, Run
 from distill.settings.schema import ShrinkSettings, StudentSettings, Table
+from distill.settings.values import inline_toml
 
 _NOTABLE_GAP = 0.03  # of a condition's score below the calm one
 # The sections of a report's settings that change the task, and so what a student must learn.
@@ -29,10 +33,10 @@ _MEANINGS = {
 }
 
 
-def _confusion_words(confusions: list[Tree]) -> str:
+def _confusion_words(confusions: list[Confusion]) -> str:
     others: dict[str, list[str]] = {}
     for each in confusions:
-        others.setdefault(each["teacher"], []).append(each["mistaken_for"])
+        others.setdefault(each.teacher, []).append(each.mistaken_for)
     pairs = "; or ".join(f"{name} from {', '.join(rest)}" for name, rest in others.items())
     return f"Where their teachers act differently, the student's inputs do not tell {pairs}."
 
@@ -48,7 +52,11 @@ class Advice:
     min_score: float | None
 
     def diagnosis(
-        self, found: Diagnosis, evidence: Evidence, experiment: Experiment, confusions: list[Tree]
+        self,
+        found: Diagnosis,
+        evidence: Evidence,
+        experiment: Experiment,
+        confusions: list[Confusion],
     ) -> Tree:
         tried = "; ".join(f"{each.remedy.words} reached {each.score:.3f}" for each in found.trials)
         facts = (
@@ -84,7 +92,11 @@ class Advice:
         if experiment.case.name:
             explanation += f" The trials were scored in {experiment.case.name}, its weakest case."
         return {
-            **({"confusions": confusions} if len(experiment.cases.taught) > 1 else {}),
+            **(
+                {"confusions": list(map(asdict, confusions))}
+                if len(experiment.problem.cases) > 1
+                else {}
+            ),
             "cause": verdict.remedy.cause if verdict else "unclear",
             "explanation": explanation,
             "command": command,
@@ -94,13 +106,14 @@ class Advice:
             "trials": [{"tried": each.remedy.words, "score": each.score} for each in found.trials],
         }
 
-    def robustness_gap(self, rows: list[Tree]) -> Tree | None:
+    def robustness_gap(self, compared: CaseComparison) -> Tree | None:
         """For a student that was trained on calm episodes, and does worse in some condition."""
-        floor = min(self.bar, (rows[0]["score"] or 0) - _NOTABLE_GAP)
-        weak = [row for row in rows[1:] if row["score"] is not None and row["score"] < floor]
+        scores = {condition: score.value for condition, score in compared.scores.items()}
+        least = min(self.bar, scores.get(CALM, 0) - _NOTABLE_GAP)
+        weak = {condition: value for condition, value in scores.items() if value < least}
         if not weak or self.stored.robust.enabled:
             return None
-        listed = "; ".join(f"{row['description']} ({row['score']:.2f})" for row in weak)
+        listed = "; ".join(f"{each.description} ({value:.2f})" for each, value in weak.items())
         explanation = f"It was trained on calm episodes, and scores lower with: {listed}."
         return {"explanation": explanation, "command": self._again(is_robust=True)}
 
@@ -147,7 +160,7 @@ class Advice:
 
     def _command(self, remedy: Remedy, experiment: Experiment) -> str:
         stored, more, is_robust = self.stored, experiment.steps, experiment.settings.robust.enabled
-        env = experiment.cases.taught[0].source.as_settings()["env"]
+        env = experiment.problem.cases[0].source.as_settings()["env"]
         teachers = set(map(absolute_name, self.inputs.get("teacher", ())))
         is_same = stored.env == env and teachers <= {stored.student.teacher}
         # Resuming one of these would lengthen another kind of training than the trial's.

@@ -4,19 +4,20 @@ A classifier learns the case from the student's own inputs, with its history and
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Floats
 from distill.diagnosis.evidence import best_constant
 from distill.diagnosis.fidelity import held_out_rows
 from distill.evaluation.evaluator import Evaluator
 from distill.methods.imitation.labels import BetaMixing, Labeller
 from distill.methods.imitation.offline_fit import fit, mismatch, mismatches
 from distill.policies.actions import DiscreteActions
-from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy
+from distill.problem.problem import Problem
 from distill.seeds import SELECTION_SEED
 from distill.settings.schema import PolicySettings, Settings
 from distill.training.engine import Engine
@@ -27,18 +28,27 @@ _NOTABLE = 0.05  # of the error of the best constant action
 _NAMED = 0.1  # of the error from the case's most harmful confusion
 
 
-def confusions(
-    student: NetworkPolicy, cases: Cases, weak: Sequence[str], engine: Engine, settings: Settings
-) -> list[Tree]:
-    """For each of the `weak` cases, the others that it is harmfully mistaken for.
+@dataclass(frozen=True)
+class Confusion:
+    teacher: str  # the name of a case
+    mistaken_for: str
+    share: float  # how often
+    # What acting as the other's teacher costs, as a share of the error of the best constant action.
+    error: float
 
-    `error` is what acting as that other's teacher costs, as often as the case is mistaken for it,
-    as a share of the error of the best constant action.
-    """
-    names, rng = list(cases.sources), np.random.default_rng(0)
-    visited = [_visit(student, cases, name, name in weak, engine, settings) for name in names]
+
+def confusions(
+    student: NetworkPolicy,
+    problem: Problem,
+    weak: Sequence[str],
+    engine: Engine,
+    settings: Settings,
+) -> list[Confusion]:
+    """For each of the `weak` cases, the others that it is harmfully mistaken for."""
+    names, rng = list(problem.sources), np.random.default_rng(0)
+    visited = [_visit(student, problem, name, name in weak, engine, settings) for name in names]
     training = [inputs[~is_test] for inputs, _, is_test in visited]
-    classifier, pairs = _classifier(training, engine, rng), dict[frozenset[str], Tree]()
+    classifier, pairs = _classifier(training, engine, rng), dict[frozenset[str], Confusion]()
     for name in weak:
         inputs, labels, is_test = visited[i := names.index(name)]
         chances, own = np.exp(engine.infer(classifier.network, inputs[is_test])), labels[i][is_test]
@@ -48,15 +58,14 @@ def confusions(
         if errors.sum() < _NOTABLE:
             continue
         for j in np.flatnonzero(errors >= _NAMED * errors.max()):
-            figures = {"share": float(chances[:, j].mean()), "error": float(errors[j])}
-            pair = {"teacher": name, "mistaken_for": names[j], **figures}
+            pair = Confusion(name, names[j], float(chances[:, j].mean()), float(errors[j]))
             pairs.setdefault(frozenset((name, names[j])), pair)
     return list(pairs.values())
 
 
 def _visit(
     student: NetworkPolicy,
-    cases: Cases,
+    problem: Problem,
     name: str,
     is_labelled: bool,
     engine: Engine,
@@ -66,9 +75,9 @@ def _visit(
 
     A student that fails visits other states in each case, which would give the case away.
     """
-    teachers, rng, parts = cases.labelling_teachers(), np.random.default_rng(0), []
-    student = student.told(name)
-    with Evaluator(cases.sources[name], engine, settings, _COPIES, SELECTION_SEED) as evaluator:
+    teachers, rng, parts = problem.labelling_teachers(), np.random.default_rng(0), []
+    student = student.in_case(name)
+    with Evaluator(problem.sources[name], engine, settings, _COPIES, SELECTION_SEED) as evaluator:
         count, steps = evaluator.envs.count, min(evaluator.envs.time_limit or 1e9, _MOST_STEPS)
         guide = Labeller(teachers[name], engine, count, clip_mean=True)
         for forcing in (BetaMixing(guide, 1.0, rng, samples=False), None):

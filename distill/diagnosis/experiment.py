@@ -11,17 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distill.arrays import Array
 from distill.diagnosis.evidence import Evidence
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import Condition, with_mixtures
-from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.case import Case
+from distill.evaluation.conditions import Condition
 from distill.evaluation.score import is_ahead
+from distill.evaluation.scorer import acting_as
 from distill.methods.imitation.several_teachers import distillation
-from distill.policies.cases import Case, Cases, Spaces
 from distill.policies.file import copy_of
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
+from distill.problem.problem import Problem
 from distill.seeds import SELECTION_SEED
 from distill.settings.resolve import fields, flatten, resolve
 from distill.settings.schema import MAX_HISTORY, MAX_WIDTH, StudentSettings, Table
@@ -45,7 +43,7 @@ class Remedy(NamedTuple):
     changes: Table  # to the run's settings, for a new student; none continues the student itself
 
 
-class Trial(NamedTuple):
+class RemedyResult(NamedTuple):
     remedy: Remedy
     score: float
     gain: float  # the share of the way to the bar; 0 if it may be chance
@@ -54,10 +52,10 @@ class Trial(NamedTuple):
 @dataclass
 class Diagnosis:
     score: float | None  # the student's on the trials' episodes; None if the teacher fails those
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[RemedyResult] = field(default_factory=list)
 
     @property
-    def verdict(self) -> Trial | None:
+    def verdict(self) -> RemedyResult | None:
         best = max(self.trials, key=lambda each: each.gain, default=None)
         return best if best and best.gain >= _WORTH_ADVISING else None
 
@@ -65,38 +63,35 @@ class Diagnosis:
 @dataclass(frozen=True)
 class Experiment:
     student: NetworkPolicy
-    cases: Cases
+    problem: Problem  # with the disturbances that count towards the score
     case: Case  # where the student does worst
     engine: Engine
-    settings: StudentSettings  # the run's, with the disturbances that count towards the score
+    settings: StudentSettings  # the run's
     condition: Condition  # in which it does worst there
     steps: int  # of each trial
 
     def diagnose(self, remedies: list[Remedy], bar: float) -> Diagnosis:
         """Try each in turn until one works, on episodes that the student's score did not use."""
         episodes = int(np.clip(self.settings.eval.episodes, _FEWEST_EPISODES, _MOST_EPISODES))
-        source, teacher, name, _ = self.case
-        with Evaluator(source, self.engine, self.settings, episodes, SELECTION_SEED) as calm:
-            evaluator = calm.under(self.condition.disturbances)
-            baseline = Baseline.beside(calm, evaluator.play_policy(teacher))
-
-            def judged(policy: Policy) -> tuple[Array, float | None]:
-                score = baseline.score(returns := evaluator.returns(policy.told(name)))
-                return returns, score.value if score else None
-
-            before, score = judged(self.student)
-            diagnosis = Diagnosis(score)
-            if score is None or score >= bar:
-                return diagnosis
-            for remedy in remedies:
-                log.info("Trying %s, for %s steps.", remedy.words, f"{self.steps:,}")
-                after, reached = judged(self._trained(remedy))
-                assert reached is not None
-                gain = (reached - score) / (bar - score) * is_ahead(after, before)
-                diagnosis.trials.append(Trial(remedy, reached, gain))
-                # A history may tell the cases apart only late in an episode; an input does at once.
-                if gain >= (1 if remedy.cause == _CONFUSED else _ENOUGH):
-                    break
+        scorer = self.problem.scorer(self.engine, self.settings, episodes, SELECTION_SEED)
+        before = scorer.compare_in(self.case, self.condition, acting_as(self.student))
+        if before.score is None:
+            return Diagnosis(None)
+        score = before.score.value
+        diagnosis = Diagnosis(score)
+        if score >= bar:
+            return diagnosis
+        for remedy in remedies:
+            log.info("Trying %s, for %s steps.", remedy.words, f"{self.steps:,}")
+            after = scorer.compare_in(self.case, self.condition, acting_as(self._trained(remedy)))
+            assert after.score is not None
+            gain = 0.0
+            if is_ahead(after.student.returns, before.student.returns):
+                gain = (after.score.value - score) / (bar - score)
+            diagnosis.trials.append(RemedyResult(remedy, after.score.value, gain))
+            # A history may tell the cases apart only late in an episode; an input does at once.
+            if gain >= (1 if remedy.cause == _CONFUSED else _ENOUGH):
+                break
         return diagnosis
 
     def remedies(
@@ -109,7 +104,7 @@ class Experiment:
             causes = "drifting", "drifting"
         if lacks_disturbances:
             causes = "not trained under disturbances", "not trained under disturbances"
-        how = " under disturbances" * lacks_disturbances
+        how = " under disturbances" if lacks_disturbances else ""
         # The second is also the control for those after it, which are all new students.
         alike = [
             Remedy(causes[0], f"more training{how}", {}),
@@ -133,9 +128,10 @@ class Experiment:
             sights.append(("a new student that sees the whole observation", everything))
         if is_confused:
             # A held-out entry would have to say which case the student is told there.
-            told: Table = {"student.case_input": True}
-            told |= {"held_out": ()} if settings.held_out else {}
-            sights.append(("a new student that is given the case as an input", told))
+            with_case: Table = {"student.case_input": True}
+            if settings.held_out:
+                with_case["held_out"] = ()
+            sights.append(("a new student that is given the case as an input", with_case))
         cause = _CONFUSED if is_confused else "cannot see enough"
         seeing = [Remedy(cause, *each) for each in sights]
         is_blind = evidence.is_blind or is_confused
@@ -150,14 +146,13 @@ class Experiment:
             StudentSettings, chosen | (remedy.changes or {"policy.normalize": False})
         )
         # A student of a data set has its own map to actions.
-        spaces = Spaces(self.cases.observation_space, self.student.actions)
-        cases = replace(self.cases, spaces=spaces, are_input=settings.student.case_input)
+        actions, case_is_input = self.student.actions, settings.student.case_input
+        problem = replace(self.problem, actions=actions, case_is_input=case_is_input)
         policy = copy_of(self.student)
         if remedy.changes:
-            policy = cases.new_student(settings.policy, settings.sensors, rng)
-        build = partial(distillation, policy=policy, teachers=cases.labelling_teachers())
-        source = with_mixtures(cases.sources, settings.robust)
-        with open_loop(build, settings, source, self.engine, rng) as loop:
+            policy = problem.new_student(settings.policy, settings.sensors, rng)
+        build = partial(distillation, policy=policy, teachers=problem.labelling_teachers())
+        with open_loop(build, settings, problem.disturbed_sources, self.engine, rng) as loop:
             for _ in loop:
                 pass
         return policy

@@ -9,8 +9,9 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.envs.base import Step
 from distill.envs.source import EnvSource
-from distill.evaluation.episodes import Episodes, Player, before_each_step, play
+from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.play import Player, before_each_step, play
 from distill.evaluation.video import rendering
 from distill.policies.policy import Policy
 
@@ -18,7 +19,7 @@ _FILM_FPS = 12  # about; without a GPU, drawing is slow
 
 
 @dataclass(frozen=True)
-class Trace:
+class ActionTrace:
     """Arrays are [step, action element]."""
 
     student: Array
@@ -26,7 +27,9 @@ class Trace:
     dt: float  # 0 if unknown
 
     @classmethod
-    def of(cls, evaluator: Evaluator, student: Policy, teacher: Policy, number: int) -> "Trace":
+    def of(
+        cls, evaluator: Evaluator, student: Policy, teacher: Policy, number: int
+    ) -> "ActionTrace":
         """The evaluation's episode of that number, played again beside the same others."""
         i = number % evaluator.envs.count
         return cls.of_copies(evaluator, student, teacher, [i], evaluator.seed + number - i)[0][0]
@@ -34,7 +37,7 @@ class Trace:
     @classmethod
     def of_copies(
         cls, evaluator: Evaluator, student: Policy, teacher: Policy, copies: list[int], seed: int
-    ) -> tuple[list["Trace"], Episodes]:
+    ) -> tuple[list["ActionTrace"], Episodes]:
         """An episode in each of these copies, and the results of all up to the last of them."""
         envs, forward = evaluator.envs, evaluator.engine.forward(teacher)
         state, pairs = teacher.initial_state(len(copies)), [list[Array]() for _ in copies]

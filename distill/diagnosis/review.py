@@ -1,33 +1,25 @@
 """The episodes that a report plays: teacher and student, calm and under each disturbance."""
 
 import logging
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from distill.arrays import Tree
 from distill.diagnosis.fidelity import LabelledStates
-from distill.diagnosis.replay import Trace, film
+from distill.diagnosis.replay import ActionTrace, film
 from distill.errors import InputError
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import (
-    CALM,
-    Condition,
-    condition_rows,
-    conditions_of,
-    play_in,
-)
-from distill.evaluation.episodes import Episodes, policy_player
-from distill.evaluation.evaluator import Evaluator, evaluators
-from distill.evaluation.results import CaseResult, summarise
-from distill.evaluation.sizing import sized
-from distill.jobs.reference import fitted_to_all
+from distill.evaluation.comparison import CaseComparison
+from distill.evaluation.conditions import CALM, Condition
+from distill.evaluation.episodes import Episodes
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.play import policy_player
+from distill.evaluation.scorer import Scorer, acting_as
+from distill.evaluation.sizing import with_sizes
 from distill.names import names_of
-from distill.policies.cases import Cases, about
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
+from distill.problem.problem import Problem
 from distill.reports.episode import animation
 from distill.reports.page import ShownEpisode
 from distill.settings.schema import PageSettings, StudentSettings
@@ -38,70 +30,55 @@ log = logging.getLogger(__name__)
 _TRACED_EPISODES = 32
 
 
-@dataclass
 class Review:
     """Every case is scored. The one with the lowest score, `case`, is then looked at in detail."""
 
-    student: NetworkPolicy
-    cases: Cases
-    engine: Engine
-    settings: StudentSettings  # `robust` is enabled if the disturbances count towards the score
-    options: PageSettings
-    is_as_trained: bool  # with the run's own teachers and environments, which it checked
+    def __init__(
+        self,
+        student: NetworkPolicy,
+        problem: Problem,
+        engine: Engine,
+        settings: StudentSettings,
+        options: PageSettings,
+        is_as_trained: bool,
+    ) -> None:
+        """The disturbances count towards the score if `settings.robust` is enabled.
 
-    def __post_init__(self) -> None:
-        engine, settings, taught = self.engine, self.settings, self.cases.taught
-        if settings.robust.enabled:
-            robust = sized(settings.robust, taught, engine, settings)
-            self.settings = settings = msgspec.structs.replace(settings, robust=robust)
+        `is_as_trained`: the teachers and environments are the run's own, which it has checked.
+        """
+        self.student, self.engine, self.options = student, engine, options
+        self.problem = problem.with_disturbances(settings.robust, engine, settings)
+        self.settings = msgspec.structs.replace(settings, robust=self.problem.robust)
         log.info("Playing %d episodes with each policy.", settings.eval.episodes)
-        with evaluators(self.cases.sources, engine, settings) as by_case:
-            self.student = cast(NetworkPolicy, fitted_to_all(self.student, by_case))
-            results = {}
-            for case in taught:
-                evaluator = by_case[case.name]
-                with about(case.name):
-                    if not self.is_as_trained:
-                        Baseline.measure(evaluator, case.teacher, case.name)
-                player = evaluator.player(self.student.told(case.name))
-                results[case.name] = CaseResult.play(evaluator, case, player, settings.robust)
-            self.score_summary = summarise(list(results.values()))
-            worst = results[self.score_summary.get("worst_teacher", "")]
-            self.case, self.baseline = worst.case, worst.baseline
-            self.source, self.teacher, name, _ = worst.case
-            self.told = self.student.told(name)
-            visited = by_case[name]
-            if not self.baseline.is_paired:  # its hundreds of copies would fill the memory
-                visited = Evaluator(self.source, engine, settings, _TRACED_EPISODES)
+        scorer = self.problem.scorer(engine, settings)
+        scorer.check_teachers(are_accepted=is_as_trained)
+        self.scorecard = scorer.score(acting_as(student))
+        self.case, self.calm = self.scorecard.worst.case, self.scorecard.worst.calm
+        self.source, self.teacher = self.case.source, self.case.teacher
+        self.acting = student.in_case(self.case.name)
+        # A simulator's hundreds of copies would fill the memory.
+        episodes = None if self.calm.baseline.is_paired else _TRACED_EPISODES
+        with Evaluator(self.source, engine, settings, episodes) as evaluator:
             self.teacher_states, self.own_states = (
-                LabelledStates.visited(visited, self.told, self.teacher, by_teacher)
+                LabelledStates.visited(evaluator, self.acting, self.teacher, by_teacher)
                 for by_teacher in (True, False)
             )
-        self.policies: dict[str, Policy] = {"teacher": self.teacher, "student": self.told}
-        self.disturbed = {"teacher": worst.teacher, "student": worst.student}
-        self.calm = {who: played[CALM] for who, played in self.disturbed.items()}
-        self.disturbed_episodes = settings.eval.episodes
-        if not settings.robust.enabled:
-            self._disturb_for_the_table()
+        # For the table of conditions, which the page has whether or not they count.
+        self.disturbed = self.scorecard.worst if settings.robust.enabled else self._disturb(scorer)
 
-    def _disturb_for_the_table(self) -> None:
+    def _disturb(self, scorer: Scorer) -> CaseComparison:
         enabled = msgspec.structs.replace(self.settings.robust, enabled=True)
-        robust = sized(enabled, [self.case], self.engine, self.settings)
-        self.disturbed_episodes = count = min(self.options.episodes, self.settings.eval.episodes)
-        with Evaluator(self.source, self.engine, self.settings, count) as evaluator:
-            for who, policy in self.policies.items():
-                played = play_in(evaluator, evaluator.player(policy), conditions_of(robust)[1:])
-                self.disturbed[who] = {CALM: self.calm[who].first(count), **played}
-
-    def rows(self) -> list[Tree]:
-        return condition_rows(self.baseline, self.disturbed["student"], self.disturbed["teacher"])
+        robust = with_sizes(enabled, [self.case], self.engine, self.settings)
+        count = min(self.options.episodes, scorer.episodes)
+        fewer = scorer.on_first(count).under(robust)
+        return fewer.compare(self.case, acting_as(self.student), self.calm.student.first(count))
 
     def episodes_to_show(self) -> list[ShownEpisode]:
         """The student's median calm episode, and the one in which it is furthest behind."""
-        ours, theirs = (
-            {**self.disturbed[who], CALM: self.calm[who]} for who in ("student", "teacher")
-        )
-        if not self.baseline.is_paired:
+        played = {**self.disturbed.by_condition, CALM: self.calm}
+        ours = {condition: each.student for condition, each in played.items()}
+        theirs = {condition: each.teacher for condition, each in played.items()}
+        if not self.calm.baseline.is_paired:
             worst = max(ours, key=lambda c: theirs[c].returns.mean() - ours[c].returns.mean())
             return [self._played_anew(CALM, 0.5), self._played_anew(worst, 0.0)]
         gaps = {each: theirs[each].returns - ours[each].returns for each in ours}
@@ -115,7 +92,9 @@ class Review:
         self, condition: Condition, i: int, ours: Episodes, theirs: Episodes
     ) -> ShownEpisode:
         with Evaluator(self.source, self.engine, self.settings, len(ours.returns)) as evaluator:
-            trace = Trace.of(evaluator.under(condition.disturbances), self.told, self.teacher, i)
+            trace = ActionTrace.of(
+                evaluator.under(condition.disturbances), self.acting, self.teacher, i
+            )
         paired = {"seed": evaluator.seed + i, "teacher_return": theirs.returns[i]}
         return self._described(trace, condition, ours, i, paired)
 
@@ -123,12 +102,14 @@ class Review:
         """Where no episode can be repeated: of some more, the one at this quantile of returns."""
         with Evaluator(self.source, self.engine, self.settings, _TRACED_EPISODES) as calm:
             evaluator, copies = calm.under(condition.disturbances), list(range(calm.envs.count))
-            traces, ours = Trace.of_copies(evaluator, self.told, self.teacher, copies, calm.seed)
+            traces, ours = ActionTrace.of_copies(
+                evaluator, self.acting, self.teacher, copies, calm.seed
+            )
         i = int(np.argsort(ours.returns)[int(quantile * len(copies))])
         return self._described(traces[i], condition, ours, i, {"among": len(copies)})
 
     def _described(
-        self, trace: Trace, condition: Condition, ours: Episodes, i: int, more: Tree
+        self, trace: ActionTrace, condition: Condition, ours: Episodes, i: int, more: Tree
     ) -> ShownEpisode:
         facts = {
             "condition": condition.description,
@@ -136,7 +117,7 @@ class Review:
             "length": int(ours.lengths[i]),
             "ended_early": bool(ours.ended_early[i]),
         }
-        names = names_of(self.cases.actions.space) or names_of(self.told.action_space)
+        names = names_of(self.problem.actions.space) or names_of(self.acting.action_space)
         return ShownEpisode(facts | more, trace.student, trace.teacher, trace.dt, names)
 
     def _film(self, condition: Condition, facts: Tree) -> bytes | str:
@@ -147,16 +128,14 @@ class Review:
         source = replace(self.source, disturbances=condition.disturbances)
         players = {
             who: policy_player(each, self.engine.forward(each))
-            for who, each in self.policies.items()
+            for who, each in {"teacher": self.teacher, "student": self.acting}.items()
         }
         try:
             made = film(source, players, facts["seed"], facts["length"] - 1, seconds)
             if not any(made.frames.values()):
                 raise InputError("the environment does not repeat an episode from its seed.")
         except Exception as error:  # whatever drawing raises, the figures are still of use
-            log.info(
-                "There is no film: %s",
-                why := str(error) or "the environment has no `render` method.",
-            )
+            why = str(error) or "the environment has no `render` method."
+            log.info("There is no film: %s", why)
             return why
         return animation(made.frames, made.steps, made.fps)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import Space
@@ -34,6 +34,19 @@ class Step(NamedTuple):
     # Their step is no transition, and their `observations` a step earlier were a placeholder.
     resetting: Flags | None = None
     info: dict[str, Floats] = {}  # noqa: RUF012  (the entries that `EnvSource.info_keys` names)
+
+
+class HasSpaces(Protocol):
+    """What a policy is fitted to: open environments, or an environment's `Traits`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def observation_space(self) -> Space: ...
+
+    @property
+    def action_space(self) -> Space: ...
 
 
 class Envs(AbstractContextManager["Envs"]):

@@ -7,7 +7,7 @@ import re
 import shlex
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -37,6 +37,7 @@ from distill.settings.task_files import QUADRUPED, absolute_task, is_task_file
 from distill.torch_defaults import callers_defaults
 
 T = TypeVar("T")
+Sources = Mapping[str, "EnvSource"]  # by the name of the case
 
 _FILTERS_LOCK = threading.RLock()  # Python's warning filters are shared by all threads
 
@@ -130,7 +131,7 @@ class EnvSource:
         return recipe if vec_env.is_vec_env(recipe) else vec_env.built_by(recipe, self.kwargs)
 
     def found_once(self, question: str, find: Callable[[], T]) -> T:
-        """A fact that only playing the environment shows, and that is therefore kept."""
+        """A fact that only opening the environment shows, and that is therefore kept."""
         if (key := repr((question, self.name, self.kwargs, self.wrappers))) not in self._findings:
             self._findings[key] = find()
         found: T = self._findings[key]

@@ -6,8 +6,7 @@ from gymnasium.spaces import Box
 from scipy.stats import hypergeom
 
 from distill.envs.spaces import span
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.episodes import Episodes, action_rate
+from distill.evaluation.episodes import Episodes
 
 _SIGNIFICANCE = 0.05
 # Beside a teacher that hardly moves any ratio is large. So a rate is never too high within this
@@ -15,19 +14,19 @@ _SIGNIFICANCE = 0.05
 _HARMLESS_CHANGE = 0.02
 
 
-def more_failures(student: Episodes, baseline: Baseline, among: int = 1) -> str | None:
-    """In words, if it fails in significantly more episodes than the baseline's teacher.
+def more_failures(student: Episodes, teacher: Episodes, among: int = 1) -> str | None:
+    """In words, if it fails in significantly more episodes than the teacher.
 
     An early end is a failure where such episodes have lower returns than the others. `among` is
     the number of such tests that one student must pass (Bonferroni).
     """
-    early, theirs = student.ended_early, baseline.teacher_figures.get("teacher_early_ends")
+    early, theirs = student.ended_early, teacher.early_ends
     if theirs is None or not early.any():
         return None
-    others = baseline.teacher if early.all() else student.returns[~early]
+    others = teacher.returns if early.all() else student.returns[~early]
     if student.returns[early].mean() >= others.mean():
         return None
-    ours, episodes, their_episodes = int(early.sum()), len(early), len(baseline.teacher)
+    ours, episodes, their_episodes = int(early.sum()), len(early), len(teacher)
     # Fisher's exact test, one-sided. Its mid-p value keeps it from being too lenient on few events.
     by_chance = hypergeom(episodes + their_episodes, ours + theirs, episodes)
     if by_chance.sf(ours) + by_chance.pmf(ours) / 2 >= _SIGNIFICANCE / among:
@@ -38,10 +37,9 @@ def more_failures(student: Episodes, baseline: Baseline, among: int = 1) -> str 
     )
 
 
-def chattering(student: Episodes, baseline: Baseline, space: Space, ratio: float) -> str | None:
+def chattering(student: Episodes, teacher: Episodes, space: Space, ratio: float) -> str | None:
     """In words, if its action rate is over `ratio` times the teacher's. Only for a Box."""
-    ours = action_rate(student.action_changes, student.lengths)
-    theirs = baseline.teacher_figures.get("teacher_action_rate")
+    ours, theirs = student.action_rate, teacher.action_rate
     if not isinstance(space, Box) or ours is None or theirs is None:
         return None
     harmless = _HARMLESS_CHANGE * float(np.minimum(span(space)[1], 1).mean())

@@ -9,8 +9,8 @@ import numpy as np
 
 from distill.arrays import Array, Floats
 from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.floors import baseline_of
 from distill.evaluation.score import is_ahead
 from distill.policies.policy import Policy
 
@@ -37,7 +37,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PlayOff:
     readings: Sequence[Reading]
     contenders: Sequence[Reading]  # those that were not clearly beaten, the likeliest first
     winner: Reading | None
@@ -56,7 +56,7 @@ class Outcome:
 
 def play_off(
     readings: Sequence[Reading], evaluator_for: Callable[[EnvSource], Evaluator]
-) -> Outcome:
+) -> PlayOff:
     """Play rounds until one reading is left, or more episodes would not help.
 
     The `readings` come in order of likelihood: of two that act alike, the first is taken.
@@ -68,7 +68,7 @@ def play_off(
             evaluator.seed += number * EPISODES_IN_A_ROUND
             played = evaluator.play_quietly(evaluator.player(reading.policy))
             reading.returns = np.append(reading.returns, played.returns)
-        floors.append(Baseline.beside(evaluator, played).floor)
+        floors.append(baseline_of(evaluator, played).floor)
         floor = np.concatenate(floors)
         best = max(contenders, key=lambda each: each.returns.mean())
         margin = _MARGIN * float((best.returns - floor).mean())
@@ -81,7 +81,7 @@ def play_off(
         if not rivals or is_tie or (number and not beats_floor):
             break
     winner = None if rivals else first
-    return Outcome(readings, [first, *rivals], winner, float(floor.mean()), beats_floor)
+    return PlayOff(readings, [first, *rivals], winner, float(floor.mean()), beats_floor)
 
 
 def _gap(best: Reading, other: Reading) -> tuple[float, float]:

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from distill.case_names import naming_case
 from distill.envs.disturbances import KINDS
 from distill.envs.make import is_batched
+from distill.evaluation.case import Case
 from distill.evaluation.evaluator import Evaluator
-from distill.policies.cases import Case, about
 from distill.seeds import SIZING_SEED
 from distill.settings.presets import PER_TEACHER
 from distill.settings.schema import ExportSettings, StudentSettings
@@ -35,7 +36,8 @@ def with_more_short_episodes(settings: S, cases: Sequence[Case], training_steps:
         plays += 2 * len(KINDS)
     least, most = settings.eval.episodes, _MOST_EPISODES
     with open_engine(settings.threads, fused=settings.optim.fused) as engine:
-        for source, teacher, name, _ in cases:
+        for case in cases:
+            source, teacher = case.source, case.teacher
             # Past this many teachers training takes no longer, and so neither does scoring.
             steps = _STEPS * min(len(cases), PER_TEACHER["steps"]) // len(cases)
             if not is_batched(source, settings.rollout.backend):
@@ -43,7 +45,7 @@ def with_more_short_episodes(settings: S, cases: Sequence[Case], training_steps:
             if steps <= least or teacher.is_generative:
                 return settings
             with (
-                about(name),
+                naming_case(case.name),
                 Evaluator(source, engine, settings, _TRIED_EPISODES, SIZING_SEED) as evaluator,
             ):
                 length = evaluator.longest_episode(teacher, steps // least + 1)

@@ -10,12 +10,14 @@ from typing import Self
 import numpy as np
 
 from distill.arrays import Array
+from distill.case_names import with_case_name
 from distill.envs.disturbances import Disturbances, DisturbedEnvs
 from distill.envs.make import is_batched, make_envs
-from distill.envs.source import EnvSource
+from distill.envs.source import EnvSource, Sources
 from distill.envs.vec_env import refuse_a_curriculum
-from distill.evaluation.episodes import (
-    Episodes,
+from distill.evaluation.conditions import CALM, Condition
+from distill.evaluation.episodes import Episodes
+from distill.evaluation.play import (
     Player,
     StepObserver,
     before_each_step,
@@ -23,7 +25,6 @@ from distill.evaluation.episodes import (
     policy_player,
     random_player,
 )
-from distill.policies.cases import Sources
 from distill.policies.policy import Policy
 from distill.seeds import Stream
 from distill.settings.schema import Settings, TeacherSettings
@@ -84,13 +85,21 @@ class Evaluator:
         played = self.play_quietly(player, observer=observer)
         if played.cut_off:
             log.warning(
-                "in %s, %d of %d episodes were cut off at %d steps (eval.max_steps).",
+                with_case_name(
+                    "in %s, %d of %d episodes were cut off at %d steps (eval.max_steps)."
+                ),
                 self.envs.name,
                 played.cut_off,
                 self.episodes,
                 played.lengths.max(),
             )
         return played
+
+    def play_in(self, player: Player, condition: Condition) -> Episodes:
+        """Only calm episodes warn of being cut off, so that the warning is not repeated."""
+        if condition == CALM:
+            return self.play(player)
+        return self.under(condition.disturbances).play_quietly(player)
 
     def play_quietly(
         self, player: Player, count: int | None = None, observer: StepObserver | None = None

@@ -25,7 +25,7 @@ def is_own_robot(policy: Policy, file: RobotFile) -> bool:
     return task_changes(policy, file, _WHAT_IS_ASKED) == ""
 
 
-def failure(file: RobotFile, played: Episodes, changed: str | None) -> str | None:
+def failure(file: RobotFile, played: Episodes, changed: str | None, role: str) -> str | None:
     """Sentences on a robot that falls often, or does not follow its command."""
     falls, tracking = played.ended_early, played.returns.sum() / played.lengths.sum()
     if np.mean(falls) > _FALLING_SHARE:
@@ -41,6 +41,6 @@ def failure(file: RobotFile, played: Episodes, changed: str | None) -> str | Non
         "action.scale; control_hz; or the command"
     )
     return (
-        f"the teacher {sign}. Likely: {cause}. "
+        f"the {role} {sign}. Likely: {cause}. "
         f"Compare `distill inspect {shlex.quote(str(file.path))}` with its training."
     )

@@ -1,6 +1,8 @@
 """The score: how much of the way from the floor's return to the teacher's a student gets."""
 
 import math
+from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,30 @@ _NUMBERS_AT_ONCE = 1 << 16
 _TAIL = 0.025  # on each side of a 95% interval
 
 
+FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
+
+
+class ScoredAgainst(StrEnum):
+    """Whose return scores 1. Where there is no teacher, the policy takes its place."""
+
+    TEACHER = "its teacher"
+    POLICY = "the policy"  # for an exported file
+    CALM_EPISODES = "its own calm episodes"  # for a policy under disturbances
+
+
 class Score(NamedTuple):
     value: float
     interval: tuple[float, float] | None  # 95%; a single episode gives none
+
+
+def lowest(scores: Sequence[Score]) -> Score:
+    """The lowest score, and the interval of the lowest true one, which may be another's."""
+    value = min(each.value for each in scores)
+    intervals = [each.interval for each in scores if each.interval]
+    if not intervals:
+        return Score(value, None)
+    lows, highs = zip(*intervals, strict=True)
+    return Score(value, (min(lows), min(highs)))
 
 
 def is_ahead(one: Array, other: Array) -> bool:

@@ -9,14 +9,13 @@ from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
 
-from distill.envs.base import Envs
-from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
+from distill.envs.traits import traits_of
 from distill.errors import InputError
 from distill.evaluation import symptoms
 from distill.evaluation.contest import (
     EPISODES_IN_A_ROUND,
-    Outcome,
+    PlayOff,
     Reading,
     play_off,
     visited_states,
@@ -102,8 +101,7 @@ class _Settler:
             optim=OptimSettings(fused=chosen.get("optim.fused", True)),
         )
         self.why_open = ""  # a sentence on why playing settled nothing
-        # A source holds dicts, so these are lists of pairs. Nearly always there is one source.
-        self._spaces: list[tuple[EnvSource, Envs]] = []
+        # A source holds dicts, so it is no key. Nearly always there is one.
         self._evaluators: list[tuple[EnvSource, Evaluator]] = []
 
     def settle(self) -> Policy:
@@ -148,7 +146,7 @@ class _Settler:
         for value in alternatives:
             yield from self._readings({**values, key: value})
 
-    def _play_off(self, possible: Iterator[Reading]) -> Outcome | None:
+    def _play_off(self, possible: Iterator[Reading]) -> PlayOff | None:
         readings = list(islice(possible, _MOST_READINGS + 1))
         if not readings:
             return None
@@ -205,11 +203,7 @@ class _Settler:
         return policy
 
     def _fitted(self, values: Values, policy: Policy, source: EnvSource) -> Reading:
-        envs = next((envs for each, envs in self._spaces if each == source), None)
-        if envs is None:
-            with make_envs(source, 1) as envs:  # only its name and its spaces are used
-                self._spaces.append((source, envs))
-        return Reading(values, policy.fitted_to(envs, self.role), source)
+        return Reading(values, policy.fitted_to(traits_of(source), self.role), source)
 
     def _evaluator(self, source: EnvSource) -> Evaluator:
         for each, evaluator in self._evaluators:
@@ -239,7 +233,7 @@ def _may_need_settling(policy: Policy) -> bool:
     )
 
 
-def _concluded(outcome: Outcome, guesses: Mapping[str, Guess]) -> Reading:
+def _concluded(outcome: PlayOff, guesses: Mapping[str, Guess]) -> Reading:
     """The likeliest reading that was not beaten. Where its rivals differ, it is still a guess."""
     first = outcome.contenders[0]
     assumptions, found = first.policy.assumptions, {}

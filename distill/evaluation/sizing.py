@@ -14,18 +14,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from distill.arrays import Array, Floats
+from distill.case_names import naming_case
 from distill.envs import spaces
 from distill.envs.base import Envs, Step
 from distill.envs.disturbances import KINDS
 from distill.errors import InputError
-from distill.evaluation.baseline import Baseline
+from distill.evaluation.case import Case
 from distill.evaluation.conditions import SPREAD, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.floors import baseline_of
+from distill.evaluation.score import FLOOR_WORDS
 from distill.maths.moments import Moments
-from distill.policies.cases import Case, about
 from distill.policies.policy import Policy
-from distill.reports.score_notes import FLOOR_WORDS
 from distill.seeds import SIZING_SEED
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import Engine
@@ -49,7 +50,7 @@ _OF_STATED_NOISE = (0.1, 0.25, 0.5, 0.75, 1.0)
 _MOST_SIGMAS = 1024  # a larger observation, such as an image, has one σ for all its elements
 
 
-def sized(
+def with_sizes(
     robust: RobustSettings,
     cases: Sequence[Case],
     engine: Engine,
@@ -67,8 +68,12 @@ def sized(
         log.info("Playing %s, to find what disturbances it copes with.", whom)
     episodes, reasons = min(_EPISODES, settings.eval.episodes), dict[str, str]()
     most = dict.fromkeys(open_kinds, math.inf)  # that the teachers so far cope with
-    for source, teacher, name, _ in cases:
-        with about(name), Evaluator(source, engine, settings, episodes, SIZING_SEED) as evaluator:
+    for case in cases:
+        source, teacher, name = case.source, case.teacher, case.name
+        with (
+            naming_case(name),
+            Evaluator(source, engine, settings, episodes, SIZING_SEED) as evaluator,
+        ):
             robust, impossible = _without_impossible(robust, evaluator.envs)
             reasons, most = reasons | impossible, most | dict.fromkeys(impossible, 0.0)
             if name == cases[0].name:
@@ -142,9 +147,9 @@ class _Trials:
             self.moments.add(observations[numbers >= 0])
 
         self.calm = evaluator.play_quietly(self.player, observer=observer)
-        baseline = Baseline.beside(evaluator, self.calm)
-        self.lead, self.has_lead = baseline.lead, not baseline.lack_of_scale
-        self.floor_words = FLOOR_WORDS[baseline.floor_used]
+        baseline = baseline_of(evaluator, self.calm)
+        self.lead, self.has_lead = baseline.lead, baseline.has_scale
+        self.floor_words = FLOOR_WORDS[baseline.floor_name]
 
     def observation_sigma(self) -> tuple[float, ...]:
         variance = self.moments.variance

@@ -63,7 +63,9 @@ def stays_within_one(policy: Policy, observations: Floats, state: Floats) -> boo
     return bool((is_wider or is_outside) and _NEARLY_ONE < np.abs(outputs).max() < 1 + _ROUNDING)
 
 
-def often_clipped(policy: Policy, observations: Floats, state: Floats) -> str | None:
+def often_clipped(
+    policy: Policy, observations: Floats, state: Floats, role: str = "policy"
+) -> str | None:
     """Sentences on an output that the action box often clips, if there is one."""
     outputs, low, high = _outputs_and_bounds(policy, observations, state)
     clipped = ((outputs < low - _ROUNDING) | (outputs > high + _ROUNDING)).mean(0)
@@ -71,7 +73,7 @@ def often_clipped(policy: Policy, observations: Floats, state: Floats) -> str | 
         return None
     return (
         f"the action box, {low.min():.3g} to {high.max():.3g}, clips element {clipped.argmax()} of "
-        f"the teacher's action in {clipped.max():.0%} of steps; its outputs run from "
+        f"the {role}'s action in {clipped.max():.0%} of steps; its outputs run from "
         f"{outputs.min():.3g} to {outputs.max():.3g}. Likely: it was trained with a wider box, or "
         "with a tanh, scale or offset after its output."
     )
@@ -105,7 +107,7 @@ class InputStatistics:
         if names_of(space) and network.inputs == policy.observed:
             self.names = policy.view(np.array(names_of(space))).tolist()
 
-    def far_inputs(self) -> str | None:
+    def far_inputs(self, role: str) -> str | None:
         """Sentences on the inputs that often lie far from their means, if there are any."""
         sizes = np.abs(self.sigmas)
         if not len(far := np.flatnonzero((sizes > _FAR_SIGMAS).mean(0) > _FAR_SHARE)):
@@ -116,12 +118,13 @@ class InputStatistics:
             else "the statistics of another run (--normalizer), or another version of the "
             "environment, or other arguments or wrappers than in its training"
         )
+        listed = in_words(self.names, far.tolist())
         return (
-            f"the teacher's inputs {in_words(self.names, far.tolist())} lie far outside its stored "
-            f"statistics (up to {sizes[:, far].max():.3g} σ). Likely: {cause}."
+            f"the {role}'s inputs ({listed}) lie far outside its stored statistics "
+            f"(up to {sizes[:, far].max():.3g} σ). Likely: {cause}."
         )
 
-    def narrow_term(self) -> str | None:
+    def narrow_term(self, role: str) -> str | None:
         """Sentences on a robot's term that varies far less than in training, if one does."""
         spans = terms(self.names).items()
         spreads = {term: self.sigmas[:, span].std(0).max() for term, span in spans}
@@ -129,6 +132,6 @@ class InputStatistics:
         if len(narrow) != 1 or narrow == ["command"]:  # the robot may simply stand, or lie
             return None
         return (
-            f"the teacher's input {narrow[0]} varies only {spreads[narrow[0]]:.2g} times as much "
+            f"the {role}'s input {narrow[0]} varies only {spreads[narrow[0]]:.2g} times as much "
             "as in its stored statistics. Likely: too small a scale on that term."
         )

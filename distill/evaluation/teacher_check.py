@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from distill.arrays import Array, Floats
+from distill.case_names import with_case_name
 from distill.errors import InputError
 from distill.evaluation import robot_check, symptoms
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.play import policy_player
 from distill.evaluation.score import is_ahead
 from distill.importers.function import CodePolicy
 from distill.policies.network_policy import NetworkPolicy
@@ -28,8 +30,9 @@ class Finding(NamedTuple):
 class TeacherCheck:
     """Wraps the teacher's `forward`, and records a sample of its inputs."""
 
-    def __init__(self, teacher: Policy, forward: Forward) -> None:
-        self.teacher, self.forward = teacher, forward
+    def __init__(self, teacher: Policy, forward: Forward, role: str = "teacher") -> None:
+        """`role` is what the findings call it."""
+        self.teacher, self.forward, self.role = teacher, forward, role
         self.seen: list[tuple[Floats, Floats]] = []
 
     def __call__(
@@ -44,40 +47,63 @@ class TeacherCheck:
         """Refuse a teacher with a fault. `floor` has the returns that score 0, on its seeds."""
         findings = self.findings(evaluator, played, floor)
         if evaluator.checks_teacher and any(each.is_fault for each in findings):
-            remedy = "To go on with this teacher all the same, add: --set eval.check_teacher=false"
+            remedy = (
+                f"To go on with this {self.role} all the same, add: --set eval.check_teacher=false"
+            )
             raise InputError("\n".join([*(each.words for each in findings), remedy]))
         for each in findings:
-            log.warning("%s", each.words)
+            log.warning("%s", with_case_name(each.words))
 
     def findings(
         self, evaluator: Evaluator, played: Episodes, floor: Array | None = None
     ) -> list[Finding]:
         teacher, file, found = self.teacher, evaluator.source.task_file, list[Finding]()
-        seen = [np.concatenate(column) for column in zip(*self.seen, strict=True)]
-        inputs = symptoms.InputStatistics(teacher, evaluator.envs.observation_space, *seen)
+        observations, states = map(np.concatenate, zip(*self.seen, strict=True))
+        inputs = symptoms.InputStatistics(
+            teacher, evaluator.envs.observation_space, observations, states
+        )
         changed = robot_check.task_changes(teacher, file) if file else None
         # Known changes say more than inputs that a fall has taken out of range.
-        sign = None if changed else inputs.far_inputs()
+        sign = None if changed else inputs.far_inputs(self.role)
         if file is not None and changed != "":
-            sign = sign or inputs.narrow_term()
+            sign = sign or inputs.narrow_term(self.role)
         if sign:  # distill's own policies surely have their own statistics
             found.append(Finding(sign, teacher.format != "distill"))
-        if symptoms.has_unknown_units(teacher) and (sign := symptoms.often_clipped(teacher, *seen)):
+        sign = None
+        if symptoms.has_unknown_units(teacher):
+            sign = symptoms.often_clipped(teacher, observations, states, self.role)
+        if sign:
             advice = "If its actions are right as they are, say so with --assume actions=raw."
             found.append(Finding(f"{sign} {advice}", is_fault=False))
-        if file and changed != "" and (sign := robot_check.failure(file, played, changed)):
+        if (
+            file
+            and changed != ""
+            and (sign := robot_check.failure(file, played, changed, self.role))
+        ):
             found.append(Finding(sign, not robot_check.is_own_robot(teacher, file)))
         if floor is not None and not is_ahead(played.returns, floor):
-            words = _no_better(played.returns, floor)
+            words = _no_better(self.role, played.returns, floor)
             if not any(each.is_fault for each in found):
                 words += f" Likely: {_likely_cause(teacher, evaluator.envs.name)}."
             found.append(Finding(words, is_fault=True))
         return found
 
 
-def _no_better(returns: Array, floor: Array) -> str:
+def play_and_look_for_faults(evaluator: Evaluator, policy: Policy, stochastic: bool) -> Episodes:
+    """A policy's episodes. In another task file than its own, it warns of signs of a mismatch."""
+    file = evaluator.source.task_file
+    if not file or policy.case_sources or robot_check.task_changes(policy, file) == "":
+        return evaluator.play(evaluator.player(policy, stochastic))
+    check = TeacherCheck(policy, evaluator.engine.forward(policy), "policy")
+    played = evaluator.play(policy_player(policy, check, stochastic))
+    for finding in check.findings(evaluator, played):
+        log.warning("%s", finding.words)
+    return played
+
+
+def _no_better(role: str, returns: Array, floor: Array) -> str:
     words = (
-        "the teacher does no better than the floor, which is what random actions or doing nothing "
+        f"the {role} does no better than the floor, which is what random actions or doing nothing "
         f"get ({returns.mean():.5g} against {floor.mean():.5g})."
     )
     if returns.mean() > floor.mean():

@@ -21,7 +21,7 @@ from distill.envs.disturbances import DisturbedEnvs
 from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs, VectorEnvs
 from distill.errors import InputError
-from distill.evaluation.episodes import Player, before_each_step, play, policy_player
+from distill.evaluation.play import Player, before_each_step, play, policy_player
 from distill.extras import require
 from distill.files import prepare_output, replacing
 from distill.runs.folder import VIDEOS, Run

@@ -2,7 +2,7 @@
 
 from distill.errors import InputError
 from distill.export.onnx_names import Names
-from distill.jobs.reference import recorded, with_recorded_conditions
+from distill.problem.playing import recorded_section, with_recorded_conditions
 from distill.runs.folder import CONFIG, Run
 from distill.runs.migrations import has_chosen_its_floor
 from distill.seeds import AFTER_SEARCH_SEED
@@ -23,7 +23,7 @@ def with_the_runs(run: Run | None, chosen: Table, is_onnx: bool) -> Table:
     if isinstance(settings, ShrinkSettings):
         inherited["eval.seed"] = settings.eval.seed + AFTER_SEARCH_SEED
         if not is_onnx and chosen.get("integer.enabled", True):
-            inherited |= recorded(run, "integer")
+            inherited |= recorded_section(run, "integer")
         core = settings.target.name
         if not is_onnx and core != "none" and chosen.get("target.name", core) == core:
             inherited |= {"target.name": core, "target.clock_mhz": settings.target.clock_mhz}

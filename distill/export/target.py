@@ -4,9 +4,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from distill.arrays import Array, Tree
+from distill.arrays import Array
 from distill.export.cores import CORES, CrossCompiler
 from distill.export.program import Program
+from distill.runs.shapes import TargetCost
 
 _MOST_INSTRUCTIONS = 3_000_000  # emulated in all, once one call has ended
 _INSTALL = "pip install ziglang unicorn pyelftools"
@@ -57,18 +58,17 @@ class TargetRunner:
                 break
         return np.array(actions), np.array(states)
 
-    def cost(self, clock_mhz: float = 0) -> Tree:
+    def cost(self, clock_mhz: float = 0) -> TargetCost:
         """The most that one call of `act` has taken so far."""
         least = self.instructions / self.core.issue_width / clock_mhz if clock_mhz else None
-        return {
-            "name": self.core.name,
-            "flash_bytes": self.emulator.flash_bytes,
-            "stack_bytes": self.stack_bytes,
-            "instructions": self.instructions,
-            "compiler": self.compiler,
-            "library_functions": [
-                f for f in self.emulator.functions if not f.startswith(f"{self.prefix}_")
-            ],
-            "clock_mhz": clock_mhz or None,
-            "least_microseconds": least,
-        }
+        linked = [f for f in self.emulator.functions if not f.startswith(f"{self.prefix}_")]
+        return TargetCost(
+            name=self.core.name,
+            compiler=self.compiler,
+            flash_bytes=self.emulator.flash_bytes,
+            stack_bytes=self.stack_bytes,
+            instructions=self.instructions,
+            library_functions=linked,
+            clock_mhz=clock_mhz or None,
+            least_microseconds=least,
+        )

@@ -2,12 +2,11 @@
 
 from gymnasium import Space
 
-from distill.envs.make import make_envs
+from distill.envs.traits import traits_of
 from distill.importers.candidate import Options
 
 
 def chosen_action_space(options: Options) -> Space | None:
     if options.source is None:
         return None
-    with make_envs(options.source, 1) as envs:
-        return envs.action_space
+    return traits_of(options.source).action_space

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from msgspec.structs import replace
 
 from distill.arrays import Array, Tree
-from distill.envs.base import Envs
+from distill.envs.base import HasSpaces
 from distill.envs.spaces import flat_size, outline
 from distill.importers.chain import Chain, NotAChain
 from distill.importers.mlp import BRAX_SIGMA, TEMPERATURE, Layer, assemble, unbounded
@@ -60,7 +60,7 @@ class ChainPolicy(NetworkPolicy):
         original.assumptions, original.sensors = self.assumptions, self.sensors
         return original
 
-    def _adopt(self, envs: Envs) -> Policy:
+    def _adopt(self, envs: HasSpaces) -> Policy:
         adopted, space = copy.copy(self), envs.action_space
         if (actions := self._meaning_in(space)) is not None:
             built = self._with(actions)

@@ -5,30 +5,34 @@ from pathlib import Path
 
 import numpy as np
 
-from distill.arrays import Array, Tree
-from distill.commands.load_policy import load_teacher
+from distill.arrays import Tree
 from distill.datasets.demonstrations import Demonstrations
 from distill.datasets.recording import Recording, is_recording, read_recording
 from distill.datasets.user_data import read_user_data
-from distill.envs.make import make_envs
 from distill.envs.source import EnvLike, EnvSource
+from distill.envs.traits import traits_of
 from distill.errors import InputError
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.episodes import action_rate
-from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.idle import idle_returns
-from distill.importers.choose_teacher import choose_teacher
-from distill.importers.load import PolicyLike, source_for
-from distill.jobs.student import StudentJob, keep_teacher, teacher_facts
+from distill.evaluation.case import Case
+from distill.evaluation.episodes import Episodes
+from distill.evaluation.scorer import Scorer, acting_as
+from distill.jobs.student import StudentJob, keep_scorers_teachers, teacher_facts
 from distill.methods.imitation.cloning import Cloning
 from distill.methods.imitation.finetuning import FrozenCopy, PrivilegedCritic, finetuning
 from distill.methods.imitation.labels import Labeller
 from distill.policies.file import module_arrays
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
+from distill.problem.arguments import Environments, Teachers, expanded, for_each
+from distill.problem.environments import source_for
+from distill.problem.for_training import problem_for_training
+from distill.problem.problem import Problem
+from distill.problem.record import entries_as_settings
+from distill.reports.results import baseline_json, scorecard_json, unscored_json
+from distill.reports.statistics import statistics_json
+from distill.runs.folder import BASELINE
 from distill.runs.writer import RunWriter
 from distill.settings.resolve import resolve
 from distill.settings.schema import StudentSettings, Table
+from distill.training.engine import Engine
 from distill.training.loop import Loop
 from distill.training.method import Method, Setup
 
@@ -42,17 +46,18 @@ def read_if_recording(path: Path) -> Recording | None:
 
 
 class DatasetJob(StudentJob):
-    baseline: Baseline | None = None
+    scorer: Scorer | None = None  # if a teacher, or the recorded policy, gives the score a scale
     has_episodes = True  # the file says where they begin
 
     def __init__(
         self,
         settings: StudentSettings,
         source: EnvSource | None,
-        teacher: Policy | None,
+        problem: Problem | None,
         recording: Recording | None,
     ) -> None:
-        self.settings, self.source, self.teacher = settings, source, teacher
+        """`problem` has the teacher, if there is one."""
+        self.settings, self.source, self.problem = settings, source, problem
         self.recording, self.path = recording, Path(settings.dataset.file)
         self.name = f"{self.path.stem}-offline"
         self.data = self._read()
@@ -60,29 +65,21 @@ class DatasetJob(StudentJob):
             raise InputError("--finetune needs an environment to act in. Pass one with --env.")
 
     @classmethod
-    def of(cls, chosen: Table, teacher: PolicyLike | None, env: EnvLike | None) -> "DatasetJob":
+    def of(cls, chosen: Table, teachers: Teachers, envs: Environments) -> "DatasetJob":
+        (teacher,) = for_each(expanded(teachers) or None, [""], "with --dataset, --teacher")
+        (env,) = for_each(envs, [""], "--env")
         path = Path(chosen["dataset.file"]).expanduser()
         recording = read_if_recording(path)
         log.info("Data set: %s", path)
-        chosen = {key: value for key, value in chosen.items() if key != "env" or value}
-        policy: Policy | None = None
-        source: EnvSource | None = None
         if teacher is not None or chosen.get("student.teacher"):
-            policy, source, chosen = choose_teacher(teacher, env, chosen, load=load_teacher)
-        elif (env := chosen.get("env") if env is None else env) is not None:
-            source = source_for(
-                recording.source if recording else None, EnvSource.of(env, chosen), chosen
-            )
-        elif recording is not None:
-            try:
-                source = source_for(recording.source, None, chosen)
-                source.recipe()
-            except InputError as error:
-                source = None
-                log.info("Going on without its environment, since %s", error)
-        where = source.as_settings() if source else {"env": ""}
+            problem = problem_for_training(teacher, env, chosen)
+            source: EnvSource | None = problem.cases[0].source
+            where = entries_as_settings(problem.entries)
+        else:
+            problem, source = None, _source_without_teacher(recording, env, chosen)
+            where = source.as_settings() if source else {"env": ""}
         settings = resolve(StudentSettings, chosen | where | {"dataset.file": str(path.resolve())})
-        job = cls(settings, source, policy, recording)
+        job = cls(settings, source, problem, recording)
         remembers = settings.policy.history or settings.policy.memory != "none"
         if remembers and not (job.has_episodes or settings.dataset.one_episode):
             raise InputError(
@@ -99,6 +96,7 @@ class DatasetJob(StudentJob):
             *spaces, self.source, settings.policy, setup.rng, settings.sensors
         )
         policy.knows_spaces = setup.envs is not None or self.recording is not None
+        policy.has_teacher = self.problem is not None
         if setup.envs is not None:
             policy.fitted_to(setup.envs, "recorded policy")
         if not settings.finetune.steps:
@@ -115,43 +113,44 @@ class DatasetJob(StudentJob):
             if isinstance(critic := self.cloning.critic, PrivilegedCritic):
                 critic.pretrained_unit = self.cloning.value_scale
 
-        return self.then_finetune(self.cloning, later, between)
+        return self.with_finetuning(self.cloning, later, between)
 
     def check(self, training: Loop) -> None:
         super().check(training)
-        if self.source is None:
+        if self.problem is not None:
+            self.scorer = self.problem.scorer(training.engine, self.settings)
+            self.scorer.check_teachers(are_accepted=self.is_resumed)
             return
-        with Evaluator(self.source, training.engine, self.settings) as evaluator:
-            if self.teacher is not None:
-                self.teacher = self.teacher.fitted_to(evaluator.envs, "teacher")
-                self.baseline = Baseline.measure(evaluator, self.teacher, "", self.is_resumed)
-            else:
-                self.baseline = self._recorded_baseline(evaluator)
+        recorded = self._recorded_episodes()
+        if self.source is not None and recorded is not None:
+            case = Case(self.source, training.policy)  # whose teacher is never asked to play
+            self.scorer = Problem.of([case]).scorer(training.engine, self.settings)
+            self.scorer.take_as_teacher(case, recorded)
 
     def write_inputs(self, training: Loop, writer: RunWriter) -> None:
-        if self.baseline is not None:
-            keep_teacher(writer, self.teacher, self.baseline)
+        if self.scorer is None:
+            return
+        if self.problem is not None:
+            keep_scorers_teachers(writer, self.problem, self.scorer)
+        else:
+            writer.write_json(BASELINE, baseline_json(self.scorer.baseline(self.scorer.cases[0])))
 
     def final_policy(self, loop: Loop) -> tuple[NetworkPolicy, Tree]:
         policy, facts = super().final_policy(loop)
         return policy, facts | {"dataset": str(self.path), **self.cloning.errors(policy)}
 
-    def results(self, returns: Array | None) -> Tree:
-        teacher = self.teacher or (self.recording and self.recording.played)
-        facts = teacher_facts(self.settings, teacher.parameters if teacher else None)
-        if returns is not None and self.baseline is not None:
-            return facts | self.baseline.score_summary(returns)
-        why = (
-            "there is no environment to play in; pass one with --env"
-            if returns is None
-            else "the teacher's returns on these episodes are unknown; name it with --teacher"
-        )
-        return facts | {
-            **dict.fromkeys(("teacher_return_mean", "teacher_early_ends", "teacher_action_rate")),
-            "score": None,
-            "score_interval": None,
-            "score_note": why,
-        }
+    def evaluated(self, policy: NetworkPolicy, engine: Engine) -> Tree:
+        parameters = self.recording.played.parameters if self.recording else None
+        if self.problem is not None:
+            parameters = self.problem.teacher_parameters
+        facts = teacher_facts(self.settings, parameters)
+        if self.scorer is not None:
+            return facts | scorecard_json(self.scorer.score(acting_as(policy)))
+        why = "the teacher's returns on these episodes are unknown; name it with --teacher"
+        if self.source is None:
+            why = "there is no environment to play in; pass one with --env"
+        unknown = statistics_json(None, "teacher_") | unscored_json(why)
+        return super().evaluated(policy, engine) | facts | unknown
 
     def _read(self) -> Demonstrations:
         if self.recording is not None:
@@ -159,8 +158,8 @@ class DatasetJob(StudentJob):
         else:
             spaces = None
             if self.source is not None:
-                with make_envs(self.source, 1) as envs:
-                    spaces = envs.observation_space, envs.action_space
+                traits = traits_of(self.source)
+                spaces = traits.observation_space, traits.action_space
             data, self.has_episodes = read_user_data(self.path, self.settings.dataset, spaces)
         if len(data.starts) < _FEWEST_ROWS:
             raise InputError(
@@ -169,25 +168,38 @@ class DatasetJob(StudentJob):
             )
         return data
 
-    def _recorded_baseline(self, evaluator: Evaluator) -> Baseline | None:
-        """With the recorded policy as teacher, if it played the very episodes of the evaluation."""
-        recording, count = self.recording, evaluator.episodes
+    def _recorded_episodes(self) -> Episodes | None:
+        """The recorded policy's, if it played the very episodes of the evaluation."""
+        recording, scoring = self.recording, self.settings.eval
         if recording is None or recording.source is None or self.source is None:
             return None
-        played, first = recording.played, evaluator.seed - recording.played.seed
+        played = recording.played
+        first = scoring.seed - played.seed
         is_same = recording.source.as_settings() == self.source.as_settings()
-        if not is_same or first < 0 or first + count > len(played.returns):
+        if not is_same or first < 0 or first + scoring.episodes > len(played.returns):
             return None
         returns, lengths, early, changes = (
-            np.array(each[first : first + count])
+            np.array(each[first : first + scoring.episodes])
             for each in (played.returns, played.lengths, played.ended_early, played.action_changes)
         )
-        figures = {
-            "teacher_return_mean": float(returns.mean()),
-            "teacher_return_std": float(returns.std()),
-            "teacher_early_ends": int(early.sum()) if len(early) else None,
-            "teacher_action_rate": action_rate(changes, lengths),
-        }
-        return Baseline(
-            returns, figures, evaluator.random_returns(), idle_returns(evaluator), evaluator.floor
-        )
+        return Episodes(0, returns, lengths, early, early, changes)
+
+
+def _source_without_teacher(
+    recording: Recording | None, env: EnvLike | None, chosen: Table
+) -> EnvSource | None:
+    """The environment that the user names; or else a recording's own, if that can be made."""
+    recorded = recording.source if recording else None
+    if env is None:
+        env = chosen.get("env") or None
+    if env is not None:
+        return source_for(recorded, EnvSource.of(env, chosen), chosen)
+    if recording is None:
+        return None
+    try:
+        source = source_for(recorded, None, chosen)
+        source.recipe()
+    except InputError as error:
+        log.info("Going on without its environment, since %s", error)
+        return None
+    return source

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from distill.arrays import Array, Tree
+from distill.arrays import Tree
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.evaluation.best_policy import BestPolicy
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.video import check_video, video_callback
 from distill.policies.network_policy import NetworkPolicy
+from distill.reports.statistics import statistics_json, unplayed_json
 from distill.runs.folder import Run
 from distill.training.engine import Engine
 from distill.training.job import Job, step_name
@@ -77,11 +78,7 @@ class EvaluatedJob(Job):
     def evaluated(self, policy: NetworkPolicy, engine: Engine) -> Tree:
         """The summary's figures on the final policy."""
         if self.source is None:
-            return self.results(None)
+            return unplayed_json()
         with Evaluator(self.source, engine, self.settings) as evaluator:
             played = evaluator.play_policy(policy)
-        return played.describe() | {"episodes": len(played.returns)} | self.results(played.returns)
-
-    def results(self, returns: Array | None) -> Tree:
-        """Further entries of the summary, given the final policy's returns."""
-        return {}
+        return statistics_json(played) | {"episodes": len(played)}

@@ -5,22 +5,22 @@ import logging
 from dataclasses import replace
 
 from distill.arrays import Tree
-from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import with_mixture, with_mixtures
-from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.results import CaseResult, held_out_scores, summarise
+from distill.envs.source import EnvSource, Sources
+from distill.evaluation.conditions import with_mixture
+from distill.evaluation.scorer import Scorer, acting_as
 from distill.jobs.student import (
     StudentJob,
-    keep_teachers,
+    keep_scorers_teachers,
     refuse_misfits,
     teacher_facts,
     with_sized_disturbances,
 )
 from distill.methods.imitation.finetuning import finetuning
 from distill.methods.imitation.several_teachers import distillation
-from distill.policies.cases import Cases, Sources, about
 from distill.policies.network_policy import NetworkPolicy
+from distill.problem.held_out import score_held_out
+from distill.problem.problem import Problem
+from distill.reports.results import held_out_json, scorecard_json
 from distill.runs.writer import RunWriter
 from distill.settings.schema import SensorSettings, StudentSettings
 from distill.training.engine import Engine
@@ -32,10 +32,12 @@ log = logging.getLogger(__name__)
 
 class OnlineJob(StudentJob):
     source: EnvSource  # the first case's
+    scorer: Scorer  # on rank 0, once it has checked the teachers
 
-    def __init__(self, settings: StudentSettings, cases: Cases) -> None:
-        self.settings, self.cases, student = settings, cases, settings.student
-        self.source, teacher, *_ = cases.taught[0]
+    def __init__(self, settings: StudentSettings, problem: Problem) -> None:
+        self.settings, self.problem, student = settings, problem, settings.student
+        first = problem.cases[0]
+        self.source = first.source
         self.name = f"{self.source.name}-{student.kl if student.loss == 'kl' else student.loss}"
         remembers = settings.policy.history or settings.policy.memory != "none"
         if (
@@ -45,68 +47,54 @@ class OnlineJob(StudentJob):
             or student.beta
             or settings.robust.enabled
         ):
-            teacher.refuse_if_generative(
+            first.teacher.refuse_if_generative(
                 "each of memory, sensors.*, student.beta, --finetune and --robust"
             )
 
     def measure_settings(self) -> None:
-        self.cases = self.cases.fitted()
         if self.settings.robust.enabled:  # sizing takes a while
-            refuse_misfits(self.settings, self.cases)
-        self.settings = with_sized_disturbances(self.settings, self.cases)
+            refuse_misfits(self.settings, self.problem)
+        self.settings, self.problem = with_sized_disturbances(self.settings, self.problem)
 
     def for_other_ranks(self) -> "OnlineJob":
-        copied, taught = copy.copy(self), []
-        for case in self.cases.taught:
+        copied, cases = copy.copy(self), []
+        for case in self.problem.cases:
             case.source.require_factory("each rank")
-            taught.append(case._replace(source=case.source.portable()))
-        copied.cases, copied.source = (
-            replace(self.cases, taught=taught, held_out=()),
-            taught[0].source,
-        )
+            cases.append(replace(case, source=case.source.portable()))
+        copied.problem = replace(self.problem, cases=cases, held_out=(), entries=())
+        copied.source = cases[0].source
         return copied
 
     def training_source(self) -> Sources:
-        return with_mixtures(self.cases.sources, self.settings.robust)
+        return self.problem.disturbed_sources
 
     def selection_source(self) -> EnvSource:
-        return with_mixture(self.source, self.settings.robust)
+        return with_mixture(self.source, self.problem.robust)
 
     def build_method(self, setup: Setup[StudentSettings]) -> Method:
         settings = setup.settings
-        policy = self.cases.new_student(settings.policy, settings.sensors, setup.rng)
-        method = distillation(setup, policy, self.cases.labelling_teachers())
+        policy = self.problem.new_student(settings.policy, settings.sensors, setup.rng)
+        method = distillation(setup, policy, self.problem.labelling_teachers())
         if not settings.finetune.steps:
             return method
-        return self.then_finetune(method, finetuning(setup, policy, method.teacher))
+        return self.with_finetuning(method, finetuning(setup, policy, method.teacher))
 
     def check(self, training: Loop) -> None:
         super().check(training)
-        self.baselines = {}
-        for source, teacher, name, _ in self.cases.taught:
-            with (
-                about(name, warnings=True),
-                Evaluator(source, training.engine, self.settings) as evaluator,
-            ):
-                self.baselines[name] = Baseline.measure(evaluator, teacher, name, self.is_resumed)
+        self.scorer = self.problem.scorer(training.engine, self.settings)
+        self.scorer.check_teachers(are_accepted=self.is_resumed)
         _warn_of_unfinished_episodes(training)
 
     def write_inputs(self, training: Loop, writer: RunWriter) -> None:
-        keep_teachers(writer, self.cases, self.baselines)
+        keep_scorers_teachers(writer, self.problem, self.scorer)
 
     def evaluated(self, policy: NetworkPolicy, engine: Engine) -> Tree:
-        settings, results = self.settings, []
-        for case in self.cases.taught:
-            with Evaluator(case.source, engine, settings) as evaluator:
-                player, baseline = (
-                    evaluator.player(policy.told(case.name)),
-                    self.baselines[case.name],
-                )
-                results.append(CaseResult.play(evaluator, case, player, settings.robust, baseline))
+        scorecard = self.scorer.score(acting_as(policy))
+        leads = {each.case.name: each.calm.baseline.lead for each in scorecard.cases}
         return {
-            **teacher_facts(settings, self.cases.teacher_parameters),
-            **(figures := summarise(results)),
-            **held_out_scores(self.cases, policy, engine, settings, settings.eval.seed, figures),
+            **teacher_facts(self.settings, self.problem.teacher_parameters),
+            **scorecard_json(scorecard),
+            **held_out_json(score_held_out(self.problem, policy, self.scorer, leads)),
         }
 
 

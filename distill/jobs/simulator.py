@@ -17,10 +17,11 @@ from distill.importers.function import CodePolicy
 from distill.importers.rsl_rl.settings_file import starts_episodes_together
 from distill.jobs.start import shape_of_start
 from distill.policies.actions import actions_for
-from distill.policies.cases import Cases
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.view import describe_view, parse_view
+from distill.problem.problem import Problem
+from distill.problem.record import entries_as_settings
 from distill.settings.presets import simulator_preset
 from distill.settings.resolve import resolve
 from distill.settings.schema import (
@@ -51,22 +52,26 @@ def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
         return settings
     space = envs.observation_space
     has_group = "critic" in _groups(space) and not chosen.get("ppo.shared_trunk")
-    groups = {"observations.actor": actor_group(space), "observations.critic": "critic" * has_group}
+    groups = {
+        "observations.actor": actor_group(space),
+        "observations.critic": "critic" if has_group else "",
+    }
     settings = _resolved(TeacherSettings, chosen, envs, groups, "observations.actor")
     actor, critic = settings.observations.actor or "every group", settings.observations.critic
     log.info("The actor observes %s, and the critic %s.", actor, critic or "the same")
     return settings
 
 
-def student_settings(kind: type[T], cases: Cases, chosen: Table) -> tuple[T, Cases]:
+def student_settings(kind: type[T], problem: Problem, chosen: Table) -> tuple[T, Problem]:
     """In a simulator, a student sees what its teacher does, and not the critic's groups too."""
-    if (envs := simulator_envs(cases.taught[0].source)) is None:
-        settings, teacher = resolve(kind, chosen), cases.taught[0].teacher
-        used = isinstance(teacher, NetworkPolicy) and ",".join(teacher.view_words or ())
+    chosen, first = chosen | entries_as_settings(problem.entries), problem.cases[0].teacher
+    envs = simulator_envs(problem.cases[0].source)
+    if envs is None:
+        settings = resolve(kind, chosen)
+        used = isinstance(first, NetworkPolicy) and ",".join(first.view_words or ())
         if used and not settings.sensors.observe:
             log.info("The student observes everything. For the teacher's view: --observe %s", used)
-        return settings, cases
-    first = (cases := cases.fitted()).taught[0].teacher
+        return settings, problem
     observe = first.details().get("observes", "")
     if isinstance(first, CodePolicy):  # which is given every group
         observe = actor_group(envs.observation_space)
@@ -78,10 +83,10 @@ def student_settings(kind: type[T], cases: Cases, chosen: Table) -> tuple[T, Cas
     seen = ",".join(describe_view(view, envs.observation_space)) if view else "every group"
     log.info("The student observes %s.", seen)
     if "device" in chosen and settings.device == "cpu":
-        return settings, cases
+        return settings, problem
     rows = settings.rollout.envs * settings.rollout.steps
-    taught = [c._replace(teacher=_placed(c.teacher, envs.device, rows)) for c in cases.taught]
-    return settings, replace(cases, taught=taught)
+    cases = [replace(c, teacher=_placed(c.teacher, envs.device, rows)) for c in problem.cases]
+    return settings, replace(problem, cases=cases)
 
 
 def _resolved(kind: type[S], chosen: Table, envs: Envs, defaults: Table, own_view: str) -> S:

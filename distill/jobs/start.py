@@ -25,7 +25,7 @@ _TRUSTED_ROWS = 100_000  # what inherited statistics count as, so that they move
 def shape_of_start(chosen: Table) -> Table:
     """The layers and the view of any `start.policy`, which take the place of the preset's."""
     name = chosen.get("start.policy")
-    policy = preview(name, chosen) if name else None
+    policy = preview(name, assume=chosen.get("assume")) if name else None
     if not isinstance(policy, NetworkPolicy):
         return {}
     view = ",".join(policy.view_words or ())

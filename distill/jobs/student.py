@@ -1,26 +1,26 @@
 """What every job that makes a student has in common."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from distill.arrays import Tree
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.sizing import sized
+from distill.arrays import Floats, Tree
+from distill.evaluation.comparison import Baseline
+from distill.evaluation.scorer import Scorer
 from distill.files import writing
-from distill.importers.same_teacher import example_actions
 from distill.jobs.evaluated import EvaluatedJob
 from distill.methods.imitation.labels import mean_limits
 from distill.methods.imitation.losses import imitation_loss
 from distill.methods.imitation.stages import Stages
-from distill.policies.cases import Cases
 from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
-from distill.runs.folder import BASELINE, CASES, TEACHER
+from distill.problem.problem import Problem
+from distill.problem.record import case_folder
+from distill.problem.same_teacher import example_actions
+from distill.reports.results import baseline_json
+from distill.runs.folder import BASELINE, TEACHER
 from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
 from distill.settings.schema import StudentSettings
@@ -36,7 +36,7 @@ class StudentJob(EvaluatedJob):
     settings: StudentSettings
     parent = STUDENTS
 
-    def then_finetune(
+    def with_finetuning(
         self, first: Method, second: Method, between: Callable[[], None] = lambda: None
     ) -> Method:
         settings = first.setup.run_settings
@@ -67,40 +67,48 @@ class StudentJob(EvaluatedJob):
         return policy, {"finetune": facts}
 
 
-def with_sized_disturbances(settings: S, cases: Cases) -> S:
+def with_sized_disturbances(settings: S, problem: Problem) -> tuple[S, Problem]:
+    """Both, with a number for the size of each disturbance."""
     if not settings.robust.enabled:
-        return settings
+        return settings, problem
     with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-        return replace(settings, robust=sized(settings.robust, cases.taught, engine, settings))
+        problem = problem.with_disturbances(settings.robust, engine, settings)
+    return replace(settings, robust=problem.robust), problem
 
 
-def refuse_misfits(settings: StudentSettings, cases: Cases) -> None:
+def refuse_misfits(settings: StudentSettings, problem: Problem) -> None:
     """Refuse sensors, or a loss, that do not suit the spaces."""
-    cases.student_inputs(settings.sensors)
-    imitation_loss(cases.actions.family, mean_limits(cases.actions, True), settings.student)
+    problem.student_inputs(settings.sensors)
+    imitation_loss(problem.actions.family, mean_limits(problem.actions, True), settings.student)
 
 
-def keep_teachers(writer: RunWriter, cases: Cases, baselines: Mapping[str, Baseline]) -> None:
-    """Several teachers each get a folder. Their mean return is then the line in the curves."""
-    for name, teacher in cases.teachers.items():
-        keep_teacher(writer, teacher, baselines.get(name), Path(CASES, name) if name else Path())
-    if "" not in baselines:
-        mean = fmean(each.teacher.mean() for each in baselines.values())
+def keep_teachers(
+    writer: RunWriter,
+    problem: Problem,
+    baselines: Mapping[str, Baseline],
+    observations: Mapping[str, Floats | None],
+) -> None:
+    """Write each case's teacher and baseline. `observations` are samples of its episodes."""
+    for case in problem.cases_with_teachers:
+        folder = case_folder(case.name)
+        with writing(writer.run.path / folder):
+            (writer.run.path / folder).mkdir(parents=True, exist_ok=True)
+        if isinstance(case.teacher, NetworkPolicy):
+            save_policy(case.teacher, writer.run.path / folder / TEACHER)
+        if case.name in baselines:
+            figures, seen = baseline_json(baselines[case.name]), observations[case.name]
+            if not isinstance(case.teacher, NetworkPolicy) and seen is not None:
+                figures["teacher_examples"] = example_actions(case.teacher, seen)
+            writer.write_json(folder / BASELINE, figures)
+    if problem.cases[0].name:  # the curves then draw the teachers' mean return
+        mean = fmean(each.teacher.return_mean for each in baselines.values())
         writer.write_json(BASELINE, {"teacher_return_mean": mean})
 
 
-def keep_teacher(
-    writer: RunWriter, teacher: Policy | None, baseline: Baseline | None, folder: Path = Path()
-) -> None:
-    with writing(writer.run.path / folder):
-        (writer.run.path / folder).mkdir(parents=True, exist_ok=True)
-    if isinstance(teacher, NetworkPolicy):
-        save_policy(teacher, writer.run.path / folder / TEACHER)
-    if baseline is not None:
-        figures, seen = baseline.describe(), baseline.observations
-        if teacher is not None and not isinstance(teacher, NetworkPolicy) and seen is not None:
-            figures["teacher_examples"] = example_actions(teacher, seen)
-        writer.write_json(folder / BASELINE, figures)
+def keep_scorers_teachers(writer: RunWriter, problem: Problem, scorer: Scorer) -> None:
+    baselines = {case.name: scorer.baseline(case) for case in problem.cases}
+    observations = {case.name: scorer.teacher_observations(case) for case in problem.cases}
+    keep_teachers(writer, problem, baselines, observations)
 
 
 def teacher_facts(settings: StudentSettings, parameters: int | None) -> Tree:

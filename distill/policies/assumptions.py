@@ -9,6 +9,7 @@ from copy import deepcopy
 import msgspec
 
 from distill.arrays import Tree
+from distill.case_names import with_case_name
 from distill.errors import InputError, did_you_mean
 from distill.policies.activations import own_name
 
@@ -171,7 +172,7 @@ class Assumptions:
     def warn(self) -> None:
         """For a command that writes nothing, and so can go on with its guesses."""
         for guess in self.guesses.values():
-            log.warning("%s", guess)
+            log.warning("%s", with_case_name(str(guess)))
 
     def describe(self) -> Tree:
         return {"known": self.known, "guesses": msgspec.to_builtins(list(self.guesses.values()))}

@@ -36,6 +36,7 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
         **describe_source(policy.source),
         **({"cases": cases} if cases else {}),
         "knows_spaces": policy.knows_spaces,
+        "has_teacher": policy.has_teacher,
         "sensors": msgspec.to_builtins(policy.sensors),
         "observations": spaces.describe(policy.observation_space),
         "actions": policy.actions.describe(),
@@ -95,6 +96,7 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
         raise ValueError("it has fewer weights than its architecture needs")
     policy: NetworkPolicy = kind(observation_space, actions, rebuild_source(tree), architecture)
     policy.knows_spaces = bool(tree["knows_spaces"])
+    policy.has_teacher = bool(tree["has_teacher"])
     for case in tree.get("cases", ()):
         policy.case_sources[msgspec.convert(case["name"], CaseName)] = _source_in(case)
     if policy.cases and policy.cases != tuple(policy.case_sources):

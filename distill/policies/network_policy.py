@@ -35,7 +35,7 @@ Infer = Callable[[Network, Floats], Floats]
 class NetworkPolicy(Policy):
     architecture_type: ClassVar[type[Architecture]] = Architecture
     scales_bytes = False  # its library divides uint8 observations by 255, outside the network
-    given_case: Floats | None = None  # one-hot, in a copy that `told` made
+    given_case: Floats | None = None  # one-hot, in a copy that `in_case` made
     on_device: Network | None = None  # of a fixed teacher: its network, where that is faster
 
     def __init__(
@@ -103,15 +103,15 @@ class NetworkPolicy(Policy):
             policy.network.disconnect(policy.history.changes_of_last(len(policy.cases)))
         return policy
 
-    def told(self, case: str) -> Self:
+    def in_case(self, case: str) -> Self:
         if not self.cases:
             return self
-        told = copy.copy(self)
-        told.given_case = np.eye(len(self.cases), dtype=np.float32)[self.cases.index(case)]
-        told.observation_space = cast(Tuple, self.observation_space)[0]
-        told.source = self.case_sources.get(case, self.source)
-        told.sensors = replace(self.sensors, noise=self.sensors.noise[: -len(self.cases)])
-        return told
+        fixed = copy.copy(self)
+        fixed.given_case = np.eye(len(self.cases), dtype=np.float32)[self.cases.index(case)]
+        fixed.observation_space = cast(Tuple, self.observation_space)[0]
+        fixed.source = self.case_sources.get(case, self.source)
+        fixed.sensors = replace(self.sensors, noise=self.sensors.noise[: -len(self.cases)])
+        return fixed
 
     def with_given_case(self, observations: Floats) -> Floats:
         """Flat observations of the environment, and after each any case that it is told."""

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Tuple
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs import spaces
-from distill.envs.base import Envs
+from distill.envs.base import HasSpaces
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.maths.distributions import Family
@@ -54,6 +54,7 @@ class Policy(ABC):
     knows_spaces = True  # false where its file gives only sizes, and an environment the rest
     is_generative = False  # it builds samples such as graphs, so its actions are always sampled
     gives_only_actions = False  # or scores: it has no distribution of its own to teach with
+    has_teacher = False  # it was distilled, so only that teacher can show how good it is
     state_size = 0  # the state is all zeros at an episode's start
     signature: Signature | None = None  # if it came from an ONNX file
 
@@ -97,7 +98,7 @@ class Policy(ABC):
         """The names of the cases, if it takes one as an input. Their order gives their numbers."""
         return spaces.cases_of(self.observation_space)
 
-    def told(self, case: str) -> Self:
+    def in_case(self, case: str) -> Self:
         """If it takes a case: a copy that is always given this one. The two share their weights."""
         return self
 
@@ -225,7 +226,7 @@ class Policy(ABC):
             if fitting.ACTIONS in assume and fitting.ACTIONS in self.assumptions.known:
                 fitting.ask_about_actions(self.assumptions)
 
-    def fitted_to(self, envs: Envs, role: str = "policy") -> "Policy":
+    def fitted_to(self, envs: HasSpaces, role: str = "policy") -> "Policy":
         """This policy in the environment's spaces; refused if they differ from its own."""
         remedy = "Check --env"
         if self.env not in (None, envs.name):
@@ -252,7 +253,7 @@ class Policy(ABC):
             )
         return fitted
 
-    def _with_names_of(self, envs: Envs, role: str) -> "Policy":
+    def _with_names_of(self, envs: HasSpaces, role: str) -> "Policy":
         """This policy, or a copy with the environment's names if its own elements have others."""
         observations = self.observation_space, envs.observation_space
         actions = self.action_space, envs.action_space
@@ -282,7 +283,7 @@ class Policy(ABC):
         """A copy for spaces with the same names in another order, if one can be made."""
         return None
 
-    def _adopt(self, envs: Envs) -> "Policy":
+    def _adopt(self, envs: HasSpaces) -> "Policy":
         """A copy that takes over each of the environment's spaces whose size fits."""
         adopted = copy.copy(self)
         adopted.knows_spaces, adopted.assumptions = True, self.assumptions.copy()

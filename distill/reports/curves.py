@@ -173,18 +173,18 @@ def _group(label: str, tables: dict[Run, dict[str, Array]], names: list[str], ax
             present = np.isfinite(series).sum(0)
             mean = np.nansum(series, 0) / np.where(present, present, np.nan)
             bands[name] = Band(mean, reduce(np.fmin, series), reduce(np.fmax, series))
-    taught = next((run for run in tables if run.teacher_return is not None), None)
-    if taught is None:
+    student = next((run for run in tables if run.teacher_return is not None), None)
+    if student is None:
         return Group(label, list(tables), x, bands, None, {}, {})
     returns, margins = {}, {}
-    for name, case in taught.cases().items():
+    for name, case in student.case_folders().items():
         if (value := case.teacher_return) is not None:
             returns[f"return.{name}"] = value
             if len(episodes := case.teacher_returns) > 1:
                 margins[value] = 1.96 * statistics.stdev(episodes) / math.sqrt(len(episodes))
-    if taught.teacher_return is not None and len(margins) == len(returns) > 1:  # their mean
-        margins[taught.teacher_return] = math.hypot(*margins.values()) / len(margins)
-    return Group(label, list(tables), x, bands, taught.teacher_return, returns, margins)
+    if student.teacher_return is not None and len(margins) == len(returns) > 1:  # their mean
+        margins[student.teacher_return] = math.hypot(*margins.values()) / len(margins)
+    return Group(label, list(tables), x, bands, student.teacher_return, returns, margins)
 
 
 def _labels(settings_of: list[Table], members: dict[str, list[Run]]) -> list[str]:

@@ -21,12 +21,14 @@ from distill.reports import episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
 from distill.reports.score_notes import floor_note, held_out_notes, score_words, verdict_words
+from distill.reports.statistics import STATISTICS
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten, read_toml
 from distill.sharing import shareable
 
 _WORST = 5
 _COLOURS = {"teacher": "0.45", "student": "C0"}
+_PREFIXES = {"teacher": "teacher_", "student": ""}  # of their keys
 
 
 class ShownEpisode(NamedTuple):
@@ -66,6 +68,8 @@ def render_page(
         f=findings,
         verdict=verdict_words(findings),
         score_words=score_words,
+        statistics=STATISTICS,
+        prefixes=_PREFIXES.values(),
         is_command_cut=shareable(advice["command"], private) != advice["command"],
         is_paired=findings.get("paired", True),
         floor_note=floor_note(findings),
@@ -137,7 +141,7 @@ def _scatter(scatter: Axes, teacher: Array, student: Array, ended: Array) -> Non
 
 
 def _robustness(findings: Tree) -> Figure:
-    rows = findings["robustness"]
+    rows = findings["conditions"]
     drawing, (scores, ends) = figure.blank(2, width=5.2, height=0.8 + 0.36 * len(rows))
     heights = np.arange(len(rows))
     for height, row in zip(heights, rows, strict=True):
@@ -150,12 +154,12 @@ def _robustness(findings: Tree) -> Figure:
     scores.axvline(bar, color="0.3", linestyle="--", linewidth=1)
     scores.set_xlabel(f"score, with its 95% interval; the dashed line is {bar:g}")
     for (who, colour), shift in zip(_COLOURS.items(), (-0.18, 0.18), strict=True):
-        counts = [row[f"{who}_early_ends"] for row in rows]
+        counts = [row[f"{_PREFIXES[who]}early_ends"] for row in rows]
         ends.bar_label(
             ends.barh(heights + shift, counts, 0.36, color=colour, label=who), padding=2, fontsize=8
         )
     ends.set_xlabel(f"early ends in {findings['robustness_episodes']} episodes")
-    most = max(row[f"{who}_early_ends"] for row in rows for who in _COLOURS)
+    most = max(row[f"{prefix}early_ends"] for row in rows for prefix in _PREFIXES.values())
     ends.set_xlim(0, max(4, 1.1 * most))
     if not most:
         ends.text(0.5, 0.5, "none, in any condition", ha="center", transform=ends.transAxes)

@@ -1,8 +1,7 @@
 """What is said of a score, in a terminal and in the report alike."""
 
 from distill.arrays import Tree
-
-FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
+from distill.evaluation.score import FLOOR_WORDS
 
 
 def score_words(result: Tree) -> str:
@@ -19,7 +18,7 @@ def verdict_words(findings: Tree) -> str:
     outcome = "meets" if findings["passed"] else "misses"
     where = (
         f" in its worst condition, {worst_description(findings)}"
-        if "conditions" in findings
+        if "worst_condition" in findings
         else ""
     )
     if case := findings.get("worst_teacher"):
@@ -31,7 +30,9 @@ def verdict_words(findings: Tree) -> str:
         words += " by the lower end of its interval"
     words += "."
     is_open = interval is not None and interval[0] < bar <= interval[1]
-    return words + f" The interval includes {bar:g}, so more episodes could change that." * is_open
+    if is_open:
+        words += f" The interval includes {bar:g}, so more episodes could change that."
+    return words
 
 
 def worst_description(result: Tree) -> str:

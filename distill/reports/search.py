@@ -191,3 +191,19 @@ def draw_in_terminal(summary: Tree, width: int) -> str:
         f"score against {COST_WORDS[cost]}", traces, span, (width, 16), log_x=True
     )
     return terminal_plot.plain(chart) + "  ".join(legend)
+
+
+def why_it_failed(summary: Tree) -> str:
+    """What a search that confirmed no student says last, with how to go on."""
+    if summary.get("shortfall"):
+        return (
+            f"No student was confirmed: {summary['shortfall']}. The best is saved. "
+            f"Search on with {search_on(summary)}."
+        )
+    fitting, looser = "", "a lower --keep"
+    if summary.get("budgets"):
+        fitting, looser = " that fits the core", f"{looser}, or more --flash or --instructions"
+    return (
+        f"No student{fitting} was confirmed to keep {summary['keep']}; the best is saved. "
+        f"Search on with {search_on(summary)}, or anew with {looser}."
+    )

@@ -1,15 +1,15 @@
 """Results as tables for a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from distill.arrays import Tree
+from distill.evaluation.score import FLOOR_WORDS, ScoredAgainst
 from distill.reports.numbers import amount, short
 from distill.reports.score_notes import (
-    FLOOR_WORDS,
     floor_note,
     held_out_notes,
     score_words,
@@ -17,13 +17,16 @@ from distill.reports.score_notes import (
     verdict_words,
     worst_description,
 )
+from distill.reports.statistics import STATISTICS
 from distill.reports.table_layout import facts_table, grid, value_words
 
-_BEHAVIOUR = ("early\nends", "action\nrate")
+_HEADINGS = [each.heading.replace(" ", "\n") for each in STATISTICS]
+_IN_EVERY_ROW = [each for each in STATISTICS if each.is_in_every_row]
 
 
 def summary_table(summary: Tree, width: int) -> RenderableType:
-    played = f" Returns are mean ± σ of {summary['episodes']} episodes." * bool(summary["episodes"])
+    episodes = summary["episodes"]
+    played = f" Returns are mean ± σ of {episodes} episodes." if episodes else ""
     where = summary["env"] or "No environment"
     lines = [
         f"{where}: {summary['steps']:,} steps in {summary['seconds']:.1f} s.{played}",
@@ -37,8 +40,8 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
         return Group(*map(Text, [f"A student of {size} parameters.", *lines]))
     if summary.get("teacher_return_mean") is None:
         who = "student" if "score" in summary else "teacher"
-        row = [who, _returns(summary), *_behaviour(summary), size]
-        table = grid(["", "return", *_BEHAVIOUR, "parameters"], [row])
+        row = [who, _returns(summary), *_statistics(summary), size]
+        table = grid(["", "return", *_HEADINGS, "parameters"], [row])
     else:
         table = _score_table(summary)
     tables = [*teachers_table(summary), table, *conditions_table(summary)]
@@ -60,62 +63,48 @@ def _score_table(summary: Tree) -> Table:
     rows = []
     for who, score in scores.items():
         name, size = who[:-1] or "student", _count(summary[f"{who}parameters"])
-        size += " in all" * bool(who and len(summary.get("teachers", ())) > 1)
-        rows.append([name, _returns(summary, who), score, *_behaviour(summary, who), size])
+        if who and len(summary.get("teachers", ())) > 1:
+            size += " in all"
+        rows.append([name, _returns(summary, who), score, *_statistics(summary, who), size])
     for who in ("idle", "random"):
         if f"{who}_return_mean" in summary:
             score = summary.get(f"{who}_score", 0)
             shown = "–" if not has_scale else f"{score:z.3f}" if score else "0"
             rows.append([who, _returns(summary, f"{who}_"), shown])
-    return grid(["", "return", "score (95% interval)", *_BEHAVIOUR, "parameters"], rows)
+    return grid(["", "return", "score (95% interval)", *_HEADINGS, "parameters"], rows)
 
 
 def conditions_table(result: Tree, who: str = "student") -> list[RenderableType]:
     """The table of a result's conditions, and a line on the worst; nothing if it has none."""
-    if not (conditions := result.get("conditions")):
+    conditions = result.get("conditions")
+    if not conditions:
         return []
-    names = {"": who, "policy_": "policy", "teacher_": "teacher"}
-    names = {k: v for k, v in names.items() if conditions[0].get(f"{k}return_mean") is not None}
-    if result.get("score_against") == "the policy":
-        del names["teacher_"]
-    rows = [
-        [
-            row["description"],
-            " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in names),
-            " / ".join(f"{row[f'{prefix}early_ends']:,}" for prefix in names),
-            score_words(row),
-        ]
-        for row in conditions
-    ]
-    table = grid(["condition", "return", "early\nends", "score (95% interval)"], rows)
-    for column in table.columns[1:]:
-        column.no_wrap = True
-    key = [f"Returns and early ends are {' / '.join(names.values())}."] * (len(names) > 1)
+    players = {"": who, "policy_": "policy"}
+    if _scored_against(result) is ScoredAgainst.TEACHER:
+        players["teacher_"] = "teacher"
+    players = {
+        prefix: name
+        for prefix, name in players.items()
+        if conditions[0].get(f"{prefix}return_mean") is not None
+    }
+    table = _table_of_rows("condition", {row["description"]: row for row in conditions}, players)
+    key = _key_to(players)
     return [Group(table, *map(Text, key)), *map(Text, _worst_case_lines(result))]
 
 
 def teachers_table(result: Tree, who: str = "student") -> list[RenderableType]:
     """A row for each case, and a line on the lowest; nothing for a run with a single teacher."""
-    if not (cases := result.get("teachers")):
+    cases = result.get("teachers")
+    if not cases:
         return []
-    has_teacher = cases[0].get("teacher_return_mean") is not None
-    prefixes = ("", "teacher_") if has_teacher else ("",)
-    held_out, has_scores = result.get("held_out", []), "score" in cases[0]
-    rows = [
-        [
-            row["name"] + ", held out" * (i >= len(cases)),
-            " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in prefixes),
-            " / ".join(f"{row[f'{prefix}early_ends']:,}" for prefix in prefixes),
-            *([score_words(row)] if has_scores else []),
-        ]
-        for i, row in enumerate([*cases, *held_out])
-    ]
-    table = grid(["case", "return", "early\nends", "score (95% interval)"][: len(rows[0])], rows)
-    for column in table.columns[1:]:
-        column.no_wrap = True
-    other = "the policy" if result.get("score_against") == "the policy" else "teacher"
-    lines = [f"Returns and early ends are {who} / {other}."] * has_teacher
-    if "conditions" in result:
+    players = {"": who}
+    if cases[0].get("teacher_return_mean") is not None:
+        is_teacher = _scored_against(result) is ScoredAgainst.TEACHER
+        players["teacher_"] = "teacher" if is_teacher else "the policy"
+    rows = {row["name"]: row for row in cases}
+    rows |= {f"{row['name']}, held out": row for row in result.get("held_out", ())}
+    lines = _key_to(players)
+    if "conditions" in cases[0]:
         lines.append("They are of calm episodes, and each score is its worst condition's.")
     lines += held_out_notes(result)
     worst = result["worst_teacher"]
@@ -123,10 +112,37 @@ def teachers_table(result: Tree, who: str = "student") -> list[RenderableType]:
         lines.append(f"The score is the lowest, that of {worst}: {score_words(result)}.")
         lines.append("Its interval also allows for another case really being worse.")
     if len(cases) > 1:
-        lines.append(
-            f"The other figures are for {worst}{', whose return is lowest' * (not has_scores)}."
-        )
-    return [Group(table, *map(Text, lines))]
+        why = "" if "score" in cases[0] else ", whose return is lowest"
+        lines.append(f"The other figures are for {worst}{why}.")
+    return [Group(_table_of_rows("case", rows, players), *map(Text, lines))]
+
+
+def _scored_against(result: Tree) -> ScoredAgainst:
+    return ScoredAgainst(result.get("score_against") or ScoredAgainst.TEACHER)
+
+
+def _table_of_rows(heading: str, rows: Mapping[str, Tree], prefixes: Collection[str]) -> Table:
+    """Each cell has a figure for each of the players whose keys have these prefixes."""
+    header = [heading, "return", *(each.heading.replace(" ", "\n") for each in _IN_EVERY_ROW)]
+    lines = []
+    for name, row in rows.items():
+        cells = [name, " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in prefixes)]
+        for statistic in _IN_EVERY_ROW:
+            cells.append(" / ".join(statistic.words(row, prefix) for prefix in prefixes))
+        lines.append([*cells, score_words(row)] if "score" in row else cells)
+    if len(lines[0]) > len(header):
+        header.append("score (95% interval)")
+    table = grid(header, lines)
+    for column in table.columns[1:]:
+        column.no_wrap = True
+    return table
+
+
+def _key_to(players: Mapping[str, str]) -> list[str]:
+    if len(players) == 1:
+        return []
+    figures = " and ".join(["Returns", *(each.heading for each in _IN_EVERY_ROW)])
+    return [f"{figures} are {' / '.join(players.values())}."]
 
 
 def _worst_case_lines(result: Tree) -> Iterator[str]:
@@ -146,10 +162,8 @@ def _returns(figures: Tree, who: str = "") -> str:
     return f"{amount(figures[who + 'return_mean'])} ± {amount(figures.get(who + 'return_std', 0))}"
 
 
-def _behaviour(figures: Tree, who: str = "") -> list[str]:
-    """Early ends and the action rate; dashes for runs that were stored without them."""
-    ends, rate = figures.get(f"{who}early_ends"), figures.get(f"{who}action_rate")
-    return ["–" if ends is None else f"{ends:,}", "–" if rate is None else f"{rate:.3g}"]
+def _statistics(figures: Tree, who: str = "") -> list[str]:
+    return [each.words(figures, who) for each in STATISTICS]
 
 
 def _remarks(summary: Tree) -> Iterator[str]:
@@ -192,9 +206,9 @@ def evaluation_table(result: Tree) -> RenderableType:
     row = [
         _returns(result),
         *(amount(min(returns)), amount(max(returns)), f"{sum(lengths) / len(lengths):,.0f}"),
-        *_behaviour(result),
+        *_statistics(result),
     ]
-    table = grid(["", "return", "worst", "best", "length", *_BEHAVIOUR], [[result["env"], *row]])
+    table = grid(["", "return", "worst", "best", "length", *_HEADINGS], [[result["env"], *row]])
     line = f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."
     if not result.get("paired", True):
         line = f"Mean ± σ of {len(returns)} whole episodes, which no seed can repeat."
@@ -239,9 +253,10 @@ def export_table(result: Tree) -> RenderableType:
             f"doing nothing gets {amount(result['idle_return_mean'])}, and random actions "
             f"{amount(result['random_return_mean'])}"
         )
-        rows = zip(_BEHAVIOUR, _behaviour(result), _behaviour(result, "policy_"), strict=True)
-        for name, exported, original in rows:
-            facts[name.replace("\n", " ")] = f"{exported}; the policy has {original}"
+        for each in STATISTICS:
+            facts[each.heading] = (
+                f"{each.words(result)}; the policy has {each.words(result, 'policy_')}"
+            )
     facts |= _export_scores(result)
     if "timings" in result:
         facts["per action"] = "\n".join(
@@ -262,7 +277,7 @@ def export_table(result: Tree) -> RenderableType:
 def _export_scores(result: Tree) -> Tree:
     """The score against a teacher. Without one, the file can only show what exporting lost."""
     facts, note, lost = {}, result.get("score_note"), result.get("lost")
-    has_teacher = result.get("score_against") == "its teacher"
+    has_teacher = _scored_against(result) is ScoredAgainst.TEACHER
     if has_teacher and result["score"] is not None:
         lines = [
             f"{score_words(result)} against its teacher; the policy gets "
@@ -324,7 +339,7 @@ def report_lines(findings: Tree) -> RenderableType:
         lines += [gap["explanation"], f"Try: {gap['command']}"]
     return Group(
         *teachers_table(findings),
-        *conditions_table(findings)[:1],
+        *(conditions_table(findings)[:1] if "worst_condition" in findings else []),
         Text("\n".join([*lines, f"Wrote {findings['file']}"])),
     )
 

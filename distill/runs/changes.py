@@ -7,7 +7,7 @@ from typing import Any
 from distill.errors import InputError
 from distill.runs.folder import CHECKPOINT, Run
 from distill.runs.moves import PATHS, is_same_or_moved
-from distill.settings.cases import recorded_entries
+from distill.settings.cases import recorded_tables
 from distill.settings.registry import built_in
 from distill.settings.resolve import S, flatten, resolve, unused_sections
 from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
@@ -72,7 +72,7 @@ def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) 
 
 def _refuse_other_cases(key: str, then: list[Table], now: list[Any]) -> None:
     """As for a single teacher, `resume` checks each one by its actions, and not by its name."""
-    before, after = recorded_entries(then), recorded_entries(now)
+    before, after = recorded_tables(then), recorded_tables(now)
     if list(before) != list(after):
         raise InputError(
             f"{key} has {', '.join(after) or 'none'}, but the run was trained with "

@@ -14,9 +14,8 @@ from distill.errors import InputError
 from distill.files import MIB, read_text
 from distill.runs import migrations, shapes
 from distill.runs.metrics import read_metrics
-from distill.settings.cases import recorded_entries, settings_for_case
 from distill.settings.resolve import chosen_settings, flatten, kind_of_run, read_toml, resolve
-from distill.settings.schema import Settings, ShrinkSettings, StudentSettings
+from distill.settings.schema import Settings, ShrinkSettings
 from distill.storage import load_with_version
 from distill.stored_paths import from_stored
 from distill.trees import texts_in
@@ -24,6 +23,7 @@ from distill.trees import texts_in
 LOCK = ".lock"
 CONFIG = "config.toml"
 POLICY = "policy.safetensors"
+EARLIER_POLICIES = "policy-*.safetensors"  # a pattern, of those that `resume` has replaced
 METRICS = "metrics.csv"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.safetensors"
@@ -72,6 +72,11 @@ class Run:
         return self.with_absolute_paths(stored, self.path) | {"run": str(self.path)}
 
     @property
+    def outcome(self) -> shapes.Outcome | None:
+        """What later commands need of its summary; None while it is unfinished."""
+        return msgspec.convert(self.summary, shapes.Outcome) if self.has(SUMMARY) else None
+
+    @property
     def teacher_return(self) -> float | None:
         return self._baseline().get("teacher_return_mean")
 
@@ -103,16 +108,10 @@ class Run:
     def policy_path(self) -> Path:
         return self.path / POLICY
 
-    def cases(self) -> dict[str, "Run"]:
-        """What it keeps of each of its teachers, by the name of the case. Its only one is ""."""
-        settings = self.settings if self.has(CONFIG) else None
-        if not (isinstance(settings, StudentSettings) and settings.teachers):
-            return {"": self}
-        entries = recorded_entries((*settings.teachers, *settings.held_out))
-        return {
-            name: CaseFolder(self.path / CASES / name, settings_for_case(settings, entry))
-            for name, entry in entries.items()
-        }
+    def case_folders(self) -> dict[str, "Run"]:
+        """By the name of the case, the folders that hold a baseline. With one teacher, its own."""
+        baselines = sorted((self.path / CASES).glob(f"*/{BASELINE}"))
+        return {path.parent.name: Run(path.parent) for path in baselines} or {"": self}
 
     def kept_path(self, steps: int) -> Path:
         return self.path / KEPT / f"{steps}.safetensors"
@@ -121,7 +120,7 @@ class Run:
         names = (path.stem for path in (self.path / KEPT).glob("*.safetensors"))
         return sorted(int(name) for name in names if name.isdecimal())
 
-    def has(self, name: str) -> bool:
+    def has(self, name: StrPath) -> bool:
         return (self.path / name).is_file()
 
     def load_checkpoint(self, path: Path | None = None) -> Tree:
@@ -156,17 +155,3 @@ class Run:
             raise InputError(
                 f"{self.path / name} is damaged ({error}). Restore it, or delete it."
             ) from None
-
-
-@dataclass(frozen=True)
-class CaseFolder(Run):
-    """A case of a run with several teachers, as if it were a run with that teacher alone."""
-
-    own_settings: StudentSettings
-
-    @property
-    def settings(self) -> Settings:
-        return self.own_settings
-
-    def has(self, name: str) -> bool:
-        return name == CONFIG or super().has(name)

@@ -46,6 +46,8 @@ def migrate_summary(summary: Tree) -> Tree:
 
 
 def migrate_policy(policy: Tree, version: int) -> Tree:
+    if version < 3:  # only its run says whether it is a student
+        policy["has_teacher"] = False
     if version < 2:  # it held the keys of option-critic and graph policies in every architecture
         for key in ("options", "graph"):
             if not policy["architecture"].get(key):
@@ -105,6 +107,8 @@ def _migrate_search(search: Tree, version: int) -> None:
         _rename(candidate, "rung", "size")
         migrate_policy(policy, version)
     for trial in search.setdefault("trials", []):
+        for policy in filter(None, [trial["policy"], *(each for _, each in trial["cycles"])]):
+            migrate_policy(policy, version)
         if trial["loop"] is not None:
             _migrate_loop(trial["loop"], version)
 

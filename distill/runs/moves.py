@@ -12,6 +12,7 @@ PATHS = (
     *("algo", "dataset.file", "demos", "start.policy", "start.discriminator"),
     *("teachers", "held_out"),
 )
+FROM_PYTHON = "<python>"  # what a run records for a teacher that was a Python object
 PYTHON_OBJECT = "<python"  # how the name of an environment or teacher that was an object begins
 
 

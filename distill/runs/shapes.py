@@ -45,6 +45,16 @@ class SummaryFile(Struct):
     eval_seed: Seed
 
 
+class Outcome(Struct):
+    seconds: float
+    eval_seed: int
+    score: float | None = None
+    score_interval: tuple[float, float] | None = None
+    random_score: float = 0  # on the run's own scale, as is the next
+    idle_score: float = 0
+    shortfall: str | None = None  # why a search failed its best student, if not for its score
+
+
 class EvaluationFields(Struct):
     return_std: Finite
     early_ends: CountOrZero | None = None
@@ -193,6 +203,7 @@ _OPTIONAL_FIELDS: dict[str, type[Struct]] = {
 def checked_summary(summary: Tree) -> Tree:
     """Raises msgspec's ValidationError unless it holds all that its keys promise."""
     msgspec.convert(summary, SummaryFile)
+    msgspec.convert(summary, Outcome)
     present = (kind for key, kind in _OPTIONAL_FIELDS.items() if summary.get(key) is not None)
     for kind in dict.fromkeys(present):
         msgspec.convert(summary, kind)

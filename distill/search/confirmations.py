@@ -10,7 +10,7 @@ from distill.reports.score_notes import score_words
 from distill.reports.search import candidate_words, condition_words
 from distill.runs.shapes import Candidate
 from distill.search.judge import Judge
-from distill.search.pausing import Work
+from distill.search.pausing import Pausable
 from distill.search.plan import to_confirm
 from distill.training.engine import Engine
 
@@ -54,7 +54,7 @@ class Confirmations:
             if each.verdict in ("confirmed", "rejected") and number not in evaluated:
                 each.verdict = "promising" if each.score >= self.settings.shrink.keep else "short"
 
-    def confirm(self, number: int) -> Work[None]:
+    def confirm(self, number: int) -> Pausable[None]:
         """Score a candidate on seeds never used before, since each result guides the search."""
         seed = self.settings.eval.seed + sum(len(each["returns"]) for each in self.done)
         confirmation: Tree = {"candidate": number, "seed": seed}
@@ -66,7 +66,8 @@ class Confirmations:
         self.done.append(confirmation)
         self.begun, candidate = {}, self.candidates[number]
         score = score_words(confirmation["result"]) + condition_words(candidate)
-        score = "about " * ("is_estimate" in confirmation["result"]) + score
+        if "is_estimate" in confirmation["result"]:
+            score = f"about {score}"
         verdict: str = candidate.verdict
         if "shortfall" in confirmation["result"]:
             verdict += f": {confirmation['result']['shortfall']}"
@@ -89,7 +90,7 @@ class Confirmations:
                 # The last chance goes to the candidate that is surest to pass.
                 yield cheapest if cheapest is not None and self._attempts_left else best
 
-    def choose_final(self) -> Work[None]:
+    def choose_final(self) -> Pausable[None]:
         """That of the cheapest candidate that passed, or else of the best that failed."""
         if passed := [each for each in self.valid if each["passed"]]:
             self.final = min(
@@ -108,7 +109,7 @@ class Confirmations:
             del final["played"]
         self.final = final
 
-    def _score_on(self, confirmation: Tree, played: Tree, to_the_end: bool) -> Work[None]:
+    def _score_on(self, confirmation: Tree, played: Tree, to_the_end: bool) -> Pausable[None]:
         """Play the confirmation's candidate from its seed, and record the result in both."""
         candidate, policy = self.tried[confirmation["candidate"]]
         earlier = [*self.candidates, candidate]

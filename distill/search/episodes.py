@@ -6,7 +6,7 @@ import math
 from msgspec.structs import replace
 
 from distill.errors import InputError
-from distill.evaluation.baseline import Baseline
+from distill.evaluation.comparison import Baseline
 from distill.evaluation.score import episodes_to_show, expected_margin
 from distill.settings.schema import ShrinkSettings
 
@@ -62,7 +62,7 @@ def with_enough_unpaired(
     settings: ShrinkSettings, baseline: Baseline, copies: int, is_chosen: bool
 ) -> ShrinkSettings:
     """Without seeds, luck does not cancel. A perfect student should pass nine times in ten."""
-    teacher, keep, episodes = baseline.teacher, settings.shrink.keep, settings.eval.episodes
+    teacher, keep, episodes = baseline.teacher.returns, settings.shrink.keep, settings.eval.episodes
     spread = math.sqrt(2) * float(teacher.std()) / baseline.lead
 
     def is_enough(count: int) -> bool:

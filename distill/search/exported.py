@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from scipy.optimize import nnls
 
 from distill.arrays import Array, Floats, Tree
 from distill.errors import InputError
-from distill.evaluation.conditions import with_mixtures
+from distill.evaluation.case import Case
 from distill.evaluation.evaluator import evaluators
 from distill.export.building.build import Built, build, check_on_target, header_of
 from distill.export.building.quantising import integer_calibration
@@ -18,8 +18,8 @@ from distill.export.integer.scales import check_given_scales, refuse_wrong_lengt
 from distill.export.program import compile_policy
 from distill.export.runners import require_compiler
 from distill.export.target import TargetRunner, why_unavailable
-from distill.policies.cases import Case, Cases
 from distill.policies.network_policy import NetworkPolicy
+from distill.problem.problem import Problem
 from distill.reports.search import COST_WORDS
 from distill.search.plan import Shape
 from distill.seeds import SELECTION_SEED
@@ -34,7 +34,7 @@ _EXAMPLES = 4
 @dataclass(frozen=True)
 class ExportedForm:
     settings: ShrinkSettings
-    cases: Cases
+    problem: Problem
 
     @property
     def has_target(self) -> bool:
@@ -72,7 +72,7 @@ class ExportedForm:
             raise InputError(f"--target searches by measured cost, and {why}")
         cost = self.cost(linear, inputs) if self.budgets else {}
         for key in (key for key, limit in self.budgets.items() if cost[key] > limit):
-            remedy = "Raise it" + ", or add --integer" * (not self.settings.integer.enabled)
+            remedy = "Raise it" if self.settings.integer.enabled else "Raise it, or add --integer"
             raise InputError(
                 f"even a linear policy takes {cost[key]:,} {COST_WORDS[key]} on {core}, and the "
                 f"budget is {self.budgets[key]:,}. {remedy}."
@@ -80,7 +80,7 @@ class ExportedForm:
 
     def check_scales(self, case: Case, observations: Floats) -> None:
         """Before the search: the user's scales, on observations from this teacher's episodes."""
-        student, state = self.untrained(())[0].told(case.name), case.teacher.initial_state
+        student, state = self.untrained(())[0].in_case(case.name), case.teacher.initial_state
         actions = case.teacher.act(observations, state(len(observations))).actions
         check_given_scales(student, student.view(observations), actions, self.settings.integer)
 
@@ -91,13 +91,15 @@ class ExportedForm:
         """
         settings, program = self.settings, compile_policy(policy)
         if settings.integer.enabled:
-            inputs = integer_calibration(policy, self.cases.sources, engine, settings)
+            inputs = integer_calibration(policy, self.problem, engine, settings)
             program = lower(program, inputs, settings.integer)
-        sources = with_mixtures(self.cases.sources, settings.robust)
+        sources = self.problem.disturbed_sources
         with evaluators(sources, engine, settings, 8, SELECTION_SEED) as by_case:
             samples = Samples.visited(by_case, policy)
         built = build(program, samples, C_NAME)
-        return built, check_on_target(built, samples, settings.target) if self.has_target else None
+        if not self.has_target:
+            return built, None
+        return built, asdict(check_on_target(built, samples, settings.target))
 
     def cost(self, policy: NetworkPolicy, inputs: Floats) -> Tree:
         """Measured with no simulation, from some inputs of its network."""
@@ -111,12 +113,12 @@ class ExportedForm:
         header = header_of(program, samples, C_NAME)
         runner = TargetRunner(self.settings.target.name, header, program, C_NAME)
         runner.act(*Built(program, b"", None).arguments(samples.first(_EXAMPLES)))
-        return runner.cost()
+        return asdict(runner.cost())
 
     def untrained(self, hidden: Shape) -> tuple[NetworkPolicy, Floats]:
         """A policy of this shape with unequal statistics, as a trained one has, and some inputs."""
         settings, rng = self.settings, np.random.default_rng(0)
-        policy = self.cases.new_student(
+        policy = self.problem.new_student(
             replace(settings.policy, hidden=hidden), settings.sensors, rng
         )
         network = policy.network

@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-Work = Generator[None, None, T]  # yields wherever its state may be saved, and returns a T
+Pausable = Generator[None, None, T]  # yields wherever its state may be saved, and returns a T
 
 SECONDS_BETWEEN_PAUSES = 15.0
 
 
-def in_slices(works: Sequence[Work[Any]], threads: int) -> Iterator[None]:
+def in_slices(works: Sequence[Pausable[Any]], threads: int) -> Iterator[None]:
     """Do all the work. Now and then, stop every part of it at its next yield, and yield too."""
     abandoned = threading.Event()
 
-    def finishes(work: Work[Any], deadline: float) -> bool:
+    def finishes(work: Pausable[Any], deadline: float) -> bool:
         return not any(abandoned.is_set() or perf_counter() >= deadline for _ in work)
 
     with ExitStack() as opened:

@@ -15,10 +15,10 @@ from distill.envs.mujoco.task import MujocoTask
 from distill.importers.function import CodePolicy
 from distill.methods.imitation.labelled_buffer import buffer_rows
 from distill.policies.architecture import Architecture
-from distill.policies.cases import Cases
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.view import parse_view
+from distill.problem.problem import Problem
 from distill.reports.search import candidate_words, condition_words
 from distill.runs.shapes import Candidate
 from distill.search.confirmations import Confirmations
@@ -36,7 +36,7 @@ from distill.search.plan import (
     to_confirm,
     unexplored,
 )
-from distill.search.trial import Earlier, Trial
+from distill.search.trial import PastCandidates, Trial
 from distill.settings.schema import ShrinkSettings
 from distill.training.buffer import Buffer
 from distill.training.engine import Engine
@@ -57,12 +57,12 @@ class Search:
     def __init__(
         self,
         settings: ShrinkSettings,
-        cases: Cases,
+        problem: Problem,
         engine: Engine,
         judge: Judge,
     ) -> None:
-        self.settings, self.cases, self.engine = settings, cases, engine
-        (space, sensors), actions = cases.student_inputs(settings.sensors), cases.actions
+        self.settings, self.problem, self.engine = settings, problem, engine
+        (space, sensors), actions = problem.student_inputs(settings.sensors), problem.actions
         view = parse_view(sensors.observe, space)
 
         def architecture(hidden: Shape) -> Architecture:
@@ -77,7 +77,7 @@ class Search:
         # The labelled states that earlier candidates visited, which later ones start from.
         self.pool = Buffer(capacity, width, actions.family.width)
         self.tried: list[tuple[Candidate, NetworkPolicy]] = []
-        self.judge, self.earlier = judge, Earlier(self.tried, self.pool, {})
+        self.judge, self.past = judge, PastCandidates(self.tried, self.pool, {})
         self.trials: list[Trial] = []  # of the round under way
         self.confirmations = Confirmations(judge, engine, self.tried, self.objective)
         self.effort, self.progress, self.has_trained = 0, Progress(), False
@@ -89,7 +89,7 @@ class Search:
         self.is_parallel = all(
             is_batched(case.source, settings.rollout.backend, MujocoTask)
             and not isinstance(case.teacher, CodePolicy)
-            for case in cases.taught
+            for case in problem.cases
         )
 
     def _plan(self, cost_model: dict[str, Array]) -> None:
@@ -103,7 +103,10 @@ class Search:
             return float(costs(hidden)[self.objective])
 
         sizes = Sizes(
-            self.parameters, self.cases.teacher_parameters, cost, lambda h: self.form.fits(costs(h))
+            self.parameters,
+            self.problem.teacher_parameters,
+            cost,
+            lambda h: self.form.fits(costs(h)),
         )
         self.cost_model, self.shapes = cost_model, sizes.shapes()
 
@@ -132,7 +135,7 @@ class Search:
             attempts, waiting = self._next_attempts(), to_confirm(self.candidates, self.objective)
             if affordable := self._within_the_budget(attempts):
                 numbered = enumerate(affordable, len(self.tried))
-                self.trials = [Trial(each, i, self.judge, self.earlier) for i, each in numbered]
+                self.trials = [Trial(each, i, self.judge, self.past) for i, each in numbered]
                 self.round_started = self._elapsed()
                 yield from self._round()
             # A round that was cut off has used a little of the time that it left for this.
@@ -178,7 +181,7 @@ class Search:
         return {
             "counters": {name: getattr(self, name) for name in _COUNTERS} | asdict(self.progress),
             "tried": [[msgspec.to_builtins(c), policy_tree(p)] for c, p in self.tried],
-            "critics": self.earlier.critics,
+            "critics": self.past.critics,
             "trials": [each.snapshot() for each in self.trials],
             "confirmations": self.confirmations.done,
             "begun_confirmation": self.confirmations.begun,
@@ -195,10 +198,10 @@ class Search:
             setattr(self, name, saved["counters"][name])
         for candidate, policy in saved["tried"]:
             self.tried.append((msgspec.convert(candidate, Candidate), rebuild_policy(policy)))
-        self.earlier.critics.update(saved["critics"])
+        self.past.critics.update(saved["critics"])
         for number, each in enumerate(saved["trials"], len(self.tried)):
             attempt = msgspec.convert(each["attempt"], Attempt)
-            self.trials.append(trial := Trial(attempt, number, self.judge, self.earlier))
+            self.trials.append(trial := Trial(attempt, number, self.judge, self.past))
             trial.restore(each)
         self.confirmations.restore(saved["confirmations"], saved["begun_confirmation"])
         self.pool.restore(saved["pool"])
@@ -301,7 +304,7 @@ class Search:
         yield [{**row, "seconds": self.round_started + pace * i} for i, row in enumerate(rows, 1)]
 
     def _record(self, trial: Trial) -> Rows:
-        candidate, before, critics = trial.candidate, self.progress.steps, self.earlier.critics
+        candidate, before, critics = trial.candidate, self.progress.steps, self.past.critics
         if states := trial.useful_states():
             self.pool.add(*states)
         if "critic" in trial.trained:
@@ -311,7 +314,9 @@ class Search:
         self.tried.append((candidate, trial.policy))
         self.progress.steps += int(trial.rows[-1]["steps"])
         score = f"{candidate.score:.3f}{condition_words(candidate)}"
-        verdict = candidate.verdict + ", fine-tuned" * candidate.finetuned
+        verdict: str = candidate.verdict
+        if candidate.finetuned:
+            verdict += ", fine-tuned"
         if trial.shortfall:
             verdict += f": {trial.shortfall}"
         log.info("%s: score %s, %s", candidate_words(candidate), score, verdict)

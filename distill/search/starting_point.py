@@ -7,16 +7,15 @@ import torch
 from msgspec.structs import replace
 
 from distill.arrays import Flags, Floats
-from distill.evaluation.conditions import with_mixtures
 from distill.evaluation.evaluator import Evaluator
 from distill.methods.imitation.labels import bounded, mean_limits
 from distill.methods.imitation.offline_fit import fit, mismatch
 from distill.policies.actions import BoxActions
-from distill.policies.cases import Cases
 from distill.policies.file import copy_of
 from distill.policies.heads import SharedSigma
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.pruning import prune_into
+from distill.problem.problem import Problem
 from distill.search.plan import Shape, is_within
 from distill.seeds import TRAINING_SEEDS
 from distill.settings.schema import PolicySettings, ShrinkSettings
@@ -34,15 +33,15 @@ _EXPLORATION, _LEAST_SIGMA = 0.25, 0.01
 @dataclass(frozen=True)
 class StartingPoint:
     settings: ShrinkSettings
-    cases: Cases
+    problem: Problem
     engine: Engine
     rng: np.random.Generator
     inputs: Floats  # states that earlier candidates visited
     labels: Floats  # the teacher's distribution in each
 
-    def to_distil(self, shapes: list[Shape], donors: list[NetworkPolicy]) -> NetworkPolicy:
-        """The shape that fits the teacher best. Each is pruned from the first wider donor."""
-        return self._best_fit(self.settings.policy, shapes, donors, self.inputs, self.labels)
+    def to_distil(self, shapes: list[Shape], trained: list[NetworkPolicy]) -> NetworkPolicy:
+        """The shape that fits the teacher best. Each is pruned from a wider `trained` one."""
+        return self._best_fit(self.settings.policy, shapes, trained, self.inputs, self.labels)
 
     def to_finetune(self, shapes: list[Shape], parent: NetworkPolicy) -> NetworkPolicy:
         """The shape that fits the parent best, on the parent's own states.
@@ -52,7 +51,7 @@ class StartingPoint:
         if not parent.network.is_mlp or not len(self.labels):
             return copy_of(parent)
         sigma = self._exploration()
-        source = next(iter(with_mixtures(self.cases.sources, self.settings.robust).values()))
+        source = next(iter(self.problem.disturbed_sources.values()))
 
         def visited(acting: NetworkPolicy, steps: int) -> tuple[Floats, Floats]:
             seed = int(self.rng.integers(*TRAINING_SEEDS))
@@ -85,7 +84,7 @@ class StartingPoint:
         return policy
 
     def _exploration(self) -> Floats | None:
-        if not isinstance(actions := self.cases.actions, BoxActions):
+        if not isinstance(actions := self.problem.actions, BoxActions):
             return None
         means = actions.family.mode(self.labels).clip(*actions.limits)
         sigma: Floats = np.maximum(_EXPLORATION * means.std(0), _LEAST_SIGMA)
@@ -95,11 +94,13 @@ class StartingPoint:
         self,
         settings: PolicySettings,
         shapes: list[Shape],
-        donors: list[NetworkPolicy],
+        trained: list[NetworkPolicy],
         inputs: Floats,
         labels: Floats,
     ) -> NetworkPolicy:
-        policies = [self._pruned(replace(settings, hidden=each), donors, inputs) for each in shapes]
+        policies = [
+            self._pruned(replace(settings, hidden=each), trained, inputs) for each in shapes
+        ]
         if not len(labels):
             return policies[0]
         for policy in policies:
@@ -112,11 +113,11 @@ class StartingPoint:
         )
 
     def _pruned(
-        self, settings: PolicySettings, donors: list[NetworkPolicy], inputs: Floats
+        self, settings: PolicySettings, trained: list[NetworkPolicy], inputs: Floats
     ) -> NetworkPolicy:
-        """Without a wider donor, its weights are random."""
-        policy = self.cases.new_student(settings, self.settings.sensors, self.rng)
-        wider = [each for each in donors if is_within(settings.hidden, each.architecture.hidden)]
+        """Unless one of `trained` is wider, its weights are random."""
+        policy = self.problem.new_student(settings, self.settings.sensors, self.rng)
+        wider = [each for each in trained if is_within(settings.hidden, each.architecture.hidden)]
         if len(inputs) and wider and policy.network.is_mlp:
             prune_into(policy.network, wider[0].network, inputs[:_PRUNING_STATES])
         elif len(inputs):

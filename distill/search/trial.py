@@ -12,7 +12,6 @@ from gymnasium.vector import VectorEnv
 from msgspec.structs import replace
 
 from distill.arrays import Floats, Tree
-from distill.evaluation.conditions import with_mixtures
 from distill.methods.imitation.distillation import Distillation
 from distill.methods.imitation.finetuning import finetuning
 from distill.methods.imitation.labels import Labeller
@@ -22,7 +21,7 @@ from distill.policies.file import copy_of, policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.shapes import Candidate
 from distill.search.judge import Judge, Screening
-from distill.search.pausing import Work
+from distill.search.pausing import Pausable
 from distill.search.plan import EFFORT_GROWTH, Attempt, may_reach
 from distill.search.starting_point import StartingPoint
 from distill.settings.schema import ShrinkSettings
@@ -40,7 +39,7 @@ _CYCLES, _FIRST_ROUND_CYCLES = (1, 0.2, 0.2, 0.2), (0.4, 2, 0.4, 0.4)
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PastCandidates:
     """What earlier candidates have left. Trials only read it, so several may run at once."""
 
     tried: list[tuple[Candidate, NetworkPolicy]]
@@ -59,9 +58,9 @@ class Trial:
     shortfall: str  # then too: why it fails, if not for its score
     policy: NetworkPolicy  # the one in training; and in the end, that of the best cycle
 
-    def __init__(self, attempt: Attempt, number: int, judge: Judge, earlier: Earlier) -> None:
-        self.attempt, self.number, self.judge, self.earlier = attempt, number, judge, earlier
-        self.settings, self.cases = judge.settings, judge.cases
+    def __init__(self, attempt: Attempt, number: int, judge: Judge, past: PastCandidates) -> None:
+        self.attempt, self.number, self.judge, self.past = attempt, number, judge, past
+        self.settings, self.problem = judge.settings, judge.problem
         self.rows: list[Mapping[str, float]] = []
         self.trained: Tree = {}  # what a cycle leaves for the search, once its training is over
         self.returns: Tree = {}  # of the cycle's screening, so far
@@ -70,7 +69,7 @@ class Trial:
         self._loop: Loop | None = None
         self._saved: Tree | None = None  # the loop's snapshot, to resume from
 
-    def work(self, engine: Engine, must_stop: Callable[[], bool]) -> Work[None]:
+    def work(self, engine: Engine, must_stop: Callable[[], bool]) -> Pausable[None]:
         if not self.is_over:
             with self._open_loop(engine) as loop:
                 while not self.is_over:
@@ -117,7 +116,7 @@ class Trial:
         if self.rows:
             self.policy, self._saved = rebuild_policy(saved["policy"]), saved["loop"]
 
-    def _cycle(self, loop: Loop, must_stop: Callable[[], bool]) -> Work[None]:
+    def _cycle(self, loop: Loop, must_stop: Callable[[], bool]) -> Pausable[None]:
         while not self.trained:
             before, row = loop.progress.steps, dict((iteration := loop.step()).metrics)
             row["steps"] += (self.rows[-1]["steps"] if self.rows else 0) - before
@@ -128,7 +127,7 @@ class Trial:
             else:
                 yield
         if self.trained["took_all_steps"] or not self.cycles:
-            others = [candidate for candidate, _ in self.earlier.tried]
+            others = [candidate for candidate, _ in self.past.tried]
             found = yield from self.judge.screen(loop.engine, self.policy, others, self.returns)
             self.cycles.append((found, copy_of(self.policy)))
         self.is_over = not self._may_pass_later()
@@ -153,16 +152,16 @@ class Trial:
         steps = settings.steps * EFFORT_GROWTH**attempt.effort
         cycles = [round(steps * x) for x in (_CYCLES if attempt.has_pool else _FIRST_ROUND_CYCLES)]
         # Where it has the user's one simulator, a screening would restart the training episodes.
-        is_shared = any(isinstance(each.given, VectorEnv) for each in self.cases.sources.values())
+        is_shared = any(isinstance(each.given, VectorEnv) for each in self.problem.sources.values())
         can_decay = min(cycles) > 2 * iteration_steps(settings)
         return cycles if can_decay and self.judge.is_paired and not is_shared else [max(cycles)]
 
     @contextmanager
     def _open_loop(self, engine: Engine) -> Iterator[Loop]:
-        rng, pool = np.random.default_rng([self.settings.seed, self.number]), self.earlier.pool
+        rng, pool = np.random.default_rng([self.settings.seed, self.number]), self.past.pool
         picks = rng.permutation(len(pool))[:_POOL_STATES]
         start = StartingPoint(
-            self.settings, self.cases, engine, rng, *(column[picks] for column in pool.columns)
+            self.settings, self.problem, engine, rng, *(column[picks] for column in pool.columns)
         )
         if not self.rows:
             self.policy = self._first_weights(start)
@@ -172,7 +171,7 @@ class Trial:
             return self._distillation(setup, start) if is_distilled else self._finetuning(setup)
 
         settings = self._training_settings()
-        source = with_mixtures(self.cases.sources, settings.robust)
+        source = self.problem.disturbed_sources
         with open_loop(build, settings, source, engine, rng) as loop:
             self._loop = loop
             loop.start(self._saved)
@@ -180,11 +179,11 @@ class Trial:
             self._loop = self._saved = None
 
     def _first_weights(self, start: StartingPoint) -> NetworkPolicy:
-        attempt, tried = self.attempt, self.earlier.tried
+        attempt, tried = self.attempt, self.past.tried
         if attempt.parent is None:
             ranked = sorted(tried, key=lambda each: (each[0].parameters, -each[0].score))
-            donors = [p for c, p in ranked if c.verdict != "hopeless" and not c.finetuned]
-            return start.to_distil(attempt.shapes, donors)
+            trained = [p for c, p in ranked if c.verdict != "hopeless" and not c.finetuned]
+            return start.to_distil(attempt.shapes, trained)
         parent, policy = tried[attempt.parent]
         if parent.finetuned and parent.size == attempt.size:
             return copy_of(policy)
@@ -197,22 +196,22 @@ class Trial:
         if is_first and self.policy.network.is_mlp:  # no more gradient steps than a later one takes
             optim = replace(optim, epochs=math.ceil(optim.epochs / 2))
         finetune = replace(settings.finetune, steps=0)
-        if str(self.attempt.parent) in self.earlier.critics:
+        if str(self.attempt.parent) in self.past.critics:
             finetune = replace(finetune, critic_share=0.0)
         # Observation statistics stay fixed once weights have been fitted to them.
         policy = replace(settings.policy, normalize=settings.policy.normalize and is_first)
         return replace(settings, steps=steps, optim=optim, finetune=finetune, policy=policy)
 
     def _distillation(self, setup: Setup[Any], start: StartingPoint) -> Distillation:
-        method = distillation(setup, self.policy, self.cases.labelling_teachers())
+        method = distillation(setup, self.policy, self.problem.labelling_teachers())
         if len(start.labels):
             method.buffer.add_episodes(start.inputs, start.labels, np.ones(len(start.labels), bool))
         return method
 
     def _finetuning(self, setup: Setup[Any]) -> Ppo:
-        teacher = Labeller.of(self.cases.taught[0].teacher, setup.engine, setup.settings)
+        teacher = Labeller.of(self.problem.cases[0].teacher, setup.engine, setup.settings)
         method = finetuning(setup, self.policy, teacher)
-        if inherited := self.earlier.critics.get(str(self.attempt.parent)):
+        if inherited := self.past.critics.get(str(self.attempt.parent)):
             method.critic.restore(inherited["critic"])
             method.reward_scaler.redistribute([inherited["reward_scaler"]], 0, 1)
         return method

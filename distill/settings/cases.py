@@ -2,19 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypeVar
 
 from distill.errors import InputError, did_you_mean
-from distill.settings.resolve import chosen_settings, flatten, resolve
+from distill.settings.resolve import chosen_settings
 from distill.settings.schema import CASE_NAME, StudentSettings, Table
-
-S = TypeVar("S", bound=StudentSettings)
 
 # An entry's keys, and the settings of a run with one teacher that they stand for.
 _KEYS = {"teacher": "student.teacher", "normalizer": "student.normalizer"}
 _KEYS |= {key: key for key in ("env", "env_kwargs", "env_wrappers", "randomize", "assume")}
 _LABELS = ("name", "case")
-AS_ONE: Table = {"teachers": (), "held_out": (), "student.case_input": False}
 
 
 def entry_settings(entry: Table) -> Table:
@@ -34,16 +30,7 @@ def entry_settings(entry: Table) -> Table:
     return chosen_settings(StudentSettings, None, given)
 
 
-def recorded_entry(name: str, chosen: Table, own_assumptions: Table) -> Table:
-    """The entry that config.toml keeps, from a case's settings. It leaves nothing to look up."""
-    entry = {key: chosen.get(setting) for key, setting in _KEYS.items()}
-    entry["randomize"] = {key: chosen[f"randomize.{key}"] for key in ("mass", "friction")}
-    entry |= {"assume": own_assumptions}
-    is_always_kept = {"env_kwargs", "env_wrappers"}
-    return {"name": name} | {k: v for k, v in entry.items() if v or k in is_always_kept}
-
-
-def recorded_entries(entries: Iterable[str | Table]) -> dict[str, Table]:
+def recorded_tables(entries: Iterable[str | Table]) -> dict[str, Table]:
     """A run's own entries, by name."""
     found: dict[str, Table] = {}
     for entry in entries:
@@ -54,13 +41,3 @@ def recorded_entries(entries: Iterable[str | Table]) -> dict[str, Table]:
             )
         found[entry["name"]] = entry
     return found
-
-
-def flat_for_case(flat: Table, entry: Table) -> Table:
-    """From a run's settings by dotted key, those of a run on this case alone."""
-    own = entry_settings(entry)
-    return flat | AS_ONE | own | {"assume": flat.get("assume", {}) | own.get("assume", {})}
-
-
-def settings_for_case(settings: S, entry: Table) -> S:
-    return resolve(type(settings), flat_for_case(flatten(settings), entry))

@@ -7,6 +7,7 @@ from decimal import Decimal
 from os import PathLike, fspath
 from typing import Any
 
+import tomlkit
 from msgspec import inspect
 
 from distill.errors import InputError
@@ -108,3 +109,10 @@ def toml_value(text: str) -> Any:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         return {"True": True, "False": False}.get(text, text)
+
+
+def inline_toml(value: Any) -> str:
+    """`value` as it is written after the equals sign of --set."""
+    table = tomlkit.inline_table()
+    table["value"] = "" if value is None else value
+    return tomlkit.item(table.item("value")).as_string()

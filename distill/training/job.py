@@ -10,8 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from distill.arrays import Tree
-from distill.envs.source import EnvSource
-from distill.policies.cases import Sources
+from distill.envs.source import EnvSource, Sources
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.folder import Run
 from distill.runs.writer import RunWriter

@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from distill.arrays import Tree
 from distill.envs.base import Envs
 from distill.envs.make import make_envs
-from distill.envs.source import EnvSource
+from distill.envs.source import EnvSource, Sources
 from distill.errors import InputError
-from distill.policies.cases import Sources
 from distill.policies.network_policy import NetworkPolicy
 from distill.seeds import Stream
 from distill.settings.schema import Settings
@@ -112,7 +111,7 @@ class Loop:
             self.source = self._collector("", self.envs)
 
     def _collector(self, case: str, envs: Envs) -> Collector:
-        policy, window = self.method.policy.told(case), self.settings.log.window
+        policy, window = self.method.policy.in_case(case), self.settings.log.window
         asked = self.settings.rollout.stagger
         staggers = asked == "always" or (asked == "auto" and not envs.resets_together)
         return Collector(envs, policy, self.engine.forward(policy), self.rng, window, staggers)

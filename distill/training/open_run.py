@@ -98,8 +98,6 @@ class OpenRun:
             "steps": done.steps,
             "seconds": round(done.seconds, 3),
             "parameters": policy.parameters,
-            **dict.fromkeys(("return_mean", "return_std", "early_ends", "action_rate")),
-            "episodes": 0,
             "eval_seed": self.job.settings.eval.seed,
             **results,
             "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},

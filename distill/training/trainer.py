@@ -10,9 +10,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from distill.arrays import Tree
+from distill.case_names import naming_case
 from distill.errors import InputError
 from distill.extras import require
-from distill.policies.cases import about
 from distill.robots.identity import changes
 from distill.runs.changes import changed, for_finished_run
 from distill.runs.folder import CHECKPOINT, SUMMARY, Run, StrPath
@@ -157,7 +157,7 @@ def _refuse_other_envs(job: Job, writer: RunWriter, copies: int) -> None:
     if "cases" not in then:
         return _refuse_another_env(job.settings.env, then, now)
     for name, identity in then["cases"].items():
-        with about(name):
+        with naming_case(name):
             _refuse_another_env("its task", identity, now["cases"][name])
 
 

@@ -115,7 +115,7 @@ def test_help_and_curves_do_without_torch(teacher_run):
     for arguments in (["--help"], ["curves", teacher_run.path]):
         process = spawn(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
         imported = {line.split("|")[-1].strip() for line in process.communicate()[1].splitlines()}
-        assert process.returncode == 0 and "typer" in imported and "torch" not in imported
+        assert process.returncode == 0 and "click" in imported and "torch" not in imported
 
 
 @pytest.mark.slow

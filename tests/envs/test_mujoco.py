@@ -7,7 +7,7 @@ import pytest
 from distill.envs.make import make_envs
 from distill.envs.mujoco.tasks import TASKS
 from distill.envs.source import EnvSource
-from distill.evaluation.episodes import play
+from distill.evaluation.play import play
 from distill.settings.schema import RandomizeSettings
 from tests.helpers import needs_mujoco_batch
 

@@ -167,7 +167,7 @@ def test_a_wrong_size_is_refused_with_each_terms_width(cli, old, new, words):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"gravity"', '"gravity", scale = -1', "inputs gravity.z lie far outside"),
+        ('"gravity"', '"gravity", scale = -1', "inputs (gravity.z) lie far outside"),
         ('"gravity"', '"gravity", scale = 9.81', "gravity"),
         ('"joint_positions"', '"joint_positions", scale = 57.3', "inputs joint_positions"),
         ("scale = 0.5", "scale = 2.5", "action.scale"),

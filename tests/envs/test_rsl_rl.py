@@ -10,8 +10,7 @@ from gymnasium.spaces import Box
 import distill
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.episodes import play, random_player
+from distill.evaluation.play import play, random_player
 from distill.evaluation.score import score
 from distill.kernels.inference import fastest_forward
 from distill.policies.actions import BoxActions
@@ -24,7 +23,7 @@ from distill.settings.schema import ShrinkSettings, StudentSettings, TeacherSett
 from distill.training import placement
 from distill.training.collector import Collector
 from tests.envs.stand_in import Drift, Groups, ResettingTimers, Timers
-from tests.helpers import BRIEF, ROOT
+from tests.helpers import BRIEF, ROOT, baseline_of_returns
 
 DRIFT = f"{ROOT}/tests/envs/stand_in.py:Drift"
 SHORT = {"policy.hidden": [8], "optim.epochs": 30, "rollout.steps": 16}
@@ -269,7 +268,7 @@ def test_returns_that_vary_get_the_episodes_that_a_perfect_student_needs(caplog)
     def returns(count):
         return rng.normal(40, 12, count)
 
-    baseline = Baseline(returns(256), {}, np.zeros(256), np.zeros(256), "random")
+    baseline = baseline_of_returns(returns(256), np.zeros(256))
     count = with_enough_unpaired(settings, baseline, 256, False).eval.episodes
     lows = [score(returns(count), returns(count), np.zeros(count)).interval[0] for _ in range(20)]
     assert count == 1024 and sum(low >= 0.95 for low in lows) >= 17 and not caplog.text

@@ -5,7 +5,6 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from scipy import stats
 
-from distill.evaluation.baseline import Baseline
 from distill.evaluation.behaviour import chattering, more_failures
 from distill.evaluation.episodes import Episodes
 
@@ -16,24 +15,19 @@ def episodes(early=0, count=200, early_return=300.0, rate=0.2):
     return Episodes(0, np.where(ends, early_return, 700), np.full(count, 11), ends, ends, changes)
 
 
-def baseline_of(teacher):
-    floor = np.zeros(len(teacher.returns))
-    return Baseline(teacher.returns, teacher.describe("teacher_"), floor, floor, "best")
-
-
 @pytest.mark.parametrize(
     ("ours", "theirs", "fails"),
     [(4, 0, True), (3, 0, False), (0, 4, False), (40, 33, False), (50, 33, True), (200, 0, True)],
 )
 def test_significantly_more_falls(ours, theirs, fails):
-    assert bool(more_failures(episodes(ours), baseline_of(episodes(theirs)))) == fails
+    assert bool(more_failures(episodes(ours), episodes(theirs))) == fails
     # The mid-p value lies between those of Fisher's test for this table and the next more extreme.
     table = np.array([[ours, 200 - ours], [theirs, 200 - theirs]])
     assert fails or stats.fisher_exact(table, "greater").pvalue > 0.05
 
 
 def test_early_ends_that_are_successes_are_no_failures():
-    teacher = baseline_of(episodes(20, early_return=900))
+    teacher = episodes(20, early_return=900)
     assert not more_failures(episodes(100, early_return=900), teacher)
     assert not more_failures(episodes(200, early_return=900), teacher)
 
@@ -41,7 +35,7 @@ def test_early_ends_that_are_successes_are_no_failures():
 @pytest.mark.parametrize("share", [0.005, 0.02, 0.2])
 def test_a_student_that_falls_as_often_as_its_teacher_fails_about_one_time_in_20_at_most(share):
     counts = np.random.default_rng(0).binomial(200, share, (400, 2))
-    failed = [bool(more_failures(episodes(a), baseline_of(episodes(b)))) for a, b in counts]
+    failed = [bool(more_failures(episodes(a), episodes(b))) for a, b in counts]
     assert np.mean(failed) < 0.07
 
 
@@ -57,5 +51,5 @@ def test_a_student_that_falls_as_often_as_its_teacher_fails_about_one_time_in_20
     ],
 )
 def test_a_much_higher_action_rate(ours, theirs, space, fails):
-    teacher = baseline_of(episodes(rate=theirs))
+    teacher = episodes(rate=theirs)
     assert bool(chattering(episodes(rate=ours), teacher, space, 2.0)) == fails

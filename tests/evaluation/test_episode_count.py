@@ -7,17 +7,17 @@ import torch
 
 import distill
 from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
+from distill.evaluation.case import Case
 from distill.evaluation.episode_count import with_more_short_episodes
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.floors import baseline_of
 from distill.evaluation.score import score
-from distill.policies.cases import Case
 from distill.reports.score_notes import unpaired_note
 from distill.settings.resolve import resolve
 from distill.settings.schema import StudentSettings
 from distill.training.engine import open_engine
 from tests.envs.stand_in import Drift
-from tests.helpers import Counter
+from tests.helpers import Counter, figures_of
 
 
 def episodes_for(envs, training_steps, chosen=None, teacher=lambda _: 0.0):
@@ -94,11 +94,11 @@ def test_episodes_that_a_simulator_replays_count_once(kind, counted):
 
     source = EnvSource.of(kind(16))
     with open_engine(1) as engine, Evaluator(source, engine, StudentSettings(), 400) as evaluator:
-        baseline = Baseline.beside(evaluator, evaluator.play(steering(3)))
+        baseline = baseline_of(evaluator, evaluator.play(steering(3)))
         returns = evaluator.play(steering(2)).returns
     assert len(set(returns)) == counted
-    first = (each[:counted] for each in (returns, baseline.teacher, baseline.floor))
-    figures = baseline.score_summary(returns)
+    first = (each[:counted] for each in (returns, baseline.teacher.returns, baseline.floor))
+    figures = figures_of(returns, baseline)
     assert figures["score_interval"] == score(*first, baseline.failure).interval
     assert ("counts 16 episodes" in unpaired_note(figures)) == (counted == 16)
 

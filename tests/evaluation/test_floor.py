@@ -9,12 +9,12 @@ import pytest
 
 import distill
 from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.floors import baseline_of
 from distill.reports.score_notes import floor_note
 from distill.settings.schema import Settings
 from distill.training.engine import open_engine
-from tests.helpers import ROOT
+from tests.helpers import ROOT, baseline_of_returns, figures_of
 
 
 def quadruped(**values):
@@ -40,8 +40,8 @@ def quadruped(**values):
 def test_the_floor_is_the_better_of_the_two_unless_one_is_named(
     setting, random, idle, used, expected
 ):
-    baseline = Baseline(np.full(4, 10.0), {}, np.full(4, random), np.full(4, idle), setting)
-    figures = baseline.score_summary(np.full(4, 9.0))
+    baseline = baseline_of_returns(np.full(4, 10.0), np.full(4, random), np.full(4, idle), setting)
+    figures = figures_of(np.full(4, 9.0), baseline)
     assert (figures["floor"], figures["score"]) == (used, expected)
     assert ("eval.floor=best" in floor_note(figures)) == (setting != "best")
 
@@ -50,7 +50,7 @@ def test_a_robot_that_never_moves_scores_0_however_slow_its_commands():
     source = quadruped(episode_seconds=4, x="[-0.15, 0.15]", y="[-0.15, 0.15]", yaw="[-0.15, 0.15]")
     with open_engine(1) as engine, Evaluator(source, engine, Settings(), 16) as evaluator:
         teacher = evaluator.play_policy(distill.load_policy("pretrained:quadruped"))
-        baseline = Baseline.beside(evaluator, teacher)
+        baseline = baseline_of(evaluator, teacher)
     still = distill.evaluate(lambda _: np.zeros(12), "robot.toml", episodes=16, threads=1)
     assert still.return_mean > 0.9 * teacher.returns.mean()
     assert baseline.score(np.array(still.returns)).value == pytest.approx(0, abs=1e-6)

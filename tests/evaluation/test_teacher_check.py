@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 
 import distill
-from distill.commands.load_policy import load_teacher
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.evaluator import Evaluator
+from distill.problem.for_training import problem_for_training
 from distill.runs.places import pretrained_teachers
 from distill.settings.schema import StudentSettings
 from distill.training.engine import open_engine
@@ -59,7 +57,7 @@ def test_a_robot_whose_task_file_has_two_terms_swapped_is_refused(shared, cli):
     replace_in("go1/task.toml", *swap)
     for command in (["student", "--teacher"], ["export", "--out", "p.onnx"]):
         flags = ["go1/policy.onnx", "--env", "go1/task.toml", "--set", "eval.episodes=4"]
-        cli(*command, *flags).refused("inputs command", "order of terms", ANYWAY)
+        cli(*command, *flags).refused("inputs (command)", "order of terms", ANYWAY)
 
 
 @pytest.mark.slow
@@ -72,9 +70,11 @@ def test_another_command_range_is_no_fault():
 
 
 def assert_accepted(teacher, env, caplog, assume=None):
-    policy, source = load_teacher(teacher, env, {"assume": assume or {}})
-    with open_engine(1) as engine, Evaluator(source, engine, StudentSettings(), 16) as evaluator:
-        baseline = Baseline.measure(evaluator, policy.fitted_to(evaluator.envs))
+    problem = problem_for_training(teacher, env, {"assume": assume or {}})
+    with open_engine(1) as engine:
+        scorer = problem.scorer(engine, StudentSettings(), 16)
+        scorer.check_teachers()
+        baseline = scorer.baseline(problem.cases[0])
     assert baseline.lead > 0 and not caplog.records
 
 
@@ -95,7 +95,7 @@ def test_no_published_robot_is_refused(shared, file, caplog):
 def test_a_published_state_dict_is_not_refused_once_its_activation_is_given(shared, caplog):
     teacher = shared / "teachers/public/plain-cartpole/PPO_CartPole-v1_0_0.pth"
     with pytest.raises(distill.InputError, match=r"none was clearly the best"):
-        load_teacher(teacher, "CartPole-v1", {})  # several activations balance the pole
+        problem_for_training(teacher, "CartPole-v1", {})  # several activations balance the pole
     assert_accepted(teacher, "CartPole-v1", caplog, {"activation": "tanh"})
 
 

@@ -29,7 +29,7 @@ from distill.settings.resolve import resolve
 from distill.settings.schema import CheckSettings
 from distill.training.engine import open_engine
 from tests.export.helpers import build
-from tests.helpers import play_in_gymnasium
+from tests.helpers import play_in_gymnasium, problem_of
 
 FLAT = spaces.Box(-np.inf, np.inf, (5,))
 BOX = spaces.Box(np.float32([0, -np.inf, -3]), np.float32([0.5, 0.2, 3]))
@@ -218,9 +218,9 @@ def test_when_rounding_loses_the_score_training_wins_some_back(monkeypatch):
     monkeypatch.setitem(quantising._TRAINING, "steps", 12_000)
     policy, settings = distill.load_policy("pretrained:Reacher-v5"), resolve(CheckSettings, {})
     with open_engine() as engine:
-        trained, was_trained = quantising.to_int8(policy, {"": policy.source}, engine, settings)
+        trained, was_trained = quantising.to_int8(policy, problem_of(policy), engine, settings)
         monkeypatch.setattr(quantising, "_TOLERATED_LOSS", np.inf)
-        calibrated, _ = quantising.to_int8(policy, {"": policy.source}, engine, settings)
+        calibrated, _ = quantising.to_int8(policy, problem_of(policy), engine, settings)
     exact, before, after = (distill.evaluate(p).return_mean for p in (policy, calibrated, trained))
     assert was_trained and exact - after < 0.8 * (exact - before)
 

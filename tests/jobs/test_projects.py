@@ -10,7 +10,7 @@ import pytest
 import distill
 from distill.commands.record import record
 from distill.datasets.recording import read_recording
-from distill.importers.choose_cases import expanded
+from distill.problem.arguments import expanded
 from distill.sharing import WITHHELD
 from distill.stored_paths import from_stored, to_stored
 from tests.helpers import BRIEF, QUICK, QUICK_FLAGS, crash_at

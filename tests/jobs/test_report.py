@@ -13,11 +13,12 @@ from distill import outputs
 from distill.commands.record import record
 from distill.diagnosis.advice import Advice
 from distill.diagnosis.experiment import Experiment, Remedy
-from distill.diagnosis.replay import Trace
+from distill.diagnosis.replay import ActionTrace
 from distill.envs.source import EnvSource
+from distill.evaluation.case import Case
 from distill.evaluation.conditions import Condition
 from distill.evaluation.evaluator import Evaluator
-from distill.policies.cases import Case, Cases
+from distill.problem.problem import Problem
 from distill.settings.schema import RobustSettings, Settings
 from distill.training.engine import open_engine
 from tests.helpers import BRIEF, BRIEF_FLAGS, QUICK, RANDOM_FLOOR, ROOT
@@ -50,11 +51,11 @@ def test_the_page_is_self_contained_and_gates(cli):
     page = Page(run.path / "report.html")
     assert len(page.addresses) == 5 and all(each.startswith("data:") for each in page.addresses)
     assert "script" not in page.tags and "<script>x" in page.text
-    order = ["meets 0.9", "Under disturbances", "Actions over time", "Returns in calm", "Error in"]
+    order = ["meets 0.9", "Under disturbances", "Actions over time", "Returns in ", "Error in"]
     assert sorted(order, key=page.text.index) == order
-    returns = {row["condition"]: row["student_return_mean"] for row in findings["robustness"]}
-    assert returns["actions 2 steps late"] < returns["as trained"] == findings["return_mean"]
-    assert "conditions" not in findings and findings["robustness_episodes"] == 8
+    returns = {row["description"]: row["return_mean"] for row in findings["conditions"]}
+    assert returns["actions 2 steps late"] < returns["calm"] == findings["return_mean"]
+    assert "worst_condition" not in findings and findings["robustness_episodes"] == 8
     assert len(findings["action_errors"]) == 2 and 0 < findings["student"]["c_microseconds"] < 100
     missed = cli("report", run.path, "--min-score", 1.5, "--episodes", 2, *quick, "--out", "r.html")
     assert missed.status == 1 and "misses 1.5" in Page("r.html").text
@@ -94,7 +95,7 @@ def test_a_trace_is_of_the_episode_that_was_scored():
     noisy = Condition.of(RobustSettings(sensor_sigma=(1,)), "sensor_noise", 0.1)
     with open_engine(1) as engine, Evaluator(source, engine, Settings(), 12) as calm:
         played = (evaluator := calm.under(noisy.disturbances)).play_policy(policy)
-        trace, exact = (Trace.of(each, policy, policy, 8) for each in (evaluator, calm))
+        trace, exact = (ActionTrace.of(each, policy, policy, 8) for each in (evaluator, calm))
     assert np.square(np.diff(trace.student, axis=0)).sum() == pytest.approx(
         played.action_changes[8]
     )
@@ -110,7 +111,7 @@ def test_discrete_actions_and_a_cause_that_stays_unsure():
     )
     assert findings["student"]["terminated"] == [True] * 4
     assert not any(findings["teacher"]["terminated"])
-    assert findings["action_errors"][0]["disagreement"] > 0.1 and len(findings["robustness"]) > 2
+    assert findings["action_errors"][0]["disagreement"] > 0.1 and len(findings["conditions"]) > 2
     diagnosis = findings["diagnosis"]  # with that step size, no trial can learn
     assert diagnosis["cause"] == "unclear" and "unsure" in diagnosis["explanation"]
     assert len(diagnosis["trials"]) == 4
@@ -151,7 +152,7 @@ def test_following_a_verdicts_advice_mends_the_student(cause, options, cli):
 def test_advice_repeats_what_changed_the_task(student_runs):
     run = student_runs["ts", 0]
     case = Case(EnvSource("Reacher-v5"), None)
-    experiment = Experiment(None, Cases([case]), case, None, run.settings, None, 100)
+    experiment = Experiment(None, Problem([case], None, None), case, None, run.settings, None, 100)
 
     def advised(inputs, settings):
         advice = Advice(run, run.settings, 0.95, inputs, settings, None)
@@ -175,7 +176,7 @@ def test_following_the_advice_closes_a_gap_under_disturbances(cli):
     calm, robust = (
         distill.report(run, robust=each, **code, settings=settings) for each in (False, True)
     )
-    assert calm["passed"] and not robust["passed"] and calm["robustness"] == robust["robustness"]
+    assert calm["passed"] and not robust["passed"] and calm["conditions"] == robust["conditions"]
     assert robust["diagnosis"]["cause"] == "not trained under disturbances"
     for advice in (calm["robustness_gap"], robust["diagnosis"]):
         mended = cli(*shlex.split(advice["command"])[1:], "--json").json

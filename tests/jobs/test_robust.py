@@ -5,15 +5,15 @@ from gymnasium.spaces import Box
 
 import distill
 from distill.envs.disturbances import KINDS
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import CALM, Condition, worst_case
+from distill.evaluation.comparison import CaseComparison, Comparison
+from distill.evaluation.conditions import CALM, Condition
 from distill.evaluation.episodes import Episodes
 from distill.methods.imitation.labels import ahead
 from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.rollout import Rollout
-from tests.helpers import QUICK, QUICK_FLAGS, RANDOM_FLOOR
+from tests.helpers import QUICK, QUICK_FLAGS, RANDOM_FLOOR, baseline_of_returns
 from tests.jobs.ledge import Ledge, steady
 
 
@@ -209,13 +209,10 @@ def test_the_interval_of_the_lowest_score_holds_it():
     rng, held, count = np.random.default_rng(0), 0, 50
     conditions = [CALM, *(Condition("push", size) for size in range(1, 5))]
 
-    def episodes(returns):
-        return Episodes(0, returns, np.full(count, 2), *np.zeros((3, count)))
-
-    baseline = Baseline(np.ones(count), {}, np.zeros(count), np.zeros(count), "random")
-    teacher = dict.fromkeys(conditions, episodes(np.ones(count)))
+    baseline = baseline_of_returns(np.ones(count), np.zeros(count))
     for _ in range(40):
-        student = {each: episodes(rng.normal(0.9, 0.5, count)) for each in conditions}
-        low, high = worst_case(baseline, student, teacher)["score_interval"]
+        played = {each: Episodes.of_returns(rng.normal(0.9, 0.5, count)) for each in conditions}
+        by_condition = {each: Comparison(played[each], baseline) for each in conditions}
+        low, high = CaseComparison(None, by_condition).score.interval
         held += low <= 0.9 <= high
     assert held >= 38

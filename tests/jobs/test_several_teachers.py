@@ -11,16 +11,17 @@ from gymnasium.spaces import Box
 
 import distill
 from distill.envs.source import EnvSource
-from distill.evaluation.baseline import Baseline
+from distill.evaluation.case import Case
+from distill.evaluation.comparison import CaseComparison, Comparison, Scorecard
 from distill.evaluation.conditions import CALM
 from distill.evaluation.episodes import Episodes
-from distill.evaluation.results import CaseResult, summarise
 from distill.methods.imitation.several_teachers import Shares
 from distill.policies.actions import BoxActions
 from distill.policies.architecture import Architecture
-from distill.policies.cases import Case, Cases
 from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
+from distill.problem.problem import Problem
+from distill.reports.results import scorecard_json
 from tests.helpers import (
     BRIEF,
     BRIEF_FLAGS,
@@ -30,6 +31,7 @@ from tests.helpers import (
     ROOT,
     assert_same_run,
     assert_same_weights,
+    baseline_of_returns,
     crash_at,
 )
 from tests.jobs import slider
@@ -104,7 +106,7 @@ def test_a_cell_tells_the_cases_apart():
 
 def test_labels_are_each_teachers_actions_in_one_unit_and_with_one_sigma():
     teachers = [linear(1, log_sigma=-5), linear(-1, scale=2, squash=True, log_sigma=1)]
-    cases = Cases([Case(each.source, each, f"t{i}") for i, each in enumerate(teachers)]).fitted()
+    cases = Problem.of([Case(each.source, each, f"t{i}") for i, each in enumerate(teachers)])
     x, state = np.array([[0.25], [3]], "f4"), np.zeros((2, 0), "f4")
     first, second = (each.forward(x, state)[0] for each in cases.labelling_teachers().values())
     assert cases.actions.scale == 2 and not cases.actions.squash
@@ -127,11 +129,11 @@ def test_the_weakest_gets_more_steps_and_none_gets_less_than_half_its_share():
 def test_the_score_is_the_lowest_and_a_case_without_a_scale_passes_no_gate():
     def result(name, student, teacher=10):
         ours, theirs, zero = (np.arange(50) % 2 + each for each in (student, teacher, 0.0))
-        played = Episodes(0, ours, np.ones(50, int), *np.zeros((3, 50), bool))
-        baseline = Baseline(theirs, {}, zero, zero, "random")
-        return CaseResult(
-            Case(EnvSource("e"), linear(1), name), baseline, {CALM: played}, {}, False
-        )
+        comparison = Comparison(Episodes.of_returns(ours), baseline_of_returns(theirs, zero))
+        return CaseComparison(Case(EnvSource("e"), linear(1), name), {CALM: comparison})
+
+    def summarise(cases):
+        return scorecard_json(Scorecard(cases))
 
     summary = summarise([result("a", 9), result("b", 7), result("c", 8)])
     assert scores(summary) == pytest.approx({"a": 0.9, "b": 0.7, "c": 0.8})
@@ -400,7 +402,7 @@ def test_what_would_mislead_is_refused_or_said(cli):
     run = train(settings | {"held_out": [gale]}, steps=1)
     assert scores(run.summary, "held_out") == {"gale": None}
     student, given = distill.load_policy(run), [run.path, "--env", ENV]
-    assert student.told("forward").parameters == student.parameters
+    assert student.in_case("forward").parameters == student.parameters
     cli("report", *given, *BOTH[2:], *BOTH[:2]).refused("did not teach forward")
     assert "same environment" in cli("evaluate", *given, "--set", "env_kwargs.gain=3").err
     assert "gain=-1" in cli("inspect", run.path, "--json").json["trained_in"]["backward"]

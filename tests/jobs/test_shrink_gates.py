@@ -5,9 +5,9 @@ import pytest
 from gymnasium.spaces import Box
 
 import distill
-from distill.evaluation.baseline import Baseline
 from distill.evaluation.score import episodes_to_show, expected_margin
 from distill.reports.search import outcome_lines
+from tests.helpers import baseline_of_returns
 
 TINY = {"steps": 2048, "optim.epochs": 30, "finetune.steps": 0, "shrink.efforts": 1, "threads": 1}
 TINY |= {"policy.hidden": [4], "shrink.seconds": 0.01}
@@ -84,7 +84,7 @@ def test_a_student_that_chatters_fails_whatever_its_score(ratio, passes):
 def test_a_perfect_student_can_pass_where_a_failure_scores_far_below_0():
     """As on Reacher, where random actions are four times the teacher's lead below the floor."""
     count = episodes_to_show(0.95, 0.4, 5)
-    baseline = Baseline(np.ones(count), {}, np.full(count, -4), np.zeros(count), "best")
-    low = baseline.score(baseline.teacher).interval[0]
+    baseline = baseline_of_returns(np.ones(count), np.full(count, -4), np.zeros(count), "best")
+    low = baseline.score(baseline.teacher.returns).interval[0]
     assert baseline.failure_cost == 5 and low == pytest.approx(0.98, abs=0.002)
     assert 1 - low == pytest.approx(expected_margin(0, count, 5), rel=0.1)

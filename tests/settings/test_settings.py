@@ -7,9 +7,9 @@ import pytest
 import distill
 from distill import InputError
 from distill.envs.source import EnvSource
-from distill.importers.choose_cases import choose_cases
 from distill.importers.rsl_rl.settings_file import read_settings
 from distill.jobs.simulator import student_settings, teacher_settings
+from distill.problem.for_training import problem_for_training
 from distill.settings import reference
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.presets import presets
@@ -191,7 +191,8 @@ def test_a_student_that_observes_more_than_its_teacher_is_told_the_flag(caplog):
     for observe in ("0:22", ""):
         assert "--observe" not in caplog.text
         chosen = {"sensors.observe": observe}
-        student_settings(StudentSettings, *choose_cases("pretrained:Humanoid-v5", None, chosen))
+        problem = problem_for_training("pretrained:Humanoid-v5", None, chosen)
+        student_settings(StudentSettings, problem, chosen)
     assert "--observe 0:45" in caplog.text
 
 

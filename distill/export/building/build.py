@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distill.arrays import Array, Tree
+from distill.arrays import Array
 from distill.errors import RunError
-from distill.export.building import samples as proof
 from distill.export.building import self_test
+from distill.export.building.agreement import require_agreement
 from distill.export.building.samples import Samples
 from distill.export.c_header import SelfTestExamples, to_c
 from distill.export.integer.operations import HIGHEST, LOWEST
@@ -17,6 +17,7 @@ from distill.export.program import Program
 from distill.export.runners import CRunner, OnnxRunner, find_compiler
 from distill.export.target import TargetRunner
 from distill.policies.signature import Signature
+from distill.runs.shapes import TargetCost
 from distill.settings.schema import TargetSettings
 
 _EMULATED, _EXTREME = 32, 32  # examples of each kind
@@ -74,7 +75,7 @@ def header_of(program: Program, samples: Samples, c_name: str) -> str:
     return to_c(program, c_name, SelfTestExamples(observations, np.array(actions), 0))
 
 
-def check_on_target(built: Built, samples: Samples, target: TargetSettings) -> Tree:
+def check_on_target(built: Built, samples: Samples, target: TargetSettings) -> TargetCost:
     """Raises unless the emulated core gives the right outputs. Returns what an action costs."""
     assert built.c_name is not None
     program, few = built.program, samples.first(_EMULATED)
@@ -84,7 +85,7 @@ def check_on_target(built: Built, samples: Samples, target: TargetSettings) -> T
     else:
         actions, states = runner.act(*built.arguments(few))
         # Another core's last bit may tip a tie, even among so few examples.
-        proof.require_agreement(
+        require_agreement(
             runner.name, actions, states, program.policy, few.first(len(actions)), 0.25
         )
     return runner.cost(target.clock_mhz)

@@ -51,14 +51,14 @@ def visited_inputs(
     rng, found = np.random.default_rng(0), []
     rows = math.ceil(min(_MAX_ROWS, most_rows(policy) / 2) / len(by_case))
     for name, evaluator in by_case.items():
-        told = policy.told(name)
-        for rollout, kept in visits(evaluator, told, _STEPS, rows):
-            found.append(_some_of(rollout.inputs(told), kept, rng))
-        perturbed = [visits(evaluator, told, _NOISY_STEPS, rows, ActionNoise(policy.family, rng))]
+        acting = policy.in_case(name)
+        for rollout, kept in visits(evaluator, acting, _STEPS, rows):
+            found.append(_some_of(rollout.inputs(acting), kept, rng))
+        perturbed = [visits(evaluator, acting, _NOISY_STEPS, rows, ActionNoise(policy.family, rng))]
         if disturbances := with_mixture(evaluator.source, robust).disturbances:
-            perturbed.append(visits(evaluator.under(disturbances), told, _STEPS, rows))
+            perturbed.append(visits(evaluator.under(disturbances), acting, _STEPS, rows))
         for rollout, kept in chain(*perturbed):
-            found.append(_some_of(rollout.inputs(told)[~_is_failing(rollout)], kept, rng))
+            found.append(_some_of(rollout.inputs(acting)[~_is_failing(rollout)], kept, rng))
     return rng.permutation(np.vstack(found))
 
 

@@ -1,22 +1,16 @@
 """Playing an exported file in its environment, beside the policy that it came from."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from distill.arrays import Array, Flags, Floats, Tree
-from distill.evaluation.baseline import Baseline
-from distill.evaluation.conditions import CALM, Played, conditions_of, play_in
-from distill.evaluation.episodes import Act, Episodes, Player, through_sensors
-from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.results import CaseResult, summarise
-from distill.export.proving.gate import Gate, score_in
+from distill.evaluation.comparison import Comparison, Scorecard
+from distill.evaluation.score import Score, ScoredAgainst
+from distill.evaluation.scorer import Scorer, acting_as
+from distill.export.building.players import acting_as_file
 from distill.export.runners import Runner
-from distill.jobs.reference import Reference
-from distill.policies.cases import Case
 from distill.policies.network_policy import NetworkPolicy
-from distill.settings.schema import ExportSettings
-from distill.training.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -25,126 +19,88 @@ log = logging.getLogger(__name__)
 _MOST_EPISODES, _MOST_TIMES_THE_FIRST = 800, 4
 
 
-def file_player(runner: Runner, policy: NetworkPolicy) -> Player:
-    """Plays the file that was exported from `policy`, through that policy's sensors."""
-    space = policy.action_space
-
-    def player(seeds: Sequence[int]) -> Act:
-        state = policy.initial_state(len(seeds))
-
-        def act(observations: Floats, starts: Flags) -> Array:
-            state[starts] = 0
-            actions, state[:] = runner.act(policy.view(observations), state)
-            return actions.reshape(len(seeds), *(space.shape or ())).astype(space.dtype)
-
-        return act
-
-    return through_sensors(player, policy.sensors)
-
-
 @dataclass(frozen=True)
-class _Round:
-    """One case's episodes, on consecutive seeds."""
+class Loss:
+    """The score that exporting cost in one case and condition."""
 
-    file: CaseResult
-    policy: Played  # empty where the policy plays in the teacher's place
-
-    def then(self, more: "_Round") -> "_Round":
-        file = replace(
-            self.file,
-            baseline=self.file.baseline.then(more.file.baseline),
-            student=_joined(self.file.student, more.file.student),
-            teacher=_joined(self.file.teacher, more.file.teacher),
-        )
-        return _Round(file, _joined(self.policy, more.policy))
-
-
-def _joined(first: Played, more: Played) -> Played:
-    return {each: Episodes.joined([first[each], more[each]]) for each in first}
+    size: float
+    where: str  # empty if there is only one of each
 
 
 @dataclass(frozen=True)
 class ClosedLoop:
-    runner: Runner
-    policy: NetworkPolicy
-    reference: Reference
-    engine: Engine
-    settings: ExportSettings
+    """The file's episodes and the policy's, each beside the same teachers on the same seeds."""
 
-    def play(self, baselines: Mapping[str, Baseline], gate: Gate, doubts_a_pass: bool) -> Tree:
-        """The file's score and the policy's, on as many episodes as the gate needs.
+    file: Scorecard
+    policy: Scorecard
 
-        `baselines` are those of the first episodes, in the cases where they are known.
-        """
-        cases, count = self.reference.cases, self.settings.eval.episodes
-        most = max(_MOST_EPISODES, _MOST_TIMES_THE_FIRST * count)
-        rounds = [self._round(case, 0, count, baselines.get(case.name)) for case in cases]
-        has_new_starts = not any(each.file.baseline.distinct for each in rounds)
-        while True:
-            figures = self._figures(rounds)
-            score = score_in(figures)
-            if not (
-                score and count < most and has_new_starts and gate.is_open(score, doubts_a_pass)
-            ):
-                return figures
-            more = min(count, most - count)
-            log.info(
-                "The score is %.3f after %s episodes. Playing %s more, to rule out chance.",
-                *(score.value, f"{count:,}", f"{more:,}"),
-            )
-            rounds = [each.then(self._round(each.file.case, count, more)) for each in rounds]
-            count += more
+    @property
+    def episodes(self) -> int:
+        return len(self.file.worst.calm.student)
 
-    def _round(
-        self, case: Case, first: int, count: int, baseline: Baseline | None = None
-    ) -> _Round:
-        settings, told = self.settings, self.policy.told(case.name)
-        seed = settings.eval.seed + first
-        with Evaluator(case.source, self.engine, settings, count, seed) as evaluator:
-            player = file_player(self.runner, told)
-            file = CaseResult.play(evaluator, case, player, settings.robust, baseline)
-            conditions = conditions_of(settings.robust) if self.reference.has_teachers else []
-            own = play_in(evaluator, evaluator.player(told), conditions)
-            return _Round(file, own)
+    @property
+    def policy_score(self) -> Score | None:
+        """In the case where the file does worst."""
+        return self.policy[self.file.worst.case.name].score
 
-    def _figures(self, rounds: Sequence[_Round]) -> Tree:
-        figures = summarise([each.file for each in rounds])
-        by_case = {each.file.case.name: each for each in rounds}
-        for row in (figures, *figures.get("teachers", ())):
-            played = by_case[row.get("name") or row.get("worst_teacher", "")]
-            if self.reference.has_teachers:
-                _add_the_policys(row, replace(played.file, student=played.policy))
-            else:
-                _add_the_policys_as_teacher(row)
-        against = "its teacher" if self.reference.has_teachers else "the policy"
-        score, policy_score = figures["score"], figures["policy_score"]
-        lost = None if score is None else policy_score - score
-        return figures | {"score_against": against, "lost": lost}
+    @property
+    def lost(self) -> float | None:
+        if self.file.score is None or self.policy_score is None:
+            return None
+        return self.policy_score.value - self.file.score.value
+
+    def largest_loss(self) -> Loss | None:
+        """Over all cases and conditions, leaving out those that unpaired luck could explain."""
+        losses = []
+        for compared in self.file.cases:
+            for condition, file in compared.by_condition.items():
+                policy = self.policy[compared.case.name].by_condition[condition]
+                if file.score is None or policy.score is None or _may_be_luck(file, policy):
+                    continue
+                where = [compared.case.name, condition.description if self.file.is_robust else ""]
+                size = policy.score.value - file.score.value
+                losses.append(Loss(size, ", ".join(filter(None, where))))
+        return max(losses, key=lambda each: each.size, default=None)
+
+    def extended(self, more: "ClosedLoop") -> "ClosedLoop":
+        return ClosedLoop(self.file.extended(more.file), self.policy.extended(more.policy))
 
 
-def _add_the_policys(row: Tree, policy: CaseResult) -> None:
-    figures = policy.figures()
-    row |= policy.student[CALM].describe("policy_") | {"policy_score": figures["score"]}
-    pairs = zip(row.get("conditions", ()), figures.get("conditions", ()), strict=True)
-    for (ours, theirs), played in zip(pairs, policy.student.values(), strict=False):
-        ours |= played.describe("policy_") | {"policy_score": theirs["score"]}
+def play_until_decided(
+    scorer: Scorer,
+    runner: Runner,
+    policy: NetworkPolicy,
+    is_undecided: Callable[[Score], bool],
+) -> ClosedLoop:
+    """On the scorer's episodes, and then on more for as long as the score `is_undecided`."""
+    most = max(_MOST_EPISODES, _MOST_TIMES_THE_FIRST * scorer.episodes)
+    played = _play(scorer, runner, policy)
+    has_new_starts = not any(each.calm.baseline.distinct for each in played.file.cases)
+    while has_new_starts and played.episodes < most:
+        score = played.file.score
+        if score is None or not is_undecided(score):
+            break
+        more = min(played.episodes, most - played.episodes)
+        log.info(
+            "The score is %.3f after %s episodes. Playing %s more, to rule out chance.",
+            *(score.value, f"{played.episodes:,}", f"{more:,}"),
+        )
+        later = scorer.on_seeds(scorer.seed + played.episodes, more)
+        played = played.extended(_play(later, runner, policy))
+    return played
 
 
-def _add_the_policys_as_teacher(case: Tree) -> None:
-    for row in (case, *case.get("conditions", ())):
-        for key in ("return_mean", "return_std", "early_ends", "action_rate"):
-            row[f"policy_{key}"] = row[f"teacher_{key}"]
-        row["policy_score"] = None if row["score"] is None else 1.0
+def _play(scorer: Scorer, runner: Runner, policy: NetworkPolicy) -> ClosedLoop:
+    file = scorer.score(acting_as_file(runner, policy))
+    if scorer.against is ScoredAgainst.POLICY:  # which has played already, as the teacher
+        return ClosedLoop(file, file.of_teacher())
+    return ClosedLoop(file, scorer.score(acting_as(policy)))
 
 
-def without_scores(figures: Tree) -> Tree:
-    """For a student that played beside itself, whose score could be taken for its real one."""
-    scores = ("score", "score_interval", "score_against", "policy_score", "worst_condition")
-    return {
-        key: None if key in scores or key.startswith("teacher_") else value
-        for key, value in figures.items()
-        if key not in ("idle_score", "random_score")
-    } | {
-        key: list(map(without_scores, figures[key]))
-        for key in figures.keys() & {"conditions", "teachers"}
-    }
+def _may_be_luck(file: Comparison, policy: Comparison) -> bool:
+    """Whether, on unpaired episodes, the file's loss is within two standard errors."""
+    if file.baseline.is_paired:
+        return False
+    ours, theirs = file.student.returns, policy.student.returns
+    error = math.hypot(ours.std(), theirs.std()) / math.sqrt(len(ours))
+    return bool(theirs.mean() - ours.mean() < 2 * error)

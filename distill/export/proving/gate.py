@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from distill.arrays import Tree
+from distill.case_names import naming_case
 from distill.errors import InputError
-from distill.evaluation.score import Score
-from distill.jobs.reference import Reference, recorded
-from distill.policies.cases import Sources
+from distill.evaluation.comparison import Scorecard
+from distill.evaluation.score import Score, ScoredAgainst
+from distill.export.proving.closed_loop import ClosedLoop
 from distill.policies.policy import Policy
+from distill.problem.playing import recorded_section
+from distill.problem.problem import Problem
 from distill.reports.search import COST_WORDS
 from distill.runs.folder import CONFIG, POLICY, SUMMARY, Run
+from distill.runs.shapes import TargetCost
 from distill.settings.resolve import flatten
 from distill.settings.schema import ExportSettings, ShrinkSettings, StudentSettings
 
@@ -39,44 +42,46 @@ class Gate:
         min_score: float | None,
         policy: Policy,
         run: Run | None,
-        sources: Sources,
-        reference: Reference,
+        problem: Problem | None,
+        why_no_teacher: str,
         settings: ExportSettings,
         rounds: bool,
     ) -> "Gate":
-        """Refuses a policy that should be held to a score, if nothing can give it one."""
+        """Refuses a policy that should be held to a score, if nothing can give it one.
+
+        There is no `problem` where there is no environment.
+        """
         trained = run.settings if run and run.has(CONFIG) else None
+        outcome = run.outcome if run and trained else None
         bar, budgets, shortfall = _DEFAULT_MIN_SCORE, {}, ""
         if isinstance(trained, ShrinkSettings):
             bar = trained.shrink.keep
-            if run and min_score is None and run.has(SUMMARY):
-                shortfall = str(run.summary.get("shortfall") or "")
+            if outcome and min_score is None:
+                shortfall = outcome.shortfall or ""
             if trained.target.name == settings.target.name:
                 search = trained.shrink
                 limits = {"flash_bytes": search.flash, "instructions": search.instructions}
                 budgets = {key: limit for key, limit in limits.items() if limit}
         bar = bar if min_score is None else min_score
-        if reference.has_teachers:
+        if problem is not None and problem.has_teachers:
             return cls(bar, True, rounds, None, budgets, shortfall)
-        score = _recorded_score(run, policy, sources, settings) if run and trained else None
+        score = _recorded_score(run, policy, problem, settings) if run and trained else None
         if score is None and bar > 0:
-            had_teacher = isinstance(trained, StudentSettings) and (
-                trained.student.teacher or trained.teachers
-            )
-            if not sources and (had_teacher or min_score is not None):
+            had_teacher = policy.has_teacher or (outcome is not None and outcome.score is not None)
+            if isinstance(trained, StudentSettings):
+                had_teacher |= bool(trained.student.teacher or trained.teachers)
+            if problem is None and (had_teacher or min_score is not None):
                 raise InputError(
                     "the policy names no environment, so it cannot be held to a score of "
                     f"{bar:g}. Pass one with --env. {_ANYWAY}"
                 )
             if had_teacher:
-                raise InputError(
-                    f"the student cannot be scored: {reference.why_missing}\n{_ANYWAY}"
-                )
+                raise InputError(f"the student cannot be scored: {why_no_teacher}\n{_ANYWAY}")
             if run and min_score is None and _is_runs_policy(policy) and not run.has(SUMMARY):
                 raise InputError(
                     f"{run.path} is unfinished, and there is no teacher to show that its policy is "
                     f"good enough. Finish it with: distill resume {shlex.quote(str(run.path))}\n"
-                    f"To export the policy as it is, pass --min-score {bar if sources else 0:g}."
+                    f"To export the policy as it is, pass --min-score {bar if problem else 0:g}."
                 )
         return cls(bar, False, rounds, score, budgets, shortfall)
 
@@ -101,18 +106,17 @@ class Gate:
             return high >= self.bar
         return low < self.bar and doubts_a_pass and self.can_lose_score
 
-    def refuse_if_unscored(self, result: Tree, checks_teacher: bool) -> None:
+    def refuse_if_unscored(self, scorecard: Scorecard, checks_teacher: bool) -> None:
         """There is no score where the teacher, or the policy in its place, is at the floor."""
-        if result["score"] is not None or self.min_score <= 0 or self._has_recorded_shortfall:
+        if scorecard.score is not None or self.min_score <= 0 or self._has_recorded_shortfall:
             return
         if self.can_lose_score or checks_teacher:
-            why = result["score_note"]
-            why = why if self.has_teacher else why.replace("the teacher", "the policy")
-            raise InputError(f"{why}. {_ANYWAY}")
+            with naming_case(scorecard.worst.case.name):
+                raise InputError(f"{scorecard.why_unscored}. {_ANYWAY}")
 
-    def misses(self, result: Tree) -> list[str]:
-        """Each reason not to write the file that has this result, with its remedy."""
-        found, score, cost = [], score_in(result), result.get("target")
+    def misses(self, played: ClosedLoop | None, cost: TargetCost | None) -> list[str]:
+        """Each reason not to write the file that has these results, with its remedy."""
+        found, score = [], played.file.score if played else None
         if self._has_recorded_shortfall:
             assert self.recorded_score is not None
             found.append(
@@ -120,18 +124,18 @@ class Gate:
                 f"{self.min_score:g}. To play them again, pass --teacher. "
                 f"{_accepting(self.recorded_score)}"
             )
-        elif score is not None and score.value < self.bar and not self._is_bad_luck(score):
-            found.append(self._shortfall(score, result))
+        elif played and score and score.value < self.bar and not self._is_bad_luck(score):
+            found.append(self._shortfall(score, played))
         if self.shortfall:
             found.append(
                 f"Its search did not confirm it: {self.shortfall}. To go by its score alone, pass "
                 f"--min-score {self.min_score:g}."
             )
         for key, limit in self.budgets.items():
-            if cost and cost[key] > limit:
+            if cost and getattr(cost, key) > limit:
                 found.append(
-                    f"It takes {cost[key]:,} {COST_WORDS[key]}, and its search's budget is "
-                    f"{limit:,}. To drop the budget, pass --target none."
+                    f"It takes {getattr(cost, key):,} {COST_WORDS[key]}, and its search's budget "
+                    f"is {limit:,}. To drop the budget, pass --target none."
                 )
         return found
 
@@ -143,28 +147,22 @@ class Gate:
         """Unseeded or chaotic episodes can put an exact copy below the policy itself."""
         return not self.can_lose_score and self.bar <= 1 and self.is_open(score, False)
 
-    def _shortfall(self, score: Score, result: Tree) -> str:
-        value, against = score.value, "its teacher" if self.has_teacher else "the policy"
+    def _shortfall(self, score: Score, played: ClosedLoop) -> str:
+        value, against = score.value, played.file.against
         if self.rounds and self.recorded_score is not None:
-            value, against = value * self.recorded_score, "its teacher"
-        episodes = result["episodes"]
+            value, against = value * self.recorded_score, ScoredAgainst.TEACHER
+        episodes, in_floats = played.episodes, played.policy_score
         sentences = [
             f"It scores {value:.3f} against {against} over {episodes:,} episodes, below "
             f"{self.min_score:g}."
         ]
         if self.is_open(score, False):
             sentences.append(f"That may still be chance: try --episodes {4 * episodes}.")
-        elif self.rounds and result["policy_score"] >= self.bar:
+        elif self.rounds and in_floats and in_floats.value >= self.bar:
             sentences.append("The policy passes in floats, so rounding or a scale is the cause.")
         elif self.has_teacher:
             sentences.append("`distill report` finds out why a student is weak.")
         return " ".join([*sentences, _accepting(value)])
-
-
-def score_in(figures: Tree) -> Score | None:
-    if figures["score"] is None:
-        return None
-    return Score(figures["score"], figures["score_interval"])
 
 
 def _accepting(score: float) -> str:
@@ -172,26 +170,24 @@ def _accepting(score: float) -> str:
 
 
 def _is_runs_policy(policy: Policy) -> bool:
-    """It may instead be a checkpoint that the run kept."""
+    """It may instead be an earlier policy, or a checkpoint, that the run kept."""
     return Path(policy.files[0]).name == POLICY
 
 
 def _recorded_score(
-    run: Run, policy: Policy, sources: Sources, settings: ExportSettings
+    run: Run, policy: Policy, problem: Problem | None, settings: ExportSettings
 ) -> float | None:
     """The run's own score, if that is of this policy, in these environments and conditions."""
-    if not (_is_runs_policy(policy) and run.has(SUMMARY)):
+    outcome = run.outcome
+    if not _is_runs_policy(policy) or outcome is None or outcome.score is None:
         return None
-    summary = run.summary
-    if summary.get("score") is None:
-        return None
-    for name, source in sources.items():
-        then = policy.case_sources.get(name, policy.source)
-        if then is not None and then.as_settings() != source.as_settings():
+    for case in problem.cases if problem else ():
+        trained_in = policy.case_sources.get(case.name, policy.source)
+        if trained_in is not None and trained_in.as_settings() != case.source.as_settings():
             return None
     now = {key: value for key, value in flatten(settings).items() if key.startswith("robust.")}
-    if settings.robust.enabled and now != recorded(run, "robust"):
+    if settings.robust.enabled and now != recorded_section(run, "robust"):
         return None
-    floors = {name: summary.get(f"{name}_score", 0) for name in ("random", "idle")}
+    floors = {"random": outcome.random_score, "idle": outcome.idle_score}
     floor = floors.get(settings.eval.floor, max(floors.values()))  # on the run's scale
-    return float(summary["score"] - floor) / (1 - floor) if floor < 1 else None
+    return (outcome.score - floor) / (1 - floor) if floor < 1 else None

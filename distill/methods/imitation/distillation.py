@@ -70,7 +70,7 @@ class Distillation(Method):
         samples = self.settings.act == "sample"
         forcing = BetaMixing(teacher, self.beta, self.rng, samples) if self.beta else None
         rollout = collect(samples, forcing, turn)
-        labels, student = teacher(rollout, forcing), self.policy.told(turn.case if turn else "")
+        labels, student = teacher(rollout, forcing), self.policy.in_case(turn.case if turn else "")
         inputs, (order, begins) = rollout.inputs(student), rollout.by_episode()
         self.buffer.add_episodes(inputs[order], labels[order], begins)
         return Labelled(inputs, labels, rollout.rows(rollout.distributions))

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from distill.arrays import Array, Floats, Tree
+from distill.case_names import naming_case
 from distill.methods.imitation.distillation import Distillation, Labelled
 from distill.methods.imitation.labels import Labeller
-from distill.policies.cases import about
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.settings.schema import StudentSettings
@@ -101,7 +101,7 @@ class SeveralTeachers(Distillation):
         lengths = self.shares.divide(self.steps, self.turn).tolist()
         for i, (name, teacher) in enumerate(self.teachers.each.items()):
             if lengths[i]:
-                with about(name):
+                with naming_case(name):
                     visited = self.labelled(collect, teacher, Turn(name, lengths[i]))
                 self.shares.update(i, self._actions(visited.acted), self._actions(visited.labels))
                 yield visited

@@ -1,12 +1,14 @@
-"""The return of doing nothing: the zero action, or the best constant discrete one."""
+"""What scores 0: random actions, or doing nothing, which is the zero or best constant action."""
 
 import math
 
 import numpy as np
 
 from distill.arrays import Array
-from distill.evaluation.episodes import constant_player
+from distill.evaluation.comparison import Baseline
+from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.play import constant_player
 from distill.policies.actions import BoxActions, DiscreteActions, actions_for
 
 _MOST_TRIED = 64  # constant actions; of a larger space, a fixed sample
@@ -14,7 +16,19 @@ _MOST_TRIED = 64  # constant actions; of a larger space, a fixed sample
 _BEST_FEW, _FIRST_EPISODES = 3, 4
 
 
-def idle_returns(evaluator: Evaluator) -> Array:
+def baseline_of(evaluator: Evaluator, teacher: Episodes) -> Baseline:
+    """Plays both floors on the evaluator's seeds, which are those of the teacher's episodes."""
+    return Baseline(
+        teacher,
+        evaluator.random_returns(),
+        _idle_returns(evaluator),
+        evaluator.floor,
+        is_paired=evaluator.envs.has_seeds,
+        distinct=evaluator.envs.count if evaluator.replays_episodes(teacher) else None,
+    )
+
+
+def _idle_returns(evaluator: Evaluator) -> Array:
     def returns(action: Array, count: int | None = None) -> Array:
         return evaluator.play_quietly(constant_player(action), count).returns
 

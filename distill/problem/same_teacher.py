@@ -3,8 +3,8 @@
 import numpy as np
 
 from distill.arrays import Array, Floats, Tree
-from distill.envs.base import Envs
 from distill.envs.spaces import flat_size
+from distill.envs.traits import Traits
 from distill.errors import InputError
 from distill.policies.file import module_arrays, read_policy
 from distill.policies.network_policy import NetworkPolicy
@@ -23,7 +23,7 @@ def example_actions(teacher: Policy, observations: Floats) -> Tree | None:
     return {"observations": observations.tolist(), "actions": actions.tolist()}
 
 
-def refuse_another_teacher(run: Run, teacher: Policy, envs: Envs) -> bool:
+def refuse_another_teacher(run: Run, teacher: Policy, envs: Traits) -> bool:
     """Refuse any teacher but the run's. False if the run kept nothing to compare it with."""
     teacher = teacher.fitted_to(envs, "teacher")
     if run.has(TEACHER):

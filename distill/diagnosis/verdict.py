@@ -1,0 +1,43 @@
+"""Whether a report's student meets its bar."""
+
+from dataclasses import dataclass
+
+from distill.evaluation.score import Score
+from distill.runs.shapes import Outcome
+from distill.settings.schema import ShrinkSettings, StudentSettings
+
+_GOOD_SCORE = 0.95  # the bar, unless the user or a search has set another
+
+
+@dataclass(frozen=True)
+class Verdict:
+    bar: float
+    by_lower_end: bool  # of the score's interval, which is a search's own rule
+    header: Score | None  # for a search in integers: the score of the C that ships
+    shortfall: str | None  # why a search failed the student, whatever its score
+    passed: bool
+
+    @classmethod
+    def of(
+        cls,
+        score: Score | None,
+        stored: StudentSettings,
+        outcome: Outcome | None,
+        min_score: float | None,
+    ) -> "Verdict":
+        """A search is held to its own bar and rule, unless the user gives a `min_score`."""
+        bar, by_lower_end, header, shortfall = _GOOD_SCORE, False, None, None
+        if isinstance(stored, ShrinkSettings):
+            if stored.integer.enabled and outcome and outcome.score is not None:
+                header = Score(outcome.score, outcome.score_interval)
+            if min_score is None:
+                bar, by_lower_end = stored.shrink.keep, bool(score and score.interval)
+                shortfall = outcome.shortfall if outcome else None
+        if min_score is not None:
+            bar = min_score
+
+        def meets_the_bar(each: Score) -> bool:
+            return (each.interval[0] if by_lower_end and each.interval else each.value) >= bar
+
+        scores_pass = score is not None and all(map(meets_the_bar, filter(None, (score, header))))
+        return cls(bar, by_lower_end, header, shortfall, scores_pass and not shortfall)

@@ -1,0 +1,187 @@
+"""The one place that plays a student beside its teachers and the floors."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from distill.arrays import Array, Floats
+from distill.case_names import naming_case
+from distill.envs.base import Step
+from distill.evaluation.case import Case
+from distill.evaluation.comparison import Baseline, CaseComparison, Comparison, Scorecard
+from distill.evaluation.conditions import CALM, Condition, conditions_of
+from distill.evaluation.episodes import Episodes
+from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.floors import baseline_of
+from distill.evaluation.play import Player, policy_player
+from distill.evaluation.score import ScoredAgainst
+from distill.evaluation.teacher_check import TeacherCheck
+from distill.policies.policy import Policy
+from distill.settings.schema import RobustSettings, Settings
+from distill.training.engine import Engine
+
+log = logging.getLogger(__name__)
+
+PlayerInCase = Callable[[Evaluator, Case], Player]
+
+_KEPT_OBSERVATIONS = 128
+
+
+def acting_as(policy: Policy, stochastic: bool = False) -> PlayerInCase:
+    return lambda evaluator, case: evaluator.player(policy.in_case(case.name), stochastic)
+
+
+@dataclass
+class _TeacherRecord:
+    """What a case's teacher and floors have played on a scorer's seeds."""
+
+    episodes: dict[Condition, Episodes] = field(default_factory=dict)
+    calm_baseline: Baseline | None = None
+    observations: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Teachers and floors play each episode once, however many students are scored."""
+
+    cases: Sequence[Case]
+    robust: RobustSettings  # whose sizes must be known before a student plays
+    engine: Engine
+    settings: Settings
+    episodes: int
+    seed: int
+    against: ScoredAgainst = ScoredAgainst.TEACHER
+    _records: defaultdict[str, _TeacherRecord] = field(
+        default_factory=lambda: defaultdict(_TeacherRecord)
+    )
+
+    def score(self, student: PlayerInCase, calm: Mapping[str, Episodes] | None = None) -> Scorecard:
+        """`calm` has the student's calm episodes in the cases where it has played them already."""
+        known = calm or {}
+        compared = [self.compare(case, student, calm=known.get(case.name)) for case in self.cases]
+        return Scorecard(compared, self.robust.enabled, self.against)
+
+    def compare(
+        self, case: Case, student: PlayerInCase, calm: Episodes | None = None
+    ) -> CaseComparison:
+        with self._opened(case) as evaluator:
+            player, by_condition = student(evaluator, case), {}
+            for condition in conditions_of(self.robust):
+                if condition == CALM and calm is not None:
+                    played = calm
+                else:
+                    played = evaluator.play_in(player, condition)
+                baseline = self._baseline(evaluator, case, condition)
+                by_condition[condition] = Comparison(played, baseline)
+        return CaseComparison(case, by_condition)
+
+    def compare_in(self, case: Case, condition: Condition, student: PlayerInCase) -> Comparison:
+        with self._opened(case) as evaluator:
+            played = evaluator.play_in(student(evaluator, case), condition)
+            return Comparison(played, self._baseline(evaluator, case, condition))
+
+    def baseline(self, case: Case) -> Baseline:
+        """The teacher and the floors in calm episodes."""
+        known = self._records[case.name].calm_baseline
+        if known is not None:
+            return known
+        with self._opened(case) as evaluator:
+            return self._baseline(evaluator, case, CALM)
+
+    def teacher_episodes(
+        self, case: Case, conditions: Sequence[Condition]
+    ) -> dict[Condition, Episodes]:
+        with self._opened(case) as evaluator:
+            return {each: self._teacher_episodes(evaluator, case, each) for each in conditions}
+
+    def teacher_observations(self, case: Case) -> Floats | None:
+        """A sample from the episodes that `check_teachers` played."""
+        return self._records[case.name].observations
+
+    def take_as_teacher(self, case: Case, episodes: Episodes) -> None:
+        """Let these episodes stand for the teacher's in every condition, so that it never plays."""
+        self._records[case.name].episodes = dict.fromkeys(conditions_of(self.robust), episodes)
+
+    def check_teachers(self, are_accepted: bool = False) -> None:
+        """Play each teacher and the floors, and refuse a teacher that is set up wrongly.
+
+        Teachers that `are_accepted`, by the run that they have been teaching, are not refused.
+        """
+        role = "teacher" if self.against is ScoredAgainst.TEACHER else "policy"
+        for case in self.cases:
+            with self._opened(case) as evaluator:
+                check = TeacherCheck(case.teacher, self.engine.forward(case.teacher), role)
+                record, sample = self._records[case.name], _ObservationSample()
+                played = evaluator.play(policy_player(case.teacher, check), sample)
+                record.episodes[CALM], record.observations = played, np.array(sample.rows)
+                baseline = self._baseline(evaluator, case, CALM)
+                log.info(
+                    "The %s's return%s is %.5g; random actions get %.5g, and doing nothing %.5g.",
+                    role,
+                    f" in {case.name}" if case.name else "",
+                    played.return_mean,
+                    baseline.random.mean(),
+                    baseline.idle.mean(),
+                )
+                if not are_accepted:
+                    check.verify(evaluator, played, baseline.floor)
+
+    def under(self, robust: RobustSettings) -> "Scorer":
+        """One for these disturbances, which shares all that has been played."""
+        return replace(self, robust=robust)
+
+    def on_seeds(self, first: int, episodes: int) -> "Scorer":
+        """One for other episodes."""
+        return replace(self, seed=first, episodes=episodes, _records=defaultdict(_TeacherRecord))
+
+    def on_first(self, episodes: int) -> "Scorer":
+        """One for the first few of its episodes, which keeps what is known of the calm ones."""
+        fewer = self.on_seeds(self.seed, episodes)
+        for name, record in self._records.items():
+            if record.calm_baseline is not None:
+                teacher = record.calm_baseline.teacher.first(episodes)
+                fewer._records[name].calm_baseline = record.calm_baseline.with_teacher(teacher)
+        return fewer
+
+    @contextmanager
+    def _opened(self, case: Case) -> Iterator[Evaluator]:
+        with (
+            naming_case(case.name),
+            Evaluator(case.source, self.engine, self.settings, self.episodes, self.seed) as opened,
+        ):
+            yield opened
+
+    def _baseline(self, evaluator: Evaluator, case: Case, condition: Condition) -> Baseline:
+        record = self._records[case.name]
+        if record.calm_baseline is None:
+            teacher = self._teacher_episodes(evaluator, case, CALM)
+            record.calm_baseline = baseline_of(evaluator, teacher)
+        if condition == CALM:
+            return record.calm_baseline
+        return record.calm_baseline.with_teacher(self._teacher_episodes(evaluator, case, condition))
+
+    def _teacher_episodes(self, evaluator: Evaluator, case: Case, condition: Condition) -> Episodes:
+        played = self._records[case.name].episodes
+        if condition not in played:
+            played[condition] = evaluator.play_in(evaluator.player(case.teacher), condition)
+        return played[condition]
+
+
+class _ObservationSample:
+    """A `StepObserver` that keeps a uniform sample of all steps (reservoir sampling)."""
+
+    def __init__(self) -> None:
+        self.rows: list[Floats] = []
+        self._rng, self._steps = np.random.default_rng(0), count()
+
+    def __call__(self, numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
+        seen = next(self._steps)
+        place = seen if seen < _KEPT_OBSERVATIONS else self._rng.integers(seen + 1)
+        if place < _KEPT_OBSERVATIONS:
+            copy = self._rng.choice(np.flatnonzero(numbers >= 0))
+            self.rows[place : place + 1] = [observations[copy]]

@@ -1,0 +1,23 @@
+"""The programs and packages that an export needs, asked for before any work is done."""
+
+from distill.errors import InputError
+from distill.export.runners import require_compiler
+from distill.export.target import why_unavailable
+from distill.extras import onnx_runtime, require
+
+
+def require_tools(is_onnx: bool, core: str) -> None:
+    if is_onnx:
+        require("onnx", "onnx", "exporting ONNX")
+        onnx_runtime("exporting ONNX")
+    else:
+        require_compiler()
+        require_target(core)
+
+
+def require_target(core: str) -> None:
+    if core != "none" and (why := why_unavailable(core)):
+        raise InputError(
+            f"the header is to be checked on {core}, and {why}\n"
+            "To check it on this machine alone, pass --target none."
+        )

@@ -5,16 +5,34 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from click.testing import CliRunner
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import distill
 from distill.cli.main import app
+from distill.cpus import thread_count
 from tests.helpers import QUICK, ROOT
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime themselves
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def share_of_the_cores():
+    """Each xdist worker takes its share of the cores, unless a test asks for more threads."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    share = thread_count(0, workers)
+    torch.set_num_threads(share)
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(share):
+        patch.setenv("OMP_NUM_THREADS", str(share))  # for the programs that tests start
+        patch.setattr(
+            "distill.training.engine.thread_count",
+            lambda requested, sharers: thread_count(requested, sharers * workers),
+        )
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -42,7 +42,7 @@ def stepping(name, seed):
         for number in range(STEPS):
             actions, state = teacher.predict(observations, state)
             bare.state[:] = task.sim.state
-            bare.ctrl[:, file.joints.actuators] = file.default_angles + file.scale * actions
+            bare.ctrl[:, file.joints.actuators] = file.joint_control.targets(actions)
             for is_bare in (number % 2, 1 - number % 2):
                 started = time.perf_counter()
                 if is_bare:

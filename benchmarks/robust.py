@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.common import SEEDS, header, job, jobs, row, selected, sets, spread_of, warm_kernels
 from benchmarks.robots import TASKS, TEACHERS
-from distill.envs.disturbances import KINDS
+from distill.envs.disturbance_kinds import KINDS
 
 GO1 = ["--teacher", TEACHERS["go1"], "--env", TASKS["go1"]]
 

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from safetensors.numpy import load_file
 
-from distill.envs.disturbances import KINDS
+from distill.envs.disturbance_kinds import KINDS
 from distill.envs.mujoco.batch import IS_THREADED
 from distill.envs.source import EnvSource
 from distill.evaluation.case import Case

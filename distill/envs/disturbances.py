@@ -13,11 +13,14 @@ from scipy.special import ndtr
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import spaces
 from distill.envs.base import LATENESS, Envs, Step
+from distill.envs.disturbance_kinds import KINDS
 from distill.envs.interventions import Intervention, SensorNoise
+from distill.maths.history import HistoryLayout, push_frame
 from distill.seeds import Stream
 
-KINDS = ("push", "mass", "friction", "delay", "action_noise", "sensor_noise")
 _PUSH, _MASS, _FRICTION, _DELAY, _ACTION_NOISE, _SENSOR_NOISE = range(len(KINDS))
+_VARIES = np.array([kind.varies for kind in KINDS.values()])
+_FACTORS = np.flatnonzero([kind.is_factor for kind in KINDS.values()])
 _MOST_STEPS, _MOST_NUMBERS = 64, 8192  # that an episode draws at once
 _SAVED = ("episodes", "steps", "queue", "noise_frames")
 
@@ -56,10 +59,9 @@ class DisturbedEnvs(Envs):
         self.copies, self.seeds = np.arange(self.count), list(range(self.count))
         self.episodes, self.steps, self.first_push = np.zeros((3, self.count), np.int64)
         self.amounts = np.zeros((self.count, len(KINDS)))  # in the episodes under way
-        # Both of these run from the newest to the oldest.
         depth = int(np.ceil(self.sizes[_DELAY])) + 1
-        self.queue = np.zeros((depth, self.count, *shape), self.action_space.dtype)
-        frames = self.sensors.ages.max(initial=0) + 1, self.count, len(self.sensors.sigma)
+        self.queue = np.zeros((self.count, depth, *shape), self.action_space.dtype)
+        frames = self.count, self.sensors.layout.depth, len(self.sensors.sigma)
         self.noise_frames = np.zeros(frames, np.float32)
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
@@ -99,7 +101,7 @@ class DisturbedEnvs(Envs):
     def sensed(self, observations: Floats) -> Floats:
         if self.has_exact_sensors:
             return observations
-        noisy = observations + self.noise_frames[self.sensors.ages, :, self.sensors.columns].T
+        noisy = observations + self.sensors.layout.observations(self.noise_frames)
         is_integer, low, high = self.bounds
         if is_integer.any():
             noisy[:, is_integer] = noisy[:, is_integer].round().clip(low, high)
@@ -133,15 +135,12 @@ class DisturbedEnvs(Envs):
 
     def _sensor_noise(self) -> SensorNoise:
         if self.has_exact_sensors:
-            return SensorNoise(*np.zeros((4, 0), int))
-        columns = np.arange(len(is_numeric := spaces.numeric(self.observation_space)))
-        sensors = self.simulator.sensors or SensorNoise(
-            0 * columns, is_numeric, 0 * columns, columns
-        )
+            return _without_history(np.zeros(0, bool))
+        sensors = self.simulator.sensors or _without_history(spaces.numeric(self.observation_space))
         if not (given := self.disturbances.sensor_sigma):
             return sensors
         sigma = np.zeros(len(sensors.sigma))
-        sigma[sensors.columns] = given  # in a history, the newest frame's comes last and counts
+        sigma[sensors.layout.columns] = given  # the newest frame's comes last, and so counts
         return sensors._replace(sigma=sigma * sensors.is_measured)
 
     def _prepare_step(self) -> None:
@@ -152,19 +151,19 @@ class DisturbedEnvs(Envs):
             self._draw_normals(i)
         if not self.has_exact_sensors:
             noise = self._normals()[-1] * self.sensors.sigma * self.amounts[:, [_SENSOR_NOISE]]
-            _push_front(self.noise_frames, noise, is_first)
+            push_frame(self.noise_frames, noise, is_first)
 
     def _generator(self, i: int, number: int) -> np.random.Generator:
         return Stream.DISTURBANCES.generator(self.seeds[i], self.episodes[i], number)
 
     def _draw_amounts(self, i: int) -> None:
         rng = self._generator(i, 0)
-        widths = self.disturbances.spread * self.sizes * (np.arange(len(KINDS)) != _DELAY)
-        physics = [_MASS, _FRICTION]  # whose factors must stay above 0
-        widths[physics] = np.minimum(widths[physics], (1 - self.sizes[physics]) / 2)
+        widths = self.disturbances.spread * self.sizes * _VARIES
+        # A factor must stay above 0.
+        widths[_FACTORS] = np.minimum(widths[_FACTORS], (1 - self.sizes[_FACTORS]) / 2)
         is_present = rng.random(len(KINDS)) < self.disturbances.share
         self.amounts[i] = (self.sizes + widths * rng.uniform(-1, 1, len(KINDS))) * is_present
-        self.amounts[i, physics] *= rng.choice([-1, 1], 2)
+        self.amounts[i, _FACTORS] *= rng.choice([-1, 1], len(_FACTORS))
         self.first_push[i] = rng.integers(self.push_steps)
 
     def _draw_normals(self, i: int) -> None:
@@ -177,9 +176,10 @@ class DisturbedEnvs(Envs):
 
     def _late(self, actions: Array, is_first: Flags, normals: Array) -> Array:
         """A delay of 1.25 is 2 steps a quarter of the time, and else 1."""
-        _push_front(self.queue, actions, is_first)
+        push_frame(self.queue, actions, is_first)
         fractions, whole = np.modf(self.amounts[:, _DELAY])
-        return self.queue[whole.astype(int) + (ndtr(normals) < fractions), self.copies]
+        ages = whole.astype(int) + (ndtr(normals) < fractions)
+        return self.queue[self.copies, -1 - ages]
 
     def _noisy(self, actions: Array, normals: Array) -> Array:
         space = self.action_space
@@ -196,8 +196,8 @@ class DisturbedEnvs(Envs):
         return np.where(ndtr(first) < amounts, at_random, actions).astype(space.dtype)
 
 
-def _push_front(queue: Array, newest: Array, is_first: Flags) -> None:
-    """Into a queue [age, copy, …]. An episode's first entry fills the whole of its queue."""
-    queue[1:] = queue[:-1]
-    queue[0] = newest
-    queue[1:, is_first] = newest[is_first]
+def _without_history(is_measured: Flags) -> SensorNoise:
+    """Sensors of an observation that is one frame, with no stated noise."""
+    count = len(is_measured)
+    layout = HistoryLayout(ages=np.zeros(count, int), columns=np.arange(count))
+    return SensorNoise(np.zeros(count, int), is_measured, layout)

@@ -7,15 +7,15 @@ import mujoco
 import numpy as np
 
 from distill.arrays import Array, Flags
+from distill.maths.history import HistoryLayout
 
 
 class SensorNoise(NamedTuple):
-    """An observation's element i is the reading `columns[i]`, from `ages[i]` steps ago."""
+    """Noise is drawn for each frame's readings, so a reading keeps its noise in a history."""
 
     sigma: Array  # of each reading, in the observation's units; all 0 if none is stated
     is_measured: Flags  # false for readings that no sensor gives, such as the last action
-    ages: Array
-    columns: Array
+    layout: HistoryLayout
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from distill.envs.disturbances import KINDS, Disturbances
+from distill.envs.disturbance_kinds import KINDS
+from distill.envs.disturbances import Disturbances
 from distill.envs.source import EnvSource
 from distill.settings.schema import RobustSettings
 
@@ -20,7 +21,7 @@ class Condition:
     @classmethod
     def of(cls, robust: RobustSettings, kind: str, size: float) -> "Condition":
         disturbances = Disturbances({kind: size}, robust.push_seconds, robust.sensor_sigma)
-        return cls(kind, size, _in_words(robust, kind, size), disturbances)
+        return cls(kind, size, KINDS[kind].in_words(size, robust), disturbances)
 
 
 CALM = Condition()
@@ -42,16 +43,3 @@ def with_mixture(source: EnvSource, robust: RobustSettings) -> EnvSource:
 def _sizes(robust: RobustSettings) -> dict[str, float]:
     sizes = {kind: getattr(robust, kind) for kind in KINDS if robust.enabled}
     return {kind: float(size) for kind, size in sizes.items() if size}
-
-
-def _in_words(robust: RobustSettings, kind: str, size: float) -> str:
-    percent = f"{100 * size:g}%"
-    late = f"{percent} of actions 1 step late"
-    return {
-        "push": f"pushes of {size:g} m/s every {robust.push_seconds:g} s",
-        "mass": f"mass ±{percent}",
-        "friction": f"friction ±{percent}",
-        "delay": late if size < 1 else f"actions {size:g} step{'s' * (size > 1)} late",
-        "action_noise": f"action noise of {percent}",
-        "sensor_noise": f"sensor noise of {size:g} σ",
-    }[kind]

@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from distill.case_names import naming_case
-from distill.envs.disturbances import KINDS
+from distill.envs.disturbance_kinds import KINDS
 from distill.envs.make import is_batched
 from distill.evaluation.case import Case
 from distill.evaluation.evaluator import Evaluator

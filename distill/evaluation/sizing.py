@@ -17,7 +17,7 @@ from distill.arrays import Array, Floats
 from distill.case_names import naming_case
 from distill.envs import spaces
 from distill.envs.base import Envs, Step
-from distill.envs.disturbances import KINDS
+from distill.envs.disturbance_kinds import KINDS
 from distill.errors import InputError
 from distill.evaluation.case import Case
 from distill.evaluation.conditions import SPREAD, Condition, conditions_of
@@ -37,16 +37,7 @@ _EPISODES = 32
 # The teacher copes if it keeps this share of its lead over the floor, and has at most this
 # many more early ends than in calm episodes.
 _KEPT_SHARE, _MORE_EARLY_ENDS = 0.8, 1 / 16
-# The sizes to choose from. The last is about the most that real hardware brings.
-_SIZES = {
-    "push": (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0),
-    "mass": (0.02, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3),
-    "friction": (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5),
-    "delay": (0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 4.0),
-    "action_noise": (0.01, 0.02, 0.05, 0.075, 0.1, 0.15, 0.2),
-    "sensor_noise": (0.005, 0.01, 0.02, 0.05, 0.075, 0.1, 0.2),
-}
-_OF_STATED_NOISE = (0.1, 0.25, 0.5, 0.75, 1.0)
+_OF_STATED_NOISE = (0.1, 0.25, 0.5, 0.75, 1.0)  # the sizes of sensor noise whose σ is given
 _MOST_SIGMAS = 1024  # a larger observation, such as an image, has one σ for all its elements
 
 
@@ -87,7 +78,9 @@ def with_sizes(
                 robust = replace(robust, sensor_sigma=trials.observation_sigma())
             whose = f"the {who}{name and f' of {name}'}"
             for kind in filter(most.get, open_kinds):
-                sizes = _OF_STATED_NOISE if kind == "sensor_noise" and is_stated else _SIZES[kind]
+                sizes = KINDS[kind].sizes
+                if kind == "sensor_noise" and is_stated:
+                    sizes = _OF_STATED_NOISE
                 size = trials.largest(robust, kind, sizes, most[kind]) if trials.has_lead else 0
                 most[kind] = most[kind] if size is None else size
                 if not trials.has_lead:
@@ -110,21 +103,14 @@ def with_sizes(
 def _without_impossible(
     robust: RobustSettings, envs: Envs
 ) -> tuple[RobustSettings, dict[str, str]]:
-    simulator, is_numeric = envs.simulator, spaces.numeric(envs.observation_space)
+    is_numeric = spaces.numeric(envs.observation_space)
     if len(robust.sensor_sigma) not in (0, 1, len(is_numeric)):
         raise InputError(
             f"robust.sensor_sigma has {len(robust.sensor_sigma)} numbers, and the observation of "
             f"{envs.name} has {len(is_numeric)}. Give one for each, or one for all."
         )
-    reasons = {}
-    if not simulator.is_mujoco:
-        reasons = dict.fromkeys(
-            ("push", "mass", "friction"), "the environment gives no access to a MuJoCo model"
-        )
-    elif not simulator.push_axes:
-        reasons["push"] = "the model has no base that moves horizontally"
-    if not is_numeric.any():
-        reasons["sensor_noise"] = "the observation has only categories"
+    obstacles = {name: kind.obstacle(envs) for name, kind in KINDS.items()}
+    reasons = {name: why for name, why in obstacles.items() if why}
     for kind, why in reasons.items():
         if getattr(robust, kind) not in ("auto", 0):
             raise InputError(f"robust.{kind} cannot apply to {envs.name}: {why}. Set it to 0.")
@@ -169,7 +155,7 @@ class _Trials:
             tries.append(played := self._play(disturbed))
             return played is not None and self._keeps_return(played)
 
-        top = 1 if kind == "delay" else 1 + SPREAD
+        top = 1 + SPREAD if KINDS[kind].varies else 1
         count = len(sizes)
         if most == math.inf or not copes(top * most):  # as a rule, it copes where others did
             count = bisect(sizes, False, key=lambda size: not copes(top * size))

@@ -6,8 +6,9 @@ from distill.problem.playing import recorded_section, with_recorded_conditions
 from distill.runs.folder import CONFIG, Run
 from distill.runs.migrations import has_chosen_its_floor
 from distill.seeds import AFTER_SEARCH_SEED
-from distill.settings.resolve import read_toml
+from distill.settings.resolve import flatten, read_toml
 from distill.settings.schema import ExportSettings, ShrinkSettings, StudentSettings, Table
+from distill.settings.sections import refuse_keys_of_off_sections
 
 
 def with_the_runs(run: Run | None, chosen: Table, is_onnx: bool) -> Table:
@@ -50,8 +51,4 @@ def refuse_unused_settings(
         raise InputError("--int8 is for ONNX. For a header with int8 weights, pass --integer.")
     if "case" in chosen:
         raise InputError("an export is checked in all of its cases. Leave out the setting `case`.")
-    applies = {"integer": is_integer, "target": has_target}
-    for key in chosen.keys() - {"integer.enabled", "target.name"}:
-        section = key.partition(".")[0]
-        if not applies.get(section, True):
-            raise InputError(f"{key} has no effect without --{section}.")
+    refuse_keys_of_off_sections(chosen, flatten(settings))

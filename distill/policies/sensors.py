@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from distill.arrays import Flags, Floats
 from distill.envs.spaces import continuous, flat_size
 from distill.errors import InputError
+from distill.maths.history import push_frame
 from distill.settings.schema import MAX_HISTORY, NonNegative, SensorSettings
 from distill.state import Stateful
 
@@ -46,7 +47,7 @@ class Readings(Stateful):
 
     def __init__(self, sensors: Sensors, rng: np.random.Generator) -> None:
         self.sensors, self.rng, self.sigma = sensors, rng, np.array(sensors.noise, np.float32)
-        self.queue: Floats = np.zeros((0, 0, 0), np.float32)  # [delay + 1, envs, n], oldest first
+        self.queue: Floats = np.zeros((0, 0, 0), np.float32)  # the last delay + 1 frames
 
     def __call__(self, observations: Floats, starts: Flags) -> Floats:
         """The noisy, delayed observations. Until the delay passes, an episode's first repeats."""
@@ -54,19 +55,18 @@ class Readings(Stateful):
             return observations
         fresh = self._noisy(observations)
         if starts.all():
-            self.queue = np.repeat(fresh[None], self.sensors.delay + 1, axis=0)
+            self.queue = np.repeat(fresh[:, None], self.sensors.delay + 1, axis=1)
         else:
-            self.queue = np.concatenate([self.queue[1:], fresh[None]])
-            self.queue[:, starts] = fresh[starts]
-        return self.queue[0]
+            push_frame(self.queue, fresh, starts)
+        return self.queue[:, 0].copy()
 
     def last(self, reached: Floats, done: Flags) -> Floats:
         """What the episodes that end would have read next."""
-        return self.queue[1, done] if self.sensors.delay else self._noisy(reached[done])
+        return self.queue[done, 1] if self.sensors.delay else self._noisy(reached[done])
 
     def keep_first(self, count: int) -> None:
         """Drop all environments but the first `count`, since their episodes are over."""
-        self.queue = self.queue[:, :count]
+        self.queue = self.queue[:count]
 
     def _noisy(self, observations: Floats) -> Floats:
         if not self.sigma.size:

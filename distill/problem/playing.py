@@ -16,6 +16,7 @@ from distill.problem.environments import envs_for, source_for
 from distill.runs.folder import CONFIG, Run, StrPath
 from distill.settings.resolve import flatten
 from distill.settings.schema import Table
+from distill.settings.sections import refuse_keys_of_off_sections
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,5 @@ def recorded_section(run: Run | None, section: str) -> Table:
 def with_recorded_conditions(run: Run | None, chosen: Table) -> Table:
     """The chosen settings, over those of `robust` that the run was trained with, if it was."""
     merged = recorded_section(run, "robust") | chosen
-    for key in () if merged.get("robust.enabled") else chosen.keys() - {"robust.enabled"}:
-        if key.startswith("robust."):
-            raise InputError(f"{key} has no effect without --robust.")
+    refuse_keys_of_off_sections([key for key in chosen if key.startswith("robust.")], merged)
     return merged

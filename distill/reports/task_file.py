@@ -10,7 +10,7 @@ from distill.envs.mujoco.robot import RobotTask
 
 def describe_task(task: RobotTask) -> Tree:
     """Of a task that is set up. A bound that is absent is None."""
-    file, observation = task.file, task.observation
+    file, observation, control = task.file, task.controller.observation, task.controller.joints
     joints, keys = file.joints, file.keys
     return {
         "format": "task file",
@@ -31,16 +31,16 @@ def describe_task(task: RobotTask) -> Tree:
                 "clip": _bound(observation.clip[column]),
                 "noise": observation.noise[column].item(),
             }
-            for name, column in zip(observation.names, observation.columns, strict=True)
+            for name, column in zip(observation.names, observation.layout.columns, strict=True)
         ],
         "joints": [
             {
                 "name": name,
-                "default_angle": file.default_angles[i].item(),
-                "scale": file.scale[i].item(),
-                "limit": _bound(file.limit[i]),
-                "kp": joints.kp[i].item(),
-                "kd": joints.kd[i].item(),
+                "default_angle": control.default_angles[i].item(),
+                "scale": control.scale[i].item(),
+                "limit": _bound(control.limit[i]),
+                "kp": control.kp[i].item(),
+                "kd": control.kd[i].item(),
                 "max_torque": _bound(abs(joints.force_limits[i]).max()),
             }
             for i, name in enumerate(joints.names)

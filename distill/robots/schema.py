@@ -43,7 +43,9 @@ class Fall(Struct, frozen=True):
     tilt_degrees: Annotated[float, Meta(gt=0, le=180)] | None = None
 
 
-class Term(Struct, frozen=True):
+class Observed(Struct, frozen=True):
+    """One [[observation]] table."""
+
     term: str
     name: Annotated[str, Meta(min_length=1)] | None = None
     scale: Number | list[Number] = 1.0
@@ -58,7 +60,7 @@ class TaskFile(Struct, frozen=True):
     model: str
     control_hz: Annotated[float, Meta(ge=1e-3, le=1e6)]
     episode_seconds: Annotated[float, Meta(gt=0, le=1e6)]
-    observation: Annotated[list[Term], Meta(min_length=1, max_length=MAX_TERMS)]
+    observation: Annotated[list[Observed], Meta(min_length=1, max_length=MAX_TERMS)]
     timestep: Annotated[float, Meta(ge=1e-6, le=1)] | None = None
     start: Start = Start()
     action: Action = Action()
@@ -90,7 +92,7 @@ def parse(table: Table, overrides: Mapping[str, Any]) -> TaskFile:
     for name, kind in _TABLES.items():
         _check_keys(table.get(name), kind, f"{name}.")
     for i, term in enumerate(terms if isinstance(terms := table.get("observation"), list) else ()):
-        _check_keys(term, Term, f"observation[{i}].")
+        _check_keys(term, Observed, f"observation[{i}].")
     for name, weight in table["reward"].items() if isinstance(table.get("reward"), dict) else ():
         if isinstance(weight, dict):
             raise InputError(

@@ -10,13 +10,15 @@ import numpy as np
 from distill import user_code
 from distill.arrays import Array
 from distill.errors import InputError
+from distill.names import words
 from distill.robots import rewards
+from distill.robots.controller import Controller, JointControl, observation_of
 from distill.robots.feet import find_feet, with_contact_sensors
 from distill.robots.identity import identity_of
 from distill.robots.joints import Joints, are_servos, connect, each
 from distill.robots.mjcf import compiled
 from distill.robots.schema import TaskFile, parse, unknown
-from distill.robots.terms import UserFunction
+from distill.robots.terms import TermContext, UserFunction, UserTerm
 from distill.settings.resolve import read_toml
 from distill.settings.task_files import task_path
 
@@ -35,8 +37,11 @@ class RobotFile:
         table = read_toml(self.path)
         with self.errors():
             self.keys = keys = parse(table, overrides)
-            if new := set(self.code) - set(_code_in(parse(table, {}))) if overrides else None:
-                raise InputError(f"env_kwargs names the code {min(new)}. Only the file itself may.")
+            added = set(self.code) - set(_code_in(parse(table, {}))) if overrides else set()
+            if added:
+                raise InputError(
+                    f"env_kwargs names the code {min(added)}. Only the file itself may."
+                )
             self.rewards = _weights({"tracking": 1.0} | keys.reward)
             self.shaping = {k: w for k, w in shaping.items() if w and k not in keys.reward}
             self.push = self.shaping.pop("push", 0.0)
@@ -57,6 +62,17 @@ class RobotFile:
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
         return UserFunction(name, found)
+
+    def controller(self, robot: Any) -> Controller:
+        """Terms written in Python are imported, and called once on the simulated `robot`."""
+
+        def user_term(name: str, key: str) -> UserTerm:
+            return UserTerm.tried_on(robot, self.function(name, key))
+
+        joints, dt = tuple(words(self.joints.names)), self.substeps * self.model.opt.timestep
+        context = TermContext(self.model, self.sensors, joints, dt, user_term)
+        observation = observation_of(self.keys.observation, context)
+        return Controller(self.keys.control_hz, observation, self.joint_control)
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -86,8 +102,14 @@ class RobotFile:
             model = with_contact_sensors(spec, self.feet)
             connect(model, keys.action)
         self.model, names = model, self.joints.names
-        self.scale = each(keys.action.scale, names, "action.scale")
-        self.limit = each(keys.action.limit, names, "action.limit")
+        self.joint_control = JointControl(
+            names,
+            default_angles=self.qpos[self.joints.qpos],
+            scale=each(keys.action.scale, names, "action.scale"),
+            limit=each(keys.action.limit, names, "action.limit"),
+            kp=self.joints.kp,
+            kd=self.joints.kd,
+        )
         ranges = {name: getattr(keys.command, name) for name in ("x", "y", "yaw")}
         self.commands = np.array([np.broadcast_to(values, 2) for values in ranges.values()]).T
         for name, is_reversed in zip(ranges, self.commands[0] > self.commands[1], strict=True):
@@ -109,7 +131,6 @@ class RobotFile:
             self.qpos[joints.qpos] = each(start.angles, joints.names, "start.angles")
             _check_angles(model, joints, self.qpos[joints.qpos])
         mujoco.mj_normalizeQuat(model, self.qpos)
-        self.default_angles = self.qpos[joints.qpos]
         self.start_height = self.qpos[self.base_qpos + 2]
         if self.keys.fall.height is not None and self.keys.fall.height >= self.start_height:
             raise InputError(

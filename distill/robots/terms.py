@@ -1,8 +1,8 @@
-"""The terms of a robot's observation."""
+"""What a robot's observation can read. A term is data: its parameters, and its elements' names."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import mujoco
 import numpy as np
@@ -10,63 +10,73 @@ import numpy as np
 from distill import user_code
 from distill.arrays import Array
 from distill.errors import InputError
-from distill.names import element_names, words
-from distill.robots.joints import each
-from distill.robots.schema import Term, unknown
-from distill.settings.schema import MAX_SIZE
+from distill.robots import schema
+from distill.robots.schema import Wave, unknown
 
-Reader = Callable[[Any], Array]  # from the robot's task to [copies, elements]
-
-_XYZ = ["x", "y", "z"]
-# These are attributes of the task. None stands for the joints' names.
-_ATTRIBUTES = {
-    **dict.fromkeys(("linear_velocity", "angular_velocity", "gravity"), _XYZ),
-    **dict.fromkeys(("joint_positions", "joint_velocities", "last_action"), None),
-    "command": ["x", "y", "yaw"],
-}
-_COMPUTED = ("last_action", "command", "clock")  # by the controller, and so free of noise
-_TERMS = ["sensor", *_ATTRIBUTES, "clock"]
+_XYZ = ("x", "y", "z")
+_WAVES = ("sin", "cos", "-sin", "-cos")  # each is a quarter turn ahead of the one before
 
 
-class Observation:
-    """One frame has each term once. The observation picks its elements from the last frames."""
+class Term(Protocol):
+    @property
+    def elements(self) -> tuple[str, ...]: ...
 
-    def __init__(self, terms: list[Term], robot: Any) -> None:
-        labels = words(term.name or term.term.rpartition(":")[2] for term in terms)
-        self.depth, self.readers = max(term.history for term in terms), list[Reader]()
-        self.names, columns, picks = list[str](), list[Array](), list[tuple[int, int]]()
-        for i, (term, label) in enumerate(zip(terms, labels, strict=True)):
-            reader, elements = _resolve(term, robot, f"observation[{i}]")
-            self.readers.append(reader)
-            keys, start = ("scale", "clip", "noise"), sum(map(len, columns))
-            what = f"elements in {label}"
-            values = [each(getattr(term, k), elements, f"observation[{i}].{k}", what) for k in keys]
-            columns.append(np.transpose([*values, [term.term not in _COMPUTED] * len(elements)]))
-            if len(picks) + term.history * len(elements) > MAX_SIZE:
-                raise InputError(f"observation passes the limit of {MAX_SIZE:,} numbers.")
-            for age in reversed(range(term.history)):
-                frame = label if term.history == 1 else f"{label}.t{-age or ''}"
-                self.names += element_names(frame, elements)
-                picks += [(self.depth - 1 - age, start + n) for n in range(len(elements))]
-        self.scale, self.clip, self.noise, measured = np.vstack(columns).T.copy()
-        self.is_measured = measured > 0
-        self.frames, self.columns = np.transpose(picks)
-        self._clips = bool(np.isfinite(self.clip).any())
+    @property
+    def is_measured(self) -> bool:
+        """False if the controller computes it, so that it has no sensor's noise."""
 
-    def frame(self, robot: Any) -> Array:
-        values = np.concatenate([read(robot) for read in self.readers], axis=1) * self.scale
-        return values.clip(-self.clip, self.clip) if self._clips else values
+    def read(self, robot: Any) -> Array:
+        """[copies, elements], from a simulated robot."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """One of the robot's own attributes, such as `gravity`."""
+
+    name: str
+    elements: tuple[str, ...]
+    is_measured: bool = True
+
+    def read(self, robot: Any) -> Array:
+        return getattr(robot, self.name)
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """A sensor of the MuJoCo model."""
+
+    name: str
+    elements: tuple[str, ...]
+    address: int  # in `sensordata`
+    is_measured = True
+
+    def read(self, robot: Any) -> Array:
+        return robot.sensordata[:, self.address : self.address + len(self.elements)]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Sines and cosines of a phase that starts at 0 with each episode."""
+
+    radians_per_step: float
+    elements: tuple[Wave, ...]
+    is_measured = False
+
+    def read(self, robot: Any) -> Array:
+        quarters = np.array([_WAVES.index(wave) for wave in self.elements])
+        return np.sin(self.radians_per_step * robot.elapsed[:, None] + np.pi / 2 * quarters)
 
 
 @dataclass(frozen=True)
 class UserFunction:
-    """A term or a reward that the task file names as file.py:function."""
+    """A function that the task file names as file.py:function, for a term or a reward."""
 
     name: str
     function: Callable[[Any], Any]
 
     def __call__(self, robot: Any) -> Array:
-        values = np.asarray(result := self.function(robot))
+        result = self.function(robot)
+        values = np.asarray(result)
         if values.shape[:1] != (robot.count,) or values.dtype.kind not in "biuf":
             raise InputError(
                 f"{self.name} returned a {type(result).__name__} of the shape {values.shape}. It "
@@ -75,42 +85,84 @@ class UserFunction:
         return values.reshape(robot.count, -1).astype(float)
 
 
-def _resolve(term: Term, robot: Any, key: str) -> tuple[Reader, list[str]]:
-    """How to read a term, and its elements' names."""
-    if term.term != "clock" and (term.hz or term.waves):
+@dataclass(frozen=True)
+class UserTerm:
+    function: UserFunction
+    elements: tuple[str, ...]
+    is_measured = True
+
+    @classmethod
+    def tried_on(cls, robot: Any, function: UserFunction) -> "UserTerm":
+        """Only calling the function tells how many elements it gives."""
+        return cls(function, tuple(map(str, range(function(robot).shape[1]))))
+
+    def read(self, robot: Any) -> Array:
+        return self.function(robot)
+
+
+@dataclass(frozen=True)
+class TermContext:
+    """What a task file's terms refer to."""
+
+    model: Any
+    sensors: list[str]  # those of the model that have names
+    joints: tuple[str, ...]
+    dt: float
+    user_term: Callable[[str, str], UserTerm]  # from a function's name, and the key that gives it
+
+
+def term_of(entry: schema.Observed, context: TermContext, key: str) -> Term:
+    """The term of one [[observation]] table. `key` names that table in a refusal."""
+    name, quantities = entry.term, _quantities(context.joints)
+    if name != "clock" and (entry.hz or entry.waves):
         raise InputError(f"{key}: hz and waves are for the term clock. Leave them out.")
-    if term.term in _ATTRIBUTES:
-        return lambda robot: getattr(robot, term.term), _ATTRIBUTES[term.term] or robot.joint_names
-    if term.term == "sensor":
-        return _sensor(term, robot, key)
-    if term.term == "clock":
-        return _clock(term, robot.dt, key)
-    if not user_code.is_code_reference(term.term):
-        if term.term in robot.file.sensors:
-            raise InputError(f'{key}: write a sensor as term = "sensor", name = "{term.term}".')
-        if term.term.endswith(".py"):
-            raise InputError(f"{key}.term: name the function too, as in {term.term}:function.")
-        raise unknown(f"{key}.term", "term", term.term, _TERMS)
-    function = robot.file.function(term.term, f"{key}.term")
-    return function, [str(i) for i in range(function(robot).shape[1])]
+    if name in quantities:
+        return quantities[name]
+    if name in _WITH_PARAMETERS:
+        return _WITH_PARAMETERS[name](entry, context, key)
+    if user_code.is_code_reference(name):
+        return context.user_term(name, f"{key}.term")
+    if name in context.sensors:
+        raise InputError(f'{key}: write a sensor as term = "sensor", name = "{name}".')
+    if name.endswith(".py"):
+        raise InputError(f"{key}.term: name the function too, as in {name}:function.")
+    raise unknown(f"{key}.term", "term", name, [*quantities, *_WITH_PARAMETERS])
 
 
-def _sensor(term: Term, robot: Any, key: str) -> tuple[Reader, list[str]]:
-    if term.name is None:
+def _quantities(joints: tuple[str, ...]) -> dict[str, Quantity]:
+    quantities = (
+        Quantity("linear_velocity", _XYZ),
+        Quantity("angular_velocity", _XYZ),
+        Quantity("gravity", _XYZ),
+        Quantity("joint_positions", joints),
+        Quantity("joint_velocities", joints),
+        Quantity("last_action", joints, is_measured=False),
+        Quantity("command", ("x", "y", "yaw"), is_measured=False),
+    )
+    return {each.name: each for each in quantities}
+
+
+def _sensor(entry: schema.Observed, context: TermContext, key: str) -> Sensor:
+    if entry.name is None:
         raise InputError(f"{key}.name is missing. Give the sensor's name in the model.")
-    if term.name not in robot.file.sensors:
-        raise unknown(f"{key}.name", "sensor", term.name, robot.file.sensors)
-    sensor = robot.model.sensor(term.name)
-    start, size = int(sensor.adr[0]), int(sensor.dim[0])
-    is_quaternion = sensor.datatype[0] == mujoco.mjtDataType.mjDATATYPE_QUATERNION
-    elements = ["w", *_XYZ] if is_quaternion else _XYZ if size == 3 else map(str, range(size))
-    values = robot.sim.sensordata[:, start : start + size]
-    return lambda robot: values, list(elements)
+    if entry.name not in context.sensors:
+        raise unknown(f"{key}.name", "sensor", entry.name, context.sensors)
+    sensor = context.model.sensor(entry.name)
+    elements: tuple[str, ...] = tuple(map(str, range(sensor.dim[0])))
+    if sensor.datatype[0] == mujoco.mjtDataType.mjDATATYPE_QUATERNION:
+        elements = ("w", *_XYZ)
+    elif len(elements) == 3:
+        elements = _XYZ
+    return Sensor(entry.name, elements, int(sensor.adr[0]))
 
 
-def _clock(term: Term, dt: float, key: str) -> tuple[Reader, list[str]]:
-    if term.hz is None:
+def _clock(entry: schema.Observed, context: TermContext, key: str) -> Clock:
+    if entry.hz is None:
         raise InputError(f"{key}.hz is missing. A clock needs its frequency.")
-    waves, step = term.waves or ["sin", "cos"], 2 * np.pi * term.hz * dt
-    quarters = np.array([["sin", "cos", "-sin", "-cos"].index(wave) for wave in waves])
-    return lambda robot: np.sin(step * robot.elapsed[:, None] + np.pi / 2 * quarters), list(waves)
+    return Clock(2 * np.pi * entry.hz * context.dt, tuple(entry.waves or ("sin", "cos")))
+
+
+_WITH_PARAMETERS: dict[str, Callable[[schema.Observed, TermContext, str], Term]] = {
+    "sensor": _sensor,
+    "clock": _clock,
+}

@@ -139,7 +139,12 @@ def _migrate_collector(collector: Tree) -> None:
     copies = len(collector["running"]["lengths"])
     collector["episodes"].setdefault("began", np.zeros(copies, np.int64))
     collector["episodes"].setdefault("waiting", np.zeros((0, 4)))
+    # Queues were [frame, copy, …], and those of the disturbances had their newest frame first.
+    collector["sensors"]["queue"] = collector["sensors"]["queue"].swapaxes(0, 1)
     envs = collector["envs"] or {}
+    if "disturbances" in envs:
+        for name in ("queue", "noise_frames"):
+            envs["disturbances"][name] = envs["disturbances"][name][::-1].swapaxes(0, 1)
     if "landmarks" in envs:  # version 1's batched MuJoCo tasks
         fields = (envs["physics"] or {}).get("fields", {})
         envs["arrays"] = {"tracked": envs.pop("landmarks")}

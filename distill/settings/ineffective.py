@@ -10,11 +10,11 @@ from distill.settings.registry import algorithms, built_in, specs_for
 from distill.settings.resolve import chosen_settings, fields, flatten
 from distill.settings.schema import (
     Settings,
-    ShrinkSettings,
     StudentSettings,
     Table,
     TeacherSettings,
 )
+from distill.settings.sections import SWITCHES, off_sections
 from distill.settings.spec import Ineffective
 from distill.settings.task_files import is_task_file
 
@@ -57,15 +57,5 @@ def _ineffective(settings: Settings) -> Ineffective:
             yield "shaping", "unless the environment is a task file"
         for spec in active:
             yield from spec.ineffective(settings)
-    if isinstance(settings, StudentSettings):
-        if not settings.finetune.steps:
-            yield "finetune", "without --finetune STEPS"
-        if not settings.robust.enabled:
-            yield "robust", "without --robust"
-        if not settings.dataset.file:
-            yield "dataset", "without --dataset FILE"
-    if isinstance(settings, ShrinkSettings):
-        if not settings.integer.enabled:
-            yield "integer", "without --integer"
-        if settings.target.name == "none":
-            yield "target", "without --target CORE"
+    for section in off_sections(flatten(settings)):
+        yield section, f"without {SWITCHES[section].flag}"

@@ -26,6 +26,7 @@ from distill.settings.schema import (
     Table,
     TeacherSettings,
 )
+from distill.settings.sections import off_sections
 from distill.settings.task_files import is_task_file
 from distill.settings.values import coerce
 from distill.stored_paths import from_stored, to_stored
@@ -147,14 +148,9 @@ def flatten(settings: Settings) -> Table:
 def unused_sections(flat: Table) -> set[str]:
     """The shared sections that have no effect on a run with these settings."""
     is_unused = {
-        "finetune": not flat.get("finetune.steps"),
         "ppo": flat.get("finetune.steps") == 0,  # a student's
-        "robust": not flat.get("robust.enabled"),
-        "integer": not flat.get("integer.enabled"),
-        "target": flat.get("target.name") == "none",
         "teachers": not flat.get("teachers"),
         "held_out": not flat.get("held_out"),
-        "dataset": not flat.get("dataset.file"),
         "shaping": not is_task_file(flat["env"]),
         "balance": flat.get("balance.mode") == "none",
         "observations": not (flat.get("observations.actor") or flat.get("observations.critic")),
@@ -163,7 +159,7 @@ def unused_sections(flat: Table) -> set[str]:
         "team": flat["workers"] == 1
         and overridden(DistributedSettings(), "team", flat) == DistributedSettings(),
     }
-    return {name for name, applies in is_unused.items() if applies}
+    return {name for name, applies in is_unused.items() if applies} | {*off_sections(flat)}
 
 
 def kind_of_run(config: Table) -> type[Settings]:

@@ -4,7 +4,7 @@ import torch
 from gymnasium.spaces import Box
 
 import distill
-from distill.envs.disturbances import KINDS
+from distill.envs.disturbance_kinds import KINDS
 from distill.evaluation.comparison import CaseComparison, Comparison
 from distill.evaluation.conditions import CALM, Condition
 from distill.evaluation.episodes import Episodes

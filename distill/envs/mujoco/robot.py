@@ -13,10 +13,11 @@ from distill.envs.interventions import SensorNoise, Simulator
 from distill.envs.mujoco.task import MujocoTask
 from distill.envs.task import Generators
 from distill.errors import InputError
+from distill.maths.history import push_frame
 from distill.names import named, words
 from distill.robots.rewards import TERMS
 from distill.robots.task_file import RobotFile
-from distill.robots.terms import Observation
+from distill.robots.terms import Sensor
 
 _PUSH_SECONDS = 2
 # Each element of a rotation matrix is a sum of four products of its quaternion's elements.
@@ -48,19 +49,16 @@ class RobotTask(MujocoTask):
         self.time_limit = max(1, round(keys.episode_seconds * keys.control_hz))
         self.command_steps = max(1, round((keys.command.seconds or 1e9) * keys.control_hz))
         self.push_steps = max(1, round(_PUSH_SECONDS * keys.control_hz))
-        limit = np.where(file.limit < 1e30, file.limit, np.inf).astype(np.float32)
+        limit = file.joint_control.limit
+        limit = np.where(limit < 1e30, limit, np.inf).astype(np.float32)  # float32 would overflow
         self.action_space = named(Box(-limit, limit), self.joint_names)
 
     def load_model(self) -> Any:
         return self.file.model
 
     def setup(self) -> None:
-        file, self.qpos, self.qvel, self.ctrl = (
-            self.file,
-            self.sim.qpos,
-            self.sim.qvel,
-            self.sim.ctrl,
-        )
+        file = self.file
+        self.qpos, self.qvel, self.ctrl = self.sim.qpos, self.sim.qvel, self.sim.ctrl
         self._keep("command", 3)
         self._keep("last_action", len(self.joint_names))
         if file.follows_feet:
@@ -71,11 +69,15 @@ class RobotTask(MujocoTask):
         self._find_views()
         self._measure()
         with file.errors():
-            self.observation = Observation(file.keys.observation, self)
+            self.controller = file.controller(self)
             self._rewards, self._shaping = map(self._terms, (file.rewards, file.shaping))
-        if self.observation.depth > 1:
-            self._keep("frames", self.observation.depth, len(self.observation.scale))
-        names = self.observation.names
+        observation = self.controller.observation
+        if any(isinstance(term, Sensor) for term in observation.terms):
+            self.sensordata = self.sim.sensordata  # copied at every step once it is asked for
+        self._has_history = observation.layout.depth > 1
+        if self._has_history:
+            self._keep("frames", observation.layout.depth, len(observation.scale))
+        names = observation.names
         self.observation_space = named(Box(-np.inf, np.inf, (len(names),), np.float32), names)
 
     def start(self, ids: Array, rng: Generators) -> None:
@@ -90,17 +92,16 @@ class RobotTask(MujocoTask):
         if self.file.follows_feet:
             self.foot_positions[ids] = self.sim.geom_xpos[ids][:, self.file.feet.geoms]
             self.ground_height[ids] = self.foot_positions[ids, :, 2]
-        if self.observation.depth > 1:
-            self.frames[ids] = self.observation.frame(self)[ids, None]
+        if self._has_history:
+            self.frames[ids] = self.controller.observation.frame(self)[ids, None]
 
     def step(self, actions: Array) -> None:
-        file = self.file
-        is_as_issued, actions = actions is self.issued_actions, self._limited(actions)
-        issued = actions if is_as_issued else self._limited(self.issued_actions)
-        if file.push and (is_due := self.elapsed % self.push_steps == self.push_steps // 2).any():
-            pushes = self.rng[is_due].uniform(-file.push, file.push, 2)
-            self.qvel[np.ix_(is_due, self._push_dofs)] += pushes
-        self._drive(file.default_angles + file.scale * actions)
+        file, joints = self.file, self.controller.joints
+        applied = joints.limited(actions)
+        issued = applied if actions is self.issued_actions else joints.limited(self.issued_actions)
+        if file.push:
+            self._push()
+        self._drive(joints.targets(applied))
         self.action_change, self.last_action = issued - self.last_action, issued
         self._measure()
         if file.follows_feet:
@@ -110,15 +111,14 @@ class RobotTask(MujocoTask):
         self._info = {SHAPING: self._total(self._shaping)} if self._shaping else {}
         if (is_due := self.elapsed % self.command_steps == 0).any():
             self.command[is_due] = self.rng[is_due].uniform(*file.commands)
-        if self.observation.depth > 1:
-            self.frames[:, :-1] = self.frames[:, 1:]
-            self.frames[:, -1] = self.observation.frame(self)
+        if self._has_history:
+            push_frame(self.frames, self.controller.observation.frame(self))
 
     def observe(self) -> Array:
-        observation = self.observation
-        if observation.depth == 1:
-            return observation.frame(self)
-        return self.frames[:, observation.frames, observation.columns]
+        observation = self.controller.observation
+        if self._has_history:
+            return observation.layout.observations(self.frames)
+        return observation.frame(self)
 
     def reward(self, actions: Array) -> Array:
         return self._reward
@@ -130,13 +130,16 @@ class RobotTask(MujocoTask):
         return self._info
 
     def _simulator(self) -> Simulator:
-        terms = self.observation
-        sigma, ages = terms.noise * np.abs(terms.scale), terms.depth - 1 - terms.frames
-        sensors = SensorNoise(sigma, terms.is_measured, ages, terms.columns)
+        observation = self.controller.observation
+        sigma = observation.noise * np.abs(observation.scale)
+        sensors = SensorNoise(sigma, observation.is_measured, observation.layout)
         return replace(super()._simulator(), sensors=sensors)
 
-    def _limited(self, actions: Array) -> Array:
-        return np.minimum(np.maximum(actions, -self.file.limit), self.file.limit)
+    def _push(self) -> None:
+        is_due = self.elapsed % self.push_steps == self.push_steps // 2
+        if is_due.any():
+            pushes = self.rng[is_due].uniform(-self.file.push, self.file.push, 2)
+            self.qvel[np.ix_(is_due, self._push_dofs)] += pushes
 
     def _drive(self, targets: Array) -> None:
         joints = self.file.joints
@@ -145,8 +148,8 @@ class RobotTask(MujocoTask):
             self._simulate(self.substeps)
             return
         for _ in range(self.substeps):
-            torques = joints.kp * (targets - self.qpos[:, joints.qpos])
-            torques -= joints.kd * self.qvel[:, joints.dofs]
+            angles, rates = self.qpos[:, joints.qpos], self.qvel[:, joints.dofs]
+            torques = self.controller.joints.torques(targets, angles, rates)
             self.ctrl[:, joints.actuators] = torques / joints.gears
             self._simulate(1)
 
@@ -167,7 +170,9 @@ class RobotTask(MujocoTask):
         rotations = (quaternions[_LEFT] * quaternions[_RIGHT] * _SIGNS).sum(0).reshape(3, 3, -1)
         self.linear_velocity = (rotations * self._velocities).sum(0).T
         self.gravity = -rotations[2].T
-        self.joint_positions = self.qpos[:, self._angles_at] - self.file.default_angles
+        self.joint_positions = (
+            self.qpos[:, self._angles_at] - self.file.joint_control.default_angles
+        )
         self.joint_velocities = self.qvel[:, self._rates_at]
         self.fallen = (self.height < self._lowest) | (rotations[2, 2] < self._least_upright)
 

@@ -22,7 +22,7 @@ from distill.export.building.samples import Samples
 from distill.export.cores import CORES, CrossCompiler
 from distill.export.emulator import Emulator
 from distill.export.integer.lowering import lower
-from distill.export.integer.reference import Reference
+from distill.export.integer.reference import IntegerInterpreter
 from distill.export.program import compile_policy
 from distill.problem.problem import Problem
 from distill.settings.schema import ExportSettings
@@ -105,7 +105,7 @@ def loss_on_more_episodes(run, kind, lead, episodes=1000):
     (condition,) = (each for each in conditions_of(given.robust) if each.kind == kind)
     with open_engine(1) as engine:
         inputs = integer_calibration(policy, problem, engine, settings)
-        header = Reference(lower(compile_policy(policy), inputs, settings.integer))
+        header = IntegerInterpreter(lower(compile_policy(policy), inputs, settings.integer))
         scorer = problem.scorer(engine, settings, episodes, given.eval.seed + 10_000)
         played = scorer.compare_in(case, condition, acting_as_file(header, policy))
     exact, rounded = played.teacher.returns, played.student.returns

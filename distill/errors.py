@@ -1,6 +1,6 @@
 """The errors that users are meant to see. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -37,3 +37,14 @@ def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """The first names with commas between them, and "…" if there are more."""
+    shown = ", ".join(names[:most])
+    return f"{shown}, …" if len(names) > most else shown
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    """Such as "1 rank" and "2 ranks"."""
+    return f"{count} {singular if count == 1 else plural or f'{singular}s'}"

@@ -44,9 +44,9 @@ def read_text(path: Path, limit: int = MIB) -> str:
     match = from_bytes(
         content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    if match is None or "\0" in (text := str(match)):
+    if match is None:
         raise InputError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def damaged_file(path: Path, what: str, cause: object) -> InputError:

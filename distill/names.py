@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from gymnasium import Space
 from gymnasium.spaces import Box
 
+from distill.errors import listed
+
 
 def named(box: Box, names: Sequence[str]) -> Box:
     """The box, with a name for each element. It stays a plain Box for every other tool."""
@@ -55,7 +57,7 @@ def in_words(names: Sequence[str], indices: Sequence[int]) -> str:
     chosen = set(indices)
     whole = {i: term for term, span in terms(names).items() if chosen >= set(span) for i in span}
     found = list(dict.fromkeys(whole.get(i, names[i] if names else str(i)) for i in indices))
-    return ", ".join(found[:8]) + ", …" * (len(found) > 8)
+    return listed(found, 8)
 
 
 def terms(names: Sequence[str]) -> dict[str, range]:

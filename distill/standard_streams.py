@@ -10,7 +10,8 @@ from typing import Any
 def protect_standard_streams() -> None:
     """A character that the encoding lacks becomes "?", and output to a closed pipe is dropped."""
     for name in ("stdout", "stderr"):
-        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+        stream = getattr(sys, name)
+        if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
             setattr(sys, name, _IgnoreBrokenPipe(stream))
 

@@ -27,14 +27,16 @@ class Stateful:
 
     def components(self) -> dict[str, "Stateful"]:
         """The attributes one by one, so that a checkpoint holds those of all ranks only once."""
+        values = {name: getattr(self, name) for name in (*self.saved, *self.per_rank)}
         return {
-            name: value if isinstance(value := getattr(self, name), Stateful) else _One(self, name)
-            for name in (*self.saved, *self.per_rank)
+            name: value if isinstance(value, Stateful) else _One(self, name)
+            for name, value in values.items()
         }
 
     def _restore(self, names: Sequence[str], saved: Tree) -> None:
         for name in names:
-            if isinstance(current := getattr(self, name), Stateful):
+            current = getattr(self, name)
+            if isinstance(current, Stateful):
                 current.restore(saved[name])
             else:
                 value = saved[name]

@@ -110,14 +110,15 @@ def _find(way: str, base: Path, known: Callable[[], Iterable[str]]) -> str:
     if not tail or (way.startswith("../") and os.path.exists(expected)):
         return expected
     matches = {file for file in map(file_of, known()) if [*Path(file).parts[-len(tail) :]] == tail}
-    if len(matches) == 1 and Path(match := matches.pop()).is_absolute():
-        return match
+    if len(matches) == 1 and Path(*matches).is_absolute():
+        return matches.pop()
     if os.path.exists(expected):
         return expected
     here = Path.cwd()
     # A bare name is weak evidence, except of a task file, whose values are checked on loading.
     is_telling = len(tail) > 1 or tail[0].endswith(".toml")
-    for start in [here, *base.parents, *here.parents] if is_telling else [here]:
+    starts = [here, *base.parents, *here.parents] if is_telling else [here]
+    for start in starts:
         found = os.path.join(start, *tail)
         # A folder such as /tmp may hold a stranger's file of the same name.
         if os.path.exists(found) and (start == here or _have_one_owner(Path(found), base)):

@@ -52,7 +52,8 @@ def load_callable(name: str, or_else: Callable[[Any], bool] = callable) -> Any:
     """The function or class with that name, or another object that `or_else` accepts."""
     location, _, attribute = name.rpartition(":")
     module = load_module(location)
-    if not (callable(found := getattr(module, attribute, None)) or or_else(found)):
+    found = getattr(module, attribute, None)
+    if not (callable(found) or or_else(found)):
         callables = [key for key, value in vars(module).items() if callable(value)]
         hint = did_you_mean(attribute, callables) or " Check the name after the colon."
         raise InputError(f"{location} has no function or class named {attribute}.{hint}")

@@ -54,7 +54,8 @@ class Drone(distill.Task):
 def train_teachers(seed=0):
     for kind, masses in {"drone": GRAMS, "between": BETWEEN}.items():
         for grams in masses:
-            if not (out := Path(f"teachers/{kind}-{grams}")).exists():
+            out = Path(f"teachers/{kind}-{grams}")
+            if not out.exists():
                 settings = TEACHER | {"env_kwargs.grams": grams}
                 run = distill.train_teacher(ENV, out=out, seed=seed, settings=settings)
                 print(f"{out}: a return of {run.summary['return_mean']:.1f}")

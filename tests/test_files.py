@@ -5,7 +5,9 @@ import codecs
 import pytest
 
 from distill import InputError
+from distill.datasets.table import read_table
 from distill.files import read_text
+from distill.settings.resolve import read_toml
 
 TEXTS = [
     "",
@@ -37,9 +39,17 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, mark, encoding, newl
 
 
 @pytest.mark.parametrize(
-    "content", [b"a\0b", b"\x81\x8d", "a,b".encode("utf-16-le"), "a,b".encode("utf-32")]
+    "content",
+    [b"a\0b", b"\x81\x8d", *("a=1,b\n1,2\n".encode(each) for each in ("utf-16-le", "utf-32"))],
 )
-def test_other_bytes_are_refused(tmp_path, content):
+@pytest.mark.parametrize("read", [read_toml, read_table])
+def test_other_bytes_are_refused(tmp_path, content, read):
     (path := tmp_path / "file.txt").write_bytes(content)
+    with pytest.raises(InputError, match=r"file\.txt"):
+        read(path)
+
+
+def test_bytes_of_no_encoding_are_not_text(tmp_path):
+    (path := tmp_path / "file.txt").write_bytes(b"\x81\x8d")
     with pytest.raises(InputError, match="not a text file"):
         read_text(path)

@@ -46,7 +46,8 @@ def curves(output: Output, out: Path | None = None, overwrite: bool = False, **g
     from distill.runs.folder import Run
     from distill.runs.places import latest_run
 
-    if not (runs := list(map(Run.at, given.get("runs", ())))):
+    runs = list(map(Run.at, given.get("runs", ())))
+    if not runs:
         runs = [latest_run()]
         output.note(f"The latest run is {runs[0].path}")
     gathered = gather(runs, given.get("metric", ()), given.get("x", "steps"))
@@ -82,14 +83,16 @@ def record(output: Output, **given: Any) -> None:
     """Save a policy's episodes, to learn from later."""
     from distill.commands.record import record
 
-    output.result(facts := record(**given), tables.recording_line(facts))
+    facts = record(**given)
+    output.result(facts, tables.recording_line(facts))
 
 
 def generate(output: Output, **given: Any) -> None:
     """Sample molecules or graphs from a policy."""
     from distill.commands.generate import generate
 
-    output.result(facts := generate(**given), tables.samples_table(facts))
+    facts = generate(**given)
+    output.result(facts, tables.samples_table(facts))
 
 
 def export(output: Output, **given: Any) -> None:
@@ -103,7 +106,8 @@ def export(output: Output, **given: Any) -> None:
 
 def report(output: Output, **given: Any) -> None:
     """Write one HTML page on a student, for a design review."""
-    output.result(findings := distill.report(**given), tables.report_lines(findings))
+    findings = distill.report(**given)
+    output.result(findings, tables.report_lines(findings))
     if "min_score" in given and not findings["passed"]:
         output.missed = f"--min-score {given['min_score']} was missed."
 

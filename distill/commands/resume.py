@@ -119,7 +119,8 @@ def _branch(parent: Run, settings: Settings, step: int, out: StrPath | None) -> 
     kept, folder = parent.kept_steps(), unused_folder(out)
     every = parent.settings.log.keep_every
     reach = every if every and step % every == 0 else 1
-    if not (near := [each for each in kept if step <= each < step + reach]):
+    near = [each for each in kept if step <= each < step + reach]
+    if not near:
         listed = ", ".join(map(str, kept[-20:]))
         raise InputError(
             f"{parent.path} kept no checkpoint at step {step:,}. "

@@ -84,7 +84,8 @@ class SegmentTrainer:
     def resume(cls, run: StrPath) -> Self:
         """Continue from a run's last checkpoint."""
         folder, trainer = Run.at(run), cls.__new__(cls)
-        if not isinstance(settings := folder.settings, TeacherSettings) or settings.env != SEGMENTS:
+        settings = folder.settings
+        if not isinstance(settings, TeacherSettings) or settings.env != SEGMENTS:
             raise InputError(f"{folder.path} was not trained on segments. Use distill.resume.")
         policy = read_policy(folder.policy_path)
         job = _SegmentJob(settings, policy.observation_space, policy.action_space)
@@ -102,7 +103,8 @@ class SegmentTrainer:
         if self._is_closed:
             raise InputError("the trainer is closed. Continue with SegmentTrainer.resume(run).")
         self._loop.source.put(list(segments))
-        self._opened.record(iteration := self._loop.step())
+        iteration = self._loop.step()
+        self._opened.record(iteration)
         self._opened.save_if_due()
         return iteration
 

@@ -72,7 +72,8 @@ def finite_rows(path: Path, name: str, array: Array) -> Floats:
         )
     with np.errstate(over="ignore"):
         rows = array.reshape(len(array), -1).astype(np.float32, order="C", copy=False)
-    if place := first_non_finite(rows):
+    place = first_non_finite(rows)
+    if place:
         value = array.reshape(rows.shape)[place]
         raise InputError(
             f"{path}: {name}[{place[0]}, {place[1]}] is {value}, which is not a finite float32. "

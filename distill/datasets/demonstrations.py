@@ -30,7 +30,8 @@ class Demonstrations:
         Consecutive steps are so correlated that a split by random rows would leak.
         """
         episodes, rows = np.cumsum(self.starts) - 1, len(self.starts)
-        if (count := episodes[-1] + 1) >= _MIN_EPISODES:
+        count = episodes[-1] + 1
+        if count >= _MIN_EPISODES:
             held_episodes = rng.permutation(count)[: np.clip(round(share * count), 1, count - 1)]
             held = np.isin(episodes, held_episodes)
         else:

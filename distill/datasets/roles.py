@@ -26,10 +26,13 @@ _NOT_STATE = rf"(next_.*|.*_next|infos?)_?|{_CLOCK}"
 _OUTCOME_WORDS = {
     *("reward", "rewards", "rew", "rews", "advantage", "advantages"),
     *("prob", "probs", "probability", "probabilities", "logit", "logits"),
-    *("logp", "logprob", "logprobs"),
+    *("logp", "logprob", "logprobs", "neglogp", "neglogpac", "neglogpacs"),
 }
-_RETURNS = r"((episode|episodic|ep|discounted|total)_)?returns?(_to_go)?_?"
+_OUTCOME_NAMES = r"log_pi|((episode|episodic|ep|discounted|total)_)?returns?(_to_go)?_?"
 _NEXT_WORDS = {"next", "new", "prime"}
+# Names that may mean the next state, such as x_tp1 and obs2_0. The numbers must confirm them.
+# By numbers alone, a stack's newest frame would look like the next state of the frame before it.
+_MAYBE_NEXT = r"next|new|prime|after|_tp_1|_t_plus_1|^ns(_|$)|^(s|o|obs|state)_2_"
 _PAST_WORDS = {"prev", "previous", "last"}
 _OUTCOME = "<outcome>"  # in place of such a column's name, so that it gets no role
 _MAX_LISTED = 12
@@ -56,7 +59,8 @@ def roles_of(
     sizes = last_actions, action_size, observation_sizes
     readings = [_assign(table, names, *sizes, rl_terms) for rl_terms in (False, True)]
     fitting = (each for each in readings if each and len(each.observations) in observation_sizes)
-    if (roles := next(fitting, readings[0])) is None:
+    roles = next(fitting, readings[0])
+    if roles is None:
         raise InputError(
             f"cannot tell which of the {table.width} columns of {table.path} are actions. "
             "Name them action_0, action_1, … in a header; or put them last, and pass --env or "
@@ -79,7 +83,8 @@ def log_roles(
         ("Episode numbers", EPISODE_IDS),
         ("Values, for the critic", VALUES),
     ):
-        if found := [shown for name, shown in optional.items() if name in group]:
+        found = [shown for name, shown in optional.items() if name in group]
+        if found:
             log.info("%s: %s", role, ", ".join(found))
     log_unused(unused)
 
@@ -121,7 +126,8 @@ def _assign(
     free = [column for column in range(table.width) if column not in taken]
     acted = like_actions = _starting_with(ACTIONS, names)
     if last_actions or not acted:
-        if not 0 < (count := last_actions or action_size) < len(free):
+        count = last_actions or action_size
+        if not 0 < count < len(free):
             return None
         acted, like_actions = free[-count:], []
     elif len(acted) != action_size:
@@ -148,7 +154,10 @@ def _outcomes(table: TextTable) -> list[int]:
     words = [_words(name) for name in table.names]
     found = []
     for column, own in enumerate(words):
-        is_result = _OUTCOME_WORDS.intersection(own) or re.fullmatch(_RETURNS, "_".join(own))
+        has_word = not _OUTCOME_WORDS.isdisjoint(own)
+        is_result = has_word or re.fullmatch(_OUTCOME_NAMES, "_".join(own)) is not None
+        if own == ["r"]:  # the reward of s, a, r; among other letters it may be a radius
+            is_result = any(other[:1] in (["s"], ["obs"], ["state"]) for other in words)
         # Such as obs_rain_probability, or last_reward.
         is_observed = own[:1] in (["obs"], ["observation"]) or _PAST_WORDS.intersection(own)
         if (is_result and not is_observed) or _is_next_state(table, words, column):
@@ -165,10 +174,14 @@ def _words(name: str) -> list[str]:
 def _is_next_state(table: TextTable, words: list[list[str]], column: int) -> bool:
     """`next_x` is, if there is an `x` by name or by its numbers. `next_waypoint` need not be."""
     rest = [word for word in words[column] if word not in _NEXT_WORDS]
-    if rest == words[column]:
-        return False
-    if rest in words or all(word in OBSERVATIONS or word.isdigit() for word in rest):
+    is_state = rest in words or all(word in OBSERVATIONS or word.isdigit() for word in rest)
+    if is_state and rest != words[column]:
         return True
+    is_in_stack = (
+        words[column][1:2] == ["2"] and [words[column][0], "1", *words[column][2:]] in words
+    )
+    if is_in_stack or not re.search(_MAYBE_NEXT, "_".join(words[column])):
+        return False
     own, following = table.values[:-1, [column]], np.delete(table.values[1:], column, axis=1)
     repeats_next_row = (own == following).sum(0) > len(own) / 2
     # A column that seldom changes equals its like in any row, and so shows nothing.
@@ -193,7 +206,8 @@ def _suits_role(name: str, table: TextTable, column: int, rl_terms: bool) -> boo
 def _action_columns(columns: list[int], names: list[str]) -> list[int]:
     """The columns most plainly named as actions: `action`, and not action_prob or act_speed."""
     for pattern in (r"(actions?|acts?)", r"actions?(\d|_).*", r"acts?_?\d+_?"):
-        if found := [column for column in columns if re.fullmatch(pattern, names[column])]:
+        found = [column for column in columns if re.fullmatch(pattern, names[column])]
+        if found:
             numbered = [c for c in columns if re.fullmatch(r"(actions?|acts?)_?\d+_?", names[c])]
             return sorted({*found, *numbered})
     return columns

@@ -45,11 +45,14 @@ class TextTable:
     def unused(self, used: Collection[int]) -> list[str]:
         """The labels of all the file's other columns."""
         others = [self.label(column) for column in range(self.width) if column not in used]
-        return ["column 1 (no name, so taken for row numbers)"] * self.has_index + others
+        if self.has_index:
+            return ["column 1 (no name, so taken for row numbers)", *others]
+        return others
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """These columns as float32. A cell in them that is no finite number is refused."""
-        if bad := [(*cell, column) for column, cell in self.bad_cells.items() if column in columns]:
+        bad = [(*cell, column) for column, cell in self.bad_cells.items() if column in columns]
+        if bad:
             line, text, column = min(bad)
             name = f" ({self.names[column]})" if self.names else ""
             content = f"holds {text[:40]!r}, which is not a finite number" if text else "is empty"
@@ -80,7 +83,8 @@ def read_table(path: Path) -> TextTable:
                 "Mend or delete that line."
             )
         for column, cell in enumerate(cells):
-            if (value := layout.number(cell)) is None or not abs(value) <= _LARGEST:
+            value = layout.number(cell)
+            if value is None or not abs(value) <= _LARGEST:
                 bad_cells.setdefault(column, (number, cell))
                 value = math.nan
             values.append(value)
@@ -88,7 +92,8 @@ def read_table(path: Path) -> TextTable:
     if not numbers:
         raise InputError(f"{path} holds no rows of numbers. Check that it is the right file.")
     table = np.frombuffer(values).reshape(len(numbers), width)
-    if has_index := bool(header and not header[0]):  # a data frame's row numbers
+    has_index = bool(header and not header[0])
+    if has_index:  # a data frame's row numbers
         bad_cells = {column - 1: bad_cell for column, bad_cell in bad_cells.items() if column}
         header, table = header[1:], table[:, 1:]
     return TextTable(path, header, table, np.array(numbers), bad_cells, has_index)

@@ -165,7 +165,8 @@ def _refuse_outside(
     path: Path, columns: Columns, what: str, values: Floats, discrete: DiscreteActions
 ) -> None:
     values = values.reshape(len(values), *(discrete.space.shape or ()))
-    if len(rows := np.flatnonzero(discrete.outside(values))):
+    rows = np.flatnonzero(discrete.outside(values))
+    if len(rows):
         raise InputError(
             f"{path}, {columns.locate(rows[0])}: the {what} {values[rows[0]]} lies outside "
             f"{discrete.space}. Mend it, or check --env."

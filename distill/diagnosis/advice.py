@@ -64,7 +64,8 @@ class Advice:
             f"where the student has {found.score or 0:.3f}: {tried}."
         )
         command = self._report({"eval.episodes": 4 * experiment.settings.eval.episodes})
-        if verdict := found.verdict:
+        verdict = found.verdict
+        if verdict:
             explanation = f"{_MEANINGS[verdict.remedy.cause]} {facts}"
             if verdict.score < min(self.bar, 1):
                 explanation += " That closes only a part of the gap."

@@ -50,7 +50,8 @@ def confusions(
     training = [inputs[~is_test] for inputs, _, is_test in visited]
     classifier, pairs = _classifier(training, engine, rng), dict[frozenset[str], Confusion]()
     for name in weak:
-        inputs, labels, is_test = visited[i := names.index(name)]
+        i = names.index(name)
+        inputs, labels, is_test = visited[i]
         chances, own = np.exp(engine.infer(classifier.network, inputs[is_test])), labels[i][is_test]
         scale = mismatch(student.actions, best_constant(student, own), own)
         gaps = np.column_stack([mismatches(student.actions, each[is_test], own) for each in labels])

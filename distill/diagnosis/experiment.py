@@ -123,7 +123,8 @@ class Experiment:
             )
         if settings.sensors.observe:
             everything: Table = {"sensors.observe": ""}
-            if len(noise := settings.sensors.noise) > 1:  # which has a σ for each observed element
+            noise = settings.sensors.noise
+            if len(noise) > 1:  # which has a σ for each observed element
                 everything["sensors.noise"] = (min(noise),)
             sights.append(("a new student that sees the whole observation", everything))
         if is_confused:

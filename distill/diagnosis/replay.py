@@ -43,7 +43,8 @@ class ActionTrace:
         state, pairs = teacher.initial_state(len(copies)), [list[Array]() for _ in copies]
 
         def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
-            if (is_running := numbers[copies] >= 0).any():
+            is_running = numbers[copies] >= 0
+            if is_running.any():
                 distribution, state[:] = forward(observations[copies], state)
                 theirs = teacher.actions(teacher.choose(distribution, None))
                 teacher.remember(state, actions[copies])

@@ -122,7 +122,8 @@ class Review:
 
     def _film(self, condition: Condition, facts: Tree) -> bytes | str:
         """The film, or why there is none."""
-        if not (seconds := self.options.film_seconds):
+        seconds = self.options.film_seconds
+        if not seconds:
             return ""
         log.info("Filming the worst episode.")
         source = replace(self.source, disturbances=condition.disturbances)

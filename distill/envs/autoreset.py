@@ -17,9 +17,11 @@ _CHANCE = 1e-3  # of taking another mode for NEXT_STEP
 def autoreset_mode(name: str, vector: VectorEnv) -> AutoresetMode:
     # The attribute first: vector environments of one task can share one metadata dict.
     stated = getattr(vector.unwrapped, "autoreset_mode", None)
-    if stated := stated or vector.metadata.get("autoreset_mode"):
+    stated = stated or vector.metadata.get("autoreset_mode")
+    if stated:
         return AutoresetMode(stated)
-    if (mode := _probed(vector)) is None:
+    mode = _probed(vector)
+    if mode is None:
         raise InputError(
             f"{name} does not state how it resets a copy whose episode has ended, and random "
             "actions did not show it. Set its metadata = {'autoreset_mode': "

@@ -138,7 +138,8 @@ class Envs(AbstractContextManager["Envs"]):
         self.close()
 
     def _check_finite(self, what: str, values: Array) -> None:
-        if place := first_non_finite(values):
+        place = first_non_finite(values)
+        if place:
             names = _element_names(self.observation_space) if what == "observation" else ()
             element = f"element {names[place[1]] if names else place[1]} of " if place[1:] else ""
             raise RunError(

@@ -108,7 +108,8 @@ class DisturbedEnvs(Envs):
         return noisy
 
     def snapshot(self) -> Tree | None:
-        if (saved := self.envs.snapshot()) is None:
+        saved = self.envs.snapshot()
+        if saved is None:
             return None
         ours = {name: getattr(self, name).copy() for name in _SAVED}
         return saved | {"disturbances": ours | {"seeds": self.seeds}}
@@ -137,7 +138,8 @@ class DisturbedEnvs(Envs):
         if self.has_exact_sensors:
             return _without_history(np.zeros(0, bool))
         sensors = self.simulator.sensors or _without_history(spaces.numeric(self.observation_space))
-        if not (given := self.disturbances.sensor_sigma):
+        given = self.disturbances.sensor_sigma
+        if not given:
             return sensors
         sigma = np.zeros(len(sensors.sigma))
         sigma[sensors.layout.columns] = given  # the newest frame's comes last, and so counts

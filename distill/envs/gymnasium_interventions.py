@@ -15,10 +15,12 @@ from distill.settings.schema import RandomizeSettings
 
 
 def simulator_of(env: gymnasium.Env) -> Simulator:
-    if isinstance(base := env.unwrapped, TaskEnv):
+    base = env.unwrapped
+    if isinstance(base, TaskEnv):
         is_unchanged = env.observation_space is base.observation_space
         return base.envs.simulator if is_unchanged else replace(base.envs.simulator, sensors=None)
-    if (model := mujoco_model(env)) is None:
+    model = mujoco_model(env)
+    if model is None:
         return Simulator()
     dt, has_data = getattr(base, "dt", 0), isinstance(getattr(base, "data", None), mujoco.MjData)
     return Simulator(True, len(push_dofs(model)) if has_data and dt else 0, dt)

@@ -78,7 +78,8 @@ def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend 
     try:
         probe = source.make_or_share(num_envs=count)
     except Exception:
-        if (envs := turns.borrow(source)) is None:
+        envs = turns.borrow(source)
+        if envs is None:
             raise
     else:
         envs = _opened(source, probe, count, threads, backend)
@@ -90,7 +91,8 @@ def _opened(source: EnvSource, probe: Any, count: int, threads: int, backend: Ba
         from distill.envs.rsl_rl import RslRlEnvs  # worker processes have no need of torch
 
         return RslRlEnvs(source, probe, count)
-    if why := _why_slower(source):
+    why = _why_slower(source)
+    if why:
         _say_once(why)
     identity = {"task": source.task_file.identity} if source.task_file else identity_of(probe)
     envs = _choose_back_end(source, probe, count, threads, backend)
@@ -103,8 +105,10 @@ def simulator_envs(source: EnvSource) -> Envs | None:
     recipe = source.recipe()
     is_task = isinstance(recipe, type) and issubclass(recipe, Task)
     is_unknown = source.vec_env is None and callable(recipe) and not is_task
-    if is_unknown and not is_vec_env(made := source.make_or_share(num_envs=1)):
-        made.close()
+    if is_unknown:
+        made = source.make_or_share(num_envs=1)
+        if not is_vec_env(made):
+            made.close()
     return None if source.vec_env is None else make_envs(source, source.vec_env.num_envs)
 
 
@@ -125,7 +129,8 @@ def gymnasium_env(
 ) -> AnyEnv:
     """A task file or a `Task` for other tools: one environment, or a vector of `num_envs`."""
     source = EnvSource.of(task, {"env_kwargs": kwargs})
-    if not isinstance(env := source.make(render_mode=render_mode), TaskEnv):
+    env = source.make(render_mode=render_mode)
+    if not isinstance(env, TaskEnv):
         raise InputError(f"{source.name} is neither a task file nor a distill.Task.")
     if num_envs is None:
         return env
@@ -135,7 +140,8 @@ def gymnasium_env(
 
 def identity_of(env: AnyEnv) -> Tree | None:
     """The environment's registered id and numeric arguments. Strings may be paths, which move."""
-    if (spec := env.spec) is None:
+    spec = env.spec
+    if spec is None:
         return None
     numbers = {k: v for k, v in spec.kwargs.items() if type(v) in (bool, int, float)}
     return {"id": spec.id, "arguments": {k: v for k, v in numbers.items() if k not in INCIDENTAL}}
@@ -152,7 +158,8 @@ def _choose_back_end(
         refuse_running_statistics(source.name, probe)
         if backend == "auto" and isinstance(probe, TaskEnv):
             return TaskEnvs(source.name, probe.make_task(), count, threads, source.info_keys)
-        if backend == "auto" and (kind := task_for(source)):
+        kind = task_for(source) if backend == "auto" else None
+        if kind:
             return TaskEnvs(source.name, kind(probe), count, threads)
         may_use_workers = backend == "auto" and workers > 1 and os.name == "posix"
         is_slow = may_use_workers and count * _step_seconds(probe) > _SLOW_SECONDS

@@ -35,7 +35,8 @@ class Physics:
         """`rows` gives a field of the model, with a row for each copy, to be written in place."""
         self.spread, self.rows, self.set_const = spread, rows, set_const
         self.is_random = spread != RandomizeSettings()
-        self.nominal = {name: x.copy() for name in _FIELDS if (x := getattr(model, name)).size}
+        fields = {name: getattr(model, name) for name in _FIELDS}
+        self.nominal = {name: values.copy() for name, values in fields.items() if values.size}
         self.rngs: list[np.random.Generator] = []
         self.unscaled: dict[int, Fields] = {}  # of the copies that `scale` has changed
 

@@ -20,7 +20,7 @@ from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.source import EnvSource
 from distill.envs.vector import SerialEnvs
-from distill.errors import InputError, RunError
+from distill.errors import InputError, RunError, counted
 from distill.standard_streams import protect_standard_streams
 
 _WORKER = (
@@ -36,7 +36,7 @@ class WorkerError(Exception):
 class ProcessEnvs(Envs):
     def __init__(self, source: EnvSource, count: int, workers: int) -> None:
         self.name, self.count = source.name, count
-        self.backend = f"Gymnasium in {workers} worker process{'es' * (workers > 1)}"
+        self.backend = f"Gymnasium in {counted(workers, 'worker process', 'worker processes')}"
         self.shards = np.array_split(np.arange(count), workers)
         self.processes: list[subprocess.Popen[bytes]] = []
         self.connections: list[Connection] = []

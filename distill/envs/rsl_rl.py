@@ -76,7 +76,8 @@ class RslRlEnvs(Envs):
 
     def _set_step_counts(self, steps: Array | int) -> None:
         """Of this batch's copies. The others start from 0, in case all must end together."""
-        if (counts := getattr(self.shared, "episode_length_buf", None)) is None:
+        counts = getattr(self.shared, "episode_length_buf", None)
+        if counts is None:
             return
         every = np.zeros(self.total, np.int64)
         every[self.copies] = steps
@@ -102,7 +103,8 @@ class RslRlEnvs(Envs):
         return torch.from_numpy(actions).to(self.device, torch.get_default_dtype())
 
     def _stepped(self, actions: Tensor) -> tuple[Any, Any, Any, Any]:
-        if len(result := self.shared.step(actions)) != 4:
+        result = self.shared.step(actions)
+        if len(result) != 4:
             raise InputError(f"step() of {self.name} must give (groups, rewards, dones, extras).")
         groups, rewards, dones, extras = result
         extras = {} if extras is None else extras
@@ -126,7 +128,8 @@ class RslRlEnvs(Envs):
         if time_outs is None:  # the task has a finite horizon: its end is real, but it is not early
             terminated, truncated = done, done & (self.lengths >= self.limits - 1)
         else:
-            terminated = done & ~(truncated := done & (table[:, 2] != 0))
+            truncated = done & (table[:, 2] != 0)
+            terminated = done & ~truncated
         self.lengths[done], reached = 0, observations
         if done.all() and bool(dones.all()):  # which the simulator takes for a full reset
             self._set_step_counts(0)
@@ -149,7 +152,8 @@ class RslRlEnvs(Envs):
         return last
 
     def _extra(self, extras: Any, key: str) -> Floats:
-        if not _is_array(value := extras.get(key)):
+        value = extras.get(key)
+        if not _is_array(value):
             raise InputError(f'{self.name} gave no tensor extras["{key}"], which this run needs.')
         return self._to_host([value])
 
@@ -167,7 +171,8 @@ class RslRlEnvs(Envs):
         is_group = where != "get_observations()"
         if is_group and _is_array(value) and value.shape[:1] == (self.total,):
             return Box(-np.inf, np.inf, tuple(value.shape[1:]) or (1,), np.float32)
-        if not hasattr(value, "keys") or not (keys := list(value.keys())):
+        keys = list(value.keys()) if hasattr(value, "keys") else []
+        if not keys:
             found = f"the shape {tuple(value.shape)}" if _is_array(value) else None
             raise InputError(
                 f"{where} of {self.name} has {found or f'the type {type(value).__name__}'}. "
@@ -176,7 +181,8 @@ class RslRlEnvs(Envs):
         return Dict({key: self._space_of(value[key], f"{where}[{key!r}]") for key in keys})
 
     def _clip(self, source: EnvSource) -> float:
-        if (clip := getattr(self.shared, "clip_actions", None)) is None:
+        clip = getattr(self.shared, "clip_actions", None)
+        if clip is None:
             return 1.0 if source.found_once("clip", self._clips_at_one) else np.inf
         if isinstance(clip, bool) or not float(clip) > 0:
             raise InputError(f"clip_actions of {self.name} is {clip}. It must be above 0, or None.")

@@ -106,7 +106,8 @@ class EnvSource:
         """The task file that `name` stands for, if any. Reading it imports no code."""
         if self.given is not None or not is_task_file(self.name):
             return None
-        if (key := repr((self.name, self.kwargs, self.shaping))) not in self._files:
+        key = repr((self.name, self.kwargs, self.shaping))
+        if key not in self._files:
             self._files[key] = RobotFile(self.name, self.kwargs, self.shaping)
         return self._files[key]
 
@@ -132,7 +133,8 @@ class EnvSource:
 
     def found_once(self, question: str, find: Callable[[], T]) -> T:
         """A fact that only opening the environment shows, and that is therefore kept."""
-        if (key := repr((question, self.name, self.kwargs, self.wrappers))) not in self._findings:
+        key = repr((question, self.name, self.kwargs, self.wrappers))
+        if key not in self._findings:
             self._findings[key] = find()
         found: T = self._findings[key]
         return found
@@ -173,7 +175,8 @@ class EnvSource:
 
     def make(self, **if_accepted: Any) -> Any:
         """Make the environment. A factory also gets those of `if_accepted` that it names."""
-        if vec_env.is_vec_env(env := self.make_or_share(**if_accepted)):
+        env = self.make_or_share(**if_accepted)
+        if vec_env.is_vec_env(env):
             raise InputError(
                 f"{self.name} has rsl_rl's interface, through which it cannot be drawn, or used as "
                 "a Gymnasium environment. Use the simulator's own tools for that."
@@ -183,7 +186,8 @@ class EnvSource:
     @callers_defaults()
     def make_or_share(self, **if_accepted: Any) -> Any:
         """As `make`; but of a simulator with rsl_rl's interface there is only ever one."""
-        env = self._construct(if_accepted) if (known := self.vec_env) is None else known
+        known = self.vec_env
+        env = self._construct(if_accepted) if known is None else known
         if vec_env.is_vec_env(env):
             if (
                 self.wrappers
@@ -196,7 +200,8 @@ class EnvSource:
                 )
             return env
         vec_env.refuse_if_unwrapped(env)
-        if is_task := isinstance(env, Task):
+        is_task = isinstance(env, Task)
+        if is_task:
             make_task = partial(self._construct, if_accepted)
             env = TaskEnv(self.name, env, make_task, if_accepted.get("render_mode"))
         for name, arguments in map(wrappers.split, self.wrappers):
@@ -219,7 +224,8 @@ class EnvSource:
 
     def _construct(self, if_accepted: Table) -> Any:
         """The environment without its wrappers, or a new task."""
-        match recipe := self.recipe():
+        recipe = self.recipe()
+        match recipe:
             case EnvSpec():
                 return _make_registered(recipe, self.kwargs, if_accepted)
             case VectorEnv():
@@ -229,7 +235,8 @@ class EnvSource:
             case Task():
                 made = copy.deepcopy(recipe)
             case _:
-                if missing := sorted(getattr(recipe, "__abstractmethods__", ())):
+                missing = sorted(getattr(recipe, "__abstractmethods__", ()))
+                if missing:
                     raise InputError(
                         f"{self.name} lacks the methods {', '.join(missing)}. Add them."
                     )

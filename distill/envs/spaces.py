@@ -255,7 +255,8 @@ def rebuild(description: Tree) -> Space:
 
 def check_size(name: str, observations: Space) -> None:
     """Refuse an environment whose observations no policy file could describe."""
-    if (size := flat_size(observations)) > MAX_SIZE:
+    size = flat_size(observations)
+    if size > MAX_SIZE:
         raise InputError(
             f"{name} observes {size:,} numbers. The limit is {MAX_SIZE:,}: observe fewer, or "
             "scale images down."

@@ -63,7 +63,8 @@ class TaskEnvs(Envs):
         self.task._intervene(intervention)
 
     def restart_finished(self, step: Step) -> Step:
-        if not np.count_nonzero(done := step.terminated | step.truncated):
+        done = step.terminated | step.truncated
+        if not np.count_nonzero(done):
             return step
         observations = step.reached.copy()
         observations[done] = self.restart(np.flatnonzero(done))
@@ -87,7 +88,8 @@ class TaskEnvs(Envs):
         task.step(actions)
         rewards = self._per_copy("reward", task.reward(actions), float)
         terminated: Flags = self._per_copy("terminated", task.terminated(), bool)
-        if (failed := task._failed()) is not None:
+        failed = task._failed()
+        if failed is not None:
             rewards[failed], terminated[failed] = 0.0, True
             self.diverged += int(failed.sum())
             if self.diverged:
@@ -107,7 +109,8 @@ class TaskEnvs(Envs):
         return self.task.snapshot()
 
     def restore(self, saved: Tree) -> bool:
-        if "rngs" not in (saved := self.task._own_snapshot(saved)):
+        saved = self.task._own_snapshot(saved)
+        if "rngs" not in saved:
             return False
         self.task.restore(saved)
         return True
@@ -126,7 +129,8 @@ class TaskEnvs(Envs):
             return as_floats(observed)  # the usual case, without the checks below
         if isinstance(observed, Mapping) and isinstance(space, Box):
             observed = np.concatenate([self._rows(*term) for term in observed.items()], 1)
-        if isinstance(space, Box) and (rows := self._rows("", observed)).shape[1] != self._size:
+        rows = self._rows("", observed) if isinstance(space, Box) else None
+        if rows is not None and rows.shape[1] != self._size:
             raise InputError(
                 f"{self.name} observes {rows.shape[1]} numbers for each copy, and its "
                 f"observation_space is {outline(space)}. Mend one of them."
@@ -134,7 +138,8 @@ class TaskEnvs(Envs):
         return flatten(space, observed)
 
     def _space_observed(self) -> Box:
-        if not isinstance(observed := self.task.observe(), Mapping):
+        observed = self.task.observe()
+        if not isinstance(observed, Mapping):
             return Box(-np.inf, np.inf, self._rows("", observed).shape[1:], np.float32)
         widths = [self._rows(*term).shape[1] for term in observed.items()]
         check_size(self.name, Box(0, 1, (sum(widths),), np.uint8))  # before each gets a name
@@ -143,7 +148,8 @@ class TaskEnvs(Envs):
         return named(Box(-np.inf, np.inf, (len(names),), np.float32), names)
 
     def _rows(self, term: str, values: Any) -> Array:
-        if (values := np.asarray(values)).shape[:1] != (self.count,):
+        values = np.asarray(values)
+        if values.shape[:1] != (self.count,):
             what = f"observe()[{term!r}]" if term else "observe()"
             raise self._wrong_shape(what, values, f"({self.count}, n)")
         return values.reshape(self.count, -1)

@@ -34,7 +34,8 @@ def refuse_if_unwrapped(env: Any) -> None:
 
 def refuse_a_curriculum(env: Any) -> None:
     """Only a teacher's training may have one: no two policies would be scored on the same task."""
-    if curricula := _curricula(getattr(env, "unwrapped", env)):
+    curricula = _curricula(getattr(env, "unwrapped", env))
+    if curricula:
         remedies = " and ".join(dict.fromkeys(curricula.values()))
         raise InputError(
             f"the simulator has a curriculum ({', '.join(curricula)}). It starts afresh and moves "
@@ -53,12 +54,13 @@ def _curricula(env: Any) -> dict[str, str]:
     for term in getattr(getattr(env, "curriculum_manager", None), "active_terms", None) or ():
         found[term] = f"cfg.curriculum = {nothing}"
     commands = getattr(config, "commands", None)
-    for name, command in commands.items() if isinstance(commands, dict) else ():
-        # mjlab's tracking tasks start more often where policies have failed.
-        if getattr(command, "sampling_mode", None) == "adaptive":
-            found[f"adaptive sampling of {name}"] = (
-                f'cfg.commands["{name}"].sampling_mode = "uniform"'
-            )
+    if isinstance(commands, dict):
+        for name, command in commands.items():
+            # mjlab's tracking tasks start more often where policies have failed.
+            if getattr(command, "sampling_mode", None) == "adaptive":
+                found[f"adaptive sampling of {name}"] = (
+                    f'cfg.commands["{name}"].sampling_mode = "uniform"'
+                )
     for section in ("terrain", "commands"):  # legged_gym's
         if getattr(getattr(config, section, None), "curriculum", None) is True:
             found[section] = f"cfg.{section}.curriculum = False"
@@ -88,7 +90,8 @@ def kept(made: Any, factory: Any, kwargs: Table, offered: Table, call: Callable[
             raise InputError(f"the simulator's factory takes num_envs, with no default. {remedy}.")
         log.info("Building the simulator again, with its own num_envs. %s to avoid that.", remedy)
         made = call()
-    _built[key := (id(factory), repr(kwargs))] = made
+    key = id(factory), repr(kwargs)
+    _built[key] = made
     weakref.finalize(factory, lambda: _close(_built.pop(key)))
     return made
 

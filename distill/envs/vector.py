@@ -26,7 +26,8 @@ from distill.errors import InputError
 
 def time_limit(env: AnyEnv) -> int | None:
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
-    if isinstance(base := env.unwrapped, TaskEnv) and base.time_limit:
+    base = env.unwrapped
+    if isinstance(base, TaskEnv) and base.time_limit:
         limits.append(base.time_limit)
     return min(limits, default=None)
 

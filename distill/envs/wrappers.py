@@ -33,7 +33,8 @@ _RUNNING_STATISTICS = {
 
 def split(wrapper: Wrapper) -> tuple[str, Table]:
     arguments = {"name": wrapper} if isinstance(wrapper, str) else dict(wrapper)
-    if not isinstance(name := arguments.pop("name", None), str):
+    name = arguments.pop("name", None)
+    if not isinstance(name, str):
         raise InputError(f'the wrapper {wrapper} has no name. Write {{name = "TimeLimit", …}}.')
     return name.removeprefix("gymnasium.wrappers").lstrip(".:"), arguments
 

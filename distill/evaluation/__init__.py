@@ -1,1 +1,1 @@
-"""Playing episodes, the score, disturbances and the diagnosis."""
+"""Playing episodes, comparing a student with its teacher, and checking a teacher."""

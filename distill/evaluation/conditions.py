@@ -34,7 +34,8 @@ def conditions_of(robust: RobustSettings) -> list[Condition]:
 
 def with_mixture(source: EnvSource, robust: RobustSettings) -> EnvSource:
     """The environment to train in, where an episode may have any number of the disturbances."""
-    if not (sizes := _sizes(robust)):
+    sizes = _sizes(robust)
+    if not sizes:
         return source
     mixture = Disturbances(sizes, robust.push_seconds, robust.sensor_sigma, robust.share, SPREAD)
     return replace(source, disturbances=mixture)

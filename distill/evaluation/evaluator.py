@@ -172,7 +172,7 @@ def evaluators(
     episodes: int | None = None,
     seed: int | None = None,
 ) -> Iterator[dict[str, Evaluator]]:
-    """One for each case."""
+    """An evaluator for each case."""
     with ExitStack() as opened:
         yield {
             name: opened.enter_context(Evaluator(source, engine, settings, episodes, seed))

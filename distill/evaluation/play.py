@@ -61,7 +61,8 @@ def play(
             running, starts, waiting = running & ~done, waiting & done, waiting & ~done
             if steps >= cap:
                 _refuse_endless(envs, waiting, cap)
-                cut_off += int((is_cut := running & (lengths[wave] >= cap)).sum())
+                is_cut = running & (lengths[wave] >= cap)
+                cut_off += int(is_cut.sum())
                 running &= ~is_cut
             running |= starts
             if observer is None and done.any():  # a player that is watched may sample every copy

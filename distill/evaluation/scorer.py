@@ -132,11 +132,11 @@ class Scorer:
                     check.verify(evaluator, played, baseline.floor)
 
     def under(self, robust: RobustSettings) -> "Scorer":
-        """One for these disturbances, which shares all that has been played."""
+        """A scorer for these disturbances, which shares all that has been played."""
         return replace(self, robust=robust)
 
     def on_seeds(self, first: int, episodes: int) -> "Scorer":
-        """One for other episodes."""
+        """A scorer of the same cases, for other episodes."""
         return replace(self, seed=first, episodes=episodes, _records=defaultdict(_TeacherRecord))
 
     def on_first(self, episodes: int) -> "Scorer":

@@ -108,12 +108,14 @@ class _Settler:
         try:
             policy = self.read({})
         except Undecided as undecided:
-            if (outcome := self._play_off(self._readings({}))) is None:
+            outcome = self._play_off(self._readings({}))
+            if outcome is None:
                 raise InputError(f"{undecided}\n{self.why_open}") from None
             return self._watched(_concluded(outcome, {}))
         if not _may_need_settling(policy):
             return policy
-        if (source := self.source_of(policy)) is None:
+        source = self.source_of(policy)
+        if source is None:
             if policy.assumptions.alternatives:
                 self.why_open = _NO_ENVIRONMENT
             return policy
@@ -129,7 +131,8 @@ class _Settler:
         alternatives: Sequence[str]
         try:
             policy = self.read(values)
-            if (source := self.source_of(policy)) is None:
+            source = self.source_of(policy)
+            if source is None:
                 self.why_open = _NO_ENVIRONMENT
                 return
             reading = self._fitted(values, policy, source)

@@ -54,7 +54,8 @@ def with_sizes(
     """
     if not robust.enabled:
         return robust
-    if open_kinds := [kind for kind in KINDS if getattr(robust, kind) == "auto"]:
+    open_kinds = [kind for kind in KINDS if getattr(robust, kind) == "auto"]
+    if open_kinds:
         whom = f"each {who}" if len(cases) > 1 else f"the {who}"
         log.info("Playing %s, to find what disturbances it copes with.", whom)
     episodes, reasons = min(_EPISODES, settings.eval.episodes), dict[str, str]()
@@ -73,24 +74,31 @@ def with_sizes(
             lacks_sigma = robust.sensor_noise and not (is_stated or robust.sensor_sigma)
             if not (lacks_sigma or any(most.values())):
                 continue
-            trials = _Trials(evaluator, teacher.fitted_to(evaluator.envs, who))
+            teacher_episodes = _TeacherEpisodes(evaluator, teacher.fitted_to(evaluator.envs, who))
             if lacks_sigma:
-                robust = replace(robust, sensor_sigma=trials.observation_sigma())
+                robust = replace(robust, sensor_sigma=teacher_episodes.observation_sigma())
             whose = f"the {who}{name and f' of {name}'}"
             for kind in filter(most.get, open_kinds):
                 sizes = KINDS[kind].sizes
                 if kind == "sensor_noise" and is_stated:
                     sizes = _OF_STATED_NOISE
-                size = trials.largest(robust, kind, sizes, most[kind]) if trials.has_lead else 0
+                size = (
+                    teacher_episodes.largest(robust, kind, sizes, most[kind])
+                    if teacher_episodes.has_lead
+                    else 0
+                )
                 most[kind] = most[kind] if size is None else size
-                if not trials.has_lead:
-                    reasons[kind] = f"{whose} is no better than {trials.floor_words} even when calm"
+                if not teacher_episodes.has_lead:
+                    reasons[kind] = (
+                        f"{whose} is no better than {teacher_episodes.floor_words} even when calm"
+                    )
                 elif size == 0:
                     reasons[kind] = f"{whose} copes with none"
     for kind in filter(lambda kind: most[kind] == math.inf, most):
         most[kind], reasons[kind] = 0, "it changes nothing"
     robust = replace(robust, **{kind: float(size) for kind, size in most.items()})
-    if found := conditions_of(robust)[1:]:
+    found = conditions_of(robust)[1:]
+    if found:
         log.info("Disturbances: %s.", "; ".join(each.description for each in found))
     else:
         log.warning("no disturbance is left, so every episode is calm. Set sizes with robust.*.")
@@ -122,7 +130,7 @@ class _TooManyEarlyEnds(Exception):
     pass
 
 
-class _Trials:
+class _TeacherEpisodes:
     """The teacher's episodes, calm and then disturbed, on seeds that no score uses."""
 
     def __init__(self, evaluator: Evaluator, teacher: Policy) -> None:
@@ -152,7 +160,8 @@ class _Trials:
 
         def copes(size: float) -> bool:
             disturbed = self.evaluator.under(Condition.of(robust, kind, size).disturbances)
-            tries.append(played := self._play(disturbed))
+            played = self._play(disturbed)
+            tries.append(played)
             return played is not None and self._keeps_return(played)
 
         top = 1 + SPREAD if KINDS[kind].varies else 1

@@ -44,7 +44,8 @@ def has_unknown_units(policy: Policy) -> bool:
 
 def may_lack_rescaling(policy: Policy) -> bool:
     """Whether its units are unknown, and rescaling ±1 to the action box would change them."""
-    if not (has_unknown_units(policy) and isinstance(actions := policy.actions, BoxActions)):
+    actions = policy.actions
+    if not (has_unknown_units(policy) and isinstance(actions, BoxActions)):
         return False
     box = actions.space
     return box.is_bounded() and not (np.allclose(box.low, -1) and np.allclose(box.high, 1))
@@ -110,7 +111,8 @@ class InputStatistics:
     def far_inputs(self, role: str) -> str | None:
         """Sentences on the inputs that often lie far from their means, if there are any."""
         sizes = np.abs(self.sigmas)
-        if not len(far := np.flatnonzero((sizes > _FAR_SIGMAS).mean(0) > _FAR_SHARE)):
+        far = np.flatnonzero((sizes > _FAR_SIGMAS).mean(0) > _FAR_SHARE)
+        if not len(far):
             return None
         cause = (
             "another scale, sign or order of terms than in its training"

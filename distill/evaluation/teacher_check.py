@@ -75,12 +75,10 @@ class TeacherCheck:
         if sign:
             advice = "If its actions are right as they are, say so with --assume actions=raw."
             found.append(Finding(f"{sign} {advice}", is_fault=False))
-        if (
-            file
-            and changed != ""
-            and (sign := robot_check.failure(file, played, changed, self.role))
-        ):
-            found.append(Finding(sign, not robot_check.is_own_robot(teacher, file)))
+        if file and changed != "":
+            sign = robot_check.failure(file, played, changed, self.role)
+            if sign:
+                found.append(Finding(sign, not robot_check.is_own_robot(teacher, file)))
         if floor is not None and not is_ahead(played.returns, floor):
             words = _no_better(self.role, played.returns, floor)
             if not any(each.is_fault for each in found):
@@ -114,7 +112,8 @@ def _no_better(role: str, returns: Array, floor: Array) -> str:
 def _likely_cause(teacher: Policy, env: str) -> str:
     if teacher.env not in (None, env):
         return f"it was trained on {teacher.env}, not on {env}"
-    if given := teacher.assumptions.given:
+    given = teacher.assumptions.given
+    if given:
         return f"a wrong --assume ({', '.join(f'{key}={given[key]}' for key in given)})"
     if isinstance(teacher, CodePolicy):
         return "a wrong sign, unit or order of observations in the function"

@@ -46,7 +46,8 @@ class Screen(NamedTuple):
 
     def frame(self) -> Array:
         frames = self.vector.render()
-        if (frame := np.asarray(None if frames is None else frames[0])).shape[2:] != (3,):
+        frame = np.asarray(None if frames is None else frames[0])
+        if frame.shape[2:] != (3,):
             raise InputError("the environment's render() must return an RGB array [h, w, 3].")
         return np.ascontiguousarray(frame, np.uint8)
 
@@ -111,7 +112,8 @@ def rendering(source: EnvSource, mode: str = "rgb_array") -> Iterator[Screen]:
                 f"{source.name} does not render as {mode!r}. "
                 "Let its class or function take a `render_mode` argument."
             )
-        if renderer := getattr(env.unwrapped, "mujoco_renderer", None):
+        renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+        if renderer:
             if not _has_display():
                 os.environ["MUJOCO_GL"] = os.environ.get("MUJOCO_GL") or _offscreen_backend()
             if renderer.camera_id in (None, -1):  # a free camera, which a runner soon leaves

@@ -92,7 +92,8 @@ class CWriter(ops.Target[Vector]):
 
     def _each(self, role: str, values: Array | float) -> str:
         """Element i of a constant array, or a literal if one value serves for all."""
-        if (array := np.ravel(values)).size > 1:
+        array = np.ravel(values)
+        if array.size > 1:
             return f"{self._table(role, array)}[i]"
         return number(array[0]) if array.dtype.kind == "f" else f"({array[0]})"
 

@@ -45,7 +45,8 @@ class CTarget(CWriter):
             frames = f"{STATE}[0] < 0.5f ? {self._each('blank', op.blank)} : {STATE}[1 + i]"
             self._copy(Vector(frames, earlier), out)
         self._copy(x, out, earlier)
-        if limit := op.inputs.time_limit:
+        limit = op.inputs.time_limit
+        if limit:
             self.body.append(f"{out}[{width - 1}] = 1.0f - {STATE}[0] / {number(limit)};")
         self._copy(part(out, width - earlier, width), STATE, 1)
         if op.inputs.counts_steps:
@@ -159,7 +160,8 @@ class CTarget(CWriter):
         return Vector(f"({a} - {b}) / ({a} + {b} + 2.0f)", op.size)
 
     def scale_to_box(self, op: ops.ScaleToBox, x: Vector) -> Vector:
-        y = "y" if (m := op.max_mean) is None else f"$clip(y, -{number(m)}, {number(m)})"
+        m = op.max_mean
+        y = "y" if m is None else f"$clip(y, -{number(m)}, {number(m)})"
         y = f"$tanh({y})" if op.squash else y
         y = f"{self._each('offset', op.offset)} + {self._each('scale', op.scale)} * {y}"
         y = f"$round({y})" if op.is_integer else y

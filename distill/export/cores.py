@@ -84,7 +84,8 @@ class CrossCompiler:
     def find(cls, core: Core) -> "CrossCompiler | None":
         """$CROSS_CC, or else the core's GCC on the PATH, or else Zig's clang."""
         named = shlex.split(os.environ.get("CROSS_CC", ""))
-        if named != ["zig"] and (gcc := named or list(filter(shutil.which, core.programs))[:1]):
+        gcc = named or list(filter(shutil.which, core.programs))[:1]
+        if gcc and named != ["zig"]:
             name = f"{Path(gcc[0]).name} {_run([*gcc, '-dumpversion']).strip()}"
             return cls(name, [*gcc, *core.gcc.split(), "-nostdlib"], ["-lgcc"])
         if not find_spec("ziglang"):

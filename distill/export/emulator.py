@@ -68,7 +68,8 @@ class Emulator:
         top, cpu = _RAM + _STACK_BYTES, self.cpu
         sizes = [_pages(len(each)) for each in buffers]
         places = [top + sum(sizes[:i]) for i in range(len(sizes))]
-        cpu.mem_map(_RAM, ram := _STACK_BYTES + sum(sizes))
+        ram = _STACK_BYTES + sum(sizes)
+        cpu.mem_map(_RAM, ram)
         depth = top - self.lowest_sp + (1 << 16)  # below this, only the stack pointer tells
         cpu.mem_write(top - min(depth, _STACK_BYTES), _UNUSED * min(depth, _STACK_BYTES))
         for register, place, content in zip(self.arguments, places, buffers, strict=False):
@@ -95,7 +96,8 @@ class Emulator:
 
     def _on_block(self, cpu: Any, address: int, size: int, _: Any) -> None:
         """A block has no branch but at its end. As on a real core, a skipped instruction counts."""
-        if (count := self.block_lengths.get((address, size))) is None:
+        count = self.block_lengths.get((address, size))
+        if count is None:
             code, at, count = cpu.mem_read(address, size), 0, 0
             while at < size:
                 is_long = code[at + 1] >= 0xE8 if self.core.is_arm else code[at] & 3 == 3

@@ -102,7 +102,8 @@ def _give_states(target: OnnxTarget, states: list[StateTensor]) -> None:
     parts = [part for _, part in sorted(target.next_state.items())]
     flat, start = target.valid_or(_joined(target, parts), 0.0), 0
     for state in states:
-        bounds = [start], [start := start + state.size], [1]
+        bounds = [start], [start + state.size], [1]
+        start += state.size
         if state.shape[0] == BATCH:
             target.node("Slice", flat, *bounds, out=state.output)
         else:

@@ -50,9 +50,10 @@ def signature_for(
     is_box = isinstance(policy.actions, BoxActions)
     shape = (policy.actions.family.size,) if is_box or policy.action_space.shape else ()
     tensors[action] = Tensor((BATCH, *shape), "float32" if is_box else "int64")
-    for name, theirs in like.tensors.items() if like else ():
-        if name in tensors and (outputs if name == action else inputs) is not None:
-            tensors[name] = _matched(tensors[name], theirs)
+    if like:
+        for name, theirs in like.tensors.items():
+            if name in tensors and (outputs if name == action else inputs) is not None:
+                tensors[name] = _matched(tensors[name], theirs)
     tensors |= {each.input: Tensor(each.shape) for each in states}
     sizes = {name: len(each) for name, each in routes.items()}
     return Signature(sizes, action, states, tensors, sum(routes.values(), ()))

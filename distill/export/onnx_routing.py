@@ -58,7 +58,8 @@ def route(
             if sizes[name] != len(routes[name]):
                 raise InputError(f"{flag} must give {name} its size, {len(known[name])}.")
     named = [each for elements in routes.values() for each in elements]
-    if len(unique := set(named)) < len(named):
+    unique = set(named)
+    if len(unique) < len(named):
         raise InputError(f"{flag} takes some elements twice. Leave one name out, or rename it.")
     rest = [each for each in view if each not in unique]
     if rest and len(routes) == len(sizes):

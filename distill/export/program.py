@@ -117,7 +117,8 @@ def _network(network: Network, cell_at: int) -> Iterator[ops.Operation]:
         mean, scale = _one_if_equal(mean), _one_if_equal(scale)
     if network.normaliser.is_set or np.isfinite(limit).any() or not network.is_mlp:
         yield ops.Normalise(mean, scale, _one_if_equal(limit))
-    if convolutions := network.convolutions:
+    convolutions = network.convolutions
+    if convolutions:
         kernels = [ops.Dense(*module_arrays(layer).values()) for layer in convolutions.layers]
         yield ops.Convolve(convolutions.image, network.inputs, kernels)
     if network.cell:

@@ -85,7 +85,8 @@ def quantise_operations(operations: list[ops.Operation], grids: list[Grid]) -> l
             continue
         grid = next(remaining)
         centre, gain = grid.centre.numpy(), grid.gain.numpy()
-        if isinstance(before := result[-1], ops.Normalise):  # the grid lies within its limits
+        before = result[-1]
+        if isinstance(before, ops.Normalise):  # the grid lies within its limits
             centre, gain = before.centre + centre / before.gain, gain * before.gain
             result.pop()
         if _may_give_nan(result[-1]):  # converting NaN to an integer is undefined

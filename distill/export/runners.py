@@ -70,7 +70,8 @@ class OnnxRunner:
             feed[name] = part.reshape(shape).astype(tensor.dtype)
         for each in self.signature.states:
             shape = [count if n == BATCH else n if isinstance(n, int) else 1 for n in each.shape]
-            rows = state[:, start : (start := start + each.size)]
+            rows = state[:, start : start + each.size]
+            start += each.size
             if rows.size:
                 rows = rows.reshape(count, *shape[:-2], -1).swapaxes(0, len(shape) - 2)
             feed[each.input] = rows if rows.size else np.zeros(shape, np.float32)

@@ -54,7 +54,8 @@ class TargetRunner:
             )
             self.instructions = max(self.instructions, call.instructions)
             self.stack_bytes = max(self.stack_bytes, call.stack_bytes)
-            if (spent := spent + call.instructions) > _MOST_INSTRUCTIONS:
+            spent = spent + call.instructions
+            if spent > _MOST_INSTRUCTIONS:
                 break
         return np.array(actions), np.array(states)
 

@@ -16,7 +16,8 @@ def require_tools(is_onnx: bool, core: str) -> None:
 
 
 def require_target(core: str) -> None:
-    if core != "none" and (why := why_unavailable(core)):
+    why = None if core == "none" else why_unavailable(core)
+    if why:
         raise InputError(
             f"the header is to be checked on {core}, and {why}\n"
             "To check it on this machine alone, pass --target none."

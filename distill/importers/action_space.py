@@ -3,7 +3,7 @@
 from gymnasium import Space
 
 from distill.envs.traits import traits_of
-from distill.importers.candidate import Options
+from distill.importers.policy_file import Options
 
 
 def chosen_action_space(options: Options) -> Space | None:

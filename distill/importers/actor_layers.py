@@ -44,7 +44,8 @@ def pop_actor(tensors: StateDict, assumptions: Assumptions, is_ordered: bool) ->
     }
     # Refuse convolutions and the like before asking for what would not help.
     kernels = [name for name, values in tensors.remaining.items() if values.ndim > 2]
-    if (unknown := [name for name in kernels if name not in critics]) or not shapes:
+    unknown = [name for name in kernels if name not in critics]
+    if unknown or not shapes:
         listed = ", ".join(name[:80] for name in [*(unknown or tensors.remaining)][:3])
         raise InputError(
             f"{tensors.path} seems to hold the weights of a network that is not a chain of linear "

@@ -13,9 +13,9 @@ from distill.arrays import Array, Floats
 from distill.errors import InputError
 from distill.files import reading
 from distill.importers import mlp
-from distill.importers.candidate import Candidate, Options
 from distill.importers.inert_pickle import Record, array, read_pickle
 from distill.importers.mlp import BRAX_SIGMA, USE_A_FUNCTION, Layer, StateDict, Statistics
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.reading import MAX_BYTES
 from distill.policies.actions import FIXED_SIGMA, BoxActions
 from distill.policies.assumptions import Assumptions
@@ -29,14 +29,14 @@ _MIN_SIGMA = 1e-6
 _FLAGS = ("true", "false")
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     if not file.start.startswith(b"\x80") or file.is_torch:
         return False
     content = file.path.read_bytes()
     return b"brax.training.acme" in content or (b"hidden_0" in content and b"kernel" in content)
 
 
-def read(file: Candidate, options: Options) -> NetworkPolicy:
+def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions = file.path, options.assumptions
     with reading(path, "a whole pickle"):
         root = read_pickle(path.read_bytes())
@@ -53,7 +53,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     elif tensors.has("Dense_0.") and tensors.has("MLP_0."):  # distribution_type="normal"
         layers = [*_pop_mlp(tensors, "MLP_0."), _pop_dense(tensors, "Dense_0")]
         if tensors.has("Dense_1."):
-            layers[-1] = layers[-1].beside(_pop_dense(tensors, "Dense_1"))
+            layers[-1] = layers[-1].concatenated(_pop_dense(tensors, "Dense_1"))
             architecture = {"sigma": "state", "sigma_function": _sigma_function(path, assumptions)}
         else:
             log_sigma = _pop_log_sigma(tensors)
@@ -122,14 +122,17 @@ def _arrays(tree: Any) -> dict[str, Floats]:
     found, pending, count, size = {}, [("", tree)], 0, 0
     while pending:
         name, node = pending.pop()
-        if (count := count + len(fields := _fields(node))) > _MAX_ENTRIES:
+        fields = _fields(node)
+        count = count + len(fields)
+        if count > _MAX_ENTRIES:
             raise ValueError(f"it has more than the limit of {_MAX_ENTRIES:,} arrays")
         pending += [(f"{name}.{str(key)[:200]}", each) for key, each in fields.items()]
         if fields:
             continue
         with np.errstate(over="ignore"):
             found[name[1:]] = values = array(node).astype(np.float32)
-        if (size := size + values.nbytes) > MAX_BYTES:
+        size = size + values.nbytes
+        if size > MAX_BYTES:
             raise ValueError(f"its arrays pass the limit of {MAX_BYTES >> 20:,} MiB")
         if not np.isfinite(values).all():
             raise ValueError(f"{name[1:] or 'it'} holds numbers that are not finite")
@@ -151,7 +154,8 @@ def _pop_mlp(tensors: StateDict, prefix: str) -> list[Layer]:
 
 
 def _pop_log_sigma(tensors: StateDict) -> Array | None:
-    if (sigma := tensors.remaining.pop("std_param.value", None)) is not None:
+    sigma = tensors.remaining.pop("std_param.value", None)
+    if sigma is not None:
         return np.log(np.maximum(np.abs(sigma), _MIN_SIGMA))  # nothing keeps it positive
     return tensors.remaining.pop("std_logparam.log_value")
 

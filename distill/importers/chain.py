@@ -148,7 +148,8 @@ class Chain:
             self.activations.pop()
         elif not self.ends_in_a_layer:
             self.layers.append(Layer.identity(self.width))
-        if len(kinds := list(dict.fromkeys(self.activations))) > 1:
+        kinds = list(dict.fromkeys(self.activations))
+        if len(kinds) > 1:
             raise NotAChain(f"it mixes the activations {' and '.join(kinds)}")
         if not squashes:
             self._fold_into_last_layer()
@@ -190,7 +191,8 @@ class Chain:
 
 
 def _vector(values: Array | float) -> Array:
-    if not np.isfinite(values := np.ravel(values).astype(float)).all():
+    values = np.ravel(values).astype(float)
+    if not np.isfinite(values).all():
         raise NotAChain("it holds numbers that are not finite")
     return values
 

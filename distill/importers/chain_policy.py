@@ -62,7 +62,8 @@ class ChainPolicy(NetworkPolicy):
 
     def _adopt(self, envs: HasSpaces) -> Policy:
         adopted, space = copy.copy(self), envs.action_space
-        if (actions := self._meaning_in(space)) is not None:
+        actions = self._meaning_in(space)
+        if actions is not None:
             built = self._with(actions)
             adopted.actions, adopted.network = actions, built.network
             adopted.architecture = replace(built.architecture, observe=self.architecture.observe)
@@ -97,7 +98,7 @@ class ChainPolicy(NetworkPolicy):
         if isinstance(actions, DiscreteActions):
             weight, bias = weight / TEMPERATURE, bias / TEMPERATURE  # logits or Q-values
         elif self._has_sigma and chain.second_half:
-            weight, bias = Layer(weight, bias).beside(chain.second_half)
+            weight, bias = Layer(weight, bias).concatenated(chain.second_half)
             architecture = {"sigma": "state", "sigma_function": BRAX_SIGMA}
         else:
             log_sigma = np.full(len(bias), np.log(FIXED_SIGMA))

@@ -8,8 +8,8 @@ from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.files import interpreting
 from distill.importers import brax, own, sample_factory, state_dict
-from distill.importers.candidate import Candidate, Options, Reader
 from distill.importers.onnx import reader as onnx
+from distill.importers.policy_file import Options, PolicyFile, Reader
 from distill.importers.rl_games import checkpoint as rl_games
 from distill.importers.rsl_rl import checkpoint as rsl_rl
 from distill.importers.sb3 import model as sb3
@@ -48,7 +48,7 @@ def open_policy(
 ) -> Policy:
     if path.name.endswith(".onnx.data"):  # bare numbers, which no content identifies
         raise InputError(f"{path} holds the weights of {path.with_suffix('')}. Name that file.")
-    file = Candidate(_find_model(path))
+    file = PolicyFile(_find_model(path))
     reader = next((each for each in READERS if each.recognises(file)), None)
     if reader is None:
         raise refusal(file, _policies_in)
@@ -76,7 +76,7 @@ def _policies_in(folder: Path) -> Iterator[Path]:
     """Those among a few of its files, with model_1000.pt before model_500.pt."""
     for path in sorted(folder.glob("*"), key=lambda each: (len(each.name), each))[::-1][:32]:
         with suppress(InputError, OSError):
-            file = Candidate(path)
+            file = PolicyFile(path)
             if any(each.recognises(file) for each in READERS):
                 yield path
 
@@ -92,6 +92,7 @@ def _find_model(path: Path) -> Path:
     if not path.is_dir():
         return path
     groups = (sorted(file for glob in globs for file in path.glob(glob)) for globs in _PLACES)
-    if len(found := next(filter(None, groups), [])) > 1:
+    found = next(filter(None, groups), [])
+    if len(found) > 1:
         raise InputError(f"{path} holds several policies, such as {found[-1]}. Name one of them.")
     return found[0] if found else path

@@ -39,7 +39,8 @@ class CodePolicy(Policy):
     def checked(self, result: Any, *batch: int) -> Array:
         """What the code returned as one action, or as a `batch` of them."""
         with suppress(TypeError, ValueError):
-            if np.isfinite(actions := as_array(result).astype(float)).all():
+            actions = as_array(result).astype(float)
+            if np.isfinite(actions).all():
                 return actions.reshape((*batch, *(self.action_space.shape or ())))
         each = f", for each of the {batch[0]} observations that it was given" if batch else ""
         raise InputError(

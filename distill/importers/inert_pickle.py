@@ -47,7 +47,8 @@ def read_pickle(stream: IO[bytes] | bytes) -> Any:
         return taken
 
     for opcode, argument, _ in islice(pickletools.genops(stream), MAX_OPERATIONS):
-        match name := opcode.name:
+        name = opcode.name
+        match name:
             case "STOP":
                 return stack.pop()
             case "PROTO" | "FRAME" | "READONLY_BUFFER":

@@ -38,7 +38,7 @@ class Layer(NamedTuple):
             raise ValueError(f"its last layer passes the limit of {MAX_WIDTH:,} outputs")
         return cls(np.eye(size, dtype=np.float32), np.zeros(size, np.float32))
 
-    def beside(self, other: "Layer") -> "Layer":
+    def concatenated(self, other: "Layer") -> "Layer":
         """One layer that gives this one's outputs, and then the other's."""
         return Layer(np.vstack([self.weight, other.weight]), np.hstack([self.bias, other.bias]))
 
@@ -86,7 +86,8 @@ class StateDict:
 def activation_named(name: str, path: Path | None) -> Activation:
     """The activation for a word, or a repr such as <class 'torch.nn.modules.activation.ReLU'>."""
     word = re.sub(r"^<class 'torch\.nn\.[\w.]*\.(\w+)'>$", r"\1", name)
-    if (word := own_name(word)) not in ACTIVATIONS:
+    word = own_name(word)
+    if word not in ACTIVATIONS:
         raise InputError(
             f"{path} uses the activation {name[:80]}; distill has {', '.join(ACTIVATIONS)}. "
             + USE_A_FUNCTION

@@ -71,7 +71,8 @@ class PredictorPolicy(CodePolicy):
                     "numbers (in tuples, lists or dicts) that each have one axis for the batch."
                 )
             shape = tuple(np.delete(two.shape, axes).tolist())
-            self._parts.append(_Part(slice(end, end := end + math.prod(shape)), axes[0], shape))
+            start, end = end, end + math.prod(shape)
+            self._parts.append(_Part(slice(start, end), axes[0], shape))
         self.state_size = end if self._parts else 0
 
     def forward(
@@ -159,7 +160,8 @@ def _vec_normalize(model: Any, name: str, assumptions: Assumptions) -> Callable[
     """A Stable-Baselines3 model's `predict` expects observations that are already normalised."""
     if not hasattr(model, "get_vec_normalize_env"):
         return None
-    if (wrapper := model.get_vec_normalize_env()) is not None:
+    wrapper = model.get_vec_normalize_env()
+    if wrapper is not None:
         return wrapper.normalize_obs
     if not hasattr(model, "replay_buffer") and model._last_original_obs is not None:
         assumptions.guess(

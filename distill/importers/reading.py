@@ -46,7 +46,8 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         pending, count = [root], 0
         while pending:
             node = pending.pop()
-            if (count := count + 1) + len(pending) > MAX_VALUES:
+            count = count + 1
+            if count + len(pending) > MAX_VALUES:
                 raise ValueError(f"it has more than the limit of {MAX_VALUES:,} values")
             if isinstance(node, yaml.MappingNode):
                 pending.extend(part for pair in node.value for part in pair)

@@ -16,8 +16,8 @@ from distill.errors import InputError
 from distill.files import read_text, reading
 from distill.importers import mlp
 from distill.importers.action_space import chosen_action_space
-from distill.importers.candidate import Candidate, Options
 from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, Statistics
+from distill.importers.policy_file import Options, PolicyFile
 from distill.policies.actions import Actions, BoxActions, DiscreteActions
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import OBSERVES, ask_about_actions
@@ -46,11 +46,11 @@ class Config(msgspec.Struct):
     env_frameskip: int | None = None
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     return any(f"{_HEAD}." in str(name) for name in file.table("model") or file.table())
 
 
-def read(file: Candidate, options: Options) -> NetworkPolicy:
+def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions = file.path, options.assumptions
     config, source = _read_config(path)
     tensors = _actor(file)
@@ -97,9 +97,11 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
         actions, last, log_sigma = _shared_sigma(
             last, log_sigma, number("continuous_tanh_scale", 0)
         )
-    elif isinstance(actions := _actions(len(last.bias), config, path, options), BoxActions):
-        function = {"function": "exp", "low": _MIN_SIGMA, "high": _MAX_SIGMA}
-        architecture = {"sigma": "state", "sigma_function": function}
+    else:
+        actions = _actions(len(last.bias), config, path, options)
+        if isinstance(actions, BoxActions):
+            function = {"function": "exp", "low": _MIN_SIGMA, "high": _MAX_SIGMA}
+            architecture = {"sigma": "state", "sigma_function": function}
     policy = mlp.assemble(
         mlp.unbounded(inputs),
         actions,
@@ -139,7 +141,7 @@ def _read_config(path: Path) -> tuple[Config, Path | None]:
     return Config(), None
 
 
-def _actor(file: Candidate) -> StateDict:
+def _actor(file: PolicyFile) -> StateDict:
     """The actor's tensors, under the names that they have when it shares them with the critic."""
     saved = file.table("model") or file.table()
     named = {re.sub(r"^(_orig_mod\.)?(actor_)?", "", name): each for name, each in saved.items()}
@@ -159,7 +161,8 @@ def _observation_key(tensors: StateDict) -> str:
 
 def _check_config(config: Config, source: Path | None, path: Path, found: dict[str, Any]) -> None:
     for name, value in found.items():
-        if (stated := getattr(config, name)) not in (None, value):
+        stated = getattr(config, name)
+        if stated not in (None, value):
             raise InputError(
                 f"{source} has {name} = {str(stated)[:80]}, but {path} was made with {value}. "
                 "Check that the two files are from the same run."

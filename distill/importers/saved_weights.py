@@ -8,8 +8,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from distill.arrays import Floats
-from distill.importers.candidate import Candidate
 from distill.importers.inert_pickle import Record, mapping
+from distill.importers.policy_file import PolicyFile
 from distill.importers.reading import MAX_VALUES
 from distill.importers.torch_file import is_tensor
 
@@ -35,7 +35,9 @@ class Saved:
         pending = [(str(key)[:200], value) for key, value in reversed(top.items())]
         while pending:
             name, value = pending.pop()
-            if (count := count + len(items := _items(value)) + 1) > MAX_VALUES:
+            items = _items(value)
+            count = count + len(items) + 1
+            if count > MAX_VALUES:
                 return cls()
             if _OPTIMISER.search(name) or "param_groups" in items:
                 continue
@@ -46,7 +48,7 @@ class Saved:
         return saved
 
 
-def is_foreign_safetensors(file: Candidate) -> bool:
+def is_foreign_safetensors(file: PolicyFile) -> bool:
     if file.start[4:9] != b"\0\0\0\0{":
         return False
     try:
@@ -57,9 +59,10 @@ def is_foreign_safetensors(file: Candidate) -> bool:
     return not (metadata.get("format", "").startswith("distill-") or "crc32" in metadata)
 
 
-def read_safetensors(file: Candidate) -> dict[str, Floats]:
+def read_safetensors(file: PolicyFile) -> dict[str, Floats]:
     with safe_open(file.path, framework="pt") as opened:  # NumPy has no bfloat16
-        if len(names := sorted(opened.keys())) > MAX_VALUES:
+        names = sorted(opened.keys())
+        if len(names) > MAX_VALUES:
             raise ValueError(f"it has more than the limit of {MAX_VALUES:,} tensors")
         tensors = {name: opened.get_tensor(name).float().numpy().copy() for name in names}
     for name, values in tensors.items():

@@ -22,13 +22,16 @@ def find_settings(
 
     It lies beside the checkpoint, or one folder up if the checkpoint is in its `subfolder`.
     """
-    if (given := assumptions.lookup(SETTINGS)) is not None:
+    given = assumptions.lookup(SETTINGS)
+    if given is not None:
         return None if given == NONE else Path(given)
     folders = [checkpoint.parent]
-    if (parent := checkpoint.parent.resolve()).name == subfolder:
+    parent = checkpoint.parent.resolve()
+    if parent.name == subfolder:
         folders.append(folders[0].parent if folders[0].name == subfolder else parent.parent)
     for folder in folders:
-        if (file := folder / "params" / "agent.yaml").is_file():
+        file = folder / "params" / "agent.yaml"
+        if file.is_file():
             return file
         files = sorted((*folder.glob("*.yaml"), *folder.glob("*.yml")))
         found = [file for file in files if _mentions(file, words)]

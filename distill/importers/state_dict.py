@@ -15,11 +15,11 @@ from distill.errors import InputError
 from distill.importers import mlp
 from distill.importers.action_space import chosen_action_space
 from distill.importers.actor_layers import SIGMA, is_weight, pop_actor
-from distill.importers.candidate import Candidate, Options
 from distill.importers.chain import Chain
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.inert_pickle import Record
 from distill.importers.mlp import USE_A_FUNCTION, StateDict
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.saved_weights import Saved, is_foreign_safetensors, read_safetensors
 from distill.importers.unknown import is_part_of_sb3
 from distill.policies.actions import BoxActions
@@ -32,14 +32,14 @@ _LOG_SIGMA = re.compile("log_?(std|sigma)", re.IGNORECASE)
 _STATISTICS = re.compile(r"(obs|state|input)\w{0,20}(rms|norm|mean|scaler)|normali[sz]er", re.I)
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     if not file.is_torch:
         return is_foreign_safetensors(file)
     names = Saved.of(file.torch.root).tensors
     return any(map(is_weight, names)) and not is_part_of_sb3(names)
 
 
-def read(file: Candidate, options: Options) -> NetworkPolicy:
+def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions = file.path, options.assumptions
     tensors = _tensors(file, assumptions)
     actor = pop_actor(tensors, assumptions, is_ordered=file.is_torch)
@@ -94,7 +94,7 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     return policy
 
 
-def _tensors(file: Candidate, assumptions: Assumptions) -> StateDict:
+def _tensors(file: PolicyFile, assumptions: Assumptions) -> StateDict:
     if not file.is_torch:
         return StateDict(file.path, read_safetensors(file))
     saved = Saved.of(file.torch.root)
@@ -134,9 +134,10 @@ def _ends_in_tanh(
         return False  # no tanh or softmax changes which score is the best
     if is_shown:
         return assumptions.default(key, usual, choices) == "tanh"
+    taken = "not to" if usual == "none" else "to"
     reason = (
         f"{path} does not say whether tanh follows its last layer (last_activation=tanh), as it "
-        f"does in many actors with continuous actions. It is taken {'not ' * (usual == 'none')}to."
+        f"does in many actors with continuous actions. It is taken {taken}."
     )
     return assumptions.guess(key, usual, reason, choices) == "tanh"
 

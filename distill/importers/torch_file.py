@@ -81,7 +81,8 @@ class TorchFile:
         values: Any = np.ndarray(shape, dtype, raw, offset * size, [n * size for n in strides])
         if kind.kind == "BFloat16Storage":
             values = (values.astype(np.uint32) << 16).view(np.float32)
-        if not np.isfinite(values := values.astype(np.float32)).all():
+        values = values.astype(np.float32)
+        if not np.isfinite(values).all():
             raise ValueError(f"{name} holds numbers that are not finite")
         return values
 

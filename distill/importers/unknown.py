@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import AnyStr
 
-from distill.errors import InputError
-from distill.importers.candidate import Candidate
+from distill.errors import InputError, listed
 from distill.importers.inert_pickle import Record
 from distill.importers.mlp import USE_A_FUNCTION
+from distill.importers.policy_file import PolicyFile
 from distill.runs.folder import POLICY
 
 _TO_ONNX = f"Convert it to ONNX. Or: {USE_A_FUNCTION[0].lower()}{USE_A_FUNCTION[1:]}"
@@ -69,19 +69,22 @@ _BY_MEMBER = (
 )
 
 
-def refusal(file: Candidate, policies_in: Callable[[Path], Iterator[Path]]) -> InputError:
+def refusal(file: PolicyFile, policies_in: Callable[[Path], Iterator[Path]]) -> InputError:
     """`policies_in` gives the files in a folder that some reader recognises."""
     path = file.path
     if path.suffix == ".py" and path.is_file():
         return InputError(f"name the function in it too: {path}:function.")
     names = [each.name for each in path.iterdir()] if path.is_dir() else file.members
-    if found := _torch(file) or _first(_BY_MEMBER, names) or _first(_BY_START, [file.start]):
+    found = _torch(file) or _first(_BY_MEMBER, names) or _first(_BY_START, [file.start])
+    if found:
         what, remedy = found
-        if what in (_PICKLE, _TEXT) and (beside := next(policies_in(path.parent), None)):
-            remedy += f" If it holds the settings of {beside}, name that file."
+        policy = next(policies_in(path.parent), None) if what in (_PICKLE, _TEXT) else None
+        if policy:
+            remedy += f" If it holds the settings of {policy}, name that file."
         return InputError(f"{path} seems to be {what}, which distill cannot read. {remedy}")
     if path.is_dir():
-        if inside := next(policies_in(path), None):
+        inside = next(policies_in(path), None)
+        if inside:
             return InputError(f"{path} is a folder. Name the policy's file, such as {inside}.")
         return InputError(
             f"{path} holds no {POLICY}, nor a policy under another of the usual names. "
@@ -98,7 +101,7 @@ def is_part_of_sb3(keys: Iterable[str]) -> bool:
     return any(map(_SB3_TENSOR.match, keys))
 
 
-def _torch(file: Candidate) -> tuple[str, str] | None:
+def _torch(file: PolicyFile) -> tuple[str, str] | None:
     if not file.is_torch:
         return None
     keys = list(map(str, file.table()))
@@ -112,9 +115,10 @@ def _torch(file: Candidate) -> tuple[str, str] | None:
                     "Save it with torch.jit.script(model).save(…), or save its state_dict().",
                 )
     if keys:
-        listed = ", ".join(key[:40] for key in keys[:6]) + ", …" * (len(keys) > 6)
-        return f"a torch checkpoint of an unknown trainer (its keys are {listed})", USE_A_FUNCTION
-    if isinstance(root := file.torch.root, Record) and root.state is not None:
+        shown = listed([key[:40] for key in keys], 6)
+        return f"a torch checkpoint of an unknown trainer (its keys are {shown})", USE_A_FUNCTION
+    root = file.torch.root
+    if isinstance(root, Record) and root.state is not None:
         return f"a pickled Python object of the class {root.name[:80]}", USE_A_FUNCTION
     return "a torch file that holds no dict of weights", _NAME_WEIGHTS
 

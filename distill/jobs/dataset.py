@@ -110,7 +110,8 @@ class DatasetJob(StudentJob):
 
         def between() -> None:
             anchor.restore(module_arrays(policy.network))
-            if isinstance(critic := self.cloning.critic, PrivilegedCritic):
+            critic = self.cloning.critic
+            if isinstance(critic, PrivilegedCritic):
                 critic.pretrained_unit = self.cloning.value_scale
 
         return self.with_finetuning(self.cloning, later, between)

@@ -102,7 +102,8 @@ def _warn_of_unfinished_episodes(loop: Loop) -> None:
     """Each teacher has its own copies of the environment, so each copy takes fewer steps."""
     envs, settings = loop.method.setup.case_envs.values(), loop.settings
     each = settings.steps // (len(envs) * settings.rollout.envs)
-    if len(envs) > 1 and each < (longest := max(one.time_limit or 0 for one in envs)):
+    longest = max((one.time_limit or 0 for one in envs), default=0)
+    if len(envs) > 1 and each < longest:
         log.warning(
             "each copy of an environment takes about %d steps, so training never reaches the end "
             "of an episode of %d. Raise --steps, or lower rollout.envs.",

@@ -41,7 +41,8 @@ T = TypeVar("T", bound=StudentSettings)
 
 def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
     """In a simulator, the actor and the critic see the groups that rsl_rl would give them."""
-    if (envs := simulator_envs(source)) is None:
+    envs = simulator_envs(source)
+    if envs is None:
         settings = resolve(TeacherSettings, chosen, preset=shape_of_start(chosen))
         if settings.observations.actor and "observations.actor" not in chosen:
             log.info(
@@ -92,7 +93,8 @@ def student_settings(kind: type[T], problem: Problem, chosen: Table) -> tuple[T,
 def _resolved(kind: type[S], chosen: Table, envs: Envs, defaults: Table, own_view: str) -> S:
     """`own_view` is the setting that says what the network in training observes."""
     preset = simulator_preset(kind, chosen, envs.count, envs.time_limit) | defaults
-    if (asked := chosen.get("rollout.envs", 0)) > envs.count * chosen.get("workers", 1):
+    asked = chosen.get("rollout.envs", 0)
+    if asked > envs.count * chosen.get("workers", 1):
         log.warning("rollout.envs is %d, but the simulator has %d copies.", asked, envs.count)
         chosen = chosen | {"rollout.envs": envs.count}
     settings = resolve(kind, chosen, preset=preset)

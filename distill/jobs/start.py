@@ -90,7 +90,8 @@ def _load(network: Trainable, arrays: Tree, owner: str) -> None:
     ours, theirs = (
         {name: np.shape(a) for name, a in each.items()} for each in (module_arrays(network), arrays)
     )
-    if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
+    differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    if differing:
         name = differing[0]
         raise InputError(
             f"{owner} does not fit this run: its {name} has the shape {theirs.get(name)}, not "

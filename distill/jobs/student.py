@@ -46,7 +46,8 @@ class StudentJob(EvaluatedJob):
     def check(self, training: Loop) -> None:
         """A student that fine-tunes is evaluated as that begins, and then at even intervals."""
         super().check(training)
-        if isinstance(stages := training.method, Stages):
+        stages = training.method
+        if isinstance(stages, Stages):
             start, length = stages.boundary, stages.total - stages.boundary
 
             def is_due(before: int, steps: int) -> bool:

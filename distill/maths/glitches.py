@@ -28,7 +28,8 @@ def without_glitches(rows: Array, earlier: Moments) -> Array:
     """
     reach = np.sqrt(earlier.count * earlier.variance)
     furthest = np.maximum(rows.max(0) - earlier.mean, earlier.mean - rows.min(0))
-    if not len(columns := np.flatnonzero(furthest > reach)):
+    columns = np.flatnonzero(furthest > reach)
+    if not len(columns):
         return rows
     values = rows[:, columns]
     median = np.median(values, axis=0)

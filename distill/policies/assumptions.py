@@ -61,16 +61,19 @@ class Assumptions:
 
         The alternatives to play are the `choices`; or `others`, where a user may give any text.
         """
-        if (given := self.lookup(key, choices)) is not None:
+        given = self.lookup(key, choices)
+        if given is not None:
             return given
         self.known[key], self.guesses[key] = value, Guess(key, value, reason)
-        if len(alternatives := list(dict.fromkeys([value, *choices, *others]))) > 1:
+        alternatives = list(dict.fromkeys([value, *choices, *others]))
+        if len(alternatives) > 1:
             self.alternatives[key] = alternatives
         return value
 
     def note(self, key: str, value: str, reason: str, choices: Collection[str] = ()) -> str:
         """As `guess`, for a library's own convention or a fact that changes only σ."""
-        if (given := self.lookup(key, choices)) is not None:
+        given = self.lookup(key, choices)
+        if given is not None:
             return given
         self.known[key] = value
         self.notes[key] = reason
@@ -83,7 +86,8 @@ class Assumptions:
 
         `play` is false where the choices are all right, and the user must say which is meant.
         """
-        if (given := self.lookup(key, choices)) is not None:
+        given = self.lookup(key, choices)
+        if given is not None:
             return given
         listed = f" The choices are {', '.join(choices)}." if choices else ""
         message = f"{reason} Say which it is, as in {as_flags({key: usual})}.{listed}"
@@ -110,10 +114,12 @@ class Assumptions:
 
     def number(self, key: str, kind: Callable[[str], float]) -> float | None:
         """The user's value for `key`, if there is one, as a positive int or float."""
-        if (text := self.lookup(key)) is None:
+        text = self.lookup(key)
+        if text is None:
             return None
         try:
-            if 0 < (value := kind(text)) < math.inf:
+            value = kind(text)
+            if 0 < value < math.inf:
                 return value
         except ValueError:
             pass
@@ -130,7 +136,8 @@ class Assumptions:
             "They are taken to have no effect on its actions."
         )
         given = self.guess("ignore", names, reason)
-        if left := sorted(set(settings) - {name.strip() for name in given.split(",")}):
+        left = sorted(set(settings) - {name.strip() for name in given.split(",")})
+        if left:
             raise InputError(
                 f"--assume ignore={given} leaves out {', '.join(left)}. "
                 f"Pass --assume {shlex.quote(f'ignore={names}')}."

@@ -117,13 +117,16 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
 def describe_source(source: EnvSource | None) -> Tree:
     if source is None:
         return {"env": None}
-    return {
+    record: Tree = {
         "env": source.name,
         "env_kwargs": source.kwargs,
         "env_wrappers": source.wrappers,
         "randomize": msgspec.to_builtins(source.randomize),
-        **({"task": task} if (task := source.task_identity) else {}),
     }
+    task = source.task_identity
+    if task:
+        record["task"] = task
+    return record
 
 
 def rebuild_source(tree: Tree) -> EnvSource | None:

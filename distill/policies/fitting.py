@@ -56,10 +56,12 @@ def view_in(space: Space, size: int, assumptions: Assumptions) -> tuple[int, ...
         return view
     if stated:
         with suppress(InputError):  # the environment may name its keys otherwise, or have none
-            if len(view := parse_view(stated, space) or ()) == size:
+            view = parse_view(stated, space) or ()
+            if len(view) == size:
                 return view
     has_keys = _leaves(space) > 1 or (bool(stated) and isinstance(space, Dict))
-    if total != size and (group := actor_group(space)) and not stated:
+    group = actor_group(space)
+    if total != size and group and not stated:
         view = parse_view(group, space) or ()
         if len(view) == size:
             reason = f"the policy's file does not name its inputs, so the group {group} is taken."

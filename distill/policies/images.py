@@ -103,18 +103,19 @@ def find_image(
 ) -> tuple[Image, Box] | None:
     """The image that is observed whole, if the settings want convolutions on it."""
     found, seen = [], np.array(view or ())
-    for _, box, span in members(space) if settings.encoder != "none" else ():
-        if not isinstance(box, Box) or not 2 <= len(box.shape) <= 4:
-            continue
-        frames, *shape = (1, 1, *box.shape)[-4:]
-        is_image = box.dtype == np.uint8 and sorted(shape)[1] >= _SMALLEST_SIDE
-        place = int(np.argmax(seen == span.start)) if view else span.start
-        is_seen = not view or np.array_equal(seen[place : place + len(span)], span)
-        if is_seen and (is_image or settings.encoder == "cnn"):
-            channels_last = shape[2] < shape[0]
-            depth, height, width = (shape[2], shape[0], shape[1]) if channels_last else shape
-            stacked = frames * depth, height, width
-            found.append((Image(place, stacked, channels_last, settings.channels, frames), box))
+    if settings.encoder != "none":
+        for _, box, span in members(space):
+            if not isinstance(box, Box) or not 2 <= len(box.shape) <= 4:
+                continue
+            frames, *shape = (1, 1, *box.shape)[-4:]
+            is_image = box.dtype == np.uint8 and sorted(shape)[1] >= _SMALLEST_SIDE
+            place = int(np.argmax(seen == span.start)) if view else span.start
+            is_seen = not view or np.array_equal(seen[place : place + len(span)], span)
+            if is_seen and (is_image or settings.encoder == "cnn"):
+                channels_last = shape[2] < shape[0]
+                depth, height, width = (shape[2], shape[0], shape[1]) if channels_last else shape
+                stacked = frames * depth, height, width
+                found.append((Image(place, stacked, channels_last, settings.channels, frames), box))
     if len(found) > 1 or (settings.encoder == "cnn" and not found):
         raise InputError(
             "a CNN takes one image, a Box of 2 to 4 dimensions, and the policy observes "

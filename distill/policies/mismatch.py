@@ -3,6 +3,7 @@
 from gymnasium import Space
 
 from distill.envs.spaces import flat_size
+from distill.errors import counted
 from distill.names import names_of, terms
 
 
@@ -12,12 +13,13 @@ def observation_hint(space: Space, taken: int) -> str:
     if not widths:
         return ""
     total, listed = sum(widths.values()), ", ".join(f"{term} {n}" for term, n in widths.items())
-    if total > taken and (alike := [term for term, n in widths.items() if n == total - taken]):
+    alike = [term for term, n in widths.items() if n == total - taken]
+    if total > taken and alike:
         cause = f"a term that the policy does not take, such as {' or '.join(alike)}"
     elif taken % total == 0 and taken > total:
         cause = f"the policy takes {taken // total} frames; set `history` on each term"
     elif taken > total:
-        cause = f"a missing term or history, of {taken - total} number{'s' * (taken > total + 1)}"
+        cause = f"a missing term or history, of {counted(taken - total, 'number')}"
     else:
         cause = f"terms or a history that the policy does not take, of {total - taken} numbers"
     return f"Its terms have the widths {listed}. Likely: {cause}."
@@ -38,7 +40,7 @@ def first_difference(trained: Space, given: Space) -> str | None:
     return next((f"element {i} was {a}, and is {b} here" for i, (a, b) in pairs if a != b), None)
 
 
-def has_moved_names(trained: Space, given: Space) -> bool:
+def has_reordered_names(trained: Space, given: Space) -> bool:
     """Whether a name that both spaces have is at another index in each."""
     places = {name: index for index, name in enumerate(names_of(trained))}
     return any(places.get(name, index) != index for index, name in enumerate(names_of(given)))
@@ -47,4 +49,4 @@ def has_moved_names(trained: Space, given: Space) -> bool:
 def is_renaming(trained: Space, given: Space) -> bool:
     """Whether the terms are the same, and only their elements, such as joints, have new names."""
     same_terms = terms(names_of(trained)) == terms(names_of(given))
-    return same_terms and not has_moved_names(trained, given)
+    return same_terms and not has_reordered_names(trained, given)

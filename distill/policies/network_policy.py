@@ -115,7 +115,8 @@ class NetworkPolicy(Policy):
 
     def with_given_case(self, observations: Floats) -> Floats:
         """Flat observations of the environment, and after each any case that it is told."""
-        if (case := self.given_case) is None:
+        case = self.given_case
+        if case is None:
             return observations
         cases = np.broadcast_to(case, (*observations.shape[:-1], len(case)))
         return np.concatenate([observations, cases], -1)
@@ -294,7 +295,8 @@ class NetworkPolicy(Policy):
         words = {"shared": "one σ for all states", "state": "σ from the state", "features": "gSDE"}
         words["beta"] = "with the mean and σ of a Beta"
         squashed = ", squashed by tanh" if getattr(self.actions, "squash", False) else ""
-        return words[self.architecture.sigma] + ", full covariance" * self.is_correlated + squashed
+        covariance = ", full covariance" if self.is_correlated else ""
+        return words[self.architecture.sigma] + covariance + squashed
 
 
 def _head(actions: Actions, architecture: Architecture, inputs: int) -> heads.Head:

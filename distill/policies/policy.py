@@ -134,7 +134,8 @@ class Policy(ABC):
         observation = self._completed(observation)
         batch = spaces.batch_shape(self.observation_space, observation)
         flat = spaces.flatten(self.observation_space, observation)
-        if place := spaces.first_non_finite(flat):
+        place = spaces.first_non_finite(flat)
+        if place:
             raise InputError(f"element {place[1]} of the observation is {flat[place]}.")
         memory = self.initial_state(len(flat))
         if state is not None and self.state_size:
@@ -153,7 +154,8 @@ class Policy(ABC):
         return observation
 
     def _with_case(self, observation: Any, case: Any) -> tuple[Any, Array]:
-        if not (names := self.cases):
+        names = self.cases
+        if not names:
             raise InputError(
                 "this policy has no cases, so leave out case=. An exported file takes any case in "
                 "its observation, as the last inputs."
@@ -263,13 +265,14 @@ class Policy(ABC):
         fitted = copy.copy(self)
         fitted.assumptions = assumptions = self.assumptions.copy()
         reason = f"the {role} was trained with other names than those of {envs.name}: {difference}."
-        if by_name := fitted._reordered(envs.observation_space, envs.action_space):
+        by_name = fitted._reordered(envs.observation_space, envs.action_space)
+        if by_name:
             reason += " Its inputs and outputs are matched by name, and not by position."
             if assumptions.guess(fitting.ORDER, BY_NAME, reason, (BY_NAME, BY_POSITION)) == BY_NAME:
                 return by_name
         else:
             reason += " They are taken to be the same things under new names."
-            if mismatch.is_renaming(*observations) and not mismatch.has_moved_names(*actions):
+            if mismatch.is_renaming(*observations) and not mismatch.has_reordered_names(*actions):
                 assumptions.note(fitting.ORDER, BY_POSITION, reason, [BY_POSITION])
             else:
                 assumptions.guess(fitting.ORDER, BY_POSITION, reason, [BY_POSITION])
@@ -296,7 +299,8 @@ class Policy(ABC):
         raise NotImplementedError("a policy that does not know its spaces must define this")
 
     def _actions_in(self, space: Space) -> Actions | None:
-        if not (isinstance(actions := self.actions, BoxActions) and isinstance(space, Box)):
+        actions = self.actions
+        if not (isinstance(actions, BoxActions) and isinstance(space, Box)):
             return None
         if space.low.size != actions.family.size:
             return None

@@ -38,7 +38,8 @@ def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, .
             )
     if not indices:
         raise InputError(f"{flag} {text!r} names nothing. Write indices, as in 0:8,12.")
-    if twice := [index for index, count in Counter(indices).items() if count > 1]:
+    twice = [index for index, count in Counter(indices).items() if count > 1]
+    if twice:
         raise InputError(f"{flag} {text} names element {twice[0]} twice. Name each once.")
     return tuple(indices)
 
@@ -59,7 +60,7 @@ def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
     words = []
     for key, start, stop in runs:
         first = leaves[key].start if key else 0
-        span = f"{start - first}" + f":{stop - first}" * (stop > start + 1)
+        span = f"{start - first}:{stop - first}" if stop > start + 1 else f"{start - first}"
         is_whole = key and range(start, stop) == leaves[key]
         words.append(key if is_whole else f"{key}[{span}]" if key else span)
     return words
@@ -74,7 +75,8 @@ def _fewest_names(indices: tuple[int, ...], keys: dict[str, range]) -> list[str]
     while at < len(indices):
         ahead = starting.get(indices[at], ())
         fits = (key for key in ahead if indices[at : at + len(keys[key])] == tuple(keys[key]))
-        words.append(word := next(fits, str(indices[at])))
+        word = next(fits, str(indices[at]))
+        words.append(word)
         at += len(keys.get(word, range(1)))
     return words
 
@@ -82,14 +84,16 @@ def _fewest_names(indices: tuple[int, ...], keys: dict[str, range]) -> list[str]
 def members(space: Space, path: str = "", start: int = 0) -> Iterator[tuple[str, Space, range]]:
     """The space and all those within it, with their paths (`.a.b`) and their flat indices."""
     yield path, space, range(start, start + flat_size(space))
-    for key, part in subspaces(space) if isinstance(space, Dict | Tuple) else ():
-        yield from members(part, f"{path}.{key}", start)
-        start += flat_size(part)
+    if isinstance(space, Dict | Tuple):
+        for key, part in subspaces(space):
+            yield from members(part, f"{path}.{key}", start)
+            start += flat_size(part)
 
 
 def _keys(space: Space) -> dict[str, range]:
     """Each key's flat indices. Nested keys are joined by dots; an outer Tuple has no keys."""
-    if names := names_of(space):
+    names = names_of(space)
+    if names:
         return spans(names)
     depth = 1 if isinstance(space, Dict) else 2
     return {path[1:]: span for path, _, span in members(space) if path.count(".") >= depth}

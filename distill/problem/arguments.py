@@ -31,10 +31,11 @@ def expanded(teachers: Any) -> list[Any]:
         name = os.path.expanduser(each) if isinstance(each, str | os.PathLike) else ""  # noqa: PTH111
         if not re.search(r"[*?[]", name) or _names_a_file(name):
             found.append(each)
-        elif matches := sorted(_matches(name), key=_in_natural_order):
-            found += matches
-        else:
+            continue
+        matches = sorted(_matches(name), key=_in_natural_order)
+        if not matches:
             raise InputError(f"no file or folder matches the pattern {name}. Check its folder.")
+        found += matches
     return found
 
 
@@ -46,7 +47,8 @@ def _names_a_file(name: str) -> bool:
 
 def for_each(given: Any, names: Sequence[str], flag: str) -> list[Any]:
     """For each case, what was given for it, or None."""
-    if len(values := as_list(given)) not in (0, len(names)):
+    values = as_list(given)
+    if len(values) not in (0, len(names)):
         wanted = f"one for each of {', '.join(names)}, in that order" if names[0] else "one"
         times = "once" if len(values) == 1 else f"{len(values)} times"
         raise InputError(f"{flag} is given {times}. Name {wanted}.")

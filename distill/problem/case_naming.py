@@ -19,7 +19,8 @@ def case_names(entries: list[Table]) -> list[str]:
         alike = [each for each in paths if each[-1] == parts[-1] and each != parts]
         unique = (p for i, p in enumerate(parts[::-1], 1) if any(o[-i:][0] != p for o in alike))
         word = re.sub(r"[^A-Za-z0-9_.-]+", "_", next(unique, parts[-1]))[-56:].strip("_.-")
-        entry_settings({"name": (name := entry.get("name", word or "case"))})
+        name = entry.get("name", word or "case")
+        entry_settings({"name": name})
         numbered = chain([name], (f"{name}-{n}" for n in count(2)))
         free = next(each for each in numbered if as_macro(each) not in names)
         if "name" in entry and free != name:

@@ -72,9 +72,10 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
         )
     kwargs = chosen.get("env_kwargs", {})
     _refuse_withheld(stored, source, chosen)
+    left_out = stored.kwargs.keys() - kwargs.keys()
     if _is_same_env(stored, source):
         kwargs, source = stored.kwargs | kwargs, replace(source, randomize=stored.randomize)
-    elif left_out := stored.kwargs.keys() - kwargs.keys():
+    elif left_out:
         log.warning(
             with_case_name(
                 "the policy was trained on %s with %s, which %s is not given. See env_kwargs."
@@ -84,8 +85,9 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
             source.name,
         )
     source = replace(source, kwargs=kwargs, trained_on=None).randomized(chosen)
-    then, now = stored.trained_on, source.task_identity
-    if then and now and (keys := changes(then, now, chosen.get("env_kwargs", ()))):
+    original, now = stored.trained_on, source.task_identity
+    keys = changes(original, now, chosen.get("env_kwargs", ())) if original and now else ""
+    if keys:
         log.warning(
             with_case_name("%s differs from the task that the policy was trained on: %s."),
             source.name,
@@ -96,12 +98,12 @@ def source_for(stored: EnvSource | None, asked: EnvSource | None, chosen: Table)
 
 def _is_same_env(stored: EnvSource, source: EnvSource) -> bool:
     """Whether `source` names the policy's own environment, perhaps in a new place."""
-    then, now = (user_code.absolute_name(each.name) for each in (stored, source))
-    if then == now:
+    original, now = (user_code.absolute_name(each.name) for each in (stored, source))
+    if original == now:
         return True
     if is_task_file(now):
         return bool(stored.trained_on) and not task_path(stored.name).exists()
-    return is_missing(then) and is_same_or_moved(then, now)
+    return is_missing(original) and is_same_or_moved(original, now)
 
 
 def _refuse_withheld(stored: EnvSource, source: EnvSource, chosen: Table) -> None:

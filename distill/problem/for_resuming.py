@@ -165,7 +165,8 @@ def _is_known_as(name: str, source: EnvSource) -> bool:
         return False
     if name.rpartition(":")[2] == getattr(source.given, "__name__", None):
         return True
-    if name in gymnasium.registry and (theirs := _made_from(source)):
+    theirs = _made_from(source) if name in gymnasium.registry else None
+    if theirs:
         if theirs != _made_from(EnvSource(name, source.kwargs)):
             raise InputError(
                 f"this environment is {theirs[0]} with the arguments {theirs[1]}, but the run was "

@@ -50,7 +50,8 @@ def load_to_play(
 def sources_of(policy: Policy, env: Environments, chosen: Table) -> Sources:
     """Each environment that the policy was made for, with what the user changes of it."""
     stored: dict[str, Any] = policy.case_sources or {"": policy.source}
-    if case := chosen.get("case"):
+    case = chosen.get("case")
+    if case:
         if case not in stored:
             known = (
                 f"Its cases are {', '.join(stored)}." if policy.case_sources else "Leave it out."

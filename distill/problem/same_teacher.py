@@ -28,7 +28,8 @@ def refuse_another_teacher(run: Run, teacher: Policy, envs: Traits) -> bool:
     teacher = teacher.fitted_to(envs, "teacher")
     if run.has(TEACHER):
         is_same = _is_same_network(read_policy(run.path / TEACHER), teacher)
-    elif examples := run.teacher_examples:
+    elif run.teacher_examples:
+        examples = run.teacher_examples
         observations = np.array(examples["observations"], np.float32)
         is_same = observations.shape[1] == flat_size(envs.observation_space) and _are_close(
             _actions(teacher, observations), np.array(examples["actions"])

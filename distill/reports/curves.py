@@ -178,9 +178,11 @@ def _group(label: str, tables: dict[Run, dict[str, Array]], names: list[str], ax
         return Group(label, list(tables), x, bands, None, {}, {})
     returns, margins = {}, {}
     for name, case in student.case_folders().items():
-        if (value := case.teacher_return) is not None:
+        value = case.teacher_return
+        if value is not None:
             returns[f"return.{name}"] = value
-            if len(episodes := case.teacher_returns) > 1:
+            episodes = case.teacher_returns
+            if len(episodes) > 1:
                 margins[value] = 1.96 * statistics.stdev(episodes) / math.sqrt(len(episodes))
     if student.teacher_return is not None and len(margins) == len(returns) > 1:  # their mean
         margins[student.teacher_return] = math.hypot(*margins.values()) / len(margins)

@@ -59,5 +59,6 @@ def animation(frames: Mapping[str, list[Array]], steps: Array, fps: float) -> by
         images.append(image)
     milliseconds = np.round(1000 * np.append(np.diff(seconds), _HELD_SECONDS)).astype(int).tolist()
     options = {"append_images": images[1:], "duration": milliseconds, "quality": 60, "method": 2}
-    images[0].save(file := io.BytesIO(), "WEBP", save_all=True, **options)
+    file = io.BytesIO()
+    images[0].save(file, "WEBP", save_all=True, **options)
     return file.getvalue()

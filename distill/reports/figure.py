@@ -39,10 +39,12 @@ def draw(curves: Curves) -> Figure:
         axes.set(title=literal(TITLES.get(metric, metric)), xlabel=curves.axis)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: short(x)))
         for group in legend.others:
-            if line := _mean_line(axes, group, metric, color="0.8", linewidth=0.6, zorder=0.5):
+            line = _mean_line(axes, group, metric, color="0.8", linewidth=0.6, zorder=0.5)
+            if line:
                 entries[len(legend.named)] = line, legend.others_label
         for i, (label, group) in enumerate(legend.named):
-            if line := _mean_line(axes, group, metric, color=_COLOURS[i]):
+            line = _mean_line(axes, group, metric, color=_COLOURS[i])
+            if line:
                 entries[i], band = (line, label), group.bands[metric]
                 axes.fill_between(group.x, band.low, band.high, color=_COLOURS[i], alpha=0.2, lw=0)
         if not axes.lines:
@@ -51,7 +53,8 @@ def draw(curves: Curves) -> Figure:
             axes.set_yscale("log")
         for i, (label, value) in enumerate(legend.teachers_in(metric)):
             line = axes.axhline(value, color="0.3", linestyle=_DASHES[i], linewidth=1)
-            if margin := curves.margin_of(value):
+            margin = curves.margin_of(value)
+            if margin:
                 axes.axhspan(value - margin, value + margin, color="0.3", alpha=0.12, lw=0)
                 label += ", with its 95% margin"
             entries[len(_COLOURS) + i] = line, label
@@ -63,7 +66,8 @@ def draw(curves: Curves) -> Figure:
 
 def _mean_line(axes: Axes, group: Group, metric: str, **style: Any) -> Artist | None:
     band = group.bands.get(metric)
-    if band is None or not (known := np.isfinite(band.mean).sum()):
+    known = 0 if band is None else np.isfinite(band.mean).sum()
+    if band is None or not known:
         return None
     return axes.plot(group.x, band.mean, marker="o" if known == 1 else "", **style)[0]
 
@@ -75,7 +79,8 @@ def _add_legend(figure: Figure, entries: list[tuple[Artist, str]], heading: str)
     for columns in range(_MOST_COLUMNS + 1, 0, -1):
         figure.legends.clear()
         legend = figure.legend(lines, labels, ncols=columns, frameon=False, **style)
-        if (box := legend.get_window_extent()).width <= figure.bbox.width:
+        box = legend.get_window_extent()
+        if box.width <= figure.bbox.width:
             break
     width, height = figure.get_size_inches()
     figure.set_size_inches(max(width, box.width / figure.dpi), height + box.height / figure.dpi)

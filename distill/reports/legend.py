@@ -34,7 +34,10 @@ class Legend:
             heading = f"The {count} with the {word} final {TITLES.get(metric, metric)}"
         labels = _short_labels(groups)
         named = [
-            (label + f" ({len(group.runs)} seeds)" * (len(group.runs) > 1), group.thinned())
+            (
+                f"{label} ({len(group.runs)} seeds)" if len(group.runs) > 1 else label,
+                group.thinned(),
+            )
             for label, group in zip(labels[:count], groups, strict=False)
         ]
         others = [group.thinned() for group in groups[count:]]
@@ -88,6 +91,6 @@ def _teachers(groups: list[Group], labels: list[str]) -> list[tuple[str, float]]
     if len(students) == 1:
         return [("teacher", value) for value in students]
     return [
-        (f"teacher of {first}" + f" and {len(rest)} more" * bool(rest), value)
+        (f"teacher of {first} and {len(rest)} more" if rest else f"teacher of {first}", value)
         for value, (first, *rest) in students.items()
     ]

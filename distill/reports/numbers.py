@@ -15,7 +15,8 @@ def amount(value: float) -> str:
     """A return: whole if it is large, else with the decimals that matter."""
     if math.isnan(value):
         return "–"
-    if (size := abs(value)) < 0.1:
+    size = abs(value)
+    if size < 0.1:
         return f"{value:.2g}"
     return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2}f}"
 

@@ -103,7 +103,8 @@ def _actions(shown: ShownEpisode, at_end: bool) -> Figure:
 
 
 def _curves(run: Run, summary: Tree) -> Figure | None:
-    if not (metrics := run.metrics):
+    metrics = run.metrics
+    if not metrics:
         return None
     curves = gather([run])
     (group,) = curves.groups
@@ -174,6 +175,7 @@ def _robustness(findings: Tree) -> Figure:
 def _data_url(drawing: Figure | bytes) -> str:
     kind, content = "webp", drawing
     if isinstance(content, Figure):
-        content.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+        svg = io.BytesIO()
+        content.savefig(svg, format="svg", metadata={"Date": None})
         kind, content = "svg+xml", svg.getvalue()
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

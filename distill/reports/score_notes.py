@@ -21,9 +21,11 @@ def verdict_words(findings: Tree) -> str:
         if "worst_condition" in findings
         else ""
     )
-    if case := findings.get("worst_teacher"):
+    case = findings.get("worst_teacher")
+    if case:
         where = f" in its weakest case, {case}{where and ',' + where}"
-    if header := findings.get("header"):
+    header = findings.get("header")
+    if header:
         where += f" in floats, and {score_words(header)} as the integer C that the search confirmed"
     words = f"The student scores {score_words(findings)}{where}, and {outcome} {bar:g}"
     if findings["by_lower_end"]:
@@ -41,7 +43,8 @@ def worst_description(result: Tree) -> str:
 
 
 def held_out_notes(result: Tree) -> list[str]:
-    if not (rows := result.get("held_out")):
+    rows = result.get("held_out")
+    if not rows:
         return []
     notes = ["Held-out cases were never trained on, and --keep and --min-score ignore them."]
     if "min_score" in result:  # a report, which does not play them again
@@ -52,7 +55,8 @@ def held_out_notes(result: Tree) -> list[str]:
     for row in rows:
         if "score_note" in row:
             notes.append(f"{row['name']} has no score: {row['score_note']}.")
-        elif (other := row["scored_against"]) != row["name"]:
+        elif row["scored_against"] != row["name"]:
+            other = row["scored_against"]
             notes.append(
                 f"{row['name']} has no teacher, so {other}'s teacher plays there to score 1."
             )
@@ -76,7 +80,8 @@ def floor_note(result: Tree) -> str | None:
 
 
 def unpaired_note(result: Tree) -> str | None:
-    if count := result.get("distinct_episodes"):
+    count = result.get("distinct_episodes")
+    if count:
         return (
             f"This simulator's reset() replays the same starts, so the score counts {count:,} "
             "episodes, once each. For a narrower interval, make it draw new ones."

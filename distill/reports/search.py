@@ -67,12 +67,14 @@ def candidate_words(candidate: Candidate) -> str:
 def condition_words(candidate: Candidate) -> str:
     """The case and the disturbance that gave its score, where there are several."""
     kind, case = candidate.worst_condition, candidate.worst_teacher
-    return f" in {case}" * bool(case) + f" with {kind.replace('_', ' ')}" * (kind != "calm")
+    where = f" in {case}" if case else ""
+    return where if kind == "calm" else f"{where} with {kind.replace('_', ' ')}"
 
 
 def outcome_lines(summary: Tree) -> list[str]:
     """What the search has shown, which smaller sizes it leaves open, and if it used the reward."""
-    return _size_lines(summary) + [FINETUNED] * is_finetuned(summary)
+    lines = _size_lines(summary)
+    return [*lines, FINETUNED] if is_finetuned(summary) else lines
 
 
 def is_finetuned(summary: Tree) -> bool:
@@ -87,7 +89,8 @@ def _size_lines(summary: Tree) -> list[str]:
     undecided, untried = summary.get("undecided", []), summary.get("untried", [])
     if not summary["passed"]:
         which = "The best that fits" if summary.get("budgets") else "The best"
-        if shortfall := summary.get("shortfall"):
+        shortfall = summary.get("shortfall")
+        if shortfall:
             return [
                 f"{which}, which does NOT pass: {shape}.",
                 f"Whatever its score, {shortfall}.",
@@ -108,7 +111,8 @@ def _size_lines(summary: Tree) -> list[str]:
     ]
     if untried:
         lines.append(f"Never tried: {_sizes(untried)}.")
-    if begun := sorted({*undecided} - {*untried}):
+    begun = sorted({*undecided} - {*untried})
+    if begun:
         lines.append(f"Begun, but not trained to the end or not confirmed: {_sizes(begun)}.")
     return [*lines, f"Search on, to a larger total of time, with {search_on(summary)}."]
 
@@ -121,7 +125,9 @@ def _sizes(parameters: Sequence[int]) -> str:
 
 def save_search(run: Run, summary: Tree) -> None:
     columns = ["parameters", "effort", "score", "low", "high", "episodes", "verdict"]
-    columns += ["flash_bytes", "instructions"] * bool(summary.get("target")) + ["finetuned"]
+    if summary.get("target"):
+        columns += ["flash_bytes", "instructions"]
+    columns.append("finetuned")
     # With a comma, a spreadsheet might take the widths for one number.
     rows = [
         [shape_words(each["hidden"]).replace(",", "x"), *(each[name] for name in columns)]
@@ -140,7 +146,8 @@ def draw_figure(summary: Tree) -> "Figure":
     figure, (axes,) = blank(1, width=7.5, height=4.2)
     cost = summary.get("objective", "parameters")
     for verdict, (words, _, marker, colour) in _STYLES.items():
-        if members := [each for each in summary["candidates"] if each["verdict"] == verdict]:
+        members = [each for each in summary["candidates"] if each["verdict"] == verdict]
+        if members:
             x, y, low, high = (
                 np.array([c[k] for c in members]) for k in (cost, "score", "low", "high")
             )
@@ -148,13 +155,15 @@ def draw_figure(summary: Tree) -> "Figure":
             axes.errorbar(
                 x, y, bars, fmt=marker, color=colour, label=words, markersize=5, elinewidth=0.8
             )
-    if tuned := [each for each in summary["candidates"] if each.get("finetuned")]:
+    tuned = [each for each in summary["candidates"] if each.get("finetuned")]
+    if tuned:
         x, y = (np.array([each[key] for each in tuned]) for key in (cost, "score"))
         words = "fine-tuned on the reward"
         axes.plot(x, y, "o", color="0.5", fillstyle="none", markersize=10, mew=0.5, label=words)
     keep = summary["keep"]
     axes.axhline(keep, color="0.3", linestyle="--", linewidth=1, label=f"keep {keep}")
-    if budget := summary.get("budgets", {}).get(cost):
+    budget = summary.get("budgets", {}).get(cost)
+    if budget:
         axes.axvline(budget, color="C4", linestyle=":", linewidth=1, label="budget")
     if summary["teacher_parameters"] and cost == "parameters":
         axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
@@ -181,11 +190,12 @@ def draw_in_terminal(summary: Tree, width: int) -> str:
     scores = np.array([each["score"] for each in summary["candidates"]])
     verdicts = np.array([each["verdict"] for each in summary["candidates"]])
     span = np.array([sizes.min() - 0.05, sizes.max() + 0.05])
-    traces = [terminal_plot.Trace(span, np.full(2, summary["keep"]), "-")]
+    traces = [terminal_plot.Line(span, np.full(2, summary["keep"]), "-")]
     legend = [f"-- keep {summary['keep']}"]
     for verdict, (words, symbol, _, _) in _STYLES.items():
-        if (shown := verdicts == verdict).any():
-            traces.append(terminal_plot.Trace(sizes[shown], scores[shown], symbol, joined=False))
+        shown = verdicts == verdict
+        if shown.any():
+            traces.append(terminal_plot.Line(sizes[shown], scores[shown], symbol, joined=False))
             legend.append(f"{symbol} {words}")
     chart = terminal_plot.chart(
         f"score against {COST_WORDS[cost]}", traces, span, (width, 16), log_x=True

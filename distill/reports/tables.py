@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from distill.arrays import Tree
+from distill.errors import counted
 from distill.evaluation.score import FLOOR_WORDS, ScoredAgainst
 from distill.reports.numbers import amount, short
 from distill.reports.score_notes import (
@@ -154,7 +155,8 @@ def _worst_case_lines(result: Tree) -> Iterator[str]:
     yield f"The score is that of the worst condition, {worst}: {score_words(result)}."
     if result["score_interval"] and len(result["conditions"]) > 1:
         yield "Its interval differs from that row's, since another condition may really be worse."
-    if unscored := [row["description"] for row in result["conditions"] if row["score"] is None]:
+    unscored = [row["description"] for row in result["conditions"] if row["score"] is None]
+    if unscored:
         yield f"Not scored, since the teacher does no better than the floor: {'; '.join(unscored)}."
 
 
@@ -174,7 +176,8 @@ def _remarks(summary: Tree) -> Iterator[str]:
             yield f"{rows} its RMS error is {error:.3g}; a constant action's is {constant:.3g}."
         else:
             yield f"{rows} {error:.1%} of its actions differ; of a constant action, {constant:.1%}."
-    if tuned := summary.get("finetune"):
+    tuned = summary.get("finetune")
+    if tuned:
         change = f"{amount(tuned['return_before'])} to {amount(tuned['return_after'])}"
         if tuned["kept"]:
             yield f"Fine-tuning took the return from {change}, on other episodes than these."
@@ -212,7 +215,8 @@ def evaluation_table(result: Tree) -> RenderableType:
     line = f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."
     if not result.get("paired", True):
         line = f"Mean ± σ of {len(returns)} whole episodes, which no seed can repeat."
-    if against := result.get("score_against"):
+    against = result.get("score_against")
+    if against:
         line += f" Scores are against {against}{'' if result['paired'] else ', and unpaired'}."
     tables = [*teachers_table(result, "policy"), table, *conditions_table(result, "policy")]
     return Group(*tables, Text(line))
@@ -233,7 +237,8 @@ def export_table(result: Tree) -> RenderableType:
         facts["takes"] = (
             f"{result['inputs']} numbers, from these parts of the observation: {observed}"
         )
-    if cases := result.get("cases"):
+    cases = result.get("cases")
+    if cases:
         facts["case"] = f"its last {len(cases)} inputs, one-hot: {', '.join(cases)}"
     if result["state_size"]:
         facts["state"] = f"{result['state_size']} numbers, all zero at an episode's start"
@@ -264,7 +269,8 @@ def export_table(result: Tree) -> RenderableType:
         )
     if result["integer"]:
         facts["scales"] = "in the header's first comment, and as observation_scale in --json"
-        if shifted := [str(i) for i, x in enumerate(result["observation_offset"]) if x]:
+        shifted = [str(i) for i, x in enumerate(result["observation_offset"]) if x]
+        if shifted:
             listed = ", ".join(shifted[:8]) + (", …" if len(shifted) > 8 else "")
             facts["offsets"] = (
                 f"subtract {result['name'].upper()}_OBS_OFFSETS before you scale a reading for "
@@ -293,7 +299,8 @@ def _export_scores(result: Tree) -> Tree:
         facts["exporting lost"] = f"{lost:z.1%} of the policy's lead over {floor}{where}"
         if not result.get("paired", True):
             facts["exporting lost"] += ", on other episodes than the policy's, so partly by chance"
-    if (recorded := result["recorded_score"]) is not None:
+    recorded = result["recorded_score"]
+    if recorded is not None:
         facts["score"] = (
             f"{recorded:.3f} against its teacher, as its run recorded; the bar is "
             f"{result['min_score']:g}"
@@ -306,10 +313,11 @@ def _export_scores(result: Tree) -> Tree:
 
 
 def target_facts(result: Tree) -> Tree:
-    if not (cost := result.get("target")):
+    cost = result.get("target")
+    if not cost:
         return {}
     count = len(cost["library_functions"])
-    linked = f"{count or 'no'} library function{'s' * (count != 1)}"
+    linked = counted(count, "library function") if count else "no library functions"
     if count and not result.get("integer"):
         linked += " (such as the compiler's software floats, which --integer does without)"
     facts = {
@@ -332,10 +340,12 @@ def report_lines(findings: Tree) -> RenderableType:
         verdict_words(findings),
         *filter(None, [unpaired_note(findings), floor_note(findings)]),
     ]
-    if diagnosis := findings["diagnosis"]:
+    diagnosis = findings["diagnosis"]
+    if diagnosis:
         lines.append(f"Diagnosis: {diagnosis['cause']}. {diagnosis['explanation']}")
         lines.append(f"Try: {diagnosis['command']}")
-    if gap := findings["robustness_gap"]:
+    gap = findings["robustness_gap"]
+    if gap:
         lines += [gap["explanation"], f"Try: {gap['command']}"]
     return Group(
         *teachers_table(findings),

@@ -17,7 +17,7 @@ _LOG = " (log scale)"
 _TALL, _SHORT = 18, 11
 
 
-class Trace(NamedTuple):
+class Line(NamedTuple):
     x: Array
     y: Array
     marker: str
@@ -51,7 +51,8 @@ def draw(curves: Curves, width: int, colour: bool) -> str:
 def _in_lines(entries: list[str], width: int) -> list[str]:
     lines = entries[:1]
     for entry in entries[1:]:
-        if len(plain(joined := f"{lines[-1]}   {entry}")) <= width:
+        joined = f"{lines[-1]}   {entry}"
+        if len(plain(joined)) <= width:
             lines[-1] = joined
         else:
             lines.append(entry)
@@ -65,22 +66,23 @@ def _panel(
     subject = f": {TITLES.get(metric, metric)} against {curves.axis}"
     title = shortened(curves.title, max(12, width - len(subject + _LOG * is_log) - 12)) + subject
     traces = [
-        Trace(group.x, group.bands[metric].mean, *_OTHERS, joined=False)
+        Line(group.x, group.bands[metric].mean, *_OTHERS, joined=False)
         for group in legend.others
         if metric in group.bands
     ]
     for (_, group), (marker, shade) in zip(legend.named, styles, strict=False):
-        if band := group.bands.get(metric):
+        band = group.bands.get(metric)
+        if band:
             edges = (band.low, band.high) if len(group.runs) > 1 else ()
-            traces += [Trace(group.x, edge, "·", shade, joined=False) for edge in edges]
-            traces.append(Trace(group.x, band.mean, marker, shade))
+            traces += [Line(group.x, edge, "·", shade, joined=False) for edge in edges]
+            traces.append(Line(group.x, band.mean, marker, shade))
     if not any(np.isfinite(trace.y).any() for trace in traces):
         return f"{title}: no values yet\n"
     span = np.array([0, max(group.x[-1] for group in curves.groups)])
     teachers = legend.teachers_in(metric)
     # Later traces cover earlier ones: the teachers go over the unnamed runs, and under the rest.
     unnamed = sum(metric in group.bands for group in legend.others)
-    traces[unnamed:unnamed] = [Trace(span, np.full(2, value), "-") for _, value in teachers]
+    traces[unnamed:unnamed] = [Line(span, np.full(2, value), "-") for _, value in teachers]
     if is_log:
         traces = [trace._replace(y=np.log10(trace.y)) for trace in traces]
     size = width, _TALL if metric == curves.metrics[0] else _SHORT
@@ -89,7 +91,7 @@ def _panel(
 
 def chart(
     title: str,
-    traces: list[Trace],
+    traces: list[Line],
     span: Array,
     size: tuple[int, int],
     log_x: bool = False,
@@ -104,7 +106,8 @@ def chart(
     figure.title(title)
     heights: list[float] = []
     for x, y, marker, colour, joined in traces:
-        if (known := np.isfinite(y)).any():
+        known = np.isfinite(y)
+        if known.any():
             heights += [y[known].min(), y[known].max()]
             pen = plotext.marker(marker, plotext.pixel(colour))
             signal = figure.signal(x[known].tolist(), y[known].tolist(), marker=pen)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from distill.arrays import Tree
+from distill.errors import listed
 from distill.robots.mjcf import checksums
 from distill.robots.schema import TaskFile
 
@@ -23,8 +24,8 @@ def identity_of(keys: TaskFile, model: Any) -> Tree:
     return flat | checksums(model)
 
 
-def changes(then: Tree, now: Tree, apart_from: Collection[str] = ()) -> str:
+def changes(original: Tree, now: Tree, apart_from: Collection[str] = ()) -> str:
     """The keys in which two identities of task files differ, apart from some keys or tables."""
-    differing = (key for key in then | now if then.get(key) != now.get(key))
+    differing = (key for key in original | now if original.get(key) != now.get(key))
     keys = [key[:60] for key in differing if not {key, re.split(r"[.[]", key)[0]} & {*apart_from}]
-    return ", ".join(keys[:8]) + ", …" * (len(keys) > 8)
+    return listed(keys, 8)

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from distill.arrays import Array
-from distill.errors import InputError
+from distill.errors import InputError, listed
 from distill.robots.schema import Action, unknown
 
 _HINGE_OR_SLIDE = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
@@ -30,10 +30,9 @@ class Joints:
 def each(values: float | list[float], names: list[str], key: str, what: str = "joints") -> Array:
     """One number for each name, from one for all or a list."""
     if isinstance(values, list) and len(values) != len(names):
-        listed = ", ".join(names[:24]) + ", …" * (len(names) > 24)
         raise InputError(
-            f"{key} has {len(values)} numbers, and there are {len(names)} {what} ({listed}). "
-            "Give one for each, or one number for all."
+            f"{key} has {len(values)} numbers, and there are {len(names)} {what} "
+            f"({listed(names, 24)}). Give one for each, or one number for all."
         )
     return np.broadcast_to(np.array(values, float), len(names)).copy()
 
@@ -55,7 +54,8 @@ def connect(model: Any, action: Action) -> Joints:
         raise InputError("action.kp and action.kd go together. Give both, or neither.")
     computes_torque = False
     if action.kp is None or action.kd is None:
-        if not (is_servo := are_servos(model))[actuators].all():
+        is_servo = are_servos(model)
+        if not is_servo[actuators].all():
             raise InputError(
                 f"action.kp and action.kd are missing, and the actuator of "
                 f"{names[is_servo[actuators].argmin()]} is not a position actuator. Give the gains."

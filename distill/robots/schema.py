@@ -1,13 +1,12 @@
 """The keys of a task file. docs/robots.md gives their meanings."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from distill.errors import InputError, did_you_mean
+from distill.errors import InputError, did_you_mean, listed
 from distill.settings.schema import MAX_HISTORY, NonNegative, Positive, Table
 
 Number = Annotated[float, Meta(ge=-1e12, le=1e12)]
@@ -70,13 +69,6 @@ class TaskFile(Struct, frozen=True):
     feet: Annotated[list[str], Meta(min_length=1)] | None = None
 
 
-_TYPE_WORDS = {
-    "float": "a number",
-    "int": "a whole number",
-    "str": "text",
-    "array": "a list",
-    "object": "a table",
-}
 _TABLES = {"start": Start, "action": Action, "command": Command, "fall": Fall}
 
 
@@ -91,29 +83,24 @@ def parse(table: Table, overrides: Mapping[str, Any]) -> TaskFile:
     _check_keys(table, TaskFile, "")
     for name, kind in _TABLES.items():
         _check_keys(table.get(name), kind, f"{name}.")
-    for i, term in enumerate(terms if isinstance(terms := table.get("observation"), list) else ()):
+    terms = table.get("observation")
+    for i, term in enumerate(terms if isinstance(terms, list) else ()):
         _check_keys(term, Observed, f"observation[{i}].")
-    for name, weight in table["reward"].items() if isinstance(table.get("reward"), dict) else ():
-        if isinstance(weight, dict):
-            raise InputError(
-                f'reward.{name} needs a weight. Write code in quotes: "mine.py:f" = 1.'
-            )
+    if isinstance(table.get("reward"), dict):
+        for name, weight in table["reward"].items():
+            if isinstance(weight, dict):
+                raise InputError(
+                    f'reward.{name} needs a weight. Write code in quotes: "mine.py:f" = 1.'
+                )
     try:
         return msgspec.convert(table, TaskFile, strict=False)  # a number may be in quotes
     except msgspec.ValidationError as error:
-        cause, _, place = str(error).replace("`", "").partition(" - at $.")
-        if missing := cause.partition("missing required field ")[2]:
-            raise InputError(f"{f'{place}.'.lstrip('.')}{missing} is missing. Add it.") from None
-        for python, plain in _TYPE_WORDS.items():
-            cause = re.sub(rf"\b{python}\b", plain, cause.replace(" | null", "").replace("|", "or"))
-        waves = " Choose from sin, cos, -sin and -cos." * ("enum" in cause)
-        raise InputError(f"{place} is wrong. {cause}.{waves}") from None
+        raise InputError(f"{error}. docs/robots.md lists the keys and their values.") from None
 
 
 def unknown(key: str, kind: str, name: str, choices: list[str]) -> InputError:
     """The error for a name that is not among the choices, with the nearest one."""
-    listed = ", ".join(choices[:24]) + ", …" * (len(choices) > 24)
-    there = f"There are: {listed}." if choices else "There are none."
+    there = f"There are: {listed(choices, 24)}." if choices else "There are none."
     return InputError(
         f"{key}: there is no {kind} {name[:80]!r}.{did_you_mean(name[:80], choices, 0.4)} {there}"
     )
@@ -121,11 +108,14 @@ def unknown(key: str, kind: str, name: str, choices: list[str]) -> InputError:
 
 def _check_keys(table: Any, kind: Any, prefix: str) -> None:
     known = list(kind.__struct_fields__)
-    for key in table if isinstance(table, dict) else ():
-        if key not in known:
-            homes = {"": TaskFile, **{f"{name}.": each for name, each in _TABLES.items()}}
-            home = next((at for at, each in homes.items() if key in each.__struct_fields__), None)
-            if home is None:
-                raise unknown(f"{prefix}{key}"[:120], "key", key, known)
-            place = f"in [{home[:-1]}]" if home else "at the top, before the first [table]"
-            raise InputError(f"{prefix}{key}: that key belongs {place}.")
+    if isinstance(table, dict):
+        for key in table:
+            if key not in known:
+                homes = {"": TaskFile, **{f"{name}.": each for name, each in _TABLES.items()}}
+                home = next(
+                    (at for at, each in homes.items() if key in each.__struct_fields__), None
+                )
+                if home is None:
+                    raise unknown(f"{prefix}{key}"[:120], "key", key, known)
+                place = f"in [{home[:-1]}]" if home else "at the top, before the first [table]"
+                raise InputError(f"{prefix}{key}: that key belongs {place}.")

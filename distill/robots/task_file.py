@@ -80,7 +80,7 @@ class RobotFile:
         try:
             yield
         except InputError as error:
-            changed = " with its env_kwargs" * bool(self.overrides)
+            changed = " with its env_kwargs" if self.overrides else ""
             raise InputError(f"{self.path}{changed}: {error}") from None
 
     def _load_model(self) -> None:
@@ -156,7 +156,8 @@ def _code_in(keys: TaskFile) -> list[str]:
 def _check_angles(model: Any, joints: Joints, angles: Array) -> None:
     low, high = model.jnt_range[joints.ids].T
     excess = np.maximum(low - angles, angles - high) * model.jnt_limited[joints.ids]
-    if excess[i := excess.argmax()] > _BEYOND_RANGE:
+    i = excess.argmax()
+    if excess[i] > _BEYOND_RANGE:
         raise InputError(
             f"start.angles gives {joints.names[i]} {angles[i]:g}, and its range is {low[i]:.3g} to "
             f"{high[i]:.3g}. Give radians, in the order of action.joints."

@@ -52,27 +52,28 @@ def changed(trained: Table, settings: Settings) -> Table:
 
 def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) -> None:
     free, now = _free(settings) | (_IN_A_BRANCH if is_branch else set()), as_stored(settings)
-    for spec in built_in() if is_branch else ():
-        free |= {f"{spec.name}.{name}" for name in spec.changeable_in_a_branch}
+    if is_branch:
+        for spec in built_in():
+            free |= {f"{spec.name}.{name}" for name in spec.changeable_in_a_branch}
     if not trained["env"]:  # a student of a data set may gain one, to be scored in
         free |= {"env", "env_kwargs", "env_wrappers"}
-    for key, then in changed(trained, settings).items():
+    for key, original in changed(trained, settings).items():
         if key in _LISTS:
-            _refuse_other_cases(key, then, now[key])
+            _refuse_other_cases(key, original, now[key])
             continue
-        drops_assumption = key == "assume" and not then.items() <= now[key].items()
+        drops_assumption = key == "assume" and not original.items() <= now[key].items()
         if drops_assumption or not (
-            _is_among(key, free) or (key in PATHS and is_same_or_moved(then, now[key]))
+            _is_among(key, free) or (key in PATHS and is_same_or_moved(original, now[key]))
         ):
             raise InputError(
-                f"{key} is {now[key]!r}, but the run was trained with {then!r}. "
+                f"{key} is {now[key]!r}, but the run was trained with {original!r}. "
                 "Change it back, or start a new run with --config."
             )
 
 
-def _refuse_other_cases(key: str, then: list[Table], now: list[Any]) -> None:
+def _refuse_other_cases(key: str, original: list[Table], now: list[Any]) -> None:
     """As for a single teacher, `resume` checks each one by its actions, and not by its name."""
-    before, after = recorded_tables(then), recorded_tables(now)
+    before, after = recorded_tables(original), recorded_tables(now)
     if list(before) != list(after):
         raise InputError(
             f"{key} has {', '.join(after) or 'none'}, but the run was trained with "
@@ -90,8 +91,8 @@ def _refuse_other_cases(key: str, then: list[Table], now: list[Any]) -> None:
 def for_finished_run(trained: Table, settings: S) -> S:
     """The settings, without the changes that only more training would bring into effect."""
     earlier = {
-        key: then
-        for key, then in changed(trained, settings).items()
+        key: original
+        for key, original in changed(trained, settings).items()
         if key not in {*_SCORING, *_TEACHER, *PATHS}
     }
     return resolve(type(settings), flatten(settings) | earlier)

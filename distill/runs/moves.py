@@ -16,23 +16,23 @@ FROM_PYTHON = "<python>"  # what a run records for a teacher that was a Python o
 PYTHON_OBJECT = "<python"  # how the name of an environment or teacher that was an object begins
 
 
-def is_same_or_moved(then: Any, now: Any) -> bool:
+def is_same_or_moved(original: Any, now: Any) -> bool:
     """Whether two values of a setting can name the same things, though perhaps in other places."""
-    if then == now:
+    if original == now:
         return True
-    if isinstance(then, list) and isinstance(now, list):
-        return len(then) == len(now) and all(map(is_same_or_moved, then, now))
-    if isinstance(then, dict) and isinstance(now, dict):
-        return then.keys() == now.keys() and all(
-            is_same_or_moved(then[key], now[key]) for key in then
+    if isinstance(original, list) and isinstance(now, list):
+        return len(original) == len(now) and all(map(is_same_or_moved, original, now))
+    if isinstance(original, dict) and isinstance(now, dict):
+        return original.keys() == now.keys() and all(
+            is_same_or_moved(original[key], now[key]) for key in original
         )
-    if not (isinstance(then, str) and isinstance(now, str)):
+    if not (isinstance(original, str) and isinstance(now, str)):
         return False
-    if then.startswith(PYTHON_OBJECT) or now.startswith(PYTHON_OBJECT):
+    if original.startswith(PYTHON_OBJECT) or now.startswith(PYTHON_OBJECT):
         return True  # such a name says nothing, so `resume` compares the object itself
-    if then.rpartition(":")[2] == now.rpartition(":")[2] and ":" not in then:
+    if original.rpartition(":")[2] == now.rpartition(":")[2] and ":" not in original:
         return True  # a registered id, now with the module that registers it
-    (old, old_name), (new, new_name) = _split(then), _split(now)
+    (old, old_name), (new, new_name) = _split(original), _split(now)
     if not (old.is_absolute() and new.exists() and old_name == new_name):
         return False
     return not old.exists() or (old.is_file() and new.is_file() and filecmp.cmp(old, new, False))

@@ -15,7 +15,6 @@ from distill.arrays import Tree
 from distill.errors import InputError
 from distill.files import read_text, write_text, writing
 from distill.runs import changes, metrics
-from distill.runs.earlier import EarlierResult
 from distill.runs.folder import (
     BASELINE,
     CASES,
@@ -27,6 +26,7 @@ from distill.runs.folder import (
     TEACHER,
     Run,
 )
+from distill.runs.previous_result import PreviousResult
 from distill.settings.resolve import flatten, to_toml
 from distill.settings.schema import Settings, Table
 from distill.sharing import shareable
@@ -60,7 +60,7 @@ class RunWriter:
         self.env_identity: Tree | None = None  # as in `Envs`
         self.rows = 0
         self.columns: list[str] = []
-        self.earlier: EarlierResult | None = None  # if the run had finished before
+        self.earlier: PreviousResult | None = None  # if the run had finished before
 
     def load_checkpoint(self) -> Tree | None:
         """The loop's saved state; None if the run was killed before its first iteration."""
@@ -116,7 +116,8 @@ class RunWriter:
     def append_metrics(self, row: Mapping[str, float]) -> None:
         """Append a row to metrics.csv. It may lack columns, or bring new ones."""
         path = self.run.path / METRICS
-        if new := [name for name in row if name not in self.columns]:
+        new = [name for name in row if name not in self.columns]
+        if new:
             self.columns += new
             write_text(path, metrics.format_table(self.columns, self.run.metrics))
         with writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
@@ -138,7 +139,7 @@ class RunWriter:
             save_tree(path, "checkpoint", stored)
             return
         # The summary of a finished run goes last, so that a failed write leaves it finished.
-        self.earlier = EarlierResult.copied_from(self.run)
+        self.earlier = PreviousResult.copied_from(self.run)
         save_tree(path, "checkpoint", stored)
         self.write_settings(self.settings)
         self.earlier.take_summary()

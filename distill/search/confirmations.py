@@ -92,7 +92,8 @@ class Confirmations:
 
     def choose_final(self) -> Pausable[None]:
         """That of the cheapest candidate that passed, or else of the best that failed."""
-        if passed := [each for each in self.valid if each["passed"]]:
+        passed = [each for each in self.valid if each["passed"]]
+        if passed:
             self.final = min(
                 passed, key=lambda each: self.candidates[each["candidate"]].cost(self.objective)
             )
@@ -102,7 +103,8 @@ class Confirmations:
             result = each["result"]
             return self.judge.form.fits(result.get("target", {})), result["score"] or 0
 
-        if not self.judge.is_complete((final := max(self.valid, key=rank))["result"]):
+        final = max(self.valid, key=rank)
+        if not self.judge.is_complete(final["result"]):
             log.info("None was confirmed. Playing the remaining episodes, to score the best.")
             # Kept in the confirmation, so that a checkpoint has the episodes played so far.
             yield from self._score_on(final, final.setdefault("played", {}), to_the_end=True)
@@ -118,13 +120,15 @@ class Confirmations:
         )
         result = confirmation["result"]
         candidate.verdict = "confirmed" if confirmation["passed"] else "rejected"
-        if cost := result.get("target"):
+        cost = result.get("target")
+        if cost:
             candidate.flash_bytes, candidate.instructions = (
                 cost["flash_bytes"],
                 cost["instructions"],
             )
             candidate.verdict = candidate.verdict if self.judge.form.fits(cost) else "too costly"
-        if (interval := result["score_interval"]) is not None:
+        interval = result["score_interval"]
+        if interval is not None:
             candidate.score, (candidate.low, candidate.high) = result["score"], interval
             candidate.episodes = result["episodes"]
             candidate.worst_condition = result.get("worst_condition", CALM.kind)

@@ -85,7 +85,8 @@ def with_enough_unpaired(
         )
     else:
         log.info("eval.episodes is %d, because %s.", needed, why)
-    if (count := min(needed, most)) == episodes:
+    count = min(needed, most)
+    if count == episodes:
         return settings
     shrink = replace(settings.shrink, episodes=max(settings.shrink.episodes, count // 2))
     return replace(settings, eval=replace(settings.eval, episodes=count), shrink=shrink)

@@ -68,7 +68,8 @@ class ExportedForm:
         if self.settings.integer.enabled:
             refuse_unsupported(linear)
             refuse_wrong_lengths(linear, self.settings.integer)
-        if self.has_target and (why := why_unavailable(core)):
+        why = why_unavailable(core) if self.has_target else None
+        if why:
             raise InputError(f"--target searches by measured cost, and {why}")
         cost = self.cost(linear, inputs) if self.budgets else {}
         for key in (key for key, limit in self.budgets.items() if cost[key] > limit):
@@ -104,7 +105,8 @@ class ExportedForm:
     def cost(self, policy: NetworkPolicy, inputs: Floats) -> Tree:
         """Measured with no simulation, from some inputs of its network."""
         program, samples = compile_policy(policy), Samples.synthetic(policy).first(64)
-        if (integer := self.settings.integer).enabled:
+        integer = self.settings.integer
+        if integer.enabled:
             try:
                 program = lower(program, inputs, integer)
             except InputError:  # a poor candidate may leave the range of the user's scales

@@ -41,7 +41,8 @@ class FinetuningPlan:
         chains, going = _chains(tried), self.improving(tried)
         chosen = [(tried[i].size, [tried[i].hidden], i) for i in going]
         parents: dict[int, tuple[int, ...]] = {}  # and how many sizes to go down from each
-        if (near := self.near_miss(tried, any_score=best is None)) is not None:
+        near = self.near_miss(tried, any_score=best is None)
+        if near is not None:
             parents[near] = (1,) if self.can_prune and best is not None else (0,)
         if best is not None and self.can_prune:
             parents[best] = _SMALL_STEPS if going else (_LARGE_STEP, *_SMALL_STEPS)
@@ -80,7 +81,8 @@ class FinetuningPlan:
             and each.size < ceiling
             and not each.finetuned
         ]
-        if near := [i for i in misses if tried[i].score >= self.near]:
+        near = [i for i in misses if tried[i].score >= self.near]
+        if near:
             return min(near, key=lambda i: (tried[i].size, -tried[i].score))
         return max(misses, key=lambda i: tried[i].score) if misses and any_score else None
 
@@ -89,7 +91,8 @@ class FinetuningPlan:
             return False
         scores = [each.score for each in chain if each.verdict != "unfinished"]
         is_near = max(scores, default=0) >= self.near
-        if len(scores) <= (patience := _PATIENCE_WHEN_NEAR if is_near else _PATIENCE):
+        patience = _PATIENCE_WHEN_NEAR if is_near else _PATIENCE
+        if len(scores) <= patience:
             return True
         before = max(scores[:-patience])
         return max(scores[-patience:]) > before + _PROGRESS * max(self.needed - before, _LEAST_GAP)

@@ -26,7 +26,7 @@ class FreshEpisodes:
     theirs: dict[Condition, Episodes] = field(default_factory=dict)
 
     def student(self, player: Player, condition: Condition) -> Pausable[Array]:
-        """Its returns."""
+        """Play the student, and give its episodes' returns."""
         self.ours[condition] = yield from self._play("student", player, condition)
         return self.ours[condition].returns
 

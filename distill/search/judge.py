@@ -198,7 +198,8 @@ class Judge:
             with evaluators(self.problem.sources, engine, self.settings, count, seed) as by_case:
                 for test in unclear:
                     (name, condition), baseline = test, self.baselines[test]
-                    if (key := f"{name}/{condition.kind}/{total}/episodes") not in played:
+                    key = f"{name}/{condition.kind}/{total}/episodes"
+                    if key not in played:
                         evaluator = by_case[name].under(condition.disturbances)
                         played[key] = asdict(evaluator.play_policy(policy.in_case(name)))
                         yield
@@ -212,11 +213,13 @@ class Judge:
                         return result(test, "hopeless")
                     if margin(test, -0.5 if total == episodes else 1) < 0:
                         return result(test, "short")
-                    if shortfall := self._shortfall(Comparison(so_far, baseline), condition):
+                    shortfall = self._shortfall(Comparison(so_far, baseline), condition)
+                    if shortfall:
                         return result(test, "short")._replace(shortfall=shortfall)
             # A clear pass has room for failures that so few episodes would not show.
             unclear = [test for test in unclear if margin(test, -1.5) < _UNSEEN_FAILURES / total]
-            if not (unclear := sorted(unclear, key=lambda each: margin(each, 0))):
+            unclear = sorted(unclear, key=lambda each: margin(each, 0))
+            if not unclear:
                 break
         return result(min(forecasts, key=lambda each: forecasts[each].value), "promising")
 
@@ -251,8 +254,8 @@ class Judge:
                 plays = FreshEpisodes(evaluator, case, self.baselines[name, CALM], played)
                 for condition in (CALM, *(c for of, c in tests if of == name and c != CALM)):
                     returns = yield from plays.student(player, condition)
-                    test = name, condition
-                    if not to_the_end and (short := self._clear_miss(test, returns)):
+                    short = None if to_the_end else self._clear_miss((name, condition), returns)
+                    if short:
                         return {"returns": returns, "result": short | costs, "passed": False}
                     results[name] = yield from plays.teacher(condition, self.settings.robust)
                     shortfall = self._shortfall(results[name].by_condition[condition], condition)

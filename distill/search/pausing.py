@@ -32,5 +32,6 @@ def in_slices(works: Sequence[Pausable[Any]], threads: int) -> Iterator[None]:
             apply = pool.map if threads > 1 else map
             finished = list(apply(finishes, active, [deadline] * len(active)))
             going = [work for work, done in zip(active, finished, strict=True) if not done]
-            if works := [*going, *works[threads:]]:
+            works = [*going, *works[threads:]]
+            if works:
                 yield

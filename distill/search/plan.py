@@ -64,7 +64,8 @@ class Sizes:
         while floor < top:
             bound = min(floor * _GROWTH, top)
             fitting = ([s for s in family if floor < cost(s) <= bound] for family in families)
-            if widest := list(dict.fromkeys(found[-1] for found in fitting if found)):
+            widest = list(dict.fromkeys(found[-1] for found in fitting if found))
+            if widest:
                 sizes.append(widest)
             floor = bound
         return sizes
@@ -131,7 +132,7 @@ def may_reach(needed: float, scores: list[float]) -> bool:
 
 
 def cheapest_passing(tried: list[Candidate], objective: str) -> int | None:
-    """Its number."""
+    """The index in `tried` of the cheapest candidate that passed."""
     passing = (number for number, each in enumerate(tried) if each.passes)
     return min(passing, key=lambda i: (tried[i].cost(objective), -tried[i].score), default=None)
 

@@ -96,7 +96,8 @@ class Search:
         """Order the shapes by their cost. A checkpoint keeps the model, and so their numbers."""
 
         def costs(hidden: Shape) -> Tree:
-            x = features(hidden, count := self.parameters(hidden))
+            count = self.parameters(hidden)
+            x = features(hidden, count)
             return {"parameters": count} | {key: each @ x for key, each in cost_model.items()}
 
         def cost(hidden: Shape) -> float:
@@ -133,7 +134,8 @@ class Search:
             yield from self._confirm(self.confirmations.begun["candidate"])
         while True:
             attempts, waiting = self._next_attempts(), to_confirm(self.candidates, self.objective)
-            if affordable := self._within_the_budget(attempts):
+            affordable = self._within_the_budget(attempts)
+            if affordable:
                 numbered = enumerate(affordable, len(self.tried))
                 self.trials = [Trial(each, i, self.judge, self.past) for i, each in numbered]
                 self.round_started = self._elapsed()
@@ -201,7 +203,8 @@ class Search:
         self.past.critics.update(saved["critics"])
         for number, each in enumerate(saved["trials"], len(self.tried)):
             attempt = msgspec.convert(each["attempt"], Attempt)
-            self.trials.append(trial := Trial(attempt, number, self.judge, self.past))
+            trial = Trial(attempt, number, self.judge, self.past)
+            self.trials.append(trial)
             trial.restore(each)
         self.confirmations.restore(saved["confirmations"], saved["begun_confirmation"])
         self.pool.restore(saved["pool"])
@@ -225,7 +228,8 @@ class Search:
             sizes = next_sizes(tried, effort, len(self.shapes), count, left_open, keep)
             if sizes and not only_finetunes:
                 return self._to_distil(sizes)
-            if finetunes and (finetuned := plan.next(tried, effort, count)):
+            finetuned = plan.next(tried, effort, count) if finetunes else None
+            if finetuned:
                 return finetuned
             if only_finetunes:
                 return self._to_distil(sizes_passed_over(tried, effort, count, keep))
@@ -242,7 +246,8 @@ class Search:
 
     def _first_round(self) -> list[Attempt]:
         """The first round: a linear policy, and one large enough to visit good states."""
-        wanted = self.parameters(first := self.settings.policy.hidden)
+        first = self.settings.policy.hidden
+        wanted = self.parameters(first)
         tops = [max(map(self.parameters, shapes)) for shapes in self.shapes]
         size = next((i for i, top in enumerate(tops) if top >= wanted), len(tops) - 1)
         shapes = [first] if wanted <= tops[-1] else self.shapes[size]
@@ -290,7 +295,8 @@ class Search:
             yield []
         trials, self.trials, self.has_trained = self.trials, [], True
         seconds = self._elapsed() - self.round_started
-        if (attempt := trials[0].attempt).parent is not None:
+        attempt = trials[0].attempt
+        if attempt.parent is not None:
             self.finetuning_seconds = seconds / attempt.share
         else:
             self.round_seconds = seconds / EFFORT_GROWTH**self.effort
@@ -305,11 +311,13 @@ class Search:
 
     def _record(self, trial: Trial) -> Rows:
         candidate, before, critics = trial.candidate, self.progress.steps, self.past.critics
-        if states := trial.useful_states():
+        states = trial.useful_states()
+        if states:
             self.pool.add(*states)
         if "critic" in trial.trained:
             critics[str(trial.number)] = trial.trained["critic"]
-            if (parent := candidate.parent) is not None and not self.candidates[parent].passes:
+            parent = candidate.parent
+            if parent is not None and not self.candidates[parent].passes:
                 critics.pop(str(parent), None)  # its successor's takes over
         self.tried.append((candidate, trial.policy))
         self.progress.steps += int(trial.rows[-1]["steps"])

@@ -79,12 +79,14 @@ class StartingPoint:
                 _OFFLINE_UPDATES,
                 self.rng,
             )
-        if sigma is not None and isinstance(head := policy.network.head, SharedSigma):
+        head = policy.network.head
+        if sigma is not None and isinstance(head, SharedSigma):
             head.log_sigma.data.copy_(torch.from_numpy(np.log(sigma)))
         return policy
 
     def _exploration(self) -> Floats | None:
-        if not isinstance(actions := self.problem.actions, BoxActions):
+        actions = self.problem.actions
+        if not isinstance(actions, BoxActions):
             return None
         means = actions.family.mode(self.labels).clip(*actions.limits)
         sigma: Floats = np.maximum(_EXPLORATION * means.std(0), _LEAST_SIGMA)

@@ -88,7 +88,8 @@ class Trial:
         )
         if not self.trained["took_all_steps"] and not candidate.passes:
             candidate.verdict = "unfinished"
-        if (form := self.judge.form).has_target:
+        form = self.judge.form
+        if form.has_target:
             cost = form.cost(policy, self.trained["inputs"])
             candidate.flash_bytes, candidate.instructions = (
                 cost["flash_bytes"],
@@ -118,10 +119,12 @@ class Trial:
 
     def _cycle(self, loop: Loop, must_stop: Callable[[], bool]) -> Pausable[None]:
         while not self.trained:
-            before, row = loop.progress.steps, dict((iteration := loop.step()).metrics)
+            iteration = loop.step()
+            before, row = loop.progress.steps, dict(iteration.metrics)
             row["steps"] += (self.rows[-1]["steps"] if self.rows else 0) - before
             self.rows.append(row)
-            if (is_done := iteration.steps >= iteration.total_steps) or must_stop():
+            is_done = iteration.steps >= iteration.total_steps
+            if is_done or must_stop():
                 self.trained = self._kept(loop.method, int(row["steps"]))
                 self.trained["took_all_steps"] = is_done
             else:
@@ -211,7 +214,8 @@ class Trial:
     def _finetuning(self, setup: Setup[Any]) -> Ppo:
         teacher = Labeller.of(self.problem.cases[0].teacher, setup.engine, setup.settings)
         method = finetuning(setup, self.policy, teacher)
-        if inherited := self.past.critics.get(str(self.attempt.parent)):
+        inherited = self.past.critics.get(str(self.attempt.parent))
+        if inherited:
             method.critic.restore(inherited["critic"])
             method.reward_scaler.redistribute([inherited["reward_scaler"]], 0, 1)
         return method

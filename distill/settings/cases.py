@@ -16,7 +16,8 @@ _LABELS = ("name", "case")
 def entry_settings(entry: Table) -> Table:
     """What an entry chooses, checked, by the dotted keys of a run with one teacher."""
     for key, value in entry.items():
-        if key not in (known := (*_LABELS, *_KEYS)):
+        known = (*_LABELS, *_KEYS)
+        if key not in known:
             raise InputError(
                 f"an entry of teachers or held_out has the key {key}.{did_you_mean(key, known)} "
                 f"Its keys are {', '.join(known)}."

@@ -250,8 +250,9 @@ PER_TEACHER = {"steps": 8}
 def presets(kind: type[Settings]) -> dict[str, Table]:
     """By task, with those of the tasks that methods bring."""
     found = dict(_PRESETS.get(kind, {}))
-    for spec in built_in() if kind is StudentSettings else ():
-        found |= spec.student_presets
+    if kind is StudentSettings:
+        for spec in built_in():
+            found |= spec.student_presets
     return found
 
 
@@ -309,8 +310,9 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
     if chosen.get("env_wrappers") or chosen.get("env_kwargs") or "policy.encoder" in chosen:
         table.pop("observations.actor", None)
     table |= preset
-    for key, most in PER_TEACHER.items() if chosen.get("teachers") else ():
-        table[key] *= min(len(chosen["teachers"]), most)
+    if chosen.get("teachers"):
+        for key, most in PER_TEACHER.items():
+            table[key] *= min(len(chosen["teachers"]), most)
     if len(chosen.get("teachers", ())) > 1:  # each has a reward of its own
         table.pop("finetune.steps", None)
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.

@@ -44,7 +44,8 @@ def render() -> str:
     every = {key: field for kind in COMMANDS for key, field in fields(kind).items()}
     lines, section = [_INTRODUCTION.rstrip()], None
     for key, field in sorted(every.items(), key=lambda item: "." in item[0]):
-        if (prefix := key.rpartition(".")[0]) != section:
+        prefix = key.rpartition(".")[0]
+        if prefix != section:
             section = prefix
             lines += ["", f"## `[{prefix}]`" if prefix else "## The run", ""]
             lines += ["| Key | Teacher | Student | Shrink | Meaning |", "|---|---|---|---|---|"]
@@ -56,17 +57,22 @@ def render() -> str:
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
         rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
-        for task, table in PLAIN_PPO.items() if kind is TeacherSettings else ():
-            rows[f"{task}, with `--algo ppo` and no `--demos`"] = table
+        if kind is TeacherSettings:
+            for task, table in PLAIN_PPO.items():
+                rows[f"{task}, with `--algo ppo` and no `--demos`"] = table
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}
         robust = {"with `--robust`": ROBUST, "task files, with `--robust`": ROBUST_ROBOT}
         rows |= {case: each[kind] for case, each in robust.items() if kind in each}
-        for name, spec in algorithms().items() if kind is TeacherSettings else ():
-            rows |= {f"with `--algo {name}`": spec.defaults} if spec.defaults else {}
+        if kind is TeacherSettings:
+            for name, spec in algorithms().items():
+                rows |= {f"with `--algo {name}`": spec.defaults} if spec.defaults else {}
         lines += ["| Task or case | Differs from the defaults in |", "|---|---|"]
         lines += [f"| {case} | {_changes(preset)} |" for case, preset in rows.items()]
-        for key, most in PER_TEACHER.items() if kind is not TeacherSettings else ():
-            lines.append(f"| with several teachers | `{key}` times their number, up to {most} |")
+        if kind is not TeacherSettings:
+            for key, most in PER_TEACHER.items():
+                lines.append(
+                    f"| with several teachers | `{key}` times their number, up to {most} |"
+                )
     return "\n".join(lines)
 
 

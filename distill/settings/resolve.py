@@ -62,8 +62,9 @@ def fields(kind: type) -> dict[str, Field]:
             found |= _section_fields(name, info.cls)
         elif name != _SECTIONS:
             found[name] = Field(annotation, info, text, getattr(kind(), name))
-    for spec in built_in() if kind is TeacherSettings else ():
-        found |= _section_fields(spec.name, spec.Settings)
+    if kind is TeacherSettings:
+        for spec in built_in():
+            found |= _section_fields(spec.name, spec.Settings)
     return found
 
 
@@ -237,7 +238,7 @@ def _checked(known: dict[str, Field], key: str, given: Any, source: str) -> Any:
         if isinstance(field.type, inspect.LiteralType):
             remedy = f"Choose one of {', '.join(map(str, field.type.values))}"
         else:
-            remedy = str(error).replace("`", "").partition(" - at ")[0]
+            remedy = str(error)
         raise InputError(f"{source}{key} cannot be {given!r}. {remedy}.") from None
     except TypeError:
         raise InputError(

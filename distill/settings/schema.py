@@ -559,7 +559,7 @@ class TargetSettings(Section, frozen=True):
 
 
 class CheckSettings(PlaySettings, frozen=True):
-    """For `evaluate` and `export`."""
+    """The settings that `evaluate` and `export` share."""
 
     robust: RobustSettings = RobustSettings()
 

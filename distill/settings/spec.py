@@ -45,7 +45,8 @@ class MethodSpec:
             return None
         # Field by field: converting the whole leaves a cache on the class that cannot be pickled.
         kinds, values = get_type_hints(cls.Settings), settings.sections[cls.name]
-        if gone := sorted(values.keys() - kinds.keys()):
+        gone = sorted(values.keys() - kinds.keys())
+        if gone:
             raise InputError(f"the run has {cls.name}.{gone[0]}, which its Settings now lack.")
         return cls.Settings(**{key: msgspec.convert(values[key], kinds[key]) for key in values})
 

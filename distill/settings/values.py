@@ -19,7 +19,8 @@ _ALIASES = {"forward": "ts", "reverse": "st"}
 
 def parse_count(text: str, name: str) -> int:
     """A whole number written as 1000000, 1_000_000, 1e6, 1M or 500k."""
-    if match := _COUNT.fullmatch(text.strip()):
+    match = _COUNT.fullmatch(text.strip())
+    if match:
         count = Decimal(match[1]) * _MULTIPLIERS[match[2].lower()]
         if count == int(count):
             return int(count)
@@ -28,9 +29,8 @@ def parse_count(text: str, name: str) -> int:
 
 def parse_bytes(text: str, name: str) -> int:
     """As chips' data sheets have it, K and KB are 1,024 bytes. Only kB is 1,000."""
-    if match := re.fullmatch(
-        r"(\d{1,12}(?:\.\d{1,6})?)\s*(([km]i?)?b?)", text.strip(), re.IGNORECASE
-    ):
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?)\s*(([km]i?)?b?)", text.strip(), re.IGNORECASE)
+    if match:
         unit = 1000 if match[2] == "kB" else 1024 ** " km".index((match[3] or " ")[0].lower())
         return int(Decimal(match[1]) * unit)
     raise InputError(f"{name} must be a size such as 8KB or 8192, not {text!r}.")

@@ -56,7 +56,8 @@ class Buffer(Stateful):
     def restore(self, saved: Tree) -> None:
         """From a buffer that had another capacity, it keeps the newest rows that fit."""
         self.added, self._columns = saved["added"], saved["columns"]
-        if (stored := len(self._columns[0])) != len(self):
+        stored = len(self._columns[0])
+        if stored != len(self):
             self.added = min(stored, self.capacity)
             places = np.arange(saved["added"] - self.added, saved["added"]) % stored
             self._columns = [column[places] for column in self._columns]

@@ -89,7 +89,8 @@ class Collector(RolloutSource):
             has_transition = has_transition or step.resetting is None or not step.resetting.all()
             self.returns += step.rewards
             self.lengths += 1 if step.resetting is None else ~step.resetting
-            if np.count_nonzero(done := step.terminated | step.truncated):
+            done = step.terminated | step.truncated
+            if np.count_nonzero(done):
                 readings = self.sense.last(step.reached, done)
                 last.append((step.reached[done], readings, self.state[done]))
                 self._end_episodes(done)

@@ -162,7 +162,8 @@ def _torch_threads(count: int) -> Iterator[None]:
 
 def _usable_device(name: str) -> torch.device:
     try:
-        (probe := torch.zeros(1, device=name)).cpu()
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0][:120]
         raise InputError(

@@ -11,6 +11,7 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.envs.source import EnvSource, Sources
+from distill.errors import counted
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.folder import Run
 from distill.runs.writer import RunWriter
@@ -80,8 +81,9 @@ class Job:
             if group.size > 1 and asked.team.mode == "auto":
                 group.gathers = step == "fused"
             mode = "gather" if group.gathers else "allreduce"
-            ranks = f" on each of {group.size} ranks ({mode})" * (group.size > 1)
-            threads = f"{engine.threads} thread{'s' * (engine.threads > 1)}{ranks}"
+            threads = counted(engine.threads, "thread")
+            if group.size > 1:
+                threads += f" on each of {group.size} ranks ({mode})"
             where = envs and f"{envs.name}: {loop.settings.rollout.envs} × {envs.backend}"
             where = f"{len(case_envs)} cases; the first is {where}" if len(case_envs) > 1 else where
             log.info("%s, %s step, %s.", where or "No environment", step, threads)
@@ -99,8 +101,9 @@ class Job:
         refuse_other_stages(trained, self.settings, done.steps)
         if done.remaining(self.settings):
             return None
-        is_stopped = done.steps < planned_steps(self.settings)
-        return f"To train it further, give a larger --steps{', or stop.*' * is_stopped}."
+        if done.steps < planned_steps(self.settings):  # a rule of stop.* ended it
+            return "To train it further, give a larger --steps, or stop.*."
+        return "To train it further, give a larger --steps."
 
     def write_inputs(self, training: Any, writer: RunWriter) -> None:
         """Keep in the folder what a later `resume` or `curves` needs."""

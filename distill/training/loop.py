@@ -15,7 +15,7 @@ from distill.arrays import Tree
 from distill.envs.base import Envs
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource, Sources
-from distill.errors import InputError
+from distill.errors import InputError, counted
 from distill.policies.network_policy import NetworkPolicy
 from distill.seeds import Stream
 from distill.settings.schema import Settings
@@ -86,7 +86,8 @@ def open_loop(
             count = envs.count  # a user's vector environment decides that
             settings = replace(settings, rollout=replace(rollout, envs=int(group.sum(count)[0])))
             gpus.refuse_a_crowded_gpu(envs.device, group)
-        if len(counts := {each.count for each in case_envs.values()}) > 1:
+        counts = {each.count for each in case_envs.values()}
+        if len(counts) > 1:
             raise InputError(
                 f"the vector environments have {sorted(counts)} copies. Make them equal."
             )
@@ -105,7 +106,8 @@ class Loop:
         # All ranks were set up from one seed, so that they hold out the same rows of a data set.
         if self.engine.group.rank:
             self._use_rank_stream()
-        if len(case_envs := method.setup.case_envs) > 1:
+        case_envs = method.setup.case_envs
+        if len(case_envs) > 1:
             self.source = Collectors({k: self._collector(k, v) for k, v in case_envs.items()})
         elif self.envs is not None:
             self.source = self._collector("", self.envs)
@@ -157,7 +159,8 @@ class Loop:
         """On every rank: from rank 0's checkpoint, or else from its initial weights."""
         group = self.engine.group
         group.barrier()
-        if (saved := group.broadcast(saved)) is not None:
+        saved = group.broadcast(saved)
+        if saved is not None:
             self._restore(saved)
         elif group.size > 1:
             shared = {n: each for n, each in self.method.components().items() if not each.per_rank}
@@ -175,7 +178,7 @@ class Loop:
         if is_same_size:
             self.rng.bit_generator.state = ranks[group.rank]["rng"]
         else:
-            had = f"{len(ranks)} rank{'s' * (len(ranks) > 1)}"
+            had = counted(len(ranks), "rank")
             log.info("The run was on %s, so its episodes start afresh.", had)
             self._use_rank_stream()
         for name, component in self._components().items():

@@ -50,7 +50,8 @@ class Setup(Generic[S]):
         """An untrained policy for the environment, as the `policy.*` settings describe it."""
         assert self.envs is not None
         spaces = self.envs.observation_space, actions_for(self.envs.action_space)
-        if observe := self.observations.actor:
+        observe = self.observations.actor
+        if observe:
             parse_view(observe, spaces[0], "observations.actor")
             more["sensors"] = SensorSettings(observe=observe)
         return kind.untrained(*spaces, self.source, self.settings.policy, self.rng, **more)
@@ -99,12 +100,15 @@ class Method(MethodSpec, Stateful, ABC):
     @classmethod
     def build(cls, setup: Setup[Any]) -> "Method":
         """Refuses a class that could not train, or whose runs could not resume exactly."""
-        if missing := sorted(cls.__abstractmethods__):
+        missing = sorted(cls.__abstractmethods__)
+        if missing:
             raise InputError(f"{cls.__name__} must define {' and '.join(missing)}.")
-        if getattr(method := cls(setup), "setup", None) is not setup:
+        method = cls(setup)
+        if getattr(method, "setup", None) is not setup:
             raise InputError(f"{cls.__name__}.__init__ must call super().__init__(setup).")
         listed = (*method.saved, *method.per_rank)
-        if absent := [name for name in listed if not hasattr(method, name)]:
+        absent = [name for name in listed if not hasattr(method, name)]
+        if absent:
             raise InputError(f"`saved` or `per_rank` names {absent[0]!r}, which __init__ must set.")
         for name, value in vars(method).items():
             items = value.values() if isinstance(value, dict) else value

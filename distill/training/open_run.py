@@ -49,9 +49,12 @@ class OpenRun:
             raise KeyboardInterrupt
 
     def record(self, iteration: Iteration) -> None:
-        if self.writer and (rows := self.job.metrics_rows(self.training, iteration)):
-            for row in rows:
-                self.writer.append_metrics(row)
+        if self.writer is None:
+            return
+        rows = self.job.metrics_rows(self.training, iteration)
+        for row in rows:
+            self.writer.append_metrics(row)
+        if rows:
             for callback in self.callbacks:
                 callback(iteration)
 
@@ -59,7 +62,8 @@ class OpenRun:
         snapshot = self.training.snapshot()
         if self.writer is not None:
             self.writer.save_checkpoint(snapshot)
-            if policy := self.job.best_so_far(self.training):
+            policy = self.job.best_so_far(self.training)
+            if policy:
                 save_policy(policy, self.writer.run.policy_path)
             if kept_at is not None:
                 self.writer.save_checkpoint(snapshot, kept_at)

@@ -33,7 +33,7 @@ class Rollout:
     last_states: Floats
     info: dict[str, Floats] = field(default_factory=dict)  # the entries that the method asked for
 
-    def then(self, later: "Rollout") -> "Rollout":
+    def followed_by(self, later: "Rollout") -> "Rollout":
         """Joined with the rollout that came next."""
 
         def joined(name: str) -> Array:

@@ -34,7 +34,8 @@ class Segment:
         """A sampled action for one raw observation."""
         self._must_be_open()
         flat, before = self._flat(observation), self.state
-        if place := spaces.first_non_finite(flat):
+        place = spaces.first_non_finite(flat)
+        if place:
             raise InputError(f"element {place[1]} of the observation is {flat[place]}.")
         acted = self._policy.act(flat, before, self._rng, self._forward)
         self.state = acted.state
@@ -96,7 +97,8 @@ class SegmentQueue(RolloutSource):
                 )
                 raise InputError(f"segment {number} {fault}.")
         played = [segment for segment in segments if len(segment)]
-        if not (finite := [segment for segment in played if segment.is_finite]):
+        finite = [segment for segment in played if segment.is_finite]
+        if not finite:
             raise InputError("an update needs a segment with steps, whose numbers are all finite.")
         self.segments, self.dropped = finite, len(played) - len(finite)
         for segment in segments:

@@ -27,7 +27,8 @@ class Steps:
         self.lr = lr * update.optimiser.lr_factor
         self.adam = self.optimiser.kernel_state if fused_adam else None
         self.totals: Counter[str] = Counter()  # of each metric, over the samples so far
-        if mlp and (kernel := update.kernel):
+        kernel = update.kernel if mlp else None
+        if mlp and kernel:
             values = np.array(kernel.hyperparameters, np.float32)
             address = kernels.LOSS.address(kernel.function)
             loss = address, values, float(kernel.weight), update.is_summed
@@ -49,7 +50,8 @@ class Steps:
         else:
             for picks in update.minibatches():
                 self.totals.update(self.gradient(picks))
-                if not math.isfinite(norms := norms + self.apply()):
+                norms = norms + self.apply()
+                if not math.isfinite(norms):
                     break
         return self.result(norms / max(1, update.steps))
 

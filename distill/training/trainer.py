@@ -35,7 +35,8 @@ class Trainer:
         self.job, self.callback = job, callback
 
     def start(self, out: StrPath | None) -> Run:
-        if run := interrupted_attempt(out, self.job.parent, self.job.settings):
+        run = interrupted_attempt(out, self.job.parent, self.job.settings)
+        if run:
             return self.resume(run)
         with self.new_run(out) as opened:
             opened.train()
@@ -153,23 +154,23 @@ def _refuse_other_envs(job: Job, writer: RunWriter, copies: int) -> None:
             f"the run was trained on {copies} copies of its environment, and this vector "
             f"environment has {job.settings.rollout.envs}. Give it {copies}."
         )
-    then, now = writer.env_identity or {}, job.env_identity or {}
-    if "cases" not in then:
-        return _refuse_another_env(job.settings.env, then, now)
-    for name, identity in then["cases"].items():
+    stored, now = writer.env_identity or {}, job.env_identity or {}
+    if "cases" not in stored:
+        return _refuse_another_env(job.settings.env, stored, now)
+    for name, identity in stored["cases"].items():
         with naming_case(name):
             _refuse_another_env("its task", identity, now["cases"][name])
 
 
-def _refuse_another_env(name: str, then: Tree | None, now: Tree | None) -> None:
-    if then and now and then != now:
-        if "task" in then | now:
+def _refuse_another_env(name: str, stored: Tree | None, now: Tree | None) -> None:
+    if stored and now and stored != now:
+        if "task" in stored | now:
             raise InputError(
                 f"{name} has changed since the run began, in "
-                f"{changes(then.get('task', {}), now.get('task', {}))}. Change it back, or start a "
-                "new run."
+                f"{changes(stored.get('task', {}), now.get('task', {}))}. Change it back, or "
+                "start a new run."
             )
         raise InputError(
-            f"the run was trained on {then['id']} with the arguments {then['arguments']}, and this "
-            f"is {now['id']} with {now['arguments']}. Give the first, or start a new run."
+            f"the run was trained on {stored['id']} with the arguments {stored['arguments']}, "
+            f"and this is {now['id']} with {now['arguments']}. Give the first, or start a new run."
         )

@@ -24,7 +24,8 @@ def checked(value: LossValue, rows: int) -> LossValue:
     if not (isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)):
         raise InputError("a loss must return a scalar and a dict, such as `losses.mean(), {}`.")
     for name, metric in value[1].items():
-        if (shape := tuple(metric.shape) if isinstance(metric, Tensor) else ()) != (rows,):
+        shape = tuple(metric.shape) if isinstance(metric, Tensor) else ()
+        if shape != (rows,):
             raise InputError(
                 f"the loss's metric {name!r} has the shape {shape}. It must be a tensor with one "
                 f"value for each sample, ({rows},)."

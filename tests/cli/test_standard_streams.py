@@ -49,7 +49,7 @@ def test_a_run_its_help_and_its_errors_in_latin_1():
     status, _, err = run_in("latin-1", "curves", "é←")
     assert status == 2 and "é? does not exist" in err
     status, out, _ = run_in("ascii", "--help")
-    assert status == 0 and out.count("\n  ") > len(app.registered_commands)
+    assert status == 0 and out.count("\n  ") > len(app.commands)
 
 
 @pytest.mark.slow

@@ -285,6 +285,8 @@ def test_a_column_named_value_is_an_observation(shared, cli):
         ("x,act_left,act_right", None, [0], [1, 2], "Actions: act_left, act_right"),
         ("x,v,action,reward", None, [0, 1], [2], "Unused: reward"),
         ("x,action,Reward (raw),logp", None, [0], [1], "Unused: Reward (raw), logp"),
+        ("s,action,r,neglogpacs,log_pi", None, [0], [1], "Unused: r, neglogpacs, log_pi"),
+        ("r,theta,action", None, [0, 1], [2], "Observations: r, theta"),
         ("x,v,action,nextX,v'", None, [0, 1], [2], "Unused: nextX, v'"),
         ("obs_0,obs_next_0,action", None, [0], [2], "Unused: obs_next_0"),
         ("x,action_0,action_0_prob", None, [0], [1], "Unused: action_0_prob"),
@@ -325,6 +327,26 @@ def test_a_next_state_is_known_by_its_numbers_and_a_timestamp_is_no_input():
     spaces = gymnasium.spaces.Box(-99, 99, (2,)), gymnasium.spaces.Box(-1, 1, (1,))
     data = read_user_data(Path("t.csv"), DatasetSettings(), spaces)[0]
     np.testing.assert_array_equal(data.observations, cells[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("header", "observed"),
+    [
+        ("x,x_tp1,action", [0]),
+        ("pos,pos_after,action", [0]),
+        ("s0,ns0,action", [0]),
+        ("position,nextposition,action", [0]),
+        ("obs_0,obs2_0,action", [0]),
+        ("obs1_0,obs2_0,action", [0, 1]),  # two frames of a stack
+        ("x_tm1,x,action", [0, 1]),
+    ],
+)
+def test_a_next_state_is_left_out_and_a_stacks_newest_frame_is_not(header, observed):
+    x = np.random.default_rng(0).uniform(-1, 1, 13).astype(np.float32)
+    cells = np.stack([x[:-1], x[1:], -x[:-1]], 1)
+    np.savetxt("t.csv", cells, delimiter=",", header=header, comments="")
+    data = read_user_data(Path("t.csv"), DatasetSettings(), None)[0]
+    np.testing.assert_array_equal(data.observations, cells[:, observed])
 
 
 def test_a_row_of_totals_is_no_step_and_a_column_of_text_is_named(caplog):

@@ -141,6 +141,17 @@ def test_a_student_whose_teacher_cannot_play_is_held_to_its_recorded_score():
 
 
 @pytest.mark.slow
+def test_a_weak_students_file_is_scored_against_its_teacher_wherever_it_lies():
+    save_policy(with_gain(1), Path("teacher"))
+    run = distill.train_student("teacher", ENV, steps=256, settings=QUICK | {"optim.lr": 1e-9})
+    assert missed(shutil.copy(run.policy_path, run.path / "policy-256.safetensors"), ENV)
+    copied = shutil.copy(run.policy_path, "copied.safetensors")
+    with pytest.raises(distill.InputError, match=r"outside its run.*--teacher"):
+        export(copied, ENV)
+    assert missed(copied, ENV, teacher="teacher")["score"] < 0.5
+
+
+@pytest.mark.slow
 def test_a_run_from_before_the_better_floor_is_gated_on_the_better_floor():
     """Doing nothing gets 0.75, and random actions 5/12: on that floor it scores 4/7."""
     run = run_with(0, 0, with_gain(1))

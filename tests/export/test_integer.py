@@ -15,7 +15,7 @@ from distill.export.building.samples import Samples
 from distill.export.integer import arithmetic
 from distill.export.integer.lowering import lower
 from distill.export.integer.program import IntegerProgram
-from distill.export.integer.reference import Reference
+from distill.export.integer.reference import IntegerInterpreter
 from distill.export.integer.rounding import with_rounding
 from distill.export.program import compile_policy
 from distill.policies.actions import actions_for
@@ -34,7 +34,7 @@ COVERED = [case for case in CASES if case not in UNCOVERED]
 
 def run(operation, x):
     program = IntegerProgram(random_policy("linear"), [operation], *[None] * 10)
-    return Reference(program).act_int(np.array(x), np.zeros((len(x), 0)))[0]
+    return IntegerInterpreter(program).act_int(np.array(x), np.zeros((len(x), 0)))[0]
 
 
 def test_a_dense_layer_by_hand():
@@ -63,7 +63,7 @@ def test_each_table_is_close_to_its_function(name, reach):
 @pytest.mark.parametrize("case", COVERED)
 def test_the_reference_follows_predict_through_an_episode(case):
     policy, agreements = random_policy(case), []
-    reference = Reference(integer_program(policy))
+    reference = IntegerInterpreter(integer_program(policy))
     state, memory = policy.initial_state(50), None
     for batch in np.random.default_rng(1).normal(0, 2, (8, 50, 5)).astype(np.float32):
         actions, state = reference.act(policy.view(batch), state)
@@ -110,8 +110,8 @@ def test_the_c_has_the_references_bits_and_no_undefined_behaviour():
         floats = np.float32(
             [rng.normal(0, 3, policy.observed), np.resize([1e30, -1e29], policy.observed)]
         )
-        actions, after = Reference(program).act_int(observations, states)
-        wrapped = Reference(program).act(floats, after[-2:])[0]
+        actions, after = IntegerInterpreter(program).act_int(observations, states)
+        wrapped = IntegerInterpreter(program).act(floats, after[-2:])[0]
         includes += f'#include "{name}.h"\n'
         checks += _checks(program, name, "act_int", "int16_t", observations, states, actions, after)
         checks += _checks(program, name, "act", "float", floats, after[-2:], wrapped, None)
@@ -149,7 +149,7 @@ def test_training_rounds_as_the_program_does(case):
     policy, samples = random_policy(case), np.random.default_rng(2).normal(size=(200, 5))
     program, observations = integer_program(policy), samples.astype(np.float32)
     rounded, state = with_rounding(program), policy.initial_state(200)
-    shipped = Reference(program).act(policy.view(observations), state)[0]
+    shipped = IntegerInterpreter(program).act(policy.view(observations), state)[0]
     errors = [
         np.abs(each.act(observations, state).actions - shipped).mean() for each in (rounded, policy)
     ]

@@ -12,7 +12,7 @@ import distill
 from distill.export.building.build import build
 from distill.export.building.samples import Samples
 from distill.export.integer.lowering import lower
-from distill.export.integer.reference import Reference
+from distill.export.integer.reference import IntegerInterpreter
 from distill.export.integer.rounding import with_rounding
 from distill.export.program import compile_policy
 from distill.policies.actions import actions_for
@@ -72,7 +72,7 @@ def lowered(policy, sensors, **settings):
 def integer_actions(program, steps):
     state, actions = program.policy.initial_state(steps.shape[1]), []
     for batch in steps:
-        action, state = Reference(program).act(batch, state)
+        action, state = IntegerInterpreter(program).act(batch, state)
         actions.append(action)
     return np.array(actions)
 
@@ -107,7 +107,7 @@ def test_an_input_far_from_zero_gets_an_offset(shape):
     steps, exact = readings(BAROMETER), played(policy, readings(BAROMETER))[1]
     assert np.abs(played(with_rounding(program), steps)[1] - exact).max() < 0.03
     state = policy.act(steps[0], policy.initial_state(200)).state
-    later = Reference(program).act(steps[1], program.state_to_integers(state))[0]
+    later = IntegerInterpreter(program).act(steps[1], program.state_to_integers(state))[0]
     assert np.abs(later - exact[1]).max() < 0.03
 
 
@@ -115,7 +115,7 @@ def test_a_policy_without_statistics_gets_its_offset_too():
     """The action is (pressure − 101,325) / 64."""
     policy = linear(0.0, 2.0**-6, 0.0)
     policy.network.flat_weights()[3] = -101_325 / 64
-    action = Reference(lowered(policy, BAROMETER)).act(
+    action = IntegerInterpreter(lowered(policy, BAROMETER)).act(
         np.float32([[0, 101_341, 1]]), np.zeros((1, 0))
     )[0]
     assert action[0, 0] == pytest.approx(0.25, abs=0.003)

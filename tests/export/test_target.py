@@ -14,7 +14,7 @@ from distill.export.building.build import header_of
 from distill.export.building.samples import Samples
 from distill.export.cores import CORES, CrossCompiler
 from distill.export.emulator import Emulator
-from distill.export.integer.reference import Reference
+from distill.export.integer.reference import IntegerInterpreter
 from distill.export.target import TargetRunner
 from distill.settings.values import parse_bytes
 from tests.export.helpers import integer_program
@@ -50,7 +50,9 @@ def test_every_core_gives_the_references_bits_and_links_no_library(core, case, d
     runner = linked(core, case)
     sizes = runner.program.policy.observed, runner.program.policy.state_size
     arguments = [data.draw(arrays(np.int16, (1, n), elements=WHOLE)) for n in sizes]
-    np.testing.assert_equal(runner.act(*arguments), Reference(runner.program).act_int(*arguments))
+    np.testing.assert_equal(
+        runner.act(*arguments), IntegerInterpreter(runner.program).act_int(*arguments)
+    )
     assert runner.cost()["library_functions"] == []
 
 

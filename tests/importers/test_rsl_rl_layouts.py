@@ -12,7 +12,7 @@ import yaml
 from torch import nn
 
 import distill
-from distill.importers.candidate import Candidate
+from distill.importers.policy_file import PolicyFile
 from distill.importers.rsl_rl.checkpoint import recognises
 from tests.importers.test_libraries import CASES
 from tests.importers.test_rsl_rl import case as shared_case
@@ -27,7 +27,7 @@ def layers(prefix):
 
 def is_recognised(content):
     torch.save(content, "model.pt")
-    return recognises(Candidate(Path("model.pt")))
+    return recognises(PolicyFile(Path("model.pt")))
 
 
 @pytest.mark.parametrize("name", ["rsl-recurrent", "rsl-distillation"])

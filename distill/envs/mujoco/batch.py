@@ -48,5 +48,7 @@ class TaskBatch(Batch):
     def set_derived(self, values: dict[str, Array]) -> None:
         """They lag the state, so it cannot give them again."""
         for name, rows in values.items():
-            (field := self.bind(name)).flags.writeable = True
-            field[:], field.flags.writeable = rows, False
+            field = self.bind(name)
+            field.flags.writeable = True
+            field[:] = rows
+            field.flags.writeable = False

@@ -38,7 +38,8 @@ class Camera:
 
     def render(self, mode: str) -> Any:
         centre = self._look()
-        if (viewer := self.renderer.viewer) is not None:
+        viewer = self.renderer.viewer
+        if viewer is not None:
             viewer.cam.lookat[:] += 0.2 * (centre - viewer.cam.lookat)  # smoothly
         return self.renderer.render(mode)
 

@@ -69,10 +69,11 @@ class GymnasiumTask(MujocoTask):
         # The batch's cfrc_ext is not computed after the last substep, as Gymnasium's is.
         # The nominal model serves: each simulation's masses and frictions act through its data.
         stepped = range(self.count) if self._needed is None else self._needed.tolist()
-        for i in stepped if self._keeps_data else ():
-            self.sim.get_data(i, self._scratch)
-            mujoco.mj_rnePostConstraint(self.model, self._scratch)
-            self.contact_forces[i] = self._scratch.cfrc_ext
+        if self._keeps_data:
+            for i in stepped:
+                self.sim.get_data(i, self._scratch)
+                mujoco.mj_rnePostConstraint(self.model, self._scratch)
+                self.contact_forces[i] = self._scratch.cfrc_ext
         self.tracked_before, self.tracked = self.tracked, self.tracked_value().copy()
 
     def tracked_value(self) -> Array:

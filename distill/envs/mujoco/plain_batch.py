@@ -49,11 +49,13 @@ class PlainBatch:
                 f"and this is {mujoco.__version__}."
             )
         example = _field(data, name)
-        if bit := _state_bit(name):
+        bit = _state_bit(name)
+        if bit:
             start = mujoco.mj_stateSize(model, _WHOLE & (bit - 1))
             return self.state[:, start : start + example.size].reshape(self.nsim, *example.shape)
         rows = self._outputs.setdefault(name, np.zeros((self.nsim, *example.shape), example.dtype))
-        (view := rows.view()).flags.writeable = False
+        view = rows.view()
+        view.flags.writeable = False
         return view
 
     def expand(self, name: str) -> Array:
@@ -84,7 +86,8 @@ class PlainBatch:
 
     def get_data(self, sim: int, data: Any = None) -> Any:
         model = self._model(sim)
-        mujoco.mj_copyData(data := data or mujoco.MjData(model), model, self._data[sim])
+        data = data or mujoco.MjData(model)
+        mujoco.mj_copyData(data, model, self._data[sim])
         mujoco.mj_setState(model, data, self.state[sim], _WHOLE)
         return data
 
@@ -114,7 +117,8 @@ class _Element:
         vars(self).update(_sim=sim, _kind=kind, _own=getattr(sim._data[0], kind)(key))
 
     def __getattr__(self, name: str) -> Any:
-        if not isinstance(part := getattr(self._own, name), np.ndarray):
+        part = getattr(self._own, name)
+        if not isinstance(part, np.ndarray):
             return part
         data, prefixed = self._sim._data[0], _PREFIXES[self._kind] + name
         field = prefixed if hasattr(data, prefixed) else name

@@ -109,7 +109,8 @@ class RobotTask(MujocoTask):
         # Both are for the command that the policy saw, so they come before the next one.
         self._reward = self._total(self._rewards)
         self._info = {SHAPING: self._total(self._shaping)} if self._shaping else {}
-        if (is_due := self.elapsed % self.command_steps == 0).any():
+        is_due = self.elapsed % self.command_steps == 0
+        if is_due.any():
             self.command[is_due] = self.rng[is_due].uniform(*file.commands)
         if self._has_history:
             push_frame(self.frames, self.controller.observation.frame(self))
@@ -196,7 +197,8 @@ class RobotTask(MujocoTask):
         function = self.file.function(name, "reward")
 
         def reward(robot: RobotTask) -> Array:
-            if (values := function(robot)).shape[1] != 1:
+            values = function(robot)
+            if values.shape[1] != 1:
                 raise InputError(f"the reward {name} must give one number for each copy.")
             return values[:, 0]
 

@@ -53,7 +53,8 @@ class MujocoTask(Task):
 
     def step(self, actions: Array) -> None:
         """The actions are the actuators' controls. Extend this to map them to those."""
-        if actions.shape != (controls := self.sim.bind("ctrl")).shape:
+        controls = self.sim.bind("ctrl")
+        if actions.shape != controls.shape:
             raise InputError(
                 f"{type(self).__name__} has actions of the shape {actions.shape[1:]}, and "
                 f"{self.model.nu} controls. Extend its `step` to map those to these."

@@ -42,8 +42,10 @@ class InvertedDoublePendulum(GymnasiumTask):
 class Reacher(GymnasiumTask):
     def start_state(self, rng: np.random.Generator) -> tuple[Array, Array]:
         qpos = self.init_qpos + rng.uniform(-0.1, 0.1, self.model.nq)
-        while np.linalg.norm(target := rng.uniform(-0.2, 0.2, 2)) >= 0.2:
-            pass
+        while True:
+            target = rng.uniform(-0.2, 0.2, 2)
+            if np.linalg.norm(target) < 0.2:
+                break
         qvel = self.init_qvel + rng.uniform(-0.005, 0.005, self.model.nv)
         qpos[2:], qvel[2:] = target, 0
         return qpos, qvel
@@ -65,8 +67,10 @@ class Reacher(GymnasiumTask):
 
 class Pusher(GymnasiumTask):
     def start_state(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        while np.linalg.norm(cylinder := rng.uniform([-0.3, -0.2], [0, 0.2])) <= 0.17:
-            pass
+        while True:
+            cylinder = rng.uniform([-0.3, -0.2], [0, 0.2])
+            if np.linalg.norm(cylinder) > 0.17:
+                break
         qvel = self.init_qvel + rng.uniform(-0.005, 0.005, self.model.nv)
         qvel[7:] = 0
         return np.concatenate([self.init_qpos[:7], cylinder, [0, 0]]), qvel
@@ -98,7 +102,8 @@ class Locomotion(GymnasiumTask):
 
     def observe(self) -> Array:
         velocities = self.qvel
-        if clip := self.velocity_clip:
+        clip = self.velocity_clip
+        if clip:
             velocities = np.minimum(np.maximum(velocities, -clip), clip)
         return join(self.qpos[:, self.excluded_positions :], velocities)
 

@@ -12,7 +12,7 @@ from distill.export.building.samples import Samples
 from distill.export.c_header import SelfTestExamples, to_c
 from distill.export.integer.operations import HIGHEST, LOWEST
 from distill.export.integer.program import IntegerProgram
-from distill.export.integer.reference import Reference
+from distill.export.integer.reference import IntegerInterpreter
 from distill.export.program import Program
 from distill.export.runners import CRunner, OnnxRunner, find_compiler
 from distill.export.target import TargetRunner
@@ -31,9 +31,13 @@ class Built:
     c_name: str | None = None
 
     @property
-    def runner(self) -> OnnxRunner | CRunner | Reference | None:
+    def runner(self) -> OnnxRunner | CRunner | IntegerInterpreter | None:
         """What plays it, from floats to floats. An integer file has the same bits as this."""
-        return Reference(self.program) if isinstance(self.program, IntegerProgram) else self.host
+        return (
+            IntegerInterpreter(self.program)
+            if isinstance(self.program, IntegerProgram)
+            else self.host
+        )
 
     def arguments(self, samples: Samples) -> tuple[Array, Array]:
         """The observations and states, as the file's own function takes them."""
@@ -48,7 +52,8 @@ def build(
 ) -> Built:
     """ONNX, or with a `c_name` a header that has passed its self-test, if it can be compiled."""
     if c_name is None:
-        return Built(program, (onnx := OnnxRunner(program, signature)).model, onnx)
+        onnx = OnnxRunner(program, signature)
+        return Built(program, onnx.model, onnx)
     header = header_of(program, samples, c_name)
     compiler = find_compiler()
     host = CRunner(compiler, header, program, c_name) if compiler else None
@@ -68,7 +73,7 @@ def header_of(program: Program, samples: Samples, c_name: str) -> str:
         return to_c(program, c_name, examples)
     observations = program.to_integers(examples.observations)
     observations[-1] = np.resize([HIGHEST, LOWEST, LOWEST], observations.shape[1])
-    reference, state, actions = Reference(program), program.policy.initial_state(1), []
+    reference, state, actions = IntegerInterpreter(program), program.policy.initial_state(1), []
     for observation in observations:
         action, state = reference.act_int(observation[None], state)
         actions.append(action[0])
@@ -105,7 +110,7 @@ def _require_same_bits(
 ) -> None:
     results, expected = (
         runner.act(observations, states),
-        Reference(program).act_int(observations, states),
+        IntegerInterpreter(program).act_int(observations, states),
     )
     if not all(np.array_equal(a, b[: len(a)]) for a, b in zip(results, expected, strict=True)):
         raise RunError(

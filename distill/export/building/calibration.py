@@ -55,7 +55,8 @@ def visited_inputs(
         for rollout, kept in visits(evaluator, acting, _STEPS, rows):
             found.append(_some_of(rollout.inputs(acting), kept, rng))
         perturbed = [visits(evaluator, acting, _NOISY_STEPS, rows, ActionNoise(policy.family, rng))]
-        if disturbances := with_mixture(evaluator.source, robust).disturbances:
+        disturbances = with_mixture(evaluator.source, robust).disturbances
+        if disturbances:
             perturbed.append(visits(evaluator.under(disturbances), acting, _STEPS, rows))
         for rollout, kept in chain(*perturbed):
             found.append(_some_of(rollout.inputs(acting)[~_is_failing(rollout)], kept, rng))

@@ -18,7 +18,7 @@ from distill.export.building.calibration import visited_inputs, with_headroom
 from distill.export.building.players import acting_as_file
 from distill.export.integer.lowering import lower
 from distill.export.integer.program import IntegerProgram
-from distill.export.integer.reference import Reference
+from distill.export.integer.reference import IntegerInterpreter
 from distill.export.integer.rounding import with_rounding
 from distill.export.integer.scales import check_given_scales, newest_frame
 from distill.export.program import compile_policy
@@ -78,7 +78,7 @@ def to_integer(
         return lower(compile_policy(rounded), inputs, same_actions)
 
     def as_shipped(rounded: NetworkPolicy) -> PlayerInCase:
-        return acting_as_file(Reference(lowered(rounded)), rounded)
+        return acting_as_file(IntegerInterpreter(lowered(rounded)), rounded)
 
     rounded = partial(with_rounding, program)
     trained = _trained_if_it_helps(policy, rounded, as_shipped, inputs, problem, engine, settings)

@@ -82,7 +82,8 @@ def lookup(function: Activation, unit: float) -> tuple[Lookup, float]:
     x, adds_relu = np.arange(LOWEST, HIGHEST + 2), function not in BOUNDED
     after = unit * (_SELU_SCALE if function == "selu" else 1) if adds_relu else FRACTION
     y = ACTIVATIONS[function](torch.tensor(x * unit)).numpy() / after - adds_relu * np.maximum(x, 0)
-    if not (y := y.clip(LOWEST, HIGHEST)).round().any():
+    y = y.clip(LOWEST, HIGHEST)
+    if not y.round().any():
         return Lookup(np.zeros(0, np.int16), 0, 0, adds_relu), after
     tolerance = max(1.0, _TABLE_ERROR * min(1 / after, 2**13 if adds_relu else np.inf))
 

@@ -30,7 +30,8 @@ class IntegerCTarget(CWriter):
             frames = f"(int16_t)({STATE}[0] ? {STATE}[1 + i] : {self._each('blank', op.blank)})"
             self._copy(Vector(frames, earlier), out)
         self._copy(x, out, earlier)
-        if limit := op.inputs.time_limit:
+        limit = op.inputs.time_limit
+        if limit:
             self.body.append(f"{out}[{width - 1}] = $saturate({limit} - (int32_t){STATE}[0]);")
         self._copy(part(out, width - earlier, width), STATE, 1)
         if op.inputs.counts_steps:
@@ -124,7 +125,8 @@ class IntegerCTarget(CWriter):
         return f"$lookup({x}, {self._table('table', op.table)}, {op.reach}, {op.step})"
 
     def _joined(self, first: Vector, second: Vector) -> Vector:
-        out = self._declare(size := first.size + second.size)
+        size = first.size + second.size
+        out = self._declare(size)
         self._copy(first, out)
         self._copy(second, out, first.size)
         return Vector(f"{out}[i]", size, out)

@@ -55,7 +55,8 @@ def lower(program: Program, inputs: Floats, settings: IntegerSettings) -> Intege
     refuse_unsupported(policy)
     scales.refuse_wrong_lengths(policy, settings)
     observation_scale, offset = scales.observation_scale_and_offset(policy, inputs, settings)
-    if isinstance(actions := policy.actions, BoxActions):
+    actions = policy.actions
+    if isinstance(actions, BoxActions):
         taken = actions(policy.choose(policy.network.infer(inputs), None)).reshape(len(inputs), -1)
         largest = np.abs(taken, dtype=float).max(0)
         action_scale = scales.action_scale(actions, largest, settings.action_scale)
@@ -94,7 +95,8 @@ class _Lowering(ops.Target[Signal]):
         self.pending: ops.Dense | None = None  # whose unit depends on the operation after it
 
     def append_history(self, op: ops.AppendHistory, x: Signal) -> Signal:
-        self.operations.append(integer.IntegerHistory(history := op.history))
+        history = op.history
+        self.operations.append(integer.IntegerHistory(history))
         acted = self.action_scale if len(self.action_scale) else np.ones(history.acted)
         units = [np.tile(x.units, 1 + history.steps), np.tile(acted, history.steps)]
         self.state_units[1 : history.state_size] = np.concatenate(units)[history.observed :]

@@ -9,7 +9,7 @@ from distill.export.integer.operations import FRACTION_BITS, HIGHEST, LOWEST
 from distill.export.integer.program import IntegerProgram
 
 
-class Reference:
+class IntegerInterpreter:
     name = "the integer reference"
 
     def __init__(self, program: IntegerProgram) -> None:
@@ -22,7 +22,7 @@ class Reference:
         return actions.astype(self.program.action_dtype), step.state.astype(np.int16)
 
     def act(self, observations: Floats, state: Array) -> tuple[Array, Array]:
-        """As the header's `act`."""
+        """The actions that the header's `act` gives for these inputs."""
         actions, state = self.act_int(self.program.to_integers(observations), state)
         return self.program.from_integers(actions), state
 
@@ -43,9 +43,9 @@ class _Step(ops.Target[Array]):
         stack, earlier, steps = op.inputs, len(op.blank), self.state[:, :1]
         parts = [np.where(steps == 0, op.blank, self.state[:, 1 : 1 + earlier])] if earlier else []
         parts += [x, np.zeros((len(x), stack.zeros), np.int64)]
-        inputs = np.hstack(
-            [*parts, *[_saturate(stack.time_limit - steps)] * bool(stack.time_limit)]
-        )
+        if stack.time_limit:
+            parts.append(_saturate(stack.time_limit - steps))
+        inputs = np.hstack(parts)
         if stack.counts_steps:
             newest = inputs[:, inputs.shape[1] - earlier :]
             self.state[:, : 1 + earlier] = np.hstack([_saturate(steps + 1), newest])

@@ -21,7 +21,8 @@ class RoundedNetwork(Network):
         self.input_units = torch.tensor(program.input_units, dtype=torch.float32)
         self.input_offsets = torch.tensor(program.input_offsets, dtype=torch.float32)
         self.cell_weights: list[str] = []  # their names, in the order of the program's layers
-        if memory := self.memory:
+        memory = self.memory
+        if memory:
             self.cell_weights = [f"encoder.{n}.weight" for n in range(len(memory.encoder))]
             self.cell_weights += [
                 f"rnn.weight_{side}_l{n}" for n in range(memory.layers) for side in ("ih", "hh")
@@ -48,7 +49,7 @@ class RoundedNetwork(Network):
         return nn.functional.linear(x, self._rounded(place, layer.weight, layer.bias), layer.bias)
 
     def _rounded(self, number: int, weight: Tensor, bias: Tensor) -> Tensor:
-        """With a straight-through gradient."""
+        """The rounded values, with a straight-through gradient."""
         input_units, unit = self.layer_units[number]
         layer = ops.Dense(weight.detach().numpy(), bias.detach().numpy())
         steps = weight_steps(layer, input_units, max(unit, finest_unit(layer, input_units)))[0]

@@ -38,7 +38,8 @@ def refuse_wrong_lengths(policy: NetworkPolicy, settings: IntegerSettings) -> No
         ("observation", "observation_offset", policy.observed),
         ("action", "action_scale", policy.actions.family.size),
     ):
-        if (given := len(getattr(settings, name))) not in (0, 1, count):
+        given = len(getattr(settings, name))
+        if given not in (0, 1, count):
             raise InputError(
                 f"integer.{name} has {given} numbers, and the policy's {what} has {count}. "
                 "Give one for each, or one for all."
@@ -126,7 +127,8 @@ def check_given_scales(
 
 def _check_not_too_coarse(largest: Array, scale: Floats, names: Sequence[str], key: str) -> None:
     """A few elements may be below their sensors' resolution, but not all of them."""
-    if not len(lost := np.flatnonzero((largest > 0) & (largest < scale / 2))):
+    lost = np.flatnonzero((largest > 0) & (largest < scale / 2))
+    if not len(lost):
         return
     i = lost[0]
     words = (
@@ -161,7 +163,8 @@ def action_scale(actions: BoxActions, largest: Array, given: Sequence[float]) ->
 def _refuse_too_fine(
     values: Array, scale: Floats, names: Sequence[str], key: str, what: str, remedy: str = ""
 ) -> None:
-    if len(over := np.flatnonzero(values > HIGHEST * scale.astype(float) * (1 + 1e-4))):
+    over = np.flatnonzero(values > HIGHEST * scale.astype(float) * (1 + 1e-4))
+    if len(over):
         i = over[0]
         raise InputError(
             f"{key} is too fine for element {in_words(names, [i])}: int16_t then reaches "

@@ -181,10 +181,11 @@ def _recorded_score(
     outcome = run.outcome
     if not _is_runs_policy(policy) or outcome is None or outcome.score is None:
         return None
-    for case in problem.cases if problem else ():
-        trained_in = policy.case_sources.get(case.name, policy.source)
-        if trained_in is not None and trained_in.as_settings() != case.source.as_settings():
-            return None
+    if problem:
+        for case in problem.cases:
+            trained_in = policy.case_sources.get(case.name, policy.source)
+            if trained_in is not None and trained_in.as_settings() != case.source.as_settings():
+                return None
     now = {key: value for key, value in flatten(settings).items() if key.startswith("robust.")}
     if settings.robust.enabled and now != recorded_section(run, "robust"):
         return None

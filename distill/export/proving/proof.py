@@ -31,7 +31,7 @@ class Proof:
 
     @property
     def misses(self) -> list[str]:
-        """Each reason not to write it."""
+        """Each reason not to write the exported file."""
         return self.export.gate.misses(self.closed_loop, self.measurements.cost)
 
 

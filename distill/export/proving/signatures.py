@@ -16,7 +16,8 @@ from distill.policies.view import describe_view
 
 def signature_of(teacher: Policy) -> Signature | None:
     """The teacher's, with the elements that it takes in the environment that it is fitted to."""
-    if (signature := teacher.signature) is None:
+    signature = teacher.signature
+    if signature is None:
         return None
     if _takes_other_values(teacher):
         signature = replace(signature, tensors={})
@@ -69,7 +70,8 @@ def _differences(
         for name, tensor in ours.tensors.items()
         if tensors.get(name, tensor) != tensor
     ]
-    if others := [name for name in tensors if name not in (*theirs.input_names, theirs.action)]:
+    others = [name for name in tensors if name not in (*theirs.input_names, theirs.action)]
+    if others:
         notes.append(f"This file does not take {', '.join(others)}, as {whose} does.")
     return notes
 

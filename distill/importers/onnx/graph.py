@@ -25,11 +25,13 @@ class ModelGraph:
         """The tensors whose values depend on those of `inputs`."""
         consumers: dict[str, list[Any]] = {}
         for node in self.nodes:
-            for name in () if node.op_type in _READS_ONLY_SHAPE else _reads(node):
-                consumers.setdefault(name, []).append(node)
+            if node.op_type not in _READS_ONLY_SHAPE:
+                for name in _reads(node):
+                    consumers.setdefault(name, []).append(node)
         found, pending = set[str](), list(inputs)
         while pending:
-            if (name := pending.pop()) and name not in found:
+            name = pending.pop()
+            if name and name not in found:
                 found.add(name)
                 pending += [each for node in consumers.get(name, ()) for each in node.output]
         return found
@@ -38,7 +40,8 @@ class ModelGraph:
         """The nodes that `output` depends on."""
         found, pending = dict[int, Any](), [output]
         while pending:
-            if (node := self._producers.get(pending.pop())) is not None and id(node) not in found:
+            node = self._producers.get(pending.pop())
+            if node is not None and id(node) not in found:
                 found[id(node)] = node
                 pending += _reads(node)
         return list(found.values())
@@ -47,7 +50,8 @@ class ModelGraph:
         """The tensors that `output` depends on, now or through `states`: inputs → their outputs."""
         found, pending = set[str](), [output]
         while pending:
-            read = {last := pending.pop()}.union(*map(_reads, self.ancestors(last)))
+            last = pending.pop()
+            read = {last}.union(*map(_reads, self.ancestors(last)))
             pending += [states[name] for name in read - found if name in states]
             found |= read
         return found
@@ -69,7 +73,8 @@ class ModelGraph:
                 kind = str(node.op_type)
                 if kind.startswith("Random") or kind in ("Multinomial", "Bernoulli"):
                     return kind
-                if function := functions.pop((node.domain, kind), None):
+                function = functions.pop((node.domain, kind), None)
+                if function:
                     bodies.append(function.node)
         return None
 
@@ -106,7 +111,8 @@ class ModelGraph:
         graph = self._infer_shapes(self.model).graph
         axis = next((each.i for each in node.attribute if each.name == "layout"), 0)
         for value in (*graph.input, *graph.value_info):
-            if value.name == node.input[0] and len(dims := value.type.tensor_type.shape.dim) == 3:
+            dims = value.type.tensor_type.shape.dim
+            if value.name == node.input[0] and len(dims) == 3:
                 return int(dims[axis].dim_value)
         return 0
 

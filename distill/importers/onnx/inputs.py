@@ -42,7 +42,8 @@ class Port:
     @classmethod
     def of(cls, path: Path, node: Any, is_state: bool, sizes: Mapping[str, int]) -> "Port":
         """`node` is ONNX Runtime's description. A symbolic axis that `sizes` lacks has size 1."""
-        if (kind := node.type.removeprefix("tensor(").removesuffix(")")) not in _TYPES:
+        kind = node.type.removeprefix("tensor(").removesuffix(")")
+        if kind not in _TYPES:
             raise InputError(
                 f"{path} takes a {node.type} as {node.name!r}; distill can feed only tensors of "
                 f"numbers. {USE_A_FUNCTION}"
@@ -66,11 +67,13 @@ class Port:
         """From [batch, size] to what the graph takes."""
         with np.errstate(invalid="ignore", over="ignore"):
             cast = rows.astype(self.dtype).reshape(len(rows), *self.shape)
-        if self.dtype.kind != "f" and (is_changed := cast.reshape(rows.shape) != rows).any():
-            raise InputError(
-                f"the graph's input {self.name!r} takes {self.dtype} values, and an observation "
-                f"gives it {rows[is_changed][0]:g}. Check --env, and its wrappers."
-            )
+        if self.dtype.kind != "f":
+            is_changed = cast.reshape(rows.shape) != rows
+            if is_changed.any():
+                raise InputError(
+                    f"the graph's input {self.name!r} takes {self.dtype} values, and an "
+                    f"observation gives it {rows[is_changed][0]:g}. Check --env, and its wrappers."
+                )
         return cast[0, ...] if self.batch_axis is None else np.moveaxis(cast, 0, self.batch_axis)
 
     def rows(self, tensor: Array, batch: int) -> Array:
@@ -97,7 +100,8 @@ def pair_states(
     """Each input that is state, with the output that gives its next value."""
     if len(inputs) < 2:
         return {}
-    if (given := assumptions.lookup("state")) is None:
+    given = assumptions.lookup("state")
+    if given is None:
         renamed = ((name, re.sub(*rule, name, count=1)) for rule in _RENAMINGS for name in inputs)
         pairs = {name: new for name, new in renamed if new in outputs and new != name}
         # The first input is an observation, even beside an output such as next_obs.
@@ -126,7 +130,8 @@ def axis_sizes(path: Path, axes: Mapping[str, bool], assumptions: Assumptions) -
     """The sizes that --assume gives to open axes. An inner one without any is guessed to be 1."""
     if not axes:
         return {}
-    if inner := [name for name, is_last in axes.items() if not is_last]:
+    inner = [name for name, is_last in axes.items() if not is_last]
+    if inner:
         reason = (
             f"{path} leaves the size of its input's axis {' and '.join(inner)} open, so 1 is taken."
         )

@@ -63,7 +63,8 @@ def space_of(outline: str, limit: int = MAX_SIZE) -> Space:
         members = []
         for item in _items(inner):
             key, _, part = item.partition(": ") if kind == "Dict" else ("", "", item)
-            members.append((key, member := space_of(part, limit)))
+            member = space_of(part, limit)
+            members.append((key, member))
             limit -= flat_size(member)
         return spaces.Dict(members) if kind == "Dict" else spaces.Tuple(m for _, m in members)
     text, _, start = inner.partition(", start=")

@@ -19,7 +19,8 @@ def choose_output(
 ) -> str:
     varying = graph.computed_from(inputs)
     outputs = [name for name in outputs if name in varying] or outputs
-    if (given := assumptions.lookup("output", outputs)) is not None:
+    given = assumptions.lookup("output", outputs)
+    if given is not None:
         return given
     possible = [name for name in outputs if not _NO_ACTION.search(name)] or outputs
     deterministic = [name for name in possible if not graph.sampling_operator(name)]
@@ -34,7 +35,9 @@ def choose_output(
             return found[0]
         if found:
             break
-    listed = [name + " (sampled)" * bool(graph.sampling_operator(name)) for name in outputs[:12]]
+    listed = [
+        f"{name} (sampled)" if graph.sampling_operator(name) else name for name in outputs[:12]
+    ]
     raise InputError(
         f"{path} has the outputs {', '.join(listed)}, and their names do not show which is the "
         f"action. Name it with --assume output=NAME, such as {as_flags({'output': found[0]})}."
@@ -44,7 +47,8 @@ def choose_output(
 def guess_about_output(
     path: Path, graph: ModelGraph, inputs: list[str], output: str, assumptions: Assumptions
 ) -> None:
-    if operator := graph.sampling_operator(output):
+    operator = graph.sampling_operator(output)
+    if operator:
         assumptions.guess(
             "sampling",
             "intended",
@@ -53,7 +57,8 @@ def guess_about_output(
             "it with --assume output=NAME. The samples are taken as its actions.",
             ["intended"],
         )
-    if cell := graph.frozen_cell(output, inputs):
+    cell = graph.frozen_cell(output, inputs)
+    if cell:
         assumptions.guess(
             "memory",
             "none",

@@ -195,9 +195,11 @@ class OnnxPolicy(Policy):
             takes_integers or indexed == self.size
         )
         taken = self._as_taken(space)
-        if not (view := fitting.view_in(taken, self.size, self.assumptions)):
+        view = fitting.view_in(taken, self.size, self.assumptions)
+        if not view:
             self.takes_indices = False
-            if len(ports) > 1 and (outputs := self.runtime.other_outputs):
+            outputs = self.runtime.other_outputs
+            if len(ports) > 1 and outputs:
                 raise InputError(
                     f"the graph takes {outline(self.input_space)}, but the environment has "
                     f"{outline(space)}. Check --env. If an input is recurrent state, pair it with "
@@ -220,11 +222,12 @@ class OnnxPolicy(Policy):
 
     def _laid_out(self, columns: Array, wanted: tuple[int, ...], space: Space) -> Array:
         """An image's columns, with its channels moved to where the graph has them."""
-        for _, member, span in members(space) if len(wanted) == 3 else ():
+        for _, member, span in members(space):
             shape = member.shape or ()
             if len(shape) == 3 and shape != wanted and list(span) == columns.tolist():
                 for order in ((2, 0, 1), (1, 2, 0)):
-                    if (moved := columns.reshape(shape).transpose(order)).shape == wanted:
+                    moved = columns.reshape(shape).transpose(order)
+                    if moved.shape == wanted:
                         reason = (
                             f"the graph takes an image of the shape {wanted}, and the environment "
                             f"gives {shape}, so its axis of channels is moved."

@@ -9,7 +9,6 @@ import numpy as np
 from distill.errors import InputError
 from distill.extras import onnx_runtime, require
 from distill.files import check_readable, reading
-from distill.importers.candidate import Candidate, Options
 from distill.importers.chain import NotAChain
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.mlp import USE_A_FUNCTION
@@ -18,6 +17,7 @@ from distill.importers.onnx.metadata import read_metadata
 from distill.importers.onnx.policy import OnnxPolicy
 from distill.importers.onnx.runtime import open_session
 from distill.importers.onnx.trace import Tracer
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.reading import MAX_BYTES
 from distill.policies.policy import Policy
 
@@ -27,12 +27,12 @@ _PROBE_SIGMAS = np.repeat([0.1, 1, 3, 30], 4)[:, None]  # the largest reach any 
 _PROBE_STEPS = 4
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     """Protobuf whose first field is ir_version. TensorFlow's has its own version there, 1."""
     return file.start.startswith(b"\x08") and not file.start.startswith(b"\x08\x01\x12")
 
 
-def read(file: Candidate, options: Options) -> Policy:
+def read(file: PolicyFile, options: Options) -> Policy:
     onnx, _ = require("onnx", "onnx", "reading ONNX"), onnx_runtime("reading ONNX")
     with reading(file.path, NAME):
         model = onnx.load(file.path, format="protobuf", load_external_data=False)
@@ -82,7 +82,8 @@ def _simplified(onnx: Any, original: OnnxPolicy) -> ModelGraph:
     for file in external:
         check_readable(file, MAX_BYTES)
     with TemporaryDirectory() as folder:
-        open_session(path, optimised := Path(folder, "simplified.onnx"))
+        optimised = Path(folder, "simplified.onnx")
+        open_session(path, optimised)
         model = onnx.load(optimised, load_external_data=False)
     onnx.load_external_data_for_model(model, str(path.parent))
     return ModelGraph(model, onnx.shape_inference.infer_shapes)

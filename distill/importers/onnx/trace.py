@@ -119,8 +119,9 @@ class Tracer:
     def _activation(self, nodes: list[Any], source: str, result: str) -> None:
         """Recognise an activation by its values, since exporters spell each in several ways."""
         kinds = dict.fromkeys(node.op_type for node in nodes)
-        if unknown := [kind for kind in kinds if kind not in _ELEMENTWISE]:
-            branches = " in branches" * (len(nodes) > 1)
+        unknown = [kind for kind in kinds if kind not in _ELEMENTWISE]
+        if unknown:
+            branches = " in branches" if len(nodes) > 1 else ""
             raise NotAChain(f"it uses {', '.join(unknown[:4])}{branches}")
         values = {source: _GRID}
         opsets = {each.domain: each.version for each in self.graph.model.opset_import}
@@ -137,13 +138,16 @@ class Tracer:
             for each in constants
         )
         overflows = np.isposinf(values[result]) & (_GRID > 80)  # the evaluator's Softplus does
-        for name, function in ACTIVATIONS.items() if is_formula else ():
-            for factor in (1, 2):  # GELU's 0.5 may come after its last product
-                expected = factor * function(torch.tensor(_GRID)).numpy()
-                if (np.isclose(values[result], expected, rtol=1e-5, atol=1e-5) | overflows).all():
-                    self.chain.activate(name)
-                    self.chain.multiply(factor)
-                    return
+        if is_formula:
+            for name, function in ACTIVATIONS.items():
+                for factor in (1, 2):  # GELU's 0.5 may come after its last product
+                    expected = factor * function(torch.tensor(_GRID)).numpy()
+                    if (
+                        np.isclose(values[result], expected, rtol=1e-5, atol=1e-5) | overflows
+                    ).all():
+                        self.chain.activate(name)
+                        self.chain.multiply(factor)
+                        return
         raise NotAChain(f"distill has no activation like its {', '.join(kinds)}")
 
     def _cell(self, kind: str, from_input: Any, from_hidden: Any, bias: Any) -> None:

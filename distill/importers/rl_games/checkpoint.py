@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from distill.importers import mlp
-from distill.importers.candidate import Candidate, Options
 from distill.importers.mlp import StateDict, Statistics
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.rl_games.config import Config, read_config
 from distill.importers.rl_games.head import pop_head, sac_head
 from distill.importers.rl_games.network import Network, place_cell, with_clip
@@ -29,11 +29,11 @@ _BEFORE, _AFTER = "before_mlp", "after_mlp"
 _CLIP_OBSERVATIONS = "clip_observations"
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     return _is_sac(file) or any("a2c_network." in str(name) for name in file.table("model"))
 
 
-def read(file: Candidate, options: Options) -> NetworkPolicy:
+def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions, is_sac = file.path, options.assumptions, _is_sac(file)
     config = read_config(find_settings(path, "nn", ("params", "algo", "network"), assumptions))
     tensors = _actor_tensors(file, "actor" if is_sac else "model")
@@ -84,18 +84,19 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
         **head.architecture,
     )
     assumptions.default(OBSERVES, ",".join(config.groups) or None)
-    policy.format, policy.knows_spaces = "rl_games" + " (SAC)" * is_sac, False
+    policy.format = "rl_games (SAC)" if is_sac else "rl_games"
+    policy.knows_spaces = False
     policy.files = [str(each) for each in (path, config.file) if each]
     policy.remarks += head.notes
     policy.scales_bytes = True
     return policy
 
 
-def _is_sac(file: Candidate) -> bool:
+def _is_sac(file: PolicyFile) -> bool:
     return "trunk.0.weight" in file.table("actor") and "Q1.0.weight" in file.table("critic")
 
 
-def _actor_tensors(file: Candidate, key: str) -> StateDict:
+def _actor_tensors(file: PolicyFile, key: str) -> StateDict:
     records = {  # torch.compile adds _orig_mod
         str(name).replace("_orig_mod.", "").removeprefix("a2c_network."): record
         for name, record in file.table(key).items()
@@ -103,11 +104,12 @@ def _actor_tensors(file: Candidate, key: str) -> StateDict:
     return StateDict(file.path, file.torch.tensors(records, skip=_NOT_THE_ACTOR))
 
 
-def _pop_statistics(tensors: StateDict, file: Candidate) -> Statistics | None:
+def _pop_statistics(tensors: StateDict, file: PolicyFile) -> Statistics | None:
     names = ("running_mean", "running_var", "count")
     found = {name: tensors.remaining.pop(f"running_mean_std.{name}", None) for name in names}
     found |= file.torch.tensors(file.table("running_mean_std"))  # SAC's, and old versions'
-    if (mean := found["running_mean"]) is None or (variance := found["running_var"]) is None:
+    mean, variance = found["running_mean"], found["running_var"]
+    if mean is None or variance is None:
         return None
     return Statistics(mean.ravel(), np.sqrt(variance.ravel().clip(0) + _EPSILON), np.array(_CLIP))
 

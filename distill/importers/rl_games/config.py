@@ -105,10 +105,12 @@ def read_config(file: Path | None) -> Config:
                 f"{file} has concat_input and no MLP, so its rnn takes each observation twice, "
                 f"which distill cannot do. {USE_A_FUNCTION}"
             )
-        if task := section(section(root, "task"), "env"):  # IsaacGymEnvs
+        task = section(section(root, "task"), "env")
+        if task:  # IsaacGymEnvs
             config.clip_observations = setting(task, "clipObservations", _Bound, math.inf)
             config.clip_actions, config.box = setting(task, "clipActions", _Bound, math.inf), 1.0
-        elif env := section(params, "env"):  # Isaac Lab
+        elif section(params, "env"):  # Isaac Lab
+            env = section(params, "env")
             config.clip_observations = setting(env, "clip_observations", _Bound, math.inf)
             config.clip_actions = setting(env, "clip_actions", _Bound, math.inf)
             config.box = config.clip_actions if config.clip_actions < math.inf else None

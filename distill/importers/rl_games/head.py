@@ -75,8 +75,8 @@ def _pop_gaussian(tensors: StateDict, config: Config, assumptions: Assumptions) 
             f"{config.file} has the mu_activation {last}, which distill cannot apply to "
             f"{config.model}. {USE_A_FUNCTION}"
         )
-    notes = ["it teaches with its σ before its last tanh, and not after it"] * (last == "tanh")
     squash = last == "tanh"
+    notes = ["it teaches with its σ before its last tanh, and not after it"] if squash else []
     if config.model == SQUASHED:
         reason = (
             f"{config.file} has the model {SQUASHED}, whose actions rl_games passes through tanh "
@@ -105,7 +105,8 @@ def _pop_sigma(tensors: StateDict, config: Config, head: Head) -> None:
     }
     outer = functions.get(config.model, {"function": "exp"})
     inner = activation_named(config.sigma_activation, config.file)
-    if (parameter := tensors.remaining.pop("sigma", None)) is not None:
+    parameter = tensors.remaining.pop("sigma", None)
+    if parameter is not None:
         sigma = ACTIVATIONS[inner](torch.tensor(parameter))
         sigma = sigma.exp() if outer["function"] == "exp" else ACTIVATIONS[outer["function"]](sigma)
         head.log_sigma = (sigma + outer.get("offset", 0)).clamp(_MIN_SIGMA, 1e30).log().numpy()
@@ -117,7 +118,7 @@ def _pop_sigma(tensors: StateDict, config: Config, head: Head) -> None:
             f"{config.file} has the sigma_activation {inner}, which distill cannot apply to a σ "
             f"from the state in {config.model}. {USE_A_FUNCTION}"
         )
-    head.layer = head.layer.beside(tensors.pop_linear("sigma"))
+    head.layer = head.layer.concatenated(tensors.pop_linear("sigma"))
     head.architecture = {"sigma": "state", "sigma_function": outer}
 
 

@@ -7,8 +7,8 @@ from gymnasium.spaces import Box
 
 from distill.errors import InputError
 from distill.importers import mlp
-from distill.importers.candidate import Candidate, Options
 from distill.importers.mlp import USE_A_FUNCTION, Layer, activation_named
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.rsl_rl.config import ActorConfig, clip_bound, read_config
 from distill.importers.rsl_rl.distribution import Distribution, read_distribution
 from distill.importers.rsl_rl.layout import Weights, choose_role, is_checkpoint, read_weights
@@ -22,11 +22,11 @@ from distill.settings.schema import Activation
 NAME = "an rsl_rl checkpoint"
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     return is_checkpoint(file)
 
 
-def read(file: Candidate, options: Options) -> NetworkPolicy:
+def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions = file.path, options.assumptions
     role = choose_role(file, assumptions)
     config = read_config(path, file.table().keys(), role)

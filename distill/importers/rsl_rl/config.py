@@ -63,7 +63,8 @@ class ActorConfig:
 
 def read_config(checkpoint: Path, saved_keys: Collection[str], role: Role) -> ActorConfig:
     """The settings beside a checkpoint, whose top-level `saved_keys` show rsl_rl's version."""
-    if (file := find_settings(checkpoint)) is None:
+    file = find_settings(checkpoint)
+    if file is None:
         return ActorConfig()
     agent = read_settings(file)
     with reading(file, "a file of rsl_rl's settings"):
@@ -91,7 +92,8 @@ def clip_bound(config: ActorConfig, assumptions: Assumptions) -> float:
 def _clip_actions(agent: Tree) -> float | None:
     if not agent.get("clip_actions"):
         return None
-    if not (bound := _value(agent, "clip_actions", float)) > 0:
+    bound = _value(agent, "clip_actions", float)
+    if not bound > 0:
         raise ValueError(f"clip_actions is {bound}")
     return float(bound)
 
@@ -144,7 +146,8 @@ def _actor_config(file: Path, agent: Tree, saved_keys: Collection[str], role: Ro
 
 def _kind(file: Path, actor: Tree, distribution: Tree) -> tuple[Kind | None, str]:
     """The distribution, and the setting that gives it. rsl_rl 5 made it a section of its own."""
-    if name := _class(file, distribution.get("class_name"), tuple(_DISTRIBUTIONS)):
+    name = _class(file, distribution.get("class_name"), tuple(_DISTRIBUTIONS))
+    if name:
         kind, setting, table, key = _DISTRIBUTIONS[name], name, distribution, "std_type"
     elif _value(actor, "state_dependent_std", bool):
         kind, setting, table, key = "state_std", "state_dependent_std", actor, "noise_std_type"

@@ -8,8 +8,8 @@ import numpy as np
 
 from distill.arrays import Floats
 from distill.errors import InputError
-from distill.importers.candidate import Candidate
 from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, Statistics
+from distill.importers.policy_file import PolicyFile
 from distill.importers.rsl_rl.settings_file import find_settings
 from distill.policies.assumptions import Assumptions
 
@@ -60,7 +60,7 @@ class Weights:
         return [self.distribution[name] for name in _RANGE if name in self.distribution]
 
 
-def is_checkpoint(file: Candidate) -> bool:
+def is_checkpoint(file: PolicyFile) -> bool:
     """Tutorials use the same keys for their layers, so something of rsl_rl's own is needed too."""
     saved = file.table().keys()
     keys = (_SHARED, "actor_state_dict", "student_state_dict")
@@ -75,13 +75,13 @@ def is_checkpoint(file: Candidate) -> bool:
     )
 
 
-def choose_role(file: Candidate, assumptions: Assumptions) -> Role:
+def choose_role(file: PolicyFile, assumptions: Assumptions) -> Role:
     if file.table("student_state_dict") or "student.0.weight" in _state_dict(file, _SHARED):
         return cast(Role, assumptions.default("network", "student", ("student", "teacher")))
     return "actor"
 
 
-def read_weights(file: Candidate, role: Role) -> Weights:
+def read_weights(file: PolicyFile, role: Role) -> Weights:
     names, saved, own = _NAMES[role], file.torch, _state_dict(file, f"{role}_state_dict")
     others = () if own else names.others
     tensors = StateDict(file.path, saved.tensors(own or _state_dict(file, _SHARED), skip=others))
@@ -109,7 +109,7 @@ def read_weights(file: Candidate, role: Role) -> Weights:
     return weights
 
 
-def _state_dict(file: Candidate, key: str) -> dict[str, Any]:
+def _state_dict(file: PolicyFile, key: str) -> dict[str, Any]:
     """One of the file's state dicts, without the prefixes that torch.compile adds to its names."""
     return {str(name).replace("_orig_mod.", ""): each for name, each in file.table(key).items()}
 

@@ -147,7 +147,8 @@ def choose_activation(path: Path, data: Tree, default: str, assumptions: Assumpt
     """The actor's activation. A custom policy class may change anything, so that is a guess."""
     stated = (data.get("policy_kwargs") or {}).get("activation_fn")
     activation: str = activation_named(stated or default, path)
-    if (module := _module(data)).startswith(("stable_baselines3.", "sb3_contrib.")):
+    module = _module(data)
+    if module.startswith(("stable_baselines3.", "sb3_contrib.")):
         return activation_named(assumptions.state("activation", activation, path), path)
     activation = assumptions.default("activation", activation, ACTIVATIONS) or activation
     assumptions.guess(

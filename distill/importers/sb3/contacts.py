@@ -36,7 +36,8 @@ def contact_forces(
     assumptions: Assumptions,
 ) -> Contacts:
     """Which forces the agent expects. `sizes` count the unwrapped observations and actions."""
-    if (task := _TASKS.get(sizes)) is None:
+    task = _TASKS.get(sizes)
+    if task is None:
         return Contacts(source=zoo.source)
     sources = [each for each in (zoo.source, asked) if each]
     kwargs = {key: value for each in sources for key, value in each.kwargs.items()}

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from distill.envs.spaces import flat_size
 from distill.errors import InputError
 from distill.files import MIB, check_readable, reading
-from distill.importers.candidate import Candidate, Options
 from distill.importers.mlp import USE_A_FUNCTION, Statistics, assemble, unbounded
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.reading import MAX_BYTES, unpack
 from distill.importers.sb3.actors import choose_activation, read_actor, refuse_unsupported
 from distill.importers.sb3.contacts import FORCES, Contacts, contact_forces
@@ -30,7 +30,7 @@ NAME = "a Stable-Baselines3 model"
 MEMBERS = {"data": 32 * MIB, "policy.pth": MAX_BYTES}  # the files that are read, and size limits
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     return "policy.pth" in file.members or is_unpacked(file.path)
 
 
@@ -40,7 +40,7 @@ def is_unpacked(path: Path) -> bool:
     return (path / "policy.pth").exists() and any((path / name).is_file() for name in others)
 
 
-def read(file: Candidate, options: Options) -> NetworkPolicy:
+def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions = file.path, options.assumptions
     zoo = read_zoo(path, assumptions)
     with reading(path, NAME):
@@ -57,7 +57,8 @@ def read(file: Candidate, options: Options) -> NetworkPolicy:
     inputs = Inputs(0, zoo.time_limit, zoo.frames)
     size = _size_before_wrappers(path, observed, inputs)
     frame = observed if inputs.is_identity else unbounded(flat_size(observed) // inputs.frames)
-    if normalizer := options.normalizer:
+    normalizer = options.normalizer
+    if normalizer:
         pickled = None if normalizer.lower() == "none" else Path(normalizer).expanduser()
     else:
         last = LastObservation.of(data, observed, actor.on_policy)

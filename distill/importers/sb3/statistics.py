@@ -109,7 +109,8 @@ def find_statistics(
     found = [path for path in found if path.parent == zoo.folder] or found
     named = [path for path in found if stem in re.split(_AFFIXES, path.name)]
     found = named or found
-    if matching := [path for path in found[:_MAX_FILES] if _saved_with(path, last)]:
+    matching = [path for path in found[:_MAX_FILES] if _saved_with(path, last)]
+    if matching:
         return matching[0]
     if len(found) > 1:
         names = ", ".join(path.name for path in found[:4])
@@ -147,11 +148,13 @@ def read_statistics(path: Path, columns: dict[str | None, Array]) -> Statistics 
     """The statistics of one frame of the inputs, or None if the file normalises only rewards."""
     size = sum(map(len, columns.values()))
     with reading(path, "a file saved by VecNormalize.save()"):
-        if not (state := _state(path))["norm_obs"]:
+        state = _state(path)
+        if not state["norm_obs"]:
             return None
         mean, sigma, limit = np.zeros(size), np.ones(size), np.full(size, np.inf)
         for key, found in _by_key(state).items():
-            if len(indices := columns.get(key, np.arange(0))) != len(found.mean):
+            indices = columns.get(key, np.arange(0))
+            if len(indices) != len(found.mean):
                 raise InputError(
                     f"{path} holds statistics of {len(found.mean)} observations, but the model "
                     f"takes {len(indices)}. {_REMEDY}"
@@ -191,8 +194,9 @@ def _saved_with(path: Path, last: LastObservation) -> bool:
 def _normalises_to(state: Tree, raw: Keyed, given: Keyed) -> bool:
     expected = dict(raw)
     with np.errstate(all="ignore"):
-        for key, (mean, sigma, limit) in _by_key(state).items() if state["norm_obs"] else ():
-            expected[key] = ((raw[key] - mean) / sigma).clip(-limit, limit)
+        if state["norm_obs"]:
+            for key, (mean, sigma, limit) in _by_key(state).items():
+                expected[key] = ((raw[key] - mean) / sigma).clip(-limit, limit)
     # Of stacked frames, the newest comes last.
     newest = {key: given[key][:, -values.shape[1] :] for key, values in expected.items()}
     return all(

@@ -72,8 +72,9 @@ def read_zoo(model: Path, assumptions: Assumptions) -> Zoo:
 
 def _find_folder(model: Path) -> Path | None:
     """The folder of config.yml: <env>/ beside the model or, as on model hubs, the model's."""
-    if ((beside := model.parent / model.name.removesuffix(".zip")) / "config.yml").is_file():
-        return beside
+    named_alike = model.parent / model.name.removesuffix(".zip")
+    if (named_alike / "config.yml").is_file():
+        return named_alike
     if all((model.parent / name).is_file() for name in ("args.yml", "config.yml")):
         return model.parent
     # best_model.zip and checkpoints lie in <env>_<number>/, beside <env>/.

@@ -4,9 +4,9 @@ import re
 
 from distill.errors import InputError
 from distill.importers import mlp
-from distill.importers.candidate import Candidate, Options
 from distill.importers.chain import NotAChain
 from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.settings_file import find_settings
 from distill.importers.skrl.config import (
     MULTIVARIATE,
@@ -29,11 +29,11 @@ from distill.policies.network_policy import NetworkPolicy
 NAME = "a skrl checkpoint"
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     return has_modules(file)
 
 
-def read(file: Candidate, options: Options) -> NetworkPolicy:
+def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions = file.path, options.assumptions
     config = Config(find_settings(path, "checkpoints", ("models", "agent"), assumptions))
     role, modules, files = read_modules(file, assumptions)

@@ -94,7 +94,8 @@ class Config:
         return model
 
     def _scaler(self, agent: Tree, key: str) -> Preprocessor | None:
-        if not (name := setting(agent, key, str)):
+        name = setting(agent, key, str)
+        if not name:
             return None
         if not name.endswith("RunningStandardScaler"):
             raise self._refusal(f"the {key} {name}")
@@ -152,7 +153,8 @@ class Config:
             function = "identity"  # distill's own softmax takes its place
         model.output_activation = activation_named(function, self.file)
         model.scale = float(match["before"] or 1) * float(match["after"] or 1)
-        if name := setting(own, "class", str):
+        name = setting(own, "class", str)
+        if name:
             model.distribution = name.lower().removesuffix("mixin")
             if model.distribution not in _CLASSES:
                 raise self._refusal(f"a model of the class {name}")

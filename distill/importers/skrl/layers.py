@@ -37,7 +37,8 @@ def layer_names(tensors: StateDict, is_described: bool, assumptions: Assumptions
         raise ValueError(f"it has more than the limit of {_MAX_MODULES} layers")
     critic = "value_(layer|net)" if is_described else ".*(value|critic)"
     names = [name for name in every if not re.match(critic, name)]
-    if sigma := next((name for name in names if re.search("std|sigma", name)), None):
+    sigma = next((name for name in names if re.search("std|sigma", name)), None)
+    if sigma:
         raise InputError(f"{tensors.path} computes σ in its layer {sigma}. {USE_A_FUNCTION}")
     if not is_described:
         if _is_sequential(names):

@@ -6,7 +6,7 @@ from typing import Any
 
 from distill.arrays import Floats
 from distill.errors import InputError
-from distill.importers.candidate import Candidate
+from distill.importers.policy_file import PolicyFile
 from distill.importers.settings_file import NONE
 from distill.importers.skrl.config import OBSERVATION, STATE
 from distill.policies.assumptions import Assumptions
@@ -18,12 +18,12 @@ _MODULE = re.compile(
 _OWN_WEIGHTS = re.compile(r"log_std_parameter|\w+_container\.\d+\.weight")
 
 
-def has_modules(file: Candidate) -> bool:
+def has_modules(file: PolicyFile) -> bool:
     return _is_agent(file) or _is_model(file.table()) or bool(_agents(file))
 
 
 def read_modules(
-    file: Candidate, assumptions: Assumptions
+    file: PolicyFile, assumptions: Assumptions
 ) -> tuple[str, dict[str, dict[str, Floats]], list[Path]]:
     """The policy's role, the agent's modules by name, and the files that they are from."""
     path, keys = file.path, list[str]()
@@ -49,7 +49,7 @@ def _is_model(weights: dict[Any, Any]) -> bool:
     return any(_OWN_WEIGHTS.fullmatch(str(name)) for name in weights)
 
 
-def _is_agent(file: Candidate, *keys: str) -> bool:
+def _is_agent(file: PolicyFile, *keys: str) -> bool:
     weights = file.table(*keys, POLICY) or file.table(*keys, Q_NETWORK)
     if not any(str(name).endswith(".weight") for name in weights):
         return False
@@ -58,14 +58,14 @@ def _is_agent(file: Candidate, *keys: str) -> bool:
     return _is_model(weights) or (not is_tutorial and all(map(_MODULE.fullmatch, modules)))
 
 
-def _agents(file: Candidate) -> list[str]:
+def _agents(file: PolicyFile) -> list[str]:
     """The names in a checkpoint of several agents, as IPPO and MAPPO save."""
     names = [name for name in file.table() if isinstance(name, str)]
     return names if len(names) <= 1000 and all(_is_agent(file, name) for name in names) else []
 
 
 def _separate_modules(
-    file: Candidate, assumptions: Assumptions
+    file: PolicyFile, assumptions: Assumptions
 ) -> tuple[str, dict[str, dict[str, Floats]], list[Path]]:
     """With store_separately, each module has a file such as policy_800.pt or best_policy.pt."""
     path, role = file.path, Q_NETWORK if Q_NETWORK in file.path.name else POLICY
@@ -75,7 +75,7 @@ def _separate_modules(
     for name in (OBSERVATION, STATE):
         other = path.with_name(path.name.replace(role, name))
         if other != path and other.is_file():
-            found = Candidate(other)
+            found = PolicyFile(other)
             modules[name] = found.torch.tensors(found.table())
             files.append(other)
     if len(files) == 1:

@@ -48,7 +48,7 @@ class Arithmetic:
         shape = np.broadcast_shapes(x.array.shape, *(each.shape for each in arrays))
         if math.prod(shape) != x.array.size:
             raise ValueError
-        return x.then(name, *(np.broadcast_to(each, shape) for each in arrays), shape=shape)
+        return x.followed_by(name, *(np.broadcast_to(each, shape) for each in arrays), shape=shape)
 
     # Making and copying tensors
 
@@ -108,9 +108,9 @@ class Arithmetic:
         for x, gate in ((a, b), (b, a)):  # activations that are written out
             match _steps_between(x, gate):
                 case [Step("activate", ("sigmoid",))]:
-                    return x.then("activate", "silu")
+                    return x.followed_by("activate", "silu")
                 case [Step("activate", ("softplus",)), Step("activate", ("tanh",))]:
-                    return x.then("activate", "mish")
+                    return x.followed_by("activate", "mish")
         a, b = (b, a) if isinstance(b, Variable) else (a, b)
         if isinstance(a, Variable):
             return self.elementwise(a, "multiply", b)
@@ -119,11 +119,11 @@ class Arithmetic:
     def op_div(self, a: Any, b: Any) -> Tensor:
         match _steps_between(a, b):
             case [Step("abs"), Step("add", (term,))] if (term == 1).all():
-                return a.then("activate", "softsign")
+                return a.followed_by("activate", "softsign")
         return self.op_mul(a, self.compute(np.reciprocal, b))
 
     def op_abs(self, x: Variable) -> Variable:
-        return x.then("abs")
+        return x.followed_by("abs")
 
     def op_pow(self, x: Constant, exponent: float) -> Constant:
         if isinstance(x, Variable):

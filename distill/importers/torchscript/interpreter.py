@@ -36,7 +36,8 @@ class Interpreter:
 
     def call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
         """The result of one of the file's functions or methods."""
-        if (function := self.program.functions.get(name)) is None:
+        function = self.program.functions.get(name)
+        if function is None:
             raise NotAChain(f"it has no code for {name[-80:]}")
         names, defaults = [each.arg for each in function.args.args], function.args.defaults
         self.program.spend("expressions", len(names))
@@ -68,10 +69,11 @@ class Interpreter:
                     self._value(value, scope)
                 case ast.Assign([target], value) | ast.AnnAssign(target, _, value):
                     self._assign(target, self._value(value, scope), scope)
-                case ast.If(test, then, otherwise):
-                    if not isinstance(holds := self._value(test, scope), bool):
+                case ast.If(test, body, otherwise):
+                    holds = self._value(test, scope)
+                    if not isinstance(holds, bool):
                         raise NotAChain("it branches on the values in a tensor")
-                    self._run(then if holds else otherwise, scope)
+                    self._run(body if holds else otherwise, scope)
                 case ast.With([ast.withitem(manager, None)], block):  # such as torch.no_grad()
                     entered = self._value(manager, scope)
                     self._apply(self._attribute(entered, "__enter__"), [], {})
@@ -91,18 +93,23 @@ class Interpreter:
                 self.program.spend("expressions", len(parts))
                 for part, each in zip(parts, value, strict=True):
                     self._assign(part, each, scope)
-            case ast.Attribute(base, name) if isinstance(
-                owner := self._value(base, scope), Instance
-            ):
-                if owner.path is None:
-                    owner.attributes[name] = value
-                elif isinstance(old := self._attribute(owner, name), Constant):
-                    self.operators.state.write(old, value)
-                    self._assigned[id(owner.attributes), name] = value
-                else:
-                    raise NotAChain(f"it changes {owner.path}{name[:80]} as it runs")
+            case ast.Attribute(base, name):
+                owner = self._value(base, scope)
+                if not isinstance(owner, Instance):
+                    raise _unfollowed(target)
+                self._set_attribute(owner, name, value)
             case _:
                 raise _unfollowed(target)
+
+    def _set_attribute(self, owner: Instance, name: str, value: Any) -> None:
+        if owner.path is None:
+            owner.attributes[name] = value
+            return
+        old = self._attribute(owner, name)
+        if not isinstance(old, Constant):
+            raise NotAChain(f"it changes {owner.path}{name[:80]} as it runs")
+        self.operators.state.write(old, value)
+        self._assigned[id(owner.attributes), name] = value
 
     def _value(self, node: ast.expr | None, scope: Scope) -> Any:
         """Tuples and lists both become lists."""
@@ -155,7 +162,8 @@ class Interpreter:
                     return self._assigned[id(attributes), name]
                 if name in attributes:
                     return attributes[name] if path is None else self.program.attribute(owner, name)
-                if (value := self.program.class_values.get(f"{kind}.{name}")) is not None:
+                value = self.program.class_values.get(f"{kind}.{name}")
+                if value is not None:
                     return self._value(value, {})
                 return Name(f"{kind}.{name}"[:600], owner)
         raise NotAChain(f"it reads .{name[:80]} of something that is not a module")

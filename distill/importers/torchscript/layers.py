@@ -34,16 +34,17 @@ class Layers:
             if value != usual[key]:
                 shown = value if isinstance(value, int | float) else "another value"
                 raise NotAChain(f"its {name} has {key} = {shown}, and distill's has {usual[key]}")
-        return x.then("activate", "elu" if name == "celu" else name)
+        return x.followed_by("activate", "elu" if name == "celu" else name)
 
     def op_linear(self, x: Variable, weight: Constant, bias: Constant | None = None) -> Variable:
-        outputs, inputs = (matrix := self.arithmetic.numbers(weight)).shape
+        matrix = self.arithmetic.numbers(weight)
+        outputs, inputs = matrix.shape
         if x.array.shape[-1] != inputs:
             raise NotAChain("the sizes of its layers do not fit one another")
         if x.array.size != inputs:
             raise NotAChain("it applies one layer to several parts of its input")
         self.program.spend("computed values", outputs)
-        result = x.then("linear", matrix, shape=(*x.array.shape[:-1], outputs))
+        result = x.followed_by("linear", matrix, shape=(*x.array.shape[:-1], outputs))
         return result if bias is None else self.arithmetic.elementwise(result, "add", bias)
 
     def op_matmul(self, x: Variable, weight: Constant) -> Variable:
@@ -75,11 +76,11 @@ class Layers:
     def op_softmax(self, x: Variable, dim: int, dtype: int | None = None) -> Variable:
         if not 1 < x.array.shape[dim] == x.array.size:
             raise NotAChain("its softmax or argmax is not over all of its outputs")
-        return x.then("softmax")
+        return x.followed_by("softmax")
 
     def op_argmax(self, x: Variable, dim: int | None = None, keepdim: bool = False) -> Variable:
         self.op_softmax(x, int(np.argmax(x.array.shape)) if dim is None else dim)
-        return x.then("argmax", shape=(1,) * (x.array.ndim - (not keepdim)))
+        return x.followed_by("argmax", shape=(1,) * (x.array.ndim - (not keepdim)))
 
     def op_lstm(self, x: Variable, hx: list[Any], params: list[Any], *settings: Any) -> list[Any]:
         has_biases, layers, dropout, train, bidirectional, _ = settings
@@ -119,6 +120,9 @@ class Layers:
             shapes = [(gates, x.array.size), (gates, size), (gates,), (gates,)]
             if any(array.shape != shapes[names.index(key)] for key, array in weights.items()):
                 raise NotAChain("the sizes of its layers do not fit one another")
-            x = x.then("recur", weights, shape=(*x.array.shape[:-1], size))
+            x = x.followed_by("recur", weights, shape=(*x.array.shape[:-1], size))
         self.state.fed[x.steps[-1]] = state
-        return [x, *(x.then("state", n, size, shape=(*leading, size)) for n in range(len(state)))]
+        return [
+            x,
+            *(x.followed_by("state", n, size, shape=(*leading, size)) for n in range(len(state))),
+        ]

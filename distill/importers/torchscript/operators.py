@@ -61,7 +61,8 @@ class Operators:
             return SCALARS[name](*arguments, **keywords)
         if name in VIEWS:
             x, *others = arguments
-            if isinstance(found := VIEWS[name](x.array, *others, **keywords), list):
+            found = VIEWS[name](x.array, *others, **keywords)
+            if isinstance(found, list):
                 return [self._view(x, each) for each in found]
             return self._view(x, found)
         for each in (*arguments, *keywords.values()):
@@ -72,7 +73,8 @@ class Operators:
         if name in _OF_CONSTANTS and isinstance(arguments[0], Constant) and not keywords:
             return self.arithmetic.compute(_OF_CONSTANTS[name], arguments[0])
         for group in (self.arithmetic, self.layers):
-            if method := getattr(group, f"op_{name}", None):
+            method = getattr(group, f"op_{name}", None)
+            if method:
                 return method(*arguments, **keywords)
         if name in ("int", "float", "item", "ScalarImplicit"):
             return SCALARS.get(name, float)(self.arithmetic.numbers(*arguments).item())

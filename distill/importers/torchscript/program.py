@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from distill.files import MIB, reading
-from distill.importers.candidate import Candidate
 from distill.importers.chain import NotAChain
 from distill.importers.inert_pickle import Record
+from distill.importers.policy_file import PolicyFile
 from distill.importers.reading import unpack
 from distill.importers.torch_file import TorchFile, is_tensor
 from distill.importers.torchscript.values import Constant, StoredTensor
@@ -33,7 +33,7 @@ class Instance:
 class Program:
     """It also counts the work of following the file, so that none takes long."""
 
-    def __init__(self, file: Candidate) -> None:
+    def __init__(self, file: PolicyFile) -> None:
         self.file, self.left = file, dict(_LIMITS)
         self.functions: dict[str, ast.FunctionDef] = {}  # and methods, by qualified name
         self.class_values: dict[str, ast.expr] = {}  # likewise
@@ -51,13 +51,15 @@ class Program:
 
     def attribute(self, owner: Instance, name: str) -> Any:
         """A stored attribute. It is the same object each time."""
-        if (key := (id(owner.attributes), name)) not in self._loaded:
+        key = (id(owner.attributes), name)
+        if key not in self._loaded:
             self._loaded[key] = self._convert(owner.attributes[name], f"{owner.path}{name}"[-80:])
         return self._loaded[key]
 
     def constant(self, name: str) -> Any:
         """What the code calls CONSTANTS.c0, CONSTANTS.c1, …"""
-        if (key := (0, name)) not in self._loaded:
+        key = (0, name)
+        if key not in self._loaded:
             record = self._constants.root[int(name[1:])]
             self._loaded[key] = _tensor(self._constants, record, f"CONSTANTS.{name}", "constants")
         return self._loaded[key]
@@ -67,7 +69,8 @@ class Program:
         shapes, seen = [], set()
         pending = [self._constants.root, self.file.torch.root]
         while pending:
-            if id(node := pending.pop()) in seen:
+            node = pending.pop()
+            if id(node) in seen:
                 continue
             seen.add(id(node))
             match node:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from distill.errors import InputError
-from distill.importers.candidate import Candidate, Options
 from distill.importers.chain import Chain, NotAChain
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.mlp import USE_A_FUNCTION
+from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.rsl_rl.exported import read_run_settings
 from distill.importers.torchscript.interpreter import Interpreter
 from distill.importers.torchscript.program import OverLimit, Program
@@ -25,17 +25,17 @@ _REMEDY = f"Export it to ONNX. Or: {USE_A_FUNCTION[0].lower()}{USE_A_FUNCTION[1:
 _BATCH_SHAPES = ((1,), (), (1, 1))  # of one observation, the most usual first
 
 
-class Trace(NamedTuple):
+class TracedCall(NamedTuple):
     steps: tuple[Step, ...]
     state: list[StoredTensor]  # the buffers that hold its cell's state
     as_eval: bool  # it was saved in training mode, and is a chain only after eval()
 
 
-def recognises(file: Candidate) -> bool:
+def recognises(file: PolicyFile) -> bool:
     return {"data.pkl", "constants.pkl"} <= file.members or _is_before_1_3(file)
 
 
-def read(file: Candidate, options: Options) -> ChainPolicy:
+def read(file: PolicyFile, options: Options) -> ChainPolicy:
     try:
         if _is_before_1_3(file):
             raise NotAChain("torch 1.2 or older saved it, so load it in torch and save it again")
@@ -70,20 +70,22 @@ def read(file: Candidate, options: Options) -> ChainPolicy:
     return policy
 
 
-def _is_before_1_3(file: Candidate) -> bool:
+def _is_before_1_3(file: PolicyFile) -> bool:
     return {"model.json", "version"} <= file.members and any(
         name.endswith(".py") for name in file.members
     )
 
 
-def _trace(program: Program) -> Trace:
+def _trace(program: Program) -> TracedCall:
     """Follow `forward`. No file gives its input's shape, so try each that could fit its weights."""
     kind = program.root.kind
     if any(f"{kind}.__forward_{each}__" in program.class_values for each in ("hooks", "pre_hooks")):
         raise NotAChain("it has hooks around forward")
-    if (forward := program.functions.get(f"{kind}.forward")) is None:
+    forward = program.functions.get(f"{kind}.forward")
+    if forward is None:
         raise NotAChain("it has no method forward")
-    if (count := len(forward.args.args) - len(forward.args.defaults) - 1) > 1:
+    count = len(forward.args.args) - len(forward.args.defaults) - 1
+    if count > 1:
         raise NotAChain(f"its forward takes {count} inputs, not the observation alone")
     furthest, reason = -1, NotAChain("it has no weights")
     widths = program.widths() or [1]  # with no matrix it fails, but names the layer that it has
@@ -94,7 +96,7 @@ def _trace(program: Program) -> Trace:
             try:
                 result = interpreter.call(f"{kind}.forward", program.root, Variable.of((), shape))
                 steps = _only(result).path()
-                trace = Trace(steps, interpreter.operators.state.check(steps), as_eval)
+                trace = TracedCall(steps, interpreter.operators.state.check(steps), as_eval)
             except OverLimit:
                 raise
             except NotAChain as error:
@@ -160,7 +162,8 @@ def _check_first_state(
         each: f"it was saved with values in {each.name}" for each in state if each.array.any()
     }
     for name in ("reset", "reset_memory"):
-        if not state or (method := f"{program.root.kind}.{name}") not in program.functions:
+        method = f"{program.root.kind}.{name}"
+        if not state or method not in program.functions:
             continue
         interpreter = Interpreter(program)
         try:

@@ -33,7 +33,8 @@ def _arithmetic(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*numbers: Any) -> Any:
         if not all(isinstance(each, int | float) for each in numbers):
             raise TypeError
-        if isinstance(result := function(*numbers), int) and abs(result) > 2**63:
+        result = function(*numbers)
+        if isinstance(result, int) and abs(result) > 2**63:
             raise OverflowError
         return result
 

@@ -24,7 +24,8 @@ class State:
         buffers: list[StoredTensor] = []
         for end, step in enumerate(steps, 1):
             for number, given in enumerate(self.fed.get(step, ())):
-                if (stored := given.stored) is None or stored not in self.written:
+                stored = given.stored
+                if stored is None or stored not in self.written:
                     raise NotAChain("its recurrent cell's state is not kept for the next step")
                 kept = self.written[stored]
                 is_own = isinstance(kept, Variable) and kept.is_state(steps[:end], number)

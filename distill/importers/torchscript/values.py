@@ -75,7 +75,9 @@ class Variable:
         indices = np.arange(np.prod(shape, dtype=int)).reshape(shape)
         return cls(steps, indices.size, indices)
 
-    def then(self, name: str, *arguments: Any, shape: tuple[int, ...] | None = None) -> "Variable":
+    def followed_by(
+        self, name: str, *arguments: Any, shape: tuple[int, ...] | None = None
+    ) -> "Variable":
         steps = (*self.path(), Step(name, arguments))
         return Variable.of(steps, self.array.shape if shape is None else shape)
 

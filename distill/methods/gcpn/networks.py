@@ -202,7 +202,8 @@ class GraphNetwork(Network):
 
 def _distances(adjacency: Tensor, first: Tensor) -> Tensor:
     """One-hot distances from `first`, [batch, n, hops]: convolutions cannot see a ring's size."""
-    rings = [reached := one_hot(first, adjacency.shape[1]).float()]
+    reached = one_hot(first, adjacency.shape[1]).float()
+    rings = [reached]
     for _ in range(_HOPS - 1):
         rings.append(((adjacency * rings[-1][:, None]).sum(-1) > 0) * (1 - reached))
         reached = reached + rings[-1]

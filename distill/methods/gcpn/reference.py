@@ -55,8 +55,9 @@ def read_graphs(path: Path, env: GraphBuilding) -> tuple[list[Graph], dict[str, 
             unusable[str(reason)] += 1
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in unusable.most_common())
     if not graphs:
+        why = f" ({reasons})" if reasons else ""
         raise InputError(
-            f"{path} has no usable {env.noun}{f' ({reasons})' * bool(reasons)}. It needs one a "
+            f"{path} has no usable {env.noun}{why}. It needs one a "
             f"line, in {env.notation}, within what env_kwargs allows."
         )
     left_out = f" Left out: {reasons}." if reasons else ""

@@ -19,10 +19,11 @@ class FinishedGraphs:
     def __init__(self, env: GraphBuilding, run: Run, steps: int) -> None:
         self.env, self.path = env, run.path / f"{env.noun}.csv"
         lines = read_text(self.path, 8192 * MIB).split("\n")[1:-1] if self.path.exists() else []
+        counts = [line.partition(",")[0] for line in lines]
         kept = (
             line + "\n"
-            for line in lines
-            if (count := line.partition(",")[0]).isdecimal() and int(count) <= steps
+            for line, count in zip(lines, counts, strict=True)
+            if count.isdecimal() and int(count) <= steps
         )
         write_text(self.path, csv_text([("steps", env.notation, env.goal.name)]) + "".join(kept))
 

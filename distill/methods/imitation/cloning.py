@@ -51,8 +51,9 @@ class Cloning(Method):
         self.examples.add_episodes(inputs, labels, self.training.starts)
         self.data = Fingerprint(data.observations, data.distributions)
         # The data comes first, so that another width is refused before the weights fail to load.
-        # A recurrent student's stored states change as it trains.
-        self.saved = ("data", "student", *["examples"] * self.examples.is_recurrent)
+        self.saved = ("data", "student")
+        if self.examples.is_recurrent:  # its stored states change as it trains
+            self.saved += ("examples",)
         self.critic, values = critic, self.training.values
         if critic is not None and critic.statistics is not None and values is not None:
             critic.statistics.follow(self.training.observations)

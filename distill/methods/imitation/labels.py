@@ -99,7 +99,8 @@ class Labeller(Stateful):
         self.teacher.remember(self.state, self.teacher.actions(unclipped))
 
     def _checked(self, distributions: Floats) -> Floats:
-        if place := first_non_finite(distributions):
+        place = first_non_finite(distributions)
+        if place:
             raise RunError(
                 f"the teacher gave {distributions[place]}. Check it with `distill evaluate`."
             )
@@ -117,7 +118,8 @@ class BetaMixing:
     distributions: list[Floats] = field(default_factory=list)
 
     def override(self, observations: Floats, starts: Flags, actions: Floats) -> Floats:
-        self.distributions.append(distribution := self.labeller.step(observations, starts))
+        distribution = self.labeller.step(observations, starts)
+        self.distributions.append(distribution)
         family = self.labeller.teacher.actions.family
         theirs = (
             family.sample(distribution, self.rng) if self.samples else family.mode(distribution)

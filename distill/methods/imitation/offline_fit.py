@@ -40,7 +40,8 @@ def mismatch(actions: Actions, parameters: Floats, labels: Floats) -> float:
 
 def mismatches(actions: Actions, parameters: Floats, labels: Floats) -> Tensor:
     """Each row's KL that is due to the action itself: a Gaussian is given the teacher's σ."""
-    if isinstance(family := actions.family, Gaussian):
+    family = actions.family
+    if isinstance(family, Gaussian):
         parameters = np.hstack([family.mode(parameters), labels[:, family.size :]])
     return _action_loss(actions)(from_numpy(parameters), {"label": from_numpy(labels)})[1]["loss"]
 

@@ -55,7 +55,8 @@ class PerOption(Loss):
         return self.loss(outputs.gather(1, columns), batch)
 
     def kernel(self) -> Kernel | None:
-        if (inner := self.loss.kernel()) is None:
+        inner = self.loss.kernel()
+        if inner is None:
             return None
         fields, hyper = (*inner.fields, "option"), [*inner.hyperparameters, len(self.columns)]
         return Kernel(self.compiled, fields, hyper, inner.metrics, inner.weight)

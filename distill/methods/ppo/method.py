@@ -196,7 +196,7 @@ class Ppo(Method):
                 break
             more = collect()
             rewards = np.concatenate([rewards, self._scaled_rewards(more)])
-            experience = self._prepare(rollout.then(more), rewards)
+            experience = self._prepare(rollout.followed_by(more), rewards)
         experience.chosen, positives = chosen, int(positive[chosen].sum())
         self._estimate(experience)
         counts = positives, size - positives, rollout.size - len(np.unique(chosen))

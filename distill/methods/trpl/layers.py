@@ -124,7 +124,8 @@ class Projecting(Stateful):
     saved = ("first_entropy",)
 
     def __init__(self, policy: NetworkPolicy, settings: ProjectionSettings) -> None:
-        if not isinstance(family := policy.family, Gaussian):
+        family = policy.family
+        if not isinstance(family, Gaussian):
             raise InputError(
                 "--algo trpl projects Gaussians, and these actions are discrete. Use --algo ppo."
             )

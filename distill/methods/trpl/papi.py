@@ -54,7 +54,8 @@ class Papi(Projecting):
 
         if self.settings.entropy_first:
             covariance = region.project_entropy(covariance)
-        if (kl := mean_part(mean) + float(kl_distance(covariance, old_covariance))) > bound:
+        kl = mean_part(mean) + float(kl_distance(covariance, old_covariance))
+        if kl > bound:
             covariance = torch.lerp(old_covariance, covariance, bound / kl)
         if not self.settings.entropy_first:
             covariance = region.project_entropy(covariance)

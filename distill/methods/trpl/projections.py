@@ -58,7 +58,8 @@ def kl_projection(new: Tensor, old: Tensor, bound: float) -> Tensor:
     """Interpolates the precisions. One Newton step at the root gives the share its gradient."""
     growth = relative_eigenvalues(old, new) - 1  # of the precision, along each common axis
     share = growth.new_tensor(_kl_shares(growth.detach().cpu().double().numpy(), bound))
-    if not (outside := share < 1).any():
+    outside = share < 1
+    if not outside.any():
         return new
     precision = 1 + share[:, None] * growth
     distance = 0.5 * (1 / precision - 1 + precision.log()).sum(-1)

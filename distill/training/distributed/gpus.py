@@ -19,7 +19,8 @@ def for_rank(device: str, local_rank: int) -> str:
 def for_worker(rank: int) -> dict[str, str]:
     """The variables of a process that `--workers` starts. Its own GPU is its `cuda:0`."""
     variables = dict(os.environ)
-    if (count := torch.cuda.device_count()) > 1:
+    count = torch.cuda.device_count()
+    if count > 1:
         listed = variables.get("CUDA_VISIBLE_DEVICES")
         visible = listed.split(",") if listed else [str(i) for i in range(count)]
         variables["CUDA_VISIBLE_DEVICES"] = visible[rank % count].strip()
@@ -28,7 +29,8 @@ def for_worker(rank: int) -> dict[str, str]:
 
 def make_current(local_rank: int) -> None:
     """So that a simulator which is built on "cuda" is on this rank's GPU."""
-    if (count := torch.cuda.device_count()) > 1:
+    count = torch.cuda.device_count()
+    if count > 1:
         torch.cuda.set_device(local_rank % count)
 
 

@@ -54,9 +54,10 @@ class ProcessGroup:
 
     def barrier(self, first: float = 0, second: float = 0) -> list[float]:
         """Wait for all ranks, and sum two numbers. Rank 0's `heartbeat` keeps off the timeout."""
-        while (totals := self.sum(0, first, second))[0]:
-            pass
-        return totals[1:]
+        while True:
+            is_heartbeat, *totals = self.sum(0, first, second)
+            if not is_heartbeat:
+                return totals
 
     def heartbeat(self) -> None:
         """Rank 0 calls this during long work, so that ranks in `barrier` do not time out."""

@@ -61,7 +61,9 @@ class Launch:
         has_store = environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         if local_size == size and not has_store:
             host = LOOPBACK
-        elif not (host := environment.get("MASTER_ADDR") or _first_node(environment)):
+        else:
+            host = environment.get("MASTER_ADDR") or _first_node(environment)
+        if not host:
             raise InputError(
                 "the ranks are on several machines, and do not know where rank 0 is. "
                 "Give them MASTER_ADDR, as in: mpirun -x MASTER_ADDR=$(hostname) …"
@@ -105,7 +107,8 @@ def _number(environment: Mapping[str, str], name: str, default: int) -> int:
     """The number that a variable starts with. Slurm may go on after it, as in 4(x2),3."""
     if name not in environment:
         return default
-    if not (match := re.match(r"\d{1,9}", environment[name].strip())):
+    match = re.match(r"\d{1,9}", environment[name].strip())
+    if not match:
         raise InputError(f"the variable {name} is {environment[name]!r}. It must be a number.")
     return int(match[0])
 

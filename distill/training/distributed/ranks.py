@@ -85,7 +85,8 @@ _leader: ContextVar[Leader | None] = ContextVar("leader", default=None)
 
 
 def launched_group() -> ProcessGroup:
-    return leader.group if (leader := _leader.get()) else SINGLE_PROCESS
+    leader = _leader.get()
+    return leader.group if leader else SINGLE_PROCESS
 
 
 def on_every_rank(train: Callable[P, Run]) -> Callable[P, Run]:
@@ -100,7 +101,8 @@ def on_every_rank(train: Callable[P, Run]) -> Callable[P, Run]:
         if launch.rank:
             return follow(launch)
         with joined(launchers_store(launch), launch) as group:
-            token = _leader.set(leader := Leader(group))
+            leader = Leader(group)
+            token = _leader.set(leader)
             try:
                 run = train(*args, **kwargs)
             except BaseException as error:

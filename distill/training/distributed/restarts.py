@@ -15,15 +15,18 @@ _MARK = ".torchrun"
 
 
 def mark_attempt(run: Run, settings: Settings) -> None:
-    if agent := torchrun_agent():
+    agent = torchrun_agent()
+    if agent:
         write_text(run.path / _MARK, f"{_digest(settings)}\n{agent}\n")
 
 
 def interrupted_attempt(out: StrPath | None, parent: Path, settings: Settings) -> Run | None:
     """A run of these settings that this torchrun began, or that any left unfinished in `out`."""
-    if not (agent := torchrun_agent()):
+    agent = torchrun_agent()
+    if not agent:
         return None
-    for mark in parent.glob(f"*/{_MARK}") if out is None else [Path(out).expanduser() / _MARK]:
+    marks = parent.glob(f"*/{_MARK}") if out is None else [Path(out).expanduser() / _MARK]
+    for mark in marks:
         with suppress(InputError, ValueError):
             (digest, starter), run = read_text(mark).splitlines(), Run(mark.parent)
             if digest == _digest(settings) and (starter == agent or (out and not run.has(SUMMARY))):

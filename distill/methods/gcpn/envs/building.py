@@ -102,7 +102,8 @@ class GraphBuilding(gymnasium.Env, Stateful, ABC):
         reward = 0.0
         if not stop:
             reward = self.step_reward * (1 if self._join(first, second, kind + 1) else -1)
-        if ended := bool(stop) or self.steps >= self.max_steps:
+        ended = bool(stop) or self.steps >= self.max_steps
+        if ended:
             count = np.count_nonzero(self.nodes)
             value = self.measure(self.native(Graph(self.nodes[:count], self.edges[:count, :count])))
             reward += self.weight * self.goal.reward_for(value)
@@ -200,6 +201,7 @@ def _check_range(name: str, value: Any, low: int, high: int) -> None:
 
 def _is_connected(graph: Graph) -> bool:
     reached, count = np.arange(len(graph.nodes)) == 0, 0
-    while count < (count := int(reached.sum())):
+    while count < reached.sum():
+        count = int(reached.sum())
         reached |= graph.edges[reached].any(0)
     return bool(reached.all())

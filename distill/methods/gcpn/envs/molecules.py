@@ -71,7 +71,8 @@ class Molecules(GraphBuilding):
     def parse(self, text: str) -> Graph:
         """Read SMILES. Charges are neutralised where possible, and stereochemistry is dropped."""
         with rdBase.BlockLogs():
-            if (molecule := Chem.MolFromSmiles(text)) is None:
+            molecule = Chem.MolFromSmiles(text)
+            if molecule is None:
                 raise Unusable("unreadable")
             if Chem.GetFormalCharge(molecule) or "+" in text:
                 molecule = rdMolStandardize.Uncharger().uncharge(molecule)
@@ -99,7 +100,8 @@ class Molecules(GraphBuilding):
     def text(self, native: Any) -> str:
         """SMILES, with double bonds spelt out where RDKit cannot read its own aromatic form."""
         with rdBase.BlockLogs():
-            if Chem.MolFromSmiles(smiles := Chem.MolToSmiles(native)) is not None:
+            smiles = Chem.MolToSmiles(native)
+            if Chem.MolFromSmiles(smiles) is not None:
                 return str(smiles)
             return str(Chem.MolToSmiles(native, kekuleSmiles=True))
 

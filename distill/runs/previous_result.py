@@ -17,14 +17,14 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class EarlierResult:
+class PreviousResult:
     """policy-STEPS.safetensors, summary-STEPS.json, and of a search any policy-STEPS.h."""
 
     run: Run
     label: str
 
     @classmethod
-    def copied_from(cls, run: Run) -> "EarlierResult":
+    def copied_from(cls, run: Run) -> "PreviousResult":
         steps = "earlier"
         with suppress(InputError):  # a damaged summary is about to be replaced
             steps = str(run.summary["steps"])

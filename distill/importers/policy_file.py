@@ -15,7 +15,7 @@ from distill.policies.assumptions import Assumptions
 from distill.policies.policy import Policy
 
 
-class Candidate:
+class PolicyFile:
     """A file that may be a policy. A folder has no content, and matches no format by it."""
 
     def __init__(self, path: Path) -> None:
@@ -65,6 +65,6 @@ class Reader(Protocol):
 
     NAME: str  # completes "this file seems to be …"
 
-    def recognises(self, file: Candidate) -> bool: ...
+    def recognises(self, file: PolicyFile) -> bool: ...
 
-    def read(self, file: Candidate, options: Options) -> Policy: ...
+    def read(self, file: PolicyFile, options: Options) -> Policy: ...

@@ -14,9 +14,11 @@ def _always_possible(envs: Envs) -> str | None:
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of disturbance."""
+
     sizes: tuple[float, ...]  # that `auto` tries; the last is about the most that hardware brings
-    in_words: Callable[[float, RobustSettings], str]  # from a size
-    obstacle: Callable[[Envs], str | None] = _always_possible  # why these cannot take it
+    in_words: Callable[[float, RobustSettings], str]  # describes a size of it
+    why_impossible: Callable[[Envs], str | None] = _always_possible  # None where it can apply
     varies: bool = True  # whether its size varies between the episodes of training
     is_factor: bool = False  # whether it multiplies a quantity by 1 ± its size
 
@@ -50,18 +52,18 @@ KINDS = {
     "push": Kind(
         sizes=(0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0),
         in_words=lambda size, robust: f"pushes of {size:g} m/s every {robust.push_seconds:g} s",
-        obstacle=_lacks_base,
+        why_impossible=_lacks_base,
     ),
     "mass": Kind(
         sizes=(0.02, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3),
         in_words=lambda size, _: f"mass ±{100 * size:g}%",
-        obstacle=_lacks_model,
+        why_impossible=_lacks_model,
         is_factor=True,
     ),
     "friction": Kind(
         sizes=(0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5),
         in_words=lambda size, _: f"friction ±{100 * size:g}%",
-        obstacle=_lacks_model,
+        why_impossible=_lacks_model,
         is_factor=True,
     ),
     "delay": Kind(
@@ -74,6 +76,6 @@ KINDS = {
     "sensor_noise": Kind(
         sizes=(0.005, 0.01, 0.02, 0.05, 0.075, 0.1, 0.2),
         in_words=lambda size, _: f"sensor noise of {size:g} σ",
-        obstacle=_lacks_numbers,
+        why_impossible=_lacks_numbers,
     ),
 }

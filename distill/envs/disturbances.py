@@ -18,7 +18,10 @@ from distill.envs.interventions import Intervention, SensorNoise
 from distill.maths.history import HistoryLayout, push_frame
 from distill.seeds import Stream
 
-_PUSH, _MASS, _FRICTION, _DELAY, _ACTION_NOISE, _SENSOR_NOISE = range(len(KINDS))
+_COLUMN = {name: column for column, name in enumerate(KINDS)}  # of `sizes` and `amounts`
+_PUSH, _MASS, _FRICTION = _COLUMN["push"], _COLUMN["mass"], _COLUMN["friction"]
+_DELAY, _ACTION_NOISE = _COLUMN["delay"], _COLUMN["action_noise"]
+_SENSOR_NOISE = _COLUMN["sensor_noise"]
 _VARIES = np.array([kind.varies for kind in KINDS.values()])
 _FACTORS = np.flatnonzero([kind.is_factor for kind in KINDS.values()])
 _MOST_STEPS, _MOST_NUMBERS = 64, 8192  # that an episode draws at once

@@ -27,8 +27,8 @@ class Baseline:
     random: Array  # returns, as is the next
     idle: Array
     floor_setting: str = "best"  # `eval.floor`: "random", "idle", or the "best" of them
-    # If not, episodes of the same number are independent. Their differences then still have the
-    # right mean, and the score's interval is valid, only wider.
+    # Without seeds, episodes of the same number are independent. Their differences then still have
+    # the right mean, and the score's interval is valid, only wider.
     is_paired: bool = True
     distinct: int | None = None  # if later episodes only replay the first ones: how many those are
 
@@ -89,7 +89,7 @@ class Baseline:
         return 1 + (float(self.floor.mean()) - self.failure) / self.lead
 
     def score(self, returns: Array, among: int = 1) -> Score | None:
-        """The score of these returns, which are of the first `len(returns)` seeds."""
+        """The score of the first seeds' `returns`, as one of `among` multiple comparisons."""
         returns = returns[: self.distinct]
         first = slice(len(returns))
         return score(returns, self.teacher.returns[first], self.floor[first], self.failure, among)
@@ -129,7 +129,7 @@ class CaseComparison:
 
     @cached_property
     def scores(self) -> dict[Condition, Score]:
-        """Of the conditions in which the teacher beats the floor; none unless it does when calm."""
+        """A score for each condition in which the teacher beats the floor, if it does when calm."""
         if self.calm.score is None:
             return {}
         pairs = self.by_condition.items()
@@ -145,7 +145,7 @@ class CaseComparison:
         return self.score_among(1)
 
     def score_among(self, cases: int) -> Score | None:
-        """As `score`, with an interval that allows for being the lowest of that many cases'."""
+        """The score, with its interval corrected for multiple comparisons across `cases` cases."""
         if not self.scores:
             return None
         # The least of several upper ends is too low by chance, unless each allows for the others.
@@ -162,7 +162,7 @@ class CaseComparison:
         return CaseComparison(self.case, joined)
 
     def of_teacher(self) -> "CaseComparison":
-        """With the teacher's episodes as the student's too."""
+        """The teacher compared with itself."""
         pairs = self.by_condition.items()
         own = {key: Comparison(each.teacher, each.baseline) for key, each in pairs}
         return CaseComparison(self.case, own)

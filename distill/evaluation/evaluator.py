@@ -68,13 +68,13 @@ class Evaluator:
         return math.ceil(self.episodes / math.ceil(self.episodes / most))
 
     def under(self, disturbances: Disturbances | None) -> Self:
-        """One that disturbs the same environments. It needs no closing."""
+        """An evaluator that disturbs the same environments. It needs no closing."""
         disturbed = copy.copy(self)
         disturbed.envs = DisturbedEnvs(self.envs, disturbances) if disturbances else self.envs
         return disturbed
 
     def waves(self) -> Iterator[Self]:
-        """For each set of episodes that run at once, one that plays those. They need no closing."""
+        """An evaluator for each set of episodes that run at once. They need no closing."""
         for first in range(0, self.episodes, self.envs.count):
             wave = copy.copy(self)
             wave.seed = self.seed + first

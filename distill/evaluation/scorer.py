@@ -1,4 +1,4 @@
-"""The one place that plays a student beside its teachers and the floors."""
+"""Playing a student beside its teachers and the floors."""
 
 import logging
 from collections import defaultdict
@@ -140,7 +140,7 @@ class Scorer:
         return replace(self, seed=first, episodes=episodes, _records=defaultdict(_TeacherRecord))
 
     def on_first(self, episodes: int) -> "Scorer":
-        """One for the first few of its episodes, which keeps what is known of the calm ones."""
+        """A scorer for the first few episodes, which keeps the calm ones already played."""
         fewer = self.on_seeds(self.seed, episodes)
         for name, record in self._records.items():
             if record.calm_baseline is not None:

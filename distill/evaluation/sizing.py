@@ -74,24 +74,18 @@ def with_sizes(
             lacks_sigma = robust.sensor_noise and not (is_stated or robust.sensor_sigma)
             if not (lacks_sigma or any(most.values())):
                 continue
-            teacher_episodes = _TeacherEpisodes(evaluator, teacher.fitted_to(evaluator.envs, who))
+            search = _SizeSearch(evaluator, teacher.fitted_to(evaluator.envs, who))
             if lacks_sigma:
-                robust = replace(robust, sensor_sigma=teacher_episodes.observation_sigma())
+                robust = replace(robust, sensor_sigma=search.observation_sigma())
             whose = f"the {who}{name and f' of {name}'}"
             for kind in filter(most.get, open_kinds):
                 sizes = KINDS[kind].sizes
                 if kind == "sensor_noise" and is_stated:
                     sizes = _OF_STATED_NOISE
-                size = (
-                    teacher_episodes.largest(robust, kind, sizes, most[kind])
-                    if teacher_episodes.has_lead
-                    else 0
-                )
+                size = search.largest(robust, kind, sizes, most[kind]) if search.has_lead else 0
                 most[kind] = most[kind] if size is None else size
-                if not teacher_episodes.has_lead:
-                    reasons[kind] = (
-                        f"{whose} is no better than {teacher_episodes.floor_words} even when calm"
-                    )
+                if not search.has_lead:
+                    reasons[kind] = f"{whose} is no better than {search.floor_words} even when calm"
                 elif size == 0:
                     reasons[kind] = f"{whose} copes with none"
     for kind in filter(lambda kind: most[kind] == math.inf, most):
@@ -117,8 +111,8 @@ def _without_impossible(
             f"robust.sensor_sigma has {len(robust.sensor_sigma)} numbers, and the observation of "
             f"{envs.name} has {len(is_numeric)}. Give one for each, or one for all."
         )
-    obstacles = {name: kind.obstacle(envs) for name, kind in KINDS.items()}
-    reasons = {name: why for name, why in obstacles.items() if why}
+    causes = {name: kind.why_impossible(envs) for name, kind in KINDS.items()}
+    reasons = {name: why for name, why in causes.items() if why}
     for kind, why in reasons.items():
         if getattr(robust, kind) not in ("auto", 0):
             raise InputError(f"robust.{kind} cannot apply to {envs.name}: {why}. Set it to 0.")
@@ -130,7 +124,7 @@ class _TooManyEarlyEnds(Exception):
     pass
 
 
-class _TeacherEpisodes:
+class _SizeSearch:
     """The teacher's episodes, calm and then disturbed, on seeds that no score uses."""
 
     def __init__(self, evaluator: Evaluator, teacher: Policy) -> None:

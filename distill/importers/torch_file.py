@@ -86,11 +86,11 @@ class TorchFile:
             raise ValueError(f"{name} holds numbers that are not finite")
         return values
 
-    def _count_bytes(self, sized: Any) -> Any:
-        self._bytes_left -= len(sized)
+    def _count_bytes(self, content: Any) -> Any:
+        self._bytes_left -= len(content)
         if self._bytes_left < 0:
             raise ValueError(f"its tensors pass the limit of {MAX_BYTES >> 20:,} MiB")
-        return sized
+        return content
 
 
 def _stream_storages(stream: io.BytesIO, keys: list[str], content: Any) -> dict[str, bytes]:

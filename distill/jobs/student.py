@@ -69,7 +69,7 @@ class StudentJob(EvaluatedJob):
 
 
 def with_sized_disturbances(settings: S, problem: Problem) -> tuple[S, Problem]:
-    """Both, with a number for the size of each disturbance."""
+    """The settings and the problem, with a number for each size that was `auto`."""
     if not settings.robust.enabled:
         return settings, problem
     with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:

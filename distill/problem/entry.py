@@ -101,7 +101,7 @@ def open_case(
 def open_to_teach(
     entry: Entry, chosen: Table, guesses: Guesses, source: EnvSource | None = None, why: str = ""
 ) -> Case:
-    """As `open_case`, and it says which teacher that is, `why`, and how its labels are made."""
+    """Load the entry's teacher and environment. The log names the teacher, and `why` that one."""
     teacher = entry.teacher
     if isinstance(teacher, str) and teacher == FROM_PYTHON:
         raise InputError("the teacher was a Python object. Pass it again as teacher=, from Python.")

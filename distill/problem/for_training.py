@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 def problem_for_training(teacher: Teachers, env: Environments, chosen: Table) -> Problem:
-    """A guess about a teacher's file that playing cannot settle is refused."""
+    """The problem that --teacher, --env and `chosen`, the user's settings by dotted key, describe.
+
+    A teacher is refused if its file leaves something open that playing cannot settle.
+    """
     cases: list[Case] = []
     held_out: list[HeldOut] = []
     recorded: list[Entry] = []
@@ -48,7 +51,7 @@ def problem_for_training(teacher: Teachers, env: Environments, chosen: Table) ->
 
 
 def _opened(entry: Entry, chosen: Table) -> tuple[Entry, Case]:
-    """Its case; and the entry with all that opening it has decided, for the run to record."""
+    """The entry, completed with what loading its teacher has decided, and its case."""
     why = ""
     if entry.teacher is None:
         name, why = default_teacher(entry.env)

@@ -20,7 +20,7 @@ from distill.settings.schema import MAX_SIZE
 
 
 @dataclass(frozen=True)
-class Observation:
+class ObservationSpec:
     """A frame has each term once, scaled and then clipped. `layout` picks from the last frames."""
 
     terms: tuple[Term, ...]
@@ -42,7 +42,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class JointControl:
-    """From the policy's actions to each joint's target and torque. Arrays are in its order."""
+    """From actions to each joint's target and torque. Arrays follow the order of `names`."""
 
     names: list[str]
     default_angles: Array
@@ -64,11 +64,11 @@ class JointControl:
 @dataclass(frozen=True)
 class Controller:
     hz: float
-    observation: Observation
+    observation: ObservationSpec
     joints: JointControl
 
 
-def observation_of(entries: list[schema.Observed], context: TermContext) -> Observation:
+def observation_of(entries: list[schema.TermTable], context: TermContext) -> ObservationSpec:
     """From a task file's [[observation]] tables. Each term's frames lie together, oldest first."""
     labels = words(entry.name or entry.term.rpartition(":")[2] for entry in entries)
     terms: list[Term] = []
@@ -88,7 +88,7 @@ def observation_of(entries: list[schema.Observed], context: TermContext) -> Obse
             ages += [age] * len(elements)
             columns += range(start, start + len(elements))
         terms.append(term)
-    return Observation(
+    return ObservationSpec(
         terms=tuple(terms),
         scale=np.array(by_column["scale"]),
         clip=np.array(by_column["clip"]),

@@ -42,7 +42,7 @@ class Fall(Struct, frozen=True):
     tilt_degrees: Annotated[float, Meta(gt=0, le=180)] | None = None
 
 
-class Observed(Struct, frozen=True):
+class TermTable(Struct, frozen=True):
     """One [[observation]] table."""
 
     term: str
@@ -59,7 +59,7 @@ class TaskFile(Struct, frozen=True):
     model: str
     control_hz: Annotated[float, Meta(ge=1e-3, le=1e6)]
     episode_seconds: Annotated[float, Meta(gt=0, le=1e6)]
-    observation: Annotated[list[Observed], Meta(min_length=1, max_length=MAX_TERMS)]
+    observation: Annotated[list[TermTable], Meta(min_length=1, max_length=MAX_TERMS)]
     timestep: Annotated[float, Meta(ge=1e-6, le=1)] | None = None
     start: Start = Start()
     action: Action = Action()
@@ -85,7 +85,7 @@ def parse(table: Table, overrides: Mapping[str, Any]) -> TaskFile:
         _check_keys(table.get(name), kind, f"{name}.")
     terms = table.get("observation")
     for i, term in enumerate(terms if isinstance(terms, list) else ()):
-        _check_keys(term, Observed, f"observation[{i}].")
+        _check_keys(term, TermTable, f"observation[{i}].")
     if isinstance(table.get("reward"), dict):
         for name, weight in table["reward"].items():
             if isinstance(weight, dict):

@@ -111,7 +111,7 @@ class TermContext:
     user_term: Callable[[str, str], UserTerm]  # from a function's name, and the key that gives it
 
 
-def term_of(entry: schema.Observed, context: TermContext, key: str) -> Term:
+def term_of(entry: schema.TermTable, context: TermContext, key: str) -> Term:
     """The term of one [[observation]] table. `key` names that table in a refusal."""
     name, quantities = entry.term, _quantities(context.joints)
     if name != "clock" and (entry.hz or entry.waves):
@@ -142,7 +142,7 @@ def _quantities(joints: tuple[str, ...]) -> dict[str, Quantity]:
     return {each.name: each for each in quantities}
 
 
-def _sensor(entry: schema.Observed, context: TermContext, key: str) -> Sensor:
+def _sensor(entry: schema.TermTable, context: TermContext, key: str) -> Sensor:
     if entry.name is None:
         raise InputError(f"{key}.name is missing. Give the sensor's name in the model.")
     if entry.name not in context.sensors:
@@ -156,13 +156,13 @@ def _sensor(entry: schema.Observed, context: TermContext, key: str) -> Sensor:
     return Sensor(entry.name, elements, int(sensor.adr[0]))
 
 
-def _clock(entry: schema.Observed, context: TermContext, key: str) -> Clock:
+def _clock(entry: schema.TermTable, context: TermContext, key: str) -> Clock:
     if entry.hz is None:
         raise InputError(f"{key}.hz is missing. A clock needs its frequency.")
     return Clock(2 * np.pi * entry.hz * context.dt, tuple(entry.waves or ("sin", "cos")))
 
 
-_WITH_PARAMETERS: dict[str, Callable[[schema.Observed, TermContext, str], Term]] = {
+_WITH_PARAMETERS: dict[str, Callable[[schema.TermTable, TermContext, str], Term]] = {
     "sensor": _sensor,
     "clock": _clock,
 }

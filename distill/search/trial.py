@@ -119,8 +119,9 @@ class Trial:
 
     def _cycle(self, loop: Loop, must_stop: Callable[[], bool]) -> Pausable[None]:
         while not self.trained:
+            before = loop.progress.steps
             iteration = loop.step()
-            before, row = loop.progress.steps, dict(iteration.metrics)
+            row = dict(iteration.metrics)
             row["steps"] += (self.rows[-1]["steps"] if self.rows else 0) - before
             self.rows.append(row)
             is_done = iteration.steps >= iteration.total_steps

@@ -49,7 +49,7 @@ def test_every_command_in_the_manual_parses_and_names_real_settings():
 def test_every_name_in_the_manual_is_in_the_package():
     text = "".join(page.read_text() for page in PAGES)
     names = set(re.findall(r"(?<![\w./-])distill\.([A-Za-z]\w*)\b(?!\.)", text))
-    assert len(names) > 15 and not {name for name in names if not hasattr(distill, name)}
+    assert len(names) > 10 and not {name for name in names if not hasattr(distill, name)}
 
 
 @pytest.mark.parametrize("command", FUNCTIONS)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from distill.envs.source import EnvSource
 from distill.evaluation.case import Case
 from distill.evaluation.comparison import CaseComparison, Comparison, Scorecard
 from distill.evaluation.conditions import CALM, Condition
@@ -19,7 +20,7 @@ def compared(student, teacher=100.0, count=40):
 
 
 def case(name, calm, pushed):
-    return CaseComparison(Case(None, None, name), {CALM: calm, PUSHED: pushed})
+    return CaseComparison(Case(EnvSource("Pendulum-v1"), None, name), {CALM: calm, PUSHED: pushed})
 
 
 def test_the_score_is_that_of_the_worst_condition_in_the_worst_case():

@@ -118,7 +118,7 @@ class Joined(nn.Module):
         self.example = tuple(torch.zeros(shape, dtype=dtype) for shape in shapes)
 
     def forward(self, *inputs):
-        return self.followed_by(self.layer(torch.cat(inputs, -1)))
+        return self.then(self.layer(torch.cat(inputs, -1)))
 
 
 POS, VEL = np.float32([[0.6, 0.8], [0.1, -0.3]]), np.float32([[-0.9], [0.4]])

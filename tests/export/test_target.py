@@ -53,7 +53,7 @@ def test_every_core_gives_the_references_bits_and_links_no_library(core, case, d
     np.testing.assert_equal(
         runner.act(*arguments), IntegerInterpreter(runner.program).act_int(*arguments)
     )
-    assert runner.cost()["library_functions"] == []
+    assert runner.cost().library_functions == []
 
 
 def test_the_dual_multiply_is_used_and_can_be_left_out():

@@ -128,7 +128,9 @@ def test_the_best_so_far_is_measured_again_on_other_episodes():
     first = distill.load_policy(run)
     distill.resume(run, steps=512, settings={"eval.episodes": 6})
     again = distill.evaluate(first, episodes=6, seed=2**29).return_mean
-    kept = load_tree(run.path / "checkpoint.safetensors", "checkpoint")["loop"]["parts"]["keeper"]
+    kept = load_tree(run.path / "checkpoint.safetensors", "checkpoint")["loop"]["parts"][
+        "best_policy"
+    ]
     assert again != run.metrics["eval_return"][0]
     assert kept["best"]["return_mean"] == pytest.approx(max(again, run.metrics["eval_return"][1]))
 

@@ -99,7 +99,7 @@ def test_evaluate_repeats_them_with_the_flag_and_is_calm_without(robust_run, cli
     played = cli("evaluate", robust_run.path, "--robust", "--episodes", 4, "--json")
     assert played.json["conditions"] == robust_run.summary["conditions"]
     assert "actions 2 steps late" in played.err and "worst condition" in played.err
-    assert "conditions" not in cli("evaluate", robust_run.path, "--episodes", 1, "--json").json
+    assert cli("evaluate", robust_run.path, "--episodes", 1, "--json").json["conditions"] is None
 
 
 @pytest.mark.slow

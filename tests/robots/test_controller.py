@@ -6,7 +6,7 @@ import numpy as np
 
 from distill.maths.history import push_frame
 from distill.robots.controller import JointControl, observation_of
-from distill.robots.schema import Observed
+from distill.robots.schema import TermTable
 from distill.robots.terms import TermContext
 
 CONTEXT = TermContext(model=None, sensors=[], joints=("hip", "knee"), dt=0.25, user_term=None)
@@ -14,8 +14,8 @@ CONTEXT = TermContext(model=None, sensors=[], joints=("hip", "knee"), dt=0.25, u
 
 def test_terms_are_scaled_clipped_and_stacked_oldest_first():
     entries = [
-        Observed("joint_positions", scale=[2, 10], clip=5, history=2),
-        Observed("clock", hz=1),
+        TermTable("joint_positions", scale=[2, 10], clip=5, history=2),
+        TermTable("clock", hz=1),
     ]
     observation = observation_of(entries, CONTEXT)
     frames, seen = np.zeros((1, observation.layout.depth, 4)), []

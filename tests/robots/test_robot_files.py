@@ -39,7 +39,7 @@ SHORT = ("episode_seconds = 10", "episode_seconds = 0.5")
         ('"gravity"', '"gravity", history = 0', ["observation[2].history"]),
         ('"gravity"', '"gravity", hz = 1', ["for the term clock"]),
         ('"gravity"', '"clock"', ["observation[2].hz is missing"]),
-        ('"gravity"', '"clock", hz = 1, waves = ["tan"]', ["observation[2].waves", "-cos"]),
+        ('"gravity"', '"clock", hz = 1, waves = ["tan"]', ["observation[2].waves", "'tan'"]),
         ('"gravity"', '"sensor", name = "gyr"', ["observation[2].name", "Did you mean gyro"]),
         ('"gravity"', '"gyro"', ['term = "sensor", name = "gyro"']),
         ('"gravity"', '"gone.py:f"', ["observation[2].term", "gone.py does not exist"]),
@@ -169,7 +169,7 @@ def test_a_wrong_size_is_refused_with_each_terms_width(cli, old, new, words):
     [
         ('"gravity"', '"gravity", scale = -1', "inputs (gravity.z) lie far outside"),
         ('"gravity"', '"gravity", scale = 9.81', "gravity"),
-        ('"joint_positions"', '"joint_positions", scale = 57.3', "inputs joint_positions"),
+        ('"joint_positions"', '"joint_positions", scale = 57.3', "inputs (joint_positions)"),
         ("scale = 0.5", "scale = 2.5", "action.scale"),
         ("scale = 0.5", "scale = 0.5\nkp = 3\nkd = 0.1", "gains"),
         ('"joint_velocities"', '"joint_velocities", scale = 0.05', "input joint_velocities varies"),

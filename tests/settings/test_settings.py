@@ -7,7 +7,6 @@ import pytest
 import distill
 from distill import InputError
 from distill.envs.source import EnvSource
-from distill.importers.rsl_rl.settings_file import read_settings
 from distill.jobs.simulator import student_settings, teacher_settings
 from distill.problem.for_training import problem_for_training
 from distill.settings import reference
@@ -24,11 +23,11 @@ def test_counts_as_people_type_them(text):
 
 
 def test_what_was_tuned_for_ppo_alone_does_not_reach_other_methods():
-    def entropy_weight(**chosen):
-        return resolve(TeacherSettings, {"env": "HalfCheetah-v4", **chosen}).ppo.entropy_weight
+    def gamma(**chosen):
+        return resolve(TeacherSettings, {"env": "Walker2d-v4", **chosen}).ppo.gamma
 
-    assert entropy_weight() == entropy_weight(algo="ppo") > 0
-    assert entropy_weight(algo="trpl") == entropy_weight(demos="motion.dat") == 0
+    assert gamma() == gamma(algo="ppo") == 0.993
+    assert gamma(algo="trpl") == gamma(demos="motion.dat") == 0.99
 
 
 def test_a_presets_view_reaches_only_new_runs_of_the_plain_task():
@@ -39,7 +38,7 @@ def test_a_presets_view_reaches_only_new_runs_of_the_plain_task():
     assert view(env_wrappers=["FrameStackObservation"]) == view(env_kwargs={"frame_skip": 4}) == ""
     released = (ROOT / "tests/released/v1/ppo/config.toml").read_text()
     (path := Path("config.toml")).write_text(released.replace("Hopper-v5", "Humanoid-v5"))
-    stored = read_settings(path)
+    stored = distill.Run(Path()).settings
     assert (stored.env, stored.observations.actor) == ("Humanoid-v5", "")
     repeated = chosen_settings(TeacherSettings, path, {"eval.floor": "random"})
     assert resolve(TeacherSettings, repeated) == stored
@@ -121,7 +120,7 @@ def test_bad_configs_name_the_cause(text, words):
 def test_every_preset_survives_its_config_file(kind, task):
     settings = resolve(kind, {"env": f"{task}-v5"})
     Path("config.toml").write_text(to_toml(settings))
-    assert read_settings(Path("config.toml")) == settings
+    assert distill.Run(Path()).settings == settings
 
 
 def test_the_settings_reference_is_current():

@@ -12,6 +12,7 @@ from distill.export.proving.proof import Export, Proof, replaced_policy
 from distill.export.proving.signatures import describe_names
 from distill.policies.actions import BoxActions
 from distill.policies.policy import Policy
+from distill.problem.record import run_of
 from distill.reports.results import scorecard_json
 
 log = logging.getLogger(__name__)
@@ -114,6 +115,10 @@ def _closed_loop_json(proof: Proof) -> Tree:
     figures = scorecard_json(played.file, played.policy)
     figures |= {"score_against": played.file.against.value, "lost": played.lost}
     if not export.why_no_teacher:
+        # A policy file of an earlier release does not say whether it is a student.
+        is_outside_a_run = export.policy.format == "distill" and run_of(export.policy) is None
+        if is_outside_a_run and not export.gate.has_teacher and played.file.score is not None:
+            figures["score_note"] = "if this is a student, pass --teacher for its score"
         return figures
     note = export.why_no_teacher
     if export.gate.recorded_score is None:

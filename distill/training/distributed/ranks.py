@@ -41,7 +41,7 @@ from distill.training.distributed.rendezvous import joined, launchers_store
 
 P = ParamSpec("P")
 # What the ranks other than 0 run. It returns the path of the run's folder.
-Work = Callable[[ProcessGroup], str]
+RankJob = Callable[[ProcessGroup], str]
 
 _WORKER = (
     "import sys; sys.path[:] = sys.argv[4:]; "
@@ -57,7 +57,7 @@ class Leader:
     def __init__(self, group: TorchProcessGroup) -> None:
         self.group, self.are_waiting = group, True
 
-    def send_job(self, work: Work, settings: Settings) -> ProcessGroup:
+    def send_job(self, work: RankJob, settings: Settings) -> ProcessGroup:
         try:
             with user_code.by_value():
                 packed = np.frombuffer(cloudpickle.dumps(work), np.uint8)
@@ -117,7 +117,7 @@ def on_every_rank(train: Callable[P, Run]) -> Callable[P, Run]:
 
 
 @contextmanager
-def open_group(settings: Settings, work: Work) -> Iterator[ProcessGroup]:
+def open_group(settings: Settings, work: RankJob) -> Iterator[ProcessGroup]:
     """On rank 0: the group of the launcher's ranks, or of new workers. The others run `work`."""
     with ExitStack() as opened:
         leader = _leader.get()

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -33,6 +34,17 @@ def share_of_the_cores():
             lambda requested, sharers: thread_count(requested, sharers * workers),
         )
         yield
+
+
+def pytest_collection_finish():
+    """The imports have made a million lasting objects, which need no searching for garbage."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def brief_timings(monkeypatch):
+    monkeypatch.setattr("distill.export.runners._TIMING_SECONDS", 0.005)
 
 
 @pytest.fixture(autouse=True)

@@ -27,6 +27,7 @@ from distill.extras import onnx_runtime
 from distill.policies.signature import BATCH, Signature
 
 C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
+_TIMING_SECONDS = 0.15
 _ZIG_FROM_PIP = [sys.executable, "-m", "ziglang", "cc"]
 
 
@@ -144,11 +145,11 @@ def _load_compiled(compiler: list[str], sources: dict[str, str]) -> ctypes.CDLL:
         return ctypes.CDLL(str(Path(folder, "run.so")))
 
 
-def microseconds_per_call(function: Callable[[], object], seconds: float = 0.15) -> float:
+def microseconds_per_call(function: Callable[[], object]) -> float:
     """The median time of a call, after one call to warm up."""
     function()
     times: list[float] = []
-    end = perf_counter() + seconds
+    end = perf_counter() + _TIMING_SECONDS
     while len(times) < 3 or perf_counter() < end:
         start = perf_counter()
         function()

@@ -1,5 +1,7 @@
 """Scores of constructed episodes, in which the teacher gets 100 and the floor 0."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -20,7 +22,10 @@ def compared(student, teacher=100.0, count=40):
 
 
 def case(name, calm, pushed):
-    return CaseComparison(Case(EnvSource("Pendulum-v1"), None, name), {CALM: calm, PUSHED: pushed})
+    return CaseComparison(
+        Case(EnvSource("Pendulum-v1"), SimpleNamespace(parameters=1), name),
+        {CALM: calm, PUSHED: pushed},
+    )
 
 
 def test_the_score_is_that_of_the_worst_condition_in_the_worst_case():

@@ -21,6 +21,7 @@ RUNS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "name"), RUNS, ids=lambda each: Path(each).name)
 def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
     shutil.copytree(version, ".", dirs_exist_ok=True)

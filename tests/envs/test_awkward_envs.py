@@ -157,6 +157,7 @@ def test_an_autoreset_mode_that_is_not_stated_is_found(mode):
     assert rewards == [1, 1, 1, mode == AutoresetMode.SAME_STEP, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     [Silent(AutoresetMode.SAME_STEP, final_obs=False), Silent(AutoresetMode.NEXT_STEP, reward=0)],

@@ -66,6 +66,7 @@ def test_an_automatic_reset_gives_no_options(make, backend):
         assert [envs.step(STILL).observations[1, 0] for _ in range(7)] == [1, 2, 0, 1, 2, 0, 1]
 
 
+@pytest.mark.slow
 def test_workers_give_what_one_process_gives_and_take_its_snapshot():
     source, actions = EnvSource("CartPole-v1"), np.ones(5, np.int64)
     with (

@@ -154,6 +154,7 @@ def test_making_half_cheetah_prints_and_writes_nothing(capfd, tmp_path, recwarn)
     assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir()) and not recwarn
 
 
+@pytest.mark.slow
 def test_environments_can_be_made_in_several_threads_at_once(capfd):
     def work(_):
         envs = make_envs(EnvSource("HalfCheetah-v4"), 2)

@@ -80,6 +80,7 @@ def test_a_module_in_the_working_folder_whose_prints_stay_out_of_the_json(world)
     assert out.startswith('{"run"') and "loading the world" in err
 
 
+@pytest.mark.slow
 def test_a_student_inherits_its_teachers_arguments_and_harmless_wrappers():
     stack = {"name": "FrameStackObservation", "stack_size": 2}
     settings = QUICK | {"env_kwargs": {"g": 1.0}, "env_wrappers": [stack]}

@@ -248,6 +248,7 @@ def test_shaping_changes_training_and_not_the_returns():
         distill.train_teacher("Pendulum-v1", settings={"shaping.pose": -1})
 
 
+@pytest.mark.slow
 def test_a_teacher_is_pushed_in_training_and_not_in_its_evaluation():
     pushed, calm = (make_envs(EnvSource("quadruped").shaped({"push": x}), 2) for x in (1, 0))
     for envs in (pushed, calm):
@@ -258,6 +259,7 @@ def test_a_teacher_is_pushed_in_training_and_not_in_its_evaluation():
     assert run.summary["return_mean"] == distill.evaluate(run, episodes=4).return_mean
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one():
     path = robot(
         *SHORT, *CASES["every option of a term"][0], xml=CASES["every option of a term"][1]

@@ -58,6 +58,7 @@ def test_each_copy_counts_as_many_whole_episodes_however_short_they_are(kind, ti
     assert played.action_rate == 0 and not played.paired
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Timers, ResettingTimers])
 def test_the_score_against_worked_values(kind, cli):
     """With a mean length of 5, the teacher gets 10 and doing nothing gets 0."""
@@ -143,6 +144,7 @@ def test_a_gymnasium_vector_object_is_shared_in_the_same_way():
     assert training.was_used_elsewhere
 
 
+@pytest.mark.slow
 def test_a_student_sees_its_teachers_groups_unless_it_is_told_otherwise(cli):
     teacher, env = checkpoint([-1.0, -3.0], "critic"), Drift()
     same = distill.train_student(teacher, env, steps=4096, settings=SHORT)
@@ -199,6 +201,7 @@ def test_disturbances_and_fine_tuning():
     assert summary["score"] > 0.8 and summary["finetune"]["return_before"] > 13
 
 
+@pytest.mark.slow
 def test_a_teacher_learns_with_a_critic_that_sees_the_critics_group():
     from distill.storage import load_tree
 
@@ -262,6 +265,7 @@ def test_a_group_that_is_not_finite_is_named():
         distill.evaluate(constant(0), env, episodes=2)
 
 
+@pytest.mark.slow
 def test_returns_that_vary_get_the_episodes_that_a_perfect_student_needs(caplog):
     rng, settings = np.random.default_rng(0), resolve(ShrinkSettings, {"eval.episodes": 256})
 
@@ -276,6 +280,7 @@ def test_returns_that_vary_get_the_episodes_that_a_perfect_student_needs(caplog)
     assert "eval.episodes=1024" in caplog.text
 
 
+@pytest.mark.slow
 def test_an_exports_unpaired_luck_is_no_warning(caplog):
     teacher, env = checkpoint([-1.0], "actor"), Drift()
     found = [distill.export_policy(teacher, "p.h", env, episodes=64) for _ in range(8)]
@@ -287,6 +292,7 @@ def changed(kind, **attributes):
     return type("Changed", (kind,), attributes)()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options", "words"),
     [

@@ -105,6 +105,7 @@ def test_it_is_learnt_in_every_form(env):
     assert distill.train_student(run, env, steps="4k").summary["score"] > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [Point, Block])
 def test_an_episode_depends_on_its_seed_alone(task):
     def controller(observation):
@@ -116,6 +117,7 @@ def test_an_episode_depends_on_its_seed_alone(task):
     np.testing.assert_allclose(together, in_turn, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "settings"),
     [

@@ -26,6 +26,7 @@ def episodes_for(envs, training_steps, chosen=None, teacher=lambda _: 0.0):
     return with_more_short_episodes(settings, cases, training_steps).eval.episodes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("envs", "expected"),
     [
@@ -84,6 +85,7 @@ class FreshFromOnePlace(HiddenReplays):
         self.x = torch.ones_like(self.x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "counted"),
     [(Replays, 16), (HiddenReplays, 16), (Drift, 400), (FreshFromOnePlace, 400)],
@@ -103,6 +105,7 @@ def test_episodes_that_a_simulator_replays_count_once(kind, counted):
     assert ("counts 16 episodes" in unpaired_note(figures)) == (counted == 16)
 
 
+@pytest.mark.slow
 def test_a_search_is_refused_where_no_episode_is_fresh():
     with pytest.raises(distill.InputError, match="replays the same starts"):
         distill.shrink(lambda groups: -3 * groups["actor"], Replays(16), threads=1)

@@ -46,6 +46,7 @@ def test_the_floor_is_the_better_of_the_two_unless_one_is_named(
     assert ("eval.floor=best" in floor_note(figures)) == (setting != "best")
 
 
+@pytest.mark.slow
 def test_a_robot_that_never_moves_scores_0_however_slow_its_commands():
     source = quadruped(episode_seconds=4, x="[-0.15, 0.15]", y="[-0.15, 0.15]", yaw="[-0.15, 0.15]")
     with open_engine(1) as engine, Evaluator(source, engine, Settings(), 16) as evaluator:

@@ -72,6 +72,7 @@ def test_copied_weights_are_not_exported_without_their_statistics(shared, cli):
     np.testing.assert_allclose(action, [0.444592, 0.071586], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("name", ["policy.pt", "policy.onnx"])
 def test_an_exported_actor_gets_the_clip_of_its_run(shared, name):

@@ -26,6 +26,7 @@ def wrong_sign():
     return ["--teacher", "cart.py:pd_controller", "--env", "cart.py:Cart"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["student", "shrink"])
 def test_a_controller_with_the_wrong_sign_is_refused(wrong_sign, cli, command):
     finished = cli(command, *wrong_sign, "--out", "run")
@@ -33,6 +34,7 @@ def test_a_controller_with_the_wrong_sign_is_refused(wrong_sign, cli, command):
     assert not Path("run/policy.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_its_student_is_not_exported_even_if_the_user_trains_one(wrong_sign, cli):
     flags = [*wrong_sign, "--steps", 256, "--set", "eval.episodes=4", *ANYWAY.split()]
     assert cli("student", *flags, "--out", "run", "--json").json["score"] is None

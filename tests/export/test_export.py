@@ -180,6 +180,7 @@ def test_onnx_has_the_stated_signature_and_reads_back_as_a_policy(cli):
     assert play_in_gymnasium(policy, gymnasium.make("CartPole-v1"), [0]) == [500]
 
 
+@pytest.mark.slow
 def test_a_users_c_program_gets_the_students_actions(cli, student_runs):
     run = student_runs["ts", 0]
     flags = ["--episodes", run.summary["episodes"], "--min-score=-inf", "--json"]
@@ -225,6 +226,7 @@ def test_when_rounding_loses_the_score_training_wins_some_back(monkeypatch):
     assert was_trained and exact - after < 0.8 * (exact - before)
 
 
+@pytest.mark.slow
 def test_a_cross_compiler_in_cc_is_passed_over(cli, monkeypatch):
     monkeypatch.setenv("CC", "gcc -c")  # like one, it makes a file that cannot be loaded here
     out = cli("export", "pretrained:Reacher-v5", "--out", "p.h", "--episodes", 2).out
@@ -258,6 +260,7 @@ def test_zig_from_pip_serves_as_the_compiler(monkeypatch):
     assert "C (zig -O2)" in result["timings"] and result["max_error"] < 1e-5
 
 
+@pytest.mark.slow
 def test_a_wrong_export_is_never_written(monkeypatch):
     monkeypatch.setitem(onnx_emitters._ACTIVATIONS, "tanh", "Relu")
     with pytest.raises(distill.RunError, match="disagrees"):

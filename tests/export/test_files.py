@@ -26,6 +26,7 @@ def make(token=None):
 """
 
 
+@pytest.mark.slow
 def test_only_an_earlier_export_is_replaced(cli):
     save_policy(with_gain(1), Path("policy"))
     for name in ("mine.h", "mine.onnx"):

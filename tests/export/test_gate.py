@@ -50,6 +50,7 @@ def run_with(gain, score, teacher=follow, **arguments):
     return run
 
 
+@pytest.mark.slow
 def test_below_the_bar_it_exits_1_with_its_figures_and_keeps_the_earlier_file(cli):
     for name, gain in {"teacher": 1, "good": 0.9, "weak": 0.5}.items():
         save_policy(with_gain(gain), Path(name))
@@ -79,12 +80,14 @@ def test_a_bad_student_does_not_pass_by_good_luck():
     assert figures["policy_score"] == figures["score"]
 
 
+@pytest.mark.slow
 def test_an_open_verdict_ends_at_the_most_episodes():
     hard = range(0, 2000, 16)
     figures = missed(idle_on_hard_seeds(), partial(Cue, hard), teacher=with_gain(1))
     assert (figures["episodes"], figures["score"]) == (800, pytest.approx(15 / 16))
 
 
+@pytest.mark.slow
 def test_scales_that_saturate_miss_the_bar():
     """At this scale a cue of 0.5 reads as 0.25."""
     settings = {"integer.observation_scale": 2.0**-17}
@@ -94,6 +97,7 @@ def test_scales_that_saturate_miss_the_bar():
     assert not Path("p.h").exists()
 
 
+@pytest.mark.slow
 def test_a_policy_with_no_teacher_gets_the_teachers_check_and_reports_its_loss(cli):
     save_policy(with_gain(-1), Path("backwards"))
     save_policy(with_gain(1), Path("right"))
@@ -106,6 +110,7 @@ def test_a_policy_with_no_teacher_gets_the_teachers_check_and_reports_its_loss(c
     assert cli("export", "backwards", *flags, "--min-score", 0).status == 0
 
 
+@pytest.mark.slow
 def test_a_teacher_at_the_floor_gives_no_scale():
     options = {"teacher": with_gain(0), "settings": {"eval.check_teacher": False}}
     with pytest.raises(distill.InputError, match=r"no scale.*--min-score 0"):

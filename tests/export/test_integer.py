@@ -226,6 +226,7 @@ def test_training_wins_back_what_rounding_costs(monkeypatch):
     assert rounded["action_rate"] == 0 and trained["score"] > rounded["score"] + 0.1
 
 
+@pytest.mark.slow
 def test_refusals(cli):
     export = ["export", "pretrained:Pendulum-v1", "--episodes", 1, "--out"]
     cli(*export, "p.onnx", "--integer").refused("C header")

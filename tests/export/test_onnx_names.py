@@ -27,6 +27,7 @@ def shapes(file):
     return {each.name: each.shape for each in onnxruntime.InferenceSession(file).get_inputs()}
 
 
+@pytest.mark.slow
 def test_the_default_names_stay_and_the_teachers_are_given(cli):
     export(Recurrent("LSTM", 3, 1), "teacher.onnx", **NAMES)
     run = student("teacher.onnx")
@@ -47,6 +48,7 @@ def test_the_default_names_stay_and_the_teachers_are_given(cli):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "first"),
     [
@@ -85,6 +87,7 @@ def test_a_cell_of_several_layers_keeps_torchs_layout():
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_observation_is_split_and_names_may_be_like_a_graphs_own():
     run = student(policy_memory="gru")
     names = {"input_names": "c0=1, add_3=2, h0", "output_names": "c1,hn"}
@@ -94,6 +97,7 @@ def test_an_observation_is_split_and_names_may_be_like_a_graphs_own():
     assert next(played) == pytest.approx(next(played), 1e-3)
 
 
+@pytest.mark.slow
 def test_another_order_of_observations_is_pointed_out():
     def env():
         return Match(
@@ -124,6 +128,7 @@ class Joined(nn.Module):
 POS, VEL = np.float32([[0.6, 0.8], [0.1, -0.3]]), np.float32([[-0.9], [0.4]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observe", ["pos,vel", "vel,pos", "vel,pos[1]"])
 @pytest.mark.parametrize(
     ("names", "flag", "feed"),
@@ -153,6 +158,7 @@ def test_an_input_takes_the_elements_of_its_name(observe, names, flag, feed):
     np.testing.assert_allclose(again, ours, 0, 1e-6)
 
 
+@pytest.mark.slow
 def test_the_teachers_one_input_keeps_its_order_and_no_key_is_misused():
     export(Joined((1, 3)), "teacher.onnx")
     options = {"assume": {"observes": "vel,pos"}, "steps": 256, "settings": SETTINGS}
@@ -190,6 +196,7 @@ def test_the_teachers_names_bring_its_shapes_and_types(shape, options):
     np.testing.assert_allclose(np.ravel(action), expected.ravel(), 0, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_teacher_that_gives_scores_is_said_to_differ():
     def env():
         return gymnasium.wrappers.DiscretizeAction(gymnasium.make("Pendulum-v1"), 4)

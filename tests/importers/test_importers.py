@@ -18,6 +18,7 @@ def prefixed(prefix, tensors):
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [2, 3, 5])
 @pytest.mark.parametrize("logarithmic", [False, True])
 def test_rsl_rl_layouts(version, logarithmic):
@@ -120,6 +121,7 @@ def test_the_example_distils_a_pd_controller_and_resumes_from_elsewhere(cli, mon
     assert cli("resume", ".", "--steps", "22k", "--json").json["score"] > 0.99
 
 
+@pytest.mark.slow
 def test_a_callable_teacher_of_discrete_actions(caplog):
     def lean(observation):
         return int(observation @ [0.1, 0.5, 10, 2] > 0)

@@ -108,6 +108,7 @@ def test_a_frozen_cell_is_told_from_what_resembles_one(body, is_frozen):
     assert ("memory" in distill.load_policy("policy.onnx").assumptions.guesses) == is_frozen
 
 
+@pytest.mark.slow
 def test_a_foreign_graph_in_a_dict_is_a_guess_about_order(caplog):
     save("float[n, 1] y", "y = MatMul(obs, w)")
     space = spaces.Dict(b=spaces.Box(-1, 1, (2,)), a=spaces.Box(-1, 1, (1,)))
@@ -205,6 +206,7 @@ def test_a_teacher_that_lacks_its_rescaling_is_diagnosed_and_mended(shared, capl
     assert "--assume" not in warnings_of(caplog, teacher, actions="raw")[0]
 
 
+@pytest.mark.slow
 def test_a_teacher_that_the_box_clips_often_is_diagnosed(caplog):
     save("float[n, 1] y", "m = MatMul(obs, w) y = Mul(m, c)", constants=", float[1] c = {9.0}")
     for teacher in ("policy.onnx", lambda raw: [9 * raw[0]]):

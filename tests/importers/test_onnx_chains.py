@@ -202,6 +202,7 @@ def test_braxs_second_half_is_its_sigma_in_torch_and_in_the_kernels():
         np.testing.assert_allclose(np.exp(parameters[:, 1]), sigma.detach(), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_students_run_holds_a_copy_and_needs_the_file_no_more(tmp_path):
     export(module := Around(CHAINS["scaled tanh"], outputs=1), "policy.onnx")
     run = distill.train_student("policy.onnx", "Pendulum-v1", steps=256, settings=QUICK)

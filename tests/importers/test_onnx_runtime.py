@@ -70,6 +70,7 @@ def test_a_state_is_carried_for_each_episode(before, after, shape, caplog):
     assert policy.details()["state"] == [f"{before} → {after}"] and not caplog.records
 
 
+@pytest.mark.slow
 def test_a_state_with_unusual_names_is_named_by_the_user(cli):
     module = Function(running_sum, torch.zeros(1, 3), torch.zeros(1, 3))
     export(module, "policy.onnx", "obs,carry", ["action", "total"])
@@ -82,6 +83,7 @@ def test_a_state_with_unusual_names_is_named_by_the_user(cli):
     assert distill.resume(run, steps=512).summary["steps"] == 512
 
 
+@pytest.mark.slow
 def test_inputs_take_the_keys_of_their_names(caplog):
     module = Function(lambda z, a: z[:, 1:] * 10 + a, torch.zeros(1, 2), torch.zeros(1, 1))
     export(module, "policy.onnx", "z,a")
@@ -102,6 +104,7 @@ def test_an_integer_input_takes_a_discrete_observation():
         load(Box(0, 1, (1,))).predict([0.5])
 
 
+@pytest.mark.slow
 def test_an_image_of_bytes_has_its_channels_moved(caplog):
     example = torch.zeros(1, 3, 4, 5, dtype=torch.uint8)
     export(Function(lambda x: x.float()[:, 2, 1, 3:4], example), "policy.onnx")

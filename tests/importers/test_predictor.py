@@ -34,6 +34,7 @@ def test_each_episode_has_its_own_memory(name):
         np.testing.assert_allclose(actions, total, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_it_teaches_in_batches_and_the_run_resumes(cli, caplog):
     Path("mine.py").write_text(INTEGRAL)
     run = distill.train_student("mine.py:Integral", "Pendulum-v1", steps=256, settings=QUICK)
@@ -42,6 +43,7 @@ def test_it_teaches_in_batches_and_the_run_resumes(cli, caplog):
     assert resumed.json["steps"] == 512
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_one():
     class Lean:
         batches = frozenset()

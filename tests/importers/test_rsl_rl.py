@@ -58,6 +58,7 @@ def test_actions_and_sigma_are_the_librarys_in_an_unbounded_environment(shared, 
             np.testing.assert_allclose(np.exp(log_sigma), expected["sigma"], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_clip_actions_meets_the_box_in_students_and_exports(shared):
     path, _ = case(shared, "rsl-clip")
     box = Box(np.float32([-0.5, -np.inf]), np.float32([np.inf, 3]))

@@ -153,6 +153,7 @@ def save_as_zoo(model, env, **config):
     return folder.parent
 
 
+@pytest.mark.slow
 def test_time_feature_and_frame_stack_match_through_episodes():
     normalised = VecNormalize(
         make_vec_env("Pendulum-v1", 2, seed=0, wrapper_class=TimeFeatureWrapper)
@@ -171,6 +172,7 @@ def test_time_feature_and_frame_stack_match_through_episodes():
     assert distill.resume(run, steps=768).summary["steps"] == 768
 
 
+@pytest.mark.slow
 def test_an_old_ant_is_given_zeros_for_its_contact_forces():
     model = scrambled(
         PPO, make_vec_env(lambda: Match(spaces.Box(-1, 1, (111,)), spaces.Box(-1, 1, (8,))))

@@ -170,6 +170,7 @@ def test_contact_forces_are_zeroed_if_their_stored_variance_is(env, was_zero, fr
     assert not any(f"inputs {len(raw) - 84 + i}" in caplog.text for i in range(84) if was_zero)
 
 
+@pytest.mark.slow
 def test_without_statistics_contact_forces_are_a_guess():
     seen, actions = spaces.Box(-1, 1, (376,)), spaces.Box(-0.4, 0.4, (17,))
     model = scrambled(PPO, make_vec_env(lambda: Match(seen, actions)))

@@ -44,6 +44,7 @@ def assert_acts_as(expected, path, env=None, **assume):
     return set(policy.assumptions.guesses)
 
 
+@pytest.mark.slow
 def test_a_published_tutorial_solves_cartpole(shared, cli):
     command = "evaluate", shared / "teachers/public/plain-cartpole", "--env", "CartPole-v1"
     assert "--assume activation=tanh" in cli(*command, "--episodes", 2).err

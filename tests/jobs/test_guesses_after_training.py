@@ -22,6 +22,7 @@ def checkpoint():
     return without_its_activation("pretrained:Pendulum-v1")
 
 
+@pytest.mark.slow
 def test_an_export_holds_no_guess(checkpoint, cli):
     cli("export", checkpoint, "--out", "p.h", "--assume", "activaton=elu").refused("activation")
     for out in ("p.h", "p.onnx"):
@@ -81,6 +82,7 @@ def test_genesis_drone_exports_as_the_tanh_network_that_it_is(shared, cli):
     np.testing.assert_allclose(action, x, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_our_onnx_plays_in_the_world_that_its_policy_was_trained_in():
     settings = QUICK | {"env_kwargs.g": 2.0, "sensors.delay": 2, "sensors.noise": 0.1}
     run = distill.train_student("pretrained:Pendulum-v1", steps=256, settings=settings)

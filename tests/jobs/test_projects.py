@@ -125,6 +125,7 @@ def test_a_recording_keeps_the_numbers_that_its_environment_needs(project):
     assert (source.kwargs, source.wrappers[0]["max_episode_steps"]) == ({"g": 3}, 5)
 
 
+@pytest.mark.slow
 def test_a_teacher_in_a_folder_with_brackets_runs(cli):
     Path("work [old]").mkdir()
     Path("work [old]/cart.py").write_text(CART)
@@ -139,6 +140,7 @@ def test_a_pattern_may_lie_in_a_folder_with_brackets():
     assert expanded("work [old]/a-*") == ["work [old]/a-2", "work [old]/a-10"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["mine/a", "runs/a", "../outside"])
 def test_bare_commands_take_the_run_wherever_out_put_it(place, project, cli):
     distill.train_teacher("Pendulum-v1", steps=256, settings=TINY)

@@ -160,6 +160,7 @@ def test_edited_settings_or_a_damaged_checkpoint_are_refused(cli):
     assert run.summary["steps"] == 256
 
 
+@pytest.mark.slow
 @needs_mujoco_batch
 def test_a_failed_write_keeps_the_previous_checkpoint():
     options = {"steps": 2048, "settings": QUICK | {"log.checkpoint_seconds": 0}}

@@ -87,6 +87,7 @@ def test_a_renamed_project_resumes_now_and_the_next_time(project, cli):
     assert_same_weights("new/runs/a", "whole")
 
 
+@pytest.mark.slow
 def test_code_that_moved_without_its_run_is_named_once(project, cli):
     Path("old/robot.py").rename("elsewhere.py")
     resume = ["resume", "old/runs/a", "--steps", 512]
@@ -115,6 +116,7 @@ def test_a_finished_run_is_evaluated_again_or_left_alone(teacher_run, cli):
     assert_same_weights(run, teacher_run)
 
 
+@pytest.mark.slow
 def test_the_stages_that_have_run_cannot_change(cli):
     run = distill.train_student(steps=512, finetune=512, out="run", settings=QUICK)
     cli("resume", "run", "--set", "finetune.steps=0").refused("already taken")

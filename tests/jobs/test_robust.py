@@ -43,6 +43,7 @@ def test_a_robust_student_recovers_where_a_plain_one_falls():
     assert robust["score"] == min(calm["score"], ours["score"]) > 0.95 and checked.score < 0.7
 
 
+@pytest.mark.slow
 def test_sizes_are_the_largest_that_the_teacher_copes_with():
     """With gain 1.5, x' = x − 1.5 x is stable; one step late, z² − z + 1.5 has |z| > 1."""
     sizes = {}
@@ -204,6 +205,7 @@ def test_refusals(cli):
     cli("student", "--dataset", "log.npz", "--robust").refused("data set")
 
 
+@pytest.mark.slow
 def test_the_interval_of_the_lowest_score_holds_it():
     """Each of five conditions has a true score of 0.9, and the least seen is lower by chance."""
     rng, held, count = np.random.default_rng(0), 0, 50

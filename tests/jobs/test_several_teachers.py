@@ -144,6 +144,7 @@ def test_the_score_is_the_lowest_and_a_case_without_a_scale_passes_no_gate():
     assert unscored["score"] is None and unscored["score_note"].startswith("for b,")
 
 
+@pytest.mark.slow
 def test_held_out_environments_are_scored_and_not_trained_on():
     winds()
     settings = LEARN | {"policy.history": 2}
@@ -159,6 +160,7 @@ def test_held_out_environments_are_scored_and_not_trained_on():
     assert alone.return_mean == pytest.approx(run.summary["held_out"][1]["return_mean"])
 
 
+@pytest.mark.slow
 def test_predict_and_the_exports_take_the_case(cli):
     run = train(LEARN | TOLD | {"policy.history": 1})
     student, x = distill.load_policy(run), np.array([0.5], "f4")
@@ -209,6 +211,7 @@ def test_predict_and_the_exports_take_the_case(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_config_names_the_pairs_and_a_runs_own_repeats_it(cli):
     entry = '[[teachers]]\nteacher = "{}:{}"\nenv_kwargs = {{ gain = {} }}\n'.format
     text = f'env = "{ENV}"\n' + entry(CODE, "forward", 1) + entry(CODE, "backward", -1)
@@ -229,6 +232,7 @@ def test_a_config_names_the_pairs_and_a_runs_own_repeats_it(cli):
     )
 
 
+@pytest.mark.slow
 def test_python_lists_pair_teachers_with_environments():
     teachers, envs = [slider.forward, slider.backward], [slider.Slider(1), slider.Slider(-1)]
     options = {"settings": QUICK | {"student.beta": 0.5}, "steps": 1024}
@@ -252,6 +256,7 @@ def test_discrete_actions():
     assert [row["teacher_return_mean"] for row in summary["teachers"]] == [500, 50]
 
 
+@pytest.mark.slow
 def test_resuming_is_exact_without_the_teachers_files_and_refuses_other_cases(cli):
     settings = QUICK | {"log.checkpoint_seconds": 0, "log.keep_every": 512, "policy.history": 1}
     settings |= {"held_out": "between.policy", "rollout.steps": 32}
@@ -278,6 +283,7 @@ def test_two_ranks():
     assert summary["ranks"] == 2 and summary["score"] > 0.9
 
 
+@pytest.mark.slow
 def test_disturbances_are_sized_for_the_most_fragile_and_scored_in_each_case(cli):
     save_policy(linear(1, scale=1), Path("calm.policy"))
     (twitchy := linear(0.12)).source = EnvSource(ENV, {"gain": 5, "limit": 2.0})
@@ -381,6 +387,7 @@ def test_names_come_from_where_paths_differ_and_patterns_count_in_order():
     assert "teachers" not in train(QUICK, "rev9/*/model.policy", steps=1).summary
 
 
+@pytest.mark.slow
 def test_one_env_flag_leaves_a_teacher_of_another_environment_in_its_own(cli, caplog):
     Path("own.py").write_text(
         "import gymnasium\ndef moon(): return gymnasium.make('Pendulum-v1', g=2.0)"
@@ -394,6 +401,7 @@ def test_one_env_flag_leaves_a_teacher_of_another_environment_in_its_own(cli, ca
     assert [row["env"] for row in distill.evaluate(run, envs[1], episodes=1).teachers] == envs
 
 
+@pytest.mark.slow
 def test_what_would_mislead_is_refused_or_said(cli):
     settings = QUICK | TOLD | {"eval.episodes": 8}
     with pytest.raises(distill.InputError, match="forward trains in the same environment"):

@@ -49,6 +49,7 @@ def test_running_returns_restart_with_each_episode():
     assert (returns[:, 0].tolist(), carried.tolist()) == ([3, 2.5, 1], [1])
 
 
+@pytest.mark.slow
 @given(seeds)
 def test_gaussian_matches_torch(seed):
     p, q = torch.tensor(np.random.default_rng(seed).normal(size=(2, 5, 6)))

@@ -19,6 +19,7 @@ def test_a_student_outgrows_a_teacher_that_was_stopped_early(weak_teacher):
     assert summary["finetune"]["kept"] and summary["steps"] == 4096 + 40_960
 
 
+@pytest.mark.slow
 def test_the_critic_learns_first_and_the_kl_term_fades():
     settings = QUICK | {
         "finetune.critic_share": 0.25,
@@ -64,12 +65,14 @@ def test_shrink_rescues_a_near_miss_by_fine_tuning(weak_teacher):
     assert summary["passed"] and summary["candidates"][summary["winner"]]["finetuned"]
 
 
+@pytest.mark.slow
 def test_the_cpu_under_another_name_trains_the_same_weights():
     options = {"steps": 256, "finetune": 512, "settings": QUICK | {"optim.fused": False}}
     runs = (distill.train_student(device=name, **options) for name in ("cpu", "cpu:0"))
     assert_same_run(*runs)
 
 
+@pytest.mark.slow
 def test_the_step_size_adapts_to_the_target_kl_and_no_update_is_far_too_large():
     def kls(**finetune):
         settings = {"finetune": {"lr": 0.03, "critic_share": 0, **finetune}, "eval.episodes": 2}

@@ -151,6 +151,7 @@ def test_the_replay_is_fed_a_share_and_the_threshold_holds_training_back(demos):
         assert parts["replay"]["added"] == 3 * 6 and len(parts["replay"]["columns"][0]) == 15
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_anothers_policy_or_discriminator_or_both(demos):
     chosen = QUICK | SMALL | {"motion.features": "0"}
     first = distill.train_teacher(Slider, demos=demos, steps=512, settings=chosen)

@@ -156,6 +156,7 @@ def test_a_branch_goes_on_from_a_kept_checkpoint(command, cli):
     assert not Path("x").exists()
 
 
+@pytest.mark.slow
 def test_films_and_histograms_are_made_on_the_way():
     chosen = QUICK | {"log.video_every": 512, "log.histograms": 2, "eval.max_steps": 5}
     run = distill.train_teacher(

@@ -158,6 +158,7 @@ def test_papi_ends_each_update_within_its_bound(covariance):
     assert run.metrics["epochs_undone"].any()
 
 
+@pytest.mark.slow
 def test_a_shared_sigma_follows_the_entropy_schedule_and_regression_pulls_the_mean_in():
     chosen = QUICK | {
         "policy.initial_log_sigma": -0.5,

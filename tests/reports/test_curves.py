@@ -48,6 +48,7 @@ def test_terminal_png_and_svg(cli, student_runs, teacher_run):
     assert ElementTree.parse("c.svg").getroot().tag.endswith("svg")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", [[], ["--out", "c.png"]])
 def test_the_latest_run_is_drawn_while_it_runs_and_before_any_episode_ends(cli, out):
     distill.train_teacher(steps=256, settings=QUICK)

@@ -41,6 +41,7 @@ def climber(observation):
     return np.float32([-0.1 if observation[1] else 0.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_checked", [True, False])
 def test_a_student_that_falls_where_its_teacher_never_does_fails_whatever_its_score(is_checked):
     settings = TINY | {"shrink.check_early_ends": is_checked, "eval.episodes": 400}
@@ -52,6 +53,7 @@ def test_a_student_that_falls_where_its_teacher_never_does_fails_whatever_its_sc
     assert ("episodes end early" in " ".join(outcome_lines(summary))) == is_checked
 
 
+@pytest.mark.slow
 def test_a_resumed_search_that_fails_keeps_no_earlier_header(monkeypatch):
     settings = TINY | {"shrink.check_early_ends": False, "eval.episodes": 200}
     run = distill.shrink(climber, Step, keep=0.9, observe="0", integer=True, settings=settings)
@@ -71,6 +73,7 @@ class Ramp(Step):
         return np.zeros(len(self.t), bool)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ratio", "passes"), [(2, False), (0, True)])
 def test_a_student_that_chatters_fails_whatever_its_score(ratio, passes):
     settings = TINY | {"sensors.noise": 0.15, "shrink.action_rate": ratio, "eval.episodes": 200}

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from distill.arrays import Tree
-from distill.errors import counted
+from distill.errors import counted, listed
 from distill.evaluation.score import FLOOR_WORDS, ScoredAgainst
 from distill.reports.numbers import amount, short
 from distill.reports.score_notes import (
@@ -271,10 +271,9 @@ def export_table(result: Tree) -> RenderableType:
         facts["scales"] = "in the header's first comment, and as observation_scale in --json"
         shifted = [str(i) for i, x in enumerate(result["observation_offset"]) if x]
         if shifted:
-            listed = ", ".join(shifted[:8]) + (", …" if len(shifted) > 8 else "")
             facts["offsets"] = (
                 f"subtract {result['name'].upper()}_OBS_OFFSETS before you scale a reading for "
-                f"{result['name']}_act_int. They are not 0 for the inputs {listed}."
+                f"{result['name']}_act_int. They are not 0 for the inputs {listed(shifted, 8)}."
             )
     tables = [facts_table(facts | target_facts(result)), *conditions_table(result, "file")]
     return Group(*teachers_table(result, "file"), *tables)

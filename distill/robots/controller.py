@@ -63,7 +63,6 @@ class JointControl:
 
 @dataclass(frozen=True)
 class Controller:
-    hz: float
     observation: ObservationSpec
     joints: JointControl
 

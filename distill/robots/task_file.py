@@ -72,7 +72,7 @@ class RobotFile:
         joints, dt = tuple(words(self.joints.names)), self.substeps * self.model.opt.timestep
         context = TermContext(self.model, self.sensors, joints, dt, user_term)
         observation = observation_of(self.keys.observation, context)
-        return Controller(self.keys.control_hz, observation, self.joint_control)
+        return Controller(observation, self.joint_control)
 
     @contextmanager
     def errors(self) -> Iterator[None]:

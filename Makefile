@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 EXTRAS := dev,graphs,onnx,target,tensorboard,video
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo lint check check-oldest test bench docs
+# Compiling all that is installed would take a minute, so Python keeps the bytecode of what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo lint check check-oldest test pytest bench docs
 
 demo: .venv/.installed
 	$(BIN)/distill student --teacher pretrained:Reacher-v5 --kl ts --out $(DEMO)-ts
@@ -21,7 +24,11 @@ lint: .venv/.installed-dev
 check: lint
 	$(PYTEST) -m "not slow"
 
-test: lint
+# mypy uses one core, so the tests start beside it.
+test: .venv/.installed-dev
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+pytest: .venv/.installed-dev
 	$(PYTEST)
 
 # The quick tests, on the lowest version that pyproject.toml allows of each dependency.

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 import distill
 from distill.cli.main import app
 from distill.cpus import thread_count
+from distill.export.building import quantising
 from tests.helpers import QUICK, ROOT
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime themselves
@@ -45,6 +46,17 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
     monkeypatch.setattr("distill.export.runners._TIMING_SECONDS", 0.005)
+
+
+@pytest.fixture(autouse=True)
+def brief_fits(request, monkeypatch):
+    """Searches, diagnoses and exports train networks on the side. Few tests need good ones."""
+    if request.node.get_closest_marker("full_fits"):
+        return
+    monkeypatch.setattr("distill.search.starting_point._OFFLINE_UPDATES", 400)
+    monkeypatch.setattr("distill.diagnosis.evidence._UPDATES", 200)
+    monkeypatch.setattr("distill.diagnosis.confusion._UPDATES", 200)
+    monkeypatch.setitem(quantising._TRAINING, "steps", 2048)
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
+"""Workers that step an environment import this, so it does not import torch."""
+
 import subprocess
 import sys
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -12,17 +12,6 @@ from safetensors.numpy import load_file
 
 from distill.envs.disturbance_kinds import KINDS
 from distill.envs.mujoco.batch import IS_THREADED
-from distill.envs.source import EnvSource
-from distill.evaluation.case import Case
-from distill.evaluation.comparison import Baseline, CaseComparison, Comparison, Scorecard
-from distill.evaluation.conditions import CALM
-from distill.evaluation.episodes import Episodes
-from distill.jobs.teacher import TeacherJob
-from distill.problem.problem import Problem
-from distill.reports.results import scorecard_json
-from distill.settings.resolve import resolve
-from distill.settings.schema import TeacherSettings
-from distill.training.distributed.group import SINGLE_PROCESS
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"rollout.envs": 4, "rollout.steps": 64, "optim.epochs": 2, "eval.episodes": 4}
@@ -151,29 +140,3 @@ class Recall(gymnasium.Env):
         over = self.time == self.length
         is_last = self.time == self.length - 1
         return np.float32([0, is_last]), float(over and action == self.cue), over, False, {}
-
-
-@contextmanager
-def prepared(env, chosen):
-    """A teacher's method that has gathered its first iteration's rollouts."""
-    source = EnvSource.of(env)
-    settings = resolve(TeacherSettings, {"env": source.name, "rollout.envs": 4} | chosen)
-    with TeacherJob(settings, source).open(SINGLE_PROCESS) as loop:
-        loop.method.begin(0, remaining=1.0)
-        loop.method.gather(partial(loop.source.collect, settings.rollout.steps, True))
-        yield loop.method
-
-
-def baseline_of_returns(teacher, random, idle=None, floor="random"):
-    return Baseline(Episodes.of_returns(teacher), random, random if idle is None else idle, floor)
-
-
-def figures_of(returns, baseline):
-    """The JSON of a student with these returns."""
-    comparison = Comparison(Episodes.of_returns(returns), baseline)
-    return scorecard_json(Scorecard([CaseComparison(Case(None, None), {CALM: comparison})]))
-
-
-def problem_of(policy):
-    """With the policy as the teacher, in its own environment."""
-    return Problem.of([Case(policy.source, policy)])

@@ -22,8 +22,9 @@ from distill.settings.resolve import resolve
 from distill.settings.schema import ShrinkSettings, StudentSettings, TeacherSettings
 from distill.training import placement
 from distill.training.collector import Collector
+from tests.constructed import baseline_of_returns
 from tests.envs.stand_in import Drift, Groups, ResettingTimers, Timers
-from tests.helpers import BRIEF, ROOT, baseline_of_returns
+from tests.helpers import BRIEF, ROOT
 
 DRIFT = f"{ROOT}/tests/envs/stand_in.py:Drift"
 SHORT = {"policy.hidden": [8], "optim.epochs": 30, "rollout.steps": 16}

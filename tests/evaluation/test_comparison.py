@@ -11,7 +11,7 @@ from distill.evaluation.comparison import CaseComparison, Comparison, Scorecard
 from distill.evaluation.conditions import CALM, Condition
 from distill.evaluation.episodes import Episodes
 from distill.reports.results import scorecard_json
-from tests.helpers import baseline_of_returns
+from tests.constructed import baseline_of_returns
 
 PUSHED = Condition("push", 0.5, "pushes")
 

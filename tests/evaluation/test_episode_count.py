@@ -16,8 +16,9 @@ from distill.reports.score_notes import unpaired_note
 from distill.settings.resolve import resolve
 from distill.settings.schema import StudentSettings
 from distill.training.engine import open_engine
+from tests.constructed import figures_of
 from tests.envs.stand_in import Drift
-from tests.helpers import Counter, figures_of
+from tests.helpers import Counter
 
 
 def episodes_for(envs, training_steps, chosen=None, teacher=lambda _: 0.0):

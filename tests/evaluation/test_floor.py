@@ -14,7 +14,8 @@ from distill.evaluation.floors import baseline_of
 from distill.reports.score_notes import floor_note
 from distill.settings.schema import Settings
 from distill.training.engine import open_engine
-from tests.helpers import ROOT, baseline_of_returns, figures_of
+from tests.constructed import baseline_of_returns, figures_of
+from tests.helpers import ROOT
 
 
 def quadruped(**values):

@@ -28,8 +28,9 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.settings.resolve import resolve
 from distill.settings.schema import CheckSettings
 from distill.training.engine import open_engine
+from tests.constructed import problem_of
 from tests.export.helpers import build
-from tests.helpers import play_in_gymnasium, problem_of
+from tests.helpers import play_in_gymnasium
 
 FLAT = spaces.Box(-np.inf, np.inf, (5,))
 BOX = spaces.Box(np.float32([0, -np.inf, -3]), np.float32([0.5, 0.2, 3]))

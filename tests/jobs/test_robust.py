@@ -13,7 +13,8 @@ from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.network_policy import NetworkPolicy
 from distill.training.rollout import Rollout
-from tests.helpers import QUICK, QUICK_FLAGS, RANDOM_FLOOR, baseline_of_returns
+from tests.constructed import baseline_of_returns
+from tests.helpers import QUICK, QUICK_FLAGS, RANDOM_FLOOR
 from tests.jobs.ledge import Ledge, steady
 
 
@@ -151,7 +152,7 @@ def test_int8_is_calibrated_on_disturbed_states():
 def test_a_search_must_keep_the_score_in_every_condition():
     """A blind student does well in calm episodes."""
     settings = only(action_noise=0.2) | {"shrink.efforts": 1, "optim.epochs": 40}
-    settings |= {"finetune.steps": 4096}
+    settings |= {"finetune.steps": 4096, "eval.episodes": 120}
     options = {"robust": True, "steps": 4096, "hidden": 4}
     found = distill.shrink(steady, Ledge, keep=0.9, settings=settings, **options).summary
     assert found["passed"] and len(found["conditions"]) == 2

@@ -22,6 +22,7 @@ from distill.policies.file import save_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.problem.problem import Problem
 from distill.reports.results import scorecard_json
+from tests.constructed import baseline_of_returns
 from tests.helpers import (
     BRIEF,
     BRIEF_FLAGS,
@@ -31,7 +32,6 @@ from tests.helpers import (
     ROOT,
     assert_same_run,
     assert_same_weights,
-    baseline_of_returns,
     crash_at,
 )
 from tests.jobs import slider

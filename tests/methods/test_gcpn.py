@@ -21,7 +21,8 @@ from distill.methods.gcpn.policy import GraphPolicy
 from distill.methods.gcpn.reference import read_graphs
 from distill.policies.actions import actions_for
 from distill.settings.schema import PolicySettings
-from tests.helpers import assert_same_run, crash_at, prepared
+from tests.constructed import prepared
+from tests.helpers import assert_same_run, crash_at
 
 SMILES = ["CCO", "c1ccccc1O", "CC(=O)Nc1ccc(O)cc1", "C1CC2CC1CC2C#N", "ClCCS(=O)(=O)N"]
 TINY = {

@@ -13,16 +13,8 @@ from distill.methods.imitation.losses import HuberLoss, KlLoss
 from distill.storage import load_tree
 from distill.training.buffer import Buffer
 from distill.training.engine import Engine
-from tests.helpers import (
-    QUICK,
-    RANDOM_FLOOR,
-    ROOT,
-    Counter,
-    Match,
-    assert_same_weights,
-    prepared,
-    weights,
-)
+from tests.constructed import prepared
+from tests.helpers import QUICK, RANDOM_FLOOR, ROOT, Counter, Match, assert_same_weights, weights
 
 
 @pytest.mark.slow

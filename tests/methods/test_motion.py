@@ -19,7 +19,8 @@ from distill.policies.heads import Head
 from distill.policies.networks import Network, Normaliser
 from distill.storage import load_tree
 from distill.training.engine import open_engine
-from tests.helpers import QUICK, QUICK_FLAGS, Counter, prepared, weights
+from tests.constructed import prepared
+from tests.helpers import QUICK, QUICK_FLAGS, Counter, weights
 
 SMALL = {"motion.hidden": "16,16", "rollout.envs": 8, "rollout.backend": "serial"}
 

@@ -11,14 +11,8 @@ import distill
 from distill.maths.schedules import SCHEDULES
 from distill.methods.critic import ValueLoss
 from distill.policies.file import save_policy
-from tests.helpers import (
-    QUICK,
-    QUICK_FLAGS,
-    Counter,
-    assert_same_run,
-    assert_same_weights,
-    prepared,
-)
+from tests.constructed import prepared
+from tests.helpers import QUICK, QUICK_FLAGS, Counter, assert_same_run, assert_same_weights
 
 
 @pytest.mark.parametrize(

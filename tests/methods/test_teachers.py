@@ -9,7 +9,8 @@ import distill
 from distill.methods.ppo.balance import balanced
 from distill.policies.images import find_image
 from distill.settings.schema import PolicySettings
-from tests.helpers import QUICK, ROOT, Counter, Recall, prepared, weights
+from tests.constructed import prepared
+from tests.helpers import QUICK, ROOT, Counter, Recall, weights
 
 CORRIDOR = f"{ROOT}/examples/corridor.py:Corridor"
 TRPL = {"algo": "trpl", "optim.epochs": 5, "optim.lr": 3e-3}

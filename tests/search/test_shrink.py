@@ -122,6 +122,7 @@ def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
 
 
 @pytest.mark.slow
+@pytest.mark.full_fits
 def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
     def interrupt(iteration):
         if iteration.number >= 4:

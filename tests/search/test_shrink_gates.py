@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 import distill
 from distill.evaluation.score import episodes_to_show, expected_margin
 from distill.reports.search import outcome_lines
-from tests.helpers import baseline_of_returns
+from tests.constructed import baseline_of_returns
 
 TINY = {"steps": 2048, "optim.epochs": 30, "finetune.steps": 0, "shrink.efforts": 1, "threads": 1}
 TINY |= {"policy.hidden": [4], "shrink.seconds": 0.01}

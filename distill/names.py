@@ -42,13 +42,16 @@ def element_names(term: str, elements: Sequence[object]) -> list[str]:
     return [term] if len(elements) == 1 else [f"{term}.{word}" for word in words(elements)]
 
 
-def spans(names: Sequence[str]) -> dict[str, range]:
-    """The indices of each name, and of each of its dotted prefixes."""
-    found: dict[str, range] = {}
+def spans(names: Sequence[str]) -> dict[str, list[int]]:
+    """The indices of each name, and of each of its dotted prefixes.
+
+    In a history of whole frames, a term's indices do not lie together.
+    """
+    found: dict[str, list[int]] = {}
     for index, name in enumerate(names):
         parts = name.split(".", 3)
         for key in (".".join(parts[: n + 1]) for n in range(len(parts))):
-            found[key] = range(found[key].start if key in found else index, index + 1)
+            found.setdefault(key, []).append(index)
     return found
 
 
@@ -60,5 +63,5 @@ def in_words(names: Sequence[str], indices: Sequence[int]) -> str:
     return listed(found, 8)
 
 
-def terms(names: Sequence[str]) -> dict[str, range]:
+def terms(names: Sequence[str]) -> dict[str, list[int]]:
     return {key: span for key, span in spans(names).items() if "." not in key}

@@ -145,7 +145,8 @@ class DisturbedEnvs(Envs):
         if not given:
             return sensors
         sigma = np.zeros(len(sensors.sigma))
-        sigma[sensors.layout.columns] = given  # the newest frame's comes last, and so counts
+        newest_last = np.argsort(-sensors.layout.ages, kind="stable")  # so that its σ counts
+        sigma[sensors.layout.columns[newest_last]] = np.array(given)[newest_last]
         return sensors._replace(sigma=sigma * sensors.is_measured)
 
     def _prepare_step(self) -> None:
@@ -156,7 +157,7 @@ class DisturbedEnvs(Envs):
             self._draw_normals(i)
         if not self.has_exact_sensors:
             noise = self._normals()[-1] * self.sensors.sigma * self.amounts[:, [_SENSOR_NOISE]]
-            push_frame(self.noise_frames, noise, is_first)
+            self.sensors.layout.push(self.noise_frames, noise, is_first)
 
     def _generator(self, i: int, number: int) -> np.random.Generator:
         return Stream.DISTURBANCES.generator(self.seeds[i], self.episodes[i], number)

@@ -91,6 +91,11 @@ class EnvSource:
         label = getattr(env, "__name__", type(env).__name__).strip("<>")
         return cls(f"<python {label}>", *options, env).randomized(chosen)
 
+    @classmethod
+    def of_robot(cls, file: RobotFile) -> "EnvSource":
+        """For a task file's values that are not, or not yet, on disk."""
+        return cls(file.label, given=file)
+
     def randomized(self, chosen: Table) -> "EnvSource":
         """A copy with any `randomize` settings in `chosen` applied."""
         return replace(self, randomize=overridden(self.randomize, "randomize", chosen))
@@ -104,11 +109,13 @@ class EnvSource:
     @property
     def task_file(self) -> RobotFile | None:
         """The task file that `name` stands for, if any. Reading it imports no code."""
+        if isinstance(self.given, RobotFile):
+            return self.given
         if self.given is not None or not is_task_file(self.name):
             return None
         key = repr((self.name, self.kwargs, self.shaping))
         if key not in self._files:
-            self._files[key] = RobotFile(self.name, self.kwargs, self.shaping)
+            self._files[key] = RobotFile.read(self.name, self.kwargs, self.shaping)
         return self._files[key]
 
     @property

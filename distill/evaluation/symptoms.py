@@ -10,6 +10,7 @@ from distill.envs.spaces import is_only_a_clip
 from distill.errors import InputError
 from distill.importers.chain_policy import ChainPolicy
 from distill.importers.onnx.policy import OnnxPolicy
+from distill.importers.torchscript.graph import GraphPolicy
 from distill.names import in_words, names_of, terms
 from distill.policies import fitting
 from distill.policies.actions import BoxActions
@@ -54,7 +55,9 @@ def may_lack_rescaling(policy: Policy) -> bool:
 def stays_within_one(policy: Policy, observations: Floats, state: Floats) -> bool:
     """Whether its outputs reach ±1 and never pass it, though the box has other bounds."""
     outputs, low, high = _outputs_and_bounds(policy, observations, state)
-    if isinstance(policy, OnnxPolicy | ChainPolicy):  # large inputs saturate a last tanh
+    if isinstance(
+        policy, OnnxPolicy | ChainPolicy | GraphPolicy
+    ):  # large inputs saturate a last tanh
         with suppress(InputError):  # an input of bytes or indices cannot be so large
             far = _outputs_and_bounds(policy, np.float32(100) * observations[::8], state[::8])[0]
             outputs = np.vstack([outputs, far])

@@ -22,6 +22,7 @@ class HistoryLayout:
 
     ages: Array
     columns: Array
+    starts_as_zeros: bool = False  # the frames before an episode; otherwise they are its first
 
     @property
     def depth(self) -> int:
@@ -30,3 +31,9 @@ class HistoryLayout:
 
     def observations(self, frames: Array) -> Array:
         return frames[:, -1 - self.ages, self.columns]
+
+    def push(self, frames: Array, newest: Array, is_first: Flags) -> None:
+        """As `push_frame`, with this layout's way of starting an episode."""
+        push_frame(frames, newest, is_first)
+        if self.starts_as_zeros:
+            frames[is_first, :-1] = 0

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
@@ -59,18 +59,18 @@ def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:
             runs.append((key, index, index + 1))
     words = []
     for key, start, stop in runs:
-        first = leaves[key].start if key else 0
+        first = leaves[key][0] if key else 0
         span = f"{start - first}:{stop - first}" if stop > start + 1 else f"{start - first}"
         is_whole = key and range(start, stop) == leaves[key]
         words.append(key if is_whole else f"{key}[{span}]" if key else span)
     return words
 
 
-def _fewest_names(indices: tuple[int, ...], keys: dict[str, range]) -> list[str]:
+def _fewest_names(indices: tuple[int, ...], keys: Mapping[str, Sequence[int]]) -> list[str]:
     """For a space whose elements have names: a term's own name where all of it follows."""
     starting: dict[int, list[str]] = {}
     for key, span in keys.items():  # a term comes before its elements
-        starting.setdefault(span.start, []).append(key)
+        starting.setdefault(span[0], []).append(key)
     words, at = [], 0
     while at < len(indices):
         ahead = starting.get(indices[at], ())
@@ -90,7 +90,7 @@ def members(space: Space, path: str = "", start: int = 0) -> Iterator[tuple[str,
             start += flat_size(part)
 
 
-def _keys(space: Space) -> dict[str, range]:
+def _keys(space: Space) -> Mapping[str, Sequence[int]]:
     """Each key's flat indices. Nested keys are joined by dots; an outer Tuple has no keys."""
     names = names_of(space)
     if names:
@@ -99,7 +99,7 @@ def _keys(space: Space) -> dict[str, range]:
     return {path[1:]: span for path, _, span in members(space) if path.count(".") >= depth}
 
 
-def _pick(text: str, elements: range, item: str, owner: str, flag: str) -> range:
+def _pick(text: str, elements: Sequence[int], item: str, owner: str, flag: str) -> Sequence[int]:
     size, match = len(elements), _RANGE.fullmatch(text.strip())
     if match and (match[2] or (match[1] and not match[3])):
         start, stop = (None if end is None else int(end) for end in (match[1], match[3]))

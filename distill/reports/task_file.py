@@ -1,11 +1,13 @@
 """What `distill inspect` says of a task file."""
 
 import math
+from itertools import compress
 
 from msgspec import to_builtins
 
 from distill.arrays import Tree
 from distill.envs.mujoco.robot import RobotTask
+from distill.robots.flaws import flaws_of
 
 
 def describe_task(task: RobotTask) -> Tree:
@@ -14,12 +16,14 @@ def describe_task(task: RobotTask) -> Tree:
     joints, keys = file.joints, file.keys
     return {
         "format": "task file",
-        "files": [str(file.path), str(file.model_path)],
+        "files": [str(file.path), str(file.loaded.path)],
+        "completed": file.loaded.completions,
+        "flaws": flaws_of(file),
         "control_hz": keys.control_hz,
         "timestep": task.model.opt.timestep,
         "physics_steps": file.substeps,
         "episode_steps": task.time_limit,
-        "base": file.base,
+        "base": task.model.body(file.base_body).name,
         "feet": [task.model.body(body).name for body in file.feet.bodies],
         "command": to_builtins(keys.command),
         "fall": to_builtins(keys.fall),
@@ -38,16 +42,15 @@ def describe_task(task: RobotTask) -> Tree:
                 "name": name,
                 "default_angle": control.default_angles[i].item(),
                 "scale": control.scale[i].item(),
-                "limit": _bound(control.limit[i]),
+                "limit": _bound(max(-control.lower[i], control.upper[i])),
                 "kp": control.kp[i].item(),
                 "kd": control.kd[i].item(),
                 "max_torque": _bound(abs(joints.force_limits[i]).max()),
             }
             for i, name in enumerate(joints.names)
         ],
-        "gains_from": "the model's position actuators"
-        if keys.action.kp is None
-        else "the task file",
+        "velocity_joints": list(compress(joints.names, control.takes_velocity)),
+        "gains_from": "the model's actuators" if keys.action.kp is None else "the task file",
     }
 
 

@@ -6,11 +6,13 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from distill.arrays import Array
+from distill.arrays import Array, Flags
 from distill.errors import InputError
+from distill.robots.ground import are_solid, solid_surroundings
 from distill.robots.schema import unknown
 
 _SENSOR = "distill_foot_{}"
+_NEAREST = 1  # a contact sensor's reduce="mindist"
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,12 @@ class Feet:
     bodies: list[int]
     geoms: Array  # the lowest of each at the start
     groups: Array  # ±1: feet of one sign step together, as in a biped's walk or a trot
+    margins: Array  # each bears weight once it is nearer than this to the ground
+
+    def are_down(self, sensordata: Array) -> Flags:
+        """From the sensors of `with_contact_sensors`. A contact within a `gap` bears nothing."""
+        distances = sensordata[:, -len(self.bodies) :]
+        return (distances != 0) & (distances < self.margins)  # 0 where there is no contact
 
 
 def find_feet(model: Any, qpos: Array, base: int, names: list[str] | None) -> Feet:
@@ -26,10 +34,8 @@ def find_feet(model: Any, qpos: Array, base: int, names: list[str] | None) -> Fe
     data.qpos[:] = qpos
     mujoco.mj_kinematics(model, data)
     is_own = (model.body_rootid[model.geom_bodyid] == base) & (model.geom_bodyid != base)
-    is_solid = (model.geom_contype | model.geom_conaffinity).astype(bool)
-    is_solid[[*model.pair_geom1, *model.pair_geom2]] = True
     heights, lowest = data.geom_xpos[:, 2], dict[int, int]()
-    for geom in sorted(np.flatnonzero(is_own & is_solid), key=lambda geom: heights[geom]):
+    for geom in sorted(np.flatnonzero(is_own & are_solid(model)), key=lambda geom: heights[geom]):
         lowest.setdefault(int(model.geom_bodyid[geom]), int(geom))
     if names is None:
         ground = heights[list(lowest.values())].min(initial=np.inf)
@@ -44,7 +50,18 @@ def find_feet(model: Any, qpos: Array, base: int, names: list[str] | None) -> Fe
     x, y, _ = ((data.geom_xpos[geoms] - data.xpos[base]) @ data.xmat[base].reshape(3, 3)).T
     is_left = y > 0
     place_on_side = ((x[:, None] < x) & (is_left[:, None] == is_left)).sum(1)
-    return Feet(bodies, geoms, 1.0 - 2 * ((place_on_side + is_left) % 2))
+    margins = np.array([_margin(model, geom, base) for geom in geoms])
+    return Feet(bodies, geoms, 1.0 - 2 * ((place_on_side + is_left) % 2), margins)
+
+
+def _margin(model: Any, geom: int, base: int) -> float:
+    """Of its contacts with the ground: its pair's, or else the sum of both geoms' margins."""
+    around = solid_surroundings(model, base)
+    pairs = np.array([model.pair_geom1, model.pair_geom2])
+    is_with_ground = (pairs == geom).any(0) & np.isin(pairs, around).any(0)
+    if is_with_ground.any():
+        return float(model.pair_margin[is_with_ground].max())
+    return float(model.geom_margin[geom] + model.geom_margin[around].max(initial=0))
 
 
 def with_contact_sensors(spec: Any, feet: Feet) -> Any:
@@ -59,6 +76,6 @@ def with_contact_sensors(spec: Any, feet: Feet) -> Any:
             type=mujoco.mjtSensor.mjSENS_CONTACT,
             objtype=mujoco.mjtObj.mjOBJ_BODY,
             objname=element.name,
-            intprm=[1, 0, 1],  # the number of contacts, unreduced, in one slot
+            intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_DIST), _NEAREST, 1],
         )
     return spec.compile()

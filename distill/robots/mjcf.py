@@ -2,6 +2,8 @@
 
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +41,19 @@ _KINDS = {
 }
 
 
-def compiled(xml: str | Path, what: str) -> tuple[Any, Any]:
-    """The MjSpec and MjModel of a file or of MJCF text. `what` begins an error's message."""
+def compiled(xml: str | Path, what: str) -> Any:
+    """The MjModel of a file or of MJCF text. `what` begins an error's message."""
     path = None if isinstance(xml, str) and "<" in xml else Path(xml)
+    with loading(path, what):
+        spec = mujoco.MjSpec.from_file(str(path)) if path else mujoco.MjSpec.from_string(xml)
+        model = spec.compile()
+        model.names.decode()  # or the first look at a name would fail
+        return model
+
+
+@contextmanager
+def loading(path: Path | None, what: str) -> Iterator[None]:
+    """Around parsing and compiling a model, so that any failure names its cause."""
     if path is not None:
         if not path.is_file():
             state = "is not a file" if path.exists() else "does not exist"
@@ -49,10 +61,9 @@ def compiled(xml: str | Path, what: str) -> tuple[Any, Any]:
         check_readable(path, _MAX_BYTES)
     log_mujocos_warnings()
     try:
-        spec = mujoco.MjSpec.from_file(str(path)) if path else mujoco.MjSpec.from_string(xml)
-        model = spec.compile()
-        model.names.decode()  # or the first look at a name would fail
-        return spec, model
+        yield
+    except InputError:
+        raise
     except UnicodeDecodeError:
         raise InputError(
             f"{what}: {path or 'it'}, or a file that it includes, has names that are not in UTF-8, "

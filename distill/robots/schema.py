@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct, field
 
+from distill.arrays import Array
 from distill.errors import InputError, did_you_mean, listed
 from distill.settings.schema import MAX_HISTORY, NonNegative, Positive, Table
 
@@ -14,20 +16,41 @@ Bound = Annotated[float, Meta(gt=0)]  # which may be inf
 Range = Annotated[list[Number], Meta(min_length=2, max_length=2)]
 Wave = Literal["sin", "cos", "-sin", "-cos"]
 MAX_TERMS = 256
+USUAL_TILT = 60.0  # degrees from upright, beyond which a robot has fallen
+USUAL_ARMATURE = 0.01  # kg m², of a geared motor
+PerJoint = Number | list[Number]
+Gains = NonNegative | list[NonNegative]
+Index = Annotated[int, Meta(ge=0, le=10**6)]
+Names = Annotated[list[str], Meta(min_length=1)]
+Frames = Annotated[int, Meta(ge=1, le=MAX_HISTORY)]
+Age = Annotated[int, Meta(ge=0, lt=MAX_HISTORY)]
+Ages = Annotated[list[Age], Meta(min_length=1, max_length=MAX_HISTORY)]
 
 
 class Start(Struct, frozen=True):
     keyframe: str | None = None
-    angles: Number | list[Number] | None = None
+    angles: PerJoint | None = None
+    on_ground: bool | None = None
     speed: NonNegative = 0.0
 
 
 class Action(Struct, frozen=True):
-    joints: Annotated[list[str], Meta(min_length=1)] | None = None
-    scale: Number | list[Number] = 1.0
+    joints: Names | None = None
+    velocity_joints: list[str] | None = None
     limit: Bound | list[Bound] = float("inf")
-    kp: NonNegative | list[NonNegative] | None = None
-    kd: NonNegative | list[NonNegative] | None = None
+    lower: PerJoint | None = None
+    upper: PerJoint | None = None
+    scale: PerJoint = 1.0
+    offset: PerJoint | None = None
+    target_lower: PerJoint | None = None
+    target_upper: PerJoint | None = None
+    rate_limit: Bound | list[Bound] | None = None
+    filter: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    filter_hz: Positive | None = None
+    kp: Gains | None = None
+    kd: Gains | None = None
+    torque_limit: Bound | list[Bound] | None = None
+    armature: Gains | None = None
 
 
 class Command(Struct, frozen=True):
@@ -35,6 +58,7 @@ class Command(Struct, frozen=True):
     y: Number | Range = 0.0
     yaw: Number | Range = 0.0
     seconds: Positive | None = None
+    standing: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
 class Fall(Struct, frozen=True):
@@ -42,17 +66,27 @@ class Fall(Struct, frozen=True):
     tilt_degrees: Annotated[float, Meta(gt=0, le=180)] | None = None
 
 
+class History(Struct, frozen=True):
+    whole_frames: bool = False
+    newest_first: bool = False
+    starts_as_zeros: bool = False
+
+
 class TermTable(Struct, frozen=True):
     """One [[observation]] table."""
 
     term: str
     name: Annotated[str, Meta(min_length=1)] | None = None
+    elements: Names | None = None
     scale: Number | list[Number] = 1.0
     clip: Bound | list[Bound] = float("inf")
-    history: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 1
+    history: Frames | Ages = 1
     noise: NonNegative | list[NonNegative] = 0.0
     hz: Positive | None = None
     waves: Annotated[list[Wave], Meta(min_length=1, max_length=MAX_TERMS)] | None = None
+    stopped: Number | list[Number] | None = None
+    stops_below: NonNegative | None = None
+    values: Annotated[list[Number], Meta(min_length=1, max_length=MAX_TERMS)] | None = None
 
 
 class TaskFile(Struct, frozen=True):
@@ -61,15 +95,17 @@ class TaskFile(Struct, frozen=True):
     episode_seconds: Annotated[float, Meta(gt=0, le=1e6)]
     observation: Annotated[list[TermTable], Meta(min_length=1, max_length=MAX_TERMS)]
     timestep: Annotated[float, Meta(ge=1e-6, le=1)] | None = None
+    obstacles: bool = True
+    history: History = History()
     start: Start = Start()
     action: Action = Action()
     command: Command = Command()
     fall: Fall = Fall()
     reward: dict[str, Number] = field(default_factory=dict)
-    feet: Annotated[list[str], Meta(min_length=1)] | None = None
+    feet: Names | None = None
 
 
-_TABLES = {"start": Start, "action": Action, "command": Command, "fall": Fall}
+_TABLES = {"history": History, "start": Start, "action": Action, "command": Command, "fall": Fall}
 
 
 def parse(table: Table, overrides: Mapping[str, Any]) -> TaskFile:
@@ -96,6 +132,16 @@ def parse(table: Table, overrides: Mapping[str, Any]) -> TaskFile:
         return msgspec.convert(table, TaskFile, strict=False)  # a number may be in quotes
     except msgspec.ValidationError as error:
         raise InputError(f"{error}. docs/robots.md lists the keys and their values.") from None
+
+
+def each(values: float | list[float], names: list[str], key: str, what: str = "joints") -> Array:
+    """One number for each name, from one for all or a list."""
+    if isinstance(values, list) and len(values) != len(names):
+        raise InputError(
+            f"{key} has {len(values)} numbers, and there are {len(names)} {what} "
+            f"({listed(names, 24)}). Give one for each, or one number for all."
+        )
+    return np.broadcast_to(np.array(values, float), len(names)).copy()
 
 
 def unknown(key: str, kind: str, name: str, choices: list[str]) -> InputError:

@@ -10,8 +10,9 @@ import numpy as np
 from distill import user_code
 from distill.arrays import Array
 from distill.errors import InputError
+from distill.names import words
 from distill.robots import schema
-from distill.robots.schema import Wave, unknown
+from distill.robots.schema import Wave, each, unknown
 
 _XYZ = ("x", "y", "z")
 _WAVES = ("sin", "cos", "-sin", "-cos")  # each is a quarter turn ahead of the one before
@@ -60,11 +61,45 @@ class Clock:
 
     radians_per_step: float
     elements: tuple[Wave, ...]
+    stopped: Array | None = None  # what it gives while the command's norm is `stops_below` or less
+    stops_below: float = 0.0
     is_measured = False
 
     def read(self, robot: Any) -> Array:
         quarters = np.array([_WAVES.index(wave) for wave in self.elements])
-        return np.sin(self.radians_per_step * robot.elapsed[:, None] + np.pi / 2 * quarters)
+        values = np.sin(self.radians_per_step * robot.elapsed[:, None] + np.pi / 2 * quarters)
+        if self.stopped is not None:
+            values[np.linalg.norm(robot.command, axis=1) <= self.stops_below] = self.stopped
+        return values
+
+
+@dataclass(frozen=True)
+class Constant:
+    values: Array
+    elements: tuple[str, ...]
+    is_measured = False
+
+    def read(self, robot: Any) -> Array:
+        return np.broadcast_to(self.values, (robot.count, len(self.values)))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a term's elements, in any order."""
+
+    whole: Term
+    indices: list[int]
+
+    @property
+    def elements(self) -> tuple[str, ...]:
+        return tuple(self.whole.elements[i] for i in self.indices)
+
+    @property
+    def is_measured(self) -> bool:
+        return self.whole.is_measured
+
+    def read(self, robot: Any) -> Array:
+        return self.whole.read(robot)[:, self.indices]
 
 
 @dataclass(frozen=True)
@@ -113,9 +148,22 @@ class TermContext:
 
 def term_of(entry: schema.TermTable, context: TermContext, key: str) -> Term:
     """The term of one [[observation]] table. `key` names that table in a refusal."""
+    for owner, parameters in _PARAMETERS.items():
+        for parameter in parameters:
+            if entry.term != owner and getattr(entry, parameter) is not None:
+                raise InputError(f"{key}: {parameter} is for the term {owner}. Leave it out.")
+    term = _whole_term(entry, context, key)
+    if entry.elements is None:
+        return term
+    picked = words(entry.elements)
+    for element in picked:
+        if element not in term.elements:
+            raise unknown(f"{key}.elements", "element", element, list(term.elements))
+    return Part(term, [term.elements.index(element) for element in picked])
+
+
+def _whole_term(entry: schema.TermTable, context: TermContext, key: str) -> Term:
     name, quantities = entry.term, _quantities(context.joints)
-    if name != "clock" and (entry.hz or entry.waves):
-        raise InputError(f"{key}: hz and waves are for the term clock. Leave them out.")
     if name in quantities:
         return quantities[name]
     if name in _WITH_PARAMETERS:
@@ -134,6 +182,7 @@ def _quantities(joints: tuple[str, ...]) -> dict[str, Quantity]:
         Quantity("linear_velocity", _XYZ),
         Quantity("angular_velocity", _XYZ),
         Quantity("gravity", _XYZ),
+        Quantity("euler_angles", ("roll", "pitch", "yaw")),
         Quantity("joint_positions", joints),
         Quantity("joint_velocities", joints),
         Quantity("last_action", joints, is_measured=False),
@@ -159,10 +208,23 @@ def _sensor(entry: schema.TermTable, context: TermContext, key: str) -> Sensor:
 def _clock(entry: schema.TermTable, context: TermContext, key: str) -> Clock:
     if entry.hz is None:
         raise InputError(f"{key}.hz is missing. A clock needs its frequency.")
-    return Clock(2 * np.pi * entry.hz * context.dt, tuple(entry.waves or ("sin", "cos")))
+    waves, stopped = tuple(entry.waves or ("sin", "cos")), None
+    if entry.stopped is not None:
+        stopped = each(entry.stopped, list(waves), f"{key}.stopped", "waves")
+    elif entry.stops_below is not None:
+        raise InputError(f"{key}.stopped is missing. Give the clock's values while it is stopped.")
+    return Clock(2 * np.pi * entry.hz * context.dt, waves, stopped, entry.stops_below or 0.0)
+
+
+def _constant(entry: schema.TermTable, context: TermContext, key: str) -> Constant:
+    if entry.values is None:
+        raise InputError(f"{key}.values is missing. Give the constant's numbers.")
+    return Constant(np.array(entry.values), tuple(map(str, range(len(entry.values)))))
 
 
 _WITH_PARAMETERS: dict[str, Callable[[schema.TermTable, TermContext, str], Term]] = {
     "sensor": _sensor,
     "clock": _clock,
+    "constant": _constant,
 }
+_PARAMETERS = {"clock": ("hz", "waves", "stopped", "stops_below"), "constant": ("values",)}

@@ -113,20 +113,29 @@ FOLLOWED = {
     "min and max": lambda m, x: m.a(torch.max(-m.k, torch.minimum(x, m.k).type_as(m.k))),
     "argmax": lambda m, x: m.a(x).softmax(-1).argmax(1),
 }
+BRANCHED = {
+    "mixed activations": lambda m, x: m.b(m.b(m.a(x).tanh()).relu()),
+    "skip connection": lambda m, x: (y := m.a(x)) + m.b(y),
+    "the last outputs": lambda m, x: m.a(x)[:, 2:],
+    "layer norm": lambda m, x: m.b(functional.layer_norm(m.a(x), [4], m.a.bias, m.b.bias, 0.1)),
+    "abs": lambda m, x: m.a(x).abs(),
+    "a gate": lambda m, x: m.a(x).softmax(-1)[:, :1] * m.b(m.a(x)),
+    "an estimator": lambda m, x: m.b(
+        torch.cat([x[:, -1:], functional.normalize(m.a(x)[:, 1:3], dim=-1), m.k[None, :1]], 1)
+    ),
+    "interleaved": lambda m, x: torch.cat([m.a(x).view(1, 2, 2), x[:, :2, None]], 2).flatten(1),
+    "written-out norm": lambda m, x: (y := m.a(x)) / (y.pow(2).mean(-1, True) + 0.1).sqrt(),
+}
 REFUSED = {
     "alpha = 0.5": lambda m, x: m.b(functional.elu(m.a(x), 0.5)),
     "negative_slope = 0.2": lambda m, x: m.b(functional.leaky_relu(m.a(x), 0.2)),
-    "mixes the activations": lambda m, x: m.b(m.b(m.a(x).tanh()).relu()),
-    "skip connection": lambda m, x: (y := m.a(x)) + m.b(y),
-    "picks out or reorders": lambda m, x: m.a(x)[:, 2:],
     "through a view": lambda m, x: (y := m.a(x), y[:, :2].mul_(2), y)[2],
-    "torch.layer_norm": lambda m, x: functional.layer_norm(m.a(x), [4]),
     "torch.randn_like": lambda m, x: (y := m.a(x)) + torch.randn_like(y),
     "torch.max over an axis": lambda m, x: m.a(x).max(1)[0],
-    "torch.abs": lambda m, x: m.a(x).abs(),
     "other than float32": lambda m, x: m.a(x).long(),
     "2 results": lambda m, x: (m.a(x), m.b(m.a(x))),
-    "after its argmax or softmax": lambda m, x: m.a(x).softmax(-1)[:, :2],
+    "discrete actions": lambda m, x: ((y := m.a(x)) + m.b(y)).argmax(1),
+    "several parts": lambda m, x: m.a(x).view(1, 2, 2).sum(-1),
     "not over all": lambda m, x: m.a(x).view(1, 2, 2).argmax(-1),
     "between steps in k": lambda m, x: (y := m.a(x + m.k), m.k.copy_(x[0]), y)[2],
 }
@@ -137,8 +146,22 @@ def test_forward_is_followed(name):
     assert_acts_as_torch(save(Written(FOLLOWED[name]), "trace"))
 
 
+@pytest.mark.parametrize("name", BRANCHED)
+def test_what_is_no_chain_acts_as_torch_does(name):
+    policy = assert_acts_as_torch(save(Written(BRANCHED[name]), "trace"))
+    assert "no plain chain" in policy.kind
+
+
+def test_a_file_that_only_slices_its_input_takes_the_size_that_the_user_gives():
+    module = Written(lambda m, x: m.b(torch.cat([m.a(x[:, :3])[:, :2], x[:, -2:]], 1)))
+    assert_refused(path := save(module, "trace", (1, 7)), "--assume inputs=N")
+    observations = torch.randn(5, 7)
+    actions, _ = distill.load_policy(path, assume={"inputs": 7}).predict(observations.numpy())
+    np.testing.assert_allclose(actions, module(observations).detach(), atol=1e-5)
+
+
 @pytest.mark.parametrize("reason", REFUSED)
-def test_what_is_no_chain_is_refused(reason):
+def test_what_cannot_be_followed_is_refused(reason):
     assert_refused(save(Written(REFUSED[reason]), "trace"), reason)
 
 
@@ -434,8 +457,9 @@ def test_isaac_labs_three_files_agree(shared):
     np.testing.assert_allclose(others, [ours, ours], atol=1e-4)
 
 
-def test_a_published_policy_with_an_estimator_is_refused(shared):
-    assert_refused(shared / "teachers/public/rl-sar-himloco/himloco.pt", "torch.norm")
+def test_a_published_policy_with_an_estimator_acts_as_torch_does(shared):
+    policy = assert_acts_as_torch(shared / "teachers/public/rl-sar-himloco/himloco.pt")
+    assert policy.parameters == 243_231  # as torch counts them
 
 
 class FirstTwo(nn.Module):

@@ -6,7 +6,7 @@ import numpy as np
 
 from distill.maths.history import push_frame
 from distill.robots.controller import JointControl, observation_of
-from distill.robots.schema import TermTable
+from distill.robots.schema import History, TermTable
 from distill.robots.terms import TermContext
 
 CONTEXT = TermContext(model=None, sensors=[], joints=("hip", "knee"), dt=0.25, user_term=None)
@@ -17,7 +17,7 @@ def test_terms_are_scaled_clipped_and_stacked_oldest_first():
         TermTable("joint_positions", scale=[2, 10], clip=5, history=2),
         TermTable("clock", hz=1),
     ]
-    observation = observation_of(entries, CONTEXT)
+    observation = observation_of(entries, History(), CONTEXT)
     frames, seen = np.zeros((1, observation.layout.depth, 4)), []
     for step, angles in enumerate([[1, 0.1], [2, 0.7]]):
         robot = SimpleNamespace(joint_positions=np.array([angles]), elapsed=np.array([step]))
@@ -29,6 +29,8 @@ def test_terms_are_scaled_clipped_and_stacked_oldest_first():
 
 
 def test_an_action_is_limited_before_it_becomes_a_target_and_a_torque():
-    joint = JointControl(["hip"], default_angles=0.5, scale=0.25, limit=2.0, kp=20.0, kd=0.5)
+    joint = JointControl(
+        ["hip"], 0.5, False, lower=-1, upper=2, scale=0.25, offset=0.5, kp=20.0, kd=0.5
+    )
     target = joint.targets(joint.limited(np.array([3.0])))
     assert target == 1 and joint.torques(target, angles=0.75, rates=2.0) == 4

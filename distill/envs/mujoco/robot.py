@@ -17,7 +17,6 @@ from distill.maths.history import push_frame
 from distill.names import named, words
 from distill.robots.rewards import TERMS
 from distill.robots.task_file import RobotFile
-from distill.robots.terms import Sensor
 
 _PUSH_SECONDS = 2
 # Each element of a rotation matrix is a sum of four products of its quaternion's elements.
@@ -36,6 +35,7 @@ class RobotTask(MujocoTask):
 
     command: Array
     last_action: Array
+    targets: Array  # kept only for a filter or a rate limit
     frames: Array  # [copies, frames, elements], oldest first; kept only for a history
     air_time: Array  # [copies, feet], as are the next three
     contact_time: Array
@@ -49,9 +49,9 @@ class RobotTask(MujocoTask):
         self.time_limit = max(1, round(keys.episode_seconds * keys.control_hz))
         self.command_steps = max(1, round((keys.command.seconds or 1e9) * keys.control_hz))
         self.push_steps = max(1, round(_PUSH_SECONDS * keys.control_hz))
-        limit = file.joint_control.limit
-        limit = np.where(limit < 1e30, limit, np.inf).astype(np.float32)  # float32 would overflow
-        self.action_space = named(Box(-limit, limit), self.joint_names)
+        bounds = np.array([file.joint_control.lower, file.joint_control.upper])
+        bounds[np.abs(bounds) >= 1e30] *= np.inf  # float32 would overflow
+        self.action_space = named(Box(*bounds.astype(np.float32)), self.joint_names)
 
     def load_model(self) -> Any:
         return self.file.model
@@ -61,6 +61,8 @@ class RobotTask(MujocoTask):
         self.qpos, self.qvel, self.ctrl = self.sim.qpos, self.sim.qvel, self.sim.ctrl
         self._keep("command", 3)
         self._keep("last_action", len(self.joint_names))
+        if file.joint_control.remembers_targets:
+            self._keep("targets", len(self.joint_names))
         if file.follows_feet:
             for name in ("air_time", "contact_time", "swing_height", "ground_height"):
                 self._keep(name, len(file.feet.bodies))
@@ -72,7 +74,7 @@ class RobotTask(MujocoTask):
             self.controller = file.controller(self)
             self._rewards, self._shaping = map(self._terms, (file.rewards, file.shaping))
         observation = self.controller.observation
-        if any(isinstance(term, Sensor) for term in observation.terms):
+        if any(entry.term == "sensor" for entry in file.keys.observation):
             self.sensordata = self.sim.sensordata  # copied at every step once it is asked for
         self._has_history = observation.layout.depth > 1
         if self._has_history:
@@ -85,7 +87,10 @@ class RobotTask(MujocoTask):
         for name, values in file.start_state.items():
             self.sim.bind(name)[ids] = values
         self.qvel[ids, file.base_dof : file.base_dof + 6] = rng.uniform(-speed, speed, 6)
-        self.command[ids] = rng.uniform(*file.commands)
+        self._draw_commands(ids)
+        control = file.joint_control
+        if control.remembers_targets:
+            self.targets[ids] = np.where(control.takes_velocity, 0.0, control.default_angles)
 
     def after_start(self, ids: Array) -> None:
         self._measure()
@@ -93,7 +98,9 @@ class RobotTask(MujocoTask):
             self.foot_positions[ids] = self.sim.geom_xpos[ids][:, self.file.feet.geoms]
             self.ground_height[ids] = self.foot_positions[ids, :, 2]
         if self._has_history:
-            self.frames[ids] = self.controller.observation.frame(self)[ids, None]
+            observation, frames = self.controller.observation, self.frames[ids]
+            observation.layout.push(frames, observation.frame(self)[ids], np.ones(len(ids), bool))
+            self.frames[ids] = frames
 
     def step(self, actions: Array) -> None:
         file, joints = self.file, self.controller.joints
@@ -111,7 +118,7 @@ class RobotTask(MujocoTask):
         self._info = {SHAPING: self._total(self._shaping)} if self._shaping else {}
         is_due = self.elapsed % self.command_steps == 0
         if is_due.any():
-            self.command[is_due] = self.rng[is_due].uniform(*file.commands)
+            self._draw_commands(np.flatnonzero(is_due))
         if self._has_history:
             push_frame(self.frames, self.controller.observation.frame(self))
 
@@ -130,6 +137,18 @@ class RobotTask(MujocoTask):
     def info(self) -> Mapping[str, Array]:
         return self._info
 
+    @property
+    def euler_angles(self) -> Array:
+        """Roll, pitch and yaw: turns about x, then about the world's y and z."""
+        (xx, _, _), (yx, _, _), (zx, zy, zz) = self._rotations
+        return np.stack([np.arctan2(zy, zz), np.arcsin(-zx.clip(-1, 1)), np.arctan2(yx, xx)], 1)
+
+    def _draw_commands(self, ids: Array) -> None:
+        rng, standing = self.rng[ids], self.file.keys.command.standing
+        self.command[ids] = rng.uniform(*self.file.commands)
+        if standing:
+            self.command[ids[rng.random() < standing]] = 0
+
     def _simulator(self) -> Simulator:
         observation = self.controller.observation
         sigma = observation.noise * np.abs(observation.scale)
@@ -143,12 +162,22 @@ class RobotTask(MujocoTask):
             self.qvel[np.ix_(is_due, self._push_dofs)] += pushes
 
     def _drive(self, targets: Array) -> None:
+        control = self.controller.joints
+        if not control.remembers_targets:
+            self._hold(targets, self.substeps)
+            return
+        targets = control.rate_limited(targets, self.targets)
+        for _ in range(control.filter_passes):
+            self.targets = control.filtered(targets, self.targets)
+            self._hold(self.targets, self.substeps // control.filter_passes)
+
+    def _hold(self, targets: Array, substeps: int) -> None:
         joints = self.file.joints
         if not joints.computes_torque:
             self.ctrl[:, self._controls_at] = targets * joints.gears
-            self._simulate(self.substeps)
+            self._simulate(substeps)
             return
-        for _ in range(self.substeps):
+        for _ in range(substeps):
             angles, rates = self.qpos[:, joints.qpos], self.qvel[:, joints.dofs]
             torques = self.controller.joints.torques(targets, angles, rates)
             self.ctrl[:, joints.actuators] = torques / joints.gears
@@ -162,6 +191,7 @@ class RobotTask(MujocoTask):
         self.height, self.angular_velocity = pose[:, 2], velocity[:, 3:6]
         places = file.joints.qpos, file.joints.dofs, file.joints.actuators
         self._angles_at, self._rates_at, self._controls_at = map(_slice_if_in_order, places)
+        self._wheels = np.flatnonzero(file.joints.takes_velocity)
         self._lowest = -np.inf if fall.height is None else fall.height
         self._least_upright = np.cos(np.radians(fall.tilt_degrees)) if fall.tilt_degrees else -2
 
@@ -170,16 +200,18 @@ class RobotTask(MujocoTask):
         quaternions = self._quaternions.copy()
         rotations = (quaternions[_LEFT] * quaternions[_RIGHT] * _SIGNS).sum(0).reshape(3, 3, -1)
         self.linear_velocity = (rotations * self._velocities).sum(0).T
-        self.gravity = -rotations[2].T
+        self._rotations, self.gravity = rotations, -rotations[2].T
         self.joint_positions = (
             self.qpos[:, self._angles_at] - self.file.joint_control.default_angles
         )
+        if len(self._wheels):  # whose angles grow without bound
+            self.joint_positions[:, self._wheels] = 0
         self.joint_velocities = self.qvel[:, self._rates_at]
         self.fallen = (self.height < self._lowest) | (rotations[2, 2] < self._least_upright)
 
     def _follow_feet(self) -> None:
-        geoms = self.file.feet.geoms
-        is_down, positions = self.sim.sensordata[:, -len(geoms) :] > 0, self.sim.geom_xpos[:, geoms]
+        feet = self.file.feet
+        is_down, positions = feet.are_down(self.sim.sensordata), self.sim.geom_xpos[:, feet.geoms]
         self.foot_velocities = (positions - self.foot_positions) / self.dt
         self.landed_after = self.air_time * is_down  # the seconds of a swing that has just ended
         lift = positions[:, :, 2] - self.ground_height

@@ -46,7 +46,7 @@ class MujocoTask(Task):
         """The MjModel. Extend this to change it."""
         if not hasattr(self, "xml"):
             raise InputError(f"{type(self).__name__} has no model. Set its `xml` to an MJCF file.")
-        return compiled(self.xml, f"the xml of {type(self).__name__}")[1]
+        return compiled(self.xml, f"the xml of {type(self).__name__}")
 
     def start(self, ids: Array, rng: Generators) -> None:
         """The copies `ids` have the model's default state. Change `sim.qpos[ids]` and the like."""

@@ -13,6 +13,11 @@ from distill.importers.torchscript.scalars import FLOAT32, FLOAT64, dtype_of
 from distill.importers.torchscript.state import State
 from distill.importers.torchscript.values import Constant, Step, Tensor, Variable
 
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "reciprocal", "square")},
+    "rsqrt": lambda x: x**-0.5,
+}
+
 
 class Arithmetic:
     """A method op_<name> stands for torch.<name>, and has its parameters."""
@@ -24,9 +29,7 @@ class Arithmetic:
         """The numbers in something that must be the same at every step."""
         match value:
             case Variable():
-                raise NotAChain(
-                    "it combines two results, as a skip connection or a second branch does"
-                )
+                raise NotAChain("it uses a result where a stored weight or bound belongs")
             case Constant(array, stored):
                 if stored is not None:
                     self.state.computed_with.add(stored.storage)
@@ -49,6 +52,18 @@ class Arithmetic:
         if math.prod(shape) != x.array.size:
             raise ValueError
         return x.followed_by(name, *(np.broadcast_to(each, shape) for each in arrays), shape=shape)
+
+    def combine(self, name: str, a: Variable, b: Variable) -> Variable:
+        """The sum or product of two results, as in a skip connection."""
+        shape = np.broadcast_shapes(a.array.shape, b.array.shape)
+        self.program.spend("computed values", math.prod(shape))
+        paths = [replace(x, array=np.broadcast_to(x.array, shape)).path() for x in (a, b)]
+        return Variable.of((Step("combine", (name, paths)),), shape)
+
+    def function(self, name: str, x: Tensor) -> Tensor:
+        if isinstance(x, Variable):
+            return x.followed_by("function", name)
+        return self.compute(FUNCTIONS[name], x)
 
     # Making and copying tensors
 
@@ -82,14 +97,24 @@ class Arithmetic:
         return self.op_contiguous(x)
 
     def op_cat(self, tensors: list[Tensor], dim: int = 0) -> Tensor:
-        if len(tensors) != 1:
-            raise NotAChain("it joins tensors (torch.cat), as for a history or a second branch")
-        return self.op_clone(tensors[0])
+        if len(tensors) == 1:
+            return self.op_clone(tensors[0])
+        self.program.spend("computed values", sum(1 + each.array.size for each in tensors))
+        if not any(isinstance(each, Variable) for each in tensors):
+            return Constant(np.concatenate([self.numbers(each) for each in tensors], dim))
+        parts, places, size = list[Any](), [], 0
+        for each in tensors:
+            parts.append(each.path() if isinstance(each, Variable) else self.numbers(each).ravel())
+            places.append(size + np.arange(each.array.size).reshape(each.array.shape))
+            size += each.array.size
+        return Variable((Step("join", (parts,)),), size, np.concatenate(places, dim))
 
     # Arithmetic
 
     def op_add(self, a: Any, b: Any, alpha: float = 1) -> Tensor:
         b = b if alpha == 1 else self.op_mul(b, alpha)
+        if isinstance(a, Variable) and isinstance(b, Variable):
+            return self.combine("add", a, b)
         a, b = (b, a) if isinstance(b, Variable) else (a, b)
         if isinstance(a, Variable):
             return self.elementwise(a, "add", b)
@@ -111,6 +136,8 @@ class Arithmetic:
                     return x.followed_by("activate", "silu")
                 case [Step("activate", ("softplus",)), Step("activate", ("tanh",))]:
                     return x.followed_by("activate", "mish")
+        if isinstance(a, Variable) and isinstance(b, Variable):
+            return self.combine("multiply", a, b)
         a, b = (b, a) if isinstance(b, Variable) else (a, b)
         if isinstance(a, Variable):
             return self.elementwise(a, "multiply", b)
@@ -118,16 +145,13 @@ class Arithmetic:
 
     def op_div(self, a: Any, b: Any) -> Tensor:
         match _steps_between(a, b):
-            case [Step("abs"), Step("add", (term,))] if (term == 1).all():
+            case [Step("function", ("abs",)), Step("add", (term,))] if (term == 1).all():
                 return a.followed_by("activate", "softsign")
-        return self.op_mul(a, self.compute(np.reciprocal, b))
+        return self.op_mul(a, self.function("reciprocal", b))
 
-    def op_abs(self, x: Variable) -> Variable:
-        return x.followed_by("abs")
-
-    def op_pow(self, x: Constant, exponent: float) -> Constant:
+    def op_pow(self, x: Tensor, exponent: float) -> Tensor:
         if isinstance(x, Variable):
-            raise NotAChain("it uses torch.pow")
+            return x.followed_by("power", float(exponent))
         return self.compute(np.power, x, exponent)
 
     def op_clamp(self, x: Tensor, min: Any = None, max: Any = None) -> Tensor:

@@ -8,6 +8,7 @@ from distill.importers.chain import NotAChain
 from distill.importers.torchscript.arithmetic import Arithmetic
 from distill.importers.torchscript.values import Constant, Tensor, Variable
 
+SIZES_DIFFER = "the sizes of its layers do not fit one another"
 # The values of its parameters for which each of torch's activations is distill's.
 ACTIVATIONS: dict[str, dict[str, Any]] = {
     **{name: {} for name in ("tanh", "relu", "silu", "selu", "sigmoid", "mish")},
@@ -40,7 +41,7 @@ class Layers:
         matrix = self.arithmetic.numbers(weight)
         outputs, inputs = matrix.shape
         if x.array.shape[-1] != inputs:
-            raise NotAChain("the sizes of its layers do not fit one another")
+            raise NotAChain(SIZES_DIFFER)
         if x.array.size != inputs:
             raise NotAChain("it applies one layer to several parts of its input")
         self.program.spend("computed values", outputs)
@@ -72,6 +73,34 @@ class Layers:
         scaled = self.arithmetic.op_div(self.arithmetic.op_sub(x, mean), sigma)
         scaled = scaled if weight is None else self.arithmetic.op_mul(scaled, weight)
         return scaled if bias is None else self.arithmetic.op_add(scaled, bias)
+
+    def op_layer_norm(
+        self, x: Variable, shape: list[int], weight: Any = None, bias: Any = None, *settings: Any
+    ) -> Tensor:
+        epsilon = settings[0] if settings else 1e-5
+        axes = list(range(-len(shape), 0))
+        centred = self.arithmetic.op_sub(x, self.op_mean(x, axes, True))
+        variance = self.op_mean(self.arithmetic.function("square", centred), axes, True)
+        sigma = self.arithmetic.function("sqrt", self.arithmetic.op_add(variance, epsilon))
+        scaled = self.arithmetic.op_div(centred, sigma)
+        scaled = scaled if weight is None else self.arithmetic.op_mul(scaled, weight)
+        return scaled if bias is None else self.arithmetic.op_add(scaled, bias)
+
+    def op_sum(self, x: Any, dim: Any = None, keepdim: bool = False) -> Variable:
+        axes = None if dim in (None, []) else tuple(np.ravel(dim))
+        total = x.array.sum(axes, keepdims=keepdim)
+        if total.size != 1:
+            raise NotAChain("it sums or normalises several parts of a tensor at once")
+        return x.followed_by("sum", shape=total.shape)
+
+    def op_mean(self, x: Any, dim: Any = None, keepdim: bool = False) -> Tensor:
+        return self.arithmetic.op_div(self.op_sum(x, dim, keepdim), x.array.size)
+
+    def op_norm(self, x: Any, p: float = 2, dim: Any = None, keepdim: bool = False) -> Tensor:
+        if not 0 < p < np.inf:
+            raise ValueError
+        powers = self.arithmetic.op_pow(self.arithmetic.function("abs", x), p)
+        return self.arithmetic.op_pow(self.op_sum(powers, dim, keepdim), 1 / p)
 
     def op_softmax(self, x: Variable, dim: int, dtype: int | None = None) -> Variable:
         if not 1 < x.array.shape[dim] == x.array.size:
@@ -119,7 +148,7 @@ class Layers:
             }
             shapes = [(gates, x.array.size), (gates, size), (gates,), (gates,)]
             if any(array.shape != shapes[names.index(key)] for key, array in weights.items()):
-                raise NotAChain("the sizes of its layers do not fit one another")
+                raise NotAChain(SIZES_DIFFER)
             x = x.followed_by("recur", weights, shape=(*x.array.shape[:-1], size))
         self.state.fed[x.steps[-1]] = state
         return [

@@ -7,7 +7,7 @@ import numpy as np
 
 from distill.arrays import Array
 from distill.importers.chain import NotAChain
-from distill.importers.torchscript.arithmetic import Arithmetic
+from distill.importers.torchscript.arithmetic import FUNCTIONS, Arithmetic
 from distill.importers.torchscript.layers import ACTIVATIONS, Layers
 from distill.importers.torchscript.program import Program
 from distill.importers.torchscript.scalars import QUERIES, SCALARS
@@ -20,12 +20,9 @@ _ALIASES = {
     "clip": "clamp", "maximum": "max", "minimum": "min", "true_divide": "div", "mm": "matmul",
     "log_softmax": "softmax", "alpha_dropout": "dropout", "feature_dropout": "dropout",
     "cpu": "contiguous", "cuda": "contiguous", "type_as": "to", "concat": "cat",
+    "concatenate": "cat", "linalg_vector_norm": "norm",
     "NumToTensor": "tensor", "as_tensor": "tensor", "Int": "int",
 }  # fmt: skip
-_OF_CONSTANTS = {
-    **{name: getattr(np, name) for name in ("sqrt", "exp", "reciprocal", "square")},
-    "rsqrt": lambda x: x**-0.5,
-}
 
 
 class Operators:
@@ -70,8 +67,8 @@ class Operators:
                 self.program.spend("computed values", each.array.size)
         if name in ACTIVATIONS:
             return self.layers.activate(name, *arguments, **keywords)
-        if name in _OF_CONSTANTS and isinstance(arguments[0], Constant) and not keywords:
-            return self.arithmetic.compute(_OF_CONSTANTS[name], arguments[0])
+        if name in FUNCTIONS:
+            return self.arithmetic.function(name, *arguments, **keywords)
         for group in (self.arithmetic, self.layers):
             method = getattr(group, f"op_{name}", None)
             if method:

@@ -13,21 +13,33 @@ from distill.importers.chain_policy import ChainPolicy
 from distill.importers.mlp import USE_A_FUNCTION
 from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.rsl_rl.exported import read_run_settings
+from distill.importers.torchscript.graph import Graph, GraphPolicy
 from distill.importers.torchscript.interpreter import Interpreter
+from distill.importers.torchscript.layers import SIZES_DIFFER
 from distill.importers.torchscript.program import OverLimit, Program
 from distill.importers.torchscript.values import Step, StoredTensor, Variable
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import ask_about_actions
+from distill.policies.policy import Policy
+from distill.settings.schema import MAX_SIZE
 
 NAME = "TorchScript"
 
 _REMEDY = f"Export it to ONNX. Or: {USE_A_FUNCTION[0].lower()}{USE_A_FUNCTION[1:]}"
 _BATCH_SHAPES = ((1,), (), (1, 1))  # of one observation, the most usual first
+_INPUTS = "inputs"  # the key of --assume that gives the observation's size
+_STATE_INPUTS = f"If you know it, add --assume {_INPUTS}=N"
+_BRANCHING = {
+    "pick": "it picks out or reorders values",
+    "join": "it joins tensors, as for an estimator or a second branch",
+    "combine": "it combines two results, as a skip connection or a normalisation does",
+}
 
 
 class TracedCall(NamedTuple):
     steps: tuple[Step, ...]
     state: list[StoredTensor]  # the buffers that hold its cell's state
+    inputs: int
     as_eval: bool  # it was saved in training mode, and is a chain only after eval()
 
 
@@ -35,22 +47,19 @@ def recognises(file: PolicyFile) -> bool:
     return {"data.pkl", "constants.pkl"} <= file.members or _is_before_1_3(file)
 
 
-def read(file: PolicyFile, options: Options) -> ChainPolicy:
+def read(file: PolicyFile, options: Options) -> Policy:
     try:
         if _is_before_1_3(file):
             raise NotAChain("torch 1.2 or older saved it, so load it in torch and save it again")
         program = Program(file)
-        trace = _trace(program)
-        chain = _fold(program, trace.steps)
+        trace = _trace(program, _stated_inputs(options.assumptions))
         run = read_run_settings(file.path, options.assumptions)
-        chain.clip(-run.clip_actions, run.clip_actions)
-        policy = ChainPolicy(chain)
+        policy = _policy(program, trace, run.clip_actions)
         ask_about_actions(options.assumptions)
         _check_first_state(program, trace.state, options.assumptions)
     except NotAChain as reason:
         raise InputError(
-            f"{file.path} is TorchScript that distill cannot read as one chain of layers: "
-            f"{reason}. {_REMEDY}"
+            f"{file.path} is TorchScript that distill cannot read: {reason}. {_REMEDY}"
         ) from None
     if trace.as_eval:
         options.assumptions.note(
@@ -76,7 +85,30 @@ def _is_before_1_3(file: PolicyFile) -> bool:
     )
 
 
-def _trace(program: Program) -> TracedCall:
+def _stated_inputs(assumptions: Assumptions) -> int | None:
+    stated = assumptions.lookup(_INPUTS)
+    if stated is None:
+        return None
+    if not (stated.isdecimal() and len(stated) < 10 and 0 < int(stated) <= MAX_SIZE):
+        raise InputError(f"--assume {_INPUTS} takes a number up to {MAX_SIZE:,}, not {stated!r}.")
+    return int(stated)
+
+
+def _policy(program: Program, trace: TracedCall, clip: float) -> ChainPolicy | GraphPolicy:
+    """distill's own network if it is a chain, since that is faster and can be exported."""
+    try:
+        chain = _fold(program, trace.steps)
+        chain.clip(-clip, clip)
+        return ChainPolicy(chain)
+    except OverLimit:
+        raise
+    except NotAChain as reason:
+        if trace.state:
+            raise
+        return GraphPolicy(Graph(program, trace.steps), trace.inputs, clip, str(reason))
+
+
+def _trace(program: Program, inputs: int | None) -> TracedCall:
     """Follow `forward`. No file gives its input's shape, so try each that could fit its weights."""
     kind = program.root.kind
     if any(f"{kind}.__forward_{each}__" in program.class_values for each in ("hooks", "pre_hooks")):
@@ -88,7 +120,8 @@ def _trace(program: Program) -> TracedCall:
     if count > 1:
         raise NotAChain(f"its forward takes {count} inputs, not the observation alone")
     furthest, reason = -1, NotAChain("it has no weights")
-    widths = program.widths() or [1]  # with no matrix it fails, but names the layer that it has
+    # With no matrix it fails, but names the layer that it has.
+    widths = [inputs] if inputs else program.widths() or [1]
     for shape in ((*batch, width) for batch in _BATCH_SHAPES for width in widths):
         for as_eval in (False, True):
             program.spend("computed values", shape[-1])
@@ -96,7 +129,7 @@ def _trace(program: Program) -> TracedCall:
             try:
                 result = interpreter.call(f"{kind}.forward", program.root, Variable.of((), shape))
                 steps = _only(result).path()
-                trace = TracedCall(steps, interpreter.operators.state.check(steps), as_eval)
+                state = interpreter.operators.state.check(steps)
             except OverLimit:
                 raise
             except NotAChain as error:
@@ -104,10 +137,13 @@ def _trace(program: Program) -> TracedCall:
                 if interpreter.progress > furthest:
                     furthest, reason = interpreter.progress, error
             else:
-                _refuse_if_sliced(program, shape, as_eval)
-                return trace
+                if inputs is None:
+                    _refuse_if_sliced(program, shape, as_eval)
+                return TracedCall(steps, state, shape[-1], as_eval)
             if not interpreter.saw_training:
                 break
+    if str(reason) == SIZES_DIFFER and inputs is None:
+        raise NotAChain(f"{reason}, at any number of inputs that distill tried. {_STATE_INPUTS}")
     raise reason
 
 
@@ -118,7 +154,7 @@ def _refuse_if_sliced(program: Program, shape: tuple[int, ...], as_eval: bool) -
         Interpreter(program, as_eval).call(f"{program.root.kind}.forward", program.root, longer)
     except NotAChain:
         return
-    raise NotAChain("it uses only part of its inputs")
+    raise NotAChain(f"it uses only part of its inputs, so their number is open. {_STATE_INPUTS}")
 
 
 def _only(result: object) -> Variable:
@@ -140,8 +176,10 @@ def _fold(program: Program, steps: tuple[Step, ...]) -> Chain:
                 chain.choose()
         elif chain.gives_choice:
             raise NotAChain("it goes on computing after its argmax or softmax")
-        elif step.name == "abs":
-            raise NotAChain("it uses torch.abs")
+        elif step.name in _BRANCHING:
+            raise NotAChain(_BRANCHING[step.name])
+        elif step.name in ("function", "power", "sum"):
+            raise NotAChain("it normalises values, or applies a function that is no activation")
         else:
             arrays = step.arguments[0].values() if step.name == "recur" else step.arguments
             size = sum(map(np.size, arrays))

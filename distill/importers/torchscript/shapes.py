@@ -45,6 +45,12 @@ def _expand(x: Array, size: list[int], implicit: bool = False) -> Array:
     return np.broadcast_to(x, x.reshape(*size).shape)
 
 
+def _expand_as(x: Array, other: Any) -> Array:
+    if x.size < other.array.size:  # as a norm is, before values are divided by it
+        return np.broadcast_to(x, other.array.shape)
+    return _expand(x, list(other.array.shape))
+
+
 def _split(x: Array, split_size: int | list[int], dim: int = 0) -> list[Array]:
     if isinstance(split_size, int):
         split_size = [split_size] * min(-(-x.shape[dim] // split_size), 65)
@@ -72,7 +78,7 @@ VIEWS: dict[str, Callable[..., Any]] = {
     "view": lambda x, size: x.reshape(*size),
     "reshape": lambda x, shape: x.reshape(*shape),
     "expand": _expand,
-    "expand_as": lambda x, other: _expand(x, list(other.array.shape)),
+    "expand_as": _expand_as,
     "t": lambda x: x.T,
     "numpy_T": lambda x: x.T,
     "transpose": lambda x, dim0, dim1: x.swapaxes(dim0, dim1),

@@ -15,7 +15,8 @@ MAX_STEPS = 500
 class Step:
     """One operation on the observation. Most are named after a method of Chain.
 
-    The others are softmax, argmax, abs (within a softsign), and state: a cell's next state.
+    The others are softmax, argmax, state (a cell's next state), and those that only `graph.py`
+    computes. Of these, join and combine begin a new path, and hold the paths that they take.
     """
 
     name: str
@@ -91,8 +92,12 @@ class Variable:
             if number or count != width:
                 raise NotAChain("it acts on a part of its cell's state that is not the output")
             steps, first = steps[:-1], self.size - width
-        if not count or not np.array_equal(self.array.ravel(), np.arange(first, first + count)):
-            raise NotAChain("it picks out or reorders values, other than to keep the first ones")
+        if not count:
+            raise NotAChain("it computes with an empty tensor")
+        if not np.array_equal(self.array.ravel(), np.arange(first, first + count)):
+            if is_state:
+                raise NotAChain("it picks out or reorders values of its cell's state")
+            return (*steps, Step("pick", (self.array.ravel(),)))
         return steps if is_state or count == self.size else (*steps, Step("keep_first", (count,)))
 
     def is_state(self, steps: tuple[Step, ...], number: int) -> bool:

@@ -1,0 +1,141 @@
+"""A robot under steady commands, from standing to its fastest: its speeds and its torques."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from distill.arrays import Array
+from distill.envs.mujoco.commanded_robot import CommandedRobot
+from distill.envs.task_envs import TaskEnvs
+from distill.evaluation.play import policy_player
+from distill.policies.policy import Policy
+from distill.robots.schema import USUAL_TILT, Fall
+from distill.robots.task_file import RobotFile
+from distill.training.engine import Engine
+
+AXES, UNITS = ("x", "y", "yaw"), ("m/s", "m/s", "rad/s")
+_SHARES_OF_FASTEST = (0.25, 0.5, 1.0)
+_LEAST_START_SPEED = 0.1  # or a command's episodes would all be the same
+
+
+@dataclass(frozen=True)
+class SteadyCommand:
+    velocity: tuple[float, ...]  # x, y, yaw
+    axis: int | None = None  # the one that it is to test; None for standing
+    is_fastest: bool = False  # in its direction
+
+    @property
+    def asked(self) -> float:
+        return 0.0 if self.axis is None else self.velocity[self.axis]
+
+    def __str__(self) -> str:
+        if self.axis is None:
+            return "stand"
+        return f"{AXES[self.axis]} {self.asked:+.3g} {UNITS[self.axis]}"
+
+
+@dataclass(frozen=True)
+class Torques:
+    peak: float
+    joint: str  # at which the peak was
+    share_at_limit: float  # of the time, for which some joint was at its torque limit
+
+
+@dataclass(frozen=True)
+class Response:
+    command: SteadyCommand
+    episodes: int
+    falls: int
+    velocity: Array | None  # the mean once it has settled; None if it always fell before that
+    torques: Torques | None
+
+    @property
+    def reached(self) -> float | None:
+        """Along the command's axis. For standing, the speed at which it drifts."""
+        if self.velocity is None:
+            return None
+        axis = self.command.axis
+        return float(np.hypot(*self.velocity[:2]) if axis is None else self.velocity[axis])
+
+
+@dataclass(frozen=True)
+class Schedule:
+    episodes: int = 3  # of each command
+    seconds: float = 5.0
+    settling_seconds: float = 1.5  # which the mean velocity leaves out
+    measures_torque: bool = True
+    ends_at_a_fall: bool = False  # of any episode
+
+
+def steady_commands(file: RobotFile) -> list[SteadyCommand]:
+    """Standing; then along each axis and in each direction, slow to fastest within its range."""
+    lowest, highest = file.commands
+    commands = [SteadyCommand((0.0, 0.0, 0.0))]
+    for axis in range(3):
+        for fastest in (max(highest[axis], 0), min(lowest[axis], 0)):
+            speeds = np.clip(fastest * np.array(_SHARES_OF_FASTEST), lowest[axis], highest[axis])
+            for speed in dict.fromkeys(speeds.tolist() if fastest else ()):
+                velocity = np.clip(0.0, lowest, highest)
+                velocity[axis] = speed
+                commands.append(SteadyCommand(tuple(velocity.tolist()), axis, speed == fastest))
+    return commands
+
+
+def on_flat_ground(file: RobotFile) -> RobotFile:
+    """The same robot and controller, paid for tracking alone, in episodes that a fall ends."""
+    keys, fall = file.keys, file.keys.fall
+    if fall == Fall():
+        fall = Fall(tilt_degrees=USUAL_TILT)
+    start = replace(keys.start, speed=keys.start.speed or _LEAST_START_SPEED)
+    return file.with_keys(replace(keys, obstacles=False, reward={}, start=start, fall=fall))
+
+
+def play_commands(
+    file: RobotFile,
+    policy: Policy,
+    engine: Engine,
+    commands: list[SteadyCommand],
+    seed: int,
+    schedule: Schedule,
+) -> list[Response]:
+    """Every command's episodes start from the same states, and all run at once."""
+    velocities = np.repeat([each.velocity for each in commands], schedule.episodes, 0)
+    robot = CommandedRobot(file, velocities, schedule.measures_torque)
+    seeds = [seed + number for _ in commands for number in range(schedule.episodes)]
+    is_up, sums = np.ones(len(seeds), bool), np.zeros((len(seeds), 3))
+    settled_steps = np.zeros(len(seeds))
+    with TaskEnvs(file.label, robot, len(seeds), engine.threads) as envs:
+        fitted = policy.fitted_to(envs)
+        observations, act = envs.reset(seeds), policy_player(fitted, engine.forward(fitted))(seeds)
+        for number in range(max(1, round(schedule.seconds / robot.dt))):
+            step = envs.advance(act(observations, np.full(len(seeds), number == 0)))
+            is_up &= ~step.terminated
+            observations = np.where(is_up[:, None], step.reached, observations)
+            if (number + 1) * robot.dt > schedule.settling_seconds:
+                sums[is_up] += robot.velocity[is_up]
+                settled_steps += is_up
+            if not (is_up.all() if schedule.ends_at_a_fall else is_up.any()):
+                break
+            if step.terminated.any():
+                envs.keep_only(is_up)
+    responses = []
+    for number, command in enumerate(commands):
+        own = slice(number * schedule.episodes, (number + 1) * schedule.episodes)
+        steps = settled_steps[own].sum()
+        responses.append(
+            Response(
+                command,
+                schedule.episodes,
+                falls=int((~is_up[own]).sum()),
+                velocity=sums[own].sum(0) / steps if steps else None,
+                torques=_torques(robot, own) if schedule.measures_torque else None,
+            )
+        )
+    return responses
+
+
+def _torques(robot: CommandedRobot, copies: slice) -> Torques:
+    peaks = robot.peak_torques[copies].max(0)
+    share = robot.steps_at_limit[copies].sum() / robot.physics_steps[copies].sum()
+    return Torques(float(peaks.max()), robot.file.joints.names[peaks.argmax()], float(share))

@@ -1,0 +1,83 @@
+"""Setting a task file's values in its text, so that its comments and its layout stay."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from msgspec import to_builtins
+from tomlkit.items import InlineTable, Item
+
+from distill.arrays import Tree
+from distill.robots.schema import TaskFile, TermTable
+
+_WIDTH = 96  # of the values in a line of a long list
+
+
+def set_value(document: Any, key: str, value: Any, comment: str) -> None:
+    """`key` is dotted. A value of None removes it."""
+    section, _, name = key.rpartition(".")
+    table = document.setdefault(section, {}) if section else document
+    if value is None:
+        table.pop(name, None)
+        return
+    table[name] = item = _item(value)
+    if not isinstance(table, InlineTable):
+        item.comment(one_line(comment))
+
+
+def set_terms(document: Any, terms: list[tuple[Tree, str]]) -> None:
+    """Each term's table, with a comment or an empty text."""
+    array = tomlkit.array()
+    for table, comment in terms:
+        inline = tomlkit.inline_table()
+        inline.update({key: _tidied(value) for key, value in table.items()})
+        array.add_line(inline, indent="    ", comment=one_line(comment) or None)
+    array.add_line(indent="")
+    document["observation"] = array
+
+
+def term_table(entry: TermTable) -> Tree:
+    """Without the keys that have their defaults."""
+    defaults = to_builtins(TermTable(""))
+    return {key: value for key, value in to_builtins(entry).items() if value != defaults[key]}
+
+
+def dotted(keys: TaskFile) -> Tree:
+    """Every value but the observation's and the reward's, by dotted key."""
+    flat: Tree = {}
+    for name, value in to_builtins(keys).items():
+        if isinstance(value, dict) and name != "reward":
+            flat |= {f"{name}.{key}": each for key, each in value.items()}
+        elif name not in ("observation", "reward"):
+            flat[name] = value
+    return flat
+
+
+def relative(path: Path, folder: Path) -> str:
+    """As a task file in `folder` names it. Links are resolved, since `..` would follow them."""
+    return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
+
+
+def one_line(text: str) -> str:
+    """Names come from other people's files, and must not end a comment."""
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def _item(value: Any) -> Item:
+    if not isinstance(value, list) or len(str(_tidied(value))) < _WIDTH:
+        item: Item = tomlkit.item(_tidied(value))
+        return item
+    values, array = _tidied(value), tomlkit.array()
+    in_a_line = max(1, _WIDTH // max(len(repr(each)) + 2 for each in values))
+    for start in range(0, len(values), in_a_line):
+        array.add_line(*values[start : start + in_a_line], indent="    ")
+    array.add_line(indent="")
+    return array
+
+
+def _tidied(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_tidied, value))
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e9
+    return int(value) if is_whole else value

@@ -24,6 +24,7 @@ NAMES = (
     "zoo",
     "shrink",
     "robots",
+    "check",
     "robust",
     "microcontrollers",
     "teachers",

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from distill.commands.check import check
     from distill.commands.evaluate import Evaluation, evaluate
     from distill.commands.export import export_policy
     from distill.commands.load_policy import load_policy
@@ -43,6 +44,7 @@ _MODULES = {
     "SegmentTrainer": "commands.segments",
     "Task": "envs.task",
     "Update": "training.update",
+    "check": "commands.check",
     "evaluate": "commands.evaluate",
     "export_policy": "commands.export",
     "gymnasium_env": "envs.make",
@@ -69,6 +71,7 @@ __all__ = [
     "SegmentTrainer",
     "Task",
     "Update",
+    "check",
     "evaluate",
     "export_policy",
     "gymnasium_env",

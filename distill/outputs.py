@@ -51,6 +51,7 @@ CURVES = OutputKind(
 REPORT = OutputKind("a report", {".html": _PAGE, ".htm": _PAGE})
 SAMPLES = OutputKind("a table of samples", {".csv": None})
 DRAWING = OutputKind("a drawing of samples", {".png": None})
+TASK_FILE = OutputKind("an unedited task file", {".toml": None})
 VIDEO = OutputKind("a video", {".mp4": None, ".gif": None, ".webm": None})
 
 

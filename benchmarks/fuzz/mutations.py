@@ -171,7 +171,7 @@ _BY_NAME = {
     r"\.json$|^data$": [in_json] * 4 + [in_words],
     r"\.toml$": [in_toml, in_toml, in_words],
     r"policy\.safetensors$": [in_policy] * 6,
-    r"\.(ya?ml|csv|dat|smi|g6)$": [in_words] * 4,
+    r"\.(ya?ml|urdf|csv|dat|smi|g6)$": [in_words] * 4,
 }
 
 

@@ -1,6 +1,7 @@
 """Each reader: the files to spoil, and a use of what it reads."""
 
 import io
+import json
 import random
 import re
 import shutil
@@ -8,18 +9,24 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from rich.console import Console
 from safetensors.torch import save_file
 
 import distill
+from benchmarks.check.robots import EXAMPLES
 from benchmarks.common import SHARED, ZOO
 from benchmarks.fuzz.mutations import mutated
+from distill.checking.description import Description
 from distill.commands.inspect import inspect
 from distill.datasets.recording import is_recording, read_recording
 from distill.datasets.user_data import read_user_data
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, unflatten
+from distill.files import reading
+from distill.importers.robot_configs import mjlab
+from distill.importers.robot_configs.differences import differences
 from distill.methods.gcpn.envs.building import graph_env
 from distill.methods.gcpn.reference import read_graphs
 from distill.methods.motion.reference import read_motion
@@ -50,6 +57,7 @@ def write_originals():
     (OWN / "some.smi").write_text("smiles,name\nCCO,a\nc1ccccc1O,b\nCC(=O)[O-],c\n")
     (OWN / "some.g6").write_text("Ch\nD~{\nEhEG\n")
     write_checkpoints()
+    write_makers_files()
     for name in ("go1", "unitree-g1"):
         (folder := OWN / "robots" / name).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(SHARED / "robots" / name / "scene.xml", folder / "scene.xml")
@@ -57,6 +65,27 @@ def write_originals():
         (folder / "task.toml").write_text(
             (SHARED / "robots" / name / "task.toml").read_text() + more
         )
+
+
+def write_makers_files():
+    """Each reader's files in a folder of their own."""
+    published, names = SHARED / "published", {"rl_sar": "go2/himloco", "unitree": "g1/params"}
+    for name, place in names.items():
+        (folder := OWN / "makers" / name).mkdir(parents=True, exist_ok=True)
+        for file in (published / place).glob("*.yaml"):
+            shutil.copyfile(file, folder / file.name)
+    shutil.copyfile(published / "go2/base.yaml", OWN / "makers/rl_sar/base.yaml")
+    (folder := OWN / "urdf").mkdir(exist_ok=True)
+    shutil.copyfile(published / "lite3/Lite3.urdf", folder / "Lite3.urdf")
+    shutil.copyfile(EXAMPLES / "lite3.toml", folder / "task.toml")
+    (folder := OWN / "metadata").mkdir(exist_ok=True)
+    entries = onnx.load(published / "upkie/policy.onnx").metadata_props
+    metadata = {each.key: each.value for each in entries} | {
+        "observation_terms_scale": "1,0.05,1,1,1,2;2;0.25",
+        "observation_terms_clip": "-inf;inf," * 5 + "-5;5",
+        "observation_terms_history_length": "0,0,3,0,0,0",
+    }
+    (folder / "metadata.json").write_text(json.dumps(metadata))
 
 
 def write_checkpoints():
@@ -117,6 +146,23 @@ def use_task(path):
     show(tables.task_tables(inspect(str(path))))
 
 
+def use_makers_files(path):
+    model = SHARED / "published" / ("g1" if path.name == "deploy.yaml" else "go2") / "scene.xml"
+    Path("case/policy.pt").touch()
+    made = Description.from_makers_files(Path("case/policy.pt"), model, Path("made.toml"), {}, {})
+    Path("made.toml").write_text(made.text_of(None, Path()))
+    use_task("made.toml")
+
+
+def use_metadata(path):
+    """The JSON stands for an ONNX file's entries, so that every change lands in one of them."""
+    with reading(path, "JSON"):
+        metadata = {key: str(value) for key, value in json.loads(path.read_bytes()).items()}
+    config = mjlab.read(metadata, path)
+    if config is not None:
+        differences(config, EnvSource("quadruped").task_file)
+
+
 def use_data(path):
     return (
         read_recording(path)
@@ -146,6 +192,10 @@ READERS = {
     "several teachers' config": (files(SEVERAL, "student/config.toml"), use_cases),
     "a policy with cases": (files(SEVERAL, "told/policy.safetensors"), use_policy),
     "task file": (files(OWN, "robots/*/*.toml"), use_task),
+    "URDF": (files(OWN, "urdf/*"), lambda path: use_task("case/task.toml")),
+    "rl_sar's configs": (files(OWN, "makers/rl_sar/*"), use_makers_files),
+    "Unitree's deploy.yaml": (files(OWN, "makers/unitree/*"), use_makers_files),
+    "mjlab's metadata": (files(OWN, "metadata/*"), use_metadata),
     "recording": (files(RELEASED, "recording.npz"), use_data),
     "data set": (files(OWN, "*.csv", "*.npz"), use_data),
     "reference motion": (files(OWN, "motion.*"), read_motion),
@@ -175,6 +225,7 @@ READERS = {
         lambda path: use_policy("case/model_500.pt"),
     ),
     "TorchScript": (files(LIBRARIES, "torchscript/*/*.pt"), use_policy),
+    "TorchScript with an estimator": (files(PUBLIC, "rl-sar-himloco/*.pt"), use_policy),
     "rl_games": (files(LIBRARIES, "rl_games/**/*.pth", "rl_games/**/*.yaml"), use_zoo),
     "skrl": (
         files(LIBRARIES, "skrl/*-[scd]*/*/*.pt", "skrl/*-[scd]*/*/*.yaml"),
@@ -206,7 +257,7 @@ def attempt(name, case):
 
 def _try(name, original, rng):
     is_nested = original.suffix in (".pkl", ".yml", ".yaml") and original.name != "cfgs.pkl"
-    folder = original.parents[1 if is_nested else 0]
+    folder = original.parents[1 if is_nested and OWN not in original.parents else 0]
     if LIBRARIES in original.parents:  # each run's settings lie in a folder beside its weights
         folder = LIBRARIES.joinpath(*original.relative_to(LIBRARIES).parts[:2])
     shutil.rmtree("case", ignore_errors=True)

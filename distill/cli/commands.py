@@ -71,6 +71,21 @@ def evaluate(output: Output, **given: Any) -> None:
     output.result(result, tables.evaluation_table(result))
 
 
+def check(output: Output, **given: Any) -> None:
+    """Play a robot's policy; if it fails, find the mistake in its task file."""
+    from distill.reports.commands import check_lines
+
+    result = distill.check(**given)
+    output.result(result, check_lines(result))
+    if "video" in given:
+        output.note(f"Wrote {given['video']}")
+    if result["mends"]:
+        remedy = f"Use {result['out']}." if result["out"] else "Add --out FILE.toml to keep it."
+        output.missed = f"The policy works only with a mend. {remedy}"
+    elif not result["works"]:
+        output.missed = "The policy does not work, and no mend was found."
+
+
 def inspect(output: Output, **given: Any) -> None:
     """Show a policy's layers and statistics, or a task file's observation and joints."""
     from distill.commands.inspect import inspect
@@ -130,6 +145,7 @@ COMMANDS: dict[Command, Callable[..., None]] = {
     Command.RESUME: resume,
     Command.CURVES: curves,
     Command.EVALUATE: evaluate,
+    Command.CHECK: check,
     Command.INSPECT: inspect,
     Command.RECORD: record,
     Command.GENERATE: generate,

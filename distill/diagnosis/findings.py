@@ -14,6 +14,7 @@ from distill.export.program import compile_policy, is_exportable
 from distill.export.proving.measurements import predict_microseconds
 from distill.names import names_of, terms
 from distill.policies.policy import Policy
+from distill.reports.commands import responses_json
 from distill.reports.results import conditions_json, score_json, scorecard_json
 from distill.runs.folder import SUMMARY
 
@@ -23,7 +24,7 @@ _MOST_TIMED_PARAMETERS = 200_000  # a larger header is slow to compile
 def findings_json(review: Review, verdict: Verdict, advice: Advice, diagnosis: Tree | None) -> Tree:
     run, student, name = advice.run, review.student, review.case.name
     summary = run.summary if run.has(SUMMARY) else {}
-    findings = {
+    findings: Tree = {
         "run": str(run.path),
         "env": review.source.name,
         "finished": bool(summary),
@@ -52,6 +53,8 @@ def findings_json(review: Review, verdict: Verdict, advice: Advice, diagnosis: T
         "budgets": summary.get("budgets", {}),
         "integer": summary.get("integer", False),
     }
+    for who, table in (review.command_tables() or {}).items():
+        findings[who]["commands"] = responses_json(table)
     if summary.get("held_out"):
         findings["held_out"] = summary["held_out"]
     if student.cases:

@@ -10,6 +10,13 @@ from distill.arrays import Tree
 from distill.diagnosis.fidelity import LabelledStates
 from distill.diagnosis.replay import ActionTrace, film
 from distill.errors import InputError
+from distill.evaluation.command_table import (
+    Response,
+    Schedule,
+    on_flat_ground,
+    play_commands,
+    steady_commands,
+)
 from distill.evaluation.comparison import CaseComparison
 from distill.evaluation.conditions import CALM, Condition
 from distill.evaluation.episodes import Episodes
@@ -72,6 +79,16 @@ class Review:
         count = min(self.options.episodes, scorer.episodes)
         fewer = scorer.on_first(count).under(robust)
         return fewer.compare(self.case, acting_as(self.student), self.calm.student.first(count))
+
+    def command_tables(self) -> dict[str, list[Response]] | None:
+        """For a robot: teacher and student under steady commands, as `check` plays them."""
+        if self.source.task_file is None or self.source.wrappers:
+            return None
+        file, seed = on_flat_ground(self.source.task_file), self.settings.eval.seed
+        return {
+            who: play_commands(file, policy, self.engine, steady_commands(file), seed, Schedule())
+            for who, policy in {"teacher": self.teacher, "student": self.acting}.items()
+        }
 
     def episodes_to_show(self) -> list[ShownEpisode]:
         """The student's median calm episode, and the one in which it is furthest behind."""

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 import os
 import re
 import shlex
@@ -28,6 +29,7 @@ from distill.envs.mujoco.task import MujocoTask
 from distill.envs.task import Task
 from distill.envs.task_view import TaskEnv
 from distill.errors import InputError
+from distill.robots.flaws import flaws_of
 from distill.robots.mujoco_messages import log_mujocos_warnings
 from distill.robots.task_file import RobotFile
 from distill.settings.registry import built_in
@@ -35,6 +37,8 @@ from distill.settings.resolve import overridden
 from distill.settings.schema import RandomizeSettings, Table, Wrapper
 from distill.settings.task_files import QUADRUPED, absolute_task, is_task_file
 from distill.torch_defaults import callers_defaults
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Sources = Mapping[str, "EnvSource"]  # by the name of the case
@@ -115,7 +119,12 @@ class EnvSource:
             return None
         key = repr((self.name, self.kwargs, self.shaping))
         if key not in self._files:
-            self._files[key] = RobotFile.read(self.name, self.kwargs, self.shaping)
+            file = RobotFile.read(self.name, self.kwargs, self.shaping)
+            if file.contradiction:
+                raise InputError(f"{file.label}: {file.contradiction}")
+            for flaw in flaws_of(file):
+                log.warning("in %s, %s", file.path, flaw)
+            self._files[key] = file
         return self._files[key]
 
     @property
@@ -277,7 +286,10 @@ def _find_spec(name: str) -> EnvSpec:
             "or pass it again as env= from Python."
         )
     if name.lower().endswith((".xml", ".urdf")):
-        raise InputError(f"{name} is a model. Name a task file that has it: see docs/robots.md.")
+        raise InputError(
+            f"{name} is a model. Name a task file that has it: see docs/robots.md. For a published "
+            f"policy, make one: distill check POLICY --model {shlex.quote(name)} --out robot.toml"
+        )
     if name.endswith(".py"):
         raise InputError(f"name the function that makes the environment too: {name}:make_env.")
     if name not in gymnasium.registry:

@@ -1,6 +1,8 @@
 """A robot under steady commands, from standing to its fastest: its speeds and its torques."""
 
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,19 +12,20 @@ from distill.envs.mujoco.commanded_robot import CommandedRobot
 from distill.envs.task_envs import TaskEnvs
 from distill.evaluation.play import policy_player
 from distill.policies.policy import Policy
-from distill.robots.schema import USUAL_TILT, Fall
+from distill.robots.schema import USUAL_TILT, Fall, TaskFile
 from distill.robots.task_file import RobotFile
 from distill.training.engine import Engine
 
 AXES, UNITS = ("x", "y", "yaw"), ("m/s", "m/s", "rad/s")
 _SHARES_OF_FASTEST = (0.25, 0.5, 1.0)
+_NEAR_A_CORNER = 0.8  # of the way to it
 _LEAST_START_SPEED = 0.1  # or a command's episodes would all be the same
 
 
 @dataclass(frozen=True)
 class SteadyCommand:
     velocity: tuple[float, ...]  # x, y, yaw
-    axis: int | None = None  # the one that it is to test; None for standing
+    axis: int | None = None  # the one that it is to test; None for standing, or a mix
     is_fastest: bool = False  # in its direction
 
     @property
@@ -30,8 +33,10 @@ class SteadyCommand:
         return 0.0 if self.axis is None else self.velocity[self.axis]
 
     def __str__(self) -> str:
-        if self.axis is None:
+        if not any(self.velocity):
             return "stand"
+        if self.axis is None:
+            return ", ".join(f"{a} {v:+.2g}" for a, v in zip(AXES, self.velocity, strict=True) if v)
         return f"{AXES[self.axis]} {self.asked:+.3g} {UNITS[self.axis]}"
 
 
@@ -47,6 +52,7 @@ class Response:
     command: SteadyCommand
     episodes: int
     falls: int
+    reward: float  # for tracking, of a step; the steps after a fall count as 0
     velocity: Array | None  # the mean once it has settled; None if it always fell before that
     torques: Torques | None
 
@@ -82,11 +88,22 @@ def steady_commands(file: RobotFile) -> list[SteadyCommand]:
     return commands
 
 
-def on_flat_ground(file: RobotFile) -> RobotFile:
-    """The same robot and controller, paid for tracking alone, in episodes that a fall ends."""
-    keys, fall = file.keys, file.keys.fall
-    if fall == Fall():
-        fall = Fall(tilt_degrees=USUAL_TILT)
+def mixed_commands(file: RobotFile) -> list[SteadyCommand]:
+    """Near the eight corners of the ranges. The first four are balanced along every axis too.
+
+    Sound policies often ignore a slow command along one axis, and follow it once they walk.
+    """
+    lowest, highest = file.commands
+    rest = np.clip(0.0, lowest, highest)
+    low, high = rest + _NEAR_A_CORNER * (file.commands - rest)
+    corners = sorted(product((True, False), repeat=3), key=lambda corner: sum(corner) % 2)
+    return [SteadyCommand(tuple(np.where(corner, high, low).tolist())) for corner in corners]
+
+
+def on_flat_ground(file: RobotFile, keys: TaskFile | None = None) -> RobotFile:
+    """The file, or these values in it: paid for tracking alone, in episodes that a fall ends."""
+    keys = keys or file.keys
+    fall = Fall(tilt_degrees=USUAL_TILT) if keys.fall == Fall() else keys.fall
     start = replace(keys.start, speed=keys.start.speed or _LEAST_START_SPEED)
     return file.with_keys(replace(keys, obstacles=False, reward={}, start=start, fall=fall))
 
@@ -104,13 +121,15 @@ def play_commands(
     robot = CommandedRobot(file, velocities, schedule.measures_torque)
     seeds = [seed + number for _ in commands for number in range(schedule.episodes)]
     is_up, sums = np.ones(len(seeds), bool), np.zeros((len(seeds), 3))
-    settled_steps = np.zeros(len(seeds))
-    with TaskEnvs(file.label, robot, len(seeds), engine.threads) as envs:
+    settled_steps, returns = np.zeros(len(seeds)), np.zeros(len(seeds))
+    length = max(1, round(schedule.seconds * file.keys.control_hz))
+    with closing(TaskEnvs(file.label, robot, len(seeds), engine.threads)) as envs:
         fitted = policy.fitted_to(envs)
         observations, act = envs.reset(seeds), policy_player(fitted, engine.forward(fitted))(seeds)
-        for number in range(max(1, round(schedule.seconds / robot.dt))):
+        for number in range(length):
             step = envs.advance(act(observations, np.full(len(seeds), number == 0)))
             is_up &= ~step.terminated
+            returns += np.where(is_up, step.rewards, 0)
             observations = np.where(is_up[:, None], step.reached, observations)
             if (number + 1) * robot.dt > schedule.settling_seconds:
                 sums[is_up] += robot.velocity[is_up]
@@ -128,6 +147,7 @@ def play_commands(
                 command,
                 schedule.episodes,
                 falls=int((~is_up[own]).sum()),
+                reward=float(returns[own].mean() / length),
                 velocity=sums[own].sum(0) / steps if steps else None,
                 torques=_torques(robot, own) if schedule.measures_torque else None,
             )

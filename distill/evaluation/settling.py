@@ -21,6 +21,7 @@ from distill.evaluation.contest import (
     visited_states,
 )
 from distill.evaluation.evaluator import Evaluator
+from distill.evaluation.robot_check import metadata_disagreement
 from distill.importers.function import MEMORY, CodePolicy
 from distill.names import names_of
 from distill.policies.assumptions import Guess, Undecided, as_flags
@@ -119,6 +120,9 @@ class _Settler:
             if policy.assumptions.alternatives:
                 self.why_open = _NO_ENVIRONMENT
             return policy
+        disagreement = source.task_file and metadata_disagreement(policy, source.task_file)
+        if disagreement:
+            log.warning("%s", disagreement)
         likeliest = self._fitted({}, policy, source)
         if likeliest.policy.assumptions.alternatives:
             outcome = self._play_off(self._readings({}))

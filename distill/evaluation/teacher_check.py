@@ -54,19 +54,25 @@ class TeacherCheck:
         for each in findings:
             log.warning("%s", with_case_name(each.words))
 
+    def suspect_inputs(self, evaluator: Evaluator, changed: str | None) -> str | None:
+        """Sentences on inputs unlike its stored statistics."""
+        observations, states = map(np.concatenate, zip(*self.seen, strict=True))
+        inputs = symptoms.InputStatistics(
+            self.teacher, evaluator.envs.observation_space, observations, states
+        )
+        # Known changes say more than inputs that a fall has taken out of range.
+        sign = None if changed else inputs.far_inputs(self.role)
+        if evaluator.source.task_file is not None and changed != "":
+            sign = sign or inputs.narrow_term(self.role)
+        return sign
+
     def findings(
         self, evaluator: Evaluator, played: Episodes, floor: Array | None = None
     ) -> list[Finding]:
         teacher, file, found = self.teacher, evaluator.source.task_file, list[Finding]()
         observations, states = map(np.concatenate, zip(*self.seen, strict=True))
-        inputs = symptoms.InputStatistics(
-            teacher, evaluator.envs.observation_space, observations, states
-        )
         changed = robot_check.task_changes(teacher, file) if file else None
-        # Known changes say more than inputs that a fall has taken out of range.
-        sign = None if changed else inputs.far_inputs(self.role)
-        if file is not None and changed != "":
-            sign = sign or inputs.narrow_term(self.role)
+        sign = self.suspect_inputs(evaluator, changed)
         if sign:  # distill's own policies surely have their own statistics
             found.append(Finding(sign, teacher.format != "distill"))
         sign = None
@@ -76,7 +82,7 @@ class TeacherCheck:
             advice = "If its actions are right as they are, say so with --assume actions=raw."
             found.append(Finding(f"{sign} {advice}", is_fault=False))
         if file and changed != "":
-            sign = robot_check.failure(file, played, changed, self.role)
+            sign = robot_check.failure(evaluator, teacher, played, changed, self.role)
             if sign:
                 found.append(Finding(sign, not robot_check.is_own_robot(teacher, file)))
         if floor is not None and not is_ahead(played.returns, floor):

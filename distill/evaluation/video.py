@@ -61,7 +61,7 @@ def record_video(source: EnvSource, player: Player, settings: EvalSettings, path
     """Write a video of the first evaluation episode."""
     check_video_path(path)
     log.info("Recording a video of the first episode.")
-    with rendering(source) as screen, _video(path, screen.fps) as add_frame:
+    with rendering(source) as screen, video_file(path, screen.fps) as add_frame:
         player = before_each_step(player, lambda: add_frame(screen.frame()))
         play(screen.envs, player, 1, settings.seed, settings.max_steps)
 
@@ -128,7 +128,7 @@ def rendering(source: EnvSource, mode: str = "rgb_array") -> Iterator[Screen]:
 
 
 @contextmanager
-def _video(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
+def video_file(path: Path, fps: float) -> Iterator[Callable[[Array], None]]:
     ffmpeg, kind = require("imageio_ffmpeg", "video", "--video"), path.suffix[1:].lower()
     codec, pixels = {
         "mp4": ("libx264", "yuv420p"),

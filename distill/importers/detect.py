@@ -48,7 +48,7 @@ def open_policy(
 ) -> Policy:
     if path.name.endswith(".onnx.data"):  # bare numbers, which no content identifies
         raise InputError(f"{path} holds the weights of {path.with_suffix('')}. Name that file.")
-    file = PolicyFile(_find_model(path))
+    file = PolicyFile(find_model(path))
     reader = next((each for each in READERS if each.recognises(file)), None)
     if reader is None:
         raise refusal(file, _policies_in)
@@ -81,7 +81,7 @@ def _policies_in(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def _find_model(path: Path) -> Path:
+def find_model(path: Path) -> Path:
     zipped = path.with_name(f"{path.name}.zip") if path.name else path
     if (path / POLICY).exists():
         return path / POLICY

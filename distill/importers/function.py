@@ -10,7 +10,7 @@ from gymnasium import Space
 from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import outline, unflatten
 from distill.errors import InputError
-from distill.policies.actions import actions_for
+from distill.policies.actions import Actions, actions_for
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import ask_about_actions, centred_on
 from distill.policies.policy import Policy
@@ -35,6 +35,12 @@ class CodePolicy(Policy):
     @property
     def parameters(self) -> None:
         return None
+
+    def _observe(self, space: Space) -> None:
+        self.observation_space = space
+
+    def _actions_in(self, space: Space) -> Actions:
+        return actions_for(space)
 
     def checked(self, result: Any, *batch: int) -> Array:
         """What the code returned as one action, or as a `batch` of them."""

@@ -5,6 +5,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
@@ -57,6 +58,7 @@ class Policy(ABC):
     has_teacher = False  # it was distilled, so only that teacher can show how good it is
     state_size = 0  # the state is all zeros at an episode's start
     signature: Signature | None = None  # if it came from an ONNX file
+    metadata: Mapping[str, str] = MappingProxyType({})  # what another tool wrote in that file
 
     def __init__(
         self, observation_space: Space, actions: Actions, source: EnvSource | None

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from distill.arrays import Array, Tree
 from distill.files import sha256
-from distill.reports import episode, figure, search
+from distill.reports import commands, episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
 from distill.reports.score_notes import floor_note, held_out_notes, score_words, verdict_words
@@ -69,6 +69,8 @@ def render_page(
         verdict=verdict_words(findings),
         score_words=score_words,
         statistics=STATISTICS,
+        command_headings=commands.HEADINGS,
+        command_cells=commands.cells,
         prefixes=_PREFIXES.values(),
         is_command_cut=shareable(advice["command"], private) != advice["command"],
         is_paired=findings.get("paired", True),

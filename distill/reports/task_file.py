@@ -7,7 +7,6 @@ from msgspec import to_builtins
 
 from distill.arrays import Tree
 from distill.envs.mujoco.robot import RobotTask
-from distill.robots.flaws import flaws_of
 
 
 def describe_task(task: RobotTask) -> Tree:
@@ -18,7 +17,6 @@ def describe_task(task: RobotTask) -> Tree:
         "format": "task file",
         "files": [str(file.path), str(file.loaded.path)],
         "completed": file.loaded.completions,
-        "flaws": flaws_of(file),
         "control_hz": keys.control_hz,
         "timestep": task.model.opt.timestep,
         "physics_steps": file.substeps,

@@ -9,7 +9,7 @@ from distill.robots.ground import depth_in_ground
 from distill.robots.task_file import RobotFile
 
 _STABLE = 2.0  # an explicit step that takes off over twice the velocity makes it grow
-_NOTABLE_DEPTH = 0.01  # metres; a keyframe at rest sinks a little into soft contacts
+_NOTABLE_DEPTH = 0.02  # metres; a keyframe at rest sinks a little into soft contacts
 
 
 def flaws_of(file: RobotFile) -> list[str]:

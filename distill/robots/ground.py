@@ -9,7 +9,7 @@ from distill.arrays import Array, Flags
 from distill.errors import InputError
 
 _NAME = "distill_ground"
-_CONTACT_FIELDS = "condim friction solref solimp solmix margin gap priority contype conaffinity"
+_CONTACT_FIELDS = "condim friction solref solimp margin gap priority contype conaffinity"
 _STEP, _FURTHEST = 0.02, 20.0  # metres, in looking for the ground
 
 

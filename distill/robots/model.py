@@ -52,7 +52,9 @@ class RobotModel:
                 completions.append("added flat ground")
             if cleared or lacks_ground:
                 model = spec.compile()
-        return cls(path, spec, model, completions, is_placed=not (is_fixed or lacks_ground))
+        return cls(
+            path, spec, model, completions, is_placed=not (is_fixed or lacks_ground or cleared)
+        )
 
 
 def base_of(model: Any, joint: int) -> int:

@@ -27,7 +27,6 @@ def start_state(
         mujoco.mj_resetDataKeyframe(model, data, model.key(start.keyframe).id)
     elif start.angles is not None:
         data.qpos[joints.qpos] = each(start.angles, joints.names, "start.angles")
-        _check_angles(model, joints, data.qpos[joints.qpos])
     mujoco.mj_normalizeQuat(model, data.qpos)
     if on_ground:
         put_on_ground(model, data, base)
@@ -47,12 +46,13 @@ def keyframes(model: Any) -> list[str]:
     return list(filter(None, (model.key(i).name for i in range(model.nkey))))
 
 
-def _check_angles(model: Any, joints: Joints, angles: Array) -> None:
+def angle_out_of_range(model: Any, joints: Joints, angles: Array) -> str | None:
     low, high = model.jnt_range[joints.ids].T
     excess = np.maximum(low - angles, angles - high) * model.jnt_limited[joints.ids]
     i = excess.argmax()
-    if excess[i] > _BEYOND_RANGE:
-        raise InputError(
-            f"start.angles gives {joints.names[i]} {angles[i]:g}, and its range is {low[i]:.3g} to "
-            f"{high[i]:.3g}. Give radians, in the order of action.joints."
-        )
+    if excess[i] <= _BEYOND_RANGE:
+        return None
+    return (
+        f"start.angles gives {joints.names[i]} {angles[i]:g}, and its range is {low[i]:.3g} to "
+        f"{high[i]:.3g}. Give radians, in the order of action.joints."
+    )

@@ -20,7 +20,7 @@ from distill.robots.identity import identity_of
 from distill.robots.joints import connect
 from distill.robots.model import RobotModel, base_of
 from distill.robots.schema import TaskFile, parse, unknown
-from distill.robots.start import start_state
+from distill.robots.start import angle_out_of_range, start_state
 from distill.robots.terms import TermContext, UserFunction, UserTerm
 from distill.settings.resolve import read_toml
 from distill.settings.task_files import task_path
@@ -77,6 +77,21 @@ class RobotFile:
         return RobotFile(self.path, keys, None, self.loaded if is_same_model else None, self.label)
 
     @property
+    def contradiction(self) -> str | None:
+        """Why no episode can start. Only `check`, which looks for the cause, takes such a file."""
+        keys, angles = self.keys, self.joint_control.default_angles
+        if keys.start.angles is not None:
+            out_of_range = angle_out_of_range(self.model, self.joints, angles)
+            if out_of_range:
+                return out_of_range
+        if keys.fall.height is not None and keys.fall.height >= self.start_height:
+            return (
+                f"fall.height is {keys.fall.height:g}, and the base starts at "
+                f"{self.start_height:g}, so every episode would end at once. Lower it."
+            )
+        return None
+
+    @property
     def code(self) -> list[str]:
         """The functions that it names."""
         return _code_in(self.keys)
@@ -124,11 +139,6 @@ class RobotFile:
         self.start_state = start_state(model, keys.start, self.joints, base, on_ground)
         self.qpos = self.start_state["qpos"]
         self.start_height = float(self.qpos[self.base_qpos + 2])
-        if keys.fall.height is not None and keys.fall.height >= self.start_height:
-            raise InputError(
-                f"fall.height is {keys.fall.height:g}, and the base starts at "
-                f"{self.start_height:g}, so every episode would end at once. Lower it."
-            )
         self.feet = find_feet(model, self.qpos, base, keys.feet)
         weighted = {*self.rewards, *self.shaping}
         self.follows_feet = any(term.__name__ in weighted for term in rewards.OF_FEET)

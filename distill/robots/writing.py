@@ -1,12 +1,13 @@
 """Setting a task file's values in its text, so that its comments and its layout stay."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from msgspec import to_builtins
-from tomlkit.items import InlineTable, Item
+from tomlkit.items import Array, InlineTable, Item
 
 from distill.arrays import Tree
 from distill.robots.schema import TaskFile, TermTable
@@ -22,7 +23,7 @@ def set_value(document: Any, key: str, value: Any, comment: str) -> None:
         table.pop(name, None)
         return
     table[name] = item = _item(value)
-    if not isinstance(table, InlineTable):
+    if comment and not isinstance(table, InlineTable):
         item.comment(one_line(comment))
 
 
@@ -37,6 +38,27 @@ def set_terms(document: Any, terms: list[tuple[Tree, str]]) -> None:
     document["observation"] = array
 
 
+def change_terms(document: Any, was: list[TermTable], now: list[TermTable], comment: str) -> None:
+    """A term that has not changed keeps the comment on its line, wherever it goes."""
+    terms = []
+    for place, term in enumerate(now):
+        is_new = term not in was[place : place + 1]
+        own = _comment_of(document["observation"], was.index(term)) if term in was else ""
+        terms.append((term_table(term), comment if is_new and comment else own))
+    if not isinstance(document["observation"], Array):  # [[observation]] tables lie further down
+        del document["observation"]
+    set_terms(document, terms)
+
+
+def _comment_of(terms: Any, number: int) -> str:
+    """What follows the term's inline table on its line."""
+    if not isinstance(terms, Array):
+        return ""
+    after = terms.as_string().partition(terms.item(number).as_string())[2]
+    found = re.match(r"[ \t,]*# ?(.*)", after)
+    return found[1].strip() if found else ""
+
+
 def term_table(entry: TermTable) -> Tree:
     """Without the keys that have their defaults."""
     defaults = to_builtins(TermTable(""))
@@ -44,14 +66,14 @@ def term_table(entry: TermTable) -> Tree:
 
 
 def dotted(keys: TaskFile) -> Tree:
-    """Every value but the observation's and the reward's, by dotted key."""
+    """By dotted key. The observation and the reward are each one value."""
     flat: Tree = {}
     for name, value in to_builtins(keys).items():
         if isinstance(value, dict) and name != "reward":
             flat |= {f"{name}.{key}": each for key, each in value.items()}
-        elif name not in ("observation", "reward"):
+        else:
             flat[name] = value
-    return flat
+    return flat | {"observation": list(map(term_table, keys.observation))}
 
 
 def relative(path: Path, folder: Path) -> str:

@@ -21,6 +21,7 @@ class Command(StrEnum):
     RESUME = "resume"
     CURVES = "curves"
     EVALUATE = "evaluate"
+    CHECK = "check"
     INSPECT = "inspect"
     RECORD = "record"
     GENERATE = "generate"
@@ -46,11 +47,11 @@ class Flag:
 TRAIN_TEACHER, STUDENT, SHRINK = Command.TRAIN_TEACHER, Command.STUDENT, Command.SHRINK
 RESUME, CURVES, INSPECT, REPORT = Command.RESUME, Command.CURVES, Command.INSPECT, Command.REPORT
 EVALUATE, RECORD, GENERATE = Command.EVALUATE, Command.RECORD, Command.GENERATE
-EXPORT = Command.EXPORT
+EXPORT, CHECK = Command.EXPORT, Command.CHECK
 _DISTILLING = (STUDENT, SHRINK)
 _STARTING = (TRAIN_TEACHER, *_DISTILLING)
 _PLAYING = (EVALUATE, RECORD, GENERATE, EXPORT)
-_COMPUTING = (*_STARTING, RESUME, *_PLAYING, REPORT)
+_COMPUTING = (*_STARTING, RESUME, *_PLAYING, REPORT, CHECK)
 
 _POLICY = "A run; a checkpoint, TorchScript or ONNX file; file.py:name; or pretrained:ENV."
 _ENV = "A Gymnasium id, task.toml, quadruped, or file.py:name."
@@ -61,7 +62,7 @@ _OUT_FILE: dict[str, Any] = {"kind": Path, "is_required": True}
 # fmt: off
 FLAGS = (
     # What a command works on.
-    Flag("policy", "POLICY", _POLICY, _PLAYING, **_ARGUMENT),
+    Flag("policy", "POLICY", _POLICY, [*_PLAYING, CHECK], **_ARGUMENT),
     Flag("policy", "POLICY", "A policy in any form, or a robot's task file.", [INSPECT],
          **_ARGUMENT),
     Flag("run", "RUN", "A run's folder.", [RESUME, REPORT], kind=Path, **_ARGUMENT),
@@ -78,6 +79,9 @@ FLAGS = (
     Flag("env", "ENV", _ENV, [TRAIN_TEACHER, INSPECT, RECORD, GENERATE]),
     Flag("env", "ENV", _ENV, [*_DISTILLING, EVALUATE, EXPORT, REPORT], repeats=True),
     Flag("env", "ENV", "The run's environment, if it has moved.", [RESUME], repeats=True),
+    Flag("env", "TASK.toml", "The robot's task file.", [CHECK]),
+    Flag("model", "FILE", "An MJCF or URDF: make the task file, from the config beside the policy.",
+         [CHECK], kind=Path),
     Flag("normalizer", "FILE|none", _NORMALIZER, _DISTILLING, "student.normalizer"),
     Flag("normalizer", "FILE|none", _NORMALIZER, [*_PLAYING, INSPECT]),
     Flag("assume", "KEY=VALUE", "What the policy's file does not say; repeatable.",
@@ -119,11 +123,13 @@ FLAGS = (
     Flag("out", "FILE.csv", "A row for each sample.", [GENERATE], **_OUT_FILE),
     Flag("out", "FILE", "A .onnx file, or a C header (.h).", [EXPORT], **_OUT_FILE),
     Flag("out", "FILE.html", "Default: RUN/report.html.", [REPORT], kind=Path),
+    Flag("out", "FILE.toml", "For the task file that is made, or mended.", [CHECK], kind=Path),
+    Flag("video", "FILE", "Film the commands: .mp4, .webm or .gif.", [CHECK], kind=Path),
     Flag("video", "FILE", "Film the first episode: .mp4, .webm or .gif.", [EVALUATE], kind=Path),
     Flag("render", "", "Show the first episode in a window.", [EVALUATE], kind=bool),
     Flag("draw", "FILE.png", "Draw the best as a grid.", [GENERATE], kind=Path),
     Flag("overwrite", "", "Replace a file that is not this command's earlier output.",
-         [CURVES, *_PLAYING, REPORT], kind=bool),
+         [CURVES, *_PLAYING, REPORT, CHECK], kind=bool),
     Flag("metric", "NAME", "A column of metrics.csv, or a pattern; repeatable.", [CURVES],
          repeats=True),
     Flag("x", "steps|seconds", "Horizontal axis (default: steps).", [CURVES]),
@@ -148,7 +154,7 @@ FLAGS = (
     Flag("episodes", "N", "Episodes to record (default: 50).", [RECORD], "eval.episodes"),
     Flag("episodes", "N", "Episodes to play.", [EXPORT, REPORT], "eval.episodes"),
     Flag("count", "N", "Samples to draw (default: 100).", [GENERATE], "eval.episodes"),
-    Flag("seed", "S", "Episode i starts from seed S + i.", [EVALUATE, RECORD], "eval.seed"),
+    Flag("seed", "S", "Episode i starts from seed S + i.", [EVALUATE, RECORD, CHECK], "eval.seed"),
     Flag("seed", "S", "Random seed.", [GENERATE], "eval.seed"),
     Flag("stochastic", "", "Sample the actions.", [EVALUATE, RECORD], kind=bool),
     Flag("min_score", "S", "Write nothing below this score (default: the run's keep, or 0.95).",

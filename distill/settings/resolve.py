@@ -40,7 +40,8 @@ COMMANDS: dict[type[Settings], str] = {
     ShrinkSettings: "shrink",
 }
 _SECTIONS = "sections"  # the field that holds the methods' own settings
-OPEN_TABLES = ("env_kwargs", "assume")  # whose keys are the user's own, and add up over the layers
+# Their keys are the user's own, and add up over the layers.
+OPEN_TABLES = ("env_kwargs", "assume", "terms")
 
 
 class Field(NamedTuple):

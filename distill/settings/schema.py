@@ -564,6 +564,12 @@ class CheckSettings(PlaySettings, frozen=True):
     robust: RobustSettings = RobustSettings()
 
 
+class RobotCheckSettings(PlaySettings, frozen=True):
+    terms: Annotated[
+        dict[str, str], doc("What each term of a maker's config is, if distill does not know it.")
+    ] = field(default_factory=dict)
+
+
 class ExportSettings(CheckSettings, frozen=True):
     integer: IntegerSettings = IntegerSettings()
     target: TargetSettings = TargetSettings()

@@ -12,6 +12,7 @@ import distill
 from distill.cli.main import app
 from distill.settings.flags import Command, flags_of
 from distill.settings.resolve import COMMANDS, fields
+from distill.settings.schema import RobotCheckSettings
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,6 +22,7 @@ FUNCTIONS = {
     Command.SHRINK: "shrink",
     Command.RESUME: "resume",
     Command.EVALUATE: "evaluate",
+    Command.CHECK: "check",
     Command.EXPORT: "export_policy",
     Command.REPORT: "report",
 }
@@ -37,7 +39,7 @@ def commands_in(page):
 def test_every_command_in_the_manual_parses_and_names_real_settings():
     commands = [words for page in PAGES for words in commands_in(page)]
     assert len(commands) > 50
-    known = {key for kind in COMMANDS for key in fields(kind)}
+    known = {key for kind in (*COMMANDS, RobotCheckSettings) for key in fields(kind)}
     for name, *arguments in commands:
         given = app.commands[name].make_context(name, arguments).params
         for pair in given.get("settings", ()):

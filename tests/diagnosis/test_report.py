@@ -75,7 +75,8 @@ def test_a_robots_page_has_joint_names_a_film_and_no_folders(tmp_path_factory):
     run = distill.train_student(
         teacher, home / "quadruped.toml", steps=256, out=home / "run", settings=settings
     )
-    distill.report(run, settings=BRIEF | {"report.film_seconds": 0.1, "report.trial_steps": 1})
+    brief = BRIEF | {"report.film_seconds": 0.1, "report.trial_steps": 1}
+    findings = distill.report(run, settings=brief)
     page = Page(run.path / "report.html")
     images = {each[11:14]: [] for each in page.addresses if each.startswith("data:")}
     for address in filter(lambda each: each.startswith("data:"), page.addresses):
@@ -83,6 +84,13 @@ def test_a_robots_page_has_joint_names_a_film_and_no_folders(tmp_path_factory):
     drawn = b"".join(images["svg"]).decode()
     assert drawn.count(f"<!-- {distill.load_policy(run).action_space.element_names[-1]} -->") == 2
     assert "distill " in page.text and "quadruped.toml" in page.text
+    fastest = {who: findings[who]["commands"][3] for who in ("teacher", "student")}
+    assert (
+        fastest["teacher"]["reached"]
+        == pytest.approx(1.2, abs=0.1)
+        != fastest["student"]["reached"]
+    )
+    assert "x +1.2 m/s" in page.text and f"{fastest['teacher']['reached']:+.2f} m/s" in page.text
     assert not any(folder in page.text + drawn for folder in ("secret", str(ROOT)))
     if "web" not in images:
         pytest.skip(page.text.partition("There is no film")[2][:100])

@@ -73,6 +73,16 @@ MOTORS = (
 )
 CLOCK = '{ term = "clock", hz = 2, waves = ["-cos", "sin", "-sin"] }'
 EULER = ('integrator="implicitfast"', "")
+STACKED = [
+    text
+    for term in ("angular_velocity", "gravity", "joint_positions", "joint_velocities")
+    for text in (f'"{term}"', f'"{term}", history = 3')
+]
+MORE_TERMS = """{ term = "constant", values = [2, 0.5], scale = 3 }, { term = "euler_angles" },
+    { term = "euler_angles", name = "lean", elements = ["pitch", "roll"] }"""
+CLIPS = f"""lower = {[-0.2, -1, 0.1] * 4}\nupper = 0.7\noffset = {[0.1, 0.7, -1.5] * 4}
+target_lower = -1.4\ntarget_upper = 0.9"""
+WHEELS = f"kp = {[0, 25, 25] * 4}\nkd = 0.5\ntorque_limit = 5\narmature = 0.03"
 CASES = {
     "as it is": ((), ()),
     "every option of a term": (
@@ -91,6 +101,29 @@ CASES = {
     ),
     "geared motors": (("scale = 0.5", f"scale = {[0.2, 0.4, -0.6] * 4}\n{GAINS}"), MOTORS + EULER),
     "an implicit integrator": (("scale = 0.5", f"scale = 0.5\n{GAINS}"), MOTORS),
+    "whole frames, newest first, with terms outside": (
+        (*STACKED, "[start]", "[history]\nwhole_frames = true\nnewest_first = true\n[start]"),
+        (),
+    ),
+    "whole frames from zeros": (
+        (*STACKED, "[start]", "[history]\nwhole_frames = true\nstarts_as_zeros = true\n[start]"),
+        (),
+    ),
+    "some ages": (('"gravity"', '"gravity", history = [0, 4, 2]'), ()),
+    "constants and Euler angles": (('{ term = "command" }', MORE_TERMS), ()),
+    "a clock that stops": (
+        ('"cos"]', '"cos"], stopped = [0, -1]', "[command]", "[command]\nstanding = 0.5"),
+        (),
+    ),
+    "a clock that stops for slow commands": (
+        ('"cos"]', '"cos"], stopped = [0, 0], stops_below = 0.8'),
+        (),
+    ),
+    "clips and an offset": (("limit = 1.5", CLIPS), ()),
+    "a rate limit and a filter": (("limit = 1.5", "rate_limit = 9\nfilter = 0.3"), ()),
+    "a fast filter": (("limit = 1.5", "filter = 0.8\nfilter_hz = 200"), ()),
+    "wheels, torque limits and armature": (("limit = 1.5", WHEELS), MOTORS + EULER),
+    "the same, with an implicit integrator": (("limit = 1.5", WHEELS), MOTORS),
     "angles": (('keyframe = "standing"', f"angles = {[0, 0.5, -1] * 4}"), ()),
 }
 

@@ -458,7 +458,8 @@ def test_isaac_labs_three_files_agree(shared):
 
 
 def test_a_published_policy_with_an_estimator_acts_as_torch_does(shared):
-    policy = assert_acts_as_torch(shared / "teachers/public/rl-sar-himloco/himloco.pt")
+    path, rng = shared / "teachers/public/rl-sar-himloco/himloco.pt", np.random.default_rng(0)
+    policy = assert_acts_as_torch(path, rng.normal(size=(5, 270)).astype("f4"))
     assert policy.parameters == 243_231  # as torch counts them
 
 

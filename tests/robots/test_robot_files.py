@@ -16,6 +16,11 @@ EQUALITY = '<equality><joint joint1="front_left_hip" joint2="rear_left_hip"/></e
 SHORT = ("episode_seconds = 10", "episode_seconds = 0.5")
 
 
+def solid_mesh(file):
+    geom = '<freejoint/><geom type="mesh" mesh="m"/>'
+    return "<asset>", f'<asset><mesh name="m" file="{file}"/>', "<freejoint/>", geom
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
@@ -50,6 +55,14 @@ SHORT = ("episode_seconds = 10", "episode_seconds = 0.5")
             f"angles = {[0, 45, -90] * 4}",
             ["front_left_knee -90", "radians"],
         ),
+        ('"gravity"', '"gravity", elements = ["w"]', ["observation[2].elements", "x, y, z"]),
+        ('"gravity"', '"gravity", history = [1, 1]', ["observation[2].history", "twice"]),
+        ('"gravity"', '"constant"', ["observation[2].values is missing"]),
+        ('"cos"]', '"cos"], stopped = [0]', ["stopped has 1", "2 waves"]),
+        ('"cos"]', '"cos"], stops_below = 0.1', ["stopped is missing"]),
+        ("limit = 1.5", "limit = 1.5\nlower = 2", ["action.lower is above", "front_left_abd"]),
+        ("limit = 1.5", "filter = 0.5\nfilter_hz = 150", ["filter_hz is 150", "200"]),
+        ("limit = 1.5", f"velocity_joints = {JOINTS[:1]}", ["whose kp is not 0"]),
         ('"gravity"', '"sensor"', ["observation[2].name is missing"]),
         ('"gravity"', '"mine.py"', ["mine.py:function"]),
         ("[fall]", "[reward]\nmine.py = 1\n[fall]", ["reward.mine", "in quotes"]),
@@ -82,16 +95,20 @@ def test_a_wrong_key_is_refused_with_the_nearest_right_one(cli, old, new, words)
 @pytest.mark.parametrize(
     ("xml", "words"),
     [
-        (("<asset>", '<asset><mesh file="trunc.stl"/>'), ["model:", "trunc.stl", "mean trunk.stl"]),
-        (("<asset>", '<asset><mesh file="trunk.stl"/>'), ["There is one at", "meshes"]),
+        (solid_mesh("trunc.stl"), ["model:", "trunc.stl", "mean trunk.stl"]),
+        (solid_mesh("other/hip.stl"), ["There is one at", "meshes"]),
         (("<worldbody>", "<worldbody"), ["MuJoCo cannot load"]),
         (("<position joint", "<motor joint"), ["action.kp and action.kd are missing"]),
-        (("<freejoint/>", "", "0 0 0.302 1 0 0 0", ""), ["no free joint", "MujocoTask"]),
+        (
+            ("<freejoint/>", '<joint type="slide"/>', "0 0 0.302 1 0 0 0", "0"),
+            ["no free joint", "MujocoTask"],
+        ),
     ],
 )
 def test_a_wrong_model_is_refused(cli, xml, words):
     Path("meshes").mkdir()
     Path("meshes/trunk.stl").touch()
+    Path("meshes/hip.stl").touch()
     cli("train-teacher", "--env", robot(xml=xml)).refused(*words)
     assert not Path("teachers").exists()
 
@@ -170,8 +187,8 @@ def test_a_wrong_size_is_refused_with_each_terms_width(cli, old, new, words):
         ('"gravity"', '"gravity", scale = -1', "inputs (gravity.z) lie far outside"),
         ('"gravity"', '"gravity", scale = 9.81', "gravity"),
         ('"joint_positions"', '"joint_positions", scale = 57.3', "inputs (joint_positions)"),
-        ("scale = 0.5", "scale = 2.5", "action.scale"),
-        ("scale = 0.5", "scale = 0.5\nkp = 3\nkd = 0.1", "gains"),
+        ("scale = 0.5", "scale = 2.5", "distill check go1/policy.onnx --env"),
+        ("scale = 0.5", "scale = 0.5\nkp = 3\nkd = 0.1", "distill check go1/policy.onnx --env"),
         ('"joint_velocities"', '"joint_velocities", scale = 0.05', "input joint_velocities varies"),
         ('"command"', '"command", scale = [2, 2, 0.25]', "follows its command badly"),
     ],

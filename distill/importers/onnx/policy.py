@@ -43,7 +43,7 @@ class OnnxPolicy(Policy):
         self, path: Path, graph: ModelGraph, metadata: Metadata, assumptions: Assumptions
     ) -> None:
         self.runtime = runtime = Runtime(path, graph, metadata.states, assumptions)
-        self.metadata, self.size, self.state_size = metadata, runtime.size, runtime.state_size
+        self.recorded, self.size, self.state_size = metadata, runtime.size, runtime.state_size
         self.outputs = runtime.example.shape[1]
         self.gives_integers = runtime.example.dtype.kind in "iub"
         boxes: dict[str, Space] = {
@@ -146,7 +146,7 @@ class OnnxPolicy(Policy):
         return {**({"observes": observes} if view else {}), **self.facts, "runs_in": runs_in}
 
     def _apply_metadata(self) -> None:
-        metadata, self.sensors = self.metadata, self.metadata.sensors
+        metadata, self.sensors = self.recorded, self.recorded.sensors
         for each in metadata.guesses:  # now part of the graph, so they can only be confirmed
             if each.key not in (fitting.OBSERVES, fitting.ACTIONS):
                 self.assumptions.guess(each.key, each.value, each.reason, [each.value])
@@ -170,14 +170,14 @@ class OnnxPolicy(Policy):
         return with_indices(space) if self.takes_indices else space
 
     def _observe(self, space: Space) -> None:
-        if self.metadata.cases and flat_size(space) < flat_size(self.observation_space):
+        if self.recorded.cases and flat_size(space) < flat_size(self.observation_space):
             raise InputError(
-                f"this file's last inputs give its case ({self.metadata.cases}), which no "
+                f"this file's last inputs give its case ({self.recorded.cases}), which no "
                 "environment supplies. Name the run that it was exported from."
             )
-        has_view = bool(self.metadata.observes)
+        has_view = bool(self.recorded.observes)
         is_exported_space = flat_size(space) == flat_size(self.observation_space) and (
-            outline(space) == self.metadata.observations
+            outline(space) == self.recorded.observations
             or (has_view and not isinstance(space, Dict))
         )
         if is_exported_space and fitting.OBSERVES not in self.assumptions.given:

@@ -40,6 +40,13 @@ def read(file: PolicyFile, options: Options) -> Policy:
     if graph.has_loop():
         raise InputError(f"{file.path} has a loop, which might never end. {USE_A_FUNCTION}")
     original = OnnxPolicy(file.path, graph, read_metadata(model), options.assumptions)
+    policy = _fastest(onnx, original)
+    if not original.recorded.is_distill_export:
+        policy.metadata = {entry.key: entry.value for entry in model.metadata_props}
+    return policy
+
+
+def _fastest(onnx: Any, original: OnnxPolicy) -> Policy:
     try:
         with np.errstate(all="ignore"):
             return _own_network(onnx, original)
@@ -54,7 +61,7 @@ def _own_network(onnx: Any, original: OnnxPolicy) -> ChainPolicy:
         raise NotAChain("it has several inputs")
     if original.takes_images or runtime.observations[0].dtype.kind != "f":
         raise NotAChain("it takes an image or integers")
-    if original.metadata.observes:
+    if original.recorded.observes:
         raise NotAChain("it takes only part of its environment's observation")
     tracer = Tracer(_simplified(onnx, original))
     if original.state_size and not any(n.op_type in ("GRU", "LSTM") for n in tracer.graph.nodes):

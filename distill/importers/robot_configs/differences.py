@@ -11,7 +11,7 @@ from distill.robots.controller import ages_of
 from distill.robots.task_file import RobotFile
 
 # Configs are often rounded by hand, to two decimals or to three digits.
-_ROUNDING = {"rtol": 0.01, "atol": 0.006}
+_RELATIVE, _ABSOLUTE = 0.01, 0.006
 
 
 class Difference(NamedTuple):
@@ -49,7 +49,7 @@ def differences(config: RobotConfig, file: RobotFile) -> list[Difference]:
             )
             if name in theirs
             and not (is_wheel and key == "action.kp")
-            and not np.isclose(value, theirs[name], **_ROUNDING)
+            and not np.isclose(value, theirs[name], _RELATIVE, _ABSOLUTE)
         ]
         if unlike:
             name, value = unlike[0]
@@ -75,7 +75,7 @@ def _of_terms(config: RobotConfig, file: RobotFile) -> list[Difference]:
         is_same_size = 1 in (np.size(scale), np.size(entry.scale)) or np.size(scale) == np.size(
             entry.scale
         )
-        if not (is_same_size and np.allclose(entry.scale, scale, rtol=0.01, atol=5e-4)):
+        if not (is_same_size and np.allclose(entry.scale, scale, _RELATIVE, _ABSOLUTE / 10)):
             found.append(_difference(f"{key}.scale", _short(entry.scale), _short(scale)))
         frames, stated = len(ages_of(entry, file.keys.history)), term.options["history"] or 1
         stated = len(stated) if isinstance(stated, list) else stated

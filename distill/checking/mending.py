@@ -1,0 +1,121 @@
+"""Looking for the mistake in a task file: each usual one is mended in turn, and played."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from distill.checking.examination import Examination, examine
+from distill.checking.mistakes import Mend
+from distill.errors import InputError, RunError
+from distill.evaluation.command_table import (
+    Schedule,
+    mixed_commands,
+    on_flat_ground,
+    play_commands,
+)
+from distill.evaluation.following import Following
+from distill.policies.policy import Policy
+from distill.robots.flaws import start_in_ground
+from distill.robots.task_file import RobotFile
+from distill.settings.schema import Settings
+from distill.training.engine import Engine
+
+log = logging.getLogger(__name__)
+
+# Most wrong descriptions fall within a second, so a first look at each is cheap.
+_FIRST_LOOK = Schedule(episodes=1, seconds=2.0, measures_torque=False, ends_at_a_fall=True)
+_FINALISTS = 6  # with the highest rewards in that look, which are then played in full
+
+
+@dataclass(frozen=True)
+class Mending:
+    mend: Mend | None
+    examination: Examination | None  # of the mended file
+    rivals: list[str]  # other mends with which it follows its commands too, though less well
+    tried: Counter[str]  # the number of mends of each kind
+
+
+def find_mend(
+    file: RobotFile,
+    rounds: Iterable[Iterable[tuple[str, Mend]]],
+    policy: Policy,
+    engine: Engine,
+    settings: Settings,
+) -> Mending:
+    """Each round has mends with their kinds, and is played only if no earlier one has helped.
+
+    Of a round's mends that make the policy work, it takes the one with which it tracks best.
+    """
+    flat, tried = on_flat_ground(file), Counter[str]()
+    seen = {msgspec.json.encode(file.keys)}
+    for candidates in rounds:
+        mends = []
+        for kind, mend in candidates:
+            if msgspec.json.encode(mend.keys) not in seen:
+                seen.add(msgspec.json.encode(mend.keys))
+                mends.append(mend)
+                tried[kind] += 1
+        if len(mends) > 1:
+            log.info("It does not work as described. Playing %d mends.", len(mends))
+        with _no_warnings():
+            following = _that_follow(flat, mends, policy, engine, settings.eval.seed)
+            for number, mend in enumerate(following):
+                examination = examine(file.with_keys(mend.keys), policy, engine, settings)
+                if examination.works:
+                    rivals = [each.words for each in following[number + 1 :]]
+                    return Mending(mend, examination, rivals, tried)
+    return Mending(None, None, [], tried)
+
+
+def _that_follow(
+    flat: RobotFile, mends: list[Mend], policy: Policy, engine: Engine, seed: int
+) -> list[Mend]:
+    """The best few with which the policy follows its commands, the very best first."""
+    survivors = []
+    for mend in mends:
+        with suppress(InputError, RunError):  # it is no task, or none that this policy fits
+            mend, file = _off_the_ground(flat, mend)
+            reward = _first_look(file, policy, engine, seed)
+            if reward is not None:
+                survivors.append((reward, mend))
+    survivors.sort(key=lambda pair: -pair[0])
+    finalists = [
+        (Following.of(on_flat_ground(flat, mend.keys), policy, engine, seed), mend)
+        for _, mend in survivors[:_FINALISTS]
+    ]
+    finalists.sort(key=lambda pair: -pair[0].reward)
+    return [mend for played, mend in finalists if not played.faults]
+
+
+def _off_the_ground(flat: RobotFile, mend: Mend) -> tuple[Mend, RobotFile]:
+    """Other angles may put the feet below the height that the old ones were right for."""
+    file = on_flat_ground(flat, mend.keys)
+    if not start_in_ground(file):
+        return mend, file
+    keys = replace(mend.keys, start=replace(mend.keys.start, on_ground=True))
+    return Mend(mend.words, keys), on_flat_ground(flat, keys)
+
+
+def _first_look(file: RobotFile, policy: Policy, engine: Engine, seed: int) -> float | None:
+    """The mean tracking reward, or None if the robot falls."""
+    if file.contradiction:
+        return None
+    responses = play_commands(file, policy, engine, mixed_commands(file)[:4], seed, _FIRST_LOOK)
+    return None if any(each.falls for each in responses) else Following(responses).reward
+
+
+@contextmanager
+def _no_warnings() -> Iterator[None]:
+    """Wrong descriptions diverge, which is no news to the user."""
+    logger = logging.getLogger("distill")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

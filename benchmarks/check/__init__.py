@@ -88,8 +88,8 @@ def single_mistakes():
             mend,
         )
     print(
-        f"\nOf {len(MISTAKES)} mistakes, {len(outcomes)} do harm, and {outcomes.count('mended')} of "
-        f"those are mended, in a median of {statistics.median(seconds):.0f} s."
+        f"\nOf {len(MISTAKES)} mistakes, {len(outcomes)} do harm. The median takes "
+        f"{statistics.median(seconds):.0f} s, and {outcomes.count('mended')} are mended."
     )
 
 

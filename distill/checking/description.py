@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tomlkit
+from msgspec import to_builtins
 from msgspec.structs import replace
 
-from distill import user_code
 from distill.arrays import Tree
 from distill.checking.draft import Draft
-from distill.checking.mistakes import Mend
+from distill.checking.mistakes import Mend, in_order
 from distill.errors import InputError
 from distill.files import read_text
 from distill.importers.robot_configs.config import RobotConfig
-from distill.importers.robot_configs.differences import differences
+from distill.importers.robot_configs.differences import Difference, differences
 from distill.importers.robot_configs.find import find_config
 from distill.robots import writing
 from distill.robots.schema import TaskFile, parse
@@ -57,10 +57,10 @@ class Description:
             found = differences(config, file) if config else []
             if config and found:
                 heading = f"{file.label} disagrees with {config.files[0]}:"
-                words = "\n  - ".join([heading, *(each.words for each in found)])
+                words = "\n  - ".join([heading, *map(str, found)])
                 # Every command warns of metadata that disagrees.
                 said = None if config.files[0] == policy else words
-                return cls(file, text, sources, _makers_values(config, file), said)
+                return cls(file, text, sources, _makers_values(config, file, found), said)
         return cls(file, text, sources)
 
     def text_of(self, mend: Mend | None, folder: Path) -> str:
@@ -70,12 +70,13 @@ class Description:
         keys = _moved(mend.keys if mend else self.file.keys, self.file.path.parent, folder)
         mended = {key for key, _, _ in changes(self.file.keys, mend.keys)} if mend else set()
         for key, _, value in changes(was, keys):
-            comment = f"mended by `distill check`: {mend.words}" if mend and key in mended else ""
+            comment = "mended" if key in mended else ""
             if key == "observation":
-                writing.change_terms(document, was.observation, keys.observation, comment)
+                writing.change_terms(document, was.observation, keys.observation)
             else:
                 writing.set_value(document, key, value, comment)
-        return tomlkit.dumps(document)
+        heading = f"Mended by `distill check`: {mend.words}." if mend else ""
+        return (heading and f"# {writing.one_line(heading)}\n") + tomlkit.dumps(document)
 
 
 def changes(was: TaskFile, now: TaskFile) -> Iterator[tuple[str, object, object]]:
@@ -84,24 +85,36 @@ def changes(was: TaskFile, now: TaskFile) -> Iterator[tuple[str, object, object]
     return ((key, before[key], after[key]) for key in before if before[key] != after[key])
 
 
-def _makers_values(config: RobotConfig, file: RobotFile) -> Mend | None:
+def _makers_values(config: RobotConfig, file: RobotFile, found: list[Difference]) -> Mend | None:
+    """The user's file, with the maker's value wherever the two differ."""
     try:
-        stated = Draft(config, file.loaded.path, file.path, {}, {}).file.keys
+        stated = Draft(config, file.loaded.path, file.path, {}, {}).file
     except InputError:  # such as for a term that only the user's file can supply
         return None
-    keys = file.keys
-    has_rate = "control_hz" in config.values and stated.control_hz != keys.control_hz
-    rates = stated if has_rate else keys
-    mended = replace(
-        keys,
-        observation=stated.observation,
-        history=stated.history,
-        action=replace(stated.action, armature=keys.action.armature or stated.action.armature),
-        start=replace(keys.start, angles=stated.start.angles, keyframe=None, on_ground=True),
-        control_hz=rates.control_hz,
-        timestep=rates.timestep,
-    )
-    return Mend(f"the values of {config.files[0].name} are right", mended)
+    if set(stated.joints.names) != set(file.joints.names):
+        return None
+    keys, theirs = in_order(file, stated.joints.names), writing.dotted(stated.keys)
+    if stated.joints.names == file.joints.names:
+        keys = file.keys
+    values = {each.key: theirs[each.key] for each in found if each.key in theirs}
+    # These belong with a value that changes.
+    if "start.angles" in values:
+        values["start.keyframe"] = None
+    if "control_hz" in values:
+        values["timestep"] = stated.keys.timestep
+    if values.keys() & {"action.lower", "action.upper"}:
+        values |= {key: theirs[key] for key in ("action.limit", "action.lower", "action.upper")}
+    if values.keys() & {"action.kp", "action.kd"}:
+        values |= {key: theirs[key] for key in ("action.kp", "action.kd")}
+    if any(each.key.startswith("observation") for each in found):
+        own = {term.term: term for term in keys.observation}
+        terms = [
+            replace(term, noise=own.get(term.term, term).noise, name=own.get(term.term, term).name)
+            for term in stated.keys.observation
+        ]
+        values |= {"observation": to_builtins(terms), "history.newest_first": False}
+    words = f"take the values of {config.files[0].name}"
+    return Mend(words, parse(to_builtins(keys), values))
 
 
 def _moved(keys: TaskFile, source: Path, folder: Path) -> TaskFile:
@@ -109,14 +122,12 @@ def _moved(keys: TaskFile, source: Path, folder: Path) -> TaskFile:
     if source.resolve() == folder.resolve():
         return keys
 
-    def path(name: str) -> str:
-        return name if Path(name).is_absolute() else writing.relative(source / name, folder)
-
     def code(name: str) -> str:
-        place, _, function = name.rpartition(":")
-        is_file = user_code.is_code_reference(name) and place.endswith(".py")
-        return f"{path(place)}:{function}" if is_file else name
+        return writing.moved_code(name, source, folder)
 
     terms = [replace(term, term=code(term.term)) for term in keys.observation]
     reward = {code(name): weight for name, weight in keys.reward.items()}
-    return replace(keys, model=path(keys.model), observation=terms, reward=reward)
+    model = keys.model
+    if not Path(model).is_absolute():
+        model = writing.relative(source / model, folder)
+    return replace(keys, model=model, observation=terms, reward=reward)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from distill import user_code
 from distill.arrays import Tree
 from distill.errors import InputError, counted, listed
 from distill.importers.robot_configs.config import MakersTerm, RobotConfig, Stated
@@ -28,7 +27,7 @@ _UNLESS_STATED = {
     "obstacles": Stated(False, _CHOSEN),
     "start.on_ground": Stated(True, _CHOSEN),
     "start.speed": Stated(0.2, _CHOSEN),
-    "command.x": Stated([-0.5, 1.0], f"{_CHOSEN}; widen these to the ranges of its training"),
+    "command.x": Stated([-0.5, 1.0], f"{_CHOSEN}; give the ranges of its training"),
     "command.y": Stated([-0.3, 0.3], _CHOSEN),
     "command.yaw": Stated([-0.5, 0.5], _CHOSEN),
     "command.seconds": Stated(5, _CHOSEN),
@@ -50,10 +49,14 @@ class Draft:
         self.label = f"the task from {listed(list(map(str, config.files)), 2)}"
         self.terms = _terms(config, terms, path.parent)
         given = _by_dotted_key(given)
+        if "model" in given:
+            raise InputError("--model names the model, so leave out env_kwargs.model.")
         loaded = RobotModel.load(model, bool(given.get("obstacles")))
         self.values = {"model": Stated(writing.relative(model, path.parent), "--model")}
         self.values |= _UNLESS_STATED | config.values
         self.values |= {key: Stated(value, "--set") for key, value in given.items()}
+        if "start.keyframe" in given and "start.angles" not in given:
+            self.values.pop("start.angles", None)
         if "action.joints" not in given:
             self.values["action.joints"] = joints_in(config, loaded.model)
         self._name_wheels(loaded.model)
@@ -72,7 +75,7 @@ class Draft:
         sources = listed([each.name for each in self.config.files], 2)
         document.add(tomlkit.comment(writing.one_line(f"Made by `distill check` from {sources}.")))
         for each in self._loaded.completions:
-            document.add(tomlkit.comment(f"To the model, distill has: {each}."))
+            document.add(tomlkit.comment(f"In the model, distill {each}."))
         order = list(writing.dotted(TaskFile("", 1, 1, [])))
         keys = sorted(self.values, key=lambda key: order.index(key) if key in order else len(order))
         for key in (key for key in keys if "." not in key and key != "observation"):
@@ -163,18 +166,16 @@ def _terms(config: RobotConfig, supplied: Mapping[str, str], folder: Path) -> li
 def _term(term: MakersTerm, supplied: str | None, folder: Path) -> Stated:
     meaning, origin = term.meaning or {}, term.origin
     if supplied is not None:
-        meaning, origin = {"term": supplied}, f"{origin}, as --set says"
-        place, _, function = supplied.rpartition(":")
+        meaning = {"term": writing.moved_code(supplied, Path(), folder)}
+        origin = f"{origin}, as --set says"
         if supplied.startswith(_SENSOR):
             meaning = {"term": "sensor", "name": supplied.removeprefix(_SENSOR)}
-        elif user_code.is_code_reference(supplied) and place.endswith(".py"):
-            meaning = {"term": f"{writing.relative(Path(place), folder)}:{function}"}
     options = {
         key: value if key == "history" else _one_if_all_alike(value)
         for key, value in term.options.items()
     }
-    defaults = {"scale": 1, "history": 1}
-    stated = {k: v for k, v in options.items() if v is not None and v != defaults.get(k)}
+    defaults = {"scale": 1, "clip": math.inf, "history": 1}
+    stated = {k: v for k, v in options.items() if v != defaults[k]}
     return Stated(meaning | stated, origin)
 
 

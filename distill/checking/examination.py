@@ -57,6 +57,8 @@ def examine(
     others = (too_many_falls(asked_for), robot_check.poor_episodes(file, episodes))
     clauses = following.faults or list(filter(None, others))[:1]
     findings = [*flaws_of(file), ineffective_actions(file, engine), inputs]
+    if not file.commands.any():
+        findings.append("the task file's [command] asks for no motion, so only standing was tried.")
     if not too_many_falls(table):  # otherwise its speeds mean little
         findings += [*dead_zones(table), drift(table[0])]
     faults = [f"it {', and '.join(clauses)}."] if clauses else []

@@ -37,7 +37,7 @@ class Mending:
     mend: Mend | None
     examination: Examination | None  # of the mended file
     rivals: list[str]  # other mends with which it follows its commands too, though less well
-    tried: Counter[str]  # the number of mends of each kind
+    tried: Counter[str]  # the number of mends of each kind that were played
 
 
 def find_mend(
@@ -51,19 +51,27 @@ def find_mend(
 
     Of a round's mends that make the policy work, it takes the one with which it tracks best.
     """
-    flat, tried = on_flat_ground(file), Counter[str]()
+    flat, seed, tried = on_flat_ground(file), settings.eval.seed, Counter[str]()
     seen = {msgspec.json.encode(file.keys)}
     for candidates in rounds:
         mends = []
         for kind, mend in candidates:
             if msgspec.json.encode(mend.keys) not in seen:
                 seen.add(msgspec.json.encode(mend.keys))
-                mends.append(mend)
-                tried[kind] += 1
+                mends.append((kind, mend))
         if len(mends) > 1:
-            log.info("It does not work as described. Playing %d mends.", len(mends))
+            log.info(
+                "It does not work as described. Trying %d changes to the task file.", len(mends)
+            )
         with _no_warnings():
-            following = _that_follow(flat, mends, policy, engine, settings.eval.seed)
+            looked_at = []
+            for kind, mend in mends:
+                with suppress(InputError, RunError):  # it is no task, or none that this policy fits
+                    mend, changed = _off_the_ground(flat, mend)
+                    if not changed.contradiction:
+                        looked_at.append((_first_look(changed, policy, engine, seed), mend))
+                        tried[kind] += 1
+            following = _that_follow(flat, looked_at, policy, engine, seed)
             for number, mend in enumerate(following):
                 examination = examine(file.with_keys(mend.keys), policy, engine, settings)
                 if examination.works:
@@ -73,16 +81,14 @@ def find_mend(
 
 
 def _that_follow(
-    flat: RobotFile, mends: list[Mend], policy: Policy, engine: Engine, seed: int
+    flat: RobotFile,
+    looked_at: list[tuple[float | None, Mend]],
+    policy: Policy,
+    engine: Engine,
+    seed: int,
 ) -> list[Mend]:
     """The best few with which the policy follows its commands, the very best first."""
-    survivors = []
-    for mend in mends:
-        with suppress(InputError, RunError):  # it is no task, or none that this policy fits
-            mend, file = _off_the_ground(flat, mend)
-            reward = _first_look(file, policy, engine, seed)
-            if reward is not None:
-                survivors.append((reward, mend))
+    survivors = [(reward, mend) for reward, mend in looked_at if reward is not None]
     survivors.sort(key=lambda pair: -pair[0])
     finalists = [
         (Following.of(on_flat_ground(flat, mend.keys), policy, engine, seed), mend)
@@ -103,8 +109,6 @@ def _off_the_ground(flat: RobotFile, mend: Mend) -> tuple[Mend, RobotFile]:
 
 def _first_look(file: RobotFile, policy: Policy, engine: Engine, seed: int) -> float | None:
     """The mean tracking reward, or None if the robot falls."""
-    if file.contradiction:
-        return None
     responses = play_commands(file, policy, engine, mixed_commands(file)[:4], seed, _FIRST_LOOK)
     return None if any(each.falls for each in responses) else Following(responses).reward
 

@@ -52,10 +52,15 @@ def joint_order(file: RobotFile) -> Mends:
     for order, words in usual_orders(file).items():
         renamed = _with_action(keys, joints=list(order))
         # The lists may be right for the joints as they were named, or right in their places.
-        moved = _reordered(renamed, [names.index(name) for name in order], _per_joint_keys(keys))
-        for mended in (moved, renamed):
+        for mended in (in_order(file, list(order)), renamed):
             if list(order) != names:
                 yield Mend(f"the policy's joints are in {words}", mended)
+
+
+def in_order(file: RobotFile, order: list[str]) -> TaskFile:
+    """The file's joints in another order, in which each keeps its own values."""
+    keys, indices = file.keys, [file.joints.names.index(name) for name in order]
+    return _reordered(_with_action(keys, joints=order), indices, _per_joint_keys(keys))
 
 
 def gains_order(file: RobotFile) -> Mends:
@@ -93,6 +98,11 @@ def term_order(file: RobotFile) -> Mends:
         yield Mend(f"{labels[i]} comes {where} {labels[j]}", replace(keys, observation=moved))
     for i, term in enumerate(terms):
         if term.term == "clock":
+            stops: dict[str, float | None] = {"stopped": None, "stops_below": None}
+            if term.stopped is None:
+                stops = {"stopped": 0.0, "stops_below": 0.1}
+            words = "never stops" if term.stopped is not None else "gives 0 while the robot stands"
+            yield Mend(f"the clock {words}", _with_term(keys, i, **stops))
             waves = list(reversed(term.waves or ["sin", "cos"]))
             yield Mend(f"the clock gives {', '.join(waves)}", _with_term(keys, i, waves=waves))
 

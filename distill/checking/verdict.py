@@ -1,8 +1,10 @@
 """A policy's examination as described; and where it fails, the search for the mistake."""
 
 import copy
+import dataclasses
 from collections.abc import Callable
 
+import numpy as np
 from msgspec.structs import replace
 
 from distill.checking.description import Description
@@ -12,13 +14,23 @@ from distill.checking.mistakes import KINDS, command_scale, history_layout
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size
 from distill.envs.traits import traits_of
+from distill.errors import InputError
+from distill.evaluation.command_table import on_flat_ground
+from distill.evaluation.following import Following
 from distill.evaluation.settling import Values, settled
 from distill.importers.function import CodePolicy
 from distill.names import names_of
 from distill.policies.policy import Policy
+from distill.robots.schema import Command
 from distill.robots.task_file import RobotFile
 from distill.settings.schema import MAX_HISTORY, Settings, Table
 from distill.training.engine import Engine
+
+_WALKING_SPEED = 0.5  # m/s, which is beyond the dead zone of any policy that we know
+_MODERATE = Command(x=[-_WALKING_SPEED, 0.8], y=[-0.3, 0.3], yaw=[-0.3, 0.3])
+_IT_FOLLOWS = "It does follow commands from -0.5 to 0.8 m/s, so"
+_TOO_SLOW = f"{_IT_FOLLOWS} those of [command] lie in its dead zone. Widen them."
+_TOO_FAST = f"{_IT_FOLLOWS} those of [command] may lie beyond its training. Narrow them."
 
 
 def unfitted(read: Callable[[Values], Policy], file: RobotFile, chosen: Table) -> Policy:
@@ -44,6 +56,9 @@ def judge(
         examination = examine(file, policy, engine, settings)
         if examination.works:
             return examination, None
+        is_slow = np.abs(file.commands[:, 0]).max() < _WALKING_SPEED
+        if is_slow and _follows_moderate_commands(file, policy, engine, settings):
+            return _with_fault(examination, _TOO_SLOW), None
         usual = [(kind, mend) for kind, mends in KINDS.items() for mend in mends(file)]
         if examination.following:  # fitted to how it walks, so any usual value comes first
             fitted = [("scales", each) for each in command_scale(file, examination.following.gains)]
@@ -53,7 +68,28 @@ def judge(
         stacked = file.with_keys(replace(file.keys, observation=terms))
         usual = [("the layout of the history", mend) for mend in history_layout(stacked)]
     makers = [("the maker's own values", description.makers)] if description.makers else []
-    return examination, find_mend(file, [makers, usual, fitted], policy, engine, settings)
+    mending = find_mend(file, [makers, usual, fitted], policy, engine, settings)
+    if mending.mend is None and file.contradiction:
+        raise InputError(f"{file.label}: {file.contradiction}")
+    is_open = mending.mend is None and frames is None
+    if is_open and _follows_moderate_commands(file, policy, engine, settings):
+        examination = _with_fault(examination, _TOO_FAST)
+    return examination, mending
+
+
+def _follows_moderate_commands(
+    file: RobotFile, policy: Policy, engine: Engine, settings: Settings
+) -> bool:
+    """If so, it is the file's ranges of commands that it fails at."""
+    flat = on_flat_ground(file)
+    if flat.contradiction:
+        return False
+    moderate = flat.with_keys(replace(flat.keys, command=_MODERATE))
+    return not Following.of(moderate, policy, engine, settings.eval.seed).faults
+
+
+def _with_fault(examination: Examination, words: str) -> Examination:
+    return dataclasses.replace(examination, faults=[*examination.faults, words])
 
 
 def _frames_taken(policy: Policy, file: RobotFile) -> int | None:

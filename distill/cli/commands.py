@@ -81,9 +81,9 @@ def check(output: Output, **given: Any) -> None:
         output.note(f"Wrote {given['video']}")
     if result["mends"]:
         remedy = f"Use {result['out']}." if result["out"] else "Add --out FILE.toml to keep it."
-        output.missed = f"The policy works only with a mend. {remedy}"
+        output.missed = f"It works with the mend. {remedy}"
     elif not result["works"]:
-        output.missed = "The policy does not work, and no mend was found."
+        output.missed = "No mend was found."
 
 
 def inspect(output: Output, **given: Any) -> None:

@@ -91,7 +91,8 @@ def check(
             write_text(path, warning + description.text_of(mend, path.parent))
             outputs.note_written(path, outputs.TASK_FILE)
         elif path is not None:
-            log.info("There is no mend, so %s is not written.", path)
+            why = "It needs no mend" if examination.works else "No mend was found"
+            log.info("%s, so %s is not written.", why, path)
             path = None
         if video is not None:
             shown = file.with_keys(mend.keys) if mend and not examination.table else file

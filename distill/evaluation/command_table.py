@@ -102,10 +102,16 @@ def mixed_commands(file: RobotFile) -> list[SteadyCommand]:
 
 def on_flat_ground(file: RobotFile, keys: TaskFile | None = None) -> RobotFile:
     """The file, or these values in it: paid for tracking alone, in episodes that a fall ends."""
-    keys = keys or file.keys
-    fall = Fall(tilt_degrees=USUAL_TILT) if keys.fall == Fall() else keys.fall
+    keys, fall = keys or file.keys, file.keys.fall
+    if fall == Fall():
+        fall = Fall(tilt_degrees=USUAL_TILT)
     start = replace(keys.start, speed=keys.start.speed or _LEAST_START_SPEED)
-    return file.with_keys(replace(keys, obstacles=False, reward={}, start=start, fall=fall))
+    flat = file.with_keys(replace(keys, obstacles=False, reward={}, start=start, fall=fall))
+    lowered = file.start_height - flat.start_height
+    if fall.height is None or flat.loaded.completions == file.loaded.completions:
+        return flat
+    # It may have stood on what was cleared away.
+    return flat.with_keys(replace(flat.keys, fall=replace(fall, height=fall.height - lowered)))
 
 
 def play_commands(

@@ -23,6 +23,7 @@ from distill.training.engine import Engine
 
 _MOST_FALLS = 0.1  # of the episodes
 _GAINS = ((0.6, 1.5), (0.15, 3.0), (0.15, 3.0))  # reached over asked, along each axis
+_LEAST_TELLING = 0.15  # sideways and in turns, a robot drifts by as much as smaller commands ask
 # An RMS error is a fault if it is above both this size, and this share of the commands.
 _ERRORS, _ERROR_SHARE = (0.25, 0.25, 0.4), 0.45
 _SCHEDULE = Schedule(episodes=2, measures_torque=False)
@@ -54,7 +55,8 @@ class Following:
         found = []
         for axis, (least, most) in enumerate(_GAINS):
             gain, error, size = self._along(axis)
-            if gain is not None and not least <= gain <= most:
+            is_telling = axis == 0 or size >= _LEAST_TELLING
+            if gain is not None and is_telling and not least <= gain <= most:
                 found.append(f"reaches {gain:.0%} of its {AXES[axis]} command")
             elif error > max(_ERRORS[axis], _ERROR_SHARE * size):
                 found.append(f"misses its {AXES[axis]} command by {error:.2f} {UNITS[axis]} (RMS)")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.evaluation.command_table import on_flat_ground
 from distill.evaluation.episodes import Episodes
@@ -16,6 +17,7 @@ from distill.importers.robot_configs.differences import differences
 from distill.policies.policy import Policy
 from distill.robots.identity import changes
 from distill.robots.task_file import RobotFile
+from distill.settings.values import inline_toml
 
 _FALLING_SHARE = 0.25  # of the episodes
 _POOR_TRACKING = 0.75  # a step, which is half of the most that tracking pays
@@ -64,9 +66,19 @@ def failure(
     if not sign:
         return None
     cause = f" Likely: the change of {changed}." if changed else ""
+    return (
+        f"the {role} {sign}.{cause} To look for the mistake, run: {_check_command(policy, source)}"
+    )
+
+
+def _check_command(policy: Policy, source: EnvSource) -> str:
     name = policy.name if isinstance(policy, CodePolicy) else next(iter(policy.files), "POLICY")
-    words = shlex.join(["distill", "check", name, "--env", source.name, "--out", "mended.toml"])
-    return f"the {role} {sign}.{cause} To look for the mistake, run: {words}"
+    words = ["distill", "check", name, "--env", source.name, "--out", "mended.toml"]
+    for key, value in source.kwargs.items():
+        words += ["--set", f"env_kwargs.{key}={inline_toml(value)}"]
+    for key, value in policy.assumptions.given.items():
+        words += ["--assume", f"{key}={value}"]
+    return shlex.join(words)
 
 
 def metadata_disagreement(policy: Policy, file: RobotFile) -> str | None:
@@ -77,7 +89,7 @@ def metadata_disagreement(policy: Policy, file: RobotFile) -> str | None:
         config = mjlab.read(policy.metadata, Path(policy.files[0]))
     except InputError as error:
         return f"{file.label} cannot be compared with the policy's metadata: {error}"
-    found = [each.words for each in differences(config, file)] if config else []
+    found = list(map(str, differences(config, file))) if config else []
     if not found:
         return None
     return "\n  - ".join(

@@ -34,7 +34,7 @@ def find_settings(
         if file.is_file():
             return file
         files = sorted((*folder.glob("*.yaml"), *folder.glob("*.yml")))
-        found = [file for file in files if _mentions(file, words)]
+        found = [file for file in files if mentions(file, words)]
         found = [file for file in found if file.stem == checkpoint.stem] or found
         if len(found) > 1:
             raise InputError(
@@ -77,7 +77,7 @@ def setting(table: Tree, key: str, kind: Any, default: Any = None) -> Any:
         raise ValueError(f"{key}: {error}") from None
 
 
-def _mentions(file: Path, words: Collection[str]) -> bool:
+def mentions(file: Path, words: Collection[str]) -> bool:
     with suppress(InputError, OSError):  # another tool's file may be vast, or not text
         text = read_text(file, MIB // 4)
         return all(word in text for word in words)

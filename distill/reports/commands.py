@@ -69,14 +69,16 @@ def _examination(result: Tree) -> list[RenderableType]:
             parts.append(Text(f"Under mixed commands it reaches {', '.join(shares)}."))
         parts.append(
             Text(
-                f"Under random commands it earns {result['tracking_reward']:.2f} a step, of a "
-                f"possible 1.5, and falls in {result['falls']} of {result['episodes']} episodes."
+                f"Under random commands its tracking reward is {result['tracking_reward']:.2f} of "
+                f"1.5, and it falls in {result['falls']} of {result['episodes']} episodes."
             )
         )
     return [*parts, *(Text(f"Note: {each}") for each in result["findings"])]
 
 
 def _mending(result: Tree) -> list[RenderableType]:
+    if not result["mends"] and not result["ruled_out"]:
+        return []
     if not result["mends"]:
         tried = ", ".join(f"{kind} ({count})" for kind, count in result["ruled_out"].items())
         return [

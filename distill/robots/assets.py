@@ -7,7 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from distill.errors import counted
+from distill.errors import InputError, counted
 
 _MESH_FORMATS = (".stl", ".obj", ".msh")  # those that MuJoCo reads
 _FOLDERS_ABOVE = 2  # a ROS package keeps its URDF in a folder beside that of its meshes
@@ -18,6 +18,8 @@ def find_or_drop_assets(spec: Any, folder: Path) -> list[str]:
     changes = []
     meshes = _without_a_file(spec.meshes, folder, spec.meshdir, _MESH_FORMATS)
     drawn = [mesh for mesh in meshes if all(_is_only_drawn(spec, g) for g in _geoms(spec, mesh))]
+    for mesh in (each for each in meshes if each not in drawn):
+        _explain_need(spec, mesh)
     for mesh in drawn:
         for element in (*_geoms(spec, mesh), mesh):
             spec.delete(element)
@@ -30,6 +32,20 @@ def find_or_drop_assets(spec: Any, folder: Path) -> list[str]:
     if textures:
         changes.append(f"made {counted(len(textures), 'texture')} with no file plain")
     return changes
+
+
+def _explain_need(spec: Any, mesh: Any) -> None:
+    """Refuse where MuJoCo's own error would mislead."""
+    if PurePosixPath(mesh.file).suffix.lower() not in _MESH_FORMATS:
+        raise InputError(
+            f"model: the physics needs the mesh {mesh.file[-200:]}, and MuJoCo cannot read its "
+            "format. Convert it to STL or OBJ."
+        )
+    if not any(geom.contype or geom.conaffinity for geom in _geoms(spec, mesh)) and not spec.pairs:
+        raise InputError(
+            f"model: the mesh {mesh.file[-200:]} is missing, and cannot be left out, since it "
+            "gives its body mass. Put the file in its place."
+        )
 
 
 def _without_a_file(

@@ -63,11 +63,11 @@ def clear_obstacles(spec: Any, model: Any, base: int) -> int:
     around = solid_surroundings(model, base)
     is_floor = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (data.geom_xmat[:, 8] > 1 - 1e-9)
     obstacles = [spec.geoms[i] for i in around[~is_floor[around]]]
-    if obstacles and not is_floor[around].any():
-        widest = around[model.geom_rbound[around].argmax()]
-        floor, top = spec.geoms[widest], data.geom_xpos[widest, 2]
-        if model.geom_type[widest] == mujoco.mjtGeom.mjGEOM_BOX:
-            top += model.geom_size[widest, 2]
+    under = None if is_floor[around].any() else _floor_under(model, data, base)
+    if under is not None:
+        floor, top = spec.geoms[under], data.geom_xpos[under, 2]
+        if model.geom_type[under] == mujoco.mjtGeom.mjGEOM_BOX:
+            top += model.geom_size[under, 2]
         plane = add_ground(spec, top)
         for field in _CONTACT_FIELDS.split():
             setattr(plane, field, getattr(floor, field))
@@ -82,6 +82,16 @@ def clear_obstacles(spec: Any, model: Any, base: int) -> int:
         geom.contype, geom.conaffinity, geom.rgba = 0, 0, [0, 0, 0, 0]
         geom.parent.gravcomp = float(geom.parent.name != "world")  # a loose one stays where it is
     return len(obstacles)
+
+
+def _floor_under(model: Any, data: Any, base: int) -> int | None:
+    """Of the fixed geoms that span the robot's place, the one with the largest area from above."""
+    around = solid_surroundings(model, base)
+    fixed = around[model.body_weldid[model.geom_bodyid[around]] == 0]
+    rotations = np.abs(data.geom_xmat[fixed].reshape(-1, 3, 3))
+    extents = (rotations @ model.geom_aabb[fixed, 3:, None])[:, :2, 0]
+    spans = (np.abs(data.geom_xpos[fixed, :2] - data.xpos[base, :2]) <= extents).all(1)
+    return int(fixed[spans][extents[spans].prod(1).argmax()]) if spans.any() else None
 
 
 def depth_in_ground(model: Any, data: Any, base: int) -> float:

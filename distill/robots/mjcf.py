@@ -73,6 +73,8 @@ def loading(path: Path | None, what: str) -> Iterator[None]:
         cause = " ".join(str(error)[:400].split()).removeprefix("Error: ")
         missing = re.search(r"opening file '(.*?)'", cause)
         hint = _nearest_file(Path(missing[1]).name, path.parent) if missing and path else ""
+        if "decoder" in cause and path and path.suffix not in (".xml", ".urdf"):
+            hint = " Its name must end in .xml or .urdf; a xacro file must first be expanded."
         raise InputError(f"{what}: MuJoCo cannot load {path or 'it'}: {cause}.{hint}") from None
 
 

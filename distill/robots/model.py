@@ -43,14 +43,12 @@ class RobotModel:
             cleared = 0 if obstacles else clear_obstacles(spec, model, base)
             if cleared:
                 completions.append(f"left out {counted(cleared, 'obstacle')}")
-            around = solid_surroundings(model, base)
-            lacks_ground = (
-                model.opt.gravity.any() and model.body_weldid[model.geom_bodyid[around]].all()
-            )
-            if lacks_ground and not cleared:
+                model = spec.compile()
+            are_loose = model.body_weldid[model.geom_bodyid[solid_surroundings(model, base)]]
+            lacks_ground = model.opt.gravity.any() and are_loose.all()
+            if lacks_ground:
                 add_ground(spec)
                 completions.append("added flat ground")
-            if cleared or lacks_ground:
                 model = spec.compile()
         return cls(
             path, spec, model, completions, is_placed=not (is_fixed or lacks_ground or cleared)

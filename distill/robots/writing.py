@@ -38,16 +38,20 @@ def set_terms(document: Any, terms: list[tuple[Tree, str]]) -> None:
     document["observation"] = array
 
 
-def change_terms(document: Any, was: list[TermTable], now: list[TermTable], comment: str) -> None:
-    """A term that has not changed keeps the comment on its line, wherever it goes."""
-    terms = []
-    for place, term in enumerate(now):
-        is_new = term not in was[place : place + 1]
-        own = _comment_of(document["observation"], was.index(term)) if term in was else ""
-        terms.append((term_table(term), comment if is_new and comment else own))
-    if not isinstance(document["observation"], Array):  # [[observation]] tables lie further down
+def change_terms(document: Any, was: list[TermTable], now: list[TermTable]) -> None:
+    """Terms that stay in their places are changed there, which keeps every comment."""
+    tables = document["observation"]
+    is_reordered = any(new != old and new in was for old, new in zip(was, now, strict=False))
+    if len(was) == len(now) and not is_reordered:
+        for table, old, new in zip(tables, map(term_table, was), map(term_table, now), strict=True):
+            for key in old.keys() - new.keys():
+                del table[key]
+            table.update({key: _tidied(x) for key, x in new.items() if old.get(key) != x})
+        return
+    comments = [_comment_of(tables, was.index(term)) if term in was else "" for term in now]
+    if not isinstance(tables, Array):  # [[observation]] tables lie further down
         del document["observation"]
-    set_terms(document, terms)
+    set_terms(document, list(zip(map(term_table, now), comments, strict=True)))
 
 
 def _comment_of(terms: Any, number: int) -> str:
@@ -79,6 +83,14 @@ def dotted(keys: TaskFile) -> Tree:
 def relative(path: Path, folder: Path) -> str:
     """As a task file in `folder` names it. Links are resolved, since `..` would follow them."""
     return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
+
+
+def moved_code(name: str, source: Path, folder: Path) -> str:
+    """A term's or a reward's name, with any relative file.py starting from `folder` instead."""
+    place, _, function = name.rpartition(":")
+    if not place.endswith(".py") or Path(place).is_absolute():
+        return name
+    return f"{relative(source / place, folder)}:{function}"
 
 
 def one_line(text: str) -> str:

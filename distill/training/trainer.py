@@ -165,10 +165,12 @@ def _refuse_other_envs(job: Job, writer: RunWriter, copies: int) -> None:
 def _refuse_another_env(name: str, stored: Tree | None, now: Tree | None) -> None:
     if stored and now and stored != now:
         if "task" in stored | now:
+            keys = changes(stored.get("task", {}), now.get("task", {}))
+            if not keys:  # they differ only in keys that have their defaults
+                return
             raise InputError(
-                f"{name} has changed since the run began, in "
-                f"{changes(stored.get('task', {}), now.get('task', {}))}. Change it back, or "
-                "start a new run."
+                f"{name} has changed since the run began, in {keys}. Change it back, or start a "
+                "new run."
             )
         raise InputError(
             f"the run was trained on {stored['id']} with the arguments {stored['arguments']}, "

@@ -20,6 +20,7 @@ from distill.evaluation.command_table import (
     Schedule,
     SteadyCommand,
     mixed_commands,
+    on_flat_ground,
     play_commands,
     steady_commands,
 )
@@ -143,8 +144,48 @@ def test_a_mistake_is_refused_elsewhere_found_and_mended_in_a_copy(cli):
         ("observation[3]", {"term": "command"})
     ]
     assert tomllib.loads(text)["observation"] == right["observation"]
-    assert "# the pace of its trot" in text and "# mended by" in text
+    assert "# the pace of its trot" in text and text.startswith("# Mended by")
     assert distill.evaluate(Nameless(), "new/mended.toml", episodes=2).return_mean > 700
+
+
+class Sluggish(Nameless):
+    """It takes slow commands for none."""
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=True):
+        observation = observation.copy()
+        observation[np.abs(observation[:, 9]) < 0.3, 9:12] = 0
+        return super().predict(observation)
+
+
+@pytest.mark.slow
+def test_commands_that_all_lie_in_a_dead_zone_fail_and_get_no_mend():
+    result = distill.check(Sluggish(), robot("[-0.6, 1.2]", "[-0.2, 0.2]"))
+    assert "lie in its dead zone" in result["faults"][1] and not result["works"]
+    assert not result["mends"] and not result["ruled_out"]
+
+
+@pytest.mark.slow
+def test_commands_beyond_its_training_are_named(few_kinds):
+    few_kinds()
+    result = distill.check(Nameless(), robot("[-0.6, 1.2]", "[-4, 4]"))
+    assert "beyond its training" in result["faults"][1]
+
+
+def test_flat_ground_is_the_floor_and_no_obstacle_and_a_fall_is_measured_from_it():
+    platform = '<geom type="box" size="1 1 .25" pos="0 0 .25" contype="1" friction="0.1"/>'
+    wall = '<geom type="box" size=".1 99 1" pos="3 0 1" contype="1" friction="0.1"/>'
+    floor = ('type="plane" size="0 0 0.1"', 'type="box" size="9 9 1" pos="0 0 -1"')
+    xml = (*floor, "<worldbody>", f"<worldbody>{platform}{wall}", "0 0 0.302 1", "0 0 0.802 1")
+    flat = on_flat_ground(file_of(robot("height = 0.15", "height = 0.65", xml=xml)))
+    (plane,) = np.flatnonzero(flat.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
+    assert (flat.model.geom_pos[plane, 2], flat.model.geom_friction[plane, 0]) == (0, 0.8)
+    assert flat.keys.fall.height == pytest.approx(0.15, abs=0.002)
+
+
+def test_the_advised_command_checks_the_task_that_failed(caplog):
+    settings = {"env_kwargs.action.scale": 0.05}
+    distill.evaluate(NAMELESS, robot(), episodes=1, settings=settings)
+    assert "--set env_kwargs.action.scale=0.05" in caplog.text
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import distill
@@ -12,6 +13,8 @@ from tests.checking.quadruped import METADATA, write_deploy, write_onnx, write_r
 from tests.envs.robots import JOINTS, replace_in, robot
 
 MODEL = Path("quadruped.xml")
+FEWER_JOINTS = {"joint_ids_map": list(range(6)), "actions": {"JointPositionAction": {}}}
+FEWER_JOINTS |= dict.fromkeys(("stiffness", "damping", "default_joint_pos"), [0] * 6)
 SWAPPED = [JOINTS[1], JOINTS[0], *JOINTS[2:]]
 
 
@@ -37,7 +40,10 @@ def test_unitrees_clips_clock_and_whole_frames():
     action = {"scale": [0.5] * 12, "offset": [0.1] * 12, "clip": [[-2, 3]] * 12}
     task = drafted(write_deploy(observations=terms, actions={"JointPositionAction": action}))
     assert [each.get("clip") for each in task["observation"]] == [[1, 1, 10], 5, None]
-    assert task["observation"][2] == {"term": "clock", "hz": 2.5}
+    assert task["observation"][2] == {"term": "clock", "hz": 2.5, "stopped": 0, "stops_below": 0.1}
+    by_depth = [0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11]  # as Isaac Lab, whose clock never stops
+    of_isaac_lab = write_deploy(observations=terms, joint_ids_map=by_depth)
+    assert drafted(of_isaac_lab)["observation"][2] == {"term": "clock", "hz": 2.5}
     assert task["history"] == {"whole_frames": True}
     assert [task["action"][key] for key in ("offset", "target_lower", "target_upper")] == [
         0.1,
@@ -90,6 +96,7 @@ def test_a_model_with_no_armature_gets_some_only_if_it_needs_it():
         (write_deploy, {"actions": {"JointEffortAction": {}}}, ["JointEffortAction", "--env"]),
         (write_deploy, {"observations": {"last_action": {"clip": [0, 1]}}}, ["symmetric"]),
         (write_rl_sar, {"joint_mapping": [0] * 12}, ["twice"]),
+        (write_deploy, FEWER_JOINTS, ["for 6 motors", "has 12", "Check --model"]),
         (write_rl_sar, {"rl_kd": [1]}, ["config.yaml", "rl_kd has 1"]),
         (write_rl_sar, {"observations": ["RoboMimic/phase"]}, ["RoboMimic/phase"]),
         (write_onnx, METADATA | {"command_names": "motion"}, ["2 terms", "command, phase"]),
@@ -132,8 +139,32 @@ def test_yaml_as_windows_saves_it_gives_the_same_task():
     assert drafted(policy) == clean
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "named"),
+    [
+        ("history.whole_frames", True, "history.whole_frames"),
+        ("history.starts_as_zeros", False, "history.starts_as_zeros"),
+        ("action.limit", 1, "action.lower"),
+        ("action.torque_limit", 5, "action.torque_limit"),
+        ("action.offset", 0, "action.offset"),
+        ("control_hz", 100, "control_hz"),
+    ],
+)
+def test_a_config_beside_the_policy_mends_what_differs_and_nothing_else(key, value, named):
+    policy = write_rl_sar(clip_actions_lower=[-np.inf] * 12, clip_actions_upper=[100] * 12)
+    drafted(policy, {"action.filter": 0.2})
+    replace_in("made.toml", '"command"', '"command", noise = 0.1')
+    right = Description.from_task_file("made.toml", {}, policy)
+    wrong = Description.from_task_file("made.toml", {key: value}, policy)
+    assert right.disagreement is None and f"- {named} has" in wrong.disagreement
+    assert wrong.makers.keys == right.file.keys
+
+
 def test_every_command_says_how_the_metadata_disagrees(cli, caplog):
-    policy, brief = write_onnx(**METADATA), {"eval.check_teacher": False}
+    policy, brief = (
+        write_onnx(**METADATA, observation_terms_scale=",".join("1" * 8)),
+        {"eval.check_teacher": False},
+    )
     distill.load_policy(policy, "robot.toml")
     assert not caplog.records
     order = f"joints = {JOINTS[::-1]}\nkp = 20\nkd = 0.8"

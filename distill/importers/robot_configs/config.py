@@ -21,7 +21,7 @@ class Stated(NamedTuple):
 class MakersTerm:
     name: str  # the maker's own
     meaning: Tree | None  # the task file's term and its parameters; None if distill lacks it
-    options: Tree  # any scale, clip and history
+    options: Tree  # those of scale, clip and history that its files state
     origin: str
 
 
@@ -34,6 +34,7 @@ class RobotConfig:
     values: dict[str, Stated] = field(default_factory=dict)  # by a task file's dotted key
     joint_names: Stated | None = None
     sdk_indices: Stated | None = None  # the SDK's order is that of the maker's model's actuators
+    sdk_motors: int = 0  # how many the SDK has, where it has indices
     wheels: Stated | None = None  # the indices of the joints that take a velocity
     may_hide_wheels: bool = False  # its files give a velocity actuator's kd as its kp too
 
@@ -64,10 +65,15 @@ def picked(values: list[T], indices: list[int], key: str, where: object) -> list
     return [values[i] for i in indices]
 
 
+def finite(bounds: Any) -> list[float]:
+    """A task file's numbers are finite, and these bounds may stand for none."""
+    return [min(max(each, -1e12), 1e12) for each in bounds]
+
+
 def symmetric_clip(bounds: list[float] | None, scale: Any, where: object) -> Any:
     """A task file's `clip`, which follows the scale, for bounds that come before it."""
     if bounds is None or bounds == [-float("inf"), float("inf")]:
-        return None
+        return float("inf")
     if len(bounds) != 2 or bounds[0] != -bounds[1]:
         raise InputError(
             f"{where} is clipped to {bounds[:4]}, and a task file's clip is symmetric. Write the "

@@ -23,10 +23,12 @@ def joints_in(config: RobotConfig, model: Any) -> Stated:
     driven, names, indices = list(driven_joints(model)), config.joint_names, config.sdk_indices
     if names and set(names.value) <= set(driven):
         return names
-    if indices and max(indices.value) < len(driven):
+    is_same_robot = indices and len(driven) in (config.sdk_motors, len(indices.value))
+    if indices and is_same_robot and max(indices.value) < len(driven):
         return Stated([driven[i] for i in indices.value], indices.origin)
     if indices:
-        lacks = f"has {max(indices.value) + 1} motors, and the model has {len(driven)}"
+        motors = max(config.sdk_motors, max(indices.value) + 1)
+        lacks = f"is for {motors} motors, and the model has {len(driven)}"
     else:
         missing = [name[:80] for name in (names.value if names else ()) if name not in driven]
         lacks = f"names joints that the model does not drive: {listed(missing, 6)}"

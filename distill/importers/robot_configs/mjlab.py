@@ -67,9 +67,10 @@ def _terms(metadata: Mapping[str, str], where: str) -> list[MakersTerm]:
         numbers = [[_number(each, key, where) for each in item] for item in inner]
         return numbers or [default] * len(names)
 
-    scales = per_term("observation_terms_scale", [1.0])
-    clips = per_term("observation_terms_clip", [-float("inf"), float("inf")])
-    histories = per_term(next((key for key in _HISTORIES if key in metadata), ""), [1.0])
+    keys = {"scale": "observation_terms_scale", "clip": "observation_terms_clip"}
+    keys["history"] = next((key for key in _HISTORIES if key in metadata), "")
+    scales, histories = per_term(keys["scale"], [1.0]), per_term(keys["history"], [1.0])
+    clips = per_term(keys["clip"], [-float("inf"), float("inf")])
     commands = _items(metadata.get("command_names", _VELOCITY_COMMANDS[0]))
     follows_velocity = len(commands) == 1 and commands[0] in _VELOCITY_COMMANDS
     terms = []
@@ -83,7 +84,9 @@ def _terms(metadata: Mapping[str, str], where: str) -> list[MakersTerm]:
         is_known = name in _TERMS and (name != "command" or follows_velocity)
         options = {"scale": scale, "clip": clip, "history": int(frames) or 1}
         meaning = {"term": _TERMS[name]} if is_known else None
-        terms.append(MakersTerm(name, meaning, options, f"metadata: {name}"))
+        stated = {option: value for option, value in options.items() if keys[option] in metadata}
+        unscaled = "" if "scale" in stated else "; it gives no scale, so distill chose 1"
+        terms.append(MakersTerm(name, meaning, stated, f"metadata: {name}{unscaled}"))
     return terms
 
 

@@ -14,9 +14,11 @@ from distill.importers.robot_configs.config import (
     Stated,
     check_lengths,
     checked,
+    finite,
     picked,
 )
-from distill.robots.schema import Index, Number, PerJoint
+from distill.importers.settings_file import mentions
+from distill.robots.schema import Bound, Index, Number, PerJoint
 from distill.settings.schema import Positive
 
 _FOLDERS_ABOVE = 3
@@ -56,9 +58,9 @@ class _Config(Struct):
     decimation: Annotated[int, Meta(ge=1, le=10**6)]
     observations_history: list[Index] | None = None
     observations_history_priority: Literal["time", "term"] = "time"
-    clip_obs: Positive | None = None
-    clip_actions_lower: list[Number] | None = None
-    clip_actions_upper: list[Number] | None = None
+    clip_obs: Bound = float("inf")
+    clip_actions_lower: list[float] | None = None
+    clip_actions_upper: list[float] | None = None
     torque_limits: list[Number] | None = None
     wheel_indices: list[Index] | None = None
     joint_mapping: list[Index] | None = None
@@ -72,11 +74,10 @@ class _Config(Struct):
 
 def find(policy: Path) -> RobotConfig | None:
     path = policy.parent / "config.yaml"
-    if not path.is_file():
+    # Many tools have a file of that name.
+    if not (path.is_file() and mentions(path, ["observations", "dof_pos"])):
         return None
     own = _only_table(path)
-    if "observations" not in own and "rl_kp" not in own:  # another tool's file of that name
-        return None
     folders = policy.absolute().parents[: _FOLDERS_ABOVE + 1]
     base = next(filter(Path.is_file, (folder / "base.yaml" for folder in folders)), None)
     if base is None and not {"dt", "decimation"} <= own.keys():
@@ -89,14 +90,17 @@ def find(policy: Path) -> RobotConfig | None:
     config = checked(under | own, _Config, where)
 
     def stated(value: Any, key: str) -> Stated:
+        if key not in own and key not in under:
+            return Stated(value, "rl_sar's default")
         return Stated(value, f"{'config' if key in own else 'base'}.yaml: {key}")
 
     count = len(config.default_dof_pos)
     mapping = config.joint_mapping or list(range(count))
     lists = {key: getattr(config, key) or None for key in _PER_JOINT.values()}
+    lists |= {key: finite(lists[key]) for key in lists if key.startswith("clip") and lists[key]}
     check_lengths(where, count, joint_mapping=mapping, **lists)
     hz = round(1 / config.dt / config.decimation, 9)
-    values = {"control_hz": Stated(hz, f"{files[-1].name}: 1 / (dt × decimation)")}
+    values = {"control_hz": Stated(hz, f"{files[-1].name}: 1 / (dt * decimation)")}
     for ours, key in _PER_JOINT.items():
         given = lists[key]
         if given is not None and key not in own and isinstance(given, list):
@@ -117,6 +121,7 @@ def find(policy: Path) -> RobotConfig | None:
         values,
         joint_names=Stated(names, "base.yaml: joint_names, by joint_mapping") if names else None,
         sdk_indices=Stated(mapping, "the model's actuators, by joint_mapping"),
+        sdk_motors=len(config.joint_names or mapping),
         wheels=stated(wheels, "wheel_indices"),
     )
 
@@ -130,8 +135,8 @@ def _only_table(path: Path) -> Tree:
 def _term(name: str, config: _Config) -> MakersTerm:
     meaning, scale = _TERMS.get(name, (None, None))
     options = {
-        "scale": getattr(config, scale) if scale else None,
+        "scale": getattr(config, scale) if scale else 1.0,
         "clip": config.clip_obs,
-        "history": config.observations_history or None,
+        "history": config.observations_history or 1,
     }
     return MakersTerm(name, meaning, options, f"config.yaml: {name}")

@@ -1,5 +1,6 @@
 """unitree_rl_lab and unitree_rl_mjlab: params/deploy.yaml beside exported/policy.onnx."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from distill.importers.robot_configs.config import (
     Stated,
     check_lengths,
     checked,
+    finite,
     picked,
     symmetric_clip,
 )
@@ -89,7 +91,14 @@ def find(policy: Path) -> RobotConfig | None:
     if is_by_frame:
         values["history.whole_frames"] = _stated(True, "use_gym_history")
     joints = Stated(mapping, "the model's actuators, by deploy.yaml: joint_ids_map")
-    return RobotConfig([path], terms, values, sdk_indices=joints, wheels=_stated([], _POSITIONS))
+    return RobotConfig(
+        [path],
+        terms,
+        values,
+        sdk_indices=joints,
+        sdk_motors=len(config.stiffness),
+        wheels=_stated([], _POSITIONS),
+    )
 
 
 def _stated(value: Any, key: str) -> Stated:
@@ -109,8 +118,7 @@ def _action_values(config: _Config, path: Path) -> dict[str, Stated]:
         values["action.offset"] = _stated(action.offset or 0.0, "the action's offset")
     if action.clip:
         for side, bounds in zip(("lower", "upper"), zip(*action.clip, strict=True), strict=True):
-            finite = [min(max(each, -1e12), 1e12) for each in bounds]
-            values[f"action.target_{side}"] = _stated(finite, "the action's clip")
+            values[f"action.target_{side}"] = _stated(finite(bounds), "the action's clip")
     return values
 
 
@@ -133,8 +141,22 @@ def _terms(config: _Config, path: Path) -> tuple[list[MakersTerm], bool]:
         clip = symmetric_clip(term.clip, 1.0 if switches["scale_first"] else scale, where)
         options = {"scale": scale, "clip": clip, "history": term.history_length or 1}
         meaning = _meaning(name, term.params or {}, where)
-        terms.append(MakersTerm(str(name), meaning, options, f"deploy.yaml: {name}"))
+        origin = f"deploy.yaml: {name}"
+        if name == "gait_phase" and meaning:
+            is_mjlab = _is_limb_by_limb(config.joint_ids_map)
+            meaning |= {"stopped": 0.0, "stops_below": 0.1} if is_mjlab else {}
+            program = "unitree_rl_mjlab" if is_mjlab else "unitree_rl_lab"
+            origin += f"; as in {program}, which the order of the joints suggests"
+        terms.append(MakersTerm(str(name), meaning, options, origin))
     return terms, switches["use_gym_history"]
+
+
+def _is_limb_by_limb(indices: list[int]) -> bool:
+    """As mjlab orders joints, where Isaac Lab takes the limbs in turn.
+
+    Nothing else tells the two programs' files apart, and only mjlab's stops its clock.
+    """
+    return 2 * sum(after == before + 1 for before, after in pairwise(indices)) >= len(indices)
 
 
 def _meaning(name: str, parameters: Tree, where: str) -> Tree | None:

@@ -19,7 +19,7 @@ def usual_orders(file: RobotFile) -> dict[tuple[str, ...], str]:
         file.base_body
     ].reshape(3, 3)
     chains = [_bodies_down_to(model, joint) for joint in joints.ids]
-    depths = [int(model.body_dofnum[chain[1:]].sum()) for chain in chains]
+    depths = joint_depths(file)
     alphabetical = [[model.body(body).name for body in chain] for chain in chains]
     numbers = range(len(chains))
     limb_places = [places[_first_in_limb(chains, depths, i)].round(2) for i in numbers]
@@ -51,6 +51,12 @@ def usual_orders(file: RobotFile) -> dict[tuple[str, ...], str]:
     for words, order in orders.items():
         distinct.setdefault(tuple(joints.names[i] for i in order), words)
     return distinct
+
+
+def joint_depths(file: RobotFile) -> list[int]:
+    """For each joint, how many lie between the base and the body that it moves, with itself."""
+    chains = (_bodies_down_to(file.model, joint) for joint in file.joints.ids)
+    return [int(file.model.body_dofnum[chain[1:]].sum()) for chain in chains]
 
 
 def _bodies_down_to(model: Any, joint: int) -> list[int]:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from distill.checking.examination import Examination, examine
-from distill.checking.mistakes import Mend
+from distill.checking.mistakes import Mend, has_usual_scales
 from distill.errors import InputError, RunError
 from distill.evaluation.command_table import (
     Schedule,
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 # Most wrong descriptions fall within a second, so a first look at each is cheap.
 _FIRST_LOOK = Schedule(episodes=1, seconds=2.0, measures_torque=False, ends_at_a_fall=True)
 _FINALISTS = 6  # with the highest rewards in that look, which are then played in full
+_BONUS_FOR_USUAL_SCALES = 0.05
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,18 @@ def _that_follow(
 ) -> list[Mend]:
     """The best few with which the policy follows its commands, the very best first."""
     survivors = [(reward, mend) for reward, mend in looked_at if reward is not None]
-    survivors.sort(key=lambda pair: -pair[0])
+    survivors.sort(key=lambda pair: -_merit(*pair))
     finalists = [
         (Following.of(on_flat_ground(flat, mend.keys), policy, engine, seed), mend)
         for _, mend in survivors[:_FINALISTS]
     ]
-    finalists.sort(key=lambda pair: -pair[0].reward)
+    finalists.sort(key=lambda pair: -_merit(pair[0].reward, pair[1]))
     return [mend for played, mend in finalists if not played.faults]
+
+
+def _merit(reward: float, mend: Mend) -> float:
+    """An odd scale can make up for another mistake, and even track a little better for it."""
+    return reward * (1 + _BONUS_FOR_USUAL_SCALES * has_usual_scales(mend.keys))
 
 
 def _off_the_ground(flat: RobotFile, mend: Mend) -> tuple[Mend, RobotFile]:

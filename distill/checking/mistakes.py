@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from distill.checking.joint_orders import usual_orders
+from distill.checking.joint_orders import joint_depths, usual_orders
 from distill.robots.controller import ages_of
 from distill.robots.schema import USUAL_ARMATURE, History, TaskFile, TermTable
 from distill.robots.start import keyframes
@@ -50,11 +50,11 @@ Mends = Iterator[Mend]
 def joint_order(file: RobotFile) -> Mends:
     keys, names = file.keys, file.joints.names
     for order, words in usual_orders(file).items():
-        renamed = _with_action(keys, joints=list(order))
-        # The lists may be right for the joints as they were named, or right in their places.
-        for mended in (in_order(file, list(order)), renamed):
-            if list(order) != names:
-                yield Mend(f"the policy's joints are in {words}", mended)
+        if list(order) != names:
+            words = f"the policy's joints are in {words}"
+            yield Mend(words, in_order(file, list(order)))
+            renamed = _with_action(keys, joints=list(order))
+            yield Mend(f"{words}, as the lists of their values already were", renamed)
 
 
 def in_order(file: RobotFile, order: list[str]) -> TaskFile:
@@ -138,15 +138,13 @@ def scales(file: RobotFile) -> Mends:
         for scale in _other_scales(term):
             yield _rescaled(keys, i, scale)
     for words, by_term in _SETS_OF_SCALES.items():
-        terms = [
-            replace(term, scale=by_term.get(term.term, 1.0))
-            if term.term in (*_SCALED_TERMS, "command")
-            else term
-            for term in keys.observation
-        ]
-        yield Mend(f"the observation has {words}", replace(keys, observation=terms))
+        yield Mend(f"the observation has {words}", _with_scales(keys, by_term))
     for scale in _ACTION_SCALES:
         yield Mend(f"action.scale is {scale:g}", _with_action(keys, scale=scale))
+        if len(file.feet.bodies) == 4:  # many quadrupeds halve that of each leg's first joint
+            halved = [scale / 2 if depth == 1 else scale for depth in joint_depths(file)]
+            words = f"action.scale is {scale:g}, and half of that for each leg's first joint"
+            yield Mend(words, _with_action(keys, scale=halved))
     for factor in _ACTION_FACTORS:
         multiplied = np.multiply(keys.action.scale, factor).tolist()
         yield Mend(
@@ -218,6 +216,21 @@ KINDS: dict[str, Callable[[RobotFile], Mends]] = {
     "scales": scales,
     "the order of the terms": term_order,
 }
+
+
+def has_usual_scales(keys: TaskFile) -> bool:
+    """Whether its observation is scaled just as by one of the well-known training tools."""
+    return any(_with_scales(keys, by_term) == keys for by_term in _SETS_OF_SCALES.values())
+
+
+def _with_scales(keys: TaskFile, by_term: dict[str, Any]) -> TaskFile:
+    terms = [
+        replace(term, scale=by_term.get(term.term, 1.0))
+        if term.term in (*_SCALED_TERMS, "command")
+        else term
+        for term in keys.observation
+    ]
+    return replace(keys, observation=terms)
 
 
 def _other_scales(term: TermTable) -> Sequence[float | list[float]]:

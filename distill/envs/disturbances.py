@@ -146,7 +146,7 @@ class DisturbedEnvs(Envs):
             return sensors
         sigma = np.zeros(len(sensors.sigma))
         newest_last = np.argsort(-sensors.layout.ages, kind="stable")  # so that its σ counts
-        sigma[sensors.layout.columns[newest_last]] = np.array(given)[newest_last]
+        sigma[sensors.layout.columns[newest_last]] = np.resize(given, len(newest_last))[newest_last]
         return sensors._replace(sigma=sigma * sensors.is_measured)
 
     def _prepare_step(self) -> None:

@@ -22,6 +22,10 @@ class RobotModel:
     completions: list[str]  # what was added or left out, in words
     is_placed: bool  # the file itself sets the robot at a height above its own ground
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An MjSpec cannot be pickled. Other processes only need the compiled model."""
+        return vars(self) | {"spec": None}
+
     @classmethod
     def load(cls, path: Path, obstacles: bool, first_joint: str | None = None) -> "RobotModel":
         """`first_joint` tells which of a scene's bodies is the robot; else the actuators do."""

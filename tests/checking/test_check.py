@@ -39,6 +39,11 @@ def file_of(path, **overrides):
     return RobotFile.read(str(path), overrides, {})
 
 
+@pytest.fixture(autouse=True)
+def short_table(monkeypatch):
+    monkeypatch.setattr("distill.checking.examination.Schedule", lambda: Schedule(1, seconds=3))
+
+
 @pytest.fixture
 def few_kinds(monkeypatch):
     """Keeps only the named kinds of mistake, to save time."""

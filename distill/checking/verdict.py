@@ -16,7 +16,7 @@ from distill.envs.spaces import flat_size
 from distill.envs.traits import traits_of
 from distill.errors import InputError
 from distill.evaluation.command_table import on_flat_ground
-from distill.evaluation.following import Following
+from distill.evaluation.following import Following, too_many_falls
 from distill.evaluation.settling import Values, settled
 from distill.importers.function import CodePolicy
 from distill.names import names_of
@@ -57,7 +57,8 @@ def judge(
         if examination.works:
             return examination, None
         is_slow = np.abs(file.commands[:, 0]).max() < _WALKING_SPEED
-        if is_slow and _follows_moderate_commands(file, policy, engine, settings):
+        stays_up = examination.following and not too_many_falls(examination.following.responses)
+        if is_slow and stays_up and _follows_moderate_commands(file, policy, engine, settings):
             return _with_fault(examination, _TOO_SLOW), None
         usual = [(kind, mend) for kind, mends in KINDS.items() for mend in mends(file)]
         if examination.following:  # fitted to how it walks, so any usual value comes first

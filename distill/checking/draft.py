@@ -48,7 +48,7 @@ class Draft:
         self.config, self.path = config, path
         self.label = f"the task from {listed(list(map(str, config.files)), 2)}"
         self.terms = _terms(config, terms, path.parent)
-        given = _by_dotted_key(given)
+        given = writing.by_dotted_key(given)
         if "model" in given:
             raise InputError("--model names the model, so leave out env_kwargs.model.")
         loaded = RobotModel.load(model, bool(given.get("obstacles")))
@@ -74,7 +74,7 @@ class Draft:
         document = tomlkit.document()
         sources = listed([each.name for each in self.config.files], 2)
         document.add(tomlkit.comment(writing.one_line(f"Made by `distill check` from {sources}.")))
-        for each in self._loaded.completions:
+        for each in self.file.loaded.completions:
             document.add(tomlkit.comment(f"In the model, distill {each}."))
         order = list(writing.dotted(TaskFile("", 1, 1, [])))
         keys = sorted(self.values, key=lambda key: order.index(key) if key in order else len(order))
@@ -97,7 +97,6 @@ class Draft:
         self.values.setdefault(key, Stated(value, f"{_CHOSEN}: {why}"))
 
     def _file(self, loaded: RobotModel) -> RobotFile:
-        self._loaded = loaded
         values = {key: self._entry(key).value for key in self.values}
         try:
             keys = parse({"observation": [term.value for term in self.terms]}, values)
@@ -182,13 +181,3 @@ def _term(term: MakersTerm, supplied: str | None, folder: Path) -> Stated:
 def _one_if_all_alike(value: Any) -> Any:
     is_alike = isinstance(value, list) and value and all(each == value[0] for each in value)
     return value[0] if is_alike and isinstance(value[0], int | float) else value
-
-
-def _by_dotted_key(table: Tree) -> Tree:
-    flat: Tree = {}
-    for key, value in table.items():
-        is_table = isinstance(value, dict)
-        flat |= (
-            {f"{key}.{name}": each for name, each in value.items()} if is_table else {key: value}
-        )
-    return flat

@@ -31,7 +31,7 @@ def _examination_json(examination: Examination) -> Tree:
     return {
         "commands": responses_json(examination.table),
         "gains": dict(zip(AXES, following.gains, strict=True)) if following else None,
-        "tracking_reward": float(played.returns.sum() / played.lengths.sum()) if played else None,
+        "tracking_reward": played.reward_per_step if played else None,
         "falls": played.early_ends if played else None,
         "episodes": len(played) if played else 0,
         "findings": examination.findings,

@@ -42,6 +42,10 @@ class Episodes:
         return float(self.returns.mean())
 
     @property
+    def reward_per_step(self) -> float:
+        return float(self.returns.sum() / self.lengths.sum())
+
+    @property
     def early_ends(self) -> int | None:
         return int(self.ended_early.sum()) if len(self.ended_early) else None
 

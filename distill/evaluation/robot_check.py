@@ -37,7 +37,7 @@ def is_own_robot(policy: Policy, file: RobotFile) -> bool:
 
 def poor_episodes(file: RobotFile, played: Episodes) -> str | None:
     """A clause on a robot that falls often, or earns little, in its task file's own episodes."""
-    falls, tracking = played.ended_early, played.returns.sum() / played.lengths.sum()
+    falls, tracking = played.ended_early, played.reward_per_step
     if np.mean(falls) > _FALLING_SHARE:
         return f"falls in {falls.sum()} of {len(falls)} episodes"
     if file.rewards == {"tracking": 1} and tracking < _POOR_TRACKING:

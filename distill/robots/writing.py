@@ -71,13 +71,19 @@ def term_table(entry: TermTable) -> Tree:
 
 def dotted(keys: TaskFile) -> Tree:
     """By dotted key. The observation and the reward are each one value."""
+    flat = by_dotted_key(to_builtins(keys), apart_from="reward")
+    return flat | {"observation": list(map(term_table, keys.observation))}
+
+
+def by_dotted_key(table: Tree, apart_from: str = "") -> Tree:
+    """The keys of its tables become such as `command.x`."""
     flat: Tree = {}
-    for name, value in to_builtins(keys).items():
-        if isinstance(value, dict) and name != "reward":
+    for name, value in table.items():
+        if isinstance(value, dict) and name != apart_from:
             flat |= {f"{name}.{key}": each for key, each in value.items()}
         else:
             flat[name] = value
-    return flat | {"observation": list(map(term_table, keys.observation))}
+    return flat
 
 
 def relative(path: Path, folder: Path) -> str:

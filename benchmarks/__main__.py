@@ -26,6 +26,7 @@ NAMES = (
     "robots",
     "check",
     "robust",
+    "ground",
     "microcontrollers",
     "teachers",
     "simulators",

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 import distill
 from benchmarks.common import header, job, jobs, row, selected, sets, warm_kernels
 from benchmarks.peers import own_python
-from benchmarks.robust import GO1
+from benchmarks.robust import GO1, ROBUST_GO1, SHRINK_GO1
 from distill.evaluation.case import Case
 from distill.evaluation.conditions import conditions_of
 from distill.export import operations as ops
@@ -83,7 +83,7 @@ def peer_cost(policy, core):
 def costs():
     if "gcc" not in CrossCompiler.find(CORES[MEASURED[0]]).name:
         sys.exit("the peer needs libm: install gcc-arm-none-eabi and libnewlib-arm-none-eabi")
-    run = job("student", *GO1, "--hidden", "24,24", "--seed", 1).summary["run"]
+    run = job("student", *GO1, "--no-robust", "--hidden", "24,24", "--seed", 1).summary["run"]
     header("Instructions; bytes of flash", *MEASURED)
     export, found = (
         ["export", run, "--out", "go1.h", "--episodes", 10, "--min-score=0", "--target"],
@@ -115,13 +115,14 @@ def loss_on_more_episodes(run, kind, lead, episodes=1000):
 
 def scores():
     students = {
-        "go1": GO1,
+        "go1": [*GO1, *ROBUST_GO1, "--hidden", "44,44"],
         "Hopper, GRU": ["--teacher", "pretrained:Hopper-v5", "--observe", "0:5", "--memory", "gru"],
     }
     students |= {task: ["--teacher", f"pretrained:{task}-v5"] for task in TASKS}
     runs = jobs([["student", *words, "--robust", "--seed", 1] for words in students.values()])
+    equal = sets("eval.adaptive=false")
     exports = [
-        ["export", each["run"], "--out", f"p{i}.h", "--integer", "--min-score=0"]
+        ["export", each["run"], "--out", f"p{i}.h", "--integer", "--min-score=0", *equal]
         for i, each in enumerate(runs)
     ]
     columns = "Largest loss in a condition", "On 1,000 more episodes", "Trained with rounding"
@@ -138,7 +139,7 @@ def scores():
 
 def shrink():
     flags = ["--robust", "--integer", "--target", "cortex-m4f", "--flash", "8KB", "--seed", 1]
-    found = (process := job("shrink", *GO1, *flags, may_miss=True)).summary
+    found = (process := job("shrink", *SHRINK_GO1, *flags, may_miss=True)).summary
     score = "{:.3f} ({:.3f} to {:.3f})".format(found["score"], *found["score_interval"])
     cost = (f"{found['target'][key]:,}" for key in ("flash_bytes", "instructions"))
     header("Hidden", "Flash", "Instructions", "Score (95% interval)", "Confirmed", "Seconds")

@@ -68,7 +68,10 @@ def teachers():
 
 def students():
     header("Robot", "Parameters", "Score", "Falls in 50 episodes")
-    commands = {n: ["student", "--teacher", TEACHERS[n], "--env", TASKS[n]] for n in TEACHERS}
+    commands = {
+        name: ["student", "--no-robust", "--teacher", teacher, "--env", TASKS[name]]
+        for name, teacher in TEACHERS.items()
+    }
     for name, runs in grid(commands).items():
         sizes = f"{runs[0]['teacher_parameters']:,} → {runs[0]['parameters']:,}"
         row(name, sizes, spread_of(runs, "score", ".3f"), spread_of(runs, "early_ends", ".0f"))
@@ -78,14 +81,15 @@ def shrink():
     header(
         "Robot", "Parameters", "Hidden", "Score (95% interval)", "Falls", "Seconds, whole process"
     )
-    process = job("shrink", "--teacher", TEACHERS["go1"], "--env", TASKS["go1"], "--seed", 1)
+    go1 = "--teacher", TEACHERS["go1"], "--env", TASKS["go1"]
+    process = job("shrink", *go1, "--no-robust", "--seed", 1)
     found = process.summary
     score = "{:.3f} ({:.3f} to {:.3f})".format(found["score"], *found["score_interval"])
     falls = f"{found['early_ends']} in {found['episodes']}"
     row("go1", f"{found['parameters']:,}", found["hidden"], score, falls, f"{process.seconds:.0f}")
 
 
-def ppo():
+def ppo(name="go1", seeds=SEEDS):
     header(
         "Seed",
         "Return",
@@ -95,9 +99,9 @@ def ppo():
         "× published",
         "Seconds, whole process",
     )
-    published, hundred = evaluate("go1"), ("--set", "eval.episodes=100")
-    for seed in SEEDS:
-        process = job("train-teacher", "--env", TASKS["go1"], "--seed", seed, *hundred)
+    published, hundred = evaluate(name), ("--set", "eval.episodes=100")
+    for seed in seeds:
+        process = job("train-teacher", "--env", TASKS[name], "--seed", seed, *hundred)
         mean, falls, rate = (
             process.summary[k] for k in ("return_mean", "early_ends", "action_rate")
         )
@@ -113,9 +117,13 @@ def ppo():
         )
 
 
+def biped():
+    ppo("berkeley-humanoid", SEEDS[:1])
+
+
 def main():
     warm_kernels()
-    for table in (teachers, students, shrink, ppo):
+    for table in (teachers, students, shrink, ppo, biped):
         if selected(table.__name__):
             table()
             print()

@@ -4,19 +4,27 @@ from pathlib import Path
 
 from benchmarks.common import SEEDS, header, job, jobs, row, selected, sets, spread_of, warm_kernels
 from benchmarks.robots import TASKS, TEACHERS
-from distill.envs.disturbance_kinds import KINDS
+from distill.envs.disturbance_kinds import KINDS, SCENARIOS
 
 GO1 = ["--teacher", TEACHERS["go1"], "--env", TASKS["go1"]]
+ON_FLAT_GROUND = sets(*(f"robust.{kind}=0" for kind in SCENARIOS), "robust.share=0.4")
+# A plain student's network, training and episodes, so that only the disturbances differ.
+AS_PLAIN = sets("steps=200k", "policy.activation=tanh", "optim.lr=1e-2", "student.buffer=200k")
+AS_PLAIN += sets("eval.episodes=50")
+ROBUST_GO1 = [*ON_FLAT_GROUND, *AS_PLAIN, *sets("student.smoothness=0.15")]
+SHRINK_GO1 = [*GO1, *ON_FLAT_GROUND, "--steps", "120k", "--seconds", 420]
 
 
 def only(**sizes):
     return sets(*(f"robust.{kind}={sizes.get(kind, 0)}" for kind in KINDS))
 
 
-def students(*command):
+def students(*command, robust_flags=()):
     """Plain and robust runs. Sizing ignores --seed, so the later seeds reuse the first's sizes."""
     command, first = ["student", *command], ["--seed", SEEDS[0]]
-    plain, robust = jobs([[*command, *first], [*command, "--robust", *first]])
+    plain, robust = jobs(
+        [[*command, "--no-robust", *first], [*command, "--robust", *robust_flags, *first]]
+    )
     configs = [Path(each["run"], "config.toml") for each in (plain, robust)]
     later = jobs([["student", "--config", c, "--seed", s] for s in SEEDS[1:] for c in configs])
     print(
@@ -30,7 +38,7 @@ def evaluated(runs, *flags):
 
 
 def go1():
-    trained = students(*GO1, "--hidden", "32,32")
+    trained = students(*GO1, "--hidden", "32,32", robust_flags=ROBUST_GO1)
     standing = sets(*(f"env_kwargs.command.{axis}=0" for axis in ("x", "y", "yaw")))
     falls = "Falls in 100: calm", "Pushes of 1 m/s", "1 step late"
     header("Policy", *falls, "Action rate, standing in noise", "Lowest score of the three")
@@ -51,7 +59,7 @@ def go1():
 def shrink():
     header("Seed", "Parameters", "Hidden", "Worst condition", "Its score (95% interval)", "Seconds")
     for seed in SEEDS:
-        process = job("shrink", *GO1, "--robust", "--seed", seed, may_miss=True)
+        process = job("shrink", *SHRINK_GO1, "--seed", seed, may_miss=True)
         found = process.summary
         score = "{:.3f} ({:.3f} to {:.3f})".format(found["score"], *found["score_interval"])
         size = f"{found['parameters']:,}{'' if found['passed'] else ', not confirmed'}"

@@ -36,7 +36,7 @@ def train_student(out, seed=0):
         {"name": "crouched", "teacher": CROUCHED, "env": TASK},
     ]
     settings = {"teachers": teachers, "student.case_input": True}
-    return distill.train_student(out=out, seed=seed, settings=settings)
+    return distill.train_student(out=out, seed=seed, robust=False, settings=settings)
 
 
 def play(student, seed=0):

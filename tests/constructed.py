@@ -34,7 +34,9 @@ def baseline_of_returns(teacher, random, idle=None, floor="random"):
 def figures_of(returns, baseline):
     """The JSON of a student with these returns."""
     comparison = Comparison(Episodes.of_returns(returns), baseline)
-    return scorecard_json(Scorecard([CaseComparison(Case(None, None), {CALM: comparison})]))
+    return scorecard_json(
+        Scorecard([CaseComparison(Case(EnvSource("Reacher-v5"), None), {CALM: comparison})])
+    )
 
 
 def problem_of(policy):

@@ -75,3 +75,21 @@ def test_every_command_finds_the_task_file_of_a_renamed_project(stored):
     assert exported["env"] == distill.report(run, min_score=-1e9, settings=brief)["env"] == task
     assert distill.resume(run, steps=128, threads=1).settings.env == task
     assert 'env = "../quadruped.toml"' in Path(run, "config.toml").read_text()
+
+
+def test_a_robots_stored_run_keeps_the_conditions_that_it_had():
+    calm, robust = (
+        distill.Run(HERE / folder / "student").settings.robust
+        for folder in ("v2-robot", "v2-robust-robot")
+    )
+    assert not calm.enabled and robust.enabled and robust.push == 0.1
+    assert robust.stairs_up == robust.standing == 0
+
+
+@pytest.mark.slow
+def test_a_robots_run_keeps_its_unit_of_action_where_a_new_one_ignores_the_safety_clip():
+    shutil.copytree(HERE / "v2-robust-robot", ".", dirs_exist_ok=True)
+    for name in ("teacher", "student"):
+        assert (distill.load_policy(distill.resume(name, steps=128)).actions.scale == 3).all()
+    new = distill.train_teacher(config="teacher/config.toml")
+    assert (distill.load_policy(new).actions.scale == 1).all()

@@ -61,9 +61,10 @@ def write_originals():
     for name in ("go1", "unitree-g1"):
         (folder := OWN / "robots" / name).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(SHARED / "robots" / name / "scene.xml", folder / "scene.xml")
+        scan = "observation = [", 'observation = [{term = "height_scan", size = [0.4, 0.2]},'
         more = "[reward]\ngait = 1\ntorque = -1e-4\n"
         (folder / "task.toml").write_text(
-            (SHARED / "robots" / name / "task.toml").read_text() + more
+            (SHARED / "robots" / name / "task.toml").read_text().replace(*scan) + more
         )
 
 

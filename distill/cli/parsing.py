@@ -35,6 +35,9 @@ def parameter_for(flag: Flag) -> click.Parameter:
             help=flag.help,
         )
     names = [f"--{flag.spelling or flag.keyword.replace('_', '-')}", flag.keyword]
+    if flag.has_negation:
+        both = f"{names[0]}/--no-{names[0][2:]}"
+        return click.Option([both, flag.keyword], default=None, help=flag.help)
     if flag.kind is bool:
         return click.Option(names, is_flag=True, help=flag.help)
     return click.Option(

@@ -32,6 +32,7 @@ from distill.problem.playing import (
     with_recorded_conditions,
 )
 from distill.problem.record import run_of
+from distill.reports.abilities import not_tried
 from distill.reports.results import scorecard_json
 from distill.reports.statistics import statistics_json
 from distill.runs.folder import StrPath
@@ -45,7 +46,7 @@ log = logging.getLogger(__name__)
 
 _SCORE_KEYS = (
     *("conditions", "worst_condition", "score", "score_interval", "score_against"),
-    *("teachers", "worst_teacher"),
+    *("teachers", "worst_teacher", "abilities", "not_tried"),
 )
 
 
@@ -66,6 +67,8 @@ class Evaluation:
     score: float | None = None
     score_interval: tuple[float, float] | None = None
     score_against: str | None = None
+    abilities: str | None = None  # for a robot, as is the next: what teacher and student can do
+    not_tried: list[str] | None = None
     # For a student of several teachers: each case's figures. Those above are of the lowest.
     teachers: list[Tree] | None = None
     worst_teacher: str | None = None
@@ -80,7 +83,7 @@ def evaluate(
     episodes: int | str | None = None,
     seed: int | str | None = None,
     stochastic: bool = False,
-    robust: bool = False,
+    robust: bool | None = None,
     teacher: Teachers = None,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
@@ -116,6 +119,8 @@ def evaluate(
                 calm[name] = play_and_look_for_faults(evaluator, fitted.in_case(name), stochastic)
         name, condition = min(calm, key=lambda each: calm[each].return_mean), CALM
         more = _returns_by_case(calm, sources, name)
+        if sources[name].task_file:
+            more["not_tried"] = not_tried([CALM])
         if resolved.robust.enabled:
             checking = Checking(fitted, sources, teacher, {}, chosen, Guesses.SETTLE_OR_WARN)
             scorecard = _score_under_disturbances(checking, engine, stochastic, calm)

@@ -60,7 +60,7 @@ def export_policy(
     int8: bool = False,
     integer: bool = False,
     target: str | None = None,
-    robust: bool = False,
+    robust: bool | None = None,
     episodes: int | str | None = None,
     min_score: float | None = None,
     overwrite: bool = False,

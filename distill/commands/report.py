@@ -12,7 +12,8 @@ from distill.diagnosis.advice import Advice
 from distill.diagnosis.diagnose import diagnose
 from distill.diagnosis.findings import findings_json
 from distill.diagnosis.review import Review
-from distill.diagnosis.verdict import Verdict
+from distill.diagnosis.shown import episodes_to_show
+from distill.diagnosis.verdict import Verdict, bar_of
 from distill.errors import InputError
 from distill.files import write_text
 from distill.policies.assumptions import refuse_unused
@@ -36,7 +37,7 @@ def report(
     out: StrPath | None = None,
     *,
     min_score: float | None = None,
-    robust: bool = False,
+    robust: bool | None = None,
     episodes: int | str | None = None,
     env: Environments = None,
     teacher: Teachers = None,
@@ -48,6 +49,7 @@ def report(
     """Write RUN/report.html, and return its figures. `passed` says whether it met `min_score`.
 
     With `robust`, or for a run that was trained with it, the score is its worst condition's.
+    With `robust=False`, only calm episodes are played.
     """
     asked = chosen_settings(ReportSettings, None, settings, flag_settings(Command.REPORT, locals()))
     folder = Run.at(run)
@@ -79,12 +81,15 @@ def report(
 
     with open_engine(resolved.threads) as engine:
         is_as_trained = teacher is None and env is None and not given
-        review = Review(student, problem, engine, resolved, options, is_as_trained)
+        bar, is_calm_only = bar_of(stored, min_score), robust is False
+        review = Review(
+            student, problem, engine, resolved, options, bar, is_as_trained, is_calm_only
+        )
         verdict = Verdict.of(review.scorecard.score, stored, outcome, min_score)
         advice = Advice(folder, stored, verdict.bar, names, asked, min_score)
         diagnosis = diagnose(review, advice)
         findings = {"file": str(path), **findings_json(review, verdict, advice, diagnosis)}
-        episodes_shown = review.episodes_to_show()
+        episodes_shown = episodes_to_show(review)
     files = [*student.files, *(file for case in problem.cases for file in case.teacher.files)]
     arguments = [source.as_settings() for source in sources.values()]
     write_text(path, render_page(folder, findings, episodes_shown, files, arguments))

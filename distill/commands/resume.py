@@ -104,10 +104,11 @@ def _job(reopened: Reopened) -> Job:
     settings, source, problem = reopened.settings, reopened.source, reopened.problem
     if isinstance(settings, TeacherSettings):
         assert source is not None
-        return TeacherJob(settings, source)
+        return TeacherJob(settings, source, reopened.actions)
     assert isinstance(settings, StudentSettings)
     if settings.dataset.file:
-        return DatasetJob(settings, source, problem, read_if_recording(Path(settings.dataset.file)))
+        recording = read_if_recording(Path(settings.dataset.file))
+        return DatasetJob(settings, source, problem, recording, reopened.actions)
     assert problem is not None
     if isinstance(settings, ShrinkSettings):
         return ShrinkJob(settings, problem)

@@ -26,8 +26,9 @@ def shrink(
     keep: float | None = None,
     seconds: float | None = None,
     observe: str | Sequence[int | str] | None = None,
+    without: str | Sequence[int | str] | None = None,
     finetune: int | str | None = None,
-    robust: bool = False,
+    robust: bool | None = None,
     integer: bool = False,
     target: str | None = None,
     flash: int | str | None = None,
@@ -51,9 +52,9 @@ def shrink(
     `steps` is how long a candidate trains at first, and `hidden` is the first size to try. Sizes
     that distillation cannot reach get `finetune` steps of PPO in each round; with 0 no reward is
     used.
-    With `robust` it must keep the score under each of several disturbances too. With a `target`,
-    it is the cheapest on that core, within any budgets of `flash` and `instructions`. `integer`
-    confirms its integer form.
+    With `robust`, which is the default for a task file, it must keep the score under each of
+    several disturbances too. With a `target`, it is the cheapest on that core, within any budgets
+    of `flash` and `instructions`. `integer` confirms its integer form.
     With several teachers, as in `train_student`, it must keep the score of each.
     """
     flags = flag_settings(Command.SHRINK, locals())

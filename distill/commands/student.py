@@ -27,8 +27,9 @@ def train_student(
     kl: str | None = None,
     dataset: StrPath | None = None,
     observe: str | Sequence[int | str] | None = None,
+    without: str | Sequence[int | str] | None = None,
     finetune: int | str | None = None,
-    robust: bool = False,
+    robust: bool | None = None,
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
@@ -50,6 +51,7 @@ def train_student(
 
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale. With
     `robust` it trains under pushes, delays and noise, and its score is that of the worst of them.
+    For a robot's task file that is the default, and covers stairs, slopes and standing still too.
     """
     flags = flag_settings(Command.STUDENT, locals())
     chosen = chosen_settings(StudentSettings, config, settings, flags)

@@ -127,8 +127,10 @@ class Advice:
             f"--{key} {shlex.quote(name)}" for key, names in self.inputs.items() for name in names
         ]
         for key, value in settings.items():
-            if key == "robust.enabled" and value:
-                words.append("--robust")
+            if key == "eval.adaptive" and not value and "eval.episodes" in settings:
+                continue  # which that implies
+            if key == "robust.enabled":
+                words.append("--robust" if value else "--no-robust")
             elif key == "policy.hidden":
                 words.append(f"--hidden {','.join(map(str, value))}")
             else:

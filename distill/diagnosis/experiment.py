@@ -55,6 +55,12 @@ class Diagnosis:
     trials: list[RemedyResult] = field(default_factory=list)
 
     @property
+    def has_outgrown_history(self) -> bool:
+        """Whether the last history that was tried did no better than the shorter one before it."""
+        scores = [each.score for each in self.trials if "policy.history" in each.remedy.changes]
+        return len(scores) > 1 and scores[-1] <= scores[-2]
+
+    @property
     def verdict(self) -> RemedyResult | None:
         best = max(self.trials, key=lambda each: each.gain, default=None)
         return best if best and best.gain >= _WORTH_ADVISING else None
@@ -82,6 +88,8 @@ class Experiment:
         if score >= bar:
             return diagnosis
         for remedy in remedies:
+            if "policy.history" in remedy.changes and diagnosis.has_outgrown_history:
+                continue
             log.info("Trying %s, for %s steps.", remedy.words, f"{self.steps:,}")
             after = scorer.compare_in(self.case, self.condition, acting_as(self._trained(remedy)))
             assert after.score is not None
@@ -90,7 +98,9 @@ class Experiment:
                 gain = (after.score.value - score) / (bar - score)
             diagnosis.trials.append(RemedyResult(remedy, after.score.value, gain))
             # A history may tell the cases apart only late in an episode; an input does at once.
-            if gain >= (1 if remedy.cause == _CONFUSED else _ENOUGH):
+            # And in place of a sensor, the history to find is one that reaches the bar.
+            is_for_sensor = self.settings.sensors.without and "policy.history" in remedy.changes
+            if gain >= (1 if remedy.cause == _CONFUSED or is_for_sensor else _ENOUGH):
                 break
         return diagnosis
 
@@ -117,16 +127,16 @@ class Experiment:
         )
         sights: list[tuple[str, Table]] = []
         if not self.student.network.encoder:
-            history = min(max(2, 2 * settings.policy.history), MAX_HISTORY)
-            sights.append(
-                (f"a new student with a history of {history} steps", {"policy.history": history})
-            )
+            for history in self._histories():
+                words = f"a new student with a history of {history} steps"
+                sights.append((words, {"policy.history": history}))
         if settings.sensors.observe:
             everything: Table = {"sensors.observe": ""}
             noise = settings.sensors.noise
             if len(noise) > 1:  # which has a σ for each observed element
                 everything["sensors.noise"] = (min(noise),)
-            sights.append(("a new student that sees the whole observation", everything))
+            but = f", but for {settings.sensors.without}" if settings.sensors.without else ""
+            sights.append((f"a new student that sees the whole observation{but}", everything))
         if is_confused:
             # A held-out entry would have to say which case the student is told there.
             with_case: Table = {"student.case_input": True}
@@ -135,8 +145,14 @@ class Experiment:
             sights.append(("a new student that is given the case as an input", with_case))
         cause = _CONFUSED if is_confused else "cannot see enough"
         seeing = [Remedy(cause, *each) for each in sights]
-        is_blind = evidence.is_blind or is_confused
+        is_blind = evidence.is_blind or is_confused or settings.sensors.without
         return [*alike, *seeing, wider] if is_blind else [*alike, wider, *seeing]
+
+    def _histories(self) -> list[int]:
+        """Longer and longer for a robot that lacks a sensor, since it has no other remedy."""
+        first = max(2, 2 * self.settings.policy.history)
+        times = (1, 2, 4, 8) if self.settings.sensors.without else (1,)
+        return sorted({min(each * first, MAX_HISTORY) for each in times})
 
     def _trained(self, remedy: Remedy) -> NetworkPolicy:
         known, rng = fields(StudentSettings), np.random.default_rng(self.settings.seed + 1)

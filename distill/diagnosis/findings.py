@@ -15,7 +15,7 @@ from distill.export.proving.measurements import predict_microseconds
 from distill.names import names_of, terms
 from distill.policies.policy import Policy
 from distill.reports.commands import responses_json
-from distill.reports.results import conditions_json, score_json, scorecard_json
+from distill.reports.results import abilities_json, conditions_json, score_json, scorecard_json
 from distill.runs.folder import SUMMARY
 
 _MOST_TIMED_PARAMETERS = 200_000  # a larger header is slow to compile
@@ -31,6 +31,7 @@ def findings_json(review: Review, verdict: Verdict, advice: Advice, diagnosis: T
         "seed": review.settings.eval.seed,
         **scorecard_json(review.scorecard),
         "conditions": conditions_json(review.disturbed),
+        **abilities_json(review.scorecard, review.disturbed),
         "robustness_episodes": len(review.disturbed.calm.student),
         "robustness_gap": None if diagnosis else advice.robustness_gap(review.disturbed),
         "guesses": [

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
-from distill.evaluation.score import Score
+from distill.evaluation.score import GOOD_SCORE, Score
 from distill.runs.shapes import Outcome
 from distill.settings.schema import ShrinkSettings, StudentSettings
 
-_GOOD_SCORE = 0.95  # the bar, unless the user or a search has set another
+
+def bar_of(stored: StudentSettings, min_score: float | None) -> float:
+    if min_score is not None:
+        return min_score
+    return stored.shrink.keep if isinstance(stored, ShrinkSettings) else GOOD_SCORE
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,13 @@ class Verdict:
         min_score: float | None,
     ) -> "Verdict":
         """A search is held to its own bar and rule, unless the user gives a `min_score`."""
-        bar, by_lower_end, header, shortfall = _GOOD_SCORE, False, None, None
+        bar, by_lower_end, header, shortfall = bar_of(stored, min_score), False, None, None
         if isinstance(stored, ShrinkSettings):
             if stored.integer.enabled and outcome and outcome.score is not None:
                 header = Score(outcome.score, outcome.score_interval)
             if min_score is None:
-                bar, by_lower_end = stored.shrink.keep, bool(score and score.interval)
+                by_lower_end = bool(score and score.interval)
                 shortfall = outcome.shortfall if outcome else None
-        if min_score is not None:
-            bar = min_score
 
         def meets_the_bar(each: Score) -> bool:
             return (each.interval[0] if by_lower_end and each.interval else each.value) >= bar

@@ -19,6 +19,8 @@ from distill.torch_defaults import call_users_code, callers_defaults
 
 SHAPING = "shaping"  # the entry of `info` that a teacher's training adds to the reward
 LATENESS = "lateness"  # the entry that says how many steps late actions are, on average
+# On made ground: the metres that a robot has got across it, and their share of those asked for.
+CROSSED, PROGRESS = "crossed", "progress"
 _RESETS = Counter[int]()  # of each shared object, by its id
 
 

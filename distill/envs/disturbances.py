@@ -1,10 +1,11 @@
 """Pushes, changed physics, late and noisy actions, and noisy sensors, on any batch of environments.
+For a robot's task file, also the ground and the commands of `Scenarios`.
 
 An episode's disturbances depend on its seed alone, so two policies can be given the same ones.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from gymnasium.spaces import Box, MultiBinary
@@ -12,18 +13,19 @@ from scipy.special import ndtr
 
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import spaces
-from distill.envs.base import LATENESS, Envs, Step
-from distill.envs.disturbance_kinds import KINDS
+from distill.envs.base import CROSSED, LATENESS, PROGRESS, Envs, Step
+from distill.envs.disturbance_kinds import COMBINING, KINDS
 from distill.envs.interventions import Intervention, SensorNoise
+from distill.envs.scenarios import Scenarios
+from distill.errors import InputError
 from distill.maths.history import HistoryLayout, push_frame
 from distill.seeds import Stream
 
-_COLUMN = {name: column for column, name in enumerate(KINDS)}  # of `sizes` and `amounts`
+_COLUMN = {name: column for column, name in enumerate(COMBINING)}  # of `sizes` and `amounts`
 _PUSH, _MASS, _FRICTION = _COLUMN["push"], _COLUMN["mass"], _COLUMN["friction"]
 _DELAY, _ACTION_NOISE = _COLUMN["delay"], _COLUMN["action_noise"]
 _SENSOR_NOISE = _COLUMN["sensor_noise"]
-_VARIES = np.array([kind.varies for kind in KINDS.values()])
-_FACTORS = np.flatnonzero([kind.is_factor for kind in KINDS.values()])
+_FACTORS = np.flatnonzero([KINDS[name].is_factor for name in COMBINING])
 _MOST_STEPS, _MOST_NUMBERS = 64, 8192  # that an episode draws at once
 _SAVED = ("episodes", "steps", "queue", "noise_frames")
 
@@ -31,10 +33,16 @@ _SAVED = ("episodes", "steps", "queue", "noise_frames")
 @dataclass(frozen=True)
 class Disturbances:
     sizes: Mapping[str, float]  # by kind, as in the settings' `robust`
-    push_seconds: float
+    push_seconds: float = 2.0
     sensor_sigma: Sequence[float] = ()  # what a sensor_noise of 1 adds; empty: the task file's
-    share: float = 1.0  # the chance that an episode has each of them
-    spread: float = 0.0  # an episode's sizes vary within ± this share, but for the delay
+    share: float = 1.0  # the chance that an episode has each of them, but for the scenarios
+    # By kind: an episode's size is uniform within ± this share of it.
+    spreads: Mapping[str, float] = field(default_factory=dict)
+    chances: Mapping[str, float] = field(default_factory=dict)  # of each scenario
+
+    @property
+    def has_ground(self) -> bool:
+        return any(KINDS[name].is_ground for name in self.chances)
 
 
 class DisturbedEnvs(Envs):
@@ -48,7 +56,8 @@ class DisturbedEnvs(Envs):
         self.has_seeds, self.can_reset = envs.has_seeds, envs.can_reset
         self.resets_together, self.is_only_copy = envs.resets_together, envs.is_only_copy
         self.device, self.shared, self.seconds = envs.device, envs.shared, envs.seconds
-        self.sizes = np.array([disturbances.sizes.get(kind, 0) for kind in KINDS], float)
+        self.sizes = np.array([disturbances.sizes.get(kind, 0) for kind in COMBINING], float)
+        self.spreads = np.array([disturbances.spreads.get(kind, 0) for kind in COMBINING], float)
         self.has_exact_sensors = not self.sizes[_SENSOR_NOISE]
         self.push_steps = max(1, round(disturbances.push_seconds / (simulator.dt or 1)))
         self.sensors = self._sensor_noise()
@@ -61,11 +70,12 @@ class DisturbedEnvs(Envs):
         self.normals = np.zeros((self.count, self.block, width), np.float32)
         self.copies, self.seeds = np.arange(self.count), list(range(self.count))
         self.episodes, self.steps, self.first_push = np.zeros((3, self.count), np.int64)
-        self.amounts = np.zeros((self.count, len(KINDS)))  # in the episodes under way
+        self.amounts = np.zeros((self.count, len(COMBINING)))  # in the episodes under way
         depth = int(np.ceil(self.sizes[_DELAY])) + 1
         self.queue = np.zeros((self.count, depth, *shape), self.action_space.dtype)
         frames = self.count, self.sensors.layout.depth, len(self.sensors.sigma)
         self.noise_frames = np.zeros(frames, np.float32)
+        self.scenarios = self._scenarios()
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
         self.seeds, self.episodes[:], self.steps[:] = list(seeds), 0, 0
@@ -80,14 +90,23 @@ class DisturbedEnvs(Envs):
             applied = self._noisy(applied, action_noise)
         speeds = amounts[:, _PUSH] * (self.steps % self.push_steps == self.first_push)
         factors = 1 + amounts[:, [_MASS, _FRICTION]] * is_first[:, None]
-        if applied is not actions or speeds.any() or (factors != 1).any():
+        if self.scenarios or applied is not actions or speeds.any() or (factors != 1).any():
             lengths = np.maximum(np.linalg.norm(direction, axis=1), 1e-9)
             pushes = direction * (speeds / lengths)[:, None]
-            self.envs.intervene(Intervention(actions, pushes, factors))
+            intervention = Intervention(actions, pushes, factors)
+            if self.scenarios:
+                commands = self.scenarios.commands_at(self.steps + 1)
+                terrain = self.scenarios.new_terrain(is_first)
+                intervention = intervention._replace(commands=commands, terrain=terrain)
+            self.envs.intervene(intervention)
         step = self.envs._step(applied)
         if self.sizes[_DELAY]:
             step = step._replace(
                 info=step.info | {LATENESS: amounts[:, [_DELAY]].astype(np.float32)}
+            )
+        if self.scenarios and CROSSED in step.info:
+            step = step._replace(
+                info=step.info | {PROGRESS: self.scenarios.progress(step.info[CROSSED])}
             )
         starts = step.terminated | step.truncated if step.resetting is None else step.resetting
         self.episodes += starts
@@ -137,6 +156,20 @@ class DisturbedEnvs(Envs):
     def close(self) -> None:
         self.envs.close()
 
+    def _scenarios(self) -> Scenarios | None:
+        given, simulator = self.disturbances, self.simulator
+        if not given.chances:
+            return None
+        for name in given.chances:
+            why = KINDS[name].why_impossible(self.envs)
+            if why:
+                raise InputError(f"robust.{name} cannot apply to {self.name}: {why}. Set it to 0.")
+        assert simulator.walker is not None and self.time_limit is not None
+        timing = simulator.dt, self.time_limit
+        return Scenarios(
+            given.sizes, given.chances, given.spreads, simulator.walker, *timing, self.count
+        )
+
     def _sensor_noise(self) -> SensorNoise:
         if self.has_exact_sensors:
             return _without_history(np.zeros(0, bool))
@@ -164,13 +197,16 @@ class DisturbedEnvs(Envs):
 
     def _draw_amounts(self, i: int) -> None:
         rng = self._generator(i, 0)
-        widths = self.disturbances.spread * self.sizes * _VARIES
+        widths = self.spreads * self.sizes
         # A factor must stay above 0.
         widths[_FACTORS] = np.minimum(widths[_FACTORS], (1 - self.sizes[_FACTORS]) / 2)
-        is_present = rng.random(len(KINDS)) < self.disturbances.share
-        self.amounts[i] = (self.sizes + widths * rng.uniform(-1, 1, len(KINDS))) * is_present
+        is_present = rng.random(len(COMBINING)) < self.disturbances.share
+        self.amounts[i] = (self.sizes + widths * rng.uniform(-1, 1, len(COMBINING))) * is_present
         self.amounts[i, _FACTORS] *= rng.choice([-1, 1], len(_FACTORS))
         self.first_push[i] = rng.integers(self.push_steps)
+        if self.scenarios:
+            self.scenarios.draw(i, rng)
+            self.amounts[i, _PUSH] = self.scenarios.standing_push[i] or self.amounts[i, _PUSH]
 
     def _draw_normals(self, i: int) -> None:
         rng = self._generator(i, 1 + self.steps[i] // self.block)

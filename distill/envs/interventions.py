@@ -18,6 +18,13 @@ class SensorNoise(NamedTuple):
     layout: HistoryLayout
 
 
+class Walker(NamedTuple):
+    """A robot that follows commanded velocities."""
+
+    commands: Array  # [lowest and highest, x y yaw]
+    why_no_terrain: str | None
+
+
 @dataclass(frozen=True)
 class Simulator:
     """By default, one of which nothing is known."""
@@ -25,7 +32,8 @@ class Simulator:
     is_mujoco: bool = False
     push_axes: int = 0  # the horizontal directions in which its base can move
     dt: float = 0.0  # the seconds of one step, or 0 if unknown
-    sensors: SensorNoise | None = None  # for a task file
+    sensors: SensorNoise | None = None  # for a task file, as is the next
+    walker: Walker | None = None
 
 
 class Intervention(NamedTuple):
@@ -34,9 +42,11 @@ class Intervention(NamedTuple):
     issued: Array  # the policy's own actions, where the step is given late or noisy ones
     pushes: Array  # changes of the base's velocity, along each of `Simulator.push_axes`
     factors: Array  # on mass and on friction, for the rest of the episode; 1 changes nothing
+    commands: Array | None = None  # a walker's after this step; NaN leaves it its own
+    terrain: Array | None = None  # as for `Terrain.of`, at an episode's first step; 0 is none
 
     def of(self, copies: Any) -> "Intervention":
-        return Intervention(*(each[copies] for each in self))
+        return self._replace(**{k: v[copies] for k, v in self._asdict().items() if v is not None})
 
 
 def push_dofs(model: Any) -> Array:

@@ -67,23 +67,27 @@ def is_batched(source: EnvSource, backend: Backend, kind: type = Task) -> bool:
     return issubclass(recipe if isinstance(recipe, type) else type(recipe), kind)
 
 
-@callers_defaults()
 def make_envs(source: EnvSource, count: int, threads: int = 1, backend: Backend = "auto") -> Envs:
     """A batch of `count` environments. A user's vector environment keeps its size.
 
     Of a simulator with rsl_rl's interface it takes that many copies, or else all. An environment
     that can be open only once gives one copy, in which all batches take turns.
     """
-    envs: Envs | None
+    envs = make_undisturbed(source, count, threads, backend)
+    return DisturbedEnvs(envs, source.disturbances) if source.disturbances else envs
+
+
+@callers_defaults()
+def make_undisturbed(source: EnvSource, count: int, threads: int, backend: Backend) -> Envs:
+    """The batch that the source's disturbances would be applied to."""
     try:
         probe = source.make_or_share(num_envs=count)
     except Exception:
         envs = turns.borrow(source)
         if envs is None:
             raise
-    else:
-        envs = _opened(source, probe, count, threads, backend)
-    return DisturbedEnvs(envs, source.disturbances) if source.disturbances else envs
+        return envs
+    return _opened(source, probe, count, threads, backend)
 
 
 def _opened(source: EnvSource, probe: Any, count: int, threads: int, backend: Backend) -> Envs:

@@ -52,7 +52,8 @@ class RslRlEnvs(Envs):
         longest = self.limits.max()
         self.time_limit = int(longest) + 1 if longest <= _LONGEST_EPISODE else None
         self.lengths, self.seconds = np.zeros(self.count, np.int64), defaultdict(float)
-        self.action_space = spaces.clip_box(int(env.num_actions), self._clip(source))
+        limit, shape = self._clip(source), (int(env.num_actions),)
+        self.action_space = spaces.as_only_a_clip(Box(-limit, limit, shape, np.float32))
 
     # rsl_rl steps it in inference mode, and the tensors made then can be changed in no other.
     @torch.inference_mode()

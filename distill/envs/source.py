@@ -26,6 +26,7 @@ from distill.envs.base import SHAPING
 from distill.envs.disturbances import Disturbances
 from distill.envs.mujoco.robot import RobotTask
 from distill.envs.mujoco.task import MujocoTask
+from distill.envs.mujoco.terrain_robot import TerrainRobot
 from distill.envs.task import Task
 from distill.envs.task_view import TaskEnv
 from distill.errors import InputError
@@ -247,7 +248,9 @@ class EnvSource:
             case VectorEnv():
                 return recipe
             case RobotFile():
-                made: Any = RobotTask(recipe)
+                has_ground = self.disturbances is not None and self.disturbances.has_ground
+                is_possible = has_ground and recipe.why_no_terrain is None
+                made: Any = TerrainRobot(recipe) if is_possible else RobotTask(recipe)
             case Task():
                 made = copy.deepcopy(recipe)
             case _:

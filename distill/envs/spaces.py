@@ -80,9 +80,8 @@ def integer_bounds(space: Space) -> tuple[Flags, Array, Array]:
     return _in_boxes(space, "iu"), np.array(low), np.array(high)
 
 
-def clip_box(size: int, limit: float) -> Box:
-    """A simulator's actions. Its limit, often 100, does not say how large useful actions are."""
-    box = Box(-limit, limit, (size,), np.float32)
+def as_only_a_clip(box: Box) -> Box:
+    """Marks actions whose limit, often 100, does not say how large useful ones are."""
     box.is_only_a_clip = True  # type: ignore[attr-defined]
     return box
 

@@ -11,6 +11,8 @@ from gymnasium.vector.utils import batch_space
 from distill.arrays import Array, Tree
 from distill.envs.mujoco.camera import Camera
 from distill.envs.mujoco.task import MujocoTask
+from distill.envs.mujoco.terrain_camera import TerrainCamera
+from distill.envs.mujoco.terrain_robot import TerrainRobot
 from distill.envs.spaces import unflatten
 from distill.envs.task import Task
 from distill.envs.task_envs import TaskEnvs
@@ -37,7 +39,7 @@ class TaskEnv(gymnasium.Env, Stateful):
             raise InputError(f"{name} does not render as {render_mode!r}. Use --video FILE.mp4.")
         self.model, self.camera = task.model if isinstance(task, MujocoTask) else None, None
         if isinstance(task, MujocoTask) and render_mode and type(task).render is Task.render:
-            self.camera = Camera(task)
+            self.camera = TerrainCamera(task) if isinstance(task, TerrainRobot) else Camera(task)
             self.mujoco_renderer = self.camera.renderer
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Tree]:

@@ -14,7 +14,14 @@ from distill.arrays import Array
 from distill.evaluation.case import Case
 from distill.evaluation.conditions import CALM, Condition
 from distill.evaluation.episodes import Episodes
-from distill.evaluation.score import FLOOR_WORDS, Score, ScoredAgainst, is_ahead, lowest, score
+from distill.evaluation.score import (
+    FLOOR_WORDS,
+    Score,
+    ScoredAgainst,
+    is_ahead,
+    lowest,
+    score,
+)
 
 _STEADY_FLOOR = 0.02  # σ of its returns, as a share of the teacher's lead
 

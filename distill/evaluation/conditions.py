@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from distill.envs.disturbance_kinds import KINDS
+from distill.envs.disturbance_kinds import KINDS, SCENARIOS
 from distill.envs.disturbances import Disturbances
 from distill.envs.source import EnvSource
 from distill.settings.schema import RobustSettings
-
-# Training goes past each size, or the score would be taken at the very edge of what was learnt.
-SPREAD = 0.5
 
 
 @dataclass(frozen=True)
@@ -20,7 +17,10 @@ class Condition:
 
     @classmethod
     def of(cls, robust: RobustSettings, kind: str, size: float) -> "Condition":
-        disturbances = Disturbances({kind: size}, robust.push_seconds, robust.sensor_sigma)
+        chances = {kind: 1.0} if kind in SCENARIOS else {}
+        disturbances = Disturbances(
+            {kind: size}, robust.push_seconds, robust.sensor_sigma, chances=chances
+        )
         return cls(kind, size, KINDS[kind].in_words(size, robust), disturbances)
 
 
@@ -37,7 +37,12 @@ def with_mixture(source: EnvSource, robust: RobustSettings) -> EnvSource:
     sizes = _sizes(robust)
     if not sizes:
         return source
-    mixture = Disturbances(sizes, robust.push_seconds, robust.sensor_sigma, robust.share, SPREAD)
+    chances = {kind: KINDS[kind].scenario_chance for kind in SCENARIOS if kind in sizes}
+    # Training goes past each size, or the score would be taken at the very edge of what was learnt.
+    spreads = {kind: KINDS[kind].spread for kind in sizes}
+    mixture = Disturbances(
+        sizes, robust.push_seconds, robust.sensor_sigma, robust.share, spreads, chances
+    )
     return replace(source, disturbances=mixture)
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from distill.case_names import naming_case
-from distill.envs.disturbance_kinds import KINDS
+from distill.envs.disturbance_kinds import COMBINING
 from distill.envs.make import is_batched
 from distill.evaluation.case import Case
 from distill.evaluation.evaluator import Evaluator
@@ -33,7 +33,7 @@ def with_more_short_episodes(settings: S, cases: Sequence[Case], training_steps:
     """
     plays = 4  # the student, its teacher and both floors
     if settings.robust.enabled:
-        plays += 2 * len(KINDS)
+        plays += 2 * len(COMBINING)
     least, most = settings.eval.episodes, _MOST_EPISODES
     with open_engine(settings.threads, fused=settings.optim.fused) as engine:
         for case in cases:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Episodes:
     terminated: Flags  # ended by the environment, and not by a time limit alone
     ended_early: Flags  # terminated before the time limit
     action_changes: Array  # each episode's sum, over its steps, of the action's mean squared change
+    # On made ground: the furthest that the robot got, as a share of how far it was told to go.
+    progress: Array = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of_returns(cls, returns: Array) -> "Episodes":
@@ -48,6 +50,10 @@ class Episodes:
     @property
     def early_ends(self) -> int | None:
         return int(self.ended_early.sum()) if len(self.ended_early) else None
+
+    @property
+    def mean_progress(self) -> float | None:
+        return float(self.progress.clip(max=1).mean()) if len(self.progress) else None
 
     @property
     def action_rate(self) -> float | None:

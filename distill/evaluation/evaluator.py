@@ -5,14 +5,16 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from distill.arrays import Array
 from distill.case_names import with_case_name
+from distill.envs.base import CROSSED, Envs
 from distill.envs.disturbances import Disturbances, DisturbedEnvs
-from distill.envs.make import is_batched, make_envs
+from distill.envs.make import is_batched, make_envs, make_undisturbed
 from distill.envs.source import EnvSource, Sources
 from distill.envs.vec_env import refuse_a_curriculum
 from distill.evaluation.conditions import CALM, Condition
@@ -35,9 +37,6 @@ from distill.training.rollout import Rollout
 log = logging.getLogger(__name__)
 
 _MOST_BATCHED, _MOST_COPIES = 64, 10
-# A task file scales its actions so that useful ones are near ±1. A wider `action.limit`, such as
-# the 100 that many robots' configs give, is a safety clip that no policy reaches.
-_WIDEST_JOINT_ACTION = 2.0
 
 
 class Evaluator:
@@ -59,6 +58,7 @@ class Evaluator:
         backend, copies = settings.rollout.backend, min(_MOST_COPIES, settings.rollout.envs)
         most = _MOST_BATCHED if is_batched(source, backend) else copies
         self.envs = make_envs(source, self._in_one_wave(most), engine.threads, backend)
+        self._backend, self._with_terrain = backend, list[Envs]()  # opened when first needed
         if source.vec_env is not None:  # it steps all of its copies anyway
             self.envs = make_envs(source, self._in_one_wave(source.vec_env.num_envs))
             if not isinstance(settings, TeacherSettings):
@@ -69,17 +69,26 @@ class Evaluator:
 
     def under(self, disturbances: Disturbances | None) -> Self:
         """An evaluator that disturbs the same environments. It needs no closing."""
-        disturbed = copy.copy(self)
-        disturbed.envs = DisturbedEnvs(self.envs, disturbances) if disturbances else self.envs
+        disturbed, envs = copy.copy(self), self.envs
+        if disturbances and disturbances.has_ground:  # whose boxes would slow the other episodes
+            if not self._with_terrain:
+                source = replace(self.source, disturbances=disturbances, info_keys=(CROSSED,))
+                opened = make_undisturbed(source, envs.count, self.engine.threads, self._backend)
+                self._with_terrain.append(opened)
+            envs = self._with_terrain[0]
+        disturbed.envs = DisturbedEnvs(envs, disturbances) if disturbances else envs
         return disturbed
 
     def waves(self) -> Iterator[Self]:
         """An evaluator for each set of episodes that run at once. They need no closing."""
         for first in range(0, self.episodes, self.envs.count):
-            wave = copy.copy(self)
-            wave.seed = self.seed + first
-            wave.episodes = min(self.envs.count, self.episodes - first)
-            yield wave
+            yield self.on_seeds(first, min(self.envs.count, self.episodes - first))
+
+    def on_seeds(self, first: int, episodes: int) -> Self:
+        """An evaluator for this many episodes, from its number `first`. It needs no closing."""
+        other = copy.copy(self)
+        other.seed, other.episodes = self.seed + first, episodes
+        return other
 
     def play(self, player: Player, observer: StepObserver | None = None) -> Episodes:
         played = self.play_quietly(player, observer=observer)
@@ -119,8 +128,7 @@ class Evaluator:
         return self.play_policy(policy).returns
 
     def random_returns(self) -> Array:
-        widest = _WIDEST_JOINT_ACTION if self.source.task_file else math.inf
-        return self.play(random_player(self.envs.action_space, widest)).returns
+        return self.play(random_player(self.envs.action_space)).returns
 
     def longest_episode(self, policy: Policy, most: int) -> int:
         """The time limit; or else the steps that it or random actions last, up to `most`."""
@@ -161,7 +169,8 @@ class Evaluator:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.envs.close()
+        for envs in (self.envs, *self._with_terrain):
+            envs.close()
 
 
 @contextmanager

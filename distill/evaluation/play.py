@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from gymnasium.vector.utils import batch_space
 
 from distill.arrays import Array, Flags, Floats
-from distill.envs.base import Envs, Step
+from distill.envs.base import PROGRESS, Envs, Step
 from distill.envs.spaces import is_only_a_clip
 from distill.errors import InputError
 from distill.evaluation.episodes import Episodes
@@ -39,6 +39,7 @@ def play(
     numbers = np.arange(math.prod(shape)).reshape(shape)
     returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
     terminated, early, changes = np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape)
+    progress, has_progress = np.zeros(shape), False
     for wave in range(len(numbers)):
         seeds = [seed + number for number in numbers[wave].tolist()]
         observations, act = envs.reset(seeds), player(seeds)
@@ -56,6 +57,9 @@ def play(
             observations, done = step.observations, step.terminated | step.truncated
             returns[wave] += step.rewards * running
             lengths[wave] += running
+            if PROGRESS in step.info:
+                has_progress = True
+                progress[wave] = np.maximum(progress[wave], step.info[PROGRESS][:, 0] * running)
             terminated[wave] |= running & step.terminated
             early[wave] |= running & step.terminated & ~step.truncated
             running, starts, waiting = running & ~done, waiting & done, waiting & ~done
@@ -68,6 +72,7 @@ def play(
             if observer is None and done.any():  # a player that is watched may sample every copy
                 envs.keep_only(running | waiting)
     columns: list[Array] = [returns, lengths, terminated, early, changes]
+    columns += [progress] if has_progress else []
     return Episodes(cut_off, *(each.ravel()[:count] for each in columns))
 
 
@@ -115,17 +120,11 @@ def through_sensors(player: Player, sensors: Sensors) -> Player:
     return player if sensors.are_exact else start
 
 
-def random_player(space: Space, widest: float = math.inf) -> Player:
-    """Uniform in a box; but standard normal where that is unbounded, or is only a clip.
-
-    Bounds beyond ±`widest` are taken to be only a clip: they say nothing of useful actions.
-    """
+def random_player(space: Space) -> Player:
+    """Uniform in a box; but standard normal where that is unbounded, or is only a clip."""
     drawn = space
-    if isinstance(space, Box):
-        is_clip = is_only_a_clip(space) | ((space.low < -widest) & (space.high > widest))
-        if is_clip.any():
-            low, high = np.where(is_clip, -np.inf, space.low), np.where(is_clip, np.inf, space.high)
-            drawn = Box(low, high)
+    if isinstance(space, Box) and is_only_a_clip(space):
+        drawn = Box(-np.inf, np.inf, space.shape)
 
     def start(seeds: Sequence[int]) -> Act:
         batch = batch_space(drawn, len(seeds))

@@ -13,7 +13,7 @@ _RESAMPLES, _DRAWS = 2000, 4000
 _NUMBERS_AT_ONCE = 1 << 16
 _TAIL = 0.025  # on each side of a 95% interval
 
-
+GOOD_SCORE = 0.95  # the bar, unless the user or a search has set another
 FLOOR_WORDS = {"random": "random actions", "idle": "doing nothing"}
 
 

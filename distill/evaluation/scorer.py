@@ -19,7 +19,8 @@ from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.floors import baseline_of
 from distill.evaluation.play import Player, policy_player
-from distill.evaluation.score import ScoredAgainst
+from distill.evaluation.rounds import ROUND, Rounds
+from distill.evaluation.score import GOOD_SCORE, ScoredAgainst
 from distill.evaluation.teacher_check import TeacherCheck
 from distill.policies.policy import Policy
 from distill.settings.schema import RobustSettings, Settings
@@ -56,19 +57,55 @@ class Scorer:
     episodes: int
     seed: int
     against: ScoredAgainst = ScoredAgainst.TEACHER
+    bar: float = GOOD_SCORE  # which the student is to reach
     _records: defaultdict[str, _TeacherRecord] = field(
         default_factory=lambda: defaultdict(_TeacherRecord)
     )
 
-    def score(self, student: PlayerInCase, calm: Mapping[str, Episodes] | None = None) -> Scorecard:
-        """`calm` has the student's calm episodes in the cases where it has played them already."""
-        known = calm or {}
-        compared = [self.compare(case, student, calm=known.get(case.name)) for case in self.cases]
+    @property
+    def plays_rounds(self) -> bool:
+        """Whether its conditions may get different numbers of episodes."""
+        are_robots = all(case.source.task_file for case in self.cases)
+        has_teacher = self.against is not ScoredAgainst.CALM_EPISODES
+        return self.settings.eval.adaptive and self.robust.enabled and are_robots and has_teacher
+
+    def score(
+        self,
+        student: PlayerInCase,
+        calm: Mapping[str, Episodes] | None = None,
+        rounds: Rounds | None = None,
+    ) -> Scorecard:
+        """`calm` has the student's calm episodes in the cases where it has played them already.
+
+        If it `plays_rounds`, then by default they go to the conditions that score near the bar.
+        """
+        compared, rounds = [], rounds or Rounds.around(self.bar, self.episodes)
+        for case in self.cases:
+            known = (calm or {}).get(case.name)
+            if self.plays_rounds:
+                compared.append(self._compare_in_rounds(case, student, known, rounds))
+            else:
+                compared.append(self.compare(case, student, known))
         return Scorecard(compared, self.robust.enabled, self.against)
+
+    def score_like(self, other: Scorecard, student: PlayerInCase) -> Scorecard:
+        """Another student, on just the episodes of that scorecard."""
+        if not self.plays_rounds:
+            return self.score(student)
+        compared = []
+        for theirs in other.cases:
+            with self._opened(theirs.case, ROUND) as evaluator:
+                player, by_condition = student(evaluator, theirs.case), {}
+                for condition, each in theirs.by_condition.items():
+                    played = evaluator.on_seeds(0, len(each.student)).play_in(player, condition)
+                    by_condition[condition] = Comparison(played, each.baseline)
+            compared.append(CaseComparison(theirs.case, by_condition))
+        return replace(other, cases=compared)
 
     def compare(
         self, case: Case, student: PlayerInCase, calm: Episodes | None = None
     ) -> CaseComparison:
+        """On the same number of episodes in each condition."""
         with self._opened(case) as evaluator:
             player, by_condition = student(evaluator, case), {}
             for condition in conditions_of(self.robust):
@@ -148,11 +185,43 @@ class Scorer:
                 fewer._records[name].calm_baseline = record.calm_baseline.with_teacher(teacher)
         return fewer
 
+    def _compare_in_rounds(
+        self, case: Case, student: PlayerInCase, calm: Episodes | None, rounds: Rounds
+    ) -> CaseComparison:
+        """The calm episodes, from which the other figures come, are at least `episodes`."""
+        baseline, teachers = self.baseline(case), self._records[case.name].episodes
+        with self._opened(case, ROUND) as evaluator:
+            player, teacher = student(evaluator, case), evaluator.player(case.teacher)
+
+            def up_to(
+                count: int, who: Player, where: Condition, known: Episodes | None
+            ) -> Episodes:
+                if known is None:
+                    return evaluator.on_seeds(0, count).play_in(who, where)
+                if len(known) >= count:
+                    return known
+                more = evaluator.on_seeds(len(known), count - len(known)).play_in(who, where)
+                return Episodes.joined([known, more])
+
+            def compared(condition: Condition, count: int, known: Episodes | None) -> Comparison:
+                teachers[condition] = up_to(count, teacher, condition, teachers.get(condition))
+                scale = baseline.with_teacher(teachers[condition].first(count))
+                return Comparison(up_to(count, player, condition, known), scale)
+
+            first = {CALM: compared(CALM, self.episodes, calm)}
+            for condition in conditions_of(self.robust)[1:]:
+                first[condition] = compared(condition, min(ROUND, self.episodes), None)
+            played = rounds.play(
+                first, lambda key, each: compared(key, len(each.student) + ROUND, each.student)
+            )
+        return CaseComparison(case, played)
+
     @contextmanager
-    def _opened(self, case: Case) -> Iterator[Evaluator]:
+    def _opened(self, case: Case, episodes: int | None = None) -> Iterator[Evaluator]:
+        episodes = episodes or self.episodes
         with (
             naming_case(case.name),
-            Evaluator(case.source, self.engine, self.settings, self.episodes, self.seed) as opened,
+            Evaluator(case.source, self.engine, self.settings, episodes, self.seed) as opened,
         ):
             yield opened
 
@@ -169,7 +238,8 @@ class Scorer:
         played = self._records[case.name].episodes
         if condition not in played:
             played[condition] = evaluator.play_in(evaluator.player(case.teacher), condition)
-        return played[condition]
+        known = played[condition]  # rounds may have added to them
+        return known.first(self.episodes) if self.plays_rounds else known
 
 
 class _ObservationSample:

@@ -1,6 +1,6 @@
 """Sizing each disturbance by playing the teacher: about the largest that it still copes with.
 
-Training varies a size by half, so the teacher must cope with the top of that range. This also keeps
+Training varies each size, so the teacher must cope with the top of that range. This also keeps
 the score away from the teacher's own limit, where its falls would hide the student's.
 """
 
@@ -17,10 +17,11 @@ from distill.arrays import Array, Floats
 from distill.case_names import naming_case
 from distill.envs import spaces
 from distill.envs.base import Envs, Step
-from distill.envs.disturbance_kinds import KINDS
+from distill.envs.disturbance_kinds import COMBINING, KINDS
 from distill.errors import InputError
+from distill.evaluation import coping
 from distill.evaluation.case import Case
-from distill.evaluation.conditions import SPREAD, Condition, conditions_of
+from distill.evaluation.conditions import Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.floors import baseline_of
@@ -34,9 +35,6 @@ from distill.training.engine import Engine
 log = logging.getLogger(__name__)
 
 _EPISODES = 32
-# The teacher copes if it keeps this share of its lead over the floor, and has at most this
-# many more early ends than in calm episodes.
-_KEPT_SHARE, _MORE_EARLY_ENDS = 0.8, 1 / 16
 _OF_STATED_NOISE = (0.1, 0.25, 0.5, 0.75, 1.0)  # the sizes of sensor noise whose σ is given
 _MOST_SIGMAS = 1024  # a larger observation, such as an image, has one σ for all its elements
 
@@ -67,7 +65,8 @@ def with_sizes(
             Evaluator(source, engine, settings, episodes, SIZING_SEED) as evaluator,
         ):
             robust, impossible = _without_impossible(robust, evaluator.envs)
-            reasons, most = reasons | impossible, most | dict.fromkeys(impossible, 0.0)
+            reasons |= impossible
+            most = {kind: size if getattr(robust, kind) else 0.0 for kind, size in most.items()}
             if name == cases[0].name:
                 stated = evaluator.envs.simulator.sensors
                 is_stated = bool(robust.sensor_sigma or (stated and stated.sigma.any()))
@@ -116,7 +115,8 @@ def _without_impossible(
     for kind, why in reasons.items():
         if getattr(robust, kind) not in ("auto", 0):
             raise InputError(f"robust.{kind} cannot apply to {envs.name}: {why}. Set it to 0.")
-    news = {kind: why for kind, why in reasons.items() if getattr(robust, kind)}
+    expected = KINDS if envs.simulator.walker else COMBINING
+    news = {k: why for k, why in reasons.items() if k in expected and getattr(robust, k)}
     return replace(robust, **dict.fromkeys(reasons, 0.0)), news
 
 
@@ -156,9 +156,9 @@ class _SizeSearch:
             disturbed = self.evaluator.under(Condition.of(robust, kind, size).disturbances)
             played = self._play(disturbed)
             tries.append(played)
-            return played is not None and self._keeps_return(played)
+            return played is not None and coping.copes(played, kind, self.calm, self.lead)
 
-        top = 1 + SPREAD if KINDS[kind].varies else 1
+        top = 1 + KINDS[kind].spread
         count = len(sizes)
         if most == math.inf or not copes(top * most):  # as a rule, it copes where others did
             count = bisect(sizes, False, key=lambda size: not copes(top * size))
@@ -172,9 +172,7 @@ class _SizeSearch:
 
     def _play(self, evaluator: Evaluator) -> Episodes | None:
         """None as soon as too many episodes have ended early."""
-        usual, count = self.calm.ended_early.sum(), evaluator.episodes
-        by_chance = math.sqrt(2 * usual * (1 - usual / count))
-        allowed = usual + _MORE_EARLY_ENDS * count + by_chance
+        allowed = coping.allowed_early_ends(self.calm, evaluator.episodes)
 
         def observer(numbers: Array, observations: Floats, actions: Array, step: Step) -> None:
             nonlocal allowed
@@ -185,7 +183,3 @@ class _SizeSearch:
         with suppress(_TooManyEarlyEnds):
             return evaluator.play_quietly(self.player, observer=observer)
         return None
-
-    def _keeps_return(self, played: Episodes) -> bool:
-        loss = (self.calm.returns - played.returns).mean()
-        return bool(loss <= (1 - _KEPT_SHARE) * self.lead)

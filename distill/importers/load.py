@@ -45,8 +45,9 @@ def preview(
 
 def with_sensors(policy: Policy, chosen: Table) -> Policy:
     """A copy of the policy with the chosen sensor noise and delay. It keeps any not chosen."""
-    if "sensors.observe" in chosen:
-        raise InputError("sensors.observe is part of a trained policy, and cannot be changed.")
+    for key in ("sensors.observe", "sensors.without"):
+        if key in chosen:
+            raise InputError(f"{key} is part of a trained policy, and cannot be changed.")
     view = policy.architecture.observe if isinstance(policy, NetworkPolicy) else None
     asked = Sensors.of(
         overridden(SensorSettings(), "sensors", chosen), policy.observation_space, view

@@ -1,6 +1,7 @@
 """A student of a data set."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from distill.jobs.student import StudentJob, keep_scorers_teachers, teacher_fact
 from distill.methods.imitation.cloning import Cloning
 from distill.methods.imitation.finetuning import FrozenCopy, PrivilegedCritic, finetuning
 from distill.methods.imitation.labels import Labeller
+from distill.policies.actions import Actions, is_same_scaling
 from distill.policies.file import module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.problem.arguments import Environments, Teachers, expanded, for_each
@@ -55,12 +57,16 @@ class DatasetJob(StudentJob):
         source: EnvSource | None,
         problem: Problem | None,
         recording: Recording | None,
+        actions: Actions | None = None,
     ) -> None:
-        """`problem` has the teacher, if there is one."""
+        """`problem` has the teacher, if there is one. `actions` are those of a resumed run."""
         self.settings, self.source, self.problem = settings, source, problem
         self.recording, self.path = recording, Path(settings.dataset.file)
         self.name = f"{self.path.stem}-offline"
-        self.data = self._read()
+        self.data = data = self._read()
+        if actions is not None and not is_same_scaling(actions, data.action_map):
+            labels = actions.centred_on(data.actions)
+            self.data = replace(data, action_map=actions, distributions=labels)
         if settings.finetune.steps and source is None:
             raise InputError("--finetune needs an environment to act in. Pass one with --env.")
 

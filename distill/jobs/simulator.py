@@ -15,11 +15,12 @@ from distill.envs.source import EnvSource
 from distill.envs.spaces import actor_group
 from distill.importers.function import CodePolicy
 from distill.importers.rsl_rl.settings_file import starts_episodes_together
+from distill.jobs.robot_teacher import robot_preset, with_possible_mirror
 from distill.jobs.start import shape_of_start
 from distill.policies.actions import actions_for
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
-from distill.policies.view import describe_view, parse_view
+from distill.policies.view import describe_view, view_of
 from distill.problem.problem import Problem
 from distill.problem.record import entries_as_settings
 from distill.settings.presets import simulator_preset
@@ -43,7 +44,9 @@ def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
     """In a simulator, the actor and the critic see the groups that rsl_rl would give them."""
     envs = simulator_envs(source)
     if envs is None:
-        settings = resolve(TeacherSettings, chosen, preset=shape_of_start(chosen))
+        preset = robot_preset(source.task_file) | shape_of_start(chosen)
+        settings = resolve(TeacherSettings, chosen, preset=preset)
+        settings = with_possible_mirror(settings, source, is_asked="mirror" in chosen)
         if settings.observations.actor and "observations.actor" not in chosen:
             log.info(
                 "The policy observes only the elements %s. For all of them, add: "
@@ -70,7 +73,7 @@ def student_settings(kind: type[T], problem: Problem, chosen: Table) -> tuple[T,
     if envs is None:
         settings = resolve(kind, chosen)
         used = isinstance(first, NetworkPolicy) and ",".join(first.view_words or ())
-        if used and not settings.sensors.observe:
+        if used and not (settings.sensors.observe or settings.sensors.without):
             log.info("The student observes everything. For the teacher's view: --observe %s", used)
         return settings, problem
     observe = first.details().get("observes", "")
@@ -80,7 +83,7 @@ def student_settings(kind: type[T], problem: Problem, chosen: Table) -> tuple[T,
     if starts_episodes_together(first.files):
         of_teacher["rollout.stagger"] = "never"
     settings = _resolved(kind, chosen, envs, of_teacher, "sensors.observe")
-    view = parse_view(settings.sensors.observe, envs.observation_space)
+    view = view_of(settings.sensors, envs.observation_space)
     seen = ",".join(describe_view(view, envs.observation_space)) if view else "every group"
     log.info("The student observes %s.", seen)
     if "device" in chosen and settings.device == "cpu":

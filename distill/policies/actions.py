@@ -1,6 +1,6 @@
 """From a distribution's samples (unclipped actions) to actions that the environment accepts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -125,6 +125,13 @@ def actions_for(space: Space) -> Actions:
 def is_same_scaling(one: Actions, other: Actions) -> bool:
     fields = ("offset", "scale", "squash")
     return all(np.array_equal(getattr(one, name, 0), getattr(other, name, 0)) for name in fields)
+
+
+def scaled_as(earlier: Actions | None, actions: Actions) -> Actions:
+    """`actions`, with the offset and scale of any `earlier` ones for the same box."""
+    if isinstance(earlier, BoxActions) and isinstance(actions, BoxActions):
+        return replace(actions, offset=earlier.offset, scale=earlier.scale)
+    return actions
 
 
 def rebuild_actions(description: Tree) -> Actions:

@@ -26,7 +26,7 @@ from distill.policies.images import find_image
 from distill.policies.networks import Network, Normaliser
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
-from distill.policies.view import describe_view, members, parse_view
+from distill.policies.view import describe_view, members, view_of
 from distill.settings.schema import PolicySettings, SensorSettings
 
 Infer = Callable[[Network, Floats], Floats]
@@ -84,7 +84,7 @@ class NetworkPolicy(Policy):
         **more: Any,
     ) -> Self:
         """A newly initialised policy. `more` are further fields of a subclass's architecture."""
-        view = parse_view(sensors.observe, observation_space) if sensors else None
+        view = view_of(sensors, observation_space) if sensors else None
         architecture = cls.architecture_type.of(settings, observation_space, view, **more)
         found = find_image(observation_space, view, settings)
         if settings.covariance == "full" and not isinstance(actions, BoxActions):

@@ -14,6 +14,7 @@ from distill.policies.activations import ACTIVATIONS
 from distill.policies.cells import Memory, Recurrence
 from distill.policies.heads import Head, SharedSigma
 from distill.settings.schema import Activation
+from distill.torch_defaults import own_defaults
 
 OBSERVATION_CLIP = 10.0
 
@@ -70,6 +71,7 @@ class Trainable(nn.Module):
         super().__init__()
         self._flat = torch.empty(0)
 
+    @own_defaults()  # since a user's program calls it too, through `predict`
     @torch.no_grad()
     def infer(self, inputs: Floats) -> Floats:
         return self(self.tensor(inputs)).cpu().numpy()
@@ -170,6 +172,7 @@ class Network(Trainable):
     def apply_layer(self, number: int, x: Tensor) -> Tensor:
         return self.linears[number](x)
 
+    @own_defaults()
     @torch.no_grad()
     def step(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The outputs, and the cell's next state."""

@@ -10,6 +10,7 @@ from gymnasium.spaces import Dict, Tuple
 from distill.envs.spaces import flat_size, outline, subspaces
 from distill.errors import InputError, did_you_mean
 from distill.names import names_of, spans, terms
+from distill.settings.schema import SensorSettings
 
 _RANGE = re.compile(r"(-?\d{1,12})?\s*(:)?\s*(-?\d{1,12})?")
 
@@ -42,6 +43,18 @@ def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, .
     if twice:
         raise InputError(f"{flag} {text} names element {twice[0]} twice. Name each once.")
     return tuple(indices)
+
+
+def view_of(sensors: SensorSettings, space: Space) -> tuple[int, ...] | None:
+    """What `observe` names, less what `without` does; None for the whole observation."""
+    view = parse_view(sensors.observe, space)
+    lacking = set(parse_view(sensors.without, space, "--without") or ())
+    if not lacking:
+        return view
+    left = tuple(i for i in view or range(flat_size(space)) if i not in lacking)
+    if not left:
+        raise InputError(f"--without {sensors.without} leaves the student nothing to observe.")
+    return left
 
 
 def describe_view(indices: tuple[int, ...], space: Space) -> list[str]:

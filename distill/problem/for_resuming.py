@@ -16,6 +16,7 @@ from distill.envs.traits import traits_of
 from distill.errors import InputError
 from distill.evaluation.case import Case
 from distill.importers.chain_policy import ChainPolicy
+from distill.policies.actions import Actions, scaled_as
 from distill.policies.assumptions import refuse_unused
 from distill.policies.file import read_policy
 from distill.problem.arguments import Environments, Teachers, as_list, expanded, for_each
@@ -39,6 +40,8 @@ class Reopened:
     settings: Settings  # with the new places of any files that have moved
     source: EnvSource | None  # the first case's; a student of a data set may have none
     problem: Problem | None  # a teacher's run has none, nor has a data set without a teacher
+    # Those of the run's policy. Its weights fit their scaling, whatever a new run would choose.
+    actions: Actions | None
 
 
 def reopen(
@@ -75,12 +78,14 @@ def reopen(
             held_out.append(HeldOut(entry.name, sources[entry.name], case, entry.given_case))
         elif case is not None:
             cases.append(case)
+    actions = read_policy(run.policy_path).actions if run.has(POLICY) else None
     if not cases:
-        return Reopened(settings, sources.get(""), None)
+        return Reopened(settings, sources.get(""), None, actions)
     problem = Problem.of(cases, held_out, asked["student.case_input"])
     problem.refuse_a_shared_simulator()
     refuse_unused(settings.assume, *(c.teacher.assumptions for c in problem.cases_with_teachers))
-    return Reopened(settings, cases[0].source, problem)
+    problem = replace(problem, actions=scaled_as(actions, problem.actions))
+    return Reopened(settings, cases[0].source, problem, actions)
 
 
 def _in_new_places(entries: list[Entry], env: Environments, teacher: Teachers) -> list[Entry]:

@@ -25,7 +25,7 @@ from distill.policies.converted import ActionsOnly, in_units_of
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
-from distill.policies.view import parse_view
+from distill.policies.view import view_of
 from distill.problem.entry import Entry
 from distill.settings.schema import PolicySettings, RobustSettings, SensorSettings, Settings
 from distill.training.engine import Engine
@@ -141,14 +141,14 @@ class Problem:
     def student_inputs(self, sensors: SensorSettings) -> tuple[Space, SensorSettings]:
         """The student's observation space, and its sensors with any case among what it sees."""
         space = self.observation_space
-        view = parse_view(sensors.observe, space)
+        view = view_of(sensors, space)
         Sensors.of(sensors, space, view)  # which refuses noise that does not fit
         if not self.case_is_input:
             return space, sensors
         size, count, noise = flat_size(space), len(self.cases), sensors.noise
         observe = ",".join(map(str, (*view, *range(size, size + count)))) if view else ""
         noise = noise + (0.0,) * count if len(noise) > 1 else noise
-        sensors = msgspec.structs.replace(sensors, observe=observe, noise=noise)
+        sensors = msgspec.structs.replace(sensors, observe=observe, without="", noise=noise)
         return with_cases(space, list(self.sources)), sensors
 
     def new_student(

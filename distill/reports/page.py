@@ -20,7 +20,13 @@ from distill.files import sha256
 from distill.reports import commands, episode, figure, search
 from distill.reports.curves import gather
 from distill.reports.numbers import amount, short
-from distill.reports.score_notes import floor_note, held_out_notes, score_words, verdict_words
+from distill.reports.score_notes import (
+    ability_notes,
+    floor_note,
+    held_out_notes,
+    score_words,
+    verdict_words,
+)
 from distill.reports.statistics import STATISTICS
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten, read_toml
@@ -42,14 +48,20 @@ class ShownEpisode(NamedTuple):
     film: bytes | str = ""  # a WebP, or why there is none
 
 
+class ShownEpisodes(NamedTuple):
+    calm: ShownEpisode
+    worst: ShownEpisode
+    on_ground: ShownEpisode | None = None  # a robot's worst, on the ground where it scores lowest
+
+
 def render_page(
     run: Run,
     findings: Tree,
-    episodes: Sequence[ShownEpisode],
+    episodes: ShownEpisodes,
     files: Sequence[str] = (),
     arguments: Sequence[Tree] = (),
 ) -> str:
-    """`episodes` are a calm one and the worst. `files` are those of the policies that played.
+    """`files` are those of the policies that played.
 
     `arguments` hold each environment's `env_kwargs` and `env_wrappers`, which the page leaves out.
     """
@@ -63,7 +75,7 @@ def render_page(
     advice = findings["diagnosis"] or findings["robustness_gap"] or {"command": ""}
     findings, summary = shareable(findings, private), shareable(summary, private)
     gaps = np.subtract(findings["student"]["returns"], findings["teacher"]["returns"])
-    calm, worst = episodes
+    calm, worst, on_ground = episodes
     return templates.get_template("page.html.j2").render(
         f=findings,
         verdict=verdict_words(findings),
@@ -84,9 +96,10 @@ def render_page(
         returns=_returns(findings),
         robustness=_robustness(findings),
         calm=calm.facts | {"actions": _actions(calm, at_end=False)},
-        lowest=worst.facts | {"actions": _actions(worst, worst.facts["ended_early"])},
-        film=worst.film if isinstance(worst.film, bytes) else None,
-        why_no_film=shareable(worst.film, private) if isinstance(worst.film, str) else "",
+        lowest=_filmed(worst, private) | {"actions": _actions(worst, worst.facts["ended_early"])},
+        on_ground=None if on_ground is None else _filmed(on_ground, private),
+        ability_notes=ability_notes(findings),
+        counts_differ=_counts_differ(findings),
         is_cut=max(len(calm.student), len(worst.student)) > episode.MOST_STEPS,
         most_steps=episode.MOST_STEPS,
         lacks_elements=calm.student.shape[1] > episode.MOST_ELEMENTS,
@@ -98,6 +111,16 @@ def render_page(
         versions=summary.get("versions", {}),
         date=time.strftime("%Y-%m-%d"),
     )
+
+
+def _filmed(shown: ShownEpisode, private: Sequence[object]) -> Tree:
+    if isinstance(shown.film, bytes):
+        return shown.facts | {"film": shown.film}
+    return shown.facts | {"film": None, "why_no_film": shareable(shown.film, private)}
+
+
+def _counts_differ(findings: Tree) -> bool:
+    return len({row["episodes"] for row in findings["conditions"]}) > 1
 
 
 def _actions(shown: ShownEpisode, at_end: bool) -> Figure:
@@ -156,13 +179,13 @@ def _robustness(findings: Tree) -> Figure:
     bar = findings["min_score"]
     scores.axvline(bar, color="0.3", linestyle="--", linewidth=1)
     scores.set_xlabel(f"score, with its 95% interval; the dashed line is {bar:g}")
+    episodes, most = 100 if _counts_differ(findings) else findings["robustness_episodes"], 0.0
     for (who, colour), shift in zip(_COLOURS.items(), (-0.18, 0.18), strict=True):
-        counts = [row[f"{_PREFIXES[who]}early_ends"] for row in rows]
-        ends.bar_label(
-            ends.barh(heights + shift, counts, 0.36, color=colour, label=who), padding=2, fontsize=8
-        )
-    ends.set_xlabel(f"early ends in {findings['robustness_episodes']} episodes")
-    most = max(row[f"{prefix}early_ends"] for row in rows for prefix in _PREFIXES.values())
+        counts = [episodes * row[f"{_PREFIXES[who]}early_ends"] / row["episodes"] for row in rows]
+        bars = ends.barh(heights + shift, counts, 0.36, color=colour, label=who)
+        ends.bar_label(bars, fmt="%.0f", padding=2, fontsize=8)
+        most = max(most, *counts)
+    ends.set_xlabel(f"early ends per {episodes} episodes")
     ends.set_xlim(0, max(4, 1.1 * most))
     if not most:
         ends.text(0.5, 0.5, "none, in any condition", ha="center", transform=ends.transAxes)

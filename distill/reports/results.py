@@ -8,6 +8,7 @@ from distill.evaluation.comparison import Baseline, CaseComparison, Scorecard
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.score import Score, ScoredAgainst
 from distill.problem.held_out import HeldOutComparison
+from distill.reports.abilities import abilities_line, not_tried
 from distill.reports.statistics import statistics_json
 
 
@@ -49,15 +50,28 @@ def conditions_json(
             "disturbance": condition.kind,
             "size": condition.size,
             "description": condition.description,
+            "episodes": len(comparison.student),
             **statistics_json(comparison.student),
             **_teacher_json(comparison.baseline, against),
             **score_json(comparison.score),
         }
+        if comparison.student.mean_progress is not None:
+            row["progress"] = comparison.student.mean_progress
+            row["teacher_progress"] = comparison.teacher.mean_progress
         if policy is not None:
             own = policy.by_condition[condition]
             row |= _policy_json(own.student, own.score)
         rows.append(row)
     return rows
+
+
+def abilities_json(scorecard: Scorecard, compared: CaseComparison) -> Tree:
+    """Empty unless the case is a robot's."""
+    if compared.case.source.task_file is None:
+        return {}
+    has_teacher = scorecard.against is ScoredAgainst.TEACHER
+    abilities = abilities_line(compared) if has_teacher else None
+    return {"abilities": abilities, "not_tried": not_tried(compared.by_condition)}
 
 
 def baseline_json(baseline: Baseline) -> Tree:
@@ -121,7 +135,7 @@ def _case_json(scorecard: Scorecard, compared: CaseComparison, policy: Scorecard
         worst = compared.worst_condition
         figures["conditions"] = conditions_json(compared, scorecard.against, own)
         figures["worst_condition"] = None if worst is None else worst.kind
-    return figures
+    return figures | abilities_json(scorecard, compared)
 
 
 def _teacher_json(baseline: Baseline, against: ScoredAgainst) -> Tree:

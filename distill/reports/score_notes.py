@@ -42,6 +42,17 @@ def worst_description(result: Tree) -> str:
     return str(next(rows, result["conditions"][0])["description"])
 
 
+def ability_notes(result: Tree) -> list[str]:
+    """For a robot: what teacher and student can do, and what was not tried."""
+    notes = [result["abilities"]] if result.get("abilities") else []
+    untried = ", ".join(result.get("not_tried") or ())
+    if untried and len(result.get("conditions") or ()) > 1:
+        notes.append(f"Not tried, as too hard for the teacher, impossible or set to 0: {untried}.")
+    elif untried:
+        notes.append(f"Only calm episodes were played. Not tried: {untried}.")
+    return notes
+
+
 def held_out_notes(result: Tree) -> list[str]:
     rows = result.get("held_out")
     if not rows:

@@ -11,6 +11,7 @@ from distill.errors import counted, listed
 from distill.evaluation.score import FLOOR_WORDS, ScoredAgainst
 from distill.reports.numbers import amount, short
 from distill.reports.score_notes import (
+    ability_notes,
     floor_note,
     held_out_notes,
     score_words,
@@ -30,6 +31,7 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     played = f" Returns are mean ± σ of {episodes} episodes." if episodes else ""
     where = summary["env"] or "No environment"
     lines = [
+        *ability_notes(summary),
         f"{where}: {summary['steps']:,} steps in {summary['seconds']:.1f} s.{played}",
         *_remarks(summary),
     ]
@@ -125,11 +127,14 @@ def _scored_against(result: Tree) -> ScoredAgainst:
 def _table_of_rows(heading: str, rows: Mapping[str, Tree], prefixes: Collection[str]) -> Table:
     """Each cell has a figure for each of the players whose keys have these prefixes."""
     header = [heading, "return", *(each.heading.replace(" ", "\n") for each in _IN_EVERY_ROW)]
+    has_counts = len({row.get("episodes") for row in rows.values()}) > 1
+    header += ["episodes"] if has_counts else []
     lines = []
     for name, row in rows.items():
         cells = [name, " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in prefixes)]
         for statistic in _IN_EVERY_ROW:
             cells.append(" / ".join(statistic.words(row, prefix) for prefix in prefixes))
+        cells += [str(row["episodes"])] if has_counts else []
         lines.append([*cells, score_words(row)] if "score" in row else cells)
     if len(lines[0]) > len(header):
         header.append("score (95% interval)")
@@ -219,7 +224,7 @@ def evaluation_table(result: Tree) -> RenderableType:
     if against:
         line += f" Scores are against {against}{'' if result['paired'] else ', and unpaired'}."
     tables = [*teachers_table(result, "policy"), table, *conditions_table(result, "policy")]
-    return Group(*tables, Text(line))
+    return Group(*tables, *map(Text, [*ability_notes(result), line]))
 
 
 def export_table(result: Tree) -> RenderableType:
@@ -276,7 +281,7 @@ def export_table(result: Tree) -> RenderableType:
                 f"{result['name']}_act_int. They are not 0 for the inputs {listed(shifted, 8)}."
             )
     tables = [facts_table(facts | target_facts(result)), *conditions_table(result, "file")]
-    return Group(*teachers_table(result, "file"), *tables)
+    return Group(*teachers_table(result, "file"), *tables, *map(Text, ability_notes(result)))
 
 
 def _export_scores(result: Tree) -> Tree:
@@ -337,6 +342,7 @@ def target_facts(result: Tree) -> Tree:
 def report_lines(findings: Tree) -> RenderableType:
     lines = [
         verdict_words(findings),
+        *ability_notes(findings),
         *filter(None, [unpaired_note(findings), floor_note(findings)]),
     ]
     diagnosis = findings["diagnosis"]

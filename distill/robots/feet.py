@@ -23,7 +23,7 @@ class Feet:
     margins: Array  # each bears weight once it is nearer than this to the ground
 
     def are_down(self, sensordata: Array) -> Flags:
-        """From the sensors of `with_contact_sensors`. A contact within a `gap` bears nothing."""
+        """From the sensors of `add_contact_sensors`. A contact within a `gap` bears nothing."""
         distances = sensordata[:, -len(self.bodies) :]
         return (distances != 0) & (distances < self.margins)  # 0 where there is no contact
 
@@ -64,8 +64,8 @@ def _margin(model: Any, geom: int, base: int) -> float:
     return float(model.geom_margin[geom] + model.geom_margin[around].max(initial=0))
 
 
-def with_contact_sensors(spec: Any, feet: Feet) -> Any:
-    """The model, with one more sensor for each foot at the end of its `sensordata`."""
+def add_contact_sensors(spec: Any, feet: Feet) -> None:
+    """One for each foot, at the end of the model's `sensordata`."""
     if not feet.bodies:
         raise InputError("feet: none were found for the rewards that need them. Name their bodies.")
     for number, body in enumerate(feet.bodies):
@@ -78,4 +78,3 @@ def with_contact_sensors(spec: Any, feet: Feet) -> Any:
             objname=element.name,
             intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_DIST), _NEAREST, 1],
         )
-    return spec.compile()

@@ -9,7 +9,10 @@ from distill.arrays import Array, Flags
 from distill.errors import InputError
 
 _NAME = "distill_ground"
-_CONTACT_FIELDS = "condim friction solref solimp margin gap priority contype conaffinity"
+CONTACT_FIELDS = (
+    *("condim", "friction", "solref", "solimp", "margin", "gap", "priority"),
+    *("contype", "conaffinity"),
+)
 _STEP, _FURTHEST = 0.02, 20.0  # metres, in looking for the ground
 
 
@@ -25,10 +28,10 @@ def solid_surroundings(model: Any, base: int) -> Array:
     return np.flatnonzero(are_solid(model) & (model.body_rootid[model.geom_bodyid] != base))
 
 
-def add_ground(spec: Any, height: float = 0.0) -> Any:
-    """A level plane that every solid geom meets, chequered so that a film shows motion."""
+def add_chequers(spec: Any, name: str) -> None:
+    """A material of that name, with which a film shows motion over the ground."""
     spec.add_texture(
-        name=_NAME,
+        name=name,
         type=mujoco.mjtTexture.mjTEXTURE_2D,
         builtin=mujoco.mjtBuiltin.mjBUILTIN_CHECKER,
         rgb1=[0.2, 0.3, 0.4],
@@ -36,8 +39,13 @@ def add_ground(spec: Any, height: float = 0.0) -> Any:
         width=64,
         height=64,
     )
-    material = spec.add_material(name=_NAME, texuniform=True, texrepeat=[2, 2])
-    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = _NAME
+    material = spec.add_material(name=name, texuniform=True, texrepeat=[2, 2])
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
+
+
+def add_ground(spec: Any, height: float = 0.0) -> Any:
+    """A level plane that every solid geom meets."""
+    add_chequers(spec, _NAME)
     if not spec.lights:
         spec.worldbody.add_light(type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, pos=[0, 0, 3])
     every_bit = 2**31 - 1
@@ -69,7 +77,7 @@ def clear_obstacles(spec: Any, model: Any, base: int) -> int:
         if model.geom_type[under] == mujoco.mjtGeom.mjGEOM_BOX:
             top += model.geom_size[under, 2]
         plane = add_ground(spec, top)
-        for field in _CONTACT_FIELDS.split():
+        for field in CONTACT_FIELDS:
             setattr(plane, field, getattr(floor, field))
         for pair in spec.pairs:
             for side in ("geomname1", "geomname2"):

@@ -20,6 +20,7 @@ USUAL_TILT = 60.0  # degrees from upright, beyond which a robot has fallen
 USUAL_ARMATURE = 0.01  # kg m², of a geared motor
 PerJoint = Number | list[Number]
 Gains = NonNegative | list[NonNegative]
+Length = Annotated[float, Meta(ge=0, le=100)]
 Index = Annotated[int, Meta(ge=0, le=10**6)]
 Names = Annotated[list[str], Meta(min_length=1)]
 Frames = Annotated[int, Meta(ge=1, le=MAX_HISTORY)]
@@ -87,6 +88,9 @@ class TermTable(Struct, frozen=True):
     stopped: Number | list[Number] | None = None
     stops_below: NonNegative | None = None
     values: Annotated[list[Number], Meta(min_length=1, max_length=MAX_TERMS)] | None = None
+    size: Annotated[list[Length], Meta(min_length=2, max_length=2)] | None = None
+    resolution: Annotated[float, Meta(ge=1e-3, le=100)] | None = None
+    offset: Number | None = None
 
 
 class TaskFile(Struct, frozen=True):

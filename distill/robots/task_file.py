@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,16 @@ from distill.errors import InputError
 from distill.names import words
 from distill.robots import rewards
 from distill.robots.controller import Controller, joint_control_of, observation_of
-from distill.robots.feet import find_feet, with_contact_sensors
+from distill.robots.feet import add_contact_sensors, find_feet
 from distill.robots.identity import identity_of
 from distill.robots.joints import connect
 from distill.robots.model import RobotModel, base_of
+from distill.robots.scene import Scene
 from distill.robots.schema import TaskFile, parse, unknown
+from distill.robots.site import Site, senses_scene
 from distill.robots.start import angle_out_of_range, start_state
 from distill.robots.terms import TermContext, UserFunction, UserTerm
+from distill.robots.tiles import touch_as
 from distill.settings.resolve import read_toml
 from distill.settings.task_files import task_path
 
@@ -48,6 +52,7 @@ class RobotFile:
             self.rewards = _weights({"tracking": 1.0} | keys.reward)
             self.shaping = {k: w for k, w in (shaping or {}).items() if w and k not in keys.reward}
             self.push = self.shaping.pop("push", 0.0)
+            self.command_seconds = self.shaping.pop("command_seconds", 0.0)
             self.clock_hz = next((term.hz for term in keys.observation if term.hz), None)
             first_joint = keys.action.joints[0] if keys.action.joints else None
             self.loaded = loaded or RobotModel.load(
@@ -117,6 +122,49 @@ class RobotFile:
         observation = observation_of(self.keys.observation, self.keys.history, context)
         return Controller(observation, self.joint_control)
 
+    @cached_property
+    def scene(self) -> Scene:
+        return Scene(self.model, self.base_body)
+
+    @cached_property
+    def site(self) -> Site | None:
+        """None if there is no floor, whose place a terrain could take."""
+        return Site.of(self.model, self.scene, self.qpos, self.base_body, self.feet.geoms)
+
+    @property
+    def why_no_terrain(self) -> str | None:
+        if self.site is None:
+            return "the robot starts on no ground"
+        if not self.commands[:, :2].any():
+            return "the robot is never told to walk"
+        for entry in self.keys.observation:
+            if entry.term == "sensor" and senses_scene(self.model, entry.name):
+                return f"the sensor {entry.name} measures the model's own scene"
+        return None
+
+    @cached_property
+    def terrain_model(self) -> Any:
+        """The model, with the boxes that make a terrain."""
+        assert self.site is not None
+        spec = self.loaded.spec.copy()
+        floor = spec.geoms[self.site.floor]
+        touch_as(spec, floor, self.site.tiles.add_to(spec, "distill_tile"))
+        return self.compiled(spec)
+
+    def compiled(self, spec: Any) -> Any:
+        """From a changed copy of the model's MjSpec, with all that the task file adds."""
+        if self.follows_feet:
+            add_contact_sensors(spec, self.feet)
+        model = spec.compile()
+        model.opt.timestep = self.keys.timestep or model.opt.timestep
+        connect(model, self.keys.action)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets no MjSpec, and so could not add a terrain."""
+        is_possible = self.why_no_terrain is None
+        return vars(self) | ({"terrain_model": self.terrain_model} if is_possible else {})
+
     def errors(self) -> AbstractContextManager[None]:
         """Begin any refusal with the file's name."""
         return _labelled(self.label)
@@ -142,11 +190,7 @@ class RobotFile:
         self.feet = find_feet(model, self.qpos, base, keys.feet)
         weighted = {*self.rewards, *self.shaping}
         self.follows_feet = any(term.__name__ in weighted for term in rewards.OF_FEET)
-        if self.follows_feet:
-            model = with_contact_sensors(self.loaded.spec.copy(), self.feet)
-            model.opt.timestep = timestep
-            connect(model, keys.action)
-        self.model = model
+        self.model = self.compiled(self.loaded.spec.copy()) if self.follows_feet else model
         default_angles = self.qpos[self.joints.qpos]
         self.joint_control = joint_control_of(keys, self.joints, default_angles, self.substeps)
 

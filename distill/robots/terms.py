@@ -14,6 +14,7 @@ from distill.names import words
 from distill.robots import schema
 from distill.robots.schema import Wave, each, unknown
 
+_MOST_SCANNED = 16_384
 _XYZ = ("x", "y", "z")
 _WAVES = ("sin", "cos", "-sin", "-cos")  # each is a quarter turn ahead of the one before
 
@@ -81,6 +82,22 @@ class Constant:
 
     def read(self, robot: Any) -> Array:
         return np.broadcast_to(self.values, (robot.count, len(self.values)))
+
+
+@dataclass(frozen=True)
+class HeightScan:
+    """The base's height over the ground, less `offset`, on a level grid that turns with it."""
+
+    points: Array  # [elements, 2], ahead of the base and to its left
+    offset: float
+    is_measured = True
+
+    @property
+    def elements(self) -> tuple[str, ...]:
+        return tuple(map(str, range(len(self.points))))
+
+    def read(self, robot: Any) -> Array:
+        return robot.heights_over_ground(self.points) - self.offset
 
 
 @dataclass(frozen=True)
@@ -222,9 +239,27 @@ def _constant(entry: schema.TermTable, context: TermContext, key: str) -> Consta
     return Constant(np.array(entry.values), tuple(map(str, range(len(entry.values)))))
 
 
+def _height_scan(entry: schema.TermTable, context: TermContext, key: str) -> HeightScan:
+    """The defaults, and the order of the points, are those of Isaac Lab's rough-terrain tasks."""
+    size, resolution = entry.size or [1.6, 1.0], entry.resolution or 0.1
+    ahead, left = (np.arange(-side / 2, side / 2 + 1e-9, resolution) for side in size)
+    if len(ahead) * len(left) > _MOST_SCANNED:
+        raise InputError(
+            f"{key}: its grid has {len(ahead) * len(left):,} points, and the limit is "
+            f"{_MOST_SCANNED:,}. Its size and resolution are in metres."
+        )
+    points = np.stack(np.meshgrid(ahead, left), -1).reshape(-1, 2)
+    return HeightScan(points, 0.5 if entry.offset is None else entry.offset)
+
+
 _WITH_PARAMETERS: dict[str, Callable[[schema.TermTable, TermContext, str], Term]] = {
     "sensor": _sensor,
     "clock": _clock,
     "constant": _constant,
+    "height_scan": _height_scan,
 }
-_PARAMETERS = {"clock": ("hz", "waves", "stopped", "stops_below"), "constant": ("values",)}
+_PARAMETERS = {
+    "clock": ("hz", "waves", "stopped", "stops_below"),
+    "constant": ("values",),
+    "height_scan": ("size", "resolution", "offset"),
+}

@@ -18,7 +18,8 @@ _LENGTH = {"steps", "stop", "finetune.steps", "shrink.seconds", "shrink.efforts"
 # `resume` checks these by the teacher's actions, and not by its name.
 _TEACHER = {"student.teacher", "student.normalizer", "assume"}
 _LISTS = {"teachers", "held_out"}
-_SCORING = {"eval.episodes", "eval.seed", "eval.max_steps", "eval.floor", "eval.check_teacher"}
+_EPISODES = {"eval.episodes", "eval.adaptive"}
+_SCORING = {*_EPISODES, "eval.seed", "eval.max_steps", "eval.floor", "eval.check_teacher"}
 # What `resume --from` may change too: nothing that alters the shapes in a checkpoint.
 _IN_A_BRANCH = {
     *("optim.lr", "optim.schedule", "optim.epochs", "optim.minibatch", "optim.max_grad_norm"),
@@ -100,7 +101,7 @@ def for_finished_run(trained: Table, settings: S) -> S:
 
 def _free(settings: Settings) -> set[str]:
     if isinstance(settings, ShrinkSettings):  # its candidates' scores must stay comparable
-        return {*_COMPUTING, *_LENGTH, *_TEACHER, "eval.episodes", "finetune"}
+        return {*_COMPUTING, *_LENGTH, *_TEACHER, *_EPISODES, "finetune"}
     teacher = _TEACHER if isinstance(settings, StudentSettings) else set()
     return {*_COMPUTING, *_LENGTH, *_SCORING, *teacher, "eval.every"}
 

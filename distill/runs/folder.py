@@ -15,7 +15,7 @@ from distill.files import MIB, read_text
 from distill.runs import migrations, shapes
 from distill.runs.metrics import read_metrics
 from distill.settings.resolve import chosen_settings, flatten, kind_of_run, read_toml, resolve
-from distill.settings.schema import Settings, ShrinkSettings
+from distill.settings.schema import Settings
 from distill.storage import load_with_version
 from distill.stored_paths import from_stored
 from distill.trees import texts_in
@@ -100,7 +100,7 @@ class Run:
         """As its config.toml has them. This imports none of the code that they name."""
         kind = kind_of_run(read_toml(self.path / CONFIG))
         stored = chosen_settings(kind, self.path / CONFIG, may_import=False)
-        stored = migrations.migrate_settings(stored, is_search=kind is ShrinkSettings)
+        stored = migrations.migrate_settings(stored, kind)
         stored = migrations.follow_absolute_paths(stored, self.path / CHECKPOINT)
         return resolve(kind, stored, may_import=False)
 

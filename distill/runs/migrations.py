@@ -13,7 +13,7 @@ import numpy as np
 
 from distill import user_code
 from distill.arrays import Tree
-from distill.settings.schema import Table
+from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
 from distill.storage import stored_value
 from distill.stored_paths import is_missing
 from distill.trees import map_texts, texts_in
@@ -23,12 +23,22 @@ _SETTINGS_OF_VERSION_1: Table = {"eval.floor": "random"}
 _NO_GLITCHES = {"largest": 0.0, "seen": 0, "huge": 0, "rollouts_with_huge": 0}
 
 
-def migrate_settings(stored: Table, is_search: bool) -> Table:
+def migrate_settings(stored: Table, kind: type[Settings]) -> Table:
     """A run's config.toml, by dotted key, with what the run did where it lacks a setting."""
     settings = _SETTINGS_OF_VERSION_1 | stored
-    if is_search:
+    if kind is ShrinkSettings:
         settings.setdefault("finetune.steps", 0)
-    return settings
+    if issubclass(kind, StudentSettings):
+        settings.setdefault("robust.enabled", False)
+    return _on_flat_ground(settings)
+
+
+def _on_flat_ground(settings: Table) -> Table:
+    """Before version 3, --robust changed neither a robot's ground nor its commands."""
+    if not settings.get("robust.enabled"):
+        return settings
+    kinds = "standing", "reversing", "slope", "rough", "stairs_up", "stairs_down"
+    return {f"robust.{kind}": 0.0 for kind in kinds} | settings
 
 
 def has_chosen_its_floor(config: Table) -> bool:
@@ -65,7 +75,8 @@ def migrate_recording(recording: Tree, version: int) -> Tree:
 def migrate_checkpoint(checkpoint: Tree, version: int, run_folder: Path) -> Tree:
     if version >= 3:
         return checkpoint
-    checkpoint["settings"] = _SETTINGS_OF_VERSION_1 | json.loads(checkpoint["settings"])
+    settings = _SETTINGS_OF_VERSION_1 | {"eval.adaptive": False}
+    checkpoint["settings"] = _on_flat_ground(settings | json.loads(checkpoint["settings"]))
     checkpoint.setdefault("env_identity", None)
     if "tried" in checkpoint["loop"]:
         _migrate_search(checkpoint["loop"], version)

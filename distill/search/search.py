@@ -17,7 +17,7 @@ from distill.methods.imitation.labelled_buffer import buffer_rows
 from distill.policies.architecture import Architecture
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.view import parse_view
+from distill.policies.view import view_of
 from distill.problem.problem import Problem
 from distill.reports.search import candidate_words, condition_words
 from distill.runs.shapes import Candidate
@@ -63,7 +63,7 @@ class Search:
     ) -> None:
         self.settings, self.problem, self.engine = settings, problem, engine
         (space, sensors), actions = problem.student_inputs(settings.sensors), problem.actions
-        view = parse_view(sensors.observe, space)
+        view = view_of(sensors, space)
 
         def architecture(hidden: Shape) -> Architecture:
             return Architecture.of(replace(settings.policy, hidden=hidden), space, view)

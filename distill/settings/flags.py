@@ -42,6 +42,7 @@ class Flag:
     is_positional: bool = False
     is_required: bool = False
     repeats: bool = False
+    has_negation: bool = False  # a switch that --no-NAME turns off, and whose keyword may be None
 
 
 TRAIN_TEACHER, STUDENT, SHRINK = Command.TRAIN_TEACHER, Command.STUDENT, Command.SHRINK
@@ -53,6 +54,7 @@ _STARTING = (TRAIN_TEACHER, *_DISTILLING)
 _PLAYING = (EVALUATE, RECORD, GENERATE, EXPORT)
 _COMPUTING = (*_STARTING, RESUME, *_PLAYING, REPORT, CHECK)
 
+_ROBUST: dict[str, Any] = {"setting": "robust.enabled", "kind": bool, "has_negation": True}
 _POLICY = "A run; a checkpoint, TorchScript or ONNX file; file.py:name; or pretrained:ENV."
 _ENV = "A Gymnasium id, task.toml, quadruped, or file.py:name."
 _NORMALIZER = "The policy's VecNormalize file."
@@ -93,16 +95,18 @@ FLAGS = (
     Flag("demos", "FILE", "Reference motion, molecules or graphs.", [TRAIN_TEACHER], "demos", Path),
     Flag("kl", "ts|st", "ts is KL(teacher ‖ student), st the reverse.", [STUDENT], "student.kl"),
     Flag("keep", "SCORE", "The score to keep (0.95).", [SHRINK], "shrink.keep", float),
-    Flag("seconds", "S", "The time budget (270; with --robust, 420).", [SHRINK], "shrink.seconds",
-         float),
+    Flag("seconds", "S", "The time budget (270; robust 420; a robust robot 900).", [SHRINK],
+         "shrink.seconds", float),
     Flag("observe", "0:8,12", "What the student sees: indices, ranges, keys.", _DISTILLING,
          "sensors.observe"),
+    Flag("without", "NAME,NAME", "Sensors that the student lacks: it sees all but these.",
+         _DISTILLING, "sensors.without"),
     Flag("dataset", "FILE", "Learn from a .npz or CSV instead.", [STUDENT], "dataset.file", Path),
     Flag("finetune", "STEPS", "Then continue with PPO.", [STUDENT], "finetune.steps"),
     Flag("finetune", "STEPS", "Steps of PPO in each round; 0 never uses the reward.", [SHRINK],
          "finetune.steps"),
-    Flag("robust", "", "Train and score under pushes, delays and noise.", _DISTILLING,
-         "robust.enabled", bool),
+    Flag("robust", "", "Train and score under pushes, delays and noise; a robot on stairs too. "
+         "The default for a task file.", _DISTILLING, **_ROBUST),
     Flag("steps", "N", "Environment steps in all, such as 500k or 1M.", [TRAIN_TEACHER, STUDENT],
          "steps"),
     Flag("steps", "N", "Steps of a candidate's training. Near misses get more.", [SHRINK], "steps"),
@@ -147,9 +151,8 @@ FLAGS = (
          "shrink.instructions"),
 
     # Playing and scoring.
-    Flag("robust", "", "Score it under pushes, delays and noise too.", [EVALUATE, EXPORT],
-         "robust.enabled", bool),
-    Flag("robust", "", "Judge it by its worst disturbance.", [REPORT], "robust.enabled", bool),
+    Flag("robust", "", "Score it under disturbances too, or not.", [EVALUATE, EXPORT], **_ROBUST),
+    Flag("robust", "", "Judge it by its worst disturbance, or play none.", [REPORT], **_ROBUST),
     Flag("episodes", "N", "Episodes to play (default: 50).", [EVALUATE], "eval.episodes"),
     Flag("episodes", "N", "Episodes to record (default: 50).", [RECORD], "eval.episodes"),
     Flag("episodes", "N", "Episodes to play.", [EXPORT, REPORT], "eval.episodes"),
@@ -184,10 +187,12 @@ def flag_settings(command: Command, arguments: Mapping[str, Any]) -> Table:
     for flag in flags_of(command):
         value = arguments.get(flag.keyword)
         # A switch that is off is as one that is left out, so that a config still counts.
-        if flag.setting and value is not None and value is not False:
+        if flag.setting and value is not None and (value is not False or flag.has_negation):
             given[flag.setting] = value
-    observe = given.get("sensors.observe")
-    if observe is not None and not isinstance(observe, str):
-        indices = observe if hasattr(observe, "__iter__") else [observe]
-        given["sensors.observe"] = ",".join(map(str, indices)) or ","
+    # An empty list observes nothing, which is refused, and lacks nothing.
+    for key, if_empty in {"sensors.observe": ",", "sensors.without": ""}.items():
+        view = given.get(key)
+        if view is not None and not isinstance(view, str):
+            indices = view if hasattr(view, "__iter__") else [view]
+            given[key] = ",".join(map(str, indices)) or if_empty
     return given

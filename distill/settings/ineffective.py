@@ -54,7 +54,7 @@ def _ineffective(settings: Settings) -> Ineffective:
                 why = f"on --algo {settings.algo}. Add --algo {spec.name}"
                 yield spec.name, why if spec.name in algorithms() else "here. Add --demos FILE"
         if not is_task_file(settings.env):
-            yield "shaping", "unless the environment is a task file"
+            yield "shaping ground", "unless the environment is a task file"
         for spec in active:
             yield from spec.ineffective(settings)
     for section in off_sections(flatten(settings)):

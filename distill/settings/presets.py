@@ -188,6 +188,52 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
 }
 
 
+# Laid over the task files' preset, for a robot with two feet.
+# A quadruped's rewards for high steps and a level base, and its hard pushes, hold a biped back.
+BIPED: Table = {
+    "mirror": True,
+    "steps": 5_500_000,
+    "policy.initial_log_sigma": -0.9,
+    "ppo.gamma": 0.98,
+    "ppo.gae_lambda": 0.85,
+    "rollout.steps": 64,
+    "optim.epochs": 10,
+    "optim.minibatch": 1024,
+    "shaping.push": 0.3,
+    "shaping.command_seconds": 2.0,  # since it falls most often just after a change
+    "shaping.falling": -80.0,
+    "shaping.action_rate": -0.03,
+    "shaping.bounce": 0.0,
+    "shaping.roll_pitch_rate": 0.0,
+    "shaping.tilt": -1.0,
+    "shaping.feet_air_time": 0.0,
+    "shaping.feet_clearance": 0.0,
+    "shaping.gait": 0.5,
+}
+
+# And for a robot that has a height scan.
+# A base that must stay level and still would not climb.
+SEES_GROUND: Table = {
+    "mirror": True,
+    "steps": 4_000_000,
+    "ppo.gamma": 0.98,
+    "ppo.gae_lambda": 0.85,
+    "rollout.steps": 64,
+    "optim.minibatch": 1024,
+    "shaping.push": 0.8,
+    "shaping.sensor_noise": 2.0,  # or it trusts its scan, and a blind student falls on blocks
+    "shaping.action_rate": -0.03,
+    "shaping.bounce": -0.2,
+    "shaping.tilt": -0.5,
+    "shaping.height": -10.0,
+    "shaping.pose": -0.02,
+    "shaping.falling": -50.0,
+    "ground.stairs": 0.14,
+    "ground.rough": 0.1,
+    "ground.slope": 20.0,
+}
+
+
 # Laid over the task's preset for PPO without demonstrations, and tuned for its worst seed.
 PLAIN_PPO: dict[str, Table] = {
     "Walker2d": {
@@ -219,8 +265,17 @@ RECURRENT: dict[type[Settings], Table] = {
 # episodes, so a candidate that fails its confirmation costs more than one that trains for longer.
 ROBUST: dict[type[Settings], Table] = {ShrinkSettings: {"shrink.seconds": 420.0}}
 ROBUST_ROBOT: dict[type[Settings], Table] = {
-    StudentSettings: {"student.smoothness": 0.15},  # or it chatters more than its teacher
-    ShrinkSettings: {"steps": 120_000},
+    StudentSettings: {
+        "steps": 800_000,
+        "policy.hidden": [48, 40, 32],
+        "policy.activation": "elu",
+        "optim.lr": 5e-3,
+        "robust.share": 0.25,  # since most episodes also have other ground or commands
+        "student.buffer": 300_000,
+        "student.smoothness": 0.05,  # or it chatters more than its teacher
+    },
+    # A dozen conditions take minutes to confirm.
+    ShrinkSettings: {"steps": 200_000, "robust.share": 0.25, "shrink.seconds": 900.0},
 }
 
 
@@ -303,7 +358,9 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
         table |= PLAIN_PPO.get(_task(env), {})
     if chosen.get("policy.memory", "none") != "none":
         table |= RECURRENT.get(kind, {})
-    if chosen.get("robust.enabled"):
+    if issubclass(kind, StudentSettings) and is_task_file(env) and not chosen.get("dataset.file"):
+        table["robust.enabled"] = True
+    if (table | chosen).get("robust.enabled"):
         table |= ROBUST.get(kind, {}) | (ROBUST_ROBOT.get(kind, {}) if is_task_file(env) else {})
     # Wrappers and arguments may reorder the observation. A run's config.toml always names its
     # encoder, and names a view only if it had one.

@@ -5,11 +5,13 @@ import json
 from msgspec import inspect
 
 from distill.settings.presets import (
+    BIPED,
     PER_TEACHER,
     PLAIN_PPO,
     RECURRENT,
     ROBUST,
     ROBUST_ROBOT,
+    SEES_GROUND,
     SIMULATOR,
     presets,
 )
@@ -60,8 +62,10 @@ def render() -> str:
         if kind is TeacherSettings:
             for task, table in PLAIN_PPO.items():
                 rows[f"{task}, with `--algo ppo` and no `--demos`"] = table
+            rows["task files, for a robot with two feet"] = BIPED
+            rows["task files with a `height_scan`"] = SEES_GROUND
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}
-        robust = {"with `--robust`": ROBUST, "task files, with `--robust`": ROBUST_ROBOT}
+        robust = {"with `--robust`": ROBUST, "task files, unless `--no-robust`": ROBUST_ROBOT}
         rows |= {case: each[kind] for case, each in robust.items() if kind in each}
         if kind is TeacherSettings:
             for name, spec in algorithms().items():

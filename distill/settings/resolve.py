@@ -106,6 +106,8 @@ def chosen_settings(
             value = _checked(known, key, value, source)
         if key != "algo":
             chosen[key] = chosen.get(key, {}) | value if key in OPEN_TABLES else value
+    if "eval.episodes" in chosen:  # who gives a number wants that many in each condition
+        chosen.setdefault("eval.adaptive", False)
     return chosen
 
 
@@ -154,6 +156,7 @@ def unused_sections(flat: Table) -> set[str]:
         "teachers": not flat.get("teachers"),
         "held_out": not flat.get("held_out"),
         "shaping": not is_task_file(flat["env"]),
+        "ground": not is_task_file(flat["env"]),
         "balance": flat.get("balance.mode") == "none",
         "observations": not (flat.get("observations.actor") or flat.get("observations.critic")),
         "start": not (flat.get("start.policy") or flat.get("start.discriminator")),
@@ -178,6 +181,8 @@ def to_toml(settings: Settings, folder: Path | None = None) -> str:
     tables = {name: each for name, each in nested if name not in unused and each != {}}
     if isinstance(settings, ShrinkSettings):  # whose default is to fine-tune
         tables.setdefault("finetune", {"steps": 0})
+    if isinstance(settings, StudentSettings) and is_task_file(settings.env):  # likewise
+        tables.setdefault("robust", {"enabled": False})
     return tomli_w.dumps(tables if folder is None else to_stored(tables, folder))
 
 

@@ -83,6 +83,7 @@ class SensorSettings(Section, frozen=True):
     observe: Annotated[
         str, doc("What the student sees: indices, ranges such as `0:8`, Dict keys. Empty: all.")
     ] = ""
+    without: Annotated[str, doc("What it does not see, written in the same way.")] = ""
     noise: Annotated[
         tuple[NonNegative, ...],
         doc("σ of Gaussian observation noise, in raw units: one number, or one for each input."),
@@ -113,12 +114,16 @@ class RandomizeSettings(Section, frozen=True):
 
 
 Auto = Literal["auto"]
+Rise = Annotated[float, Meta(ge=0, le=0.4)]
+Degrees = Annotated[float, Meta(ge=0, le=35)]
 
 
 class RobustSettings(Section, frozen=True):
     """A size of 0 leaves that disturbance out. `auto` is about the most the teacher copes with."""
 
-    enabled: Annotated[bool, doc("Train and score under disturbances: `--robust`.")] = False
+    enabled: Annotated[
+        bool, doc("Train and score under disturbances: `--robust`. A task file's default is true.")
+    ] = False
     push: Annotated[
         Annotated[float, Meta(ge=0, le=100)] | Auto,
         doc("MuJoCo: the change in the base's velocity, in m/s, in a random horizontal direction."),
@@ -153,8 +158,24 @@ class RobustSettings(Section, frozen=True):
             "task file's `noise`, or else each element's σ over the teacher's episodes."
         ),
     ] = ()
+    standing: Annotated[
+        Annotated[float, Meta(ge=0, le=100)] | Auto,
+        doc("Task files: the command is zero, and the robot gets pushes of this many m/s."),
+    ] = "auto"
+    reversing: Annotated[
+        Share | Auto,
+        doc("Task files: it starts, reverses and stops, at up to this share of its top speeds."),
+    ] = "auto"
+    slope: Annotated[Degrees | Auto, doc("Task files: a slope up or down, in degrees.")] = "auto"
+    rough: Annotated[
+        Rise | Auto, doc("Task files: blocks of random heights up to this, in metres.")
+    ] = "auto"
+    stairs_up: Annotated[Rise | Auto, doc("Task files: each step's rise, in metres.")] = "auto"
+    stairs_down: Annotated[Rise | Auto, doc("Task files: each step's drop, in metres.")] = "auto"
     share: Annotated[
-        float, Meta(gt=0, le=1), doc("The chance that a training episode has each disturbance.")
+        float,
+        Meta(gt=0, le=1),
+        doc("The chance that a training episode has each of `push` to `sensor_noise`."),
     ] = 0.4
     anticipation: Annotated[
         Share,
@@ -242,10 +263,16 @@ Weight = Annotated[float, Meta(ge=-1e12, le=1e12)]
 
 
 class ShapingSettings(Section, frozen=True):
-    """For a task file, in a teacher's training alone: weights of reward terms, and pushes."""
+    """For a task file, in a teacher's training alone: rewards' weights, and disturbances."""
 
     push: Annotated[
         NonNegative, doc("Every 2 s, the base's planar velocity changes by up to ± this, in m/s.")
+    ] = 0.0
+    sensor_noise: Annotated[
+        NonNegative, doc("An episode's sensors have up to this many times the task file's `noise`.")
+    ] = 0.0
+    command_seconds: Annotated[
+        NonNegative, doc("The command changes at least this often; 0 leaves it to the task file.")
     ] = 0.0
     action_rate: Annotated[Weight, doc("Weight of the action's squared change in one step.")] = 0.0
     torque: Annotated[Weight, doc("Weight of the joints' squared torques.")] = 0.0
@@ -259,6 +286,14 @@ class ShapingSettings(Section, frozen=True):
     feet_slip: Annotated[Weight, doc("Weight of the standing feet's squared speeds.")] = 0.0
     feet_clearance: Annotated[Weight, doc("Weight of the height of each foot's swing.")] = 0.0
     gait: Annotated[Weight, doc("Weight of stepping in turn, as in a walk or a trot.")] = 0.0
+
+
+class GroundSettings(Section, frozen=True):
+    """For a task file, in a teacher's training. An episode's ground is of any size up to these."""
+
+    stairs: Annotated[Rise, doc("The highest steps, up and down, in metres.")] = 0.0
+    rough: Annotated[Rise, doc("The highest blocks, in metres.")] = 0.0
+    slope: Annotated[Degrees, doc("The steepest slope, in degrees.")] = 0.0
 
 
 class BalanceSettings(Section, frozen=True):
@@ -435,6 +470,13 @@ class EvalSettings(Section, frozen=True):
             "ones: about 100k steps' worth. A search raises it to what `shrink.keep` needs."
         ),
     ] = 50
+    adaptive: Annotated[
+        bool,
+        doc(
+            "For a task file: play more episodes in the conditions whose score is near the bar, "
+            "and fewer in the others. It is off where you set `episodes` alone."
+        ),
+    ] = True
     seed: Annotated[Seed, doc("Evaluation episode i starts as `env.reset(seed=seed + i)`.")] = 0
     floor: Annotated[
         Literal["best", "random", "idle"],
@@ -601,9 +643,13 @@ class RecordSettings(PlaySettings, frozen=True):
 class TeacherSettings(Settings, frozen=True):
     algo: Annotated[str, doc("The method: a built-in one by name, or `file.py:Class`.")] = "ppo"
     demos: Annotated[str, doc("A file of examples to learn from, such as reference motion.")] = ""
+    mirror: Annotated[
+        bool, doc("For a symmetric robot: learn from each step's left–right mirror image too.")
+    ] = False
     observations: ObservationSettings = ObservationSettings()
     ppo: PpoSettings = PpoSettings()
     shaping: ShapingSettings = ShapingSettings()
+    ground: GroundSettings = GroundSettings()
     balance: BalanceSettings = BalanceSettings()
     start: StartSettings = StartSettings()
     sections: dict[str, Table] = field(default_factory=dict)  # each method's own, by its name

@@ -12,7 +12,7 @@ from distill.envs.base import Envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.maths.schedules import SCHEDULES
-from distill.policies.actions import actions_for
+from distill.policies.actions import Actions, actions_for, scaled_as
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Trainable
 from distill.policies.view import parse_view
@@ -45,11 +45,13 @@ class Setup(Generic[S]):
     envs: Envs | None = None
     data: Mapping[str, Any] = field(default_factory=dict)  # what each spec's `read` gave
     case_envs: Mapping[str, Envs] = field(default_factory=dict)  # by name; `envs` is the first
+    actions: Actions | None = None  # of a resumed run's policy, whose scaling stays
 
     def new_policy(self, kind: type[NetworkPolicy] = NetworkPolicy, **more: Any) -> Any:
         """An untrained policy for the environment, as the `policy.*` settings describe it."""
         assert self.envs is not None
-        spaces = self.envs.observation_space, actions_for(self.envs.action_space)
+        actions = scaled_as(self.actions, actions_for(self.envs.action_space))
+        spaces = self.envs.observation_space, actions
         observe = self.observations.actor
         if observe:
             parse_view(observe, spaces[0], "observations.actor")

@@ -182,7 +182,7 @@ def test_following_the_advice_closes_a_gap_under_disturbances(cli):
         "report.trial_steps": 6000,
     }
     calm, robust = (
-        distill.report(run, robust=each, **code, settings=settings) for each in (False, True)
+        distill.report(run, robust=each, **code, settings=settings) for each in (None, True)
     )
     assert calm["passed"] and not robust["passed"] and calm["conditions"] == robust["conditions"]
     assert robust["diagnosis"]["cause"] == "not trained under disturbances"

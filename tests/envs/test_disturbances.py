@@ -254,10 +254,19 @@ def test_environments_are_as_before_once_they_are_no_longer_disturbed(backend):
 
 
 def test_a_mixture_draws_each_disturbance_by_itself_and_around_its_size():
-    mixture = Disturbances({"mass": 0.9, "delay": 1, "action_noise": 0.2}, 2, (), 0.4, 0.5)
+    spreads = {"mass": 0.5, "action_noise": 0.5}
+    mixture = Disturbances({"mass": 0.9, "delay": 1, "action_noise": 0.2}, 2, (), 0.4, spreads)
     (envs := DisturbedEnvs(make_envs(EnvSource("own", given=Echo), 600), mixture)).reset(range(600))
     mass, delay, noise = np.abs(envs.amounts[:, [1, 3, 4]]).T
     assert (delay > 0).mean() == pytest.approx(0.4, abs=0.06) and set(delay) == {0, 1}
     assert (delay * noise > 0).mean() == pytest.approx(0.16, abs=0.05)
     assert np.percentile(noise[noise > 0], [0, 100]) == pytest.approx([0.1, 0.3], abs=0.01)
     assert 0.9 < mass.max() < 1
+
+
+def test_a_robots_safety_clip_does_not_scale_its_action_noise():
+    source = {"kwargs": {"action": {"limit": 100}}}
+    envs = disturbed("quadruped", 50, source=source, action_noise=0.1)
+    envs.step(np.zeros((50, 12), np.float32))
+    offsets = envs.envs.task.ctrl - envs.envs.task.file.joint_control.offset
+    assert offsets.std() == pytest.approx(0.1 * 0.5, rel=0.1)  # the action's scale is 0.5

@@ -54,7 +54,7 @@ def test_each_copy_follows_plain_mujoco_with_its_own_model():
     ("env", "how"), [("quadruped", "in a plain loop"), ("Reacher-v5", "through Gymnasium")]
 )
 def test_a_run_says_that_it_is_slower_and_gives_the_same_returns(env, how):
-    words = ["student", "--teacher", f"pretrained:{env}", "--steps", "1", "--json"]
+    words = ["student", "--teacher", f"pretrained:{env}", "--steps", "1", "--no-robust", "--json"]
     command = [sys.executable, "-c", WITHOUT, *words, "--set", "eval.episodes=2"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert f"is stepped {how}" in " ".join(done.stderr.split())

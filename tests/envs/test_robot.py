@@ -267,7 +267,12 @@ def test_terms_and_rewards_of_your_own():
 
 
 def test_shaping_changes_training_and_not_the_returns():
-    assert {*ShapingSettings.__struct_fields__, "tracking"} == {*TERMS, "push"}
+    assert {*ShapingSettings.__struct_fields__, "tracking"} == {
+        *TERMS,
+        "push",
+        "command_seconds",
+        "sensor_noise",
+    }
     path, none = robot(*SHORT), {f"shaping.{name}": 0 for name in ShapingSettings.__struct_fields__}
     plain, shaped, by_file = (
         distill.train_teacher(path, steps=256, settings=QUICK | none | more)
@@ -302,3 +307,13 @@ def test_a_resumed_run_equals_an_unbroken_one():
     with pytest.raises(ZeroDivisionError):
         distill.train_teacher(path, out="broken", callback=crash_at(3), **options)
     assert_same_run(distill.resume("broken"), distill.train_teacher(path, **options))
+
+
+def test_shaping_changes_the_command_more_often_than_the_task_file_does():
+    envs = make_envs(EnvSource("quadruped").shaped({"command_seconds": 0.1}), 1)
+    envs.reset([0])
+    commands = []
+    for _ in range(14):
+        envs.step(np.zeros((1, 12), np.float32))
+        commands.append(envs.task.command[0, 0])
+    assert np.flatnonzero(np.diff(commands)).tolist() == [3, 8]

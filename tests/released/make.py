@@ -86,13 +86,16 @@ def play_a_segment(trainer):
     return trainer.update([segment])
 
 
-def train_a_robot(task=QUADRUPED):
+def train_a_robot(task=QUADRUPED, robust=None, **keys):
     terms = [{"term": "gravity", "history": 2}, {"term": "command"}, {"term": "joint_positions"}]
-    settings = TINY | {"env_kwargs": {"episode_seconds": 0.5, "observation": terms}}
+    settings = TINY | {"env_kwargs": {"episode_seconds": 0.5, "observation": terms, **keys}}
     distill.train_teacher(task, steps=64, out="teacher", settings=settings)
     del settings["ppo.critic_hidden"]
     settings |= {"student.buffer": 48, "sensors.observe": "gravity.t,joint_positions"}
-    distill.train_student("teacher", steps=64, out="student", settings=settings)
+    settings |= {"robust": robust} if robust else {}
+    distill.train_student(
+        "teacher", steps=64, robust=bool(robust), out="student", settings=settings
+    )
 
 
 def train_robustly():
@@ -163,6 +166,9 @@ if __name__ == "__main__":
         "": (train_each_kind, save_imported),
         "-robot": (train_a_robot,),
         "-robust": (train_robustly,),
+        "-robust-robot": (
+            partial(train_a_robot, robust={"push": 0.1, "delay": 1}, action={"limit": 3}),
+        ),
         "-teachers": (train_with_several_teachers,),
         "-search": (search_with_the_reward,),
         "-simulator": (train_in_a_simulator,),

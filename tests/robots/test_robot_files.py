@@ -260,7 +260,8 @@ def test_a_task_with_code_is_used_only_when_the_user_names_it(cli):
 
 @pytest.mark.slow
 def test_the_pretrained_teacher_walks_and_is_distilled(caplog):
-    summary = distill.train_student(TEACHER, steps="60k", settings={"eval.episodes": 10}).summary
+    settings = {"eval.episodes": 10}
+    summary = distill.train_student(TEACHER, steps="60k", robust=False, settings=settings).summary
     assert summary["teacher_return_mean"] > 700 and not summary["teacher_early_ends"]
     assert summary["score"] > 0.9 and not caplog.records
 

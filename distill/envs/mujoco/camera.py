@@ -16,10 +16,13 @@ _SHOWN_GROUPS = 3  # MuJoCo draws geom groups 0 to 2
 class Camera:
     """The model's camera named `track`, or else one that follows its moving bodies."""
 
-    def __init__(self, task: MujocoTask) -> None:
-        self.task, self.model = task, copy.copy(task.model)
-        model, self.data = self.model, mujoco.MjData(task.model)
-        self.moving = np.flatnonzero(model.body_weldid)  # bodies
+    elevation, azimuth = -15.0, 120.0
+
+    def __init__(self, task: MujocoTask, model: Any = None) -> None:
+        """`model` is drawn in place of the task's own."""
+        self.task, self.model = task, copy.copy(model or task.model)
+        model, self.data = self.model, mujoco.MjData(self.model)
+        self.moving = np.flatnonzero(model.body_dofnum[model.body_weldid])  # bodies
         geoms = np.isin(model.geom_bodyid, self.moving)
         if not (model.geom_group[geoms] < _SHOWN_GROUPS).any():  # it has only collision shapes
             model.geom_group[geoms] = 0
@@ -28,7 +31,7 @@ class Camera:
         options = {mujoco.mjtVisFlag.mjVIS_INERTIA: is_bare}
         quality = model.vis.quality  # without a GPU, a large shadow map is slow
         quality.shadowsize = min(quality.shadowsize, 2048)
-        view = {"lookat": self._look(), "elevation": -15.0, "azimuth": 120.0}
+        view = {"lookat": self._look(), "elevation": self.elevation, "azimuth": self.azimuth}
         reach = np.linalg.norm(self.data.xipos[self.moving] - view["lookat"], axis=1).max(initial=0)
         view["distance"] = 3.5 * (reach + model.geom_rbound[geoms].max(initial=0.1))
         self.renderer = MujocoRenderer(
@@ -45,6 +48,9 @@ class Camera:
 
     def _look(self) -> Any:
         """Bring the data up to date, and give the centre of what moves."""
-        self.task.sim.get_data(0, self.data)
+        self._copy_state()
         mujoco.mj_forward(self.model, self.data)
         return self.data.xipos[self.moving].sum(0) / max(1, len(self.moving))
+
+    def _copy_state(self) -> None:
+        self.task.sim.get_data(0, self.data)

@@ -9,16 +9,21 @@ from gymnasium.spaces import Box
 
 from distill.arrays import Array, Flags
 from distill.envs.base import SHAPING
-from distill.envs.interventions import SensorNoise, Simulator
+from distill.envs.interventions import Intervention, SensorNoise, Simulator, Walker
 from distill.envs.mujoco.task import MujocoTask
+from distill.envs.spaces import as_only_a_clip
 from distill.envs.task import Generators
 from distill.errors import InputError
 from distill.maths.history import push_frame
 from distill.names import named, words
 from distill.robots.rewards import TERMS
 from distill.robots.task_file import RobotFile
+from distill.robots.terrain import turned
 
 _PUSH_SECONDS = 2
+# A task file scales its actions so that useful ones are near ±1. A wider `action.limit`, such as
+# the 100 that many robots' configs give, is a safety clip that no policy reaches.
+_WIDEST_ACTION = 2.0
 # Each element of a rotation matrix is a sum of four products of its quaternion's elements.
 _MATRIX = (
     *("+ww +xx -yy -zz", "+xy +xy -wz -wz", "+xz +xz +wy +wy"),
@@ -42,16 +47,20 @@ class RobotTask(MujocoTask):
     swing_height: Array  # the greatest above where the foot last stood
     ground_height: Array
     foot_positions: Array
+    _given_commands: Array | None = None  # by an intervention
 
     def __init__(self, file: RobotFile) -> None:
         keys, self.file = file.keys, file
         self.substeps, self.joint_names = file.substeps, words(file.joints.names)
         self.time_limit = max(1, round(keys.episode_seconds * keys.control_hz))
-        self.command_steps = max(1, round((keys.command.seconds or 1e9) * keys.control_hz))
+        command_seconds = min(keys.command.seconds or 1e9, file.command_seconds or 1e9)
+        self.command_steps = max(1, round(command_seconds * keys.control_hz))
         self.push_steps = max(1, round(_PUSH_SECONDS * keys.control_hz))
         bounds = np.array([file.joint_control.lower, file.joint_control.upper])
         bounds[np.abs(bounds) >= 1e30] *= np.inf  # float32 would overflow
-        self.action_space = named(Box(*bounds.astype(np.float32)), self.joint_names)
+        box = named(Box(*bounds.astype(np.float32)), self.joint_names)
+        is_clip = (np.abs(bounds).min(0) > _WIDEST_ACTION).any()
+        self.action_space = as_only_a_clip(box) if is_clip and np.isfinite(bounds).any() else box
 
     def load_model(self) -> Any:
         return self.file.model
@@ -85,7 +94,7 @@ class RobotTask(MujocoTask):
     def start(self, ids: Array, rng: Generators) -> None:
         file, speed = self.file, self.file.keys.start.speed
         for name, values in file.start_state.items():
-            self.sim.bind(name)[ids] = values
+            self.sim.bind(name)[ids, : len(values)] = values  # a terrain adds mocap bodies
         self.qvel[ids, file.base_dof : file.base_dof + 6] = rng.uniform(-speed, speed, 6)
         self._draw_commands(ids)
         control = file.joint_control
@@ -119,6 +128,9 @@ class RobotTask(MujocoTask):
         is_due = self.elapsed % self.command_steps == 0
         if is_due.any():
             self._draw_commands(np.flatnonzero(is_due))
+        if self._given_commands is not None:
+            np.copyto(self.command, self._given_commands, where=~np.isnan(self._given_commands))
+            self._given_commands = None
         if self._has_history:
             push_frame(self.frames, self.controller.observation.frame(self))
 
@@ -143,6 +155,28 @@ class RobotTask(MujocoTask):
         (xx, _, _), (yx, _, _), (zx, zy, zz) = self._rotations
         return np.stack([np.arctan2(zy, zz), np.arcsin(-zx.clip(-1, 1)), np.arctan2(yx, xx)], 1)
 
+    def heights_over_ground(self, points: Array) -> Array:
+        """The base's height over the ground at points [n, 2] ahead of it and to its left."""
+        (xx, _, _), (yx, _, _), _ = self._rotations
+        places = self._position[:, None, :2] + turned(points, np.arctan2(yx, xx)[:, None])
+        return self._position[:, 2:] - self._ground_heights(places)
+
+    def _ground_heights(self, places: Array) -> Array:
+        """At the world's points [copies, n, 2]."""
+        return self.file.scene.heights(places, self._position[:, 2:])
+
+    def _base_heights(self) -> Array:
+        return self._position[:, 2]
+
+    def _intervene(self, intervention: Intervention) -> None:
+        super()._intervene(intervention)
+        self._given_commands = intervention.commands
+        if intervention.terrain is not None:
+            self._lay(intervention.terrain)
+
+    def _lay(self, terrain: Array) -> None:
+        raise NotImplementedError("only a TerrainRobot has the boxes that make a terrain")
+
     def _draw_commands(self, ids: Array) -> None:
         rng, standing = self.rng[ids], self.file.keys.command.standing
         self.command[ids] = rng.uniform(*self.file.commands)
@@ -153,7 +187,8 @@ class RobotTask(MujocoTask):
         observation = self.controller.observation
         sigma = observation.noise * np.abs(observation.scale)
         sensors = SensorNoise(sigma, observation.is_measured, observation.layout)
-        return replace(super()._simulator(), sensors=sensors)
+        walker = Walker(self.file.commands, self.file.why_no_terrain)
+        return replace(super()._simulator(), sensors=sensors, walker=walker)
 
     def _push(self) -> None:
         is_due = self.elapsed % self.push_steps == self.push_steps // 2
@@ -188,7 +223,7 @@ class RobotTask(MujocoTask):
         file, fall = self.file, self.file.keys.fall
         pose, velocity = self.qpos[:, file.base_qpos :], self.qvel[:, file.base_dof :]
         self._quaternions, self._velocities = pose[:, 3:7].T, velocity[:, :3].T[:, None]
-        self.height, self.angular_velocity = pose[:, 2], velocity[:, 3:6]
+        self._position, self.angular_velocity = pose[:, :3], velocity[:, 3:6]
         places = file.joints.qpos, file.joints.dofs, file.joints.actuators
         self._angles_at, self._rates_at, self._controls_at = map(_slice_if_in_order, places)
         self._wheels = np.flatnonzero(file.joints.takes_velocity)
@@ -207,6 +242,7 @@ class RobotTask(MujocoTask):
         if len(self._wheels):  # whose angles grow without bound
             self.joint_positions[:, self._wheels] = 0
         self.joint_velocities = self.qvel[:, self._rates_at]
+        self.height = self._base_heights()
         self.fallen = (self.height < self._lowest) | (rotations[2, 2] < self._least_upright)
 
     def _follow_feet(self) -> None:

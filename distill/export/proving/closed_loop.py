@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from distill.evaluation.comparison import Comparison, Scorecard
+from distill.evaluation.rounds import Rounds
 from distill.evaluation.score import Score, ScoredAgainst
 from distill.evaluation.scorer import Scorer, acting_as
 from distill.export.building.players import acting_as_file
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 # While chance could change the verdict, the episodes double, up to the larger of these. At 800,
 # returns whose σ is a third of the teacher's lead give the score a standard error under 0.02.
 _MOST_EPISODES, _MOST_TIMES_THE_FIRST = 800, 4
+_MOST_IN_ROUNDS = 400  # in one of a robot's dozen conditions
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def play_until_decided(
 ) -> ClosedLoop:
     """On the scorer's episodes, and then on more for as long as the score `is_undecided`."""
     most = max(_MOST_EPISODES, _MOST_TIMES_THE_FIRST * scorer.episodes)
+    if scorer.plays_rounds:
+        return _play(scorer, runner, policy, _rounds(is_undecided, scorer.bar))
     played = _play(scorer, runner, policy)
     has_new_starts = not any(each.calm.baseline.distinct for each in played.file.cases)
     while has_new_starts and played.episodes < most:
@@ -90,11 +94,26 @@ def play_until_decided(
     return played
 
 
-def _play(scorer: Scorer, runner: Runner, policy: NetworkPolicy) -> ClosedLoop:
-    file = scorer.score(acting_as_file(runner, policy))
+def _rounds(is_undecided: Callable[[Score], bool], bar: float) -> Rounds:
+    """Only the conditions that are undecided play on, and none does once one has failed."""
+
+    def is_in_doubt(comparison: Comparison) -> bool:
+        return comparison.score is not None and is_undecided(comparison.score)
+
+    def has_failed(comparison: Comparison) -> bool:
+        score = comparison.score
+        return score is not None and score.value < bar and not is_undecided(score)
+
+    return Rounds(is_in_doubt, _MOST_IN_ROUNDS, settles_all=has_failed)
+
+
+def _play(
+    scorer: Scorer, runner: Runner, policy: NetworkPolicy, rounds: Rounds | None = None
+) -> ClosedLoop:
+    file = scorer.score(acting_as_file(runner, policy), rounds=rounds)
     if scorer.against is ScoredAgainst.POLICY:  # which has played already, as the teacher
         return ClosedLoop(file, file.of_teacher())
-    return ClosedLoop(file, scorer.score(acting_as(policy)))
+    return ClosedLoop(file, scorer.score_like(file, acting_as(policy)))
 
 
 def _may_be_luck(file: Comparison, policy: Comparison) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from distill.case_names import naming_case
 from distill.errors import InputError
 from distill.evaluation.comparison import Scorecard
-from distill.evaluation.score import Score, ScoredAgainst
+from distill.evaluation.score import GOOD_SCORE, Score, ScoredAgainst
 from distill.export.proving.closed_loop import ClosedLoop
 from distill.policies.policy import Policy
 from distill.problem.playing import recorded_section
@@ -20,7 +20,6 @@ from distill.runs.shapes import TargetCost
 from distill.settings.resolve import flatten
 from distill.settings.schema import ExportSettings, ShrinkSettings, StudentSettings
 
-_DEFAULT_MIN_SCORE = 0.95
 _ANYWAY = "To write it without a score, pass --min-score 0."
 
 
@@ -53,7 +52,7 @@ class Gate:
         """
         trained = run.settings if run and run.has(CONFIG) else None
         outcome = run.outcome if run and trained else None
-        bar, budgets, shortfall = _DEFAULT_MIN_SCORE, {}, ""
+        bar, budgets, shortfall = GOOD_SCORE, {}, ""
         if isinstance(trained, ShrinkSettings):
             bar = trained.shrink.keep
             if outcome and min_score is None:

@@ -1,6 +1,6 @@
 """Building a policy's file, and putting it through every check that decides if it is written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from distill.evaluation.evaluator import evaluators
@@ -66,7 +66,7 @@ class Export:
         measurements = self._measure(built, samples)
         assert built.runner is not None
         is_undecided = partial(self.gate.is_open, doubts_a_pass=not self.episodes_are_chosen)
-        scorer = scorer.under(problem.robust)
+        scorer = replace(scorer.under(problem.robust), bar=self.gate.bar)
         played = play_until_decided(scorer, built.runner, self.policy, is_undecided)
         self.gate.refuse_if_unscored(played.file, settings.eval.check_teacher)
         return Proof(self, built, was_trained, measurements, played)

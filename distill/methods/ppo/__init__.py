@@ -13,5 +13,8 @@ class Spec(MethodSpec):
     @classmethod
     def build(cls, setup: Any) -> Any:
         from distill.methods.ppo.method import Ppo
+        from distill.methods.ppo.mirror import Mirrored, symmetry_for
 
+        if setup.settings.mirror:
+            return Ppo(setup, sampler=Mirrored(symmetry_for(setup.settings, setup.source)))
         return Ppo(setup)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from distill.envs import spaces
 from distill.envs.base import Envs
+from distill.errors import InputError
 from distill.settings.schema import RobustSettings
 
 
@@ -149,3 +150,9 @@ KINDS = {
 }
 SCENARIOS = [name for name, kind in KINDS.items() if kind.scenario_chance]
 COMBINING = [name for name in KINDS if name not in SCENARIOS]  # an episode may have all of these
+
+
+def refuse_if_impossible(name: str, envs: Envs) -> None:
+    why = KINDS[name].why_impossible(envs)
+    if why:
+        raise InputError(f"robust.{name} cannot apply to {envs.name}: {why}. Set it to 0.")

@@ -14,10 +14,9 @@ from scipy.special import ndtr
 from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import spaces
 from distill.envs.base import CROSSED, LATENESS, PROGRESS, Envs, Step
-from distill.envs.disturbance_kinds import COMBINING, KINDS
+from distill.envs.disturbance_kinds import COMBINING, KINDS, refuse_if_impossible
 from distill.envs.interventions import Intervention, SensorNoise
 from distill.envs.scenarios import Scenarios
-from distill.errors import InputError
 from distill.maths.history import HistoryLayout, push_frame
 from distill.seeds import Stream
 
@@ -161,9 +160,7 @@ class DisturbedEnvs(Envs):
         if not given.chances:
             return None
         for name in given.chances:
-            why = KINDS[name].why_impossible(self.envs)
-            if why:
-                raise InputError(f"robust.{name} cannot apply to {self.name}: {why}. Set it to 0.")
+            refuse_if_impossible(name, self.envs)
         assert simulator.walker is not None and self.time_limit is not None
         timing = simulator.dt, self.time_limit
         return Scenarios(

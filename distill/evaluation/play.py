@@ -72,7 +72,8 @@ def play(
             if observer is None and done.any():  # a player that is watched may sample every copy
                 envs.keep_only(running | waiting)
     columns: list[Array] = [returns, lengths, terminated, early, changes]
-    columns += [progress] if has_progress else []
+    if has_progress:
+        columns.append(progress)
     return Episodes(cut_off, *(each.ravel()[:count] for each in columns))
 
 

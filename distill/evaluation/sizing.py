@@ -17,7 +17,7 @@ from distill.arrays import Array, Floats
 from distill.case_names import naming_case
 from distill.envs import spaces
 from distill.envs.base import Envs, Step
-from distill.envs.disturbance_kinds import COMBINING, KINDS
+from distill.envs.disturbance_kinds import COMBINING, KINDS, refuse_if_impossible
 from distill.errors import InputError
 from distill.evaluation import coping
 from distill.evaluation.case import Case
@@ -112,9 +112,9 @@ def _without_impossible(
         )
     causes = {name: kind.why_impossible(envs) for name, kind in KINDS.items()}
     reasons = {name: why for name, why in causes.items() if why}
-    for kind, why in reasons.items():
+    for kind in reasons:
         if getattr(robust, kind) not in ("auto", 0):
-            raise InputError(f"robust.{kind} cannot apply to {envs.name}: {why}. Set it to 0.")
+            refuse_if_impossible(kind, envs)
     expected = KINDS if envs.simulator.walker else COMBINING
     news = {k: why for k, why in reasons.items() if k in expected and getattr(robust, k)}
     return replace(robust, **dict.fromkeys(reasons, 0.0)), news

@@ -28,13 +28,17 @@ def abilities_line(compared: CaseComparison) -> str | None:
     ]
     both = [key for key in disturbed if key not in short and key not in too_hard]
     headline = [each for kind in _HEADLINE for each in both if each.kind == kind]
-    where = ["even in calm episodes"] if _falls_short(compared.calm, count) else []
-    where += [f"with {_listed(short)}"] if short else []
-    sentences = [f"Teacher and student handle {_listed(headline or both)}."] if both else []
-    sentences += (
-        [f"The student falls short of its teacher {', and '.join(where)}."] if where else []
-    )
-    sentences += [f"Even the teacher struggles with {_listed(too_hard)}."] if too_hard else []
+    where, sentences = [], []
+    if _falls_short(compared.calm, count):
+        where.append("even in calm episodes")
+    if short:
+        where.append(f"with {_listed(short)}")
+    if both:
+        sentences.append(f"Teacher and student handle {_listed(headline or both)}.")
+    if where:
+        sentences.append(f"The student falls short of its teacher {', and '.join(where)}.")
+    if too_hard:
+        sentences.append(f"Even the teacher struggles with {_listed(too_hard)}.")
     return " ".join(sentences)
 
 

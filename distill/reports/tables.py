@@ -48,7 +48,8 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     else:
         table = _score_table(summary)
     tables = [*teachers_table(summary), table, *conditions_table(summary)]
-    tables += [facts_table(target_facts(summary))] if summary.get("target") else []
+    if summary.get("target"):
+        tables.append(facts_table(target_facts(summary)))
     if summary.get("candidates") is None:
         return Group(*tables, *map(Text, lines))
     from distill.reports.search import draw_in_terminal, outcome_lines  # not for --help
@@ -128,13 +129,15 @@ def _table_of_rows(heading: str, rows: Mapping[str, Tree], prefixes: Collection[
     """Each cell has a figure for each of the players whose keys have these prefixes."""
     header = [heading, "return", *(each.heading.replace(" ", "\n") for each in _IN_EVERY_ROW)]
     has_counts = len({row.get("episodes") for row in rows.values()}) > 1
-    header += ["episodes"] if has_counts else []
+    if has_counts:
+        header.append("episodes")
     lines = []
     for name, row in rows.items():
         cells = [name, " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in prefixes)]
         for statistic in _IN_EVERY_ROW:
             cells.append(" / ".join(statistic.words(row, prefix) for prefix in prefixes))
-        cells += [str(row["episodes"])] if has_counts else []
+        if has_counts:
+            cells.append(str(row["episodes"]))
         lines.append([*cells, score_words(row)] if "score" in row else cells)
     if len(lines[0]) > len(header):
         header.append("score (95% interval)")

@@ -23,6 +23,12 @@ def are_solid(model: Any) -> Flags:
     return is_solid
 
 
+def are_fixed(model: Any) -> Flags:
+    """Which bodies no joint can move."""
+    is_fixed: Flags = model.body_dofnum[model.body_weldid] == 0
+    return is_fixed
+
+
 def solid_surroundings(model: Any, base: int) -> Array:
     """The geoms that can collide and are no part of the robot whose base is this body."""
     return np.flatnonzero(are_solid(model) & (model.body_rootid[model.geom_bodyid] != base))

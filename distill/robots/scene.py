@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from distill.arrays import Array
-from distill.robots.ground import solid_surroundings
+from distill.robots.ground import are_fixed, solid_surroundings
 
 _SEEN = np.array([1, 0, 0, 0, 0, 0], np.uint8)  # the geom groups that a ray meets
 _DOWN = np.array([0.0, 0.0, -1.0])
@@ -18,8 +18,7 @@ _DEEPEST = 100.0  # metres below a point, where the ray from it meets nothing
 class Scene:
     def __init__(self, model: Any, base: int) -> None:
         around = solid_surroundings(model, base)
-        bodies = model.body_weldid[model.geom_bodyid[around]]
-        fixed = around[model.body_dofnum[bodies] == 0]
+        fixed = around[are_fixed(model)[model.geom_bodyid[around]]]
         # Rays meet what is drawn. Here that is all that is solid, and planes have no edge.
         self.model = model = copy.copy(model)
         model.geom_group[:], model.geom_matid[:], model.geom_rgba[:] = 1, -1, 1

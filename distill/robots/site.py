@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from distill.arrays import Array
-from distill.robots.ground import are_solid
+from distill.robots.ground import are_fixed, are_solid
 from distill.robots.scene import Scene
 from distill.robots.terrain import Terrain, turned
 from distill.robots.tiles import UP, Tiles
@@ -98,4 +98,4 @@ def _is_fixed(model: Any, kind: int, number: int) -> bool:
         int(mujoco.mjtObj.mjOBJ_CAMERA): model.cam_bodyid,
     }
     body = bodies[kind][number] if kind in bodies else number
-    return not model.body_dofnum[model.body_weldid[body]]
+    return bool(are_fixed(model)[body])

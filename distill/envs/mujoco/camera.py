@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
 from distill.envs.mujoco.task import MujocoTask
+from distill.robots.ground import are_fixed
 
 _WIDTH, _HEIGHT = 640, 480
 _SHOWN_GROUPS = 3  # MuJoCo draws geom groups 0 to 2
@@ -22,7 +23,7 @@ class Camera:
         """`model` is drawn in place of the task's own."""
         self.task, self.model = task, copy.copy(model or task.model)
         model, self.data = self.model, mujoco.MjData(self.model)
-        self.moving = np.flatnonzero(model.body_dofnum[model.body_weldid])  # bodies
+        self.moving = np.flatnonzero(~are_fixed(model))  # bodies
         geoms = np.isin(model.geom_bodyid, self.moving)
         if not (model.geom_group[geoms] < _SHOWN_GROUPS).any():  # it has only collision shapes
             model.geom_group[geoms] = 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from distill.envs.mujoco.camera import Camera
 from distill.envs.mujoco.terrain_robot import TerrainRobot
-from distill.robots.ground import add_chequers
+from distill.robots.ground import add_chequers, are_fixed
 from distill.robots.terrain import Shape
 from distill.robots.tiles import SLABS, UP
 
@@ -31,8 +31,8 @@ class TerrainCamera(Camera):
 
     def _drawn_model(self, task: TerrainRobot) -> Any:
         spec, model = task.file.loaded.spec.copy(), task.file.model
-        for geom, body in zip(spec.geoms, model.geom_bodyid, strict=True):
-            if not model.body_dofnum[model.body_weldid[body]]:
+        for geom, is_fixed in zip(spec.geoms, are_fixed(model)[model.geom_bodyid], strict=True):
+            if is_fixed:
                 geom.group = _HIDDEN_GROUP
         add_chequers(spec, _NAME)
         for number, geom in enumerate(self.tiles.add_to(spec, _NAME)):

@@ -28,6 +28,7 @@ NAMES = (
     "robust",
     "ground",
     "microcontrollers",
+    "shipping",
     "teachers",
     "simulators",
     "memory",

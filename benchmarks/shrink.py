@@ -17,7 +17,7 @@ from benchmarks.common import (
     warm_kernels,
 )
 from distill.envs.source import EnvSource
-from distill.export.runners import microseconds_per_call
+from distill.export.timing import microseconds_per_call
 from distill.reports.search import shape_words
 
 AGENTS = ("ppo/HalfCheetah-v3", "trpo/Hopper-v3", "trpo/Walker2d-v3")

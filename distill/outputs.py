@@ -16,6 +16,8 @@ from distill.runs.folder import Run
 from distill.settings.resolve import flatten
 
 PLOT_MARK = "distill curves"  # what a plot's metadata gives as its maker
+POLICY_IN_TORCHSCRIPT = "distill-policy.safetensors"  # a member of an export's zip archive
+_OWN_MEMBERS = {".npz": "distill.npy", ".pt": POLICY_IN_TORCHSCRIPT}
 _MARKED_BYTES = 8192  # a mark lies within this many of a file's first bytes
 
 
@@ -37,6 +39,7 @@ EXPORT = OutputKind(
     {
         ".onnx": rb"(?s)\x08.\x12\x07distill",  # the fields ir_version and producer_name
         ".h": rb"/\* A policy.*, exported by distill\.",
+        ".pt": rb"PK",
     },
 )
 RECORDING = OutputKind("a recording", {".npz": rb"PK", ".dat": None})
@@ -111,9 +114,9 @@ def _is_earlier_output(path: Path, kind: OutputKind) -> bool:
         with path.open("rb") as file:
             if not re.match(mark, file.read(_MARKED_BYTES)):
                 return False
-        if suffix == ".npz":
+        if suffix in _OWN_MEMBERS:
             with zipfile.ZipFile(path) as archive:
-                return "distill.npy" in archive.namelist()
+                return any(Path(name).name == _OWN_MEMBERS[suffix] for name in archive.namelist())
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return False
     return True

@@ -45,7 +45,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def brief_timings(monkeypatch):
-    monkeypatch.setattr("distill.export.runners._TIMING_SECONDS", 0.005)
+    monkeypatch.setattr("distill.export.timing._TIMING_SECONDS", 0.005)
 
 
 @pytest.fixture(autouse=True)

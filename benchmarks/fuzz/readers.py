@@ -24,6 +24,8 @@ from distill.datasets.recording import is_recording, read_recording
 from distill.datasets.user_data import read_user_data
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, unflatten
+from distill.export.program import compile_policy
+from distill.export.torchscript.module import to_torchscript
 from distill.files import reading
 from distill.importers.robot_configs import mjlab
 from distill.importers.robot_configs.differences import differences
@@ -57,6 +59,9 @@ def write_originals():
     (OWN / "some.smi").write_text("smiles,name\nCCO,a\nc1ccccc1O,b\nCC(=O)[O-],c\n")
     (OWN / "some.g6").write_text("Ch\nD~{\nEhEG\n")
     write_checkpoints()
+    (OWN / "exported").mkdir(exist_ok=True)
+    lstm = distill.load_policy(RELEASED / "lstm")
+    (OWN / "exported/policy.pt").write_bytes(to_torchscript(compile_policy(lstm)))
     write_makers_files()
     for name in ("go1", "unitree-g1"):
         (folder := OWN / "robots" / name).mkdir(parents=True, exist_ok=True)
@@ -226,6 +231,7 @@ READERS = {
         lambda path: use_policy("case/model_500.pt"),
     ),
     "TorchScript": (files(LIBRARIES, "torchscript/*/*.pt"), use_policy),
+    "our own TorchScript": (files(OWN, "exported/*.pt"), use_policy),
     "TorchScript with an estimator": (files(PUBLIC, "rl-sar-himloco/*.pt"), use_policy),
     "rl_games": (files(LIBRARIES, "rl_games/**/*.pth", "rl_games/**/*.yaml"), use_zoo),
     "skrl": (

@@ -10,12 +10,12 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 
-def own_python(name):
+def own_python(name, base=sys.executable):
     """Of an environment inside ours, made from NAME.txt on first use."""
     folder, wanted = Path(sys.prefix, "peers", name), HERE / f"{name}.txt"
     python, installed = folder / "bin/python", folder / wanted.name
     if not installed.exists() or installed.read_text() != wanted.read_text():
-        subprocess.check_call([sys.executable, "-m", "venv", folder])
+        subprocess.check_call([base, "-m", "venv", folder])
         subprocess.check_call([python, "-m", "pip", "install", "--quiet", "-r", wanted])
         shutil.copyfile(wanted, installed)
     return python

@@ -111,7 +111,7 @@ def generate(output: Output, **given: Any) -> None:
 
 
 def export(output: Output, **given: Any) -> None:
-    """Write ONNX or a C header, and prove it in closed loop."""
+    """Write ONNX, TorchScript or a C header, and prove it in closed loop."""
     try:
         result = distill.export_policy(**given)
     except GateMissed as missed:

@@ -10,17 +10,17 @@ from distill.arrays import Tree
 from distill.errors import GateMissed, InputError
 from distill.evaluation.episode_count import with_more_short_episodes
 from distill.evaluation.score import ScoredAgainst
-from distill.export.c_header import identifier
+from distill.export.form import Form
 from distill.export.integer.lowering import refuse_unsupported
 from distill.export.integer.scales import refuse_wrong_lengths
-from distill.export.onnx_names import Names, signature_for
+from distill.export.onnx.names import Names
 from distill.export.program import is_exportable
 from distill.export.proving.gate import Gate
-from distill.export.proving.proof import Export, Proof, replaced_policy
+from distill.export.proving.proof import Export, Proof
 from distill.export.proving.result import proof_json, unchecked, warn_of_losses
-from distill.export.proving.signatures import signature_of
+from distill.export.replaced import Replaced
+from distill.export.request import Format, Request
 from distill.export.settings import (
-    refuse_other_formats_names,
     refuse_unused_settings,
     with_the_runs,
 )
@@ -57,6 +57,10 @@ def export_policy(
     name: str | None = None,
     input_names: Names = None,
     output_names: Names = None,
+    batch: int | str | None = None,
+    opset: int | None = None,
+    full_input: bool = False,
+    controller: bool = False,
     int8: bool = False,
     integer: bool = False,
     target: str | None = None,
@@ -69,12 +73,15 @@ def export_policy(
     assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tree:
-    """Write FILE.onnx or FILE.h, and return what its checks found.
+    """Write FILE.onnx, FILE.pt (TorchScript) or FILE.h, and return what its checks found.
 
     Below `min_score` (the run's `keep`, or 0.95) nothing is written, and `GateMissed` is raised.
     `teacher` is the policy to score against, where a student's run holds no copy of it. `name` is
-    the prefix of a header's C names; by default it comes from the file's name. `input_names` and
-    `output_names` name an ONNX file's tensors: the observation or the action, then any state.
+    the prefix of a header's C names; by default it comes from the file's name.
+    A file in its teacher's format is called as the teacher's is. For ONNX, `batch` (1 or "any") and
+    `opset` change that, as do `input_names` and `output_names`: the observation or the action, then
+    any state. With `full_input` it takes all that the teacher does, whether it uses it or not.
+    `controller` makes a robot's ONNX file take sensors and give joint targets, as its header does.
     With `robust`, or for a run that was trained with it, the checks cover disturbed episodes too.
     `integer` writes a header without floating point, and `target` measures one on that core.
     `overwrite` lets it replace a file that is not one of distill's exports.
@@ -82,17 +89,18 @@ def export_policy(
     given = chosen_settings(ExportSettings, None, settings, flag_settings(Command.EXPORT, locals()))
     path = Path(out).expanduser()
     check_output(path, EXPORT, policy, teacher, normalizer, env, settings, overwrite=overwrite)
-    is_onnx = path.suffix.lower() == ".onnx"
-    refuse_other_formats_names(is_onnx, name, input_names, output_names)
-    c_name = None if is_onnx else identifier(path, name)
-    require_tools(is_onnx, given.get("target.name", "none"))
+    request = Request(
+        path, name, input_names, output_names, batch, opset, full_input, controller, int8
+    )
+    is_header = request.format is Format.C
+    require_tools(request.format, given.get("target.name", "none"))
 
     chosen = {"eval.episodes": _EPISODES} | _implied_by(min_score) | given
     loaded = load_to_play(policy, env, chosen, normalizer)
     run = run_of(loaded)
-    chosen = with_the_runs(run, chosen, is_onnx)
+    chosen = with_the_runs(run, chosen, is_header)
     resolved = resolve(ExportSettings, chosen)
-    refuse_unused_settings(resolved, given, is_onnx, int8)
+    refuse_unused_settings(resolved, given, is_header)
     require_target(resolved.target.name)  # which may be a search's
     loaded.refuse_if_generative("export")
     rounds = int8 or resolved.integer.enabled
@@ -108,15 +116,15 @@ def export_policy(
     refuse_unused(resolved.assume, *(each.assumptions for each in read))
     check_output(path, EXPORT, read, overwrite=overwrite)
 
-    replaced = signature_of(replaced_policy(original, problem))
-    signature = signature_for(original, input_names, output_names, replaced)
+    replaced = Replaced.by(original, problem)
+    form = Form.of(request, original, problem, replaced)
     gate = Gate.of(min_score, original, run, problem, why_no_teacher, resolved, rounds)
     is_counted = "eval.episodes" in given
     if problem is not None and not is_counted:
         steps = run.settings.steps if run and run.has(CONFIG) else 0
         resolved = with_more_short_episodes(resolved, problem.cases, steps)
     export = Export(
-        original, problem, why_no_teacher, gate, c_name, signature, int8, resolved, is_counted
+        original, problem, why_no_teacher, gate, request, replaced, form, resolved, is_counted
     )
     with open_engine(resolved.threads) as engine:
         return _write_if_passed(export.prove(engine), path, run)

@@ -8,7 +8,7 @@ from distill.diagnosis.fidelity import LabelledStates, action_errors
 from distill.diagnosis.review import Review
 from distill.diagnosis.verdict import Verdict
 from distill.evaluation.episodes import Episodes
-from distill.export.building.build import build
+from distill.export.building.header import build_header
 from distill.export.building.samples import Samples
 from distill.export.program import compile_policy, is_exportable
 from distill.export.proving.measurements import predict_microseconds
@@ -82,7 +82,7 @@ def _policy_json(policy: Policy, case: str, played: Episodes, states: LabelledSt
         )
         samples = Samples(observations, policy.initial_state(len(observations)), observations[:4])
         is_small = policy.parameters <= _MOST_TIMED_PARAMETERS
-        runner = build(compile_policy(policy), samples, "policy").host if is_small else None
+        runner = build_header(compile_policy(policy), samples, "policy").host if is_small else None
         if runner is not None:
             facts["c_microseconds"] = runner.microseconds(policy.view(observations), samples.states)
     return facts

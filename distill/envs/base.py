@@ -60,6 +60,7 @@ class Envs(AbstractContextManager["Envs"]):
     time_limit: int | None
     identity: Tree | None = None  # a task file's values; or a factory's registered id and arguments
     simulator = Simulator()
+    task: Any = None  # the `Task` that steps all of its copies, if one does
     has_exact_sensors = True
     has_seeds = True  # a seed repeats an episode, so that two policies can play the same ones
     can_reset = True  # if not, `reset` leaves each copy in the middle of some episode

@@ -55,6 +55,7 @@ class DisturbedEnvs(Envs):
         self.has_seeds, self.can_reset = envs.has_seeds, envs.can_reset
         self.resets_together, self.is_only_copy = envs.resets_together, envs.is_only_copy
         self.device, self.shared, self.seconds = envs.device, envs.shared, envs.seconds
+        self.task = envs.task
         self.sizes = np.array([disturbances.sizes.get(kind, 0) for kind in COMBINING], float)
         self.spreads = np.array([disturbances.spreads.get(kind, 0) for kind in COMBINING], float)
         self.has_exact_sensors = not self.sizes[_SENSOR_NOISE]

@@ -28,6 +28,8 @@ _DIVERGED = f"a simulation of %s diverged, which ends its episode. {_REMEDY}"
 
 
 class TaskEnvs(Envs):
+    task: Task
+
     def __init__(
         self, name: str, task: Task, count: int, threads: int = 1, info_keys: tuple[str, ...] = ()
     ) -> None:

@@ -28,6 +28,7 @@ from distill.training.engine import Engine
 
 log = logging.getLogger(__name__)
 
+# The evaluator has the environments that the player will play in, with their disturbances.
 PlayerInCase = Callable[[Evaluator, Case], Player]
 
 _KEPT_OBSERVATIONS = 128
@@ -35,6 +36,10 @@ _KEPT_OBSERVATIONS = 128
 
 def acting_as(policy: Policy, stochastic: bool = False) -> PlayerInCase:
     return lambda evaluator, case: evaluator.player(policy.in_case(case.name), stochastic)
+
+
+def _play(who: PlayerInCase, evaluator: Evaluator, case: Case, condition: Condition) -> Episodes:
+    return evaluator.play_in(who(evaluator.under(condition.disturbances), case), condition)
 
 
 @dataclass
@@ -95,9 +100,10 @@ class Scorer:
         compared = []
         for theirs in other.cases:
             with self._opened(theirs.case, ROUND) as evaluator:
-                player, by_condition = student(evaluator, theirs.case), {}
+                by_condition = {}
                 for condition, each in theirs.by_condition.items():
-                    played = evaluator.on_seeds(0, len(each.student)).play_in(player, condition)
+                    same_seeds = evaluator.on_seeds(0, len(each.student))
+                    played = _play(student, same_seeds, theirs.case, condition)
                     by_condition[condition] = Comparison(played, each.baseline)
             compared.append(CaseComparison(theirs.case, by_condition))
         return replace(other, cases=compared)
@@ -107,19 +113,19 @@ class Scorer:
     ) -> CaseComparison:
         """On the same number of episodes in each condition."""
         with self._opened(case) as evaluator:
-            player, by_condition = student(evaluator, case), {}
+            by_condition = {}
             for condition in conditions_of(self.robust):
                 if condition == CALM and calm is not None:
                     played = calm
                 else:
-                    played = evaluator.play_in(player, condition)
+                    played = _play(student, evaluator, case, condition)
                 baseline = self._baseline(evaluator, case, condition)
                 by_condition[condition] = Comparison(played, baseline)
         return CaseComparison(case, by_condition)
 
     def compare_in(self, case: Case, condition: Condition, student: PlayerInCase) -> Comparison:
         with self._opened(case) as evaluator:
-            played = evaluator.play_in(student(evaluator, case), condition)
+            played = _play(student, evaluator, case, condition)
             return Comparison(played, self._baseline(evaluator, case, condition))
 
     def baseline(self, case: Case) -> Baseline:
@@ -191,22 +197,22 @@ class Scorer:
         """The calm episodes, from which the other figures come, are at least `episodes`."""
         baseline, teachers = self.baseline(case), self._records[case.name].episodes
         with self._opened(case, ROUND) as evaluator:
-            player, teacher = student(evaluator, case), evaluator.player(case.teacher)
+            teacher = acting_as(case.teacher)
 
             def up_to(
-                count: int, who: Player, where: Condition, known: Episodes | None
+                count: int, who: PlayerInCase, where: Condition, known: Episodes | None
             ) -> Episodes:
                 if known is None:
-                    return evaluator.on_seeds(0, count).play_in(who, where)
+                    return _play(who, evaluator.on_seeds(0, count), case, where)
                 if len(known) >= count:
                     return known
-                more = evaluator.on_seeds(len(known), count - len(known)).play_in(who, where)
-                return Episodes.joined([known, more])
+                later = evaluator.on_seeds(len(known), count - len(known))
+                return Episodes.joined([known, _play(who, later, case, where)])
 
             def compared(condition: Condition, count: int, known: Episodes | None) -> Comparison:
                 teachers[condition] = up_to(count, teacher, condition, teachers.get(condition))
                 scale = baseline.with_teacher(teachers[condition].first(count))
-                return Comparison(up_to(count, player, condition, known), scale)
+                return Comparison(up_to(count, student, condition, known), scale)
 
             first = {CALM: compared(CALM, self.episodes, calm)}
             for condition in conditions_of(self.robust)[1:]:

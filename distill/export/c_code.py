@@ -1,5 +1,6 @@
 """Writing C: what the float and integer targets share. `$` stands for the header's prefix."""
 
+import re
 import textwrap
 from typing import NamedTuple
 
@@ -25,18 +26,32 @@ class Vector(NamedTuple):
 class CWriter(ops.Target[Vector]):
     kind: str  # the C type of its vectors
 
-    def __init__(self) -> None:
-        self.definitions: dict[str, str] = {}  # constant arrays and functions, by name
-        self.body: list[str] = []  # of the act function
+    def __init__(self, definitions: dict[str, str] | None = None) -> None:
+        self.definitions = dict(definitions or {})  # constant arrays and functions, by name
+        self.body: list[str] = []  # of the function
+
+    def pick(self, op: ops.Pick, x: Vector) -> Vector:
+        indices = np.array(op.indices)
+        place = f"({index(op.indices[0])})"
+        if (np.diff(indices) != 1).any():
+            kind = (
+                np.uint8
+                if indices.max() < 2**8
+                else np.int16
+                if indices.max() < 2**15
+                else np.int32
+            )
+            place = self._each("places", indices.astype(kind))
+        return Vector(re.sub(r"\bi\b", place, x.element), len(indices))
 
     def argmax(self, op: ops.Argmax, x: Vector) -> Vector:
-        firsts = self._table("firsts", np.cumsum([0, *op.groups]))
+        firsts = self._each("firsts", np.cumsum([0, *op.groups[:-1]]))
         group = f"""
-            const {self.kind} *logits = {self._store(x).array} + {firsts}[i];
+            const {self.kind} *logits = {self._store(x).array} + {firsts};
             int best = 0;
-            for (int j = 1; j < {firsts}[i + 1] - {firsts}[i]; ++j)
+            for (int j = 1; j < {self._each("sizes", np.array(op.groups))}; ++j)
                 if (logits[j] > logits[best]) best = j;
-            action[i] = {self._table("starts", op.starts)}[i] + best;"""
+            action[i] = {self._each("starts", np.array(op.starts))} + best;"""
         self._loop(0, len(op.groups), group)
         return part("action", 0, len(op.groups))
 
@@ -47,8 +62,8 @@ class CWriter(ops.Target[Vector]):
     def remember_action(self, op: ops.RememberAction, x: Vector) -> Vector:
         remembered = x
         if op.one_hot:
-            pairs = self._table("one_hot", op.one_hot)
-            remembered = Vector(f"action[{pairs}[2 * i]] == {pairs}[2 * i + 1]", len(op.one_hot))
+            places, values = (self._each("one_hot", each) for each in np.transpose(op.one_hot))
+            remembered = Vector(f"action[{places}] == {values}", len(op.one_hot))
         self._copy(
             Vector(f"({self.kind})({remembered.element})", remembered.size), STATE, op.state_at
         )
@@ -94,11 +109,11 @@ class CWriter(ops.Target[Vector]):
         """Element i of a constant array, or a literal if one value serves for all."""
         array = np.ravel(values)
         if array.size > 1:
-            return f"{self._table(role, array)}[i]"
+            return f"$$READ({c_type(array)}, {self._table(role, array)}[i])"
         return number(array[0]) if array.dtype.kind == "f" else f"({array[0]})"
 
     def _table(self, role: str, values: ArrayLike, attribute: str = "") -> str:
-        """Equal tables are stored once."""
+        """Equal tables are stored once. Each element is read through the macro READ."""
         text = constant_array(values, "@", attribute)
         for name, definition in self.definitions.items():
             if definition.replace(name, "@") == text:
@@ -113,12 +128,18 @@ def number(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
-def constant_array(values: ArrayLike, name: str, attribute: str = "") -> str:
+def c_type(array: Array) -> str:
+    return "float" if array.dtype.kind == "f" else _TYPES.get(array.dtype.name, "int")
+
+
+def constant_array(
+    values: ArrayLike, name: str, attribute: str = "", memory: str = " $$ROM"
+) -> str:
     array = np.ravel(values)
-    kind = "float" if array.dtype.kind == "f" else _TYPES.get(array.dtype.name, "int")
+    kind = c_type(array)
     words = ", ".join(map(number if kind == "float" else str, array.tolist()))
     lines = textwrap.indent(textwrap.fill(words, 92, break_on_hyphens=False), "    ")
-    return f"static const {kind} {name}[{array.size}]{attribute} = {{\n{lines}\n}};"
+    return f"static const {kind} {name}[{array.size}]{attribute}{memory} = {{\n{lines}\n}};"
 
 
 def part(array: str, start: int, stop: int) -> Vector:

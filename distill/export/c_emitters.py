@@ -26,17 +26,26 @@ _ACTIVATIONS = {
 }
 # A dense layer sums this many outputs at a time, each in a register. A Cortex-M4F has 32.
 _USUAL_BLOCK, _WIDEST_BLOCK = 16, 24
+_ARRAY_ELEMENT = re.compile(r"[\w>-]+\[([^][]|\[[^][]+])+]")  # whose index may be a table's
 
 
 class CTarget(CWriter):
     kind = "float"
 
     def replace_invalid(self, op: ops.ReplaceInvalid, x: Vector) -> Vector:
-        if not re.fullmatch(
-            r"[\w>-]+\[[^]]+]", x.element
-        ):  # only an array's element has an address
+        if not _ARRAY_ELEMENT.fullmatch(x.element):  # nothing else has an address
             x = self._store(x)
         return Vector(f"$valid_or(&{x.element}, {self._each('fallback', op.fallback)})", x.size)
+
+    def add(self, op: ops.Add, x: Vector) -> Vector:
+        return x._replace(element=f"({x.element} + {self._each('offset', op.values)})")
+
+    def multiply(self, op: ops.Multiply, x: Vector) -> Vector:
+        return x._replace(element=f"({x.element} * {self._each('scale', op.values)})")
+
+    def clip(self, op: ops.Clip, x: Vector) -> Vector:
+        low, high = self._each("low", op.low), self._each("high", op.high)
+        return x._replace(element=f"$clip({x.element}, {low}, {high})")
 
     def stack_frames(self, op: ops.StackFrames, x: Vector) -> Vector:
         earlier, width = len(op.blank), op.inputs.width(x.size)
@@ -103,14 +112,15 @@ class CTarget(CWriter):
             source, area = maps, after[1] * after[2]
             maps = out if layer is op.layers[-1] else self._declare(math.prod(after))
             corner = f"{stride} * (i % {area} / {after[2]} * {before[2]} + i % {after[2]})"
+            offset = f"(c * {before[1]} + row) * {before[2]} + j"
             output = f"""
                 const float *weight = {weights} + i / {area} * {layer.weights[0].size};
                 const float *corner = {source} + {corner};
-                float sum = {bias}[i / {area}];
+                float sum = $$READ(float, {bias}[i / {area}]);
                 for (int c = 0; c < {before[0]}; ++c)
                     for (int row = 0; row < {kernel[0]}; ++row)
-                        for (int j = 0; j < {kernel[1]}; ++j)
-                            sum += *weight++ * corner[(c * {before[1]} + row) * {before[2]} + j];
+                        for (int j = 0; j < {kernel[1]}; ++j, ++weight)
+                            sum += $$READ(float, *weight) * corner[{offset}];
                 {maps}[i] = sum < 0.0f ? 0.0f : sum;"""
             self._loop(0, math.prod(after), output)
         return part(out, 0, width)
@@ -182,10 +192,10 @@ class CTarget(CWriter):
         arguments = "const float *x, int inputs, const float *w, float *y"
         lines = [
             f"$$SHARED void $dense{width}({arguments}) {{",
-            *_wrapped(each("float s{0} = w[{0}];"), 1),
+            *_wrapped(each("float s{0} = $$READ(float, w[{0}]);"), 1),
             "    for (int i = 0; i < inputs; ++i) {",
             f"        const float v = x[i];\n        w += {width};",
-            *_wrapped(each("s{0} += v * w[{0}];"), 2),
+            *_wrapped(each("s{0} += v * $$READ(float, w[{0}]);"), 2),
             "    }",
             *_wrapped(each("y[{0}] = s{0};"), 1),
             "}",
@@ -203,4 +213,4 @@ class CTarget(CWriter):
 
 
 def _wrapped(statements: str, depth: int) -> list[str]:
-    return ["    " * depth + line.strip() for line in re.findall(r"(?:[^;]+;){1,4}", statements)]
+    return ["    " * depth + line.strip() for line in re.findall(r"(?:[^;]+;){1,2}", statements)]

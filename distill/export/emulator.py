@@ -43,12 +43,12 @@ class Emulator:
         if core.is_arm:
             self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
             self.cpu.ctl_set_cpu_model(getattr(arm_const, core.model))
-            names = ("SP", "LR", "R0", "R1", "R2")
+            names = ("SP", "LR", "R0", "R1", "R2", "R3")
             registers = [getattr(arm_const, f"UC_ARM_REG_{name}") for name in names]
         else:
             self.cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
             self.cpu.ctl_set_cpu_model(getattr(riscv_const, core.model))
-            names = ("SP", "RA", "A0", "A1", "A2")
+            names = ("SP", "RA", "A0", "A1", "A2", "A3")
             registers = [getattr(riscv_const, f"UC_RISCV_REG_{name}") for name in names]
         self.cpu.ctl_set_tcg_buffer_size(_TRANSLATED_BYTES)
         self.sp, self.link, *self.arguments = registers

@@ -31,6 +31,29 @@ class ReplaceInvalid(Operation):
     fallback: Floats | float = 0.0  # a value for each element, or one for all
 
 
+class Pick(Operation):
+    indices: list[int]  # in any order, and any number of times
+
+
+class Add(Operation):
+    values: Floats  # one for each element, or one for all, as in the next two
+
+
+class Multiply(Operation):
+    values: Floats
+
+
+class Clip(Operation):
+    low: Floats
+    high: Floats
+
+
+class OneHot(Operation):
+    """Element i becomes whether it equals `categories[i]`. Where that is NaN, it stays as it is."""
+
+    categories: Floats
+
+
 class StackFrames(Operation):
     """Appends any zeros and time feature to the observation, and prepends any earlier frames."""
 
@@ -137,6 +160,12 @@ class RememberAction(Operation):
     state_at: int
     one_hot: list[tuple[int, int]]  # if discrete: for each element, (i, the action[i] that sets it)
     is_float: bool  # whether the action already is
+
+
+class GiveScores(Operation):
+    """In place of the action, the logits that `Argmax` chose from, or their softmax."""
+
+    as_probabilities: bool
 
 
 Value = TypeVar("Value")

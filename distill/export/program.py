@@ -1,7 +1,8 @@
 """Lowering a policy's deterministic action to a list of operations."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
@@ -10,7 +11,9 @@ from msgspec.structs import astuple
 from torch import nn
 
 from distill.arrays import Array, Floats
+from distill.envs.spaces import flat_size
 from distill.export import operations as ops
+from distill.export.interface import Interface, elements_of
 from distill.export.quantise import QuantisedNetwork, quantise_operations
 from distill.policies.actions import BoxActions
 from distill.policies.architecture import Architecture
@@ -20,6 +23,7 @@ from distill.policies.heads import Beta
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
 from distill.policies.policy import Policy
+from distill.policies.view import describe_view
 from distill.settings.schema import Activation
 from distill.sharing import shareable
 
@@ -27,11 +31,40 @@ from distill.sharing import shareable
 @dataclass(frozen=True)
 class Program:
     policy: NetworkPolicy  # for the file's signature and description; emitters never read it
-    operations: list[ops.Operation]
+    operations: list[ops.Operation]  # from the policy's own inputs to its action
+    chosen_interface: Interface | None = field(default=None, kw_only=True)
     # In C: the function that runs the operations, and the type of the observation and the state.
     act_name: ClassVar[str] = "act"
     value_type: ClassVar[str] = "float"
     value_dtype: ClassVar[type[np.generic]] = np.float32
+
+    @cached_property
+    def interface(self) -> Interface:
+        return self.chosen_interface or Interface.of(self.policy)
+
+    @property
+    def file_operations(self) -> list[ops.Operation]:
+        """From the file's inputs to its output."""
+        return [*self.interface.before(self.policy), *self.operations, *self.interface.after()]
+
+    @property
+    def inputs(self) -> int:
+        """The numbers that the file takes."""
+        return len(self.interface.elements)
+
+    def as_inputs(self, observed: Array, unused: float = 0) -> Array:
+        """The file's inputs [batch, n], from the policy's."""
+        return self.interface.inputs(self.policy, observed, unused)
+
+    @property
+    def input_words(self) -> list[str] | None:
+        """What the file takes, as --observe writes it; None for the whole observation, in order."""
+        space, elements = self.policy.observation_space, self.interface.elements
+        if elements == elements_of(self.policy) or self.interface.takes_indices:
+            return self.policy.view_words
+        return (
+            None if elements == tuple(range(flat_size(space))) else describe_view(elements, space)
+        )
 
     @property
     def action_type(self) -> str:
@@ -104,7 +137,7 @@ def compile_policy(policy: NetworkPolicy) -> Program:
 def _inputs(policy: NetworkPolicy) -> Iterator[ops.Operation]:
     mean, inputs = policy.network.normaliser.mean.numpy(), policy.inputs
     earlier = (inputs.frames - 1) * inputs.frame_width(policy.observed)  # the newest frame is last
-    yield ops.ReplaceInvalid(_one_if_equal(mean[earlier : earlier + policy.observed]))
+    yield ops.ReplaceInvalid(one_if_equal(mean[earlier : earlier + policy.observed]))
     if policy.history:
         yield ops.AppendHistory(policy.history)
     elif not inputs.is_identity:
@@ -114,9 +147,9 @@ def _inputs(policy: NetworkPolicy) -> Iterator[ops.Operation]:
 def _network(network: Network, cell_at: int) -> Iterator[ops.Operation]:
     mean, scale, limit = (buffer.numpy() for buffer in network.normaliser.buffers())
     if network.encoder:  # an image's pixels are all scaled alike
-        mean, scale = _one_if_equal(mean), _one_if_equal(scale)
+        mean, scale = one_if_equal(mean), one_if_equal(scale)
     if network.normaliser.is_set or np.isfinite(limit).any() or not network.is_mlp:
-        yield ops.Normalise(mean, scale, _one_if_equal(limit))
+        yield ops.Normalise(mean, scale, one_if_equal(limit))
     convolutions = network.convolutions
     if convolutions:
         kernels = [ops.Dense(*module_arrays(layer).values()) for layer in convolutions.layers]
@@ -154,7 +187,7 @@ def _cell(cell: Recurrence, state_at: int) -> ops.RecurrentCell:
 def _action(policy: NetworkPolicy) -> Iterator[ops.Operation]:
     actions, one_hot = policy.actions, []
     if isinstance(actions, BoxActions):
-        low, high = (_finite(side.ravel()) for side in (actions.space.low, actions.space.high))
+        low, high = (finite(side.ravel()) for side in (actions.space.low, actions.space.high))
         max_mean, is_integer = policy.architecture.max_mean, actions.space.dtype.kind != "f"
         yield ops.ScaleToBox(
             max_mean, actions.squash, actions.offset, actions.scale, low, high, is_integer
@@ -170,10 +203,10 @@ def _action(policy: NetworkPolicy) -> Iterator[ops.Operation]:
         yield ops.RememberAction(policy.history.actions_at, one_hot, is_float)
 
 
-def _one_if_equal(values: Floats) -> Floats:
-    return _finite(values[:1] if (values == values[0]).all() else values)
+def one_if_equal(values: Array) -> Floats:
+    return finite(values[:1] if (values == values[0]).all() else values)
 
 
-def _finite(values: Array) -> Floats:
+def finite(values: Array) -> Floats:
     largest = float(np.finfo(np.float32).max)
     return values.astype(float).clip(-largest, largest).astype(np.float32)

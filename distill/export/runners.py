@@ -1,17 +1,14 @@
-"""Running an exported file as its users will: in ONNX Runtime, or compiled."""
+"""Compiling a header, and running it on this machine."""
 
 import ctypes
 import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
-from time import perf_counter
 from typing import Protocol
 
 import numpy as np
@@ -19,64 +16,11 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.errors import InputError, RunError
 from distill.export.c_header import render
-from distill.export.onnx_graph import to_onnx
-from distill.export.onnx_names import carried, signature_for
-from distill.export.onnx_routing import places_in
 from distill.export.program import Program
-from distill.extras import onnx_runtime
-from distill.policies.signature import BATCH, Signature
+from distill.export.timing import microseconds_per_call
 
 C_FLAGS = ("-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic")
-_TIMING_SECONDS = 0.15
 _ZIG_FROM_PIP = [sys.executable, "-m", "ziglang", "cc"]
-
-
-class OnnxRunner:
-    name = "ONNX Runtime"
-
-    def __init__(self, program: Program, signature: Signature | None = None) -> None:
-        self.signature = signature or signature_for(program.policy)
-        self._places = places_in(self.signature, program.policy)
-        called = (*self.signature.observations, self.signature.action)
-        self._has_batch = all(BATCH in self.signature.tensors[name].shape for name in called)
-        self.model = model = to_onnx(program, self.signature)
-        runtime = onnx_runtime("checking an ONNX export")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self.session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-    def act(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
-        if len(state) > 1 and not self._has_batch:
-            each_row = map(self.act, observations[:, None], state[:, None])
-            actions, state = map(np.vstack, zip(*each_row, strict=True))
-            return actions, state
-        count, states = len(state), carried(self.signature, state.shape[1])
-        names = [self.signature.action, *(each.output for each in states)]
-        actions, *after = self.session.run(names, self._feed(observations, state))
-        rows = [x.swapaxes(0, x.ndim - 2).reshape(count, -1) for x in after]
-        return actions.reshape(count, -1), np.hstack(rows) if rows else state
-
-    def microseconds(self, observations: Floats, state: Floats) -> float:
-        feed = self._feed(observations[:1], state[:1])
-        return microseconds_per_call(lambda: self.session.run(None, feed))
-
-    def _feed(self, observations: Floats, state: Floats) -> dict[str, Floats]:
-        count, sizes = len(state), self.signature.observations
-        joined = np.zeros((count, len(self.signature.elements)), np.float32)
-        joined[:, self._places] = observations
-        parts, feed, start = np.hsplit(joined, np.cumsum(list(sizes.values()))[:-1]), {}, 0
-        for name, part in zip(sizes, parts, strict=True):
-            tensor = self.signature.tensors[name]
-            shape = [n if isinstance(n, int) else count for n in tensor.shape]
-            feed[name] = part.reshape(shape).astype(tensor.dtype)
-        for each in self.signature.states:
-            shape = [count if n == BATCH else n if isinstance(n, int) else 1 for n in each.shape]
-            rows = state[:, start : start + each.size]
-            start += each.size
-            if rows.size:
-                rows = rows.reshape(count, *shape[:-2], -1).swapaxes(0, len(shape) - 2)
-            feed[each.input] = rows if rows.size else np.zeros(shape, np.float32)
-        return feed
 
 
 class CRunner:
@@ -93,7 +37,8 @@ class CRunner:
         """The program's own function, which for an integer one takes and gives integers."""
         actions = np.empty((len(observations), self.program.action_size), self.program.action_dtype)
         observations, state = (
-            np.array(each, self.program.value_dtype, order="C") for each in (observations, state)
+            np.array(each, self.program.value_dtype, order="C")
+            for each in (self.program.as_inputs(observations), state)
         )
         pointers = (ctypes.c_void_p(each.ctypes.data) for each in (observations, state, actions))
         self.library.run(repeats, len(observations), *pointers)
@@ -103,6 +48,27 @@ class CRunner:
         rows, repeats = slice(256), 1 + 200_000 // self.program.weight_bytes
         per_call = microseconds_per_call(lambda: self.act(observations[rows], state[rows], repeats))
         return per_call / (repeats * len(observations[rows]))
+
+
+class CController:
+    """The controller of a header that has been compiled."""
+
+    def __init__(self, header: CRunner) -> None:
+        self.name, self.header = f"the controller in {header.name}", header
+        self.state_size: int = header.library.controller_bytes() // 4  # any int16_t lie in floats
+
+    def control(self, readings: Floats, state: Floats, repeats: int = 1) -> tuple[Floats, Floats]:
+        targets = np.empty((len(readings), 2 * self.header.program.action_size), np.float32)
+        readings, state = (np.array(each, np.float32, order="C") for each in (readings, state))
+        pointers = (ctypes.c_void_p(each.ctypes.data) for each in (readings, state, targets))
+        self.header.library.control(repeats, len(readings), *pointers)
+        return targets, state
+
+    def microseconds(self, readings: Floats) -> float:
+        state = np.zeros((len(readings), self.state_size), np.float32)
+        repeats = 1 + 200_000 // self.header.program.weight_bytes
+        per_call = microseconds_per_call(lambda: self.control(readings, state, repeats))
+        return per_call / (repeats * len(readings))
 
 
 class Runner(Protocol):
@@ -143,15 +109,3 @@ def _load_compiled(compiler: list[str], sources: dict[str, str]) -> ctypes.CDLL:
         if built.returncode:
             raise RunError(f"{compiler[0]} could not compile the header:\n{built.stderr[:2000]}")
         return ctypes.CDLL(str(Path(folder, "run.so")))
-
-
-def microseconds_per_call(function: Callable[[], object]) -> float:
-    """The median time of a call, after one call to warm up."""
-    function()
-    times: list[float] = []
-    end = perf_counter() + _TIMING_SECONDS
-    while len(times) < 3 or perf_counter() < end:
-        start = perf_counter()
-        function()
-        times.append(perf_counter() - start)
-    return 1e6 * median(times)

@@ -1,7 +1,6 @@
 """An export's settings: those that its format refuses, and those that it takes from the run."""
 
 from distill.errors import InputError
-from distill.export.onnx_names import Names
 from distill.problem.playing import recorded_section, with_recorded_conditions
 from distill.runs.folder import CONFIG, Run
 from distill.runs.migrations import has_chosen_its_floor
@@ -11,7 +10,7 @@ from distill.settings.schema import ExportSettings, ShrinkSettings, StudentSetti
 from distill.settings.sections import refuse_keys_of_off_sections
 
 
-def with_the_runs(run: Run | None, chosen: Table, is_onnx: bool) -> Table:
+def with_the_runs(run: Run | None, chosen: Table, is_header: bool) -> Table:
     """The chosen settings, over those that make the export the one that its run scored."""
     inherited: Table = {}
     settings = run.settings if run and run.has(CONFIG) else None
@@ -23,32 +22,19 @@ def with_the_runs(run: Run | None, chosen: Table, is_onnx: bool) -> Table:
             inherited["eval.floor"] = settings.eval.floor
     if isinstance(settings, ShrinkSettings):
         inherited["eval.seed"] = settings.eval.seed + AFTER_SEARCH_SEED
-        if not is_onnx and chosen.get("integer.enabled", True):
+        if is_header and chosen.get("integer.enabled", True):
             inherited |= recorded_section(run, "integer")
         core = settings.target.name
-        if not is_onnx and core != "none" and chosen.get("target.name", core) == core:
+        if is_header and core != "none" and chosen.get("target.name", core) == core:
             inherited |= {"target.name": core, "target.clock_mhz": settings.target.clock_mhz}
     return with_recorded_conditions(run, inherited | chosen)
 
 
-def refuse_other_formats_names(
-    is_onnx: bool, name: str | None, input_names: Names, output_names: Names
-) -> None:
-    if is_onnx and name is not None:
-        raise InputError("--name is the prefix of a C header's names. Leave it out for ONNX.")
-    if not is_onnx and (input_names, output_names) != (None, None):
-        raise InputError("--input-names and --output-names are for ONNX. For a header, use --name.")
-
-
-def refuse_unused_settings(
-    settings: ExportSettings, chosen: Table, is_onnx: bool, int8: bool
-) -> None:
+def refuse_unused_settings(settings: ExportSettings, chosen: Table, is_header: bool) -> None:
     """`settings` include the run's, and `chosen` are the user's alone."""
     is_integer, has_target = settings.integer.enabled, settings.target.name != "none"
-    if is_onnx and (is_integer or has_target):
+    if not is_header and (is_integer or has_target):
         raise InputError("--integer and --target are for a C header. Write one with --out FILE.h.")
-    if int8 and not is_onnx:
-        raise InputError("--int8 is for ONNX. For a header with int8 weights, pass --integer.")
     if "case" in chosen:
         raise InputError("an export is checked in all of its cases. Leave out the setting `case`.")
     refuse_keys_of_off_sections(chosen, flatten(settings))

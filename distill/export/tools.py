@@ -1,16 +1,17 @@
 """The programs and packages that an export needs, asked for before any work is done."""
 
 from distill.errors import InputError
+from distill.export.request import Format
 from distill.export.runners import require_compiler
 from distill.export.target import why_unavailable
 from distill.extras import onnx_runtime, require
 
 
-def require_tools(is_onnx: bool, core: str) -> None:
-    if is_onnx:
+def require_tools(kind: Format, core: str) -> None:
+    if kind is Format.ONNX:
         require("onnx", "onnx", "exporting ONNX")
         onnx_runtime("exporting ONNX")
-    else:
+    elif kind is Format.C:
         require_compiler()
         require_target(core)
 

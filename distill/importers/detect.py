@@ -14,6 +14,7 @@ from distill.importers.rl_games import checkpoint as rl_games
 from distill.importers.rsl_rl import checkpoint as rsl_rl
 from distill.importers.sb3 import model as sb3
 from distill.importers.skrl import checkpoint as skrl
+from distill.importers.torchscript import own as own_torchscript
 from distill.importers.torchscript import reader as torchscript
 from distill.importers.unknown import refusal
 from distill.policies.assumptions import Assumptions
@@ -24,6 +25,7 @@ from distill.runs.folder import POLICY
 # The first that recognises a file reads it, so the particular come before the general.
 READERS: tuple[Reader, ...] = (
     sb3,
+    own_torchscript,
     torchscript,
     rsl_rl,
     rl_games,
@@ -57,7 +59,10 @@ def open_policy(
     options = Options(Assumptions(assume), normalizer, source)
     with interpreting(file.path, reader.NAME):
         policy = reader.read(file, options)
-    if reader is not own:  # whose file holds the assumptions that it was made with
+    if reader not in (
+        own,
+        own_torchscript,
+    ):  # whose file holds the assumptions that it was made with
         policy.assumptions = options.assumptions
     if not policy.knows_spaces:  # so the user may say which parts of an observation it takes
         policy.assumptions.lookup(OBSERVES)

@@ -57,7 +57,7 @@ class Policy(ABC):
     gives_only_actions = False  # or scores: it has no distribution of its own to teach with
     has_teacher = False  # it was distilled, so only that teacher can show how good it is
     state_size = 0  # the state is all zeros at an episode's start
-    signature: Signature | None = None  # if it came from an ONNX file
+    signature: Signature | None = None  # if it came from an ONNX or TorchScript file
     metadata: Mapping[str, str] = MappingProxyType({})  # what another tool wrote in that file
 
     def __init__(

@@ -252,13 +252,19 @@ def export_table(result: Tree) -> RenderableType:
         facts["state"] = f"{result['state_size']} numbers, all zero at an episode's start"
     if "input_names" in result:
         names = (", ".join(result[key]) for key in ("input_names", "output_names"))
-        facts["names"] = f"{' → '.join(names)}\n{result['names_note'] or ''}".strip()
+        facts["names"] = (
+            f"{' → '.join(names)}; a batch of {result['batch']}; opset {result['opset']}"
+        )
+    notes = [result["names_note"], result["form_note"], *result["config_changes"]]
+    if any(notes):
+        facts["to call it"] = "\n".join(filter(None, notes))
     if "max_error" in result:
         error = result["max_error"]
         facts["actions"] = f"within {error:.1e} of the policy's on {result['states']:,} states"
     if "agreement" in result:
         share = result["agreement"]
         facts["actions"] = f"the policy's on {share:.2%} of {result['states']:,} states"
+    facts |= _controller_facts(result)
     if "return_mean" in result:
         played = f"{amount(result['return_mean'])} over {result['episodes']} episodes"
         facts["return"] = f"{played}; the policy gets {amount(result['policy_return_mean'])}"
@@ -285,6 +291,26 @@ def export_table(result: Tree) -> RenderableType:
             )
     tables = [facts_table(facts | target_facts(result)), *conditions_table(result, "file")]
     return Group(*teachers_table(result, "file"), *tables, *map(Text, ability_notes(result)))
+
+
+def _controller_facts(result: Tree) -> Tree:
+    controller = result["controller"]
+    if controller is None:
+        return {}
+    function = f"{result['name']}_control: " if result["name"] else ""
+    lines = [
+        f"{function}from {', '.join(controller['sensors'])} to the targets of "
+        f"{counted(len(controller['joints']), 'joint')}, at {controller['control_hz']:g} Hz",
+        f"within {controller['max_error']:.1e} of the simulator's targets over "
+        f"{controller['steps']:,} steps",
+    ]
+    cost = controller["target"]
+    if cost:
+        lines.append(
+            f"on {cost['name']}, with its network: {cost['instructions']:,} instructions, "
+            f"{cost['flash_bytes']:,} bytes of flash and {cost['stack_bytes']:,} of stack"
+        )
+    return {"controller": "\n".join(lines)}
 
 
 def _export_scores(result: Tree) -> Tree:

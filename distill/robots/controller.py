@@ -1,12 +1,13 @@
 """All that a robot computes around its network, as data: the observation and the joint targets.
 
-It holds no state and knows no simulator. `envs/mujoco/robot.py` runs it.
+It holds no state and knows no simulator. `envs/mujoco/robot.py` runs it, and `export/controller`
+lowers it to operations.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class ObservationSpec:
     """A frame has each term once, scaled and then clipped. `layout` picks from the last frames."""
 
     terms: tuple[Term, ...]
+    labels: list[str]  # one for each term
     scale: Array  # of each column of a frame, as are the next three
     clip: Array
     noise: Array  # σ before scaling, which only --robust applies
@@ -37,6 +39,12 @@ class ObservationSpec:
     def frame(self, robot: Any) -> Array:
         values = np.concatenate([term.read(robot) for term in self.terms], axis=1) * self.scale
         return values.clip(-self.clip, self.clip) if self._clips else values
+
+    @cached_property
+    def term_columns(self) -> list[range]:
+        """Each term's columns of a frame."""
+        ends = accumulate((len(term.elements) for term in self.terms), initial=0)
+        return [range(*pair) for pair in pairwise(ends)]
 
     @cached_property
     def _clips(self) -> bool:
@@ -74,6 +82,11 @@ class JointControl:
     @property
     def remembers_targets(self) -> bool:
         return self.largest_change is not None or self.filter > 0
+
+    @property
+    def first_targets(self) -> Array:
+        """From which a rate limit and a filter start."""
+        return np.where(self.takes_velocity, 0.0, self.default_angles)
 
     def rate_limited(self, targets: Array, last: Array) -> Array:
         if self.largest_change is None:
@@ -173,6 +186,7 @@ def observation_of(
         columns += range(first_columns[i], first_columns[i] + len(elements))
     return ObservationSpec(
         terms=tuple(terms),
+        labels=labels,
         scale=np.array(by_column["scale"]),
         clip=np.array(by_column["clip"]),
         noise=np.array(by_column["noise"]),

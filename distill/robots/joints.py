@@ -25,6 +25,7 @@ class Joints:
     kd: Array
     takes_velocity: Flags
     force_limits: Array  # [joints, 2]
+    target_limits: Array  # [joints, 2], to which the model's own servos clip their controls
     computes_torque: bool  # in Python, at each physics step; otherwise the control is the target
 
 
@@ -49,9 +50,9 @@ def connect(model: Any, action: Action) -> Joints:
     if action.armature is not None:
         model.dof_armature[dofs] = each(action.armature, names, "action.armature")
         mujoco.mj_setConst(model, mujoco.MjData(model))
-    limits = _force_limits(model, ids, actuators)
+    limits = _force_limits(model, ids, actuators), _target_limits(model, actuators)
     return Joints(
-        names, ids, actuators, qpos, dofs, gears, kp, kd, takes_velocity, limits, computes_torque
+        names, ids, actuators, qpos, dofs, gears, kp, kd, takes_velocity, *limits, computes_torque
     )
 
 
@@ -177,3 +178,10 @@ def _force_limits(model: Any, ids: Array, actuators: Array) -> Array:
     )
     joints = np.where(model.jnt_actfrclimited[ids, None], model.jnt_actfrcrange[ids], none)
     return np.sort(own * model.actuator_gear[actuators, :1]).clip(joints[:, :1], joints[:, 1:])
+
+
+def _target_limits(model: Any, actuators: Array) -> Array:
+    clamps = not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
+    is_limited = model.actuator_ctrllimited[actuators, None] * clamps
+    controls = np.where(is_limited, model.actuator_ctrlrange[actuators], [-np.inf, np.inf])
+    return np.sort(controls / model.actuator_gear[actuators, :1])

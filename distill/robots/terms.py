@@ -66,9 +66,13 @@ class Clock:
     stops_below: float = 0.0
     is_measured = False
 
+    @property
+    def quarters(self) -> Array:
+        """How many quarter turns each wave is ahead of the sine."""
+        return np.array([_WAVES.index(wave) for wave in self.elements])
+
     def read(self, robot: Any) -> Array:
-        quarters = np.array([_WAVES.index(wave) for wave in self.elements])
-        values = np.sin(self.radians_per_step * robot.elapsed[:, None] + np.pi / 2 * quarters)
+        values = np.sin(self.radians_per_step * robot.elapsed[:, None] + np.pi / 2 * self.quarters)
         if self.stopped is not None:
             values[np.linalg.norm(robot.command, axis=1) <= self.stops_below] = self.stopped
         return values
@@ -117,6 +121,13 @@ class Part:
 
     def read(self, robot: Any) -> Array:
         return self.whole.read(robot)[:, self.indices]
+
+
+def whole_of(term: Term) -> tuple[Term, list[int]]:
+    """The term that this is a part of, or else itself; and the indices of its elements there."""
+    if isinstance(term, Part):
+        return term.whole, term.indices
+    return term, list(range(len(term.elements)))
 
 
 @dataclass(frozen=True)

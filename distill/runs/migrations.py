@@ -65,6 +65,13 @@ def migrate_policy(policy: Tree, version: int) -> Tree:
     return policy
 
 
+def migrate_onnx_metadata(entries: dict[str, str], prefix: str) -> dict[str, str]:
+    """Before version 3, all of an export's keys were distill's, and they had no prefix."""
+    if any(key.startswith(prefix) for key in entries):
+        return entries
+    return {prefix + key: text for key, text in entries.items()}
+
+
 def migrate_recording(recording: Tree, version: int) -> Tree:
     if version < 2:  # of the recorded policy's episodes, it kept only the returns
         for key in ("lengths", "ended_early", "action_changes"):

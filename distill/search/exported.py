@@ -10,9 +10,12 @@ from distill.arrays import Array, Floats, Tree
 from distill.errors import InputError
 from distill.evaluation.case import Case
 from distill.evaluation.evaluator import evaluators
-from distill.export.building.build import Built, build, check_on_target, header_of
+from distill.export.building.built import Built
+from distill.export.building.header import build_header, check_on_target, header_of
 from distill.export.building.quantising import integer_calibration
 from distill.export.building.samples import Samples
+from distill.export.controller.lowering import lower_controller
+from distill.export.controller.robot import robot_in
 from distill.export.integer.lowering import lower, refuse_unsupported
 from distill.export.integer.scales import check_given_scales, refuse_wrong_lengths
 from distill.export.program import compile_policy
@@ -97,7 +100,9 @@ class ExportedForm:
         sources = self.problem.disturbed_sources
         with evaluators(sources, engine, settings, 8, SELECTION_SEED) as by_case:
             samples = Samples.visited(by_case, policy)
-        built = build(program, samples, C_NAME)
+        robot, _ = robot_in(self.problem.sources.values())
+        controller = lower_controller(robot, policy, program.interface.elements) if robot else None
+        built = build_header(program, samples, C_NAME, controller)
         if not self.has_target:
             return built, None
         return built, asdict(check_on_target(built, samples, settings.target))

@@ -5,61 +5,13 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-import yaml
 
 import distill
 from benchmarks.check.robots import ROBOTS, lay_out
+from benchmarks.shipping.makers import RlSar, Unitree
 from distill.checking.description import Description
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
-
-
-class RlSar:
-    def __init__(self, policy):
-        files = policy.parents[1] / "base.yaml", policy.with_name("config.yaml")
-        base, own = (next(iter(yaml.safe_load(each.read_text()).values())) for each in files)
-        self.c = c = base | own
-        self.motors, self.angles = c["joint_mapping"], np.array(c["default_dof_pos"])
-        self.kp, self.kd, self.most = c["rl_kp"], c["rl_kd"], np.array(c["torque_limits"])
-        self.scale, self.frames = np.array(c["action_scale"]), [np.zeros(45)] * 6
-
-    def observe(self, turning, gravity, command, angles, rates, action):
-        c = self.c
-        terms = {
-            "ang_vel": turning * c["ang_vel_scale"],
-            "gravity_vec": gravity,
-            "commands": command * c["commands_scale"],
-            "dof_pos": (angles - self.angles) * c["dof_pos_scale"],
-            "dof_vel": rates * c["dof_vel_scale"],
-            "actions": action,
-        }
-        self.frames.insert(0, np.concatenate([terms[name] for name in c["observations"]]))
-        return np.concatenate([self.frames[age] for age in c["observations_history"] or [0]])
-
-
-class Unitree:
-    def __init__(self, policy):
-        text = (policy.parents[1] / "params/deploy.yaml").read_text()
-        self.c = c = yaml.safe_load(text.replace("!!python/object/apply:builtins.slice", ""))
-        self.motors, self.angles = c["joint_ids_map"], np.array(c["default_joint_pos"])
-        self.kp, self.kd = (np.array(c[key])[self.motors] for key in ("stiffness", "damping"))
-        self.scale, self.most = np.array(c["actions"]["JointPositionAction"]["scale"]), np.inf
-        self.frames = {}
-
-    def observe(self, turning, gravity, command, angles, rates, action):
-        terms = {
-            "base_ang_vel": turning,
-            "projected_gravity": gravity,
-            "velocity_commands": command,
-            "joint_pos_rel": angles - self.angles,
-            "joint_vel_rel": rates,
-            "last_action": action,
-        }
-        for name, term in self.c["observations"].items():
-            frame = terms[name] * term["scale"]
-            earlier = self.frames.get(name, [frame] * term["history_length"])
-            self.frames[name] = [*earlier[1:], frame]
-        return np.concatenate([np.ravel(each) for each in self.frames.values()])
 
 
 @pytest.mark.slow

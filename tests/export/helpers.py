@@ -1,13 +1,18 @@
 import numpy as np
 
-from distill.export.building import build as building
+from distill.export.building.header import build_header
 from distill.export.integer.lowering import lower
+from distill.export.onnx.runner import OnnxRunner
 from distill.export.program import compile_policy
 from distill.settings.schema import IntegerSettings
 
 
 def build(policy, samples, name):
-    built = building.build(compile_policy(policy), samples, name)
+    """A header with this prefix, or else ONNX."""
+    if name is None:
+        runner = OnnxRunner(compile_policy(policy))
+        return runner.model, runner
+    built = build_header(compile_policy(policy), samples, name)
     return built.content, built.host
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import distill
 from distill.envs.source import EnvSource
-from distill.export import onnx_emitters, quantise, runners
+from distill.export import graph_emitters, quantise, runners
 from distill.export.building import quantising
 from distill.export.building.samples import Samples
 from distill.export.quantise import quantised
@@ -263,7 +263,7 @@ def test_zig_from_pip_serves_as_the_compiler(monkeypatch):
 
 @pytest.mark.slow
 def test_a_wrong_export_is_never_written(monkeypatch):
-    monkeypatch.setitem(onnx_emitters._ACTIVATIONS, "tanh", "Relu")
+    monkeypatch.setitem(graph_emitters._ACTIVATIONS, "tanh", "Relu")
     with pytest.raises(distill.RunError, match="disagrees"):
         distill.export_policy("pretrained:Reacher-v5", "p.onnx")
     assert not list(Path().iterdir())
@@ -281,7 +281,7 @@ def test_names_stay_text_in_c():
 def test_refusals(cli):
     save_policy(random_policy("tanh"), Path("nowhere"))
     Path("act.py").write_text("def act(o): return 0")
-    cli("export", "nowhere", "--out", "p.txt").refused(".onnx or .h")
+    cli("export", "nowhere", "--out", "p.txt").refused(".onnx or .h or .pt")
     cli("export", "nowhere", "--out", "p.onnx", "--int8").refused("--env")
     cli("export", "nowhere", "--out", "p.h", "--env", "Hopper-v5").refused("Box(5)", "Box(11)")
     cli("export", "act.py:act", "--env", "CartPole-v1", "--out", "p.h").refused("Distil it first")

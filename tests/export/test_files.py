@@ -61,7 +61,7 @@ def test_an_export_holds_no_folder_and_no_arguments_value(tmp_path):
         for private in ("secret", "hunter2", tmp_path.name):
             assert private.encode() not in content
     metadata = {each.key: each.value for each in onnx.load("p.onnx").metadata_props}
-    assert list(json.loads(metadata["source"])["env_kwargs"]) == ["token"]
+    assert list(json.loads(metadata["distill.source"])["env_kwargs"]) == ["token"]
 
     with pytest.raises(distill.InputError, match=r"env_kwargs\.token"):
         distill.evaluate("p.onnx", env)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 import distill
 from distill.export import operations as ops
 from distill.export.building import quantising
-from distill.export.building.build import header_of
+from distill.export.building.header import header_of
 from distill.export.building.samples import Samples
 from distill.export.integer import arithmetic
 from distill.export.integer.lowering import lower
@@ -184,7 +184,7 @@ def test_the_example_swings_the_pendulum_up_with_its_own_scales(cli):
     assert "upright" in compile_and_run(example.read_text(), "gcc", "-I.").stdout
     header = Path(result["file"]).read_text()
     assert re.search(r"0\.001 +-2000 to 2000", header)
-    expected = re.findall(r"-?\d+", re.findall(r"expected\[8\] = {(.*?)}", header, re.S)[0])
+    expected = re.findall(r"-?\d+", re.findall(r"expected\[8\] \w+ = {(.*?)}", header, re.S)[0])
     assert sum(abs(int(each)) < 2000 for each in expected) >= 7  # a clipped action hides a fault
 
 

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 import distill
-from distill.export.building.build import build
+from distill.export.building.header import build_header
 from distill.export.building.samples import Samples
 from distill.export.integer.lowering import lower
 from distill.export.integer.reference import IntegerInterpreter
@@ -133,7 +133,7 @@ def test_given_scales_have_no_offset_unless_it_is_given_too():
 def test_the_header_states_its_offsets_and_applies_them():
     policy = trained_on(BAROMETER)
     Path("p.h").write_bytes(
-        build(lowered(policy, BAROMETER), Samples.synthetic(policy), "p").content
+        build_header(lowered(policy, BAROMETER), Samples.synthetic(policy), "p").content
     )
     main = """#include <stdio.h>
 #include "p.h"

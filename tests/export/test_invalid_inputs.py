@@ -10,9 +10,9 @@ from gymnasium import spaces
 from distill.export.building.samples import Samples
 from distill.export.building.self_test import examples
 from distill.export.c_header import to_c
+from distill.export.onnx.runner import OnnxRunner
 from distill.export.program import compile_policy
 from distill.export.quantise import quantised
-from distill.export.runners import OnnxRunner
 from tests.export.test_export import random_policy
 
 UBSAN = ("-O1", "-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all")

@@ -28,24 +28,18 @@ def shapes(file):
 
 
 @pytest.mark.slow
-def test_the_default_names_stay_and_the_teachers_are_given(cli):
+def test_the_teachers_names_are_the_default_and_others_are_pointed_out(cli):
     export(Recurrent("LSTM", 3, 1), "teacher.onnx", **NAMES)
-    run = student("teacher.onnx")
-    result = cli("export", run.path, "--out", "a.onnx", *UNGATED_FLAGS, "--json").json
-    assert shapes("a.onnx") == {"obs": ["batch", 3]}
-    assert (result["input_names"], result["output_names"]) == (["obs"], ["action"])
-    assert result["teacher_output_names"] == NAMES["output_names"]
+    command = "export", student("teacher.onnx").path, "--out", "a.onnx", *UNGATED_FLAGS
+    result = cli(*command, "--json").json
+    assert shapes("a.onnx") == shapes("teacher.onnx") and result["names_note"] is None
+    assert result["output_names"] == result["teacher_output_names"] == NAMES["output_names"]
+    released = "--input-names", "obs", "--output-names", "action", "--batch", "any"
+    finished = cli(*command, *released, "--json")
+    assert shapes("a.onnx") == {"obs": ["batch", 3]} and "obs → action" in finished.err
     flags = "--input-names obs,h_in,c_in --output-names actions,h_out,c_out"
-    assert flags in result["names_note"]
-    printed = cli("export", run.path, "--out", "a.onnx", *UNGATED_FLAGS).out
-    assert "obs,h_in,c_in" in printed and "obs → action" in printed
-    result = cli("export", run.path, "--out", "a.onnx", *UNGATED_FLAGS, *flags.split(), "--json")
-    assert result.json["names_note"] is None
-    assert shapes("a.onnx") == {
-        "obs": ["batch", 3],
-        "h_in": [2, "batch", 5],
-        "c_in": [2, "batch", 5],
-    }
+    assert flags in finished.json["names_note"]
+    assert cli(*command, *flags.split(), "--json").json["names_note"] is None
 
 
 @pytest.mark.slow
@@ -61,9 +55,9 @@ def test_the_default_names_stay_and_the_teachers_are_given(cli):
 def test_a_loop_written_for_the_teacher_plays_the_student(settings, first):
     export(Recurrent("LSTM", 3, 1), "teacher.onnx", **NAMES)
     run = student("teacher.onnx", **settings)
-    result = distill.export_policy(run, "student.onnx", **UNGATED, **NAMES)
+    result = distill.export_policy(run, "student.onnx", **UNGATED, **NAMES, batch="any")
     assert shapes("student.onnx")["h_in"] == first
-    assert ("h_in has the shape" in (result["names_note"] or "")) == bool(settings)
+    assert "h_in has the shape" in result["names_note"]
     session = onnxruntime.InferenceSession("student.onnx")
     h, c = (np.zeros([each.shape[0], 2, each.shape[2]], "f4") for each in session.get_inputs()[1:])
     policies, states = [distill.load_policy(each) for each in (run, "student.onnx")], [None, None]
@@ -107,8 +101,9 @@ def test_another_order_of_observations_is_pointed_out():
     export(Recurrent("GRU", 3, 1), "teacher.onnx", "obs,h_in", ["actions", "h_out"])
     options = {"assume": {"observes": "b,a"}, "steps": 256, "settings": SETTINGS}
     run = distill.train_student("teacher.onnx", env, **options)
-    note = distill.export_policy(run, "a.onnx", env, **UNGATED)["names_note"]
-    assert "elements a,b, and its teacher takes b,a" in note and "--observe b,a" in note
+    assert distill.export_policy(run, "a.onnx", env, **UNGATED)["observes"] == ["b", "a"]
+    advice = " ".join(distill.export_policy(run, "a.pt", env, **UNGATED)["config_changes"])
+    assert "elements a,b, and its teacher takes b,a" in advice and "--full-input" in advice
 
 
 def pos_and_vel():
@@ -147,7 +142,7 @@ def test_an_input_takes_the_elements_of_its_name(observe, names, flag, feed):
         "settings": SETTINGS | {"sensors.observe": observe},
     }
     run = distill.train_student("teacher.onnx", pos_and_vel, steps=256, **options)
-    distill.export_policy(run, "a.onnx", pos_and_vel, **UNGATED, input_names=flag)
+    distill.export_policy(run, "a.onnx", pos_and_vel, **UNGATED, input_names=flag, batch="any")
     ours, again = (
         distill.load_policy(each, pos_and_vel).predict({"pos": POS, "vel": VEL})[0]
         for each in (run, "a.onnx")
@@ -163,8 +158,10 @@ def test_the_teachers_one_input_keeps_its_order_and_no_key_is_misused():
     export(Joined((1, 3)), "teacher.onnx")
     options = {"assume": {"observes": "vel,pos"}, "steps": 256, "settings": SETTINGS}
     run = distill.train_student("teacher.onnx", pos_and_vel, **options)
-    names = {"input_names": "obs", "output_names": "actions"}
-    assert not distill.export_policy(run, "a.onnx", pos_and_vel, **UNGATED, **names)["names_note"]
+    names = {"input_names": "obs", "output_names": "actions", "batch": "any"}
+    assert not distill.export_policy(run, "a.onnx", pos_and_vel, **UNGATED, **names)[
+        "config_changes"
+    ]
     actions = onnxruntime.InferenceSession("a.onnx").run(None, {"obs": np.hstack([VEL, POS])})[0]
     expected = distill.load_policy(run, pos_and_vel).predict({"pos": POS, "vel": VEL})[0]
     np.testing.assert_allclose(actions, expected, 0, 1e-6)
@@ -185,7 +182,7 @@ def test_the_teachers_one_input_keeps_its_order_and_no_key_is_misused():
 )
 def test_the_teachers_names_bring_its_shapes_and_types(shape, options):
     export(module := Joined(shape, **options), "teacher.onnx", output_names=["action"])
-    assert "has the shape" in distill.export_policy("teacher.onnx", "a.onnx")["names_note"]
+    assert distill.export_policy("teacher.onnx", "a.onnx")["names_note"] is None
     names = {"input_names": "obs", "output_names": "action"}
     assert distill.export_policy("teacher.onnx", "a.onnx", **names)["names_note"] is None
     x = torch.tensor([0.5, -1, 2]).reshape(shape).to(module.example[0].dtype)
@@ -203,7 +200,7 @@ def test_a_teacher_that_gives_scores_is_said_to_differ():
 
     export(Joined((1, 3), outputs=4), "teacher.onnx")
     result = distill.export_policy("teacher.onnx", "a.onnx", env, **UNGATED, output_names="actions")
-    assert "int64 here, and the shape [batch, 4] and the type float32" in result["names_note"]
+    assert "int64 here, and the shape [1, 4] and the type float32" in result["names_note"]
 
 
 @pytest.mark.parametrize(

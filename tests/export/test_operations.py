@@ -12,10 +12,11 @@ from distill.export import operations as ops
 from distill.export.c_code import Vector
 from distill.export.c_emitters import CTarget
 from distill.export.c_header import SelfTestExamples, to_c
-from distill.export.onnx_emitters import OnnxTarget
+from distill.export.graph_emitters import GraphTarget
+from distill.export.onnx.runner import OnnxRunner
 from distill.export.program import Program, compile_policy
 from distill.export.quantise import Grid, quantise_operations
-from distill.export.runners import CRunner, OnnxRunner, find_compiler
+from distill.export.runners import CRunner, find_compiler
 from distill.policies.actions import actions_for
 from distill.policies.architecture import Architecture
 from distill.policies.cells import Memory
@@ -154,7 +155,7 @@ def test_a_recurrent_policy_with_a_history_lowers_to_these_operations():
     ]
 
 
-@pytest.mark.parametrize(("target", "x"), [(CTarget, Vector("obs[i]", 1)), (OnnxTarget, "obs")])
+@pytest.mark.parametrize(("target", "x"), [(CTarget, Vector("obs[i]", 1)), (GraphTarget, "obs")])
 def test_an_operation_without_an_emitter_is_named(target, x):
     class MaxPool(ops.Operation):
         pass

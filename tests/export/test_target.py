@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 import distill
 from distill.export import target
-from distill.export.building.build import header_of
+from distill.export.building.header import header_of
 from distill.export.building.samples import Samples
 from distill.export.cores import CORES, CrossCompiler
 from distill.export.emulator import Emulator

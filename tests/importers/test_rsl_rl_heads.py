@@ -13,8 +13,9 @@ import distill
 from distill.export.building.samples import Samples
 from distill.export.building.self_test import examples
 from distill.export.c_header import to_c
+from distill.export.onnx.runner import OnnxRunner
 from distill.export.program import compile_policy
-from distill.export.runners import CRunner, OnnxRunner, find_compiler
+from distill.export.runners import CRunner, find_compiler
 from tests.export.test_invalid_inputs import Exports
 from tests.helpers import QUICK, Match
 from tests.importers.test_libraries import CASES, LIBRARIES, play

@@ -99,7 +99,7 @@ class RobotTask(MujocoTask):
         self._draw_commands(ids)
         control = file.joint_control
         if control.remembers_targets:
-            self.targets[ids] = np.where(control.takes_velocity, 0.0, control.default_angles)
+            self.targets[ids] = control.first_targets
 
     def after_start(self, ids: Array) -> None:
         self._measure()
@@ -148,6 +148,11 @@ class RobotTask(MujocoTask):
 
     def info(self) -> Mapping[str, Array]:
         return self._info
+
+    @property
+    def quaternion(self) -> Array:
+        """The base's orientation, as w, x, y, z."""
+        return self._quaternions.T
 
     @property
     def euler_angles(self) -> Array:

@@ -5,7 +5,18 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.errors import RunError
 from distill.export.building.samples import Samples
+from distill.export.integer.program import IntegerProgram
+from distill.export.program import Program
+from distill.export.quantise import QuantisedNetwork
 from distill.policies.policy import Policy
+
+
+def allowed_share(program: Program) -> float:
+    """Of wrong samples. A tie between actions, or a rounding, can fall either way now and then."""
+    rounds = isinstance(program, IntegerProgram) or isinstance(
+        program.policy.network, QuantisedNetwork
+    )
+    return 0.05 if rounds else 0.002
 
 
 def require_agreement(

@@ -26,6 +26,11 @@ class Samples:
     def first(self, count: int) -> "Samples":
         return Samples(self.observations[:count], self.states[:count], self.episode_start)
 
+    def in_float16(self) -> "Samples":
+        """As a file whose input has that type receives them."""
+        rounded = self.observations.astype(np.float16).astype(np.float32)
+        return Samples(rounded, self.states, self.episode_start)
+
     @classmethod
     def visited(cls, by_case: Mapping[str, Evaluator], policy: NetworkPolicy) -> "Samples":
         rng, parts, starts = np.random.default_rng(0), [], dict[str, Floats]()

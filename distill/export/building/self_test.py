@@ -11,12 +11,17 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.export.building.samples import Samples
 from distill.export.c_header import SelfTestExamples
+from distill.export.controller.program import ControllerProgram
+from distill.export.controller.trace import Trace
+from distill.export.integer.program import IntegerProgram
+from distill.export.program import Program
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Acted
 
 _EXAMPLES, _CANDIDATE_EPISODES, _VARIATION = 8, 512, 0.02
 _TOLERANCE = 1e-4
+_CONTROL_STEPS, _COUNTS = 6, 32  # of an integer action
 _NEAR = 3e-4  # of a log-probability or an action: far above float32's error
 _CLIPPED_PENALTY, _NEGLIGIBLE_PENALTY = 1e-3, 1e-6
 
@@ -35,6 +40,18 @@ def examples(policy: NetworkPolicy, samples: Samples) -> SelfTestExamples:
     unit = min(1.0, float(np.abs(box.scale).max())) if isinstance(box, BoxActions) else 1.0
     tolerance = _TOLERANCE * max(unit, float(np.abs(actions).max()))
     return SelfTestExamples(policy.view(observations), actions, tolerance)
+
+
+def controller_steps(
+    trace: Trace, controller: ControllerProgram, program: Program
+) -> SelfTestExamples:
+    """The simulator's readings and targets."""
+    episode = trace.one_episode(_CONTROL_STEPS)
+    tolerance = _TOLERANCE * max(1.0, float(np.abs(episode.targets).max()))
+    if isinstance(program, IntegerProgram):  # a reading's last bit may change its rounding
+        scales = program.action_scale * controller.robot.file.joint_control.scale
+        tolerance += _COUNTS * float(np.abs(scales).max())
+    return SelfTestExamples(episode.readings[:, 0], episode.targets[:, 0], tolerance)
 
 
 def _episode_starts(samples: Samples) -> Iterator[Floats]:

@@ -32,6 +32,18 @@ class IntegerProgram(Program):
         return np.float32(1) / self.observation_scale
 
     @property
+    def input_scale(self) -> Array:
+        return self.per_input(self.observation_scale, 1)
+
+    @property
+    def input_offset(self) -> Array:
+        return self.per_input(self.observation_offset, 0)
+
+    def per_input(self, values: Array, unused: float) -> Array:
+        """A value for each of the file's inputs, from one for each of the policy's."""
+        return np.asarray(self.as_inputs(values[None], unused)[0])
+
+    @property
     def weight_bytes(self) -> int:
         sizes: list[int] = []
         to_builtins(self.operations, enc_hook=lambda array: sizes.append(array.nbytes))
@@ -49,8 +61,8 @@ class IntegerProgram(Program):
     def scales(self) -> Tree:
         actions = self.action_scale.tolist() if self.is_box else None
         return {
-            "observation_scale": self.observation_scale.tolist(),
-            "observation_offset": self.observation_offset.tolist(),
+            "observation_scale": self.input_scale.tolist(),
+            "observation_offset": self.input_offset.tolist(),
             "action_scale": actions,
         }
 

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from distill.evaluation.comparison import Comparison, Scorecard
 from distill.evaluation.rounds import Rounds
 from distill.evaluation.score import Score, ScoredAgainst
-from distill.evaluation.scorer import Scorer, acting_as
-from distill.export.building.players import acting_as_file
-from distill.export.runners import Runner
+from distill.evaluation.scorer import PlayerInCase, Scorer, acting_as
 from distill.policies.network_policy import NetworkPolicy
 
 log = logging.getLogger(__name__)
@@ -70,15 +68,15 @@ class ClosedLoop:
 
 def play_until_decided(
     scorer: Scorer,
-    runner: Runner,
+    file: PlayerInCase,
     policy: NetworkPolicy,
     is_undecided: Callable[[Score], bool],
 ) -> ClosedLoop:
     """On the scorer's episodes, and then on more for as long as the score `is_undecided`."""
     most = max(_MOST_EPISODES, _MOST_TIMES_THE_FIRST * scorer.episodes)
     if scorer.plays_rounds:
-        return _play(scorer, runner, policy, _rounds(is_undecided, scorer.bar))
-    played = _play(scorer, runner, policy)
+        return _play(scorer, file, policy, _rounds(is_undecided, scorer.bar))
+    played = _play(scorer, file, policy)
     has_new_starts = not any(each.calm.baseline.distinct for each in played.file.cases)
     while has_new_starts and played.episodes < most:
         score = played.file.score
@@ -90,7 +88,7 @@ def play_until_decided(
             *(score.value, f"{played.episodes:,}", f"{more:,}"),
         )
         later = scorer.on_seeds(scorer.seed + played.episodes, more)
-        played = played.extended(_play(later, runner, policy))
+        played = played.extended(_play(later, file, policy))
     return played
 
 
@@ -108,9 +106,9 @@ def _rounds(is_undecided: Callable[[Score], bool], bar: float) -> Rounds:
 
 
 def _play(
-    scorer: Scorer, runner: Runner, policy: NetworkPolicy, rounds: Rounds | None = None
+    scorer: Scorer, player: PlayerInCase, policy: NetworkPolicy, rounds: Rounds | None = None
 ) -> ClosedLoop:
-    file = scorer.score(acting_as_file(runner, policy), rounds=rounds)
+    file = scorer.score(player, rounds=rounds)
     if scorer.against is ScoredAgainst.POLICY:  # which has played already, as the teacher
         return ClosedLoop(file, file.of_teacher())
     return ClosedLoop(file, scorer.score_like(file, acting_as(policy)))

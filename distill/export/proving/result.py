@@ -7,9 +7,9 @@ from msgspec.structs import asdict
 
 from distill.arrays import Tree
 from distill.export.integer.program import IntegerProgram
+from distill.export.proving.calling import calling_json, controller_json
 from distill.export.proving.measurements import Measurements
-from distill.export.proving.proof import Export, Proof, replaced_policy
-from distill.export.proving.signatures import describe_names
+from distill.export.proving.proof import Export, Proof
 from distill.policies.actions import BoxActions
 from distill.policies.policy import Policy
 from distill.problem.record import run_of
@@ -22,7 +22,7 @@ _FLOAT_TOLERANCE, _SCORE_TOLERANCE = 1e-5, 0.02
 
 def proof_json(proof: Proof, path: Path) -> Tree:
     export, problem = proof.export, proof.export.problem
-    figures = {
+    return {
         "file": str(path),
         "env": problem.cases[0].source.name if problem else None,
         **_file_json(proof),
@@ -32,11 +32,9 @@ def proof_json(proof: Proof, path: Path) -> Tree:
         "recorded_score": export.gate.recorded_score,
         "unchecked": unchecked(export),
         "passed": not proof.misses,
+        **calling_json(export),
+        "controller": controller_json(proof),
     }
-    if export.c_name is None:
-        replaced = replaced_policy(export.policy, problem)
-        figures |= describe_names(export.signature, export.policy, replaced)
-    return figures
 
 
 def unchecked(export: Export) -> list[str]:
@@ -50,8 +48,8 @@ def unchecked(export: Export) -> list[str]:
 
 def warn_of_losses(proof: Proof) -> None:
     export, rounding = proof.export, ""
-    if export.int8 or export.settings.integer.enabled:
-        rounding = "--int8" if export.int8 else "--integer"
+    if export.request.int8 or export.settings.integer.enabled:
+        rounding = "--int8" if export.request.int8 else "--integer"
     error = float(proof.measurements.errors.max())
     if not rounding and isinstance(export.policy.actions, BoxActions) and error > _FLOAT_TOLERANCE:
         log.warning(
@@ -73,12 +71,12 @@ def warn_of_losses(proof: Proof) -> None:
 def _file_json(proof: Proof) -> Tree:
     built, policy, program = proof.built, proof.export.policy, proof.built.program
     figures = {
-        "format": "c" if built.c_name else "onnx",
+        "format": proof.export.form.format.value,
         "name": built.c_name,
-        "inputs": policy.observed,
-        "observes": policy.view_words,
+        "inputs": program.inputs,
+        "observes": program.input_words,
         "state_size": policy.state_size,
-        "int8": proof.export.int8,
+        "int8": proof.export.request.int8,
         "integer": isinstance(program, IntegerProgram),
         "trained_in_int8": proof.was_trained,
         "parameters": policy.parameters,

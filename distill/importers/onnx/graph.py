@@ -17,6 +17,12 @@ class ModelGraph:
         self._producers = {name: node for node in self.nodes for name in node.output if name}
         self._functions = {(each.domain, each.name): each for each in model.functions}
 
+    @property
+    def opset(self) -> int | None:
+        """The version of the standard operators."""
+        standard = (each for each in self.model.opset_import if each.domain in ("", "ai.onnx"))
+        return max((each.version for each in standard), default=None)
+
     def has_loop(self) -> bool:
         bodies = (self.nodes, *(function.node for function in self.model.functions))
         return any(node.op_type == "Loop" for body in bodies for node in _with_subgraphs(body))

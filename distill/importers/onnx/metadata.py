@@ -15,6 +15,8 @@ from distill.envs.spaces import flat_size
 from distill.policies.assumptions import Guess
 from distill.policies.file import rebuild_source
 from distill.policies.sensors import Sensors
+from distill.policies.signature import OWN_KEYS
+from distill.runs.migrations import migrate_onnx_metadata
 from distill.settings.schema import MAX_SIZE
 
 
@@ -29,6 +31,9 @@ class Metadata:
     states: dict[str, str] = field(default_factory=dict)  # each state's input, and its output
     names: tuple[str, ...] = ()  # of the elements of the environment's observation
     cases: str = ""  # of which its last inputs give one
+    actions: str | None = None  # as for --assume actions
+    is_controller: bool = False  # it takes a robot's sensors, and is no policy
+    foreign: dict[str, str] = field(default_factory=dict)  # the keys that are not distill's
 
     @property
     def keys(self) -> str:
@@ -39,9 +44,12 @@ class Metadata:
 
 def read_metadata(model: Any) -> Metadata:
     entries = {entry.key: entry.value for entry in model.metadata_props}
-    source = EnvSource(entries["env"]) if entries.get("env") else None
     if model.producer_name != "distill":
-        return Metadata(source=source)
+        return Metadata(source=_named_source(entries), foreign=entries)
+    entries = migrate_onnx_metadata(entries, OWN_KEYS)
+    foreign = {key: text for key, text in entries.items() if not key.startswith(OWN_KEYS)}
+    entries = {key.removeprefix(OWN_KEYS): entries[key] for key in entries.keys() - foreign.keys()}
+    source = _named_source(entries)
     guesses = json.loads(entries.get("assumptions", "{}")).get("guesses", [])
     return Metadata(
         True,
@@ -53,7 +61,14 @@ def read_metadata(model: Any) -> Metadata:
         msgspec.json.decode(entries.get("states", "{}"), type=dict[str, str]),
         tuple(filter(None, entries.get("all_observation_names", "").split(","))),
         entries.get("cases", ""),
+        entries.get("actions"),
+        "control_hz" in entries,
+        foreign,
     )
+
+
+def _named_source(entries: dict[str, str]) -> EnvSource | None:
+    return EnvSource(entries["env"]) if entries.get("env") else None
 
 
 def space_of(outline: str, limit: int = MAX_SIZE) -> Space:

@@ -51,7 +51,7 @@ class OnnxPolicy(Policy):
         }
         self.input_space = Dict(boxes) if len(boxes) > 1 else boxes[runtime.observations[0].name]
         super().__init__(self.input_space, self._raw_actions(), metadata.source)
-        self.assumptions, self.signature = assumptions, runtime.signature
+        self.assumptions = assumptions
         if len(boxes) > 1:
             spans = {key[1:]: span for key, _, span in members(self.input_space)}
             self.columns = np.concatenate([spans[name] for name in boxes])
@@ -153,8 +153,10 @@ class OnnxPolicy(Policy):
         has_keys = (metadata.observations or "").startswith("Dict")  # keys apply to any Dict
         if has_keys or fitting.OBSERVES not in self.assumptions.known:
             self.assumptions.default(fitting.OBSERVES, metadata.keys if has_keys else None)
-        if not metadata.is_distill_export:  # distill's exports give actions in the box's units
+        if not metadata.is_distill_export:
             fitting.ask_about_actions(self.assumptions)
+        elif metadata.actions:  # or else they are in the box's units
+            self.assumptions.state(fitting.ACTIONS, metadata.actions, "its metadata")
         if metadata.observes and metadata.observations:
             space = space_of(metadata.observations)
             space = named(space, metadata.names) if isinstance(space, Box) else space

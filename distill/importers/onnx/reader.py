@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from distill.errors import InputError
 from distill.extras import onnx_runtime, require
@@ -14,6 +15,7 @@ from distill.importers.chain_policy import ChainPolicy
 from distill.importers.mlp import USE_A_FUNCTION
 from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.metadata import read_metadata
+from distill.importers.onnx.other_outputs import other_outputs
 from distill.importers.onnx.policy import OnnxPolicy
 from distill.importers.onnx.runtime import open_session
 from distill.importers.onnx.trace import Tracer
@@ -39,10 +41,22 @@ def read(file: PolicyFile, options: Options) -> Policy:
     graph = ModelGraph(model, onnx.shape_inference.infer_shapes)
     if graph.has_loop():
         raise InputError(f"{file.path} has a loop, which might never end. {USE_A_FUNCTION}")
-    original = OnnxPolicy(file.path, graph, read_metadata(model), options.assumptions)
+    metadata = read_metadata(model)
+    if metadata.is_controller:
+        raise InputError(
+            f"{file.path} is a robot's whole controller, which takes sensors and not an "
+            "observation. Name the run or the policy that it was exported from."
+        )
+    original = OnnxPolicy(file.path, graph, metadata, options.assumptions)
+    original.signature = replace(
+        original.runtime.signature,
+        opset=graph.opset,
+        metadata=metadata.foreign,
+        others=other_outputs(onnx, graph, original.runtime),
+    )
     policy = _fastest(onnx, original)
     if not original.recorded.is_distill_export:
-        policy.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        policy.metadata = metadata.foreign
     return policy
 
 

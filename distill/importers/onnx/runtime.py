@@ -94,8 +94,24 @@ class Runtime:
         shape, has_batch = self._action_shape, self.observations[0].batch_axis is not None
         if has_batch and shape[:1] == (self.batch or 1,):
             shape = (BATCH, *shape[1:])
-        tensors[self.output] = Tensor(shape, self.example.dtype.name)
-        return Signature(sizes, self.output, tuple(states), tensors)
+        example = self.example
+        tensors[self.output] = Tensor(shape, example.dtype.name)
+        return Signature(
+            sizes,
+            self.output,
+            tuple(states),
+            tensors,
+            gives_probabilities=bool(example.min() >= 0 and abs(example.sum() - 1) < 1e-3),
+            batch=self._declared_batch,
+        )
+
+    @property
+    def _declared_batch(self) -> int | str:
+        port = self.observations[0]
+        if port.batch_axis is None:
+            return 1
+        (node,) = (each for each in self.session.get_inputs() if each.name == port.name)
+        return node.shape[port.batch_axis] or BATCH
 
     def run(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
         count, batch = len(observations), self.batch or len(observations)

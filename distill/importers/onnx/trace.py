@@ -132,8 +132,7 @@ class Tracer:
             )
             values[node.output[0]] = evaluator.run(None, feed)[0]
         constants = [self._row(n) for node in nodes for n in node.input if n not in values]
-        is_guard = [node.op_type for node in nodes] == ["Abs", "Less", "Where"]
-        is_formula = (is_guard and constants[0].min() >= _INVALID_FROM) or all(
+        is_formula = _is_guard([node.op_type for node in nodes], constants) or all(
             np.isclose(np.abs(each.T.astype(float)), _FORMULAS, 1e-4, 0).any(1).all()
             for each in constants
         )
@@ -170,3 +169,12 @@ class Tracer:
         if name and name not in self.constants:
             raise NotAChain(f"its tensor {name[:60]!r} enters the chain from the side")
         return self.onnx.numpy_helper.to_array(self.constants[name]) if name else None
+
+
+def _is_guard(operators: list[str], constants: list[Array]) -> bool:
+    """Whether the nodes replace only values whose size, perhaps scaled, passes a vast limit."""
+    if operators == ["Abs", "Less", "Where"]:
+        return bool(constants[0].min() >= _INVALID_FROM)
+    if operators == ["Abs", "Mul", "Less", "Where"]:
+        return bool((constants[1] / constants[0]).min() >= _INVALID_FROM)
+    return False

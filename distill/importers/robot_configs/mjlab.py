@@ -16,7 +16,7 @@ from distill.importers.robot_configs.config import (
 from distill.robots.schema import MAX_TERMS
 from distill.settings.schema import MAX_HISTORY
 
-_TERMS = {
+TERMS = {
     "base_lin_vel": "linear_velocity",
     "base_ang_vel": "angular_velocity",
     "projected_gravity": "gravity",
@@ -81,9 +81,9 @@ def _terms(metadata: Mapping[str, str], where: str) -> list[MakersTerm]:
             )
         scale: Any = factors[0] if len(factors) == 1 else factors
         clip = symmetric_clip(bounds, scale, f"{where}: the term {name[:80]}")
-        is_known = name in _TERMS and (name != "command" or follows_velocity)
+        is_known = name in TERMS and (name != "command" or follows_velocity)
         options = {"scale": scale, "clip": clip, "history": int(frames) or 1}
-        meaning = {"term": _TERMS[name]} if is_known else None
+        meaning = {"term": TERMS[name]} if is_known else None
         stated = {option: value for option, value in options.items() if keys[option] in metadata}
         unscaled = "" if "scale" in stated else "; it gives no scale, so distill chose 1"
         terms.append(MakersTerm(name, meaning, stated, f"metadata: {name}{unscaled}"))

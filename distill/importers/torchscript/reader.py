@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distill.envs.spaces import flat_size
 from distill.errors import InputError
 from distill.importers.chain import Chain, NotAChain
 from distill.importers.chain_policy import ChainPolicy
@@ -21,6 +22,7 @@ from distill.importers.torchscript.values import Step, StoredTensor, Variable
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import ask_about_actions
 from distill.policies.policy import Policy
+from distill.policies.signature import BATCH, Signature, Tensor
 from distill.settings.schema import MAX_SIZE
 
 NAME = "TorchScript"
@@ -70,6 +72,7 @@ def read(file: PolicyFile, options: Options) -> Policy:
             ["eval"],
         )
     policy.format, policy.files = "torchscript", [str(file.path), *run.files]
+    policy.signature = _signature(policy, trace)
     policy.facts["module"] = program.root.kind.rpartition(".")[2]
     if trace.state:
         names = " and ".join(stored.name for stored in trace.state)
@@ -77,6 +80,20 @@ def read(file: PolicyFile, options: Options) -> Policy:
     if trace.steps[-1].name == "softmax":
         policy.remarks.append("its outputs are the probabilities of discrete actions")
     return policy
+
+
+def _signature(policy: Policy, trace: TracedCall) -> Signature:
+    last = trace.steps[-1].name
+    action = Tensor((BATCH, flat_size(policy.action_space)))
+    if last == "argmax":
+        action = Tensor((BATCH,), "int64")
+    return Signature(
+        {"obs": trace.inputs},
+        "action",
+        tensors={"obs": Tensor((BATCH, trace.inputs)), "action": action},
+        format="torchscript",
+        gives_probabilities=last == "softmax",
+    )
 
 
 def _is_before_1_3(file: PolicyFile) -> bool:

@@ -3,35 +3,13 @@
 import shlex
 from itertools import islice
 
+from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from distill.envs.spaces import flat_size
 from distill.errors import InputError
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.policy import Policy
 from distill.policies.signature import Signature
 from distill.policies.view import describe_view, members
-
-
-def elements_of(policy: Policy) -> tuple[int, ...]:
-    """Those of the flat observation that the policy takes, in its order."""
-    columns = getattr(policy, "columns", None)
-    return tuple(
-        range(flat_size(policy.observation_space)) if columns is None else columns.tolist()
-    )
-
-
-def places_in(signature: Signature, policy: Policy) -> list[int]:
-    """Where each of the policy's inputs lies among the file's, once those are joined."""
-    places = {element: place for place, element in enumerate(signature.elements)}
-    return [places[element] for element in elements_of(policy)]
-
-
-def observed_words(signature: Signature, policy: NetworkPolicy) -> list[str] | None:
-    """The file's elements as --observe writes them; None for the whole observation, in order."""
-    if signature.elements == elements_of(policy):
-        return policy.view_words
-    return describe_view(signature.elements, policy.observation_space)
 
 
 def known_inputs(policy: NetworkPolicy, like: Signature | None) -> dict[str, tuple[int, ...]]:
@@ -42,10 +20,10 @@ def known_inputs(policy: NetworkPolicy, like: Signature | None) -> dict[str, tup
 
 
 def route(
-    words: list[str], known: dict[str, tuple[int, ...]], policy: NetworkPolicy
+    words: list[str], known: dict[str, tuple[int, ...]], view: tuple[int, ...], space: Space
 ) -> dict[str, tuple[int, ...]]:
-    """Each input's elements. Those with unknown names take the policy's other elements in turn."""
-    view, flag = elements_of(policy), f"--input-names {shlex.quote(','.join(words))}"
+    """Each input's elements. Those with unknown names take the rest of `view` in turn."""
+    flag = f"--input-names {shlex.quote(','.join(words))}"
     if len(words) == 1 and "=" not in words[0] and len(known.get(words[0], ())) != len(view):
         return {words[0]: view}
     sizes, routes, seen = dict[str, int](), {}, set(view)
@@ -63,7 +41,7 @@ def route(
         raise InputError(f"{flag} takes some elements twice. Leave one name out, or rename it.")
     rest = [each for each in view if each not in unique]
     if rest and len(routes) == len(sizes):
-        missing = ",".join(describe_view(tuple(rest), policy.observation_space))
+        missing = ",".join(describe_view(tuple(rest), space))
         raise InputError(
             f"{flag} leaves out the elements {missing}, which the policy observes. "
             "Add an input for them, or use other names."

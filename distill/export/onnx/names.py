@@ -1,18 +1,16 @@
-"""The names and shapes of an exported ONNX file's inputs and outputs."""
+"""An ONNX file's inputs and outputs, under the names that the user gives or else our own."""
 
-import math
-import shlex
 from collections.abc import Sequence
 
 from distill.errors import InputError
-from distill.export.onnx_routing import known_inputs, route
+from distill.export.graph import INTERNAL
+from distill.export.interface import elements_of
+from distill.export.onnx.routing import known_inputs, route
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.signature import BATCH, Signature, StateTensor, Tensor
 
 Names = str | Sequence[str] | None  # a list, or one text with commas
-
-INTERNAL = "distill."  # begins the name of every other tensor
 
 
 def signature_for(
@@ -20,10 +18,12 @@ def signature_for(
     inputs: Names = None,
     outputs: Names = None,
     like: Signature | None = None,
+    elements: tuple[int, ...] | None = None,
 ) -> Signature:
     """Inputs are the observation's names, then the state's; outputs the action's, then the state's.
 
     `like` is the teacher's signature, whose tensors lend their layout to those of the same name.
+    `elements` are those of the observation to take, if not just the policy's own.
     """
     taken = _split(inputs, "--input-names") or ["obs"]
     action, *states_out = _split(outputs, "--output-names") or ["action"]
@@ -40,16 +40,14 @@ def signature_for(
             "state, as in --input-names obs,h_in,c_in --output-names actions,h_out,c_out. To "
             "split the observation, give sizes: --input-names obs_0=10,obs_1=4."
         )
-    shapes = _state_shapes(policy, states_in, like)
+    shapes = state_shapes(policy, states_in, like)
     states = tuple(map(StateTensor, states_in, states_out, shapes))
     names = [name.rpartition("=")[0] or name for name in observed]
     if len({*names, action, *states_in, *states_out}) <= count + 2 * len(states):
         raise InputError("--input-names and --output-names must all differ. Rename one.")
-    routes = route(observed, known, policy)
+    routes = route(observed, known, elements or elements_of(policy), policy.observation_space)
     tensors = {name: Tensor((BATCH, len(each))) for name, each in routes.items()}
-    is_box = isinstance(policy.actions, BoxActions)
-    shape = (policy.actions.family.size,) if is_box or policy.action_space.shape else ()
-    tensors[action] = Tensor((BATCH, *shape), "float32" if is_box else "int64")
+    tensors[action] = action_tensor(policy)
     if like:
         for name, theirs in like.tensors.items():
             if name in tensors and (outputs if name == action else inputs) is not None:
@@ -57,6 +55,12 @@ def signature_for(
     tensors |= {each.input: Tensor(each.shape) for each in states}
     sizes = {name: len(each) for name, each in routes.items()}
     return Signature(sizes, action, states, tensors, sum(routes.values(), ()))
+
+
+def action_tensor(policy: NetworkPolicy) -> Tensor:
+    is_box = isinstance(policy.actions, BoxActions)
+    shape = (policy.actions.family.size,) if is_box or policy.action_space.shape else ()
+    return Tensor((BATCH, *shape), "float32" if is_box else "int64")
 
 
 def carried(signature: Signature, state_size: int) -> list[StateTensor]:
@@ -67,16 +71,7 @@ def carried(signature: Signature, state_size: int) -> list[StateTensor]:
     return found
 
 
-def flags_for(signature: Signature) -> str:
-    """The flags of `distill export` that give these names."""
-    inputs, sizes = signature.input_names, signature.observations
-    if len(sizes) > 1:
-        inputs = [f"{name}={sizes[name]}" if name in sizes else name for name in inputs]
-    quoted = (shlex.quote(",".join(names)) for names in (inputs, signature.output_names))
-    return "--input-names {} --output-names {}".format(*quoted)
-
-
-def _state_shapes(
+def state_shapes(
     policy: NetworkPolicy, names: list[str], like: Signature | None
 ) -> list[tuple[int | str, ...]]:
     """A cell's h and c are apart, as torch has them. Any other state lies in the first tensor."""
@@ -111,8 +106,7 @@ def _split(names: Names, flag: str) -> list[str]:
 
 def _matched(ours: Tensor, theirs: Tensor) -> Tensor:
     """`theirs`, as far as reshaping and a cast that loses nothing can give it."""
-    sizes = {math.prod(n for n in each.shape if isinstance(n, int)) for each in (ours, theirs)}
-    if len(sizes) > 1:
+    if ours.size != theirs.size:
         return ours
     casts = {"float32": "float64", "int64": "int32"}[ours.dtype] == theirs.dtype
     return Tensor(theirs.shape, theirs.dtype if casts else ours.dtype)

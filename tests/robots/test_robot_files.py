@@ -1,5 +1,6 @@
 """What users get wrong in a task file, and what distill then says; and the elements' names."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -151,10 +152,15 @@ def test_names_pick_what_a_student_sees_and_reach_its_exports_and_report(cli):
         "angular_velocity.y",
     ]
     header = Path("walk.h").read_text()
-    assert "6 command.t-1.yaw" in header and "11 rear_right_knee" in header
+    assert re.search(r" 6 .* command.t-1.yaw\n", header) and re.search(
+        " 11 .* rear_right_knee", header
+    )
     distill.export_policy(run, "walk.onnx", episodes=2, min_score=-np.inf)
     metadata = {each.key: each.value for each in onnx.load("walk.onnx").metadata_props}
-    assert metadata["observation_names"].split(",")[5:7] == ["command.t.yaw", "command.t-1.yaw"]
+    assert metadata["distill.observation_names"].split(",")[5:7] == [
+        "command.t.yaw",
+        "command.t-1.yaw",
+    ]
     played = [distill.evaluate(each, episodes=2).return_mean for each in (run, "walk.onnx")]
     assert played[0] == pytest.approx(played[1], 1e-3)
     distill.report(

@@ -72,7 +72,7 @@ class Trace:
         """The first steps of the one whose readings are the least alike, and so test the most."""
         copy = int(np.argmax([len(np.unique(each)) for each in self.readings[0]]))
         length = [*self.starts[1:steps, copy], True].index(True) + 1
-        arrays = self.starts, self.readings, self.actions, self.targets
+        arrays: list[Array] = [self.starts, self.readings, self.actions, self.targets]
         return Trace(*(each[:length, [copy]] for each in arrays))
 
     def largest_error(self, runner: ControllerRunner, allowed: float) -> float:

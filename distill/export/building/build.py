@@ -7,7 +7,7 @@ from distill.export.building.built import Built, BuiltController
 from distill.export.building.header import build_header
 from distill.export.building.samples import Samples
 from distill.export.controller.onnx_file import OnnxController
-from distill.export.controller.trace import Trace
+from distill.export.controller.steps import SimulatedSteps
 from distill.export.form import Form
 from distill.export.onnx.runner import OnnxRunner
 from distill.export.program import Program
@@ -27,7 +27,7 @@ def build(program: Program, samples: Samples, form: Form) -> Built:
         return Built(program, onnx.model, onnx)
     assert form.signature is not None
     whole = OnnxController(form.controller, program, form.signature)
-    trace = Trace.recorded(form.controller, program)
-    error = trace.largest_error(whole, allowed_share(program))
-    controller = BuiltController(form.controller, whole, trace, error)
+    steps = SimulatedSteps.recorded(form.controller, program)
+    error = steps.largest_error(whole, allowed_share(program))
+    controller = BuiltController(form.controller, whole, steps, error)
     return Built(program, whole.model, OnnxRunner(program), None, controller)

@@ -6,7 +6,7 @@ from distill.arrays import Array
 from distill.export.building.samples import Samples
 from distill.export.controller.onnx_file import OnnxController
 from distill.export.controller.program import ControllerProgram
-from distill.export.controller.trace import Trace
+from distill.export.controller.steps import SimulatedSteps
 from distill.export.integer.program import IntegerProgram
 from distill.export.integer.reference import IntegerInterpreter
 from distill.export.onnx.runner import OnnxRunner
@@ -21,8 +21,8 @@ Host = OnnxRunner | TorchScriptRunner | CRunner
 class BuiltController:
     program: ControllerProgram
     runner: CController | OnnxController
-    trace: Trace
-    largest_error: float  # of its targets, on the trace
+    steps: SimulatedSteps
+    largest_error: float  # of its targets, over those steps
 
 
 @dataclass(frozen=True)

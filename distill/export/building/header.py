@@ -10,7 +10,7 @@ from distill.export.building.built import Built, BuiltController
 from distill.export.building.samples import Samples
 from distill.export.c_header import SelfTestExamples, WithSelfTest, to_c
 from distill.export.controller.program import ControllerProgram
-from distill.export.controller.trace import Trace
+from distill.export.controller.steps import SimulatedSteps
 from distill.export.integer.operations import HIGHEST, LOWEST
 from distill.export.integer.program import IntegerProgram
 from distill.export.integer.reference import IntegerInterpreter
@@ -29,18 +29,18 @@ def build_header(
     program: Program, samples: Samples, c_name: str, controller: ControllerProgram | None = None
 ) -> Built:
     """If it can be compiled here, it has passed its self-test."""
-    trace = Trace.recorded(controller, program) if controller else None
+    steps = SimulatedSteps.recorded(controller, program) if controller else None
     robot = None
-    if controller and trace:
-        robot = WithSelfTest(controller, self_test.controller_steps(trace, controller, program))
+    if controller and steps:
+        robot = WithSelfTest(controller, self_test.controller_steps(steps, controller, program))
     header, compiler = header_of(program, samples, c_name, robot), find_compiler()
     if compiler is None:
         return Built(program, header.encode(), None, c_name)
     host, checked = CRunner(compiler, header, program, c_name), None
-    if controller and trace:
+    if controller and steps:
         whole = CController(host)
-        error = trace.largest_error(whole, allowed_share(program))
-        checked = BuiltController(controller, whole, trace, error)
+        error = steps.largest_error(whole, allowed_share(program))
+        checked = BuiltController(controller, whole, steps, error)
     if not host.passes_self_test():
         raise RunError(
             "the header fails its own self-test, so it was not written. Please report it."
@@ -94,7 +94,7 @@ def check_controller_on_target(built: Built, target: TargetSettings) -> TargetCo
     assert built.c_name is not None
     sizes = built.program.action_size, controller.runner.state_size
     runner = TargetController(target.name, built.content.decode(), built.c_name, *sizes)
-    controller.trace.one_episode(_EMULATED_STEPS).largest_error(runner, _ALLOWED_ON_TARGET)
+    controller.steps.one_episode(_EMULATED_STEPS).largest_error(runner, _ALLOWED_ON_TARGET)
     return runner.cost(target.clock_mhz)
 
 

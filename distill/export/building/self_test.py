@@ -12,7 +12,7 @@ from distill.arrays import Array, Floats
 from distill.export.building.samples import Samples
 from distill.export.c_header import SelfTestExamples
 from distill.export.controller.program import ControllerProgram
-from distill.export.controller.trace import Trace
+from distill.export.controller.steps import SimulatedSteps
 from distill.export.integer.program import IntegerProgram
 from distill.export.program import Program
 from distill.policies.actions import BoxActions
@@ -43,10 +43,10 @@ def examples(policy: NetworkPolicy, samples: Samples) -> SelfTestExamples:
 
 
 def controller_steps(
-    trace: Trace, controller: ControllerProgram, program: Program
+    steps: SimulatedSteps, controller: ControllerProgram, program: Program
 ) -> SelfTestExamples:
     """The simulator's readings and targets."""
-    episode = trace.one_episode(_CONTROL_STEPS)
+    episode = steps.one_episode(_CONTROL_STEPS)
     tolerance = _TOLERANCE * max(1.0, float(np.abs(episode.targets).max()))
     if isinstance(program, IntegerProgram):  # a reading's last bit may change its rounding
         scales = program.action_scale * controller.robot.file.joint_control.scale

@@ -9,7 +9,7 @@ from distill.envs.mujoco.robot import RobotTask
 from distill.evaluation.play import Act, Player
 from distill.export.controller.program import ControllerProgram
 from distill.export.controller.simulated import SimulatorsTargets, readings_of
-from distill.export.controller.trace import ControllerRunner, differ, disagreement
+from distill.export.controller.steps import ControllerRunner, differ, disagreement
 from distill.policies.network_policy import NetworkPolicy
 
 

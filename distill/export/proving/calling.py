@@ -47,7 +47,7 @@ def controller_json(proof: Proof) -> Tree | None:
         "control_hz": built.program.control_hz,
         "sensors": {each.name: each.size for each in built.program.fields if each.is_used},
         "max_error": built.largest_error,
-        "steps": built.trace.starts.size,
+        "steps": built.steps.starts.size,
         "target": asdict(cost) if cost else None,
     }
 

@@ -34,7 +34,7 @@ def measure(
     microseconds, first = built.host.microseconds(*arguments), samples.observations[0]
     timings, whole = {built.host.name: microseconds}, built.controller
     if whole:
-        timings[whole.runner.name] = whole.runner.microseconds(whole.trace.readings[-1])
+        timings[whole.runner.name] = whole.runner.microseconds(whole.steps.readings[-1])
     timings["the policy's predict"] = predict_microseconds(original, first)
     if teacher is not original:
         timings["the teacher's predict"] = predict_microseconds(teacher, first)

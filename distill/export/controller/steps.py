@@ -33,7 +33,7 @@ class ControllerRunner(Protocol):
 
 
 @dataclass(frozen=True)
-class Trace:
+class SimulatedSteps:
     """Each array is [step, copy, …]."""
 
     starts: Flags
@@ -42,7 +42,7 @@ class Trace:
     targets: Array
 
     @classmethod
-    def recorded(cls, controller: ControllerProgram, program: Program) -> "Trace":
+    def recorded(cls, controller: ControllerProgram, program: Program) -> "SimulatedSteps":
         """The policy acts on the simulator's observations. Nothing of the controller runs."""
         policy, file = (
             program.policy.in_case(next(iter(program.policy.cases), "")),
@@ -68,12 +68,12 @@ class Trace:
         columns: list[Array] = [np.array(each) for each in zip(*steps, strict=True)]
         return cls(*columns)
 
-    def one_episode(self, steps: int) -> "Trace":
+    def one_episode(self, most: int) -> "SimulatedSteps":
         """The first steps of the one whose readings are the least alike, and so test the most."""
         copy = int(np.argmax([len(np.unique(each)) for each in self.readings[0]]))
-        length = [*self.starts[1:steps, copy], True].index(True) + 1
+        length = [*self.starts[1:most, copy], True].index(True) + 1
         arrays: list[Array] = [self.starts, self.readings, self.actions, self.targets]
-        return Trace(*(each[:length, [copy]] for each in arrays))
+        return SimulatedSteps(*(each[:length, [copy]] for each in arrays))
 
     def largest_error(self, runner: ControllerRunner, allowed: float) -> float:
         """Of its targets. Raises if those, or its actions, are wrong in more than this share."""

@@ -16,7 +16,7 @@ from distill.export.c_code import Vector, constant_array, number
 from distill.export.c_emitters import CTarget
 from distill.export.controller.c_emitters import ControllerCTarget
 from distill.export.controller.program import ControllerProgram
-from distill.export.controller.wording import elements_in, term_meanings
+from distill.export.controller.wording import elements_in, limits_in_turn, term_meanings
 from distill.export.integer.c_emitters import IntegerCTarget
 from distill.export.integer.program import IntegerProgram
 from distill.export.operations import INVALID_FROM
@@ -77,6 +77,7 @@ def to_c(
             "control_body": "\n".join(around.body),
             "elements": elements_in(robot.controller.robot, elements),
             "term_meanings": term_meanings(robot.controller.robot, elements),
+            "limits": list(limits_in_turn(robot.controller.robot)),
             "places": set(program.interface.places(policy)),
         }
     header = render(

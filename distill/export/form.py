@@ -27,6 +27,12 @@ class Form:
     controller: ControllerProgram | None = None
     note: str = ""  # why a robot's header has no controller, or what its metadata leaves out
 
+    @property
+    def has_float16(self) -> bool:
+        """In an input or the output, as its teacher has."""
+        tensors = self.signature.tensors.values() if self.signature else ()
+        return any(each.dtype == "float16" for each in tensors)
+
     @classmethod
     def of(
         cls, request: Request, policy: NetworkPolicy, problem: Problem | None, replaced: Replaced

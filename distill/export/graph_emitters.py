@@ -213,16 +213,12 @@ class GraphTarget(Graph, ops.Target[str]):
         return x
 
     def give_scores(self, op: ops.GiveScores, x: str) -> str:
-        return self.node("Softmax", self._logits, axis=1) if op.as_probabilities else self._logits
+        operator = {"probabilities": "Softmax", "log_probabilities": "LogSoftmax"}.get(op.gives)
+        return self.node(operator, self._logits, axis=1) if operator else self._logits
 
     def valid_or(self, x: str, fallback: Any) -> str:
-        """`x`, with `fallback` in place of each invalid element. NaN fails the comparison.
-
-        In float16, every finite value is valid.
-        """
-        size = self.node("Mul", self.node("Abs", x), _SHRINK)
-        is_valid = self.node("Less", size, ops.INVALID_FROM * _SHRINK)
-        return self.node("Where", is_valid, x, fallback)
+        """`x`, with `fallback` in place of each invalid element."""
+        return self.node("Where", self._is_valid(x), x, fallback)
 
     def zeros(self, valid: str, size: int) -> str:
         """[batch, size], for the batch of a tensor that holds no NaN or infinity."""
@@ -231,6 +227,11 @@ class GraphTarget(Graph, ops.Target[str]):
     def state_after(self) -> str:
         """The next state, once all operations have been emitted."""
         return self.valid_or(self.joined([x for _, x in sorted(self.next_state.items())]), 0.0)
+
+    def _is_valid(self, x: str) -> str:
+        """NaN fails the comparison. In float16, every finite value is valid."""
+        size = self.node("Mul", self.node("Abs", x), _SHRINK)
+        return self.node("Less", size, ops.INVALID_FROM * _SHRINK)
 
     def _as_numbers(self, flags: str) -> str:
         """Not by a Cast, whose type a converter to float16 may leave as it is."""

@@ -18,6 +18,7 @@ from distill.importers.onnx.policy import OnnxPolicy
 from distill.policies.actions import BoxActions
 from distill.policies.fitting import are_normalized
 from distill.policies.policy import Policy
+from distill.policies.signature import Gives
 from distill.policies.view import members
 
 
@@ -26,6 +27,14 @@ class Output(Enum):
     NORMALIZED = "the action, scaled so that −1 to 1 spans its box"
     LOGITS = "a score for each choice"
     PROBABILITIES = "a probability for each choice"
+    LOG_PROBABILITIES = "a log-probability for each choice"
+
+
+SCORES: dict[Output, Gives] = {
+    Output.LOGITS: "",
+    Output.PROBABILITIES: "probabilities",
+    Output.LOG_PROBABILITIES: "log_probabilities",
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Interface:
     elements: tuple[int, ...]  # of the flat observation, in the order that the file takes them
     output: Output = Output.ACTION
     takes_indices: bool = False  # a discrete value is then one element, and not one-hot
+    keeps_axis: bool = field(default=False, compare=False)  # one choice is [batch, 1], not [batch]
     box: BoxActions | None = field(default=None, compare=False)  # that a NORMALIZED output spans
 
     @classmethod
@@ -43,11 +53,18 @@ class Interface:
     @classmethod
     def of_file(cls, policy: Policy, action_space: Space | None) -> "Interface":
         """That of the file which it was read from, in an environment with these actions, if any."""
-        interface = cls(elements_of(policy), _output_of(policy))
+        signature = policy.signature
+        assert signature is not None
+        action = signature.tensors.get(signature.action)
+        keeps_axis = action is not None and len(action.shape) > 1
+        interface = cls(elements_of(policy), _output_of(policy), keeps_axis=keeps_axis)
+        if set(interface.elements) <= set(signature.elements):  # which only our own files state
+            interface = replace(interface, elements=signature.elements)
         if isinstance(policy, OnnxPolicy) and policy.takes_indices:
             columns = range(policy.size) if policy.columns is None else policy.columns.tolist()
             interface = replace(interface, elements=tuple(columns), takes_indices=True)
-        if isinstance(action_space, Box) and are_normalized(policy.assumptions):
+        is_normalized = are_normalized(policy.assumptions) or signature.gives == "normalized"
+        if isinstance(action_space, Box) and is_normalized:
             box = BoxActions.spanning(action_space)
             return replace(interface, output=Output.NORMALIZED, box=box)
         return interface
@@ -74,7 +91,7 @@ class Interface:
         if self.box:
             yield from (ops.Add(-self.box.offset), ops.Multiply(np.reciprocal(self.box.scale)))
         elif self.output is not Output.ACTION:
-            yield ops.GiveScores(self.output is Output.PROBABILITIES)
+            yield ops.GiveScores(SCORES[self.output])
 
     def inputs(self, policy: Policy, observed: Array, unused: float = 0) -> Array:
         """The file's inputs [batch, n], from the policy's."""
@@ -134,7 +151,7 @@ def _output_of(policy: Policy) -> Output:
     tensor = signature.tensors.get(signature.action)
     has_choices = isinstance(space, Discrete | MultiDiscrete)
     if has_choices and tensor is not None and tensor.size != policy.actions.family.size:
-        return Output.PROBABILITIES if signature.gives_probabilities else Output.LOGITS
+        return next(kind for kind, gives in SCORES.items() if gives == signature.gives)
     return Output.ACTION
 
 

@@ -16,6 +16,7 @@ from distill.policies.cells import Memory
 from distill.policies.history import History
 from distill.policies.images import Image
 from distill.policies.inputs import Inputs
+from distill.policies.signature import Gives
 from distill.settings.schema import Activation
 
 # A float is invalid if it is NaN, or at least this large. The gap up to float32's largest value
@@ -163,9 +164,9 @@ class RememberAction(Operation):
 
 
 class GiveScores(Operation):
-    """In place of the action, the logits that `Argmax` chose from, or their softmax."""
+    """In place of the action, the logits that `Argmax` chose from, or else what it `gives`."""
 
-    as_probabilities: bool
+    gives: Gives
 
 
 Value = TypeVar("Value")

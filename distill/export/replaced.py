@@ -77,12 +77,17 @@ class Replaced:
         changes = [first]
         if robot and ours.elements == tuple(each for each in theirs.elements if each in kept):
             config = self.config()
-            where = f"In {config.files[0].name}" if config else "In the robot's program"
+            has_file = (
+                config and config.files[0] != self.path
+            )  # and not just the teacher's metadata
+            where = (
+                f"In {config.files[0].name}" if config and has_file else "In the robot's program"
+            )
             changes = [
                 f"This file takes {len(kept)} numbers, and {self.words} {len(theirs.elements)}.",
                 f"{where}: {'; '.join(_by_term(robot, config, kept, set(theirs.elements)))}.",
             ]
-        return [*changes, "Or change nothing there, and export with --full-input."]
+        return [*changes, "With --full-input it takes the same, and the program needs no change."]
 
 
 def makers_names(robot: Robot, config: RobotConfig | None) -> list[str] | None:

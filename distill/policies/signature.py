@@ -8,6 +8,7 @@ from msgspec import Struct
 
 BATCH = "batch"
 Shape = tuple[int | str, ...]  # an axis of any size has a name, such as BATCH
+Gives = Literal["", "normalized", "probabilities", "log_probabilities"]
 OWN_KEYS = "distill."  # begins each of distill's keys in an ONNX file's metadata
 
 
@@ -54,7 +55,8 @@ class Signature(Struct, frozen=True, omit_defaults=True):
     tensors: dict[str, Tensor] = {}  # every input in the graph's order, and the action
     elements: tuple[int, ...] = ()  # of the flat observation, as the inputs take them in turn
     format: Literal["onnx", "torchscript"] = "onnx"
-    gives_probabilities: bool = False  # of discrete actions, in the action's place
+    # What its output is, unless that is the action itself, or plain scores of discrete actions.
+    gives: Gives = ""
     # The rest is ONNX's alone. A run of an earlier release has none of it for its teacher.
     batch: int | str | None = None  # the size that the file gives the axis BATCH, or else its name
     opset: int | None = None

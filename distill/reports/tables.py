@@ -240,16 +240,19 @@ def export_table(result: Tree) -> RenderableType:
         "weights": f"{result['parameters']:,} parameters in "
         f"{result['weight_bytes']:,} bytes, {kind}",
     }
-    if result["observes"]:
+    takes_sensors = result["controller"] and result["format"] == "onnx"
+    if result["observes"] and not takes_sensors:
         observed = ",".join(result["observes"])
         facts["takes"] = (
             f"{result['inputs']} numbers, from these parts of the observation: {observed}"
         )
     cases = result.get("cases")
     if cases:
-        facts["case"] = f"its last {len(cases)} inputs, one-hot: {', '.join(cases)}"
-    if result["state_size"]:
-        facts["state"] = f"{result['state_size']} numbers, all zero at an episode's start"
+        where = "which_case" if takes_sensors else f"its last {len(cases)} inputs"
+        facts["case"] = f"{where}, one-hot: {', '.join(cases)}"
+    state = result["state_shapes"]["state_in"][1] if takes_sensors else result["state_size"]
+    if state:
+        facts["state"] = f"{state} numbers, all zero at an episode's start"
     if "input_names" in result:
         names = (", ".join(result[key]) for key in ("input_names", "output_names"))
         facts["names"] = (

@@ -134,7 +134,7 @@ def test_any_quaternion_any_reading_and_a_long_walk():
     firmware, rng = Firmware(written(policy, "dog.h")), np.random.default_rng(0)
     rest = {"command": [0] * 3, "angular_velocity": [0] * 3}
     rest |= dict.fromkeys(("joint_positions", "joint_velocities"), [0] * 12)
-    quaternions = [*rng.normal(size=(1500, 4)), [0, 0, 0, 1], [1, 1, 0, 0], [np.nan] * 4]
+    quaternions = [*rng.normal(size=(1500, 4)), [0, 0, 0, 1], [1, 1, 0, 0], [0, 0.05, 0, np.nan]]
     for each in (firmware, onnx):
         each.reset()
         for step, quaternion in enumerate(quaternions):

@@ -144,22 +144,26 @@ def test_other_outputs_are_kept_or_named_and_the_metadata_stays():
     assert declared("s.onnx")[0][0][1] == ["batch", 3]
 
 
+def four_choices():
+    return gymnasium.wrappers.DiscretizeAction(gymnasium.make("Pendulum-v1"), 4)
+
+
 class Plain(nn.Sequential):
     example = (torch.zeros(1, 3),)
 
 
 @pytest.mark.slow
 def test_a_teacher_that_gives_scores_or_normalised_actions_is_replaced_in_kind():
-    def choices():
-        return gymnasium.wrappers.DiscretizeAction(gymnasium.make("Pendulum-v1"), 4)
-
     x = np.float32([[0.6, 0.8, -1]])
     export(Plain(nn.Linear(3, 4), nn.Softmax(-1)), "t.onnx")
-    run = student("t.onnx", choices)
-    distill.export_policy(run, "s.onnx", choices, **UNGATED)
+    run = student("t.onnx", four_choices)
+    distill.export_policy(run, "s.onnx", four_choices, **UNGATED)
     chances = network_in(Path("s.onnx"))(x)
     assert chances.sum() == pytest.approx(1) and declared("s.onnx") == declared("t.onnx")
     assert chances.argmax() == distill.load_policy(run).predict(x[0])[0]
+    export(Plain(nn.Linear(3, 4), nn.LogSoftmax(-1)), "t.onnx")
+    distill.export_policy(student("t.onnx", four_choices), "s.onnx", four_choices, **UNGATED)
+    assert np.exp(network_in(Path("s.onnx"))(x)).sum() == pytest.approx(1)
     export(Plain(nn.Linear(3, 1), nn.Tanh()), "t.onnx")
     options = {"steps": 256, "assume": {"actions": "normalized"}, "settings": SETTINGS}
     run = distill.train_student("t.onnx", "Pendulum-v1", **options)
@@ -256,3 +260,33 @@ def test_an_export_of_the_last_release_loads():
 )
 def test_bad_flags_are_refused(cli, flags, words):
     cli("export", "pretrained:Pendulum-v1", *flags.split()).refused(words)
+
+
+class Ending(nn.Module):
+    def __init__(self, kind: str):
+        super().__init__()
+        self.layer, self.kind = nn.Linear(3, 4), kind
+
+    def forward(self, x):
+        y = self.layer(x)
+        if self.kind == "choice":
+            return y.argmax(-1, keepdim=True)
+        return y.log_softmax(-1) if self.kind == "logarithms" else y
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["choice", "logarithms", "scores"])
+def test_torchscript_gives_what_its_teacher_does_and_so_does_its_own_student(kind):
+    x, teacher = torch.tensor([[0.6, 0.8, -1]], dtype=torch.float64), Ending(kind).double()
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.trace(teacher, x).save("0.pt")
+    for number, settings in enumerate([{}, {"policy_memory": "gru", "sensors_observe": "0,2"}]):
+        run = student(f"{number}.pt", four_choices, **settings)
+        result = distill.export_policy(
+            run, f"{number + 1}.pt", four_choices, full_input=True, **UNGATED
+        )
+        given, due = load_script(result["file"])(x), teacher(x)
+        assert (given.shape, given.dtype) == (due.shape, due.dtype)
+        assert kind != "logarithms" or float(given.exp().sum()) == pytest.approx(1)
+        assert ("Call its reset()" in (result["names_note"] or "")) == bool(settings)
+    assert distill.export_policy(run, "less.pt", four_choices, **UNGATED)["config_changes"]

@@ -57,7 +57,7 @@ def test_a_loop_written_for_the_teacher_plays_the_student(settings, first):
     run = student("teacher.onnx", **settings)
     result = distill.export_policy(run, "student.onnx", **UNGATED, **NAMES, batch="any")
     assert shapes("student.onnx")["h_in"] == first
-    assert "h_in has the shape" in result["names_note"]
+    assert "h_in, like h_out, has the shape" in result["names_note"]
     session = onnxruntime.InferenceSession("student.onnx")
     h, c = (np.zeros([each.shape[0], 2, each.shape[2]], "f4") for each in session.get_inputs()[1:])
     policies, states = [distill.load_policy(each) for each in (run, "student.onnx")], [None, None]

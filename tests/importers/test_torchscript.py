@@ -119,6 +119,7 @@ BRANCHED = {
     "the last outputs": lambda m, x: m.a(x)[:, 2:],
     "layer norm": lambda m, x: m.b(functional.layer_norm(m.a(x), [4], m.a.bias, m.b.bias, 0.1)),
     "abs": lambda m, x: m.a(x).abs(),
+    "a gate in logarithms": lambda m, x: m.a(x).log_softmax(-1)[:, :1] * m.b(m.a(x)),
     "a gate": lambda m, x: m.a(x).softmax(-1)[:, :1] * m.b(m.a(x)),
     "an estimator": lambda m, x: m.b(
         torch.cat([x[:, -1:], functional.normalize(m.a(x)[:, 1:3], dim=-1), m.k[None, :1]], 1)

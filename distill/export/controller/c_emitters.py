@@ -39,6 +39,11 @@ class ControllerCTarget(CTarget):
             at += each.size
         return Vector(f"{out}[i]", size, out)
 
+    def level_if_invalid(self, op: control.LevelIfInvalid, x: Vector) -> Vector:
+        count = self._declare(1, "int", zeroed=True)
+        self._loop(0, x.size, f"{count}[0] += $is_invalid(&{x.element});")
+        return self._store(Vector(f"{count}[0] ? (float)(i == 0) : {x.element}", x.size))
+
     def gravity(self, op: control.Gravity, x: Vector) -> Vector:
         return self._of_quaternion("$gravity", x)
 

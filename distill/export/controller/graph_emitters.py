@@ -47,6 +47,11 @@ class ControllerGraph(GraphTarget):
     def join(self, op: control.Join, _: str) -> str:
         return self.joined([self.emit(each, "") for each in op.parts])
 
+    def level_if_invalid(self, op: control.LevelIfInvalid, x: str) -> str:
+        count = self._sums(self._as_numbers(self._is_valid(x)), [(1, 1, 1, 1)])
+        level = np.array([1, 0, 0, 0], np.float32)
+        return self.node("Where", self.node("Greater", count, 3.5), x, level)
+
     def gravity(self, op: control.Gravity, x: str) -> str:
         up, length = self._rotation(x, "zx", "zy", "zz"), self._rotation(x, "one")
         return self.node("Mul", self.node("Div", up, self.node("Max", length, _TINY)), -1.0)

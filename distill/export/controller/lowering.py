@@ -105,8 +105,7 @@ class _Lowering:
         match term:
             case terms.Quantity("gravity" | "euler_angles" as name):
                 op = control.Gravity() if name == "gravity" else control.EulerAngles()
-                level = np.array([1.0, 0, 0, 0])
-                return [*self._read("quaternion", np.arange(4), level), op, *_picked(indices, 3)]
+                return [*self._read_quaternion("quaternion"), op, *_picked(indices, 3)]
             case terms.Quantity("joint_positions" as name):
                 return self._read(name, places[indices], self.control.default_angles[indices])
             case terms.Quantity("joint_velocities" as name):
@@ -118,10 +117,12 @@ class _Lowering:
             case terms.Clock():
                 return self._waves(term, indices)
         field = self._field_for(term, number)
-        neutral = np.eye(size)[0] if term.elements[0] == "w" else np.zeros(size)
-        if isinstance(term, terms.HeightScan):
-            neutral += self.robot.file.start_height
-        return self._read(field, indices, neutral[indices])
+        if term.elements[0] == "w":
+            return self._read_quaternion(field) + _picked(indices, size)
+        is_height = isinstance(term, terms.HeightScan)
+        return self._read(
+            field, indices, np.full(1, self.robot.file.start_height if is_height else 0.0)
+        )
 
     def _bound(self, term: terms.Term, indices: Array) -> Array | float:
         """On the size of its values, before they are scaled."""
@@ -172,10 +173,18 @@ class _Lowering:
 
     def _read(self, name: str, indices: Array, neutral: Array | None = None) -> Operations:
         """`neutral` takes the place of an invalid reading."""
+        read, fallback = (
+            self._whole(name),
+            one_if_equal(np.zeros(1) if neutral is None else neutral),
+        )
+        return [read, *_picked(indices, read.size), ops.ReplaceInvalid(fallback)]
+
+    def _read_quaternion(self, name: str) -> Operations:
+        return [self._whole(name), control.LevelIfInvalid()]
+
+    def _whole(self, name: str) -> control.Read:
         self.fields[name] = field = replace(self.fields[name], is_used=True)
-        fallback = one_if_equal(np.zeros(1) if neutral is None else neutral)
-        read = control.Read(name, field.size)
-        return [read, *_picked(indices, field.size), ops.ReplaceInvalid(fallback)]
+        return control.Read(name, field.size)
 
     def _state(self, size: int) -> int:
         self.state_size += size

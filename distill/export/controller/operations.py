@@ -28,6 +28,10 @@ class Join(Operation):
     parts: list[list[Operation]]
 
 
+class LevelIfInvalid(Operation):
+    """A quaternion, or 1, 0, 0, 0 if any element is invalid: the rest alone may mean anything."""
+
+
 class Gravity(Operation):
     """From a quaternion w, x, y, z of any length: the downward unit vector, in its frame."""
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
 
 from distill.arrays import Array, Floats
@@ -10,6 +11,7 @@ from distill.export.operations import Operation
 from distill.export.program import finite
 
 CASE = "which_case"  # the field of a policy that is told its case
+_FILTERS = [int(mujoco.mjtDyn.mjDYN_FILTER), int(mujoco.mjtDyn.mjDYN_FILTEREXACT)]
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,12 @@ class ControllerProgram:
         return np.asarray(damping[self.robot.in_sdk_order])
 
     @property
-    def changes_targets(self) -> bool:
-        """Whether a target is ever anything but offset + scale × action."""
-        control, limits = self.robot.file.joint_control, self.robot.file.joints.target_limits
-        is_bounded = control.target_bounds is not None or bool(np.isfinite(limits).any())
-        return is_bounded or control.remembers_targets
+    def lag(self) -> float:
+        """In seconds: the most that an actuator's delay and its time constant add up to."""
+        model, actuators = self.robot.file.model, self.robot.file.joints.actuators
+        is_filter = np.isin(model.actuator_dyntype, _FILTERS)
+        delays = getattr(model, "actuator_delay", 0)  # which older versions of MuJoCo lack
+        return float((delays + model.actuator_dynprm[:, 0] * is_filter)[actuators].max())
 
     @property
     def filter_weights(self) -> Floats:

@@ -26,14 +26,16 @@ def differences(ours: Signature, replaced: Replaced, has_own_names: bool) -> Ite
     elif added:
         yield (
             f"Unlike {whose}, it has memory. Give {added[0].input} zeros at an episode's start, "
-            f"and then the last {added[0].output}. A TorchScript file (.pt) keeps its own."
+            f"and then the last {added[0].output}."
         )
     tensors = {each.input: Tensor(each.shape) for each in theirs.states} | theirs.tensors
     for name, tensor in ours.tensors.items():
         here, there = _declared(tensor, ours), _declared(tensors.get(name, tensor), theirs)
         # A run of an earlier release does not have its teacher's batch.
         if name in tensors and (here != there if theirs.batch else tensor != tensors[name]):
-            yield f"{name} has {here} here, and {there} in {whose}."
+            paired = [each.output for each in ours.states if each.input == name]
+            names = f"{name} has" if not paired else f"{name}, like {paired[0]}, has"
+            yield f"{names} {here} here, and {there} in {whose}."
     renamed = theirs.input_names if has_own_names else ()
     missing = [name for name in theirs.all_inputs if name not in (*ours.all_inputs, *renamed)]
     if missing:
@@ -42,7 +44,9 @@ def differences(ours: Signature, replaced: Replaced, has_own_names: bool) -> Ite
         yield f"It takes the action masks of {whose}, but ignores them."
     lost = lost_outputs(ours, theirs)
     if lost:
-        yield f"It lacks these outputs of {whose}, which no program may read: {', '.join(lost)}."
+        yield f"It lacks {', '.join(lost)}, so a program that reads such an output will fail."
+        if any(theirs.all_outputs.index(name) < len(ours.all_outputs) for name in lost):
+            yield "The later outputs move up, so read them by name."
     if theirs.opset and ours.opset and ours.opset > theirs.opset:
         yield f"Its opset is {ours.opset}, which is newer than the {theirs.opset} of {whose}."
 

@@ -6,7 +6,7 @@ import msgspec
 
 from distill.envs.spaces import flat_size, outline
 from distill.export.graph_emitters import GraphTarget
-from distill.export.interface import Output
+from distill.export.interface import SCORES, Output
 from distill.export.onnx.names import action_tensor, carried
 from distill.export.onnx.writing import LOWEST_OPSET, serialised
 from distill.export.program import Program
@@ -31,7 +31,7 @@ def to_onnx(program: Program, signature: Signature) -> bytes:
         target.state = target.joined([_rows(target, s.input, Tensor(s.shape)) for s in states])
     x = target.joined([_rows(target, name, tensors[name]) for name in signature.observations])
     y, given = target.emit(program.file_operations, x), action_tensor(policy)
-    if program.interface.output in (Output.LOGITS, Output.PROBABILITIES):
+    if program.interface.output in SCORES:
         given = Tensor((BATCH, flat_size(policy.action_space)))
     y, outputs = _converted(target, y, given, tensors[signature.action]), {}
     for name in (signature.action, *signature.others.sampled):

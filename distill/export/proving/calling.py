@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 from distill.arrays import Tree
 from distill.export.onnx.differences import differences, lost_outputs
 from distill.export.proving.proof import Export, Proof
+from distill.export.request import Format
 
 
 def calling_json(export: Export) -> Tree:
@@ -58,6 +59,15 @@ def _notes(export: Export) -> Iterator[str]:
         return
     if form.signature and replaced.signature.format == "onnx":
         yield from differences(form.signature, replaced, export.request.has_names)
+    if (
+        form.format is Format.TORCHSCRIPT
+        and export.policy.state_size
+        and not replaced.policy.state_size
+    ):
+        yield (
+            f"Unlike {replaced.words}, it has memory. Call its reset() at each episode's start, "
+            "and call it once for each step."
+        )
     if form.interface.output is not replaced.interface.output:
         ours, theirs = form.interface.output.value, replaced.interface.output.value
         yield f"This file gives {ours}, where {replaced.words} gives {theirs}."

@@ -75,8 +75,7 @@ class Export:
         return Proof(self, built, was_trained, measurements, played)
 
     def _measure(self, built: Built, samples: Samples) -> Measurements:
-        signature = self.form.signature
-        if signature and any(each.dtype == "float16" for each in signature.tensors.values()):
+        if self.form.has_float16:
             samples = samples.in_float16()
         return measure(built, self.policy, self.replaced.policy, samples, self.settings.target)
 

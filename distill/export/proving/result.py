@@ -51,7 +51,8 @@ def warn_of_losses(proof: Proof) -> None:
     if export.request.int8 or export.settings.integer.enabled:
         rounding = "--int8" if export.request.int8 else "--integer"
     error = float(proof.measurements.errors.max())
-    if not rounding and isinstance(export.policy.actions, BoxActions) and error > _FLOAT_TOLERANCE:
+    is_exact = not (rounding or export.form.has_float16)
+    if is_exact and isinstance(export.policy.actions, BoxActions) and error > _FLOAT_TOLERANCE:
         log.warning(
             "the file's actions differ from the policy's by up to %.1e. Large actions or weights "
             "magnify float32's rounding.",

@@ -10,14 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
 import torch
 
+from distill.envs.spaces import flat_size
 from distill.export.graph import INTERNAL, Node
 from distill.export.graph_emitters import GraphTarget
-from distill.export.interface import Output
+from distill.export.interface import SCORES, Output
+from distill.export.onnx.names import action_tensor
 from distill.export.program import Program
 from distill.outputs import POLICY_IN_TORCHSCRIPT
 from distill.policies.file import describe_source, policy_tree
+from distill.policies.signature import BATCH, Signature, Tensor
 from distill.storage import save_tree
 
 _SAME_NAME = (
@@ -36,6 +40,7 @@ _CALLS = {
     "Softplus": "torch.ops.aten.softplus({0})",
     "Softsign": "{0} / (1 + torch.abs({0}))",
     "Softmax": "torch.softmax({0}, {axis})",
+    "LogSoftmax": "torch.log_softmax({0}, {axis})",
     "Gemm": "torch.ops.aten.linear({all})",
     "Conv": "torch.conv2d({all}, {strides})",
     "ArgMax": "torch.argmax({0}, {axis}, bool({keepdims}))",
@@ -84,19 +89,22 @@ def to_torchscript(program: Program) -> bytes:
 
 def _source(program: Program, target: GraphTarget, action: str, state: str) -> str:
     inputs, size = program.inputs, program.policy.state_size
-    is_scalar = program.is_discrete and program.interface.output is Output.ACTION
+    given = _signature(program).tensors["action"]
     body = [
         f'assert obs.size(-1) == {inputs}, "this policy takes {inputs} numbers"',
-        f"x = obs.reshape(-1, {inputs})",
+        f"x = obs.reshape(-1, {inputs}).float()",
+        'assert self.memory.size(0) in [1, x.size(0)], "call reset() before another batch size"',
         "state = self.memory.expand(x.size(0), -1)",
         *(f"{_variable(node.output)} = {_call(node, target)}" for node in target.nodes),
     ]
     if size:
         body.append(f"self.memory = {_variable(state)}.detach()")
-    body.append(
-        f"return {_variable(action)}.reshape(obs.shape[:-1]{'' if is_scalar else ' + [-1]'})"
-    )
-    methods = {"forward(self, obs: Tensor) -> Tensor": body}
+    shape = "obs.shape[:-1] + [-1]" if len(given.shape) > 1 else "obs.shape[:-1]"
+    body.append(f"y = {_variable(action)}.reshape({shape})")
+    if given.dtype == "float32":  # a teacher may well take float64
+        body.append("y = y.to(obs.dtype) if obs.is_floating_point() else y")
+    body.append("return y")
+    methods = {"forward(self, obs)": body}
     for name in _RESETS:
         methods[f"{name}(self) -> None"] = ["self.memory = torch.zeros_like(self.memory[:1])"]
     return "".join(
@@ -119,13 +127,28 @@ def _variable(tensor: str) -> str:
     return tensor.removeprefix(INTERNAL)
 
 
+def _signature(program: Program) -> Signature:
+    """So that a student of this file can take its place in turn."""
+    interface, action = program.interface, action_tensor(program.policy)
+    gives = (
+        "normalized" if interface.output is Output.NORMALIZED else SCORES.get(interface.output, "")
+    )
+    if interface.output in SCORES:
+        action = Tensor((BATCH, flat_size(program.policy.action_space)))
+    elif interface.keeps_axis:
+        action = Tensor((BATCH, action.size), action.dtype)
+    tensors = {"obs": Tensor((BATCH, program.inputs)), "action": action}
+    sizes = {"obs": program.inputs}
+    return Signature(sizes, "action", (), tensors, interface.elements, "torchscript", gives)
+
+
 def _policy_file(program: Program) -> bytes:
     """distill runs no file's code, so it plays this file from a copy of the policy."""
     policy = program.policy
     tree = policy_tree(policy) | program.shareable(describe_source(policy.source))
     if "cases" in tree:
         tree["cases"] = program.shareable(tree["cases"])
-    tree.pop("signature", None)
+    tree["signature"] = msgspec.to_builtins(_signature(program))
     with TemporaryDirectory() as folder:
         path = Path(folder, POLICY_IN_TORCHSCRIPT)
         save_tree(path, "policy", tree)

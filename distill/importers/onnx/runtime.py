@@ -15,7 +15,7 @@ from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.inputs import Port, axis_sizes, open_axes, pair_states
 from distill.importers.onnx.outputs import choose_output, guess_about_output
 from distill.policies.assumptions import Assumptions
-from distill.policies.signature import BATCH, Shape, Signature, StateTensor, Tensor
+from distill.policies.signature import BATCH, Gives, Shape, Signature, StateTensor, Tensor
 from distill.settings.schema import MAX_SIZE
 
 _MASK = re.compile(r"action_masks?")  # Unity's; all ones allow every action
@@ -101,7 +101,7 @@ class Runtime:
             self.output,
             tuple(states),
             tensors,
-            gives_probabilities=bool(example.min() >= 0 and abs(example.sum() - 1) < 1e-3),
+            gives=_kind_of_scores(example),
             batch=self._declared_batch,
         )
 
@@ -179,3 +179,12 @@ class Runtime:
                 self.batch = None
                 return
         self.batch = 1
+
+
+def _kind_of_scores(example: Array) -> Gives:
+    """It matters only where the actions turn out to be discrete."""
+    if example.min() >= 0 and abs(example.sum() - 1) < 1e-3:
+        return "probabilities"
+    if example.max() <= 0 and abs(np.exp(example).sum() - 1) < 1e-3:
+        return "log_probabilities"
+    return ""

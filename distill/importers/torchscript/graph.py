@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from gymnasium import Space
+from scipy.special import log_softmax, softmax
 
 from distill.arrays import Array, Floats, Tree
 from distill.errors import InputError
@@ -20,9 +21,8 @@ from distill.policies.activations import ACTIVATIONS
 from distill.policies.policy import Policy
 
 
-def _softmax(x: Array) -> Array:
-    exponentials = np.exp(x - x.max(1, keepdims=True))
-    return exponentials / exponentials.sum(1, keepdims=True)
+def _softmax(x: Array, in_logarithms: bool = False) -> Array:
+    return np.asarray(log_softmax(x, 1) if in_logarithms else softmax(x, 1))
 
 
 # Each takes [batch, n] and then the step's arguments.

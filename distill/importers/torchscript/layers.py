@@ -107,9 +107,13 @@ class Layers:
             raise NotAChain("its softmax or argmax is not over all of its outputs")
         return x.followed_by("softmax")
 
+    def op_log_softmax(self, x: Variable, dim: int, dtype: int | None = None) -> Variable:
+        self.op_softmax(x, dim)
+        return x.followed_by("softmax", True)  # in logarithms
+
     def op_argmax(self, x: Variable, dim: int | None = None, keepdim: bool = False) -> Variable:
         self.op_softmax(x, int(np.argmax(x.array.shape)) if dim is None else dim)
-        return x.followed_by("argmax", shape=(1,) * (x.array.ndim - (not keepdim)))
+        return x.followed_by("argmax", keepdim, shape=(1,) * (x.array.ndim - (not keepdim)))
 
     def op_lstm(self, x: Variable, hx: list[Any], params: list[Any], *settings: Any) -> list[Any]:
         has_biases, layers, dropout, train, bidirectional, _ = settings

@@ -15,10 +15,10 @@ from distill.importers.torchscript.shapes import VIEWS
 from distill.importers.torchscript.state import State, other_memory
 from distill.importers.torchscript.values import Constant, Tensor, Variable
 
-# Operators that are read as another. log_softmax picks the same action as softmax does.
+# Operators that are read as another.
 _ALIASES = {
     "clip": "clamp", "maximum": "max", "minimum": "min", "true_divide": "div", "mm": "matmul",
-    "log_softmax": "softmax", "alpha_dropout": "dropout", "feature_dropout": "dropout",
+    "alpha_dropout": "dropout", "feature_dropout": "dropout",
     "cpu": "contiguous", "cuda": "contiguous", "type_as": "to", "concat": "cat",
     "concatenate": "cat", "linalg_vector_norm": "norm",
     "NumToTensor": "tensor", "as_tensor": "tensor", "Int": "int",

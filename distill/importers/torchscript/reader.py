@@ -22,7 +22,7 @@ from distill.importers.torchscript.values import Step, StoredTensor, Variable
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import ask_about_actions
 from distill.policies.policy import Policy
-from distill.policies.signature import BATCH, Signature, Tensor
+from distill.policies.signature import BATCH, Gives, Signature, Tensor
 from distill.settings.schema import MAX_SIZE
 
 NAME = "TorchScript"
@@ -83,16 +83,18 @@ def read(file: PolicyFile, options: Options) -> Policy:
 
 
 def _signature(policy: Policy, trace: TracedCall) -> Signature:
-    last = trace.steps[-1].name
-    action = Tensor((BATCH, flat_size(policy.action_space)))
-    if last == "argmax":
-        action = Tensor((BATCH,), "int64")
+    last, action = trace.steps[-1], Tensor((BATCH, flat_size(policy.action_space)))
+    gives: Gives = ""
+    if last.name == "argmax":
+        action = Tensor((BATCH, 1) if any(last.arguments) else (BATCH,), "int64")
+    elif last.name == "softmax":
+        gives = "log_probabilities" if last.arguments else "probabilities"
     return Signature(
         {"obs": trace.inputs},
         "action",
         tensors={"obs": Tensor((BATCH, trace.inputs)), "action": action},
         format="torchscript",
-        gives_probabilities=last == "softmax",
+        gives=gives,
     )
 
 

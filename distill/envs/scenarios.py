@@ -65,9 +65,13 @@ class Scenarios:
         return self.commands[np.arange(len(steps)), steps // self.command_steps % _COMMANDS]
 
     def progress(self, crossed: Array) -> Array:
-        """Metres across the ground, as a share of those that the first command asks for."""
+        """Metres across the ground, as a share of those that the first command asks for.
+
+        It is 0 in the episodes of a mixture that are on the task file's own ground.
+        """
         asked = np.linalg.norm(self.commands[:, 0, :2], axis=1) * self.crossing_seconds
-        return (crossed[:, 0] / asked)[:, None]
+        is_crossing = self.terrain[:, 0] != Shape.FLAT
+        return np.divide(crossed[:, 0], asked, out=np.zeros(len(asked)), where=is_crossing)[:, None]
 
     def new_terrain(self, is_first: Flags) -> Array | None:
         rows = self.terrain * is_first[:, None]

@@ -80,6 +80,7 @@ def test_a_student_is_scored_exported_and_filmed_on_its_ground():
         distill.export_policy(run.path, "robot.onnx")
     for row in missed.value.figures["conditions"]:  # the file and the policy met the same steps
         assert row["return_mean"] == pytest.approx(row["policy_return_mean"], rel=0.02)
+    assert distill.export_policy(run.path, "robot.h", integer=True, min_score=-9, episodes=2)
     settings = {"report.film_seconds": 0.1, "eval.episodes": 8}
     distill.report(run.path, min_score=-9, settings=settings)
     assert "scores lowest on stairs of 1 cm up" in (run.path / "report.html").read_text()

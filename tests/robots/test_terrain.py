@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import distill
+from distill.envs.base import CROSSED, PROGRESS
 from distill.envs.disturbance_kinds import SCENARIOS
 from distill.envs.disturbances import Disturbances
 from distill.envs.make import make_envs
@@ -157,6 +158,17 @@ def test_a_mixture_resumes_exactly_and_is_the_same_through_gymnasium():
     first, *others = ([s.reached for s in stand(e, 20)] for e in (batched, resumed, one_by_one))
     np.testing.assert_array_equal(first, others[0])
     np.testing.assert_allclose(first, others[1], atol=1e-5)
+
+
+def test_a_mixture_measures_progress_only_on_made_ground():
+    mixture = Disturbances(SIZES, chances={"standing": 0.3, "rough": 0.3})
+    source = EnvSource("quadruped", disturbances=mixture, info_keys=(CROSSED,))
+    envs = make_envs(source, 12)
+    envs.reset(range(12))
+    progress = stand(envs, 3)[-1].info[PROGRESS][:, 0]
+    is_rough = envs.envs.task.terrain_rows[:, 0] == Shape.ROUGH
+    assert 0 < is_rough.sum() < 12
+    np.testing.assert_array_equal(progress != 0, is_rough)
 
 
 def test_another_process_can_lay_a_terrain():

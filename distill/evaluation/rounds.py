@@ -32,6 +32,15 @@ class Rounds:
         """For showing which side of `bar` each score is on, with at most `episodes` on average."""
         return cls(lambda each: _is_near(each, bar), 4 * episodes, episodes)
 
+    @classmethod
+    def to_clear(cls, bar: float, episodes: int) -> "Rounds":
+        """For bringing the lower end of each interval above `bar`, as a search's rule asks."""
+
+        def is_below(each: Comparison) -> bool:
+            return bool(each.score and each.score.interval and each.score.interval[0] < bar)
+
+        return cls(is_below, episodes)
+
     def play(
         self, first: Mapping[C, Comparison], extended: Callable[[C, Comparison], Comparison]
     ) -> dict[C, Comparison]:

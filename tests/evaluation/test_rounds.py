@@ -43,6 +43,13 @@ def test_all_conditions_together_take_no_more_than_before():
     assert counts(compared) == [50] * 4
 
 
+def test_a_good_score_plays_on_until_its_lower_end_clears_the_bar():
+    rounds = Rounds.to_clear(0.95, 400)
+    compared = played_in_rounds(rounds, [(1, 0), (1, 0)], np.random.default_rng(0))
+    assert compared.score.interval[0] >= 0.95
+    assert all(ROUND < count < 400 for count in counts(compared))
+
+
 def test_one_clear_failure_ends_all_rounds():
     rounds = Rounds(lambda each: True, 400, settles_all=lambda each: each.score.value < 0.8)
     assert counts(played_in_rounds(rounds, [(1, 0), (0.5, 0)], np.random.default_rng(0))) == [

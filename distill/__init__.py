@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distill.commands.check import check
+    from distill.commands.compare import compare
+    from distill.commands.curves import curves
     from distill.commands.evaluate import Evaluation, evaluate
     from distill.commands.export import export_policy
     from distill.commands.load_policy import load_policy
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from distill.methods.critic import Critic
     from distill.policies.policy import Policy
     from distill.runs.folder import Run
+    from distill.runs.sweep import Sweep, SweepFailed
     from distill.training.loop import Iteration
     from distill.training.method import Method
     from distill.training.rollout import Rollout
@@ -42,9 +45,13 @@ _MODULES = {
     "RunError": "errors",
     "Segment": "training.segments",
     "SegmentTrainer": "commands.segments",
+    "Sweep": "runs.sweep",
+    "SweepFailed": "runs.sweep",
     "Task": "envs.task",
     "Update": "training.update",
     "check": "commands.check",
+    "compare": "commands.compare",
+    "curves": "commands.curves",
     "evaluate": "commands.evaluate",
     "export_policy": "commands.export",
     "gymnasium_env": "envs.make",
@@ -69,9 +76,13 @@ __all__ = [
     "RunError",
     "Segment",
     "SegmentTrainer",
+    "Sweep",
+    "SweepFailed",
     "Task",
     "Update",
     "check",
+    "compare",
+    "curves",
     "evaluate",
     "export_policy",
     "gymnasium_env",

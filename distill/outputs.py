@@ -16,8 +16,10 @@ from distill.runs.folder import Run
 from distill.settings.resolve import flatten
 
 PLOT_MARK = "distill curves"  # what a plot's metadata gives as its maker
+TABLE_MARK = "Made by distill compare."
 POLICY_IN_TORCHSCRIPT = "distill-policy.safetensors"  # a member of an export's zip archive
 _OWN_MEMBERS = {".npz": "distill.npy", ".pt": POLICY_IN_TORCHSCRIPT}
+_LARGEST_PDF = 2**26
 _MARKED_BYTES = 8192  # a mark lies within this many of a file's first bytes
 
 
@@ -48,7 +50,16 @@ CURVES = OutputKind(
     {
         ".png": rb"(?s)\x89PNG.*Software\0" + PLOT_MARK.encode(),
         ".svg": rb"(?s)<\?xml.*<dc:title>" + PLOT_MARK.encode(),
-        ".csv": rb"run,seeds,.*,teacher_return_mean\n",
+        ".csv": rb"run,(seeds|group),.*,teacher_return_mean\n",
+        ".pdf": rb"%PDF",
+    },
+)
+COMPARISON = OutputKind(
+    "a table of runs",
+    {
+        ".md": rb"<!-- " + TABLE_MARK.encode(),
+        ".csv": rb"group,env,.*,steps_to_reach,reached,parameters,seconds\n",
+        ".tex": rb"% " + TABLE_MARK.encode(),
     },
 )
 REPORT = OutputKind("a report", {".html": _PAGE, ".htm": _PAGE})
@@ -114,6 +125,8 @@ def _is_earlier_output(path: Path, kind: OutputKind) -> bool:
         with path.open("rb") as file:
             if not re.match(mark, file.read(_MARKED_BYTES)):
                 return False
+            if suffix == ".pdf":  # whose metadata is near its end
+                return f"/Creator ({PLOT_MARK})".encode() in file.read(_LARGEST_PDF)
         if suffix in _OWN_MEMBERS:
             with zipfile.ZipFile(path) as archive:
                 return any(Path(name).name == _OWN_MEMBERS[suffix] for name in archive.namelist())

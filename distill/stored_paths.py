@@ -25,7 +25,7 @@ _ESCAPE = "././"  # put before a user's own text that begins as a stored path do
 # The keys whose values are files, in settings, summaries and policy files.
 _FILE_KEYS = {
     *("env", "env_wrappers", "name", "algo", "teacher", "teachers", "held_out", "normalizer"),
-    *("file", "dataset", "demos", "policy", "discriminator"),
+    *("file", "dataset", "demos", "policy", "discriminator", "loss", "network"),
 }
 _USERS_TABLES = {"env_kwargs", "assume", "known"}  # whose values may be paths or anything else
 

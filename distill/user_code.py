@@ -15,10 +15,30 @@ from distill.errors import InputError, did_you_mean
 from distill.torch_defaults import callers_defaults
 
 _PREFIX = "_distill_user_"
+_FROM_PYTHON = "<python "
+given: dict[str, Any] = {}  # the objects that settings name, where a user passed them from Python
 
 
 def is_code_reference(name: str) -> bool:
     return re.fullmatch(r"(.+\.py|\w[\w.]+):[\w./-]+", name) is not None
+
+
+def is_function_name(name: str) -> bool:
+    return is_code_reference(name) or name.startswith(_FROM_PYTHON)
+
+
+def short_name(name: str) -> str:
+    """The function's own name, without its file."""
+    return name.removeprefix(_FROM_PYTHON).removesuffix(">").rpartition(":")[2]
+
+
+def named(value: Any) -> Any:
+    """A function or a class as a name that `load_callable` finds in this process; else as it is."""
+    if not callable(value):
+        return value
+    name = f"{_FROM_PYTHON}{getattr(value, '__name__', type(value).__name__).strip('<>')}>"
+    given[name] = value
+    return name
 
 
 def file_of(name: str) -> str:
@@ -50,6 +70,10 @@ def load_module(location: str) -> ModuleType:
 
 def load_callable(name: str, or_else: Callable[[Any], bool] = callable) -> Any:
     """The function or class with that name, or another object that `or_else` accepts."""
+    if name in given:
+        return given[name]
+    if name.startswith(_FROM_PYTHON):
+        raise InputError(f"{short_name(name)} was a Python object. Pass it again, from Python.")
     location, _, attribute = name.rpartition(":")
     module = load_module(location)
     found = getattr(module, attribute, None)

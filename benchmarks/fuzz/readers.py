@@ -19,6 +19,7 @@ from benchmarks.check.robots import EXAMPLES
 from benchmarks.common import SHARED, ZOO
 from benchmarks.fuzz.mutations import mutated
 from distill.checking.description import Description
+from distill.commands.compare import compared
 from distill.commands.inspect import inspect
 from distill.datasets.recording import is_recording, read_recording
 from distill.datasets.user_data import read_user_data
@@ -33,7 +34,8 @@ from distill.methods.gcpn.envs.building import graph_env
 from distill.methods.gcpn.reference import read_graphs
 from distill.methods.motion.reference import read_motion
 from distill.problem.record import recorded_entries
-from distill.reports import curve_files, tables, terminal_plot
+from distill.reports import seed_tables, tables, terminal_plot
+from distill.reports.curve_files import curves_csv
 from distill.reports.curves import gather
 from distill.settings.resolve import flatten
 from distill.settings.schema import DatasetSettings
@@ -140,7 +142,8 @@ def use_run(path):
     run = distill.Run.at(path.parent)
     curves = gather([run])
     terminal_plot.draw(curves, 60, colour=False)
-    curve_files.save(curves, Path("curves.csv"))
+    curves_csv(curves)
+    show(seed_tables.in_terminal(compared(run)))
     show(tables.summary_table(run.summary, 60))
 
 

@@ -4,7 +4,7 @@ Imports come late, so that --help does not wait for torch.
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from rich.text import Text
 import distill
 from distill.cli.output import Output
 from distill.cli.progress import progress
-from distill.errors import GateMissed
+from distill.errors import GateMissed, InputError
 from distill.reports import tables
 from distill.reports.table_layout import facts_table
 from distill.settings.flags import Command
@@ -35,32 +35,46 @@ def shrink(output: Output, **given: Any) -> None:
 
 
 def resume(output: Output, **given: Any) -> None:
-    """Continue a run from its last checkpoint."""
+    """Continue a run, or a folder of them, from the last checkpoint."""
     _train(output, distill.resume, given)
 
 
-def curves(output: Output, out: Path | None = None, overwrite: bool = False, **given: Any) -> None:
+def curves(
+    output: Output,
+    out: Path | None = None,
+    title: str | None = None,
+    size: str | None = None,
+    overwrite: bool = False,
+    **given: Any,
+) -> None:
     """Draw return and KL, also of a run in progress."""
-    from distill.reports import curve_files, terminal_plot
-    from distill.reports.curves import gather
-    from distill.runs.folder import Run
-    from distill.runs.places import latest_run
+    from distill.commands.curves import chosen_curves, save
+    from distill.reports import terminal_plot
 
-    runs = list(map(Run.at, given.get("runs", ())))
-    if not runs:
-        runs = [latest_run()]
-        output.note(f"The latest run is {runs[0].path}")
-    gathered = gather(runs, given.get("metric", ()), given.get("x", "steps"))
-    if gathered.has_search:
-        gathered = replace(gathered, title=f"{gathered.title}: a search's candidates, in turn")
-        output.note("A search's curves include its failures. `distill report` draws the winner's.")
-    console = output.console
+    if (title, size) != (None, None) and (out is None or out.suffix.lower() == ".csv"):
+        raise InputError("--title and --size are for a figure. Add --out FILE.pdf, .svg or .png.")
+    gathered, console = chosen_curves(**given), output.console
     if out is None:
         drawing = terminal_plot.draw(gathered, min(console.width, 110), bool(console.color_system))
     else:
-        curve_files.save(gathered, out, overwrite)
+        save(gathered, out, title, size, overwrite)
     shown = Text(f"Wrote {out}") if out else Text.from_ansi(drawing)
     output.result(gathered.describe() | {"out": out and str(out)}, shown)
+
+
+def compare(output: Output, **given: Any) -> None:
+    """Compare runs across their seeds; or list the runs here."""
+    from distill.commands.compare import compared, listed_here
+    from distill.reports import seed_tables
+
+    if "runs" not in given:
+        found = listed_here(given.get("out"))
+        output.result(found, seed_tables.listing(found["runs"]))
+        return
+    comparison = compared(**given)
+    output.result(comparison.describe(), seed_tables.in_terminal(comparison))
+    if "out" in given:
+        output.note(f"Wrote {given['out']}")
 
 
 def evaluate(output: Output, **given: Any) -> None:
@@ -123,13 +137,23 @@ def report(output: Output, **given: Any) -> None:
     """Write one HTML page on a student, for a design review."""
     findings = distill.report(**given)
     output.result(findings, tables.report_lines(findings))
-    if "min_score" in given and not findings["passed"]:
+    if findings["too_few_successes"]:
+        output.missed = f"--min-success was missed: {findings['too_few_successes']}."
+    elif "min_score" in given and not findings["passed"]:
         output.missed = f"--min-score {given['min_score']} was missed."
 
 
 def _train(output: Output, train: Callable[..., Any], given: dict[str, Any]) -> None:
-    with progress(output) as callback:
-        run = train(callback=callback, **given)
+    from distill.runs.sweep import Sweep, SweepFailed
+
+    try:
+        with progress(output) as callback:
+            run = train(callback=callback, **given)
+    except SweepFailed as failed:
+        run, output.missed = failed.sweep, str(failed)
+    if isinstance(run, Sweep):
+        output.result(run.summary, tables.sweep_table(run.summary))
+        return
     summary = run.summary | {"run": str(run.path)}
     output.result(summary, tables.summary_table(summary, min(output.console.width, 100)))
     if summary.get("passed") is False:
@@ -144,6 +168,7 @@ COMMANDS: dict[Command, Callable[..., None]] = {
     Command.SHRINK: shrink,
     Command.RESUME: resume,
     Command.CURVES: curves,
+    Command.COMPARE: compare,
     Command.EVALUATE: evaluate,
     Command.CHECK: check,
     Command.INSPECT: inspect,

@@ -68,6 +68,11 @@ def keywords(parsed: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("teacher", "env"):
         if isinstance(given.get(name), tuple) and len(given[name]) == 1:
             given[name] = given[name][0]
+    if isinstance(given.get("hidden"), tuple):
+        sizes = list(dict.fromkeys(given["hidden"]))
+        given["hidden"] = sizes if len(sizes) > 1 else sizes[0]
+    if "sweep" in given:
+        given["sweep"] = _pairs("--sweep", parsed["sweep"], "'optim.lr=[1e-3, 3e-3]'")
     if "settings" in given:
         given["settings"] = {}
         for key, value in _pairs("--set", parsed["settings"], "optim.lr=1e-3").items():

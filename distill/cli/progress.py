@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from rich.console import Group
@@ -14,6 +15,7 @@ from distill.cli.output import Output
 from distill.reports.numbers import amount, duration, short
 
 if TYPE_CHECKING:
+    from distill.runs.sweep import SweepProgress
     from distill.training.loop import Iteration
 
 _REDRAW_SECONDS, _LOG_SECONDS = 0.1, 5.0
@@ -48,11 +50,26 @@ class Display:
             rate = (now.steps - steps) / (now.seconds - seconds)
             place += f"  {duration((now.total_steps - now.steps) / rate)} left"
             figures += f"  {short(rate)} steps/s"
+        self._show(now.steps / now.total_steps, place, figures, is_last)
+
+    def watch_sweep(self, now: "SweepProgress") -> None:
+        seconds, is_last = perf_counter(), now.ended == now.runs
+        if seconds - self.shown_at < self.interval and not is_last:
+            return
+        self.shown_at, self.recent = seconds, self.recent or deque([(seconds, now.steps)])
+        share, (began, steps) = now.steps / now.total_steps, self.recent[0]
+        place = f"{share:4.0%}  {short(now.steps)}/{short(now.total_steps)} steps"
+        if steps < now.steps < now.total_steps:
+            left = (now.total_steps - now.steps) / (now.steps - steps) * (seconds - began)
+            place += f"  {duration(left)} left"
+        self._show(share, place, f"{now.ended} of {now.runs} runs done", is_last)
+
+    def _show(self, share: float, place: str, figures: str, is_last: bool) -> None:
         if self.live is None:
             self.output.say(f"{place}  {figures}")
             return
         line = Table.grid(padding=(0, 1))
-        line.add_row(ProgressBar(now.total_steps, now.steps, width=30), place)
+        line.add_row(ProgressBar(1, share, width=30), place)
         self.live.start()
         self.live.update(Group(line, figures), refresh=True)
         if is_last:

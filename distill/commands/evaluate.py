@@ -1,7 +1,7 @@
 """Evaluate a policy in closed loop."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,7 @@ class Evaluation:
     cut_off: int  # episodes stopped at eval.max_steps, where the environment has no time limit
     early_ends: int = 0  # episodes that terminated before the time limit
     action_rate: float | None = None  # the RMS change of the action in one step
+    success_rate: float | None = None  # if the environment reports success
     # With `robust`: each condition's figures, and the lowest score.
     conditions: list[Tree] | None = None
     worst_condition: str | None = None
@@ -86,6 +87,7 @@ def evaluate(
     robust: bool | None = None,
     teacher: Teachers = None,
     normalizer: StrPath | None = None,
+    network: str | Callable[[int, int], Any] | None = None,
     assume: Mapping[str, Any] | None = None,
     video: StrPath | None = None,
     overwrite: bool = False,

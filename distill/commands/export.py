@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,12 @@ from distill.arrays import Tree
 from distill.errors import GateMissed, InputError
 from distill.evaluation.episode_count import with_more_short_episodes
 from distill.evaluation.score import ScoredAgainst
+from distill.evaluation.success_gate import check_bar
 from distill.export.form import Form
 from distill.export.integer.lowering import refuse_unsupported
 from distill.export.integer.scales import refuse_wrong_lengths
 from distill.export.onnx.names import Names
+from distill.export.own_network import lower_own
 from distill.export.program import is_exportable
 from distill.export.proving.gate import Gate
 from distill.export.proving.proof import Export, Proof
@@ -30,6 +32,7 @@ from distill.importers.load import PolicyLike, with_sensors
 from distill.outputs import EXPORT, check_output
 from distill.policies.assumptions import refuse_unused
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.own_network import OwnNetworkPolicy
 from distill.policies.policy import Policy
 from distill.problem.arguments import Environments, Teachers
 from distill.problem.for_checking import Checking
@@ -67,6 +70,8 @@ def export_policy(
     robust: bool | None = None,
     episodes: int | str | None = None,
     min_score: float | None = None,
+    min_success: float | None = None,
+    network: str | Callable[[int, int], Any] | None = None,
     overwrite: bool = False,
     threads: int | str | None = None,
     normalizer: StrPath | None = None,
@@ -76,6 +81,7 @@ def export_policy(
     """Write FILE.onnx, FILE.pt (TorchScript) or FILE.h, and return what its checks found.
 
     Below `min_score` (the run's `keep`, or 0.95) nothing is written, and `GateMissed` is raised.
+    So it is if a smaller share of episodes than `min_success` succeed.
     `teacher` is the policy to score against, where a student's run holds no copy of it. `name` is
     the prefix of a header's C names; by default it comes from the file's name.
     A file in its teacher's format is called as the teacher's is. For ONNX, `batch` (1 or "any") and
@@ -87,6 +93,7 @@ def export_policy(
     `overwrite` lets it replace a file that is not one of distill's exports.
     """
     given = chosen_settings(ExportSettings, None, settings, flag_settings(Command.EXPORT, locals()))
+    check_bar(min_success)
     path = Path(out).expanduser()
     check_output(path, EXPORT, policy, teacher, normalizer, env, settings, overwrite=overwrite)
     request = Request(
@@ -107,9 +114,11 @@ def export_policy(
     is_named = env is not None or "env" in chosen or teacher is not None
     will_play = loaded.source or is_named or rounds or resolved.robust.enabled
     sources = sources_of(loaded, env, chosen) if will_play else {}
-    original, problem, why_no_teacher = _exportable(loaded, resolved), None, ""
+    original, problem, why_no_teacher = _exportable(loaded, resolved, rounds), None, ""
     if sources:
-        original = _exportable(with_sensors(fitted_to_all(loaded, sources), chosen), resolved)
+        original = _exportable(
+            with_sensors(fitted_to_all(loaded, sources), chosen), resolved, rounds
+        )
         checking = Checking(original, sources, teacher, resolved.assume, chosen)
         problem, why_no_teacher = checking.problem_or_itself(ScoredAgainst.POLICY)
     read = [original, *(case.teacher for case in (problem.cases if problem else ()))]
@@ -118,7 +127,7 @@ def export_policy(
 
     replaced = Replaced.by(original, problem)
     form = Form.of(request, original, problem, replaced)
-    gate = Gate.of(min_score, original, run, problem, why_no_teacher, resolved, rounds)
+    gate = Gate.of(min_score, min_success, original, run, problem, why_no_teacher, resolved, rounds)
     is_counted = "eval.episodes" in given
     if problem is not None and not is_counted:
         steps = run.settings.steps if run and run.has(CONFIG) else 0
@@ -152,7 +161,19 @@ def _implied_by(min_score: float | None) -> Tree:
     return {"eval.check_teacher": False} if min_score is not None and min_score <= 0 else {}
 
 
-def _exportable(policy: Policy, settings: ExportSettings) -> NetworkPolicy:
+def _exportable(policy: Policy, settings: ExportSettings, rounds: bool) -> NetworkPolicy:
+    if isinstance(policy, OwnNetworkPolicy):
+        if rounds:
+            raise InputError(
+                "--int8 and --integer do not cover a network of your own. Leave it out."
+            )
+        lower_own(policy)  # which refuses one that it cannot follow, before any episode is played
+        return policy
+    if policy.lacks_its_masks:
+        raise InputError(
+            "this policy takes action masks, which are no input of its network. Distil it first, "
+            "with `distill student` or `distill shrink`: a student's file takes the mask."
+        )
     if not is_exportable(policy):
         raise InputError(
             f"{policy.kind} has no network that distill can export. "

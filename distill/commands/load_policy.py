@@ -1,6 +1,6 @@
 """Loading the policy that a command is given, with the guesses about its file settled."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from distill.envs.source import EnvLike, EnvSource
@@ -20,15 +20,19 @@ def load_policy(
     env: EnvLike | None = None,
     *,
     normalizer: StrPath | None = None,
+    network: str | Callable[[int, int], Any] | None = None,
     assume: Mapping[str, Any] | None = None,
 ) -> Policy:
     """Open a policy in any form. `env` gives the spaces where the policy's file does not.
 
     `assume` gives what else the file leaves unsaid, such as {"activation": "elu"}. What is still
     open then is settled by playing the alternatives in `env`, or else is a warning.
+    `network` is the function that a student with a network of your own was trained with.
     """
     source = None if env is None else EnvSource.of(env)
-    given = chosen_settings(Settings, flags={"assume": assume}).get("assume", {})
+    given = chosen_settings(Settings, flags={"assume": assume, "assume.network": network}).get(
+        "assume", {}
+    )
 
     def read(values: Values) -> Policy:
         loaded = load_for(policy, source, normalizer, {**given, **values})

@@ -1,6 +1,6 @@
 """Record a policy's episodes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ def record(
     seed: int | str | None = None,
     stochastic: bool = False,
     normalizer: StrPath | None = None,
+    network: str | Callable[[int, int], Any] | None = None,
     assume: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     threads: int | str | None = None,

@@ -1,7 +1,7 @@
 """Continue a run."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from distill.runs.changes import last_saved, refuse_changes
 from distill.runs.folder import METRICS, SUMMARY, Run, StrPath
 from distill.runs.metrics import read_metrics
 from distill.runs.places import STUDENTS, TEACHERS, new_folder, unused_folder
+from distill.runs.sweep import Sweep
 from distill.runs.writer import RunWriter
 from distill.search.job import ShrinkJob
 from distill.settings.flags import Command, flag_settings
@@ -30,6 +31,7 @@ from distill.settings.schema import (
     TeacherSettings,
 )
 from distill.settings.values import parse_count
+from distill.sweeps.training import resume_sweep
 from distill.training.distributed.ranks import on_every_rank
 from distill.training.job import Job
 from distill.training.loop import Callback
@@ -55,25 +57,39 @@ def resume(
     workers: int | str | None = None,
     env: Environments = None,
     teacher: Teachers = None,
+    network: str | Callable[[int, int], Any] | None = None,
     assume: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
-) -> Run:
-    """Continue from the last checkpoint. `steps` and `seconds` are new totals.
+) -> Run | Sweep:
+    """Continue a run, or all in a folder. `steps` and `seconds` are new totals.
 
     With `from_step`, a new run in `out` branches from that kept checkpoint instead.
     `env` and `teacher` are the run's own, where they have moved or were Python objects. For
     several teachers, give one for each; a single `env` stands for all that it can be.
     """
     flags = flag_settings(Command.RESUME, locals())
-    folder = Run.at(run)
-    if folder.settings.env == SEGMENTS:
-        raise InputError(f"{folder.path} is fed from Python. Use distill.SegmentTrainer.resume.")
     if from_step is None and out is not None:
         raise InputError("--out names the folder of a branch. Add --from STEP, or leave it out.")
-    asked, changes = _asked_settings(folder, settings, flags, seconds)
-    reopened = reopen(folder, last_saved(folder), asked, env, teacher, from_step is not None)
-    refuse_ineffective(reopened.settings, changes, settings)
-    job = _job(reopened)
+
+    def job_of(folder: Run) -> Job:
+        if folder.settings.env == SEGMENTS:
+            raise InputError(
+                f"{folder.path} is fed from Python. Use distill.SegmentTrainer.resume."
+            )
+        asked, changes = _asked_settings(folder, settings, flags, seconds)
+        reopened = reopen(folder, last_saved(folder), asked, env, teacher, from_step is not None)
+        refuse_ineffective(reopened.settings, changes, settings)
+        return _job(reopened)
+
+    sweep = Sweep.at(run)
+    if sweep is not None:
+        if from_step is not None:
+            raise InputError(f"--from branches one run. Name one of those in {sweep.path}.")
+        asks_more = bool(settings) or steps is not None or seconds is not None
+        runs = [each for each in sweep if asks_more or not each.has(SUMMARY)]
+        return resume_sweep(sweep, {each: job_of(each) for each in runs}, callback)
+    folder = Run.at(run)
+    job = job_of(folder)
     if from_step is not None:
         folder = _branch(folder, job.settings, parse_count(str(from_step), "--from"), out)
     return Trainer(job, callback).resume(folder)

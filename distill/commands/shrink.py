@@ -24,6 +24,7 @@ def shrink(
     env: Environments = None,
     *,
     keep: float | None = None,
+    min_success: float | None = None,
     seconds: float | None = None,
     observe: str | Sequence[int | str] | None = None,
     without: str | Sequence[int | str] | None = None,

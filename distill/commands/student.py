@@ -1,6 +1,6 @@
 """Train a student."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from distill.jobs.dataset import DatasetJob
@@ -9,14 +9,19 @@ from distill.jobs.simulator import student_settings
 from distill.jobs.student import StudentJob
 from distill.problem.arguments import Environments, Teachers
 from distill.problem.for_training import problem_for_training
+from distill.problem.problem import Problem
 from distill.runs.folder import Run, StrPath
+from distill.runs.sweep import Sweep
 from distill.settings.flags import Command, flag_settings
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.resolve import chosen_settings
-from distill.settings.schema import StudentSettings
+from distill.settings.schema import StudentSettings, Table
+from distill.sweeps.grid import Grid
+from distill.sweeps.training import train
 from distill.training.distributed.ranks import on_every_rank
 from distill.training.loop import Callback
-from distill.training.trainer import Trainer
+
+_OF_THE_STUDENT = ("seed", "steps", "student", "policy", "sensors", "optim", "finetune", "ppo")
 
 
 @on_every_rank
@@ -24,7 +29,7 @@ def train_student(
     teacher: Teachers = None,
     env: Environments = None,
     *,
-    kl: str | None = None,
+    kl: str | Iterable[str] | None = None,
     dataset: StrPath | None = None,
     observe: str | Sequence[int | str] | None = None,
     without: str | Sequence[int | str] | None = None,
@@ -33,9 +38,11 @@ def train_student(
     normalizer: StrPath | None = None,
     assume: Mapping[str, Any] | None = None,
     steps: int | str | None = None,
-    hidden: Sequence[int] | str | None = None,
+    hidden: Sequence[int] | str | Sequence[Sequence[int] | str] | None = None,
+    network: str | Callable[[int, int], Any] | None = None,
     memory: str | None = None,
-    seed: int | str | None = None,
+    seed: int | str | Iterable[int] | None = None,
+    sweep: Mapping[str, Iterable[Any]] | None = None,
     threads: int | str | None = None,
     device: str | None = None,
     workers: int | str | None = None,
@@ -43,7 +50,7 @@ def train_student(
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
-) -> Run:
+) -> Run | Sweep:
     """Distil `teacher`; without one, the newest in ./teachers, or else a pretrained one.
 
     Several teachers, as a list or a pattern such as "teachers/drone-*", each teach in their own
@@ -52,14 +59,34 @@ def train_student(
     With a `dataset` it learns from that alone, and a teacher only gives the score its scale. With
     `robust` it trains under pushes, delays and noise, and its score is that of the worst of them.
     For a robot's task file that is the default, and covers stairs, slopes and standing still too.
+
+    With several values of `kl`, `hidden` or `seed`, or with `sweep`, which maps settings' keys to
+    lists, it trains a run for each combination, and returns a `Sweep`.
+
+    `network(inputs, outputs)` gives a torch module of your own. The setting "student.loss" may be
+    a function too: from the student's and the teacher's distributions to each sample's loss.
     """
     flags = flag_settings(Command.STUDENT, locals())
-    chosen = chosen_settings(StudentSettings, config, settings, flags)
-    job: StudentJob
-    if chosen.get("dataset.file"):
-        job = DatasetJob.of(chosen, teacher, env)
-    else:
-        problem = problem_for_training(teacher, env, chosen)
-        job = OnlineJob(*student_settings(StudentSettings, problem, chosen))
-    refuse_ineffective(job.settings, chosen, settings)
-    return Trainer(job, callback).start(out)
+    problems: dict[str, Problem] = {}
+
+    def job_with(changes: Table) -> StudentJob:
+        chosen = chosen_settings(StudentSettings, config, settings, flags | changes)
+        job: StudentJob
+        if chosen.get("dataset.file"):
+            job = DatasetJob.of(chosen, teacher, env)
+        else:
+            key = repr([each for each in changes.items() if _changes_the_problem(each[0])])
+            if key not in problems:
+                problems[key] = problem_for_training(teacher, env, chosen)
+            job = OnlineJob(*student_settings(StudentSettings, problems[key], chosen))
+        refuse_ineffective(job.settings, chosen, {**(settings or {}), **changes})
+        return job
+
+    objects = {"env": env, "student.teacher": teacher}
+    return train(job_with, Grid.of(flags, sweep, settings, objects), out, callback)
+
+
+def _changes_the_problem(key: str) -> bool:
+    if key in ("student.teacher", "student.normalizer", "student.case_input"):
+        return True
+    return key.partition(".")[0] not in _OF_THE_STUDENT

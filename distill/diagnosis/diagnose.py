@@ -24,6 +24,9 @@ def diagnose(review: Review, advice: Advice) -> Tree | None:
     scorecard, bar = review.scorecard, min(advice.bar, 1)
     if scorecard.score is None or scorecard.score.value >= bar:
         return None
+    if advice.stored.student.own_code:  # which the run's settings name, and the user has not
+        log.warning("a student with a loss or a network of your own gets no diagnosis.")
+        return None
     log.info("The score is low; looking for the cause.")
     student, problem, engine = review.student, review.problem, review.engine
     steps = review.options.trial_steps or trial_steps(advice.stored, _training_seconds(advice))

@@ -43,6 +43,8 @@ def findings_json(review: Review, verdict: Verdict, advice: Advice, diagnosis: T
         "by_lower_end": verdict.by_lower_end,
         "header": None if verdict.header is None else score_json(verdict.header),
         "shortfall": verdict.shortfall,
+        "too_few_successes": verdict.too_few_successes,
+        "score_passed": verdict.score_passed,
         "passed": verdict.passed,
         "diagnosis": diagnosis,
         "teacher": _policy_json(review.teacher, name, review.calm.teacher, review.own_states),

@@ -13,13 +13,22 @@ def bar_of(stored: StudentSettings, min_score: float | None) -> float:
     return stored.shrink.keep if isinstance(stored, ShrinkSettings) else GOOD_SCORE
 
 
+def is_judged_as_a_search(stored: StudentSettings, min_score: float | None) -> bool:
+    return isinstance(stored, ShrinkSettings) and min_score is None
+
+
 @dataclass(frozen=True)
 class Verdict:
     bar: float
     by_lower_end: bool  # of the score's interval, which is a search's own rule
     header: Score | None  # for a search in integers: the score of the C that ships
     shortfall: str | None  # why a search failed the student, whatever its score
-    passed: bool
+    score_passed: bool
+    too_few_successes: str | None = None  # a clause, if it missed --min-success
+
+    @property
+    def passed(self) -> bool:
+        return self.score_passed and not self.shortfall and not self.too_few_successes
 
     @classmethod
     def of(
@@ -31,15 +40,15 @@ class Verdict:
     ) -> "Verdict":
         """A search is held to its own bar and rule, unless the user gives a `min_score`."""
         bar, by_lower_end, header, shortfall = bar_of(stored, min_score), False, None, None
-        if isinstance(stored, ShrinkSettings):
-            if stored.integer.enabled and outcome and outcome.score is not None:
-                header = Score(outcome.score, outcome.score_interval)
-            if min_score is None:
-                by_lower_end = bool(score and score.interval)
-                shortfall = outcome.shortfall if outcome else None
+        is_in_integers = isinstance(stored, ShrinkSettings) and stored.integer.enabled
+        if is_in_integers and outcome and outcome.score is not None:
+            header = Score(outcome.score, outcome.score_interval)
+        if is_judged_as_a_search(stored, min_score):
+            by_lower_end = bool(score and score.interval)
+            shortfall = outcome.shortfall if outcome else None
 
         def meets_the_bar(each: Score) -> bool:
             return (each.interval[0] if by_lower_end and each.interval else each.value) >= bar
 
         scores_pass = score is not None and all(map(meets_the_bar, filter(None, (score, header))))
-        return cls(bar, by_lower_end, header, shortfall, scores_pass and not shortfall)
+        return cls(bar, by_lower_end, header, shortfall, scores_pass)

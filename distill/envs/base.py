@@ -36,6 +36,7 @@ class Step(NamedTuple):
     # Their step is no transition, and their `observations` a step earlier were a placeholder.
     resetting: Flags | None = None
     info: dict[str, Floats] = {}  # noqa: RUF012  (the entries that `EnvSource.info_keys` names)
+    success: Array | None = None  # as `success.reported` gives it
 
 
 class HasSpaces(Protocol):

@@ -19,6 +19,7 @@ from distill.arrays import Array, Floats, Tree
 from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.source import EnvSource
+from distill.envs.success import unreported
 from distill.envs.vector import SerialEnvs
 from distill.errors import InputError, RunError, counted
 from distill.standard_streams import protect_standard_streams
@@ -56,9 +57,14 @@ class ProcessEnvs(Envs):
 
     def _step(self, actions: Array) -> Step:
         steps = self._request([("_step", actions[shard]) for shard in self.shards])
-        *arrays, _, infos = zip(*steps, strict=True)  # a worker's copies never take a step to reset
+        *arrays, _, infos, said = zip(*steps, strict=True)  # its copies never take a step to reset
         info = {key: np.concatenate([each[key] for each in infos]) for key in infos[0]}
-        return Step._make([*map(np.concatenate, arrays), None, info])
+        step = Step._make([*map(np.concatenate, arrays), None, info, None])
+        if all(each is None for each in said):
+            return step
+        pairs = zip(said, self.shards, strict=True)
+        parts = [unreported(len(shard)) if each is None else each for each, shard in pairs]
+        return step._replace(success=np.concatenate(parts))
 
     def intervene(self, intervention: Intervention) -> None:
         self._request([("intervene", intervention.of(shard)) for shard in self.shards])

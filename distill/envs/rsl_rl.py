@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict
 from torch import Tensor
 
 from distill.arrays import Array, Flags, Floats
-from distill.envs import spaces
+from distill.envs import spaces, success
 from distill.envs.base import Envs, Step
 from distill.envs.source import EnvSource
 from distill.envs.vec_env import must_reset_together
@@ -137,9 +137,11 @@ class RslRlEnvs(Envs):
         if done.any():
             reached = np.where(done[:, None], self._last(extras.get("final_obs")), observations)
         info = {key: self._extra(extras, key) for key in self.info_keys}
-        return Step(
+        step = Step(
             observations, table[:, 0].astype(float), terminated, truncated, reached, None, info
         )
+        said = success.reported(extras, self.total)
+        return step if said is None else step._replace(success=said[self.copies])
 
     def _last(self, final: Any) -> Floats:
         """Where episodes ended. A group that `final_obs` lacks keeps its value of a step before."""

@@ -21,7 +21,7 @@ from gymnasium.vector import VectorEnv
 
 from distill import user_code
 from distill.arrays import Tree
-from distill.envs import physics, vec_env, wrappers
+from distill.envs import masks, physics, vec_env, wrappers
 from distill.envs.base import SHAPING
 from distill.envs.disturbances import Disturbances
 from distill.envs.mujoco.robot import RobotTask
@@ -75,6 +75,7 @@ class EnvSource:
     info_keys: tuple[str, ...] = ()  # the entries of each step's info that the method needs
     shaping: Table = field(default_factory=dict)  # as in `ShapingSettings`
     trained_on: Tree | None = None  # set if this comes from a policy's file: see `task_identity`
+    gives_masks: bool = True  # if it has any. Not for a network that was trained without them.
     # A task file is read once, so that editing it does not change a run that is under way.
     _files: dict[str, RobotFile] = field(default_factory=dict, compare=False, repr=False)
     _findings: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -150,7 +151,7 @@ class EnvSource:
 
     def found_once(self, question: str, find: Callable[[], T]) -> T:
         """A fact that only opening the environment shows, and that is therefore kept."""
-        key = repr((question, self.name, self.kwargs, self.wrappers))
+        key = repr((question, self.name, self.kwargs, self.wrappers, self.gives_masks))
         if key not in self._findings:
             self._findings[key] = find()
         found: T = self._findings[key]
@@ -229,6 +230,8 @@ class EnvSource:
                 "It must return a gymnasium.Env, a gymnasium.vector.VectorEnv, a distill.Task or a "
                 "VecEnv of rsl_rl."
             )
+        if self.gives_masks and isinstance(env, gymnasium.Env) and masks.has_masks(env):
+            env = masks.ObservedMasks(env, self.name)
         is_mujoco = physics.mujoco_model(env) is not None
         if self.randomize == RandomizeSettings() or (is_task and is_mujoco):  # which does it itself
             return env

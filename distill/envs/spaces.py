@@ -37,6 +37,28 @@ def cases_of(space: Space) -> tuple[str, ...]:
     return getattr(space, "cases", ())
 
 
+def with_masks(space: Space, choices: int) -> Tuple:
+    """An environment's observation, and then its action mask."""
+    both = Tuple([space, MultiBinary(choices)])
+    names = (*_names_within(space, "observation"), *element_names("action_mask", range(choices)))
+    both.element_names, both.has_masks = names, True  # type: ignore[attr-defined]
+    return both
+
+
+def without_masks(space: Space) -> Space:
+    """An environment's own observation space."""
+    return space[0] if isinstance(space, Tuple) and mask_span(space) else space
+
+
+def mask_span(space: Space) -> range:
+    """The elements of a flat observation that are its action mask. Empty if it has none."""
+    if isinstance(space, Tuple) and cases_of(space):
+        return mask_span(space[0])
+    if isinstance(space, Tuple) and getattr(space, "has_masks", False):
+        return range(flat_size(space[0]), flat_size(space))
+    return range(0)
+
+
 def _names_within(space: Space, term: str) -> Sequence[str]:
     if not isinstance(space, Dict):
         return names_of(space) or element_names(term, range(flat_size(space)))
@@ -224,8 +246,10 @@ def describe(space: Space) -> Tree:
         case Dict():
             return {"type": "Dict", "parts": [[key, describe(p)] for key, p in subspaces(space)]}
         case Tuple():
-            cases = {"cases": list(cases_of(space))} if cases_of(space) else {}
-            return {"type": "Tuple", "parts": [describe(sub) for sub in space.spaces], **cases}
+            more: Tree = {"masks": True} if mask_span(space) else {}
+            if cases_of(space):
+                more = {"cases": list(cases_of(space))}
+            return {"type": "Tuple", "parts": [describe(sub) for sub in space.spaces], **more}
     raise TypeError(f"cannot describe {space}")
 
 
@@ -245,6 +269,9 @@ def rebuild(description: Tree) -> Space:
             space = Dict([(key, rebuild(sub)) for key, sub in members])
         case {"type": "Tuple", "parts": [observation, _], "cases": cases}:
             space = with_cases(rebuild(observation), msgspec.convert(cases, list[CaseName]))
+        case {"type": "Tuple", "parts": [observation, mask], "masks": True}:
+            choices = flat_size(within_size_limit(rebuild(mask)))
+            space = with_masks(rebuild(observation), choices)
         case {"type": "Tuple", "parts": members}:
             space = Tuple([rebuild(sub) for sub in members])
         case _:

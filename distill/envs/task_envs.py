@@ -10,6 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs import success
 from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.mujoco.batch import IS_THREADED
@@ -97,7 +98,11 @@ class TaskEnvs(Envs):
             if self.diverged:
                 _warn_once(_DIVERGED, self.name)
         truncated, reached = task.elapsed >= (self.time_limit or np.inf), self._observe()
-        return Step(reached, rewards, terminated, truncated, reached, None, self._info())
+        info = task.info()
+        said = success.reported(info, self.count)
+        return Step(
+            reached, rewards, terminated, truncated, reached, None, self._needed(info), said
+        )
 
     def refuse_if_unstable(self) -> None:
         if self.diverged >= max(_MANY_DIVERGENCES, self.started / 2):
@@ -168,8 +173,7 @@ class TaskEnvs(Envs):
             f"copies, it must have the shape {wanted}."
         )
 
-    def _info(self) -> dict[str, Floats]:
-        info = self.task.info() if self.info_keys else {}
+    def _needed(self, info: Mapping[str, Any]) -> dict[str, Floats]:
         for key in self.info_keys:
             if key not in info:
                 raise InputError(f'{self.name} gave no info()["{key}"], which this run needs.')

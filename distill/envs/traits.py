@@ -15,6 +15,7 @@ class Traits:
     name: str
     observation_space: Space
     action_space: Space
+    time_limit: int | None
     identity: Tree | None  # as in `Envs`
     has_seeds: bool  # a seed repeats an episode, so two policies' episodes can be paired
     sets_its_own_count: bool  # a user's vector environment decides how many copies there are
@@ -27,6 +28,7 @@ def traits_of(source: EnvSource) -> Traits:
                 envs.name,
                 envs.observation_space,
                 envs.action_space,
+                envs.time_limit,
                 envs.identity,
                 envs.has_seeds,
                 sets_its_own_count=type(envs) is VectorEnvs,

@@ -51,4 +51,9 @@ def serial_envs(source: EnvSource, count: int) -> SerialEnvs:
 
 
 def _origin(source: EnvSource) -> tuple[Any, ...]:
-    return source.name, source.given, repr((source.kwargs, source.wrappers)), source.randomize
+    return (
+        source.name,
+        source.given,
+        repr((source.kwargs, source.wrappers, source.gives_masks)),
+        source.randomize,
+    )

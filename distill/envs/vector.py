@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from distill.arrays import Array, Flags, Floats, Tree
-from distill.envs import gymnasium_interventions, gymnasium_state
+from distill.envs import gymnasium_interventions, gymnasium_state, success
 from distill.envs.autoreset import autoreset_mode
 from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
@@ -96,7 +96,8 @@ class VectorEnvs(Envs):
             if not self.keeps_final_obs:
                 reached[done] = self.observations[done]
         rewards, self.observations = np.array(rewards, float), observations
-        return Step(observations, rewards, terminated, truncated, reached, resetting, entries)
+        said = self._success(info, done)
+        return Step(observations, rewards, terminated, truncated, reached, resetting, entries, said)
 
     def close(self) -> None:
         self.holders.discard(self)
@@ -111,6 +112,21 @@ class VectorEnvs(Envs):
                 f"{self.name} gave an observation that does not fit {self.observation_space} "
                 f"({error}). Mend its observation_space."
             ) from None
+
+    def _success(self, info: dict[str, Any], done: Flags) -> Array | None:
+        """A copy that was reset within the step has its last `info` in final_info."""
+        now = success.reported(info, self.count)
+        if not isinstance(info.get("final_info"), dict):
+            return now
+        final, blank = (
+            success.reported(info["final_info"], self.count),
+            success.unreported(self.count),
+        )
+        if now is None and final is None:
+            return None
+        return np.where(
+            done[:, None], blank if final is None else final, blank if now is None else now
+        )
 
     def _info_rows(self, info: dict[str, Any], key: str, done: Flags) -> Floats:
         """info[key] of every copy, from final_info for those that were reset within the step."""

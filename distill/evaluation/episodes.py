@@ -21,6 +21,7 @@ class Episodes:
     action_changes: Array  # each episode's sum, over its steps, of the action's mean squared change
     # On made ground: the furthest that the robot got, as a share of how far it was told to go.
     progress: Array = field(default_factory=lambda: np.zeros(0))
+    successes: Array = field(default_factory=lambda: np.zeros(0))  # NaN where nothing was said
 
     @classmethod
     def of_returns(cls, returns: Array) -> "Episodes":
@@ -50,6 +51,15 @@ class Episodes:
     @property
     def early_ends(self) -> int | None:
         return int(self.ended_early.sum()) if len(self.ended_early) else None
+
+    @property
+    def success_rate(self) -> float | None:
+        """Some environments speak only of successes, so silence counts as a failure."""
+        return (
+            float(np.nan_to_num(self.successes).mean())
+            if np.isfinite(self.successes).any()
+            else None
+        )
 
     @property
     def mean_progress(self) -> float | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from gymnasium import Space
@@ -11,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 from distill.arrays import Array, Flags, Floats
 from distill.envs.base import PROGRESS, Envs, Step
 from distill.envs.spaces import is_only_a_clip
+from distill.envs.success import Successes
 from distill.errors import InputError
 from distill.evaluation.episodes import Episodes
 from distill.policies.policy import Forward, Policy
@@ -40,6 +42,7 @@ def play(
     returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
     terminated, early, changes = np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape)
     progress, has_progress = np.zeros(shape), False
+    successes = [Successes(envs.count) for _ in numbers]
     for wave in range(len(numbers)):
         seeds = [seed + number for number in numbers[wave].tolist()]
         observations, act = envs.reset(seeds), player(seeds)
@@ -57,6 +60,8 @@ def play(
             observations, done = step.observations, step.terminated | step.truncated
             returns[wave] += step.rewards * running
             lengths[wave] += running
+            if step.success is not None:
+                successes[wave].add(step.success, running)
             if PROGRESS in step.info:
                 has_progress = True
                 progress[wave] = np.maximum(progress[wave], step.info[PROGRESS][:, 0] * running)
@@ -74,7 +79,8 @@ def play(
     columns: list[Array] = [returns, lengths, terminated, early, changes]
     if has_progress:
         columns.append(progress)
-    return Episodes(cut_off, *(each.ravel()[:count] for each in columns))
+    played = Episodes(cut_off, *(each.ravel()[:count] for each in columns))
+    return replace(played, successes=np.concatenate([each.outcomes for each in successes])[:count])
 
 
 def _refuse_endless(envs: Envs, waiting: Flags, cap: int) -> None:

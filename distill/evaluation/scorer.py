@@ -43,7 +43,7 @@ def _play(who: PlayerInCase, evaluator: Evaluator, case: Case, condition: Condit
 
 
 @dataclass
-class _TeacherRecord:
+class TeacherRecord:
     """What a case's teacher and floors have played on a scorer's seeds."""
 
     episodes: dict[Condition, Episodes] = field(default_factory=dict)
@@ -63,8 +63,8 @@ class Scorer:
     seed: int
     against: ScoredAgainst = ScoredAgainst.TEACHER
     bar: float = GOOD_SCORE  # which the student is to reach
-    _records: defaultdict[str, _TeacherRecord] = field(
-        default_factory=lambda: defaultdict(_TeacherRecord)
+    records: defaultdict[str, TeacherRecord] = field(
+        default_factory=lambda: defaultdict(TeacherRecord)
     )
 
     @property
@@ -130,7 +130,7 @@ class Scorer:
 
     def baseline(self, case: Case) -> Baseline:
         """The teacher and the floors in calm episodes."""
-        known = self._records[case.name].calm_baseline
+        known = self.records[case.name].calm_baseline
         if known is not None:
             return known
         with self._opened(case) as evaluator:
@@ -144,11 +144,11 @@ class Scorer:
 
     def teacher_observations(self, case: Case) -> Floats | None:
         """A sample from the episodes that `check_teachers` played."""
-        return self._records[case.name].observations
+        return self.records[case.name].observations
 
     def take_as_teacher(self, case: Case, episodes: Episodes) -> None:
         """Let these episodes stand for the teacher's in every condition, so that it never plays."""
-        self._records[case.name].episodes = dict.fromkeys(conditions_of(self.robust), episodes)
+        self.records[case.name].episodes = dict.fromkeys(conditions_of(self.robust), episodes)
 
     def check_teachers(self, are_accepted: bool = False) -> None:
         """Play each teacher and the floors, and refuse a teacher that is set up wrongly.
@@ -159,7 +159,7 @@ class Scorer:
         for case in self.cases:
             with self._opened(case) as evaluator:
                 check = TeacherCheck(case.teacher, self.engine.forward(case.teacher), role)
-                record, sample = self._records[case.name], _ObservationSample()
+                record, sample = self.records[case.name], _ObservationSample()
                 played = evaluator.play(policy_player(case.teacher, check), sample)
                 record.episodes[CALM], record.observations = played, np.array(sample.rows)
                 baseline = self._baseline(evaluator, case, CALM)
@@ -180,22 +180,22 @@ class Scorer:
 
     def on_seeds(self, first: int, episodes: int) -> "Scorer":
         """A scorer of the same cases, for other episodes."""
-        return replace(self, seed=first, episodes=episodes, _records=defaultdict(_TeacherRecord))
+        return replace(self, seed=first, episodes=episodes, records=defaultdict(TeacherRecord))
 
     def on_first(self, episodes: int) -> "Scorer":
         """A scorer for the first few episodes, which keeps the calm ones already played."""
         fewer = self.on_seeds(self.seed, episodes)
-        for name, record in self._records.items():
+        for name, record in self.records.items():
             if record.calm_baseline is not None:
                 teacher = record.calm_baseline.teacher.first(episodes)
-                fewer._records[name].calm_baseline = record.calm_baseline.with_teacher(teacher)
+                fewer.records[name].calm_baseline = record.calm_baseline.with_teacher(teacher)
         return fewer
 
     def _compare_in_rounds(
         self, case: Case, student: PlayerInCase, calm: Episodes | None, rounds: Rounds
     ) -> CaseComparison:
         """The calm episodes, from which the other figures come, are at least `episodes`."""
-        baseline, teachers = self.baseline(case), self._records[case.name].episodes
+        baseline, teachers = self.baseline(case), self.records[case.name].episodes
         with self._opened(case, ROUND) as evaluator:
             teacher = acting_as(case.teacher)
 
@@ -232,7 +232,7 @@ class Scorer:
             yield opened
 
     def _baseline(self, evaluator: Evaluator, case: Case, condition: Condition) -> Baseline:
-        record = self._records[case.name]
+        record = self.records[case.name]
         if record.calm_baseline is None:
             teacher = self._teacher_episodes(evaluator, case, CALM)
             record.calm_baseline = baseline_of(evaluator, teacher)
@@ -241,7 +241,7 @@ class Scorer:
         return record.calm_baseline.with_teacher(self._teacher_episodes(evaluator, case, condition))
 
     def _teacher_episodes(self, evaluator: Evaluator, case: Case, condition: Condition) -> Episodes:
-        played = self._records[case.name].episodes
+        played = self.records[case.name].episodes
         if condition not in played:
             played[condition] = evaluator.play_in(evaluator.player(case.teacher), condition)
         known = played[condition]  # rounds may have added to them

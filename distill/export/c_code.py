@@ -44,6 +44,16 @@ class CWriter(ops.Target[Vector]):
             place = self._each("places", indices.astype(kind))
         return Vector(re.sub(r"\bi\b", place, x.element), len(indices))
 
+    def keep_mask(self, op: ops.KeepMask, x: Vector) -> Vector:
+        flags = self.pick(ops.Pick(op.indices), x)
+        allowed = f"({self.kind})({flags.element} > {self._each('threshold', op.thresholds)})"
+        self._mask = self._store(Vector(allowed, flags.size))
+        return x
+
+    def apply_mask(self, op: ops.ApplyMask, x: Vector) -> Vector:
+        lowest = self._each("lowest", op.lowest)
+        return x._replace(element=f"({self._mask.element} > 0 ? {x.element} : {lowest})")
+
     def argmax(self, op: ops.Argmax, x: Vector) -> Vector:
         firsts = self._each("firsts", np.cumsum([0, *op.groups[:-1]]))
         group = f"""

@@ -24,6 +24,14 @@ _ACTIVATIONS = {
     "mish": "x > 20.0f ? x : x * $tanh($softplus(x))",
     "identity": "x",
 }
+_FUNCTIONS = {
+    "abs": "$abs(x)",
+    "sqrt": "x * $inverse_sqrt(x)",
+    "exp": "x < 0.0f ? $decay(x) : 1.0f / $decay(x)",
+    "reciprocal": "1.0f / x",
+    "square": "x * x",
+    "rsqrt": "$inverse_sqrt(x)",
+}
 # A dense layer sums this many outputs at a time, each in a register. A Cortex-M4F has 32.
 _USUAL_BLOCK, _WIDEST_BLOCK = 16, 24
 _ARRAY_ELEMENT = re.compile(r"[\w>-]+\[([^][]|\[[^][]+])+]")  # whose index may be a table's
@@ -163,6 +171,31 @@ class CTarget(CWriter):
         if op.norm:
             self._copy(self.layer_norm(op.norm, x), out, inputs)
         return part(out, 0, inputs + size) if op.memory.skip else x
+
+    def function(self, op: ops.Function, x: Vector) -> Vector:
+        function = self._function(f"function_{op.name}", _FUNCTIONS[op.name])
+        return x._replace(element=f"{function}({x.element})")
+
+    def softmax(self, op: ops.Softmax, x: Vector) -> Vector:
+        x, totals = self._store(x), self._declare(2, zeroed=True)  # the largest, and the sum
+        most, total = f"{totals}[0]", f"{totals}[1]"
+        self._loop(0, x.size, f"if (i == 0 || {x.element} > {most}) {most} = {x.element};")
+        self._loop(0, x.size, f"{total} += {x.element} = $decay({x.element} - {most});")
+        return x._replace(element=f"({x.element} / {total})")
+
+    def combined(self, step: ops.Combine, inputs: list[Vector]) -> Vector:
+        if step.how != "join":
+            sign = " + " if step.how == "add" else " * "
+            return Vector(f"({sign.join(each.element for each in inputs)})", inputs[0].size)
+        size, at = sum(each.size for each in inputs), 0
+        out = self._declare(size)
+        for each in inputs:
+            self._copy(each, out, at)
+            at += each.size
+        return Vector(f"{out}[i]", size, out)
+
+    def kept(self, x: Vector) -> Vector:
+        return self._store(x)._replace(array="")  # so that nothing overwrites it
 
     def beta_mean(self, op: ops.BetaMean, x: Vector) -> Vector:
         both = self.activate(ops.Activate("softplus"), x).array

@@ -34,7 +34,7 @@ class GraphTarget(Graph, ops.Target[str]):
         super().__init__()
         self.state = ""  # the tensor [batch, n] of the state
         self.next_state: dict[int, str] = {}  # its parts, by their offsets
-        self._logits = ""
+        self._logits = self._mask = ""
 
     def replace_invalid(self, op: ops.ReplaceInvalid, x: str) -> str:
         return self.valid_or(x, op.fallback)
@@ -51,6 +51,13 @@ class GraphTarget(Graph, ops.Target[str]):
 
     def clip(self, op: ops.Clip, x: str) -> str:
         return self._clip(x, op.low, op.high)
+
+    def keep_mask(self, op: ops.KeepMask, x: str) -> str:
+        self._mask = self.node("Greater", self.pick(ops.Pick(op.indices), x), op.thresholds)
+        return x
+
+    def apply_mask(self, op: ops.ApplyMask, x: str) -> str:
+        return self.node("Where", self._mask, x, op.lowest)
 
     def one_hot(self, op: ops.OneHot, x: str) -> str:
         distance = self.node("Abs", self.node("Sub", x, np.nan_to_num(op.categories)))
@@ -174,6 +181,24 @@ class GraphTarget(Graph, ops.Target[str]):
             self.next_state[hidden_at] = x
         x = self.layer_norm(op.norm, x) if op.norm else x
         return node("Concat", inputs, x, axis=1) if op.memory.skip else x
+
+    def function(self, op: ops.Function, x: str) -> str:
+        match op.name:
+            case "square":
+                return self.node("Mul", x, x)
+            case "reciprocal":
+                return self.node("Div", 1.0, x)
+            case "rsqrt":
+                return self.node("Div", 1.0, self.node("Sqrt", x))
+        return self.node(op.name.capitalize(), x)
+
+    def softmax(self, op: ops.Softmax, x: str) -> str:
+        return self.node("Softmax", x, axis=1)
+
+    def combined(self, step: ops.Combine, inputs: list[str]) -> str:
+        if step.how == "join":
+            return self.joined(inputs)
+        return self.node("Add" if step.how == "add" else "Mul", *inputs)
 
     def beta_mean(self, op: ops.BetaMean, x: str) -> str:
         x = self.activate(ops.Activate("softplus"), x)

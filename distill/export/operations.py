@@ -6,7 +6,7 @@ the last gives the action. Some also read and write their own part of the policy
 
 import re
 from collections.abc import Iterable
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -47,6 +47,13 @@ class Multiply(Operation):
 class Clip(Operation):
     low: Floats
     high: Floats
+
+
+class KeepMask(Operation):
+    """Notes the action mask for `ApplyMask`, and passes its vector on."""
+
+    indices: list[int]
+    thresholds: Array  # a choice is allowed if its element is above this
 
 
 class OneHot(Operation):
@@ -125,6 +132,26 @@ class RecurrentCell(Operation):
         return hidden, hidden + self.memory.layers * self.memory.size
 
 
+class Function(Operation):
+    name: Literal["abs", "sqrt", "exp", "reciprocal", "square", "rsqrt"]
+
+
+class Softmax(Operation):
+    pass
+
+
+class Combine(Struct):
+    """Within `Branches`: several vectors as one. Those added or multiplied are of one size."""
+
+    how: Literal["add", "multiply", "join"]
+
+
+class Branches(Operation):
+    """Steps that each take any earlier results, by their numbers. Result 0 is its own input."""
+
+    steps: list[tuple[Operation | Combine, list[int]]]
+
+
 class BetaMean(Operation):
     """(α − β) / (α + β), where α and β are 1 + softplus of the first and second half of x."""
 
@@ -141,6 +168,12 @@ class ScaleToBox(Operation):
     low: Floats
     high: Floats
     is_integer: bool  # whether to round before the last clip
+
+
+class ApplyMask(Operation):
+    """Each logit, or `lowest` where the mask rules its choice out."""
+
+    lowest: float
 
 
 class Argmax(Operation):
@@ -182,4 +215,23 @@ class Target(Generic[Value]):
             if not hasattr(self, method):
                 raise RunError(f"{type(self).__name__} cannot emit {kind}: add a method {method}.")
             x = getattr(self, method)(operation, x)
+        return x
+
+    def branches(self, op: Branches, x: Value) -> Value:
+        results = [self.kept(x)]
+        for step, numbers in op.steps:
+            inputs = [results[number] for number in numbers]
+            x = (
+                self.combined(step, inputs)
+                if isinstance(step, Combine)
+                else self.emit([step], inputs[0])
+            )
+            results.append(self.kept(x))
+        return results[-1]
+
+    def combined(self, step: Combine, inputs: list[Value]) -> Value:
+        raise RunError(f"{type(self).__name__} cannot emit Branches: add a method combined.")
+
+    def kept(self, x: Value) -> Value:
+        """A value that several later steps may read."""
         return x

@@ -12,8 +12,10 @@ from torch import nn
 
 from distill.arrays import Array, Floats
 from distill.envs.spaces import flat_size
+from distill.errors import InputError
 from distill.export import operations as ops
 from distill.export.interface import Interface, elements_of
+from distill.export.own_network import lower_own
 from distill.export.quantise import QuantisedNetwork, quantise_operations
 from distill.policies.actions import BoxActions
 from distill.policies.architecture import Architecture
@@ -21,11 +23,13 @@ from distill.policies.cells import LAYER_NORM_EPSILON, Recurrence
 from distill.policies.file import describe_source, module_arrays
 from distill.policies.heads import Beta
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.networks import Network
+from distill.policies.own_network import OwnNetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.view import describe_view
 from distill.settings.schema import Activation
 from distill.sharing import shareable
+
+_RULED_OUT = -8192.0  # a logit that is below any other, and that float16 holds
 
 
 @dataclass(frozen=True)
@@ -108,10 +112,14 @@ class Program:
         return sum(map(_weight_bytes, self.operations))
 
 
-def _weight_bytes(op: ops.Operation) -> int:
+def _weight_bytes(op: ops.Operation | ops.Combine) -> int:
     match op:
         case ops.Normalise() | ops.Dense() | ops.Int8Dense():
             return sum(array.nbytes for array in astuple(op))
+        case ops.Add(values) | ops.Multiply(values):
+            return values.nbytes
+        case ops.Branches(steps):
+            return sum(_weight_bytes(step) for step, _ in steps)
         case ops.Convolve():
             return sum(map(_weight_bytes, op.layers))
         case ops.RecurrentCell():
@@ -128,7 +136,7 @@ def is_exportable(policy: Policy) -> TypeGuard[NetworkPolicy]:
 
 
 def compile_policy(policy: NetworkPolicy) -> Program:
-    operations = [*_inputs(policy), *_network(policy.network, policy.cell_at), *_action(policy)]
+    operations = [*_inputs(policy), *_network(policy), *_action(policy)]
     if isinstance(policy.network, QuantisedNetwork):
         operations = quantise_operations(operations, policy.network.grids)
     return Program(policy, operations)
@@ -138,13 +146,18 @@ def _inputs(policy: NetworkPolicy) -> Iterator[ops.Operation]:
     mean, inputs = policy.network.normaliser.mean.numpy(), policy.inputs
     earlier = (inputs.frames - 1) * inputs.frame_width(policy.observed)  # the newest frame is last
     yield ops.ReplaceInvalid(one_if_equal(mean[earlier : earlier + policy.observed]))
+    mask = policy.network.mask
+    if mask:
+        indices = list(range(policy.observed)[mask.columns])
+        yield ops.KeepMask(indices, np.array([0.5], np.float32))
     if policy.history:
         yield ops.AppendHistory(policy.history)
     elif not inputs.is_identity:
         yield ops.StackFrames(inputs, mean[:earlier])
 
 
-def _network(network: Network, cell_at: int) -> Iterator[ops.Operation]:
+def _network(policy: NetworkPolicy) -> Iterator[ops.Operation]:
+    network = policy.network
     mean, scale, limit = (buffer.numpy() for buffer in network.normaliser.buffers())
     if network.encoder:  # an image's pixels are all scaled alike
         mean, scale = one_if_equal(mean), one_if_equal(scale)
@@ -155,11 +168,14 @@ def _network(network: Network, cell_at: int) -> Iterator[ops.Operation]:
         kernels = [ops.Dense(*module_arrays(layer).values()) for layer in convolutions.layers]
         yield ops.Convolve(convolutions.image, network.inputs, kernels)
     if network.cell:
-        yield _cell(network.cell, cell_at)
-    yield from _hidden_layers(network.linears[:-1], network.activation)
-    last = module_arrays(network.linears[-1])
-    rows = slice(network.head.action_outputs)  # without those for σ
-    yield ops.Dense(last["weight"][rows], last["bias"][rows])
+        yield _cell(network.cell, policy.cell_at)
+    rows = network.head.action_outputs  # without those for σ
+    if isinstance(policy, OwnNetworkPolicy):
+        yield from (lower_own(policy), ops.Pick(list(range(rows))))
+    else:
+        yield from _hidden_layers(network.linears[:-1], network.activation)
+        last = module_arrays(network.linears[-1])
+        yield ops.Dense(last["weight"][:rows], last["bias"][:rows])
     yield ops.ReplaceInvalid()
     if isinstance(network.head, Beta):
         yield ops.BetaMean(network.head.width // 2)
@@ -193,10 +209,17 @@ def _action(policy: NetworkPolicy) -> Iterator[ops.Operation]:
             max_mean, actions.squash, actions.offset, actions.scale, low, high, is_integer
         )
     elif isinstance(actions.space, MultiBinary):
+        if policy.network.mask:
+            raise InputError(
+                "masks of MultiBinary actions do not export. Make the actions MultiDiscrete, with "
+                "two choices each."
+            )
         yield ops.Threshold()
     else:
         groups, starts = list(actions.family.groups), np.ravel(actions.space.start).tolist()
         one_hot = [(g, starts[g] + i) for g, size in enumerate(groups) for i in range(size)]
+        if policy.network.mask:
+            yield ops.ApplyMask(_RULED_OUT)
         yield ops.Argmax(groups, starts, is_scalar=actions.space.shape == ())
     if policy.history:
         is_float = isinstance(actions, BoxActions)

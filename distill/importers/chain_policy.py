@@ -4,6 +4,7 @@ import copy
 from typing import Any, cast
 
 import numpy as np
+import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from msgspec.structs import replace
@@ -11,9 +12,10 @@ from msgspec.structs import replace
 from distill.arrays import Array, Tree
 from distill.envs.base import HasSpaces
 from distill.envs.spaces import flat_size, outline
+from distill.errors import InputError
 from distill.importers.chain import Chain, NotAChain
-from distill.importers.mlp import BRAX_SIGMA, TEMPERATURE, Layer, assemble, unbounded
-from distill.policies import fitting
+from distill.importers.mlp import BRAX_SIGMA, Layer, assemble, unbounded
+from distill.policies import fitting, scores
 from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions, DiscreteActions
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -64,7 +66,15 @@ class ChainPolicy(NetworkPolicy):
         adopted, space = copy.copy(self), envs.action_space
         actions = self._meaning_in(space)
         if actions is not None:
-            built = self._with(actions)
+            temperature = 1.0
+            if isinstance(actions, DiscreteActions):
+                temperature = adopted._read_scores(actions)
+            if (
+                self.original
+                and adopted.assumptions.known.get(scores.SCORES) == scores.PROBABILITIES
+            ):
+                return self.as_original()._adopt(envs)
+            built = self._with(actions, temperature)
             adopted.actions, adopted.network = actions, built.network
             adopted.architecture = replace(built.architecture, observe=self.architecture.observe)
         fitted = cast(ChainPolicy, Policy._adopt(adopted, envs))
@@ -78,7 +88,9 @@ class ChainPolicy(NetworkPolicy):
     def _meaning_in(self, space: Space) -> Actions | None:
         """The map from its outputs to this action space, if that is not the one that it has."""
         actions = self.actions
-        if not isinstance(actions, BoxActions) or actions.squash:
+        if not isinstance(actions, BoxActions):
+            return actions
+        if actions.squash:
             return None
         if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
             fits = flat_size(space) == self.chain.width and not self.chain.pending.clips
@@ -90,13 +102,37 @@ class ChainPolicy(NetworkPolicy):
             return BoxActions(actions.space, span.offset, span.scale)
         return None
 
-    def _with(self, actions: Actions) -> NetworkPolicy:
+    def _read_scores(self, actions: DiscreteActions) -> float:
+        """Find out what its last layer gives. Returns the temperature for that."""
+        network, signature = self._with(actions).network, self.signature
+        self.assumptions, self.gives_only_actions = self.assumptions.copy(), False
+        if isinstance(actions.space, MultiBinary):  # only a logit has its threshold at 0
+            return 1.0
+        sigma = 1 / network.normaliser.scale.numpy()
+        rows = network.normaliser.mean.numpy() + sigma * scores.probes(network.inputs)
+        with torch.no_grad():
+            encoded = network.encode(torch.tensor(np.pad(rows, ((0, 0), (0, network.state_size)))))[
+                0
+            ]
+            outputs = network.apply_layer(-1, network.trunk(encoded)).numpy()
+        has_softmax = self.chain.gives_choice and bool(signature and signature.gives)
+        name = "logits" if has_softmax else signature.action if signature else ""
+        kind = scores.kind_of(outputs, actions.family, self.assumptions, name)
+        if kind == scores.PROBABILITIES and not (has_softmax or self.original):
+            raise InputError("the policy ends in a linear layer, which gives no probabilities.")
+        self.remarks = [
+            *self.remarks,
+            scores.remark_on(scores.PROBABILITIES if has_softmax else kind),
+        ]
+        return scores.temperature_of(self.assumptions)
+
+    def _with(self, actions: Actions, temperature: float = 1.0) -> NetworkPolicy:
         """The network, with its last layer in the units that `actions` takes."""
         chain, architecture = self.chain, dict[str, Any]()
         *hidden, (weight, bias) = chain.layers
         log_sigma: Array | None = None
         if isinstance(actions, DiscreteActions):
-            weight, bias = weight / TEMPERATURE, bias / TEMPERATURE  # logits or Q-values
+            weight, bias = weight / temperature, bias / temperature
         elif self._has_sigma and chain.second_half:
             weight, bias = Layer(weight, bias).concatenated(chain.second_half)
             architecture = {"sigma": "state", "sigma_function": BRAX_SIGMA}

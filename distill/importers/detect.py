@@ -8,7 +8,9 @@ from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.files import interpreting
 from distill.importers import brax, own, sample_factory, state_dict
+from distill.importers.chain_policy import ChainPolicy
 from distill.importers.onnx import reader as onnx
+from distill.importers.onnx.policy import OnnxPolicy
 from distill.importers.policy_file import Options, PolicyFile, Reader
 from distill.importers.rl_games import checkpoint as rl_games
 from distill.importers.rsl_rl import checkpoint as rsl_rl
@@ -17,6 +19,7 @@ from distill.importers.skrl import checkpoint as skrl
 from distill.importers.torchscript import own as own_torchscript
 from distill.importers.torchscript import reader as torchscript
 from distill.importers.unknown import refusal
+from distill.policies import scores
 from distill.policies.assumptions import Assumptions
 from distill.policies.fitting import OBSERVES
 from distill.policies.policy import Policy
@@ -59,13 +62,12 @@ def open_policy(
     options = Options(Assumptions(assume), normalizer, source)
     with interpreting(file.path, reader.NAME):
         policy = reader.read(file, options)
-    if reader not in (
-        own,
-        own_torchscript,
-    ):  # whose file holds the assumptions that it was made with
+    if reader not in (own, own_torchscript):  # whose files hold their assumptions
         policy.assumptions = options.assumptions
     if not policy.knows_spaces:  # so the user may say which parts of an observation it takes
         policy.assumptions.lookup(OBSERVES)
+    if isinstance(policy, ChainPolicy | OnnxPolicy):  # whose outputs may turn out to be scores
+        policy.assumptions.lookup(scores.SCORES, scores.KINDS)
     policy.files = policy.files or [str(file.path)]
     return policy
 

@@ -1,26 +1,31 @@
 """A Python function as a policy: one observation in, one action out."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.spaces import outline, unflatten
 from distill.errors import InputError
-from distill.policies.actions import Actions, actions_for
+from distill.maths.torch_distributions import is_distribution, parameters_of
+from distill.policies.actions import Actions, BoxActions, actions_for
 from distill.policies.assumptions import Assumptions
-from distill.policies.fitting import ask_about_actions, centred_on
+from distill.policies.fitting import are_normalized, ask_about_actions, centred_on
+from distill.policies.masks import MASKS
 from distill.policies.policy import Policy
 from distill.torch_defaults import call_users_code
 
 MEMORY = "memory"  # the key of --assume that says that the code keeps none
+_LEAST_LOGIT = -1e4  # in place of −∞
 
 
 class CodePolicy(Policy):
-    """The user's own code, which gives actions and nothing else."""
+    """The user's own code, which gives actions or a torch distribution."""
 
     gives_only_actions = True
 
@@ -36,11 +41,47 @@ class CodePolicy(Policy):
     def parameters(self) -> None:
         return None
 
+    def takes_masks(self, function: Callable[..., Any]) -> bool:
+        """Whether the code has an argument `action_masks`, as MaskablePPO's `predict` has."""
+        with suppress(TypeError, ValueError):  # compiled code may have no signature
+            if "action_masks" in inspect.signature(function).parameters:
+                self.assumptions.lookup(MASKS, ["none"])
+                return True
+        return False
+
+    def all_allowed(self, observations: Floats) -> Flags:
+        return np.ones((len(observations), self.actions.family.width), bool)
+
     def _observe(self, space: Space) -> None:
         self.observation_space = space
 
     def _actions_in(self, space: Space) -> Actions:
         return actions_for(space)
+
+    def distribution_of(self, result: Any, *batch: int) -> Floats:
+        """Its parameters, from what the code returned for one observation or for a `batch`."""
+        actions = self.actions
+        if not is_distribution(result):
+            taken = self.checked(result, *batch)
+            return centred_on(taken if batch else taken[None], actions, self.assumptions)
+        try:
+            given = parameters_of(result, actions.family, *batch or [1])
+        except ValueError:
+            kind = "Normal" if isinstance(actions, BoxActions) else "Categorical"
+            raise InputError(
+                f"{self.name} returned {str(result)[:120]}. For {outline(self.action_space)} it "
+                f"must be a {kind} of that size, or else the action itself."
+            ) from None
+        self.gives_only_actions, parameters = False, as_array(given).astype(float)
+        if not isinstance(actions, BoxActions):
+            return parameters.clip(_LEAST_LOGIT).astype(np.float32)
+        mean, log_sigma = np.hsplit(parameters, 2)
+        if not are_normalized(self.assumptions):  # so it is in the units of the box
+            mean, log_sigma = (
+                (mean - actions.offset) / actions.scale,
+                log_sigma - np.log(actions.scale),
+            )
+        return np.hstack([mean, log_sigma]).astype(np.float32)
 
     def checked(self, result: Any, *batch: int) -> Array:
         """What the code returned as one action, or as a `batch` of them."""
@@ -60,23 +101,30 @@ class FunctionPolicy(CodePolicy):
 
     def __init__(
         self,
-        function: Callable[[Any], Any],
+        function: Callable[..., Any],
         name: str,
         observations: Space,
         actions: Space,
         assumptions: Assumptions,
     ) -> None:
         super().__init__(name, observations, actions, assumptions)
-        self.function = function
+        self.function, self.needs_masks = function, self.takes_masks(function)
         self.remarks = ["it remembers nothing between calls, which come from many episodes in turn"]
 
     def forward(
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
-        results = [
-            call_users_code(self.function, unflatten(self.observation_space, row))
-            for row in observations
-        ]
+        return self.forward_with_masks(observations, state, self.all_allowed(observations), rng)
+
+    def forward_with_masks(
+        self, observations: Floats, state: Floats, masks: Flags, rng: np.random.Generator | None
+    ) -> tuple[Floats, Floats]:
+        results = []
+        for row, mask in zip(observations, masks, strict=True):
+            call = partial(self.function, action_masks=mask) if self.needs_masks else self.function
+            results.append(call_users_code(call, unflatten(self.observation_space, row)))
+        if is_distribution(results[0]):
+            return np.vstack([self.distribution_of(each) for each in results]), state
         outputs = np.array([self.checked(result) for result in results])
         return centred_on(outputs, self.actions, self.assumptions), state
 

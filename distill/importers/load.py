@@ -6,18 +6,23 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, cast
 
+import torch
 from gymnasium import Space
 
 from distill import user_code
 from distill.envs.source import EnvSource
+from distill.envs.spaces import without_masks
 from distill.envs.task import Task
 from distill.envs.traits import traits_of
 from distill.errors import InputError, did_you_mean
 from distill.importers.detect import open_policy, refuse_normalizer
 from distill.importers.function import FunctionPolicy
 from distill.importers.predictor import SIGNATURE, PredictorPolicy, has_predict
+from distill.importers.torch_module import ModulePolicy
 from distill.policies.assumptions import Assumptions
+from distill.policies.module import PolicyModule
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.own_network import with_its_network
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.runs.folder import StrPath
@@ -78,6 +83,15 @@ def load_for(
     `source` is the environment that the policy is to run in, if that is known.
     """
     assume = assume or {}
+    return with_its_network(_opened(policy, source, normalizer, assume), assume)
+
+
+def _opened(
+    policy: PolicyLike,
+    source: EnvSource | None,
+    normalizer: StrPath | None,
+    assume: Mapping[str, str],
+) -> Policy:
     statistics = None if normalizer is None else os.fspath(normalizer)
     if isinstance(policy, list | tuple):
         raise InputError("one policy belongs here, and this is a list of them. Name one.")
@@ -115,14 +129,20 @@ def _from_code(code: Any, name: str, source: EnvSource | None, assumptions: Assu
             f"a {name} is no policy. Save it and give the path, or give a function, "
             f"or an object with {SIGNATURE}."
         )
-    kind = PredictorPolicy if has_predict(code) else FunctionPolicy
+    if isinstance(code, PolicyModule):
+        return load_for(code.policy, source, None, assumptions.given)
+    kind: Any = ModulePolicy if isinstance(code, torch.nn.Module) else FunctionPolicy
+    if has_predict(code):
+        kind = PredictorPolicy
     own = [getattr(code, each, None) for each in ("observation_space", "action_space")]
     if kind is PredictorPolicy and all(isinstance(space, Space) for space in own):
-        return kind(code, name, *cast(tuple[Space, Space], own), assumptions)
+        return PredictorPolicy(code, name, *cast(tuple[Space, Space], own), assumptions)
     if source is None:
         raise InputError(f"{name} is Python code, and names no environment. Pass one with --env.")
     traits = traits_of(source)
-    return kind(code, name, traits.observation_space, traits.action_space, assumptions)
+    space = without_masks(traits.observation_space)  # code gets the observation as it knows it
+    policy: Policy = kind(code, name, space, traits.action_space, assumptions)
+    return policy
 
 
 def absolute_name(name: str) -> str:

@@ -23,7 +23,6 @@ from distill.policies.network_policy import NetworkPolicy
 from distill.settings.schema import MAX_WIDTH, Activation
 
 USE_A_FUNCTION = "Load it in a Python function of your own, and name that as file.py:function."
-TEMPERATURE = 0.01  # of the softmax over Q-values
 BRAX_SIGMA = {"function": "softplus", "offset": 0.001}
 
 

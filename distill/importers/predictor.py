@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.spaces import flat_size, unflatten
 from distill.errors import InputError
 from distill.importers.function import CodePolicy, as_array
@@ -52,11 +52,11 @@ class PredictorPolicy(CodePolicy):
         super().__init__(name, observations, actions, assumptions)
         self.model = model
         self.remarks = ["all that it remembers is in the state that `predict` returns"]
-        _refuse_masks(model, name, assumptions)
+        self.needs_masks = self.takes_masks(model.predict)
         self._normalise = _vec_normalize(model, name, assumptions)
         # Two sizes of batch show which axis of each array runs over the batch.
-        size = flat_size(observations)
-        self._example, other = (self._call(np.zeros((n, size), "f4"), None)[1] for n in (2, 3))
+        probes = (np.zeros((n, flat_size(observations)), "f4") for n in (2, 3))
+        self._example, other = (self._call(x, None, self.all_allowed(x))[1] for x in probes)
         self._parts, end = list[_Part](), 1
         for two, three in zip(_leaves(self._example), _leaves(other), strict=True):
             axes = [
@@ -78,8 +78,13 @@ class PredictorPolicy(CodePolicy):
     def forward(
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
+        return self.forward_with_masks(observations, state, self.all_allowed(observations), rng)
+
+    def forward_with_masks(
+        self, observations: Floats, state: Floats, masks: Flags, rng: np.random.Generator | None
+    ) -> tuple[Floats, Floats]:
         if not self.state_size:
-            actions = self._call(observations, None)[0]
+            actions = self._call(observations, None, masks)[0]
             return fitting.centred_on(actions, self.actions, self.assumptions), state
         # New episodes get a call of their own with no state, which every such object understands.
         actions = np.empty((len(observations), *(self.action_space.shape or ())))
@@ -87,7 +92,7 @@ class PredictorPolicy(CodePolicy):
         for rows, are_new in ((is_new, True), (~is_new, False)):
             if rows.any():
                 before = None if are_new else self._unpacked(state[rows])
-                actions[rows], given = self._call(observations[rows], before)
+                actions[rows], given = self._call(observations[rows], before, masks[rows])
                 for part, array in zip(self._parts, _leaves(given), strict=True):
                     moved = np.moveaxis(array, part.batch_axis, 0)
                     after[rows, part.columns] = moved.reshape(len(moved), -1)
@@ -96,13 +101,14 @@ class PredictorPolicy(CodePolicy):
     def details(self) -> Tree:
         return {"object": self.name, "state": [list(part.shape) for part in self._parts]}
 
-    def _call(self, observations: Floats, state: Any) -> tuple[Array, Any]:
+    def _call(self, observations: Floats, state: Any, masks: Flags) -> tuple[Array, Any]:
         count, batch = len(observations), unflatten(self.observation_space, observations)
         predict = partial(
             self.model.predict,
             state=state,
             episode_start=np.full(count, state is None),
             deterministic=True,
+            **({"action_masks": masks} if self.needs_masks else {}),
         )
         result = call_users_code(predict, self._normalise(batch) if self._normalise else batch)
         if not (isinstance(result, tuple) and len(result) == 2):
@@ -142,18 +148,6 @@ def _leaves(state: Any) -> list[Array]:
     found: list[Array] = []
     _mapped(lambda leaf: found.append(as_array(leaf)), state)
     return found
-
-
-def _refuse_masks(model: Any, name: str, assumptions: Assumptions) -> None:
-    """Without its masks, a policy such as MaskablePPO's takes actions that are not allowed."""
-    takes_masks = "action_masks" in inspect.signature(model.predict).parameters
-    if takes_masks and assumptions.lookup("masks", ["none"]) is None:
-        raise InputError(
-            f"{name} takes action masks, which distill does not pass, since a student sees only "
-            "observations. Wrap it in a function that works the masks out from the observation, "
-            "and name that as file.py:function. If every action is always allowed, say so with "
-            "--assume masks=none."
-        )
 
 
 def _vec_normalize(model: Any, name: str, assumptions: Assumptions) -> Callable[[Any], Any] | None:

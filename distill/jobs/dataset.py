@@ -23,6 +23,7 @@ from distill.methods.imitation.labels import Labeller
 from distill.policies.actions import Actions, is_same_scaling
 from distill.policies.file import module_arrays
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.own_network import untrained_student
 from distill.problem.arguments import Environments, Teachers, expanded, for_each
 from distill.problem.environments import source_for
 from distill.problem.for_training import problem_for_training
@@ -98,8 +99,13 @@ class DatasetJob(StudentJob):
     def build_method(self, setup: Setup[StudentSettings]) -> Method:
         data, settings = self.data, setup.settings
         spaces = data.observation_space, data.action_map
-        policy = NetworkPolicy.untrained(
-            *spaces, self.source, settings.policy, setup.rng, settings.sensors
+        policy = untrained_student(
+            *spaces,
+            self.source,
+            settings.policy,
+            setup.rng,
+            settings.sensors,
+            settings.student.network,
         )
         policy.knows_spaces = setup.envs is not None or self.recording is not None
         policy.has_teacher = self.problem is not None

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from distill import user_code
 from distill.arrays import Floats, Tree
 from distill.evaluation.comparison import Baseline
 from distill.evaluation.scorer import Scorer
@@ -35,6 +36,15 @@ S = TypeVar("S", bound=StudentSettings)
 class StudentJob(EvaluatedJob):
     settings: StudentSettings
     parent = STUDENTS
+
+    def __getstate__(self) -> tuple[Tree, Tree]:
+        """Another process needs those of the user's functions that came from Python."""
+        names = user_code.given.keys() & self.settings.student.own_code
+        return vars(self), {name: user_code.given[name] for name in names}
+
+    def __setstate__(self, state: tuple[Tree, Tree]) -> None:
+        vars(self).update(state[0])
+        user_code.given.update(state[1])
 
     def with_finetuning(
         self, first: Method, second: Method, between: Callable[[], None] = lambda: None

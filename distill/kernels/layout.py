@@ -29,6 +29,7 @@ def has_kernel_layers(network: networks.Trainable) -> TypeGuard[networks.Network
     return (
         type(network) is networks.Network
         and network.is_mlp
+        and network.mask is None
         and network.activation in activations.ACTIVATIONS
         and network.flat_weights().device.type == "cpu"
     )

@@ -1,7 +1,9 @@
 """The policy file: weights, statistics, spaces, architecture and environment together."""
 
+import copy
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -14,6 +16,7 @@ from distill.envs.source import EnvSource
 from distill.policies.actions import rebuild_actions
 from distill.policies.assumptions import Assumptions
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.own_network import OwnNetwork, OwnNetworkPolicy
 from distill.policies.sensors import Sensors
 from distill.policies.signature import Signature
 from distill.runs.folder import CASES, TEACHER, Run
@@ -44,6 +47,7 @@ def policy_tree(policy: NetworkPolicy) -> Tree:
         **({"assumptions": _recorded_assumptions(policy)} if policy.assumptions.known else {}),
         **({"signature": msgspec.to_builtins(policy.signature)} if policy.signature else {}),
         **{name: module_arrays(network) for name, network in policy.networks.items()},
+        **({"probed": policy.network.probed()} if isinstance(policy, OwnNetworkPolicy) else {}),
     }
 
 
@@ -56,6 +60,8 @@ def _recorded_assumptions(policy: NetworkPolicy) -> Tree:
 def copy_of(policy: NetworkPolicy) -> NetworkPolicy:
     """A copy of the policy that shares no weights with it, on the CPU."""
     copied = rebuild_policy(policy_tree(policy))
+    if isinstance(copied, OwnNetworkPolicy):
+        copied.network, copied.waiting = cast(OwnNetwork, copy.deepcopy(policy.network).cpu()), None
     copied.source, copied.case_sources = policy.source, policy.case_sources
     return copied
 
@@ -87,7 +93,8 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
     actions = rebuild_actions(tree["actions"])
     described = tree["architecture"]
     classes = {key: name for spec in built_in() for key, name in spec.policy_classes.items()}
-    kind = next((resolve_name(classes[key]) for key in described if key in classes), NetworkPolicy)
+    usual = OwnNetworkPolicy if "own_network" in described else NetworkPolicy
+    kind = next((resolve_name(classes[key]) for key in described if key in classes), usual)
     architecture = msgspec.convert(described, kind.architecture_type)
     # Compare sizes before allocating, so that a small file cannot claim a vast network.
     tables = (each for each in tree.values() if isinstance(each, dict))
@@ -107,6 +114,10 @@ def rebuild_policy(tree: Tree) -> NetworkPolicy:
         policy.assumptions = Assumptions.rebuild(tree["assumptions"])
     if len(policy.sensors.noise) not in (0, spaces.flat_size(observation_space)):
         raise ValueError("its sensors do not fit its observations")
+    if isinstance(policy, OwnNetworkPolicy):
+        weights = {name: np.asarray(each) for name, each in tree["network"].items()}
+        policy.waiting = weights, np.asarray(tree["probed"], np.float32)
+        return policy
     for name, network in policy.networks.items():
         load_module(network, tree[name])
         if not np.isfinite(network.flat_weights().numpy()).all():

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs.source import EnvSource
-from distill.envs.spaces import batch_shape, flat_size, flatten, unflatten
+from distill.envs.spaces import batch_shape, flat_size, flatten, mask_span, unflatten
 from distill.errors import InputError
 from distill.maths.distributions import Categorical, Family, FullGaussian
 from distill.names import names_of
@@ -23,6 +23,7 @@ from distill.policies.architecture import Architecture
 from distill.policies.fitting import view_in
 from distill.policies.history import History
 from distill.policies.images import find_image
+from distill.policies.masks import Mask
 from distill.policies.networks import Network, Normaliser
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
@@ -34,6 +35,7 @@ Infer = Callable[[Network, Floats], Floats]
 
 class NetworkPolicy(Policy):
     architecture_type: ClassVar[type[Architecture]] = Architecture
+    network_type: ClassVar[type[Network]] = Network
     scales_bytes = False  # its library divides uint8 observations by 255, outside the network
     given_case: Floats | None = None  # one-hot, in a copy that `in_case` made
     on_device: Network | None = None  # of a fixed teacher: its network, where that is faster
@@ -56,6 +58,7 @@ class NetworkPolicy(Policy):
             self.history = History(architecture.history, self.observed, flat_size(actions.space))
         self.is_correlated = architecture.covariance == "full"
         self.network = self._build()
+        self.network.mask = self._mask()
         # The state is that of the earlier frames or the history, and then the cell's.
         history, inputs = self.history, self.inputs
         self.cell_at = history.state_size if history else inputs.state_size(self.observed)
@@ -63,7 +66,7 @@ class NetworkPolicy(Policy):
 
     def _build(self) -> Network:
         architecture, space, actions = self.architecture, self.observation_space, self.actions
-        return Network(
+        return self.network_type(
             Normaliser(architecture.width(space, actions)),
             architecture.hidden,
             architecture.activation,
@@ -71,6 +74,19 @@ class NetworkPolicy(Policy):
             architecture.memory,
             architecture.image,
         )
+
+    def _mask(self) -> Mask | None:
+        span, family = mask_span(self.observation_space), self.actions.family
+        if not span:
+            return None
+        if self.architecture.heads > 1:
+            raise InputError("a policy with options takes no action masks. Use --algo ppo.")
+        seen = list(self.architecture.observe or range(self.observed))
+        at = seen.index(span.start)
+        fits = isinstance(family, Categorical) and family.width == len(span)
+        if not (fits and self.inputs.is_identity and seen[at : at + len(span)] == list(span)):
+            raise ValueError("its action mask does not fit its inputs and its actions")
+        return Mask(slice(at, at + len(span)), cast(Categorical, family).groups)
 
     @classmethod
     def untrained(
@@ -228,6 +244,8 @@ class NetworkPolicy(Policy):
         outputs = reordering.places(action_space, self.action_space)
         if inputs is None or outputs is None or self.given_case is not None:
             return None
+        if self.network.mask:
+            return None
         reordered = copy.copy(self)
         reordered.network = network = copy.deepcopy(self.network)
         if (outputs != np.sort(outputs)).any():
@@ -277,6 +295,7 @@ class NetworkPolicy(Policy):
         if_present = {
             "observes": ",".join(self.view_words or ()),
             "sensors": not self.sensors.are_exact and msgspec.to_builtins(self.sensors),
+            "action_masks": self.observes_masks or self.needs_masks,
             "history": self.architecture.history,
             "memory": memory and memory.describe(),
             "convolutions": image and [str(stage.after) for stage in image.stages],

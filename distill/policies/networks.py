@@ -13,6 +13,7 @@ from distill.arrays import Array, Floats
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.cells import Memory, Recurrence
 from distill.policies.heads import Head, SharedSigma
+from distill.policies.masks import Mask
 from distill.settings.schema import Activation
 from distill.torch_defaults import own_defaults
 
@@ -66,6 +67,7 @@ class Trainable(nn.Module):
     """A module from rows of inputs to rows of outputs, with all its weights in one vector."""
 
     state_size = 0  # of a recurrent cell, whose state ends each row of inputs
+    is_users = False  # it has a user's module, which may draw random numbers in training
 
     def __init__(self) -> None:
         super().__init__()
@@ -100,6 +102,8 @@ class Trainable(nn.Module):
 
 
 class Network(Trainable):
+    mask: Mask | None = None  # among its inputs, and applied to its outputs
+
     def __init__(
         self,
         normaliser: Normaliser,
@@ -130,6 +134,7 @@ class Network(Trainable):
         parts = net.normaliser, net.sizes[1:-1], net.activation, net.head, net.memory, net.encoder
         Network.__init__(self, *parts)
         self.load_state_dict(net.state_dict())
+        self.mask = net.mask
 
     @property
     def is_mlp(self) -> bool:
@@ -141,7 +146,7 @@ class Network(Trainable):
 
     def forward_with_trunk(self, x: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.trunk(self.encode(x)[0])
-        return self.outputs(hidden), hidden
+        return self.masked(self.outputs(hidden), x), hidden
 
     def encode(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The first layer's inputs, and the cell's state after the last step."""
@@ -169,6 +174,9 @@ class Network(Trainable):
     def outputs(self, hidden: Tensor) -> Tensor:
         return self.head(self.apply_layer(-1, hidden), hidden)
 
+    def masked(self, outputs: Tensor, x: Tensor) -> Tensor:
+        return outputs if self.mask is None else self.mask.applied(outputs, x)
+
     def apply_layer(self, number: int, x: Tensor) -> Tensor:
         return self.linears[number](x)
 
@@ -176,8 +184,10 @@ class Network(Trainable):
     @torch.no_grad()
     def step(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The outputs, and the cell's next state."""
-        encoded, state = self.encode(self.tensor(inputs))
-        return self.outputs(self.trunk(encoded)).cpu().numpy(), state.cpu().numpy()
+        x = self.tensor(inputs)
+        encoded, state = self.encode(x)
+        outputs = self.masked(self.outputs(self.trunk(encoded)), x)
+        return outputs.cpu().numpy(), state.cpu().numpy()
 
     @torch.no_grad()
     def initialise(self, rng: np.random.Generator, last_gain: float, log_sigma: float = 0) -> None:

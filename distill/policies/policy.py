@@ -6,24 +6,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Tuple
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs import spaces
 from distill.envs.base import HasSpaces
 from distill.envs.source import EnvSource
 from distill.errors import InputError
-from distill.maths.distributions import Family
+from distill.maths.distributions import Categorical, Family
 from distill.names import named, names_of
 from distill.policies import fitting, mismatch
 from distill.policies.actions import FIXED_SIGMA, Actions, BoxActions
 from distill.policies.assumptions import Assumptions
+from distill.policies.masks import MASKS
 from distill.policies.sensors import Sensors
 from distill.policies.signature import Signature
+
+if TYPE_CHECKING:
+    from distill.policies.module import PolicyModule
 
 BY_NAME, BY_POSITION = "names", "position"  # the values of --assume order
 
@@ -48,13 +52,15 @@ class Acted(NamedTuple):
 class Policy(ABC):
     """A whole policy: it takes raw observations and gives actions that the environment accepts.
 
-    Public: `predict`, `parameters`, `env`, `observation_space`, `action_space` and `cases`.
+    Public: `predict`, `as_module`, `parameters`, `env`, `observation_space`, `action_space` and
+    `cases`.
     """
 
     format = "distill"
     knows_spaces = True  # false where its file gives only sizes, and an environment the rest
     is_generative = False  # it builds samples such as graphs, so its actions are always sampled
     gives_only_actions = False  # or scores: it has no distribution of its own to teach with
+    needs_masks = False  # it was trained with action masks that are no part of its observation
     has_teacher = False  # it was distilled, so only that teacher can show how good it is
     state_size = 0  # the state is all zeros at an episode's start
     signature: Signature | None = None  # if it came from an ONNX or TorchScript file
@@ -114,6 +120,12 @@ class Policy(ABC):
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]: ...
 
+    def forward_with_masks(
+        self, observations: Floats, state: Floats, masks: Flags, rng: np.random.Generator | None
+    ) -> tuple[Floats, Floats]:
+        """`forward`, for one that chooses its action itself, and so must know what is allowed."""
+        return self.forward(observations, state, rng)
+
     @abstractmethod
     def details(self) -> Tree:
         """What `distill inspect` shows of the policy's structure."""
@@ -126,11 +138,25 @@ class Policy(ABC):
         deterministic: bool = True,
         *,
         case: Any = None,
+        action_masks: Any = None,
     ) -> tuple[Array, Array | None]:
         """The action for one raw observation, or for a batch, and the state to pass next time.
 
         A policy that has `cases` needs `case`: a name or a number, or one for each observation.
+        One that was trained with `action_masks` needs those: a flag for each choice.
         """
+        if action_masks is not None and not self.observes_masks:
+            masked = self._given_masks()
+            return masked.predict(
+                observation, state, episode_start, deterministic, action_masks=action_masks
+            )
+        if action_masks is not None:
+            observation = observation, action_masks
+        elif self.observes_masks or self.lacks_its_masks:
+            raise InputError(
+                "this policy takes an action mask, as in "
+                "predict(observation, action_masks=env.action_masks())."
+            )
         if self.cases or case is not None:
             observation = self._with_case(observation, case)
         observation = self._completed(observation)
@@ -150,6 +176,29 @@ class Policy(ABC):
                 memory[np.broadcast_to(np.asarray(episode_start, bool), len(flat))] = 0
         _, _, actions, memory = self.act(flat, memory, None if deterministic else self._rng)
         return (actions if batch else actions[0]), (memory if self.state_size else None)
+
+    def as_module(self) -> "PolicyModule":
+        """As a torch module from flat observations to actions. It shares the weights."""
+        from distill.policies.module import PolicyModule  # which is built on this class
+
+        return PolicyModule(self)
+
+    @property
+    def observes_masks(self) -> bool:
+        return bool(spaces.mask_span(self.observation_space))
+
+    @property
+    def lacks_its_masks(self) -> bool:
+        """Unless the user has said that every action is always allowed."""
+        return self.needs_masks and MASKS not in self.assumptions.given
+
+    def _given_masks(self) -> "Policy":
+        from distill.policies.masked import MaskedPolicy  # which is built on this class
+
+        family = self.actions.family
+        if self.cases or not isinstance(family, Categorical):
+            raise InputError("this policy takes no action masks, so leave out action_masks=.")
+        return MaskedPolicy(self, spaces.with_masks(self.observation_space, family.width))
 
     def _completed(self, observation: Any) -> Any:
         """A Dict observation, with zeros for any missing keys that the policy does not use."""
@@ -219,7 +268,7 @@ class Policy(ABC):
 
     def confirm(self, assume: Mapping[str, str], name: str) -> None:
         """Take --assume for a policy that is already built, such as a run's copy of its teacher."""
-        still_open = [fitting.ORDER]
+        still_open = [fitting.ORDER, "network"]
         if not self.knows_spaces:
             still_open += [fitting.OBSERVES, fitting.ACTIONS]
         self.assumptions = self.assumptions.confirmed(assume, name, still_open)
@@ -231,7 +280,27 @@ class Policy(ABC):
                 fitting.ask_about_actions(self.assumptions)
 
     def fitted_to(self, envs: HasSpaces, role: str = "policy") -> "Policy":
-        """This policy in the environment's spaces; refused if they differ from its own."""
+        """This policy in the environment's spaces, and under any action masks that it has."""
+        from distill.policies.masked import MaskedPolicy
+
+        space = envs.observation_space
+        # An export of distill's gives only its size, which then includes the mask.
+        takes_all = spaces.flat_size(self.observation_space) == spaces.flat_size(space)
+        is_masked = self.observes_masks or (takes_all and not self.knows_spaces)
+        if spaces.mask_span(space) and not is_masked:
+            return MaskedPolicy.fitting(self, envs, role)
+        if not spaces.mask_span(space) and (self.observes_masks or self.lacks_its_masks):
+            remedy = "Check --env."
+            if not self.observes_masks:
+                remedy = f"If every action is always allowed, pass --assume {MASKS}=none."
+            raise InputError(
+                f"the {role} takes action masks, but {envs.name} is no gymnasium.Env with a "
+                f"method action_masks(). {remedy}"
+            )
+        return self.in_spaces_of(envs, role)
+
+    def in_spaces_of(self, envs: HasSpaces, role: str) -> "Policy":
+        """It is refused if they differ from its own."""
         remedy = "Check --env"
         if self.env not in (None, envs.name):
             remedy = f"Pass --env {shlex.quote(str(self.env))}"

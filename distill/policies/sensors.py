@@ -7,7 +7,7 @@ from gymnasium import Space
 from msgspec import Meta, Struct
 
 from distill.arrays import Flags, Floats
-from distill.envs.spaces import continuous, flat_size
+from distill.envs.spaces import continuous, flat_size, mask_span
 from distill.errors import InputError
 from distill.maths.history import push_frame
 from distill.settings.schema import MAX_HISTORY, NonNegative, SensorSettings
@@ -32,6 +32,11 @@ class Sensors(Struct, frozen=True, forbid_unknown_fields=True):
         if any(settings.noise) and not noise.any():
             raise InputError(
                 "sensors.noise applies to real numbers, and the student observes none."
+            )
+        if settings.delay and mask_span(space):
+            raise InputError(
+                "sensors.delay would also make the action mask late. Delay the observation in a "
+                "wrapper instead, such as Gymnasium's DelayObservation."
             )
         return cls(tuple(noise.tolist()) if noise.any() else (), settings.delay)
 

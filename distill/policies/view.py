@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
-from distill.envs.spaces import flat_size, outline, subspaces
+from distill.envs.spaces import flat_size, mask_span, outline, subspaces
 from distill.errors import InputError, did_you_mean
 from distill.names import names_of, spans, terms
 from distill.settings.schema import SensorSettings
@@ -46,7 +46,17 @@ def parse_view(text: str, space: Space, flag: str = "--observe") -> tuple[int, .
 
 
 def view_of(sensors: SensorSettings, space: Space) -> tuple[int, ...] | None:
-    """What `observe` names, less what `without` does; None for the whole observation."""
+    """What `observe` names, less what `without` does; None for the whole observation.
+
+    Any action mask is always part of it.
+    """
+    view, mask = _named_view(sensors, space), mask_span(space)
+    if view is None or not mask:
+        return view
+    return (*(i for i in view if i < mask.start), *mask, *(i for i in view if i >= mask.stop))
+
+
+def _named_view(sensors: SensorSettings, space: Space) -> tuple[int, ...] | None:
     view = parse_view(sensors.observe, space)
     lacking = set(parse_view(sensors.without, space, "--without") or ())
     if not lacking:

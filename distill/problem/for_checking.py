@@ -13,6 +13,7 @@ from distill.evaluation.case import Case
 from distill.evaluation.score import ScoredAgainst
 from distill.evaluation.settling import OpenGuess
 from distill.importers.load import PolicyLike
+from distill.policies.own_network import NETWORK
 from distill.policies.policy import Policy
 from distill.problem.arguments import Teachers, expanded, for_each
 from distill.problem.entry import Entry, Guesses, name_of_teacher, open_case
@@ -69,7 +70,9 @@ class Checking:
         except OpenGuess:  # the student may have learnt from a wrong reading of its teacher
             raise
         except InputError as error:
-            if self.assume or self.given is not None:  # --assume was meant for that teacher
+            if (
+                self.assume.keys() - {NETWORK} or self.given is not None
+            ):  # --assume was meant for that teacher
                 raise
             problem, why = None, str(error).removesuffix(".")
         if problem is not None:
@@ -84,7 +87,9 @@ class Checking:
 
     def _opened(self, entry: Entry, source: EnvSource) -> Case:
         """The user's --assume comes before the run's, and may be meant for the student instead."""
-        assume = {**entry.shared_assume, **entry.assume, **self.assume}
+        assume = {**entry.shared_assume, **entry.assume}
+        assume.pop(NETWORK, None)  # code is imported only if the user names it
+        assume |= self.assume
         entry = replace(entry, assume={}, shared_assume=assume)
         return open_case(entry, self.chosen, self.guesses, source)
 

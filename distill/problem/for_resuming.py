@@ -26,7 +26,7 @@ from distill.problem.problem import HeldOut, Problem
 from distill.problem.record import case_folder, entries_as_settings, recorded_entries
 from distill.problem.same_teacher import refuse_another_teacher
 from distill.runs.changes import refuse_changes
-from distill.runs.folder import POLICY, TEACHER, Run
+from distill.runs.folder import CHECKPOINT, POLICY, TEACHER, Run
 from distill.runs.moves import FROM_PYTHON, PYTHON_OBJECT, is_same_or_moved
 from distill.settings.resolve import resolve
 from distill.settings.schema import Settings, Table
@@ -55,10 +55,13 @@ def reopen(
     """`trained` are the settings of its checkpoint, and `asked` those to go on with."""
     entries = _in_new_places(recorded_entries(asked), env, teacher)
     sources, names = {}, {each.name: str(each.env or "") for each in recorded_entries(asked)}
+    policy = read_policy(run.policy_path) if run.has(POLICY) else None
     for number, entry in enumerate(entries):
         if entry.env is not None:
             with naming_case(entry.name):
                 entries[number], sources[entry.name] = _with_source(entry, names[entry.name])
+            if policy and not policy.observes_masks:  # earlier releases passed none
+                sources[entry.name] = replace(sources[entry.name], gives_masks=False)
     recorded = {key: value for key, value in entries_as_settings(entries).items() if key in asked}
     if entries[0].name and asked["env"] != trained["env"]:
         del recorded["env"]  # the user's change, which is refused below
@@ -78,7 +81,7 @@ def reopen(
             held_out.append(HeldOut(entry.name, sources[entry.name], case, entry.given_case))
         elif case is not None:
             cases.append(case)
-    actions = read_policy(run.policy_path).actions if run.has(POLICY) else None
+    actions = policy.actions if policy else None
     if not cases:
         return Reopened(settings, sources.get(""), None, actions)
     problem = Problem.of(cases, held_out, asked["student.case_input"])
@@ -144,7 +147,7 @@ def _same_teacher(
     if not is_object:
         refuse_if_gone("teacher", entry.teacher_name, "--teacher")
     case = open_to_teach(entry, chosen, Guesses.KEEP, source)
-    if isinstance(case.teacher, ChainPolicy) and not folder.has(TEACHER):
+    if isinstance(case.teacher, ChainPolicy) and run.has(CHECKPOINT) and not folder.has(TEACHER):
         # A run keeps a copy of any network, so this one began with the file in its own runtime.
         case = replace(case, teacher=case.teacher.as_original())
     is_known = refuse_another_teacher(folder, case.teacher, traits_of(source))

@@ -1,6 +1,7 @@
 """A finished policy that a command plays: its file, its environments and its run's disturbances."""
 
 import logging
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, cast
 
@@ -10,6 +11,8 @@ from distill.envs.traits import traits_of
 from distill.errors import InputError, did_you_mean
 from distill.evaluation.settling import Values, settled
 from distill.importers.load import PolicyLike, load_for
+from distill.policies.masks import MASKS
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.problem.arguments import Environments
 from distill.problem.environments import envs_for, source_for
@@ -64,9 +67,10 @@ def sources_of(policy: Policy, env: Environments, chosen: Table) -> Sources:
     given = envs_for(env, {name: each.name if each else "" for name, each in stored.items()})
     for (name, source), asked in zip(stored.items(), given, strict=True):
         with naming_case(name):
-            sources[name] = source_for(
+            found = source_for(
                 source, None if asked is None else EnvSource.of(asked, chosen), chosen
             )
+        sources[name] = replace(found, gives_masks=_is_played_with_masks(policy))
     for one, other in combinations(sources, 2):
         if sources[one] == sources[other] and _differ(stored[one], stored[other]):
             log.warning(
@@ -76,6 +80,12 @@ def sources_of(policy: Policy, env: Environments, chosen: Table) -> Sources:
             )
             break
     return sources
+
+
+def _is_played_with_masks(policy: Policy) -> bool:
+    """A network that was trained without them is played, and exported, as it was trained."""
+    takes_them = policy.observes_masks or MASKS in policy.assumptions.known
+    return takes_them or not isinstance(policy, NetworkPolicy)
 
 
 def _differ(one: EnvSource, other: EnvSource) -> bool:

@@ -23,6 +23,7 @@ from distill.evaluation.sizing import with_sizes
 from distill.policies.actions import Actions, BoxActions, actions_for
 from distill.policies.converted import ActionsOnly, in_units_of
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.own_network import untrained_student
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.policies.view import view_of
@@ -152,14 +153,22 @@ class Problem:
         return with_cases(space, list(self.sources)), sensors
 
     def new_student(
-        self, settings: PolicySettings, sensors: SensorSettings, rng: np.random.Generator
+        self,
+        settings: PolicySettings,
+        sensors: SensorSettings,
+        rng: np.random.Generator,
+        network: str = "",
     ) -> NetworkPolicy:
+        """`network` names a function of the user's."""
         space, sensors = self.student_inputs(sensors)
         first = self.cases[0]
-        kind: Any = type(first.teacher) if first.teacher.is_generative else NetworkPolicy
-        student: NetworkPolicy = kind.untrained(
-            space, self.actions, first.source, settings, rng, sensors
-        )
+        arguments = space, self.actions, first.source, settings, rng, sensors
+        if isinstance(first.teacher, NetworkPolicy) and first.teacher.is_generative:
+            if network:
+                first.teacher.refuse_if_generative("--network")
+            student = type(first.teacher).untrained(*arguments)
+        else:
+            student = untrained_student(*arguments, network)
         student.case_sources = {name: each for name, each in self.sources.items() if name}
         student.has_teacher = True
         return student

@@ -1,46 +1,37 @@
-"""Curves as PNG, SVG or CSV."""
+"""Curves as CSV: a row for each iteration of each run."""
 
-from pathlib import Path
+import math
 
-from distill import outputs
-from distill.files import csv_text, replacing, write_text
-from distill.reports.curves import Curves
+from distill.files import csv_text, spreadsheet_text
+from distill.reports.curves import AXES, Curves
+from distill.reports.groups import setting_words
 from distill.runs.metrics import format_number
 
 
-def save(curves: Curves, path: Path, overwrite: bool = False) -> None:
-    runs = [run for group in curves.groups for run in group.runs]
-    outputs.check_output(path, outputs.CURVES, runs, overwrite=overwrite)
-    if path.suffix.lower() == ".csv":
-        write_text(path, _table(curves))
-        return
-    from distill.reports.figure import draw  # matplotlib is slow to import
-
-    kind = path.suffix[1:].lower()
-    maker = {"Software" if kind == "png" else "Creator": outputs.PLOT_MARK}
-    with replacing(path) as partial:
-        draw(curves).savefig(partial, format=kind, dpi=130, metadata=maker)
-
-
-def _table(curves: Curves) -> str:
-    suffixes = {"mean": "", "low": "_min", "high": "_max"}
-    columns = [name + suffix for name in curves.metrics for suffix in suffixes.values()]
-    rows: list[list[object]] = [
-        ["run", "seeds", curves.axis, *map(_as_text, columns), "teacher_return_mean"]
+def curves_csv(curves: Curves) -> str:
+    keys = [
+        *dict.fromkeys(
+            key for group in curves.groups for key in group.members.settings if key != "env"
+        )
     ]
+    columns = list(dict.fromkeys([*AXES, *curves.metrics]))
+    # A run's total of steps is a setting too.
+    names = ["total_steps" if key == "steps" else key for key in keys]
+    header = ["run", "group", "env", "seed", *names, *columns, "teacher_return_mean"]
+    rows: list[list[object]] = [list(map(spreadsheet_text, header))]
     for group in curves.groups:
-        teacher = "" if group.teacher_return is None else format_number(group.teacher_return)
-        for i, x in enumerate(group.x.tolist()):
-            cells = [
-                format_number(getattr(group.bands[name], field)[i]) if name in group.bands else ""
-                for name in curves.metrics
-                for field in suffixes
-            ]
-            place = format_number(x)
-            rows.append([_as_text(group.label), len(group.runs), place, *cells, teacher])
+        members = group.members
+        settings = [
+            setting_words(key, members.settings[key]) if key in members.settings else ""
+            for key in keys
+        ]
+        teacher = format_number(math.nan if group.teacher_return is None else group.teacher_return)
+        for run, seed in zip(members.runs, members.seeds, strict=True):
+            table, texts = (
+                curves.tables[run],
+                [run.path.resolve().name, group.label, members.task, str(seed), *settings],
+            )
+            for i in range(len(table["steps"])):
+                cells = (format_number(table[name][i]) if name in table else "" for name in columns)
+                rows.append([*map(spreadsheet_text, texts), *cells, teacher])
     return csv_text(rows)
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

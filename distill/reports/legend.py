@@ -50,6 +50,12 @@ class Legend:
         return self.teachers if metric == RETURN else own
 
     @property
+    def notes(self) -> list[str]:
+        has_bands = any(len(group.runs) > 1 for _, group in self.named)
+        bands = ["Mean across seeds, with its 95% confidence interval"] if has_bands else []
+        return [*bands, *filter(None, [self.heading])]
+
+    @property
     def others_label(self) -> str:
         return f"{sum(len(group.runs) for group in self.others):,} other runs"
 

@@ -27,7 +27,7 @@ from distill.reports.score_notes import (
     score_words,
     verdict_words,
 )
-from distill.reports.statistics import STATISTICS
+from distill.reports.statistics import statistics_in
 from distill.runs.folder import CONFIG, SUMMARY, Run
 from distill.settings.resolve import flatten, read_toml
 from distill.sharing import shareable
@@ -80,7 +80,7 @@ def render_page(
         f=findings,
         verdict=verdict_words(findings),
         score_words=score_words,
-        statistics=STATISTICS,
+        statistics=statistics_in(findings),
         command_headings=commands.HEADINGS,
         command_cells=commands.cells,
         prefixes=_PREFIXES.values(),

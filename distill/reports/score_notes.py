@@ -15,7 +15,7 @@ def verdict_words(findings: Tree) -> str:
     if findings["score"] is None:
         return f"No score: {findings['score_note']}."
     bar, interval = findings["min_score"], findings["score_interval"]
-    outcome = "meets" if findings["passed"] else "misses"
+    outcome = "meets" if findings["score_passed"] else "misses"
     where = (
         f" in its worst condition, {worst_description(findings)}"
         if "worst_condition" in findings
@@ -34,6 +34,10 @@ def verdict_words(findings: Tree) -> str:
     is_open = interval is not None and interval[0] < bar <= interval[1]
     if is_open:
         words += f" The interval includes {bar:g}, so more episodes could change that."
+    if findings["shortfall"]:
+        words += f" Its search did not confirm it: {findings['shortfall']}."
+    if findings["too_few_successes"]:
+        words += f" It misses --min-success: {findings['too_few_successes']}."
     return words
 
 

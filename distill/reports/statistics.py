@@ -15,6 +15,7 @@ class Statistic:
     style: str  # its format specification
     of: Callable[[Episodes], float | None]
     is_in_every_row: bool = False  # a terminal's tables of cases and conditions have little room
+    is_optional: bool = False  # only some environments have it, and the others do not mention it
 
     def words(self, figures: Tree, prefix: str = "") -> str:
         """A dash where it is unknown, as in a run that was stored without it."""
@@ -24,6 +25,15 @@ class Statistic:
 
 # Beside the return's mean and σ. A new one also needs its field in `distill.Evaluation`.
 STATISTICS = (
+    Statistic(
+        "success_rate",
+        "success rate",
+        "Episodes that succeeded",
+        ".1%",
+        lambda episodes: episodes.success_rate,
+        is_in_every_row=True,
+        is_optional=True,
+    ),
     Statistic(
         "early_ends",
         "early ends",
@@ -42,16 +52,27 @@ STATISTICS = (
 )
 
 
+def statistics_in(figures: Tree) -> list[Statistic]:
+    """Those to show of this result."""
+    return [
+        each
+        for each in STATISTICS
+        if not each.is_optional
+        or any(figures.get(who + each.key) is not None for who in ("", "teacher_"))
+    ]
+
+
 def statistics_json(episodes: Episodes | None, prefix: str = "") -> Tree:
     """Without episodes, each figure is null."""
     if episodes is None:
-        keys = ["return_mean", "return_std", *(each.key for each in STATISTICS)]
+        keys = ["return_mean", "return_std", *(each.key for each in statistics_in({}))]
         return dict.fromkeys(prefix + key for key in keys)
     figures: Tree = {
         "return_mean": episodes.return_mean,
         "return_std": float(episodes.returns.std()),
-        **{each.key: each.of(episodes) for each in STATISTICS},
     }
+    values = {each.key: each.of(episodes) for each in STATISTICS}
+    figures |= {each.key: values[each.key] for each in statistics_in(values)}
     return {prefix + key: value for key, value in figures.items()}
 
 

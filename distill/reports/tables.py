@@ -1,6 +1,8 @@
 """Results as tables for a terminal."""
 
+import shlex
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -19,11 +21,8 @@ from distill.reports.score_notes import (
     verdict_words,
     worst_description,
 )
-from distill.reports.statistics import STATISTICS
+from distill.reports.statistics import statistics_in
 from distill.reports.table_layout import facts_table, grid, value_words
-
-_HEADINGS = [each.heading.replace(" ", "\n") for each in STATISTICS]
-_IN_EVERY_ROW = [each for each in STATISTICS if each.is_in_every_row]
 
 
 def summary_table(summary: Tree, width: int) -> RenderableType:
@@ -44,7 +43,7 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     if summary.get("teacher_return_mean") is None:
         who = "student" if "score" in summary else "teacher"
         row = [who, _returns(summary), *_statistics(summary), size]
-        table = grid(["", "return", *_HEADINGS, "parameters"], [row])
+        table = grid(["", "return", *_headings(summary), "parameters"], [row])
     else:
         table = _score_table(summary)
     tables = [*teachers_table(summary), table, *conditions_table(summary)]
@@ -61,6 +60,31 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     return Group(Text(draw_in_terminal(summary, width)), *tables, *map(Text, lines))
 
 
+def sweep_table(sweep: Tree) -> RenderableType:
+    runs, folder = sweep["runs"], shlex.quote(sweep["folder"])
+    has_scores, rows = any(each.get("score") is not None for each in runs), []
+    for each in runs:
+        cells = ["failed"]
+        if "error" not in each:
+            played = "–" if each["return_mean"] is None else amount(each["return_mean"])
+            score = "–" if each.get("score") is None else f"{each['score']:z.3f}"
+            cells = [
+                played,
+                *([score] if has_scores else []),
+                _count(each["parameters"]),
+                f"{each['seconds']:.1f}",
+            ]
+        rows.append([Path(each["run"]).name, *cells])
+    table = grid(
+        ["run", "return", *(["score"] if has_scores else []), "parameters", "seconds"], rows
+    )
+    lines = (
+        f"Saved in {sweep['folder']}",
+        f"Next: distill compare {folder}; distill curves {folder}",
+    )
+    return Group(table, *map(Text, lines))
+
+
 def _score_table(summary: Tree) -> Table:
     has_scale, calm = summary["score"] is not None, (summary.get("conditions") or [summary])[0]
     scores = {"teacher_": "1" if has_scale else "–", "": score_words(calm)}
@@ -75,7 +99,7 @@ def _score_table(summary: Tree) -> Table:
             score = summary.get(f"{who}_score", 0)
             shown = "–" if not has_scale else f"{score:z.3f}" if score else "0"
             rows.append([who, _returns(summary, f"{who}_"), shown])
-    return grid(["", "return", "score (95% interval)", *_HEADINGS, "parameters"], rows)
+    return grid(["", "return", "score (95% interval)", *_headings(summary), "parameters"], rows)
 
 
 def conditions_table(result: Tree, who: str = "student") -> list[RenderableType]:
@@ -92,7 +116,7 @@ def conditions_table(result: Tree, who: str = "student") -> list[RenderableType]
         if conditions[0].get(f"{prefix}return_mean") is not None
     }
     table = _table_of_rows("condition", {row["description"]: row for row in conditions}, players)
-    key = _key_to(players)
+    key = _key_to(players, conditions[0])
     return [Group(table, *map(Text, key)), *map(Text, _worst_case_lines(result))]
 
 
@@ -107,7 +131,7 @@ def teachers_table(result: Tree, who: str = "student") -> list[RenderableType]:
         players["teacher_"] = "teacher" if is_teacher else "the policy"
     rows = {row["name"]: row for row in cases}
     rows |= {f"{row['name']}, held out": row for row in result.get("held_out", ())}
-    lines = _key_to(players)
+    lines = _key_to(players, cases[0])
     if "conditions" in cases[0]:
         lines.append("They are of calm episodes, and each score is its worst condition's.")
     lines += held_out_notes(result)
@@ -127,14 +151,15 @@ def _scored_against(result: Tree) -> ScoredAgainst:
 
 def _table_of_rows(heading: str, rows: Mapping[str, Tree], prefixes: Collection[str]) -> Table:
     """Each cell has a figure for each of the players whose keys have these prefixes."""
-    header = [heading, "return", *(each.heading.replace(" ", "\n") for each in _IN_EVERY_ROW)]
+    shown = [each for each in statistics_in(next(iter(rows.values()))) if each.is_in_every_row]
+    header = [heading, "return", *(each.heading.replace(" ", "\n") for each in shown)]
     has_counts = len({row.get("episodes") for row in rows.values()}) > 1
     if has_counts:
         header.append("episodes")
     lines = []
     for name, row in rows.items():
         cells = [name, " / ".join(amount(row[f"{prefix}return_mean"]) for prefix in prefixes)]
-        for statistic in _IN_EVERY_ROW:
+        for statistic in shown:
             cells.append(" / ".join(statistic.words(row, prefix) for prefix in prefixes))
         if has_counts:
             cells.append(str(row["episodes"]))
@@ -147,10 +172,11 @@ def _table_of_rows(heading: str, rows: Mapping[str, Tree], prefixes: Collection[
     return table
 
 
-def _key_to(players: Mapping[str, str]) -> list[str]:
+def _key_to(players: Mapping[str, str], row: Tree) -> list[str]:
     if len(players) == 1:
         return []
-    figures = " and ".join(["Returns", *(each.heading for each in _IN_EVERY_ROW)])
+    shown = [each.heading for each in statistics_in(row) if each.is_in_every_row]
+    figures = f"{', '.join(['Returns', *shown[:-1]])} and {shown[-1]}"
     return [f"{figures} are {' / '.join(players.values())}."]
 
 
@@ -173,7 +199,11 @@ def _returns(figures: Tree, who: str = "") -> str:
 
 
 def _statistics(figures: Tree, who: str = "") -> list[str]:
-    return [each.words(figures, who) for each in STATISTICS]
+    return [each.words(figures, who) for each in statistics_in(figures)]
+
+
+def _headings(figures: Tree) -> list[str]:
+    return [each.heading.replace(" ", "\n") for each in statistics_in(figures)]
 
 
 def _remarks(summary: Tree) -> Iterator[str]:
@@ -219,7 +249,9 @@ def evaluation_table(result: Tree) -> RenderableType:
         *(amount(min(returns)), amount(max(returns)), f"{sum(lengths) / len(lengths):,.0f}"),
         *_statistics(result),
     ]
-    table = grid(["", "return", "worst", "best", "length", *_HEADINGS], [[result["env"], *row]])
+    table = grid(
+        ["", "return", "worst", "best", "length", *_headings(result)], [[result["env"], *row]]
+    )
     line = f"Mean ± σ of {len(returns)} episodes from seed {result['seed']}."
     if not result.get("paired", True):
         line = f"Mean ± σ of {len(returns)} whole episodes, which no seed can repeat."
@@ -275,7 +307,7 @@ def export_table(result: Tree) -> RenderableType:
             f"doing nothing gets {amount(result['idle_return_mean'])}, and random actions "
             f"{amount(result['random_return_mean'])}"
         )
-        for each in STATISTICS:
+        for each in statistics_in(result):
             facts[each.heading] = (
                 f"{each.words(result)}; the policy has {each.words(result, 'policy_')}"
             )

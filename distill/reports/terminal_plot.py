@@ -26,6 +26,10 @@ class Line(NamedTuple):
 
 
 def draw(curves: Curves, width: int, colour: bool) -> str:
+    return "\n\n".join(_task(each, width, colour) for each in curves.by_task())
+
+
+def _task(curves: Curves, width: int, colour: bool) -> str:
     legend = Legend.of(curves, len(_COLOURS))
     markers = ["braille"] * len(_COLOURS) if colour or len(curves.groups) == 1 else _SYMBOLS
     styles = list(zip(markers, _COLOURS, strict=True))
@@ -43,7 +47,7 @@ def draw(curves: Curves, width: int, colour: bool) -> str:
             words.append(f"-- {label}: {value:.5g}" + (f" ± {margin:.2g} (95%)" if margin else ""))
     elif any(map(legend.teachers_in, curves.metrics)):
         words.append("-- each case's teacher")
-    heading = [f"{legend.heading}:"] if legend.heading else []
+    heading = [f"{note}:" for note in legend.notes]
     text = "\n".join([*panels, *heading, *_in_lines(words, width)])
     return text if colour else plain(text)
 

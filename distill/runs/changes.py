@@ -10,7 +10,7 @@ from distill.runs.moves import PATHS, is_same_or_moved
 from distill.settings.cases import recorded_tables
 from distill.settings.registry import built_in
 from distill.settings.resolve import S, flatten, resolve, unused_sections
-from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
+from distill.settings.schema import OWN_CODE, Settings, ShrinkSettings, StudentSettings, Table
 
 # Each name is a setting, or a whole section.
 _COMPUTING = {"threads", "device", "workers", "team", "optim.fused", "rollout.backend", "log"}
@@ -63,6 +63,12 @@ def refuse_changes(trained: Table, settings: Settings, is_branch: bool = False) 
             _refuse_other_cases(key, original, now[key])
             continue
         drops_assumption = key == "assume" and not original.items() <= now[key].items()
+        if (
+            key in OWN_CODE
+            and "<" not in original + now[key]
+            and is_same_or_moved(original, now[key])
+        ):
+            continue
         if drops_assumption or not (
             _is_among(key, free) or (key in PATHS and is_same_or_moved(original, now[key]))
         ):

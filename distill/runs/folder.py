@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import msgspec
@@ -63,6 +64,10 @@ class Run:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    def _repr_html_(self) -> str:
+        """For a notebook. Reports are built on runs, so that module is found only now."""
+        return str(import_module("distill.reports.notebook").run_html(self))
 
     @property
     def summary(self) -> Tree:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from distill.errors import InputError
 from distill.runs.folder import CONFIG, LOCK, METRICS, POLICY, SUMMARY, Run, StrPath
+from distill.runs.sweep import Sweep
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,8 @@ def unused_folder(name: StrPath | None) -> Path | None:
     out = Path(name).expanduser()
     if out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - _BEFORE_A_RUN):
         command = f"distill resume {shlex.quote(str(out))}"
-        resume = f", or continue it with `{command}`" if (out / CONFIG).exists() else ""
+        is_ours = (out / CONFIG).exists() or Sweep.at(out) is not None
+        resume = f", or continue it with `{command}`" if is_ours else ""
         raise InputError(
             f"{out} already exists, and is never overwritten. Choose another --out{resume}."
         )
@@ -82,6 +84,11 @@ def latest_run() -> Run:
         f"there is no run in ./{STUDENTS} or ./{TEACHERS}, and none was trained from this folder. "
         "Name a run's folder, or make one with `distill student`."
     )
+
+
+def runs_here() -> list[Run]:
+    """In ./teachers and ./runs, and those that were trained from this folder, newest first."""
+    return _newest_first([TEACHERS, STUDENTS], CONFIG)
 
 
 def finished_teachers() -> list[Run]:

@@ -23,6 +23,7 @@ from distill.evaluation.conditions import CALM, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.score import Forecast, episodes_to_show, expected_margin, forecast
+from distill.evaluation.success_gate import refuse_if_unreported, too_few_successes
 from distill.export.building.players import file_player
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
@@ -142,6 +143,8 @@ class Judge:
         if episodes < most and (not calm.has_scale or calm.error_of_scale > _SCALE_ERROR):
             more = scorer.on_seeds(SELECTION_SEED + episodes, most - episodes).baseline(case)
             calm, episodes = calm.extended(more), most
+        if self.settings.shrink.min_success:
+            refuse_if_unreported(calm.teacher)
         baselines = {CALM: calm}
         if not calm.has_scale:
             raise InputError(
@@ -289,6 +292,8 @@ class Judge:
             disturbances = len(conditions_of(self.settings.robust)) - 1
             tests = len(self.problem.cases) * (1 if condition == CALM else disturbances)
             why = more_failures(student, teacher, tests)
+        if condition == CALM and not why:
+            why = too_few_successes([comparison], search.min_success)
         if search.action_rate and not why:
             why = chattering(student, teacher, self.problem.actions.space, search.action_rate)
         return f"with {condition.description}, {why}" if why and condition != CALM else why

@@ -3,6 +3,7 @@
 from distill.errors import InputError
 from distill.settings.registry import Spec
 from distill.settings.schema import (
+    LOSSES,
     Settings,
     ShrinkSettings,
     StopSettings,
@@ -10,6 +11,7 @@ from distill.settings.schema import (
     TeacherSettings,
 )
 from distill.settings.spec import Conflicts
+from distill.user_code import is_function_name
 
 _HIGHEST_KEEP = 10
 
@@ -61,6 +63,20 @@ def _teacher_conflicts(settings: TeacherSettings, specs: list[Spec]) -> Conflict
 
 def _student_conflicts(settings: StudentSettings) -> Conflicts:
     is_search, finetunes = isinstance(settings, ShrinkSettings), settings.finetune.steps
+    student = settings.student
+    yield (
+        student.has_own_loss and not is_function_name(student.loss),
+        f"student.loss cannot be {student.loss!r}. Choose one of {', '.join(LOSSES)}, or name your "
+        "own as file.py:function.",
+    )
+    yield (
+        student.network and not is_function_name(student.network),
+        f"--network takes file.py:function, and not {student.network!r}.",
+    )
+    yield (
+        student.network and is_search,
+        "a search chooses the layers of an MLP. For a network of your own, use `distill student`.",
+    )
     yield (
         settings.policy.covariance == "full",
         "a student learns each action's own σ, so its covariance is diagonal. "

@@ -20,6 +20,7 @@ class Command(StrEnum):
     SHRINK = "shrink"
     RESUME = "resume"
     CURVES = "curves"
+    COMPARE = "compare"
     EVALUATE = "evaluate"
     CHECK = "check"
     INSPECT = "inspect"
@@ -48,7 +49,7 @@ class Flag:
 TRAIN_TEACHER, STUDENT, SHRINK = Command.TRAIN_TEACHER, Command.STUDENT, Command.SHRINK
 RESUME, CURVES, INSPECT, REPORT = Command.RESUME, Command.CURVES, Command.INSPECT, Command.REPORT
 EVALUATE, RECORD, GENERATE = Command.EVALUATE, Command.RECORD, Command.GENERATE
-EXPORT, CHECK = Command.EXPORT, Command.CHECK
+EXPORT, CHECK, COMPARE = Command.EXPORT, Command.CHECK, Command.COMPARE
 _DISTILLING = (STUDENT, SHRINK)
 _STARTING = (TRAIN_TEACHER, *_DISTILLING)
 _PLAYING = (EVALUATE, RECORD, GENERATE, EXPORT)
@@ -67,9 +68,12 @@ FLAGS = (
     Flag("policy", "POLICY", _POLICY, [*_PLAYING, CHECK], **_ARGUMENT),
     Flag("policy", "POLICY", "A policy in any form, or a robot's task file.", [INSPECT],
          **_ARGUMENT),
-    Flag("run", "RUN", "A run's folder.", [RESUME, REPORT], kind=Path, **_ARGUMENT),
-    Flag("runs", "[RUN]...", "Default: the latest run.", [CURVES], kind=Path, is_positional=True,
-         repeats=True),
+    Flag("run", "RUN", "A run's folder.", [REPORT], kind=Path, **_ARGUMENT),
+    Flag("run", "RUN", "A run's folder, or a sweep's.", [RESUME], kind=Path, **_ARGUMENT),
+    Flag("runs", "[RUN]...", "Runs, or folders of them. Default: the latest run.", [CURVES],
+         kind=Path, is_positional=True, repeats=True),
+    Flag("runs", "[RUN]...", "Runs, or folders of them. With none, it lists the runs here.",
+         [COMPARE], kind=Path, is_positional=True, repeats=True),
     Flag("teacher", "POLICY", f"{_POLICY} Several: repeat it, or quote a pattern. Default: your "
          "newest.", _DISTILLING, repeats=True),
     Flag("teacher", "POLICY", "The run's teacher, if it has moved.", [RESUME], repeats=True),
@@ -88,12 +92,17 @@ FLAGS = (
     Flag("normalizer", "FILE|none", _NORMALIZER, [*_PLAYING, INSPECT]),
     Flag("assume", "KEY=VALUE", "What the policy's file does not say; repeatable.",
          [*_COMPUTING, INSPECT], "assume", repeats=True),
+    Flag("network", "FILE.py:NAME", "The student's own network, if it was trained with one.",
+         [EVALUATE, RECORD, EXPORT, REPORT, INSPECT], "assume.network"),
+    Flag("network", "FILE.py:NAME", "The student's own network, if it has moved.", [RESUME],
+         "student.network"),
 
     # Training.
     Flag("algo", "NAME", f"{', '.join(algorithms())} or file.py:Class (default: ppo).",
          [TRAIN_TEACHER], "algo"),
     Flag("demos", "FILE", "Reference motion, molecules or graphs.", [TRAIN_TEACHER], "demos", Path),
-    Flag("kl", "ts|st", "ts is KL(teacher ‖ student), st the reverse.", [STUDENT], "student.kl"),
+    Flag("kl", "ts|st", "ts is KL(teacher ‖ student), st the reverse; or both: ts,st.", [STUDENT],
+         "student.kl"),
     Flag("keep", "SCORE", "The score to keep (0.95).", [SHRINK], "shrink.keep", float),
     Flag("seconds", "S", "The time budget (270; robust 420; a robust robot 900).", [SHRINK],
          "shrink.seconds", float),
@@ -114,15 +123,21 @@ FLAGS = (
     Flag("seconds", "S", "A search's new total of time, with what it has spent.", [RESUME],
          kind=float),
     Flag("from_step", "STEP", "Branch from a kept checkpoint.", [RESUME], spelling="from"),
-    Flag("hidden", "64,64", "Hidden layers; 0 is a linear policy.", [TRAIN_TEACHER, STUDENT],
-         "policy.hidden"),
+    Flag("hidden", "64,64", "Hidden layers; 0 is a linear policy. Repeat it for a run each.",
+         [TRAIN_TEACHER, STUDENT], "policy.hidden", repeats=True),
     Flag("hidden", "32,32", "The first size to try.", [SHRINK], "policy.hidden"),
+    Flag("network", "FILE.py:NAME", "Your own torch module, made by NAME(inputs, outputs).",
+         [STUDENT], "student.network"),
     Flag("memory", "none|gru|lstm", "A recurrent cell.", _STARTING, "policy.memory"),
-    Flag("seed", "S", "Random seed.", _STARTING, "seed"),
+    Flag("seed", "S", "Random seed; 1,2,3 trains a run each.", [TRAIN_TEACHER, STUDENT], "seed"),
+    Flag("seed", "S", "Random seed.", [SHRINK], "seed"),
+    Flag("sweep", "'KEY=[A, B]'", "A run for each value of a setting; repeatable.",
+         [TRAIN_TEACHER, STUDENT], repeats=True),
 
     # What is written.
     Flag("out", "DIR", "A new folder for the run.", [*_STARTING, RESUME], kind=Path),
-    Flag("out", "FILE", "Write a .png, .svg or .csv.", [CURVES], kind=Path),
+    Flag("out", "FILE", "Write a .png, .pdf, .svg or .csv.", [CURVES], kind=Path),
+    Flag("out", "FILE", "Write the table as .md, .csv or .tex.", [COMPARE], kind=Path),
     Flag("out", "FILE", "A data set (.npz), or observations alone (.dat).", [RECORD], **_OUT_FILE),
     Flag("out", "FILE.csv", "A row for each sample.", [GENERATE], **_OUT_FILE),
     Flag("out", "FILE", "A .onnx file, TorchScript (.pt), or C (.h).", [EXPORT], **_OUT_FILE),
@@ -133,10 +148,15 @@ FLAGS = (
     Flag("render", "", "Show the first episode in a window.", [EVALUATE], kind=bool),
     Flag("draw", "FILE.png", "Draw the best as a grid.", [GENERATE], kind=Path),
     Flag("overwrite", "", "Replace a file that is not this command's earlier output.",
-         [CURVES, *_PLAYING, REPORT, CHECK], kind=bool),
+         [CURVES, COMPARE, *_PLAYING, REPORT, CHECK], kind=bool),
     Flag("metric", "NAME", "A column of metrics.csv, or a pattern; repeatable.", [CURVES],
          repeats=True),
     Flag("x", "steps|seconds", "Horizontal axis (default: steps).", [CURVES]),
+    Flag("smooth", "N", "Average each run over this many iterations.", [CURVES], kind=int),
+    Flag("label", "TEXT", "A name for each curve in turn; repeatable.", [CURVES], repeats=True),
+    Flag("title", "TEXT", "The figure's title; '' for none.", [CURVES]),
+    Flag("size", "7x3", "The figure's width and height, in inches.", [CURVES]),
+    Flag("reach", "SCORE", "Count the steps to this score (default: 0.9).", [COMPARE], kind=float),
 
     # The exported file.
     Flag("name", "NAME", "The prefix of the C names (default: the file's).", [EXPORT]),
@@ -167,6 +187,10 @@ FLAGS = (
     Flag("min_score", "S", "Write nothing below this score (default: the run's keep, or 0.95).",
          [EXPORT], kind=float),
     Flag("min_score", "X", "Exit 1 if the score is lower.", [REPORT], kind=float),
+    Flag("min_success", "R", "The least share of episodes that must succeed.", [SHRINK],
+         "shrink.min_success", float),
+    Flag("min_success", "R", "The least share of episodes that must succeed.", [EXPORT, REPORT],
+         kind=float),
 
     # Settings, and computing.
     Flag("config", "FILE", "Settings, in TOML.", _STARTING, kind=Path),

@@ -57,5 +57,9 @@ def _ineffective(settings: Settings) -> Ineffective:
             yield "shaping ground", "unless the environment is a task file"
         for spec in active:
             yield from spec.ineffective(settings)
+    if isinstance(settings, StudentSettings) and settings.student.network:
+        yield "policy.hidden policy.activation", "with a network of your own"
+    if isinstance(settings, StudentSettings) and settings.student.has_own_loss:
+        yield "student.kl", "with a loss of your own"
     for section in off_sections(flatten(settings)):
         yield section, f"without {SWITCHES[section].flag}"

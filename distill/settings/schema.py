@@ -321,6 +321,10 @@ class StopSettings(Section, frozen=True):
     seconds: Annotated[NonNegative, doc("End after this much training time; 0 is no limit.")] = 0.0
 
 
+LOSSES = ("kl", "huber", "mse")
+OWN_CODE = ("student.loss", "student.network")  # the settings that may name a user's function
+
+
 class DistillationSettings(Section, frozen=True):
     teacher: Annotated[
         str, doc("The teacher policy. Empty: the newest in `./teachers`, else a pretrained one.")
@@ -336,9 +340,19 @@ class DistillationSettings(Section, frozen=True):
         doc("The KL: `ts` or `forward` is KL(teacher ‖ student); `st` or `reverse` swaps them."),
     ] = "ts"
     loss: Annotated[
-        Literal["kl", "huber", "mse"],
-        doc("The distillation loss. `huber` and `mse` compare a Gaussian's mean and ln σ."),
+        str,
+        doc(
+            "The distillation loss: `kl`; `huber` or `mse`, which compare a Gaussian's mean and "
+            "ln σ; or your own, as `file.py:function`."
+        ),
     ] = "kl"
+    network: Annotated[
+        str, doc("Your own network in place of the hidden layers, as `file.py:function`.")
+    ] = ""
+    temperature: Annotated[
+        NonNegative,
+        doc("Divides a discrete teacher's logits or Q-values. 0 is 0.01 for Q-values, and else 1."),
+    ] = 0.0
     huber_delta: Annotated[Positive, doc("The error at which Huber's loss turns linear.")] = 0.1
     beta: Annotated[
         Share, doc("DAgger's initial β: the probability that the teacher takes a step.")
@@ -366,6 +380,15 @@ class DistillationSettings(Section, frozen=True):
     reduction: Annotated[
         Literal["mean", "sum"], doc("Average the loss over the minibatch, or sum it.")
     ] = "mean"
+
+    @property
+    def has_own_loss(self) -> bool:
+        return self.loss not in LOSSES
+
+    @property
+    def own_code(self) -> list[str]:
+        """The names of the user's functions."""
+        return [*([self.loss] if self.has_own_loss else []), *filter(None, [self.network])]
 
 
 class DatasetSettings(Section, frozen=True):
@@ -428,6 +451,9 @@ class SearchSettings(Section, frozen=True):
         NonNegative,
         doc("Fail a candidate whose action rate is over this many times its teacher's; 0 is any."),
     ] = 2.0
+    min_success: Annotated[
+        Share, doc("Fail a candidate that succeeds in a smaller share of its calm episodes.")
+    ] = 0.0
     seconds: Annotated[Positive, doc("The search's time budget, with its confirmations.")] = 270.0
     episodes: Annotated[
         int, Meta(ge=2, le=10**6), doc("Episodes on which the search scores a candidate.")

@@ -10,7 +10,9 @@ from typing import Any
 import tomlkit
 from msgspec import inspect
 
+from distill import user_code
 from distill.errors import InputError
+from distill.settings.schema import LOSSES, OWN_CODE
 
 _COUNT = re.compile(r"([+-]?\d+(?:_\d+)*(?:\.\d+)?(?:e\+?\d{1,2})?)\s*([km]?)", re.IGNORECASE)
 _MULTIPLIERS = {"": 1, "k": 1_000, "m": 1_000_000}
@@ -45,6 +47,8 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
     match expected, value:
         case _, str() if name.endswith("shrink.flash"):
             return parse_bytes(value, name)
+        case _, _ if name.endswith(OWN_CODE):
+            return _loss_or_code(value)
         case inspect.IntType(), str():
             return parse_count(value, name)
         case inspect.IntType(), float() if value.is_integer():
@@ -76,8 +80,18 @@ def coerce(value: Any, expected: inspect.Type, name: str) -> Any:
         case inspect.DictType(), str():
             return toml_value(value)
         case inspect.DictType(value_type=inspect.StrType()), Mapping():
-            return {key: _as_typed(item) for key, item in value.items()}
+            return {
+                key: _loss_or_code(item) if key == "network" else _as_typed(item)
+                for key, item in value.items()
+            }
     return value
+
+
+def _loss_or_code(value: Any) -> Any:
+    if not isinstance(value, str):
+        return user_code.named(value)
+    word = value.strip()
+    return word.lower() if word.lower() in LOSSES else user_code.absolute_name(word)
 
 
 def _with_paths_as_text(value: Any) -> Any:

@@ -13,7 +13,7 @@ from distill.policies.policy import Acted, Forward, Policy
 from distill.policies.sensors import Readings
 from distill.seeds import TRAINING_SEEDS
 from distill.state import Stateful
-from distill.training.recent import EpisodesInOrder, RecentEpisodes
+from distill.training.recent import EpisodesInOrder, RecentEpisodes, RecentSuccesses
 from distill.training.rollout import Rollout
 
 log = logging.getLogger(__name__)
@@ -56,6 +56,7 @@ class Collector(RolloutSource):
     returns: Array  # of the episodes under way
     lengths: Array
     is_partial: Flags  # the episode was not played from its start, or has been shortened
+    successes: RecentSuccesses | None = None  # once the environment has reported on one
 
     def __init__(
         self,
@@ -89,6 +90,9 @@ class Collector(RolloutSource):
             has_transition = has_transition or step.resetting is None or not step.resetting.all()
             self.returns += step.rewards
             self.lengths += 1 if step.resetting is None else ~step.resetting
+            if step.success is not None:
+                self.successes = self.successes or RecentSuccesses(self.episodes)
+                self.successes.under_way.add(step.success, self.lengths > 0)
             done = step.terminated | step.truncated
             if np.count_nonzero(done):
                 readings = self.sense.last(step.reached, done)
@@ -131,7 +135,8 @@ class Collector(RolloutSource):
         )
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | self.take_seconds()
+        rate = {"success_rate": self.successes.rate} if self.successes else {}
+        return super().metrics() | rate | self.take_seconds()
 
     def take_seconds(self) -> dict[str, float]:
         """The parts of the time in the environments' steps, since this was last called."""
@@ -144,10 +149,14 @@ class Collector(RolloutSource):
             "running": {name: getattr(self, name) for name in self.per_rank},
             "sensors": self.sense.snapshot(),
             "episodes": self.episodes.snapshot(),
+            **({"successes": self.successes.snapshot()} if self.successes else {}),
         }
 
     def restore(self, saved: Tree) -> None:
         self.episodes.restore(saved["episodes"])
+        if "successes" in saved:
+            self.successes = RecentSuccesses(self.episodes)
+            self.successes.restore(saved["successes"])
         if saved["envs"] is None or not self.envs.restore(saved["envs"]):
             log.warning(
                 "the state of %s cannot be restored, so its episodes start afresh, "
@@ -175,9 +184,13 @@ class Collector(RolloutSource):
         self.state = self.policy.initial_state(count)
         self.returns, self.lengths = np.zeros(count), np.zeros(count, np.int64)
         self.episodes.restart()
+        if self.successes:
+            self.successes.restart()
 
     def _end_episodes(self, done: Flags) -> None:
         self.episodes.end(done, self.is_partial, self.returns, self.lengths)
+        if self.successes:
+            self.successes.end(done, self.is_partial, self.lengths)
         self.returns[done], self.lengths[done], self.is_partial[done] = 0, 0, False
 
 
@@ -203,6 +216,9 @@ class Collectors(RolloutSource):
             key: float(np.mean([r[key] for r in rows.values()])) for key in self.episodes.names
         }
         returns = {f"return.{name}": row["return_mean"] for name, row in rows.items()}
+        rates = [each.successes.rate for each in self.each.values() if each.successes]
+        if rates:
+            means["success_rate"] = float(np.mean(rates))
         taken = [each.take_seconds() for each in self.each.values()]
         seconds = {name: sum(row.get(name, 0) for row in taken) for each in taken for name in each}
         return {"episodes": self.episodes.count, **means, **returns, **seconds}

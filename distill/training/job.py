@@ -55,6 +55,10 @@ class Job:
     def measure_settings(self) -> None:
         """On rank 0, before anything opens: replace settings that are to be measured by numbers."""
 
+    def prepare(self, earlier: Sequence["Job"]) -> None:
+        """In a sweep: do now the work that runs can share, or take it from an `earlier` one."""
+        self.measure_settings()
+
     def training_source(self) -> EnvSource | Sources | None:
         """Where it trains, which may be harder than where it is evaluated."""
         return self.source

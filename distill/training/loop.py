@@ -17,6 +17,7 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource, Sources
 from distill.errors import InputError, counted
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.policy import Policy
 from distill.seeds import Stream
 from distill.settings.schema import Settings
 from distill.state import Stateful
@@ -40,6 +41,7 @@ class Iteration:
     total_steps: int
     seconds: float
     metrics: Mapping[str, float]  # its row of metrics.csv
+    policy: Policy | None = field(default=None, repr=False)  # as it trains; a search has none
     stopped: bool = field(default=False, init=False)
 
     def stop(self) -> None:
@@ -144,7 +146,7 @@ class Loop:
         done.seconds += group.barrier(0 if group.rank else perf_counter() - started)[0]
         row = {"steps": done.steps, "seconds": done.seconds, **metrics}
         expected = round(done.steps / (1 - done.remaining(self.settings)))
-        return Iteration(done.iterations, done.steps, expected, done.seconds, row)
+        return Iteration(done.iterations, done.steps, expected, done.seconds, row, self.policy)
 
     def snapshot(self) -> Tree:
         """On rank 0: all of its own state, and what differs on the other ranks."""

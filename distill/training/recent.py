@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from distill.arrays import Array, Flags, Tree
+from distill.envs.success import Successes
 from distill.state import Stateful
 
 _LONGEST_WAIT = 10_000  # steps; with no time limit, an episode may never end
@@ -30,6 +31,34 @@ class RecentEpisodes(Stateful):
         del self.rows[: -self.window]
         means = np.mean(self.rows or [[np.nan] * len(self.names)], axis=0)
         return dict(zip(self.names, means.tolist(), strict=True))
+
+
+class RecentSuccesses(Stateful):
+    """The share of the last few episodes that succeeded, in the order that they began."""
+
+    def __init__(self, like: "EpisodesInOrder") -> None:
+        self.under_way = Successes(like.copies)
+        self.ended = EpisodesInOrder(like.window, like.copies, like.longest_wait)
+        self.ended.began = like.began.copy()
+
+    def end(self, done: Flags, is_partial: Flags, lengths: Array) -> None:
+        self.ended.end(done, is_partial, np.nan_to_num(self.under_way.outcomes), lengths)
+        self.under_way.restart(done)
+
+    def restart(self) -> None:
+        self.under_way = Successes(self.ended.copies)
+        self.ended.restart()
+
+    @property
+    def rate(self) -> float:
+        return self.ended.means()["return_mean"]  # each outcome stands in its return's place
+
+    def snapshot(self) -> Tree:
+        return {"under_way": self.under_way.snapshot(), "ended": self.ended.snapshot()}
+
+    def restore(self, saved: Tree) -> None:
+        self.under_way.restore(saved["under_way"])
+        self.ended.restore(saved["ended"])
 
 
 class EpisodesInOrder(RecentEpisodes):

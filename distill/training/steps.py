@@ -1,7 +1,10 @@
 """The gradient steps of one update, by the kernels or by autograd."""
 
 import math
+import zlib
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ import torch
 from distill.arrays import Array
 from distill.kernels import update as kernels
 from distill.kernels.layout import Mlp
+from distill.policies.networks import Trainable
 from distill.training.sequences import PADDING
 from distill.training.update import Update, checked
 
@@ -66,6 +70,14 @@ class Steps:
             rows, totals = (update.inputs, self.targets, picks), np.zeros(len(self.metrics))
             kernels.compute_gradient(self.mlp, self.loss, *rows, self.adam.gradient, totals)
             return dict(zip(self.metrics, totals.tolist(), strict=True))
+        if not (network.is_users or getattr(update.loss, "is_users", False)):
+            return self._by_autograd(picks)
+        seed = zlib.crc32(picks.tobytes(), int(self.optimiser.steps[0]))
+        with _in_training(network, seed):
+            return self._by_autograd(picks)
+
+    def _by_autograd(self, picks: Array) -> dict[str, float]:
+        update, network = self.update, self.optimiser.network
         outputs = network(network.tensor(update.inputs[picks]))
         if picks.ndim == 2:
             valid = picks != PADDING
@@ -94,3 +106,20 @@ class Steps:
         gradient.copy_(total / kept)
         metrics = {name: float(value / kept) for name, value in self.totals.items()}
         return UpdateResult(metrics, self.apply(), len(segments) - kept)
+
+
+@contextmanager
+def _in_training(network: Trainable, seed: int) -> Iterator[None]:
+    """For a user's code. Its dropout and samples follow the run's seed, so resuming is exact."""
+    device = network.flat_weights().device
+    modes = [(module, module.training) for module in network.modules()]
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        network.train()
+        try:
+            yield
+        finally:
+            for module, was_training in modes:
+                module.training = was_training

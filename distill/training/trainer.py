@@ -92,7 +92,7 @@ class Trainer:
         for_others = copy.copy(job)
         if job.source is not None and (job.settings.workers > 1 or launched_group().size > 1):
             for_others = job.for_other_ranks()
-            _try_set_up(job, is_new=saved is None)
+            try_set_up(job, is_new=saved is None)
         follow = partial(_follow, for_others)
         with open_group(job.settings, follow) as group, job.open(group) as training:
             if saved is not None:
@@ -135,8 +135,8 @@ def _follow(job: Job, group: ProcessGroup) -> str:
     return run
 
 
-def _try_set_up(job: Job, is_new: bool) -> None:
-    """Before the ranks start, so that bad input is refused once and not by every rank."""
+def try_set_up(job: Job, is_new: bool) -> None:
+    """Before other processes start, so that bad input is refused once and not by each."""
     trial = copy.copy(job)
     trial.settings = replace(job.settings, rollout=replace(job.settings.rollout, envs=1))
     with ExitStack() as quiet:

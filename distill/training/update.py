@@ -47,6 +47,7 @@ class Loss:
     """A loss function that may have a kernel. Any other `LossFunction` runs in torch."""
 
     summed = False  # over the minibatch, rather than averaged
+    is_users = False  # it calls a user's function, which may draw random numbers
 
     def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
         raise NotImplementedError

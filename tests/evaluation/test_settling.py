@@ -162,14 +162,14 @@ def test_a_function_that_keeps_a_memory_is_refused(cli):
     assert not Path("runs").exists()
 
 
-def test_a_teacher_that_takes_action_masks_is_refused(shared):
+def test_a_teacher_that_takes_action_masks_is_given_them(shared):
     class Maskable:
         def predict(self, observation, state, episode_start, deterministic, action_masks=None):
             allowed = 1 if action_masks is None else action_masks
             return (observation[:, :5] * allowed).argmax(1), None
 
-    with pytest.raises(distill.InputError, match="takes action masks"):
-        distill.train_student(Maskable(), f"{shared}/inputs/cases/shelf.py:Shelf")
+    played = distill.evaluate(Maskable(), f"{shared}/inputs/cases/shelf.py:Shelf")
+    assert played.return_mean == pytest.approx(20 * 2 / 3, abs=0.5)  # the larger of two prices
 
 
 def test_a_discrete_teacher_with_no_distribution_is_not_said_to_lack_sigma(cli):

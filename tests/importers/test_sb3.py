@@ -11,9 +11,9 @@ import pytest
 import torch
 import yaml
 from gymnasium import spaces
-from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO
+from sb3_contrib import QRDQN, TQC, TRPO, CrossQ
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
-from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
@@ -153,6 +153,47 @@ def save_as_zoo(model, env, **config):
     return folder.parent
 
 
+class Reach(gymnasium.Env):
+    """As the Fetch tasks are, but with a key that sorts after `observation`."""
+
+    action_space = BOX
+
+    def __init__(self):
+        keys = "observation", "achieved_goal", "desired_goal", "wind"
+        self.observation_space = spaces.Dict({key: spaces.Box(-3, 5, (2,)) for key in keys})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(None)[0], {}
+
+    def step(self, action):
+        self.seen = {key: self.np_random.random(2, np.float32) for key in self.observation_space}
+        reward = 0.0 if action is None else float(action[0])
+        return dict(self.seen), reward, False, False, {"is_success": reward > 1}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.linalg.norm(achieved - desired, axis=-1)
+
+
+@pytest.mark.slow
+def test_a_goal_conditioned_agent_with_a_time_feature_matches_through_episodes(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Reach-v4", Reach, max_episode_steps=7)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    envs = VecNormalize(make_vec_env(spec.id, seed=0, wrapper_class=TimeFeatureWrapper))
+    model = scrambled(TQC, envs, replay_buffer_class=HerReplayBuffer)
+    config = {"replay_buffer_class": "HerReplayBuffer", "normalize": True}
+    wrappers = ["sb3_contrib.common.wrappers.TimeFeatureWrapper"]
+    folder = save_as_zoo(model, "Reach-v1", env_wrapper=wrappers, **config)  # which is gone
+    env, total = TimeFeatureWrapper(gymnasium.make(spec.id)), 0.0
+    observation = env.reset(seed=3)[0]
+    for _ in range(7):
+        action = model.predict(envs.normalize_obs(observation), deterministic=True)[0]
+        observation, reward, *_ = env.step(action)
+        total += reward
+    played = distill.evaluate(folder, spec.id, episodes=1, seed=3)
+    assert played.return_mean == pytest.approx(total, rel=1e-4) and 0.1 < total < 20.9
+
+
 @pytest.mark.slow
 def test_time_feature_and_frame_stack_match_through_episodes():
     normalised = VecNormalize(
@@ -192,7 +233,6 @@ def test_what_cannot_be_reproduced_is_refused_by_name(cli):
         (scrambled(PPO, pendulum, {"activation_fn": nn.Hardswish}), "Hardswish"),
         (scrambled(QRDQN, cart_pole), "qrdqn"),
         (scrambled(CrossQ, pendulum), "actor."),
-        (MaskablePPO("MlpPolicy", cart_pole), "action masks"),
     ):
         model.save("model")
         cli("inspect", "model.zip").refused(words, "file.py:function")

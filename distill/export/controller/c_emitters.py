@@ -6,7 +6,7 @@ from distill.export.c_code import STATE, Vector, index, number, part
 from distill.export.c_emitters import CTarget
 from distill.export.controller import operations as control
 from distill.export.controller.program import ControllerProgram
-from distill.export.operations import Pick
+from distill.export.operations import Combine, Pick
 from distill.export.program import Program
 
 _NOTHING = Vector("", 0)
@@ -31,13 +31,7 @@ class ControllerCTarget(CTarget):
         return Vector(self._each("constant", op.values), len(op.values))
 
     def join(self, op: control.Join, _: Vector) -> Vector:
-        parts = [self.emit(each, _NOTHING) for each in op.parts]
-        size, at = sum(each.size for each in parts), 0
-        out = self._declare(size)
-        for each in parts:
-            self._copy(each, out, at)
-            at += each.size
-        return Vector(f"{out}[i]", size, out)
+        return self.combined(Combine("join"), [self.emit(each, _NOTHING) for each in op.parts])
 
     def level_if_invalid(self, op: control.LevelIfInvalid, x: Vector) -> Vector:
         count = self._declare(1, "int", zeroed=True)

@@ -94,6 +94,16 @@ class _Lowering(ops.Target[Signal]):
         self.input_units, self.state_units = np.zeros(0), np.ones(policy.state_size)
         self.pending: ops.Dense | None = None  # whose unit depends on the operation after it
 
+    def keep_mask(self, op: ops.KeepMask, x: Signal) -> Signal:
+        counts = (op.thresholds - self.input_offsets[op.indices]) / x.units[op.indices]
+        thresholds = np.floor(counts).clip(LOWEST, HIGHEST - 1).astype(np.int16)
+        self.operations.append(ops.KeepMask(op.indices, thresholds))
+        return x
+
+    def apply_mask(self, op: ops.ApplyMask, x: Signal) -> Signal:
+        self.operations.append(ops.ApplyMask(LOWEST))
+        return x
+
     def append_history(self, op: ops.AppendHistory, x: Signal) -> Signal:
         history = op.history
         self.operations.append(integer.IntegerHistory(history))

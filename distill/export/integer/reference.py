@@ -95,6 +95,13 @@ class _Step(ops.Target[Array]):
     def clamp_action(self, op: integer.ClampAction, x: Array) -> Array:
         return x.clip(op.low, op.high)
 
+    def keep_mask(self, op: ops.KeepMask, x: Array) -> Array:
+        self._mask = x[:, op.indices] > op.thresholds
+        return x
+
+    def apply_mask(self, op: ops.ApplyMask, x: Array) -> Array:
+        return np.where(self._mask, x, op.lowest)
+
     def argmax(self, op: ops.Argmax, x: Array) -> Array:
         groups = np.hsplit(x, np.cumsum(op.groups)[:-1])
         return np.column_stack([each.argmax(1) for each in groups]) + op.starts

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from distill.export.replaced import Replaced
+from distill.policies.masks import MASKS
 from distill.policies.signature import BATCH, Signature, Tensor
 
 
@@ -40,7 +41,7 @@ def differences(ours: Signature, replaced: Replaced, has_own_names: bool) -> Ite
     missing = [name for name in theirs.all_inputs if name not in (*ours.all_inputs, *renamed)]
     if missing:
         yield f"This file does not take {', '.join(missing)}, as {whose} does."
-    elif "masks" in replaced.policy.assumptions.known:
+    elif MASKS in replaced.policy.assumptions.known:
         yield f"It takes the action masks of {whose}, but ignores them."
     lost = lost_outputs(ours, theirs)
     if lost:

@@ -10,6 +10,7 @@ from distill.case_names import naming_case
 from distill.errors import InputError
 from distill.evaluation.comparison import Scorecard
 from distill.evaluation.score import GOOD_SCORE, Score, ScoredAgainst
+from distill.evaluation.success_gate import too_few_successes
 from distill.export.proving.closed_loop import ClosedLoop
 from distill.policies.policy import Policy
 from distill.problem.playing import recorded_section
@@ -34,11 +35,13 @@ class Gate:
     recorded_score: float | None = None
     budgets: Mapping[str, int] = field(default_factory=dict)  # of a search, on the target
     shortfall: str = ""  # why its search failed it whatever its score, such as for falling
+    min_success: float | None = None
 
     @classmethod
     def of(
         cls,
         min_score: float | None,
+        min_success: float | None,
         policy: Policy,
         run: Run | None,
         problem: Problem | None,
@@ -55,15 +58,20 @@ class Gate:
         bar, budgets, shortfall = GOOD_SCORE, {}, ""
         if isinstance(trained, ShrinkSettings):
             bar = trained.shrink.keep
+            min_success = trained.shrink.min_success if min_success is None else min_success
             if outcome and min_score is None:
                 shortfall = outcome.shortfall or ""
             if trained.target.name == settings.target.name:
                 search = trained.shrink
                 limits = {"flash_bytes": search.flash, "instructions": search.instructions}
                 budgets = {key: limit for key, limit in limits.items() if limit}
+        if min_success and problem is None:
+            raise InputError(
+                "--min-success needs episodes to count. Pass an environment with --env."
+            )
         bar = bar if min_score is None else min_score
         if problem is not None and problem.has_teachers:
-            return cls(bar, True, rounds, None, budgets, shortfall)
+            return cls(bar, True, rounds, None, budgets, shortfall, min_success)
         score = _recorded_score(run, policy, problem, settings) if run and trained else None
         if score is None and bar > 0:
             had_teacher = policy.has_teacher or (outcome is not None and outcome.score is not None)
@@ -82,7 +90,7 @@ class Gate:
                     f"good enough. Finish it with: distill resume {shlex.quote(str(run.path))}\n"
                     f"To export the policy as it is, pass --min-score {bar if problem else 0:g}."
                 )
-        return cls(bar, False, rounds, score, budgets, shortfall)
+        return cls(bar, False, rounds, score, budgets, shortfall, min_success)
 
     @property
     def can_lose_score(self) -> bool:
@@ -125,6 +133,10 @@ class Gate:
             )
         elif played and score and score.value < self.bar and not self._is_bad_luck(score):
             found.append(self._shortfall(score, played))
+        calm = [each.calm for each in played.file.cases] if played else []
+        too_few = too_few_successes(calm, self.min_success)
+        if too_few:
+            found.append(f"{too_few.capitalize()}. To accept that, lower --min-success.")
         if self.shortfall:
             found.append(
                 f"Its search did not confirm it: {self.shortfall}. To go by its score alone, pass "

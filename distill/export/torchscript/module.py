@@ -25,7 +25,7 @@ from distill.policies.signature import BATCH, Signature, Tensor
 from distill.storage import save_tree
 
 _SAME_NAME = (
-    *("Add", "Sub", "Mul", "Div", "Abs", "Sqrt", "Round", "Where", "Max", "Min"),
+    *("Add", "Sub", "Mul", "Div", "Abs", "Sqrt", "Exp", "Round", "Where", "Max", "Min"),
     *("Tanh", "Relu", "Selu", "Sigmoid", "Erf"),
 )
 # {0}, {1} and {2} are a node's inputs, and {all} is their list.

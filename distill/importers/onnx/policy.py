@@ -11,7 +11,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
+from distill.envs.base import HasSpaces
 from distill.envs.spaces import as_indices, flat_size, outline, with_indices
 from distill.errors import InputError
 from distill.files import interpreting
@@ -20,10 +21,12 @@ from distill.importers.onnx.graph import ModelGraph
 from distill.importers.onnx.metadata import Metadata, space_of
 from distill.importers.onnx.runtime import Runtime
 from distill.importers.rsl_rl.exported import RunSettings, read_run_settings
+from distill.maths.distributions import Categorical
 from distill.names import named
-from distill.policies import fitting
+from distill.policies import fitting, scores
 from distill.policies.actions import Actions, BoxActions, actions_for
 from distill.policies.assumptions import Assumptions, as_flags
+from distill.policies.masks import MASKS
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.policies.view import describe_view, members, parse_view
@@ -71,10 +74,10 @@ class OnnxPolicy(Policy):
         ]
         if runtime.masks:
             reason = (
-                f"{path} takes action masks, in {runtime.masks[0]!r}, which distill does not pass. "
-                "Every action is taken to be always allowed."
+                f"{path} takes action masks, in {runtime.masks[0]!r}, and no environment "
+                "gives it any. Every action is taken to be always allowed."
             )
-            assumptions.guess("masks", "none", reason, ["none"])
+            assumptions.guess(MASKS, "none", reason, ["none"])
 
     @property
     def kind(self) -> str:
@@ -96,11 +99,13 @@ class OnnxPolicy(Policy):
         deterministic: bool = True,
         *,
         case: Any = None,
+        action_masks: Any = None,
     ) -> tuple[Array, Array | None]:
         """As `Policy.predict`. A graph that takes some elements may be given only those."""
         policy = self
         if (
             self.size < flat_size(self.observation_space)
+            and action_masks is None
             and not self.takes_indices
             and isinstance(observation, np.ndarray | list)
             and np.shape(observation)[-1:] == (self.size,)
@@ -108,21 +113,32 @@ class OnnxPolicy(Policy):
         ):
             policy = copy.copy(self)
             policy.observation_space, policy.columns = unbounded(self.size), None
-        return Policy.predict(policy, observation, state, episode_start, deterministic, case=case)
+        arguments = observation, state, episode_start, deterministic
+        return Policy.predict(policy, *arguments, case=case, action_masks=action_masks)
 
     def forward(
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
+        return self.forward_with_masks(observations, state, None, rng)
+
+    def forward_with_masks(
+        self,
+        observations: Floats,
+        state: Floats,
+        masks: Flags | None,
+        rng: np.random.Generator | None,
     ) -> tuple[Floats, Floats]:
         if self.takes_indices:
             observations = as_indices(self.observation_space, observations)
         if self.columns is not None:
             observations = observations.take(self.columns, axis=1)
         with interpreting(Path(self.files[0]), "an ONNX model that fails on some observations"):
-            outputs, state = self.runtime.run(observations, state)
+            outputs, state = self.runtime.run(observations, state, masks=masks)
             if self.clip < np.inf:
                 outputs = outputs.clip(-self.clip, self.clip)
-            if self.outputs != self.actions.family.size:  # logits or Q-values
-                outputs = self.actions(self.actions.family.mode(outputs))
+            family = self.actions.family
+            if isinstance(family, Categorical) and self.outputs != family.size:
+                return scores.distribution_of(outputs, family, self.assumptions), state
             outputs = outputs.reshape(len(outputs), *(self.action_space.shape or ()))
         return fitting.centred_on(outputs, self.actions, self.assumptions), state
 
@@ -192,9 +208,8 @@ class OnnxPolicy(Policy):
 
     def _find_columns(self, space: Space) -> None:
         ports, indexed = self.runtime.observations, flat_size(with_indices(space))
-        takes_integers = any(port.dtype.kind in "iu" for port in ports)
         self.takes_indices = indexed != flat_size(space) != self.size and (
-            takes_integers or indexed == self.size
+            self._takes_integers or indexed == self.size
         )
         taken = self._as_taken(space)
         view = fitting.view_in(taken, self.size, self.assumptions)
@@ -237,6 +252,28 @@ class OnnxPolicy(Policy):
                         layout = self.assumptions.guess(_LAYOUT, _LAYOUTS[0], reason, _LAYOUTS)
                         return moved.ravel() if layout == _LAYOUTS[0] else columns
         return columns
+
+    def _adopt(self, envs: HasSpaces) -> Policy:
+        adopted = super()._adopt(envs)
+        family = adopted.actions.family
+        if isinstance(family, Categorical) and self.outputs != family.size:
+            rows = (
+                np.zeros((1, self.size), np.float32)
+                if self._takes_integers
+                else scores.probes(self.size)
+            )
+            with interpreting(Path(self.files[0]), "an ONNX model that fails on some observations"):
+                outputs = self.runtime.run(rows, self.initial_state(len(rows)))[0]
+            kind = scores.kind_of(outputs, family, adopted.assumptions, self.runtime.output)
+            adopted.remarks, adopted.gives_only_actions = (
+                [*self.remarks, scores.remark_on(kind)],
+                False,
+            )
+        return adopted
+
+    @property
+    def _takes_integers(self) -> bool:
+        return any(port.dtype.kind in "iu" for port in self.runtime.observations)
 
     def _actions_in(self, space: Space) -> Actions | None:
         actions = actions_for(space)

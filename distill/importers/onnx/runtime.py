@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distill.arrays import Array, Floats
+from distill.arrays import Array, Flags, Floats
 from distill.errors import InputError
 from distill.extras import onnx_runtime
 from distill.importers.onnx.graph import ModelGraph
@@ -113,7 +113,10 @@ class Runtime:
         (node,) = (each for each in self.session.get_inputs() if each.name == port.name)
         return node.shape[port.batch_axis] or BATCH
 
-    def run(self, observations: Floats, state: Floats) -> tuple[Array, Floats]:
+    def run(
+        self, observations: Floats, state: Floats, *, masks: Flags | None = None
+    ) -> tuple[Array, Floats]:
+        """Without `masks`, a graph that takes them is told that every action is allowed."""
         count, batch = len(observations), self.batch or len(observations)
         fed, states, results = self.observations + self.states, self.states, []
         edges = np.cumsum([port.size for port in fed])[:-1]
@@ -127,6 +130,8 @@ class Runtime:
         for start in range(0, count, batch):
             rows = np.arange(start, start + batch) % count  # a fixed batch is filled with repeats
             feed |= {port.name: port.tensor(x[rows]) for port, x in zip(fed, columns, strict=True)}
+            if masks is not None:
+                feed |= {name: self.ports[name].tensor(masks[rows]) for name in self.masks}
             outputs, *after = self.session.run(names, feed)
             self._last_shape = outputs.shape
             after = [port.rows(x, batch) for port, x in zip(states, after, strict=True)]

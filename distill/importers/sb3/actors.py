@@ -9,12 +9,13 @@ from gymnasium import Space
 
 from distill.arrays import Array, Floats, Tree
 from distill.errors import InputError
-from distill.importers.mlp import TEMPERATURE, USE_A_FUNCTION, Layer, StateDict, activation_named
+from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, activation_named
 from distill.importers.sb3.spaces import is_image, keyed_spaces
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import FIXED_SIGMA
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.assumptions import Assumptions
+from distill.policies.scores import Q_TEMPERATURE
 from distill.settings.schema import Activation
 
 # Critics and target networks.
@@ -73,8 +74,12 @@ def read_actor(path: Path, saved: TorchFile, data: Tree) -> Actor:
         actor = Actor("TD3 or DDPG", layers, log_sigma=log_sigma, squash=True, assumed=[note])
     elif tensors.has("q_net.q_net."):
         *hidden, last = tensors.pop_sequential("q_net.q_net")
-        logits = Layer(last.weight / TEMPERATURE, last.bias / TEMPERATURE)
-        actor = Actor("DQN", [*hidden, logits], assumed=[f"it teaches softmax(Q / {TEMPERATURE})"])
+        logits = Layer(last.weight / Q_TEMPERATURE, last.bias / Q_TEMPERATURE)
+        actor = Actor(
+            "DQN",
+            [*hidden, logits],
+            assumed=[f"it teaches softmax(Q / {Q_TEMPERATURE}) by default"],
+        )
     else:
         raise InputError(
             f"{path} holds a policy from {_module(data)}, which distill cannot read. "
@@ -127,7 +132,6 @@ def refuse_unsupported(path: Path, data: Tree, observed: Space, actions: Space) 
     extractor = (data.get("policy_kwargs") or {}).get("features_extractor_class")
     subspaces = keyed_spaces(observed).values()
     unsupported = {
-        "needs action masks": "maskable" in _module(data),
         f"uses the features extractor {extractor}": extractor is not None
         and not re.fullmatch(_STOCK_EXTRACTOR, str(extractor)),
         "takes images": any(map(is_image, subspaces)),
@@ -141,6 +145,10 @@ def refuse_unsupported(path: Path, data: Tree, observed: Space, actions: Space) 
                 f"{path} {verb} {space}, but Stable-Baselines3 ignores `start` and counts from 0, "
                 f"so the values that it trained with are not those of the space. {USE_A_FUNCTION}"
             )
+
+
+def is_maskable(data: Tree) -> bool:
+    return "maskable" in _module(data)
 
 
 def choose_activation(path: Path, data: Tree, default: str, assumptions: Assumptions) -> Activation:

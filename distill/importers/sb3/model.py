@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from msgspec.structs import replace
 
 from distill.envs.spaces import flat_size
@@ -16,7 +16,12 @@ from distill.files import MIB, check_readable, reading
 from distill.importers.mlp import USE_A_FUNCTION, Statistics, assemble, unbounded
 from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.reading import MAX_BYTES, unpack
-from distill.importers.sb3.actors import choose_activation, read_actor, refuse_unsupported
+from distill.importers.sb3.actors import (
+    choose_activation,
+    is_maskable,
+    read_actor,
+    refuse_unsupported,
+)
 from distill.importers.sb3.contacts import FORCES, Contacts, contact_forces
 from distill.importers.sb3.spaces import keyed_columns, read_space
 from distill.importers.sb3.statistics import LastObservation, find_statistics, read_statistics
@@ -24,10 +29,13 @@ from distill.importers.sb3.zoo import read_zoo
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import Actions, BoxActions, actions_for
 from distill.policies.inputs import Inputs
+from distill.policies.masks import MASKS
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.scores import Q_VALUES, SCORES
 
 NAME = "a Stable-Baselines3 model"
 MEMBERS = {"data": 32 * MIB, "policy.pth": MAX_BYTES}  # the files that are read, and size limits
+_TIMED_KEY = "observation"  # of a Dict: the one that TimeFeatureWrapper appends to
 
 
 def recognises(file: PolicyFile) -> bool:
@@ -42,7 +50,7 @@ def is_unpacked(path: Path) -> bool:
 
 def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     path, assumptions = file.path, options.assumptions
-    zoo = read_zoo(path, assumptions)
+    zoo = read_zoo(path, assumptions, options.source)
     with reading(path, NAME):
         text, weights = _members(path)
         data, saved = json.loads(text), TorchFile(weights, path)
@@ -54,9 +62,13 @@ def read(file: PolicyFile, options: Options) -> NetworkPolicy:
         raise ValueError("its first layer does not fit its observation space")
     assumptions.ignore([*actor.unknown, *zoo.unknown], path)
 
+    if actor.family == "DQN":
+        assumptions.state(SCORES, Q_VALUES, path)
+
     inputs = Inputs(0, zoo.time_limit, zoo.frames)
     size = _size_before_wrappers(path, observed, inputs)
-    frame = observed if inputs.is_identity else unbounded(flat_size(observed) // inputs.frames)
+    is_whole = inputs.is_identity or isinstance(observed, Dict)
+    frame = observed if is_whole else unbounded(flat_size(observed) // inputs.frames)
     normalizer = options.normalizer
     if normalizer:
         pickled = None if normalizer.lower() == "none" else Path(normalizer).expanduser()
@@ -80,9 +92,14 @@ def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     # distill flattens a Dict by sorted key, so the first layer's columns move to match.
     columns = keyed_columns(observed)
     order = np.concatenate([columns[key] for key in sorted(columns, key=str)])
+    own = observed if inputs.is_identity else unbounded(size - inputs.zeros)
+    if isinstance(observed, Dict) and inputs.time_limit:  # distill appends that to all the keys
+        *timeless, time = columns[_TIMED_KEY]
+        order = np.append(order[order != time], time)
+        own = Dict(observed.spaces | {_TIMED_KEY: unbounded(len(timeless))})
     actor.reorder_inputs(order)
     policy = assemble(
-        observed if inputs.is_identity else unbounded(size - inputs.zeros),
+        own,
         _actions(action_space, actor.squash),
         actor.layers,
         actor.log_sigma,
@@ -95,6 +112,9 @@ def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     policy.format, policy.source = f"stable-baselines3 ({actor.family})", contacts.source
     policy.files = [str(each) for each in (path, pickled, *zoo.files) if each]
     policy.remarks = [*zoo.assumed, *actor.assumed]
+    if is_maskable(data):
+        policy.needs_masks = True
+        assumptions.lookup(MASKS, ["none"])
     if contacts.are_zero:
         policy.remarks.append("its contact forces were all zero in training, so it is given zeros")
     return policy
@@ -114,7 +134,8 @@ def _members(path: Path) -> list[bytes]:
 def _size_before_wrappers(path: Path, observed: Space, inputs: Inputs) -> int:
     size = flat_size(observed) // inputs.frames - bool(inputs.time_limit)
     is_flat_box = isinstance(observed, Box) and observed.shape == (inputs.width(size),)
-    if not inputs.is_identity and not is_flat_box:
+    is_timed_dict = isinstance(observed, Dict) and _TIMED_KEY in observed.spaces
+    if not (inputs.is_identity or is_flat_box or (is_timed_dict and inputs.frames == 1)):
         raise InputError(
             f"{path} has {' and '.join(inputs.describe())} on {observed}; "
             f"distill applies that only to a flat Box. {USE_A_FUNCTION}"

@@ -11,6 +11,7 @@ import msgspec
 
 from distill.envs.mujoco.tasks import TASKS
 from distill.envs.source import EnvSource
+from distill.envs.traits import traits_of
 from distill.errors import InputError
 from distill.files import reading
 from distill.importers.mlp import USE_A_FUNCTION
@@ -18,7 +19,8 @@ from distill.importers.reading import read_yaml
 from distill.policies.assumptions import Assumptions
 from distill.settings.schema import Table
 
-_MONITORING_WRAPPERS = ("Monitor", "VecMonitor", "VecCheckNan")
+# These change neither what the actor is given nor what its actions do.
+_HARMLESS_WRAPPERS = ("Monitor", "VecMonitor", "VecCheckNan", "DoneOnSuccessWrapper")
 # Most of the Zoo's settings are for training alone. By their names, these could change the actor.
 _ABOUT_THE_ACTOR = re.compile(
     r"obs|(^|_)action|wrapper|frame|stack|history|normali[sz]|policy_class"
@@ -41,10 +43,12 @@ class Zoo:
     unknown: list[str] = field(default_factory=list)  # settings that could change the actor
     normalises: bool | None = None  # whether VecNormalize normalised the observations
     time_limit: int = 0
+    unknown_time_limit: bool = False  # `time_limit` is then what the wrapper falls back on
     frames: int = 1
 
 
-def read_zoo(model: Path, assumptions: Assumptions) -> Zoo:
+def read_zoo(model: Path, assumptions: Assumptions, asked: EnvSource | None) -> Zoo:
+    """`asked` is the environment that the user has named, if any."""
     folder = _find_folder(model)
     if folder is None:
         return Zoo()
@@ -66,7 +70,9 @@ def read_zoo(model: Path, assumptions: Assumptions) -> Zoo:
             zoo.normalises = not re.search(is_off, str(config["normalize"]).lower())
         zoo.frames = int(config.get("frame_stack") or 1)
         for name, arguments in _wrappers(config.get("env_wrapper"), config.get("vec_env_wrapper")):
-            _apply(name, arguments, zoo, assumptions)
+            _apply(name, arguments, zoo)
+    if zoo.unknown_time_limit:
+        zoo.time_limit = _time_limit(zoo, asked, assumptions)
     return zoo
 
 
@@ -101,26 +107,28 @@ def _wrappers(*entries: Any) -> Iterator[tuple[str, Table]]:
             yield from ((name, arguments or {}) for name, arguments in named.items())
 
 
-def _apply(name: str, arguments: Table, zoo: Zoo, assumptions: Assumptions) -> None:
+def _apply(name: str, arguments: Table, zoo: Zoo) -> None:
     kind = name.rpartition(".")[2]
     if kind == "TimeFeatureWrapper" and not arguments.get("test_mode") and not zoo.time_limit:
         source = zoo.source or EnvSource("")
         spec = gymnasium.registry.get(source.name)
         stated = source.kwargs.get("max_episode_steps", spec and spec.max_episode_steps)
-        zoo.time_limit = stated or _guess_time_limit(arguments, zoo, assumptions)
-    elif kind not in _MONITORING_WRAPPERS:
+        zoo.time_limit = int(stated or arguments.get("max_steps", 1000))
+        zoo.unknown_time_limit = not stated
+    elif kind not in _HARMLESS_WRAPPERS:
         raise InputError(
             f"{zoo.files[0]} says that the model was trained with the wrapper {name}, "
             f"which distill cannot apply. {USE_A_FUNCTION}"
         )
 
 
-def _guess_time_limit(arguments: Table, zoo: Zoo, assumptions: Assumptions) -> int:
-    """Guess the time limit as `max_steps`, which TimeFeatureWrapper uses if there is none."""
-    steps = arguments.get("max_steps", 1000)
-    reason = (
-        f"{zoo.files[0]} has a time feature, which counts down from the environment's time limit. "
-        f"That limit is not known, so {steps} steps are taken."
-    )
+def _time_limit(zoo: Zoo, asked: EnvSource | None, assumptions: Assumptions) -> int:
+    """Where the Zoo's own environment is not registered, as the older Fetch tasks no longer are."""
+    counts = f"{zoo.files[0]} has a time feature, which counts down from the"
     assumptions.number("time_limit", int)
-    return int(assumptions.guess("time_limit", str(steps), reason))
+    limit = traits_of(asked).time_limit if asked else None
+    if asked and limit:
+        reason = f"{counts} time limit of {asked.name}, {limit} steps."
+        return int(assumptions.note("time_limit", str(limit), reason))
+    reason = f"{counts} environment's time limit. That limit is not known, so {zoo.time_limit} "
+    return int(assumptions.guess("time_limit", str(zoo.time_limit), reason + "steps are taken."))

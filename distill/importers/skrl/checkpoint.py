@@ -25,6 +25,7 @@ from distill.importers.skrl.statistics import statistics_of
 from distill.policies.actions import FIXED_SIGMA, BoxActions
 from distill.policies.fitting import OBSERVES
 from distill.policies.network_policy import NetworkPolicy
+from distill.policies.scores import Q_TEMPERATURE, Q_VALUES, SCORES
 
 NAME = "a skrl checkpoint"
 
@@ -60,7 +61,8 @@ def read(file: PolicyFile, options: Options) -> NetworkPolicy:
         assumptions.state("activation", activation, config.file)
     actions = actions_of(distribution, role, chain.width, model.scale, squash, assumptions)
     if role == Q_NETWORK:
-        chain.layers[-1] = Layer(*(each / mlp.TEMPERATURE for each in chain.layers[-1]))
+        chain.layers[-1] = Layer(*(each / Q_TEMPERATURE for each in chain.layers[-1]))
+        assumptions.state(SCORES, Q_VALUES, path)
     statistics = statistics_of(path, modules, config, model, chain.inputs, assumptions)
     policy = mlp.assemble(
         mlp.unbounded(chain.inputs),
@@ -80,7 +82,7 @@ def read(file: PolicyFile, options: Options) -> NetworkPolicy:
         f"it gives no σ, so it teaches with σ = {FIXED_SIGMA}": is_fixed,
         "it teaches with its σ before its last tanh, and not after it": squash and not is_fixed,
         "it teaches with its stored σ; skrl 1 sampled with σ²": distribution == MULTIVARIATE,
-        f"it teaches softmax(Q / {mlp.TEMPERATURE})": role == Q_NETWORK,
+        f"it teaches softmax(Q / {Q_TEMPERATURE}) by default": role == Q_NETWORK,
         f"skrl has no {model.skipped}, so it trained with no activation there": model.skipped,
         "its actions are clipped to the action box once --env gives that": model.clips,
     }

@@ -3,6 +3,7 @@
 The network comes from the text of `forward`: class names and the order of modules prove nothing.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,12 @@ def read(file: PolicyFile, options: Options) -> Policy:
     if trace.steps[-1].name == "softmax":
         policy.remarks.append("its outputs are the probabilities of discrete actions")
     return policy
+
+
+def graph_in(path: Path, inputs: int) -> Graph:
+    """What a file with no memory computes. Raises NotAChain if that cannot be followed."""
+    program = Program(PolicyFile(path))
+    return Graph(program, _trace(program, inputs).steps)
 
 
 def _signature(policy: Policy, trace: TracedCall) -> Signature:

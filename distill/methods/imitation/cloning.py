@@ -24,8 +24,6 @@ _WATCHED_ROWS = 4096  # of the held-out ones, for each iteration's metrics
 
 
 class Cloning(Method):
-    has_kernel = True
-
     def __init__(
         self,
         setup: Setup[StudentSettings],
@@ -39,6 +37,7 @@ class Cloning(Method):
         self.rows = round(self.engine.group.mean(iteration_steps(settings)))
         self.limits = mean_limits(policy.actions, settings.student.clip_mean)
         self.loss = imitation_loss(self.family, self.limits, settings.student)
+        self.has_kernel = self.loss.kernel() is not None
         self.student = setup.optimiser("student", policy.network)
         self.training, self.held_out = data.split(settings.dataset.held_out, rng)
         self.watched = self.held_out.head(_WATCHED_ROWS)

@@ -28,7 +28,6 @@ class Labelled(NamedTuple):
 
 class Distillation(Method):
     saved: tuple[str, ...] = ("student", "statistics", "buffer", "teacher")
-    has_kernel = True
 
     def __init__(
         self, setup: Setup[StudentSettings], policy: NetworkPolicy, teacher: Policy
@@ -40,6 +39,7 @@ class Distillation(Method):
         self.teacher = Labeller.of(teacher, self.engine, setup.settings)
         self.limits = self.teacher.limits
         self.loss = imitation_loss(policy.family, self.limits, self.settings)
+        self.has_kernel = self.loss.kernel() is not None
         is_candidate = isinstance(setup.settings, ShrinkSettings)  # a search notes the limit once
         rows = buffer_rows(
             self.settings.buffer, network.inputs, bool(network.encoder), is_candidate

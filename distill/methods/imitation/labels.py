@@ -7,8 +7,11 @@ import numpy as np
 from distill.arrays import Array, Flags, Floats
 from distill.envs.base import LATENESS
 from distill.envs.spaces import first_non_finite
-from distill.errors import RunError
+from distill.errors import InputError, RunError
+from distill.maths.distributions import Categorical
+from distill.policies import scores
 from distill.policies.actions import MIN_LOG_PROBABILITY, Actions, BoxActions
+from distill.policies.masks import RULED_OUT
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.settings.schema import StudentSettings
@@ -52,7 +55,13 @@ class Labeller(Stateful):
     per_rank = ("state",)
 
     def __init__(
-        self, teacher: Policy, engine: Engine, envs: int, clip_mean: bool, anticipation: float = 0
+        self,
+        teacher: Policy,
+        engine: Engine,
+        envs: int,
+        clip_mean: bool,
+        anticipation: float = 0,
+        temperature: float = 0,
     ) -> None:
         self.teacher, self.forward, self.anticipation = (
             teacher,
@@ -60,11 +69,17 @@ class Labeller(Stateful):
             anticipation,
         )
         self.state = teacher.initial_state(envs)
-        self.limits = mean_limits(teacher.actions, clip_mean)
+        self.limits, self.temperature = mean_limits(teacher.actions, clip_mean), temperature
+        if temperature and (self.limits is not None or teacher.gives_only_actions):
+            raise InputError(
+                "student.temperature is for a teacher that gives scores for discrete actions, and "
+                "this one does not. Leave it out."
+            )
 
     @classmethod
     def of(cls, teacher: Policy, engine: Engine, settings: StudentSettings) -> "Labeller":
-        options = settings.student.clip_mean, settings.robust.anticipation
+        student = settings.student
+        options = student.clip_mean, settings.robust.anticipation, student.temperature
         return cls(teacher, engine, settings.rollout.envs, *options)
 
     def __call__(self, rollout: Rollout, forcing: "BetaMixing | None" = None) -> Floats:
@@ -104,7 +119,12 @@ class Labeller(Stateful):
             raise RunError(
                 f"the teacher gave {distributions[place]}. Check it with `distill evaluate`."
             )
-        return self.teacher.as_label(distributions)
+        labels, family = self.teacher.as_label(distributions), self.teacher.actions.family
+        if self.temperature and isinstance(family, Categorical):
+            own = scores.temperature_of(self.teacher.assumptions)
+            logits = np.where(labels == RULED_OUT, -1e30, labels * (own / self.temperature))
+            return scores.normalised(logits, family)
+        return labels
 
 
 @dataclass

@@ -1,17 +1,24 @@
 """Losses between a student's distribution and its teacher's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from distill.arrays import Floats
 from distill.errors import InputError
 from distill.kernels import losses
 from distill.maths.distributions import Family, Gaussian
+from distill.maths.torch_distributions import as_distribution
 from distill.settings.schema import DistillationSettings
 from distill.training.update import Batch, Kernel, Loss, LossValue
+from distill.user_code import load_callable, short_name
+
+_TRIED_ROWS = 7
 
 
 def forgive_overshoot(student: Tensor, teacher: Tensor, limits: Tensor) -> Tensor:
@@ -69,26 +76,67 @@ class HuberLoss(Loss):
 
 
 @dataclass(frozen=True)
+class OwnLoss(Loss):
+    """A user's function of the student's and the teacher's `torch.distributions`."""
+
+    function: Callable[[Distribution, Distribution], Any]
+    name: str
+    family: Family
+    limits: Floats | None
+    summed: bool = False
+    is_users = True
+
+    def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
+        label = batch["label"]
+        if self.limits is not None:
+            label = forgive_overshoot(outputs, label, outputs.new_tensor(self.limits))
+        loss = self.function(*(as_distribution(self.family, each) for each in (outputs, label)))
+        if not isinstance(loss, Tensor) or loss.shape != (len(outputs),):
+            given = list(loss.shape) if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+            raise InputError(
+                f"{self.name} must give a tensor with a loss for each sample, of the shape "
+                f"[{len(outputs)}], and gave {given}."
+            )
+        if outputs.requires_grad and not loss.requires_grad:
+            raise InputError(
+                f"{self.name} gives a loss with no gradient. Use rsample() in place of sample(), "
+                "and do not detach the student."
+            )
+        return loss.sum() if self.summed else loss.mean(), {"loss": loss}
+
+    def try_out(self) -> None:
+        """So that a wrong function is refused before a run's folder is made."""
+        uniform = torch.full((_TRIED_ROWS, self.family.width), -1.0)
+        with torch.random.fork_rng(devices=[]):
+            self(uniform.clone().requires_grad_(), {"label": uniform})
+
+
+@dataclass(frozen=True)
 class SmoothLoss(Loss):
     """An imitation loss + weight · ½(|the student's change| − |the teacher's|)², where positive.
 
-    The changes are of each mean action, from one step to the next. Beside a KL they are in units of
-    the teacher's σ. The rows are pairs of consecutive steps, unless batch["follows"] flags them.
+    The changes are of each mean action, from one step to the next. Except beside Huber's loss,
+    they are in units of the teacher's σ. The rows are pairs of consecutive steps, unless
+    batch["follows"] flags them.
     """
 
-    imitation: KlLoss | HuberLoss
+    imitation: KlLoss | HuberLoss | OwnLoss
     weight: float
 
     @property
     def summed(self) -> bool:  # type: ignore[override]
         return self.imitation.summed
 
+    @property
+    def is_users(self) -> bool:  # type: ignore[override]
+        return self.imitation.is_users
+
     def __call__(self, outputs: Tensor, batch: Batch) -> LossValue:
         loss, metrics = self.imitation(outputs, batch)
         ours = outputs.chunk(2, -1)[0].clamp(*outputs.new_tensor(self.imitation.limits))
         theirs, log_sigma = batch["label"].chunk(2, -1)
         excess = (ours.diff(dim=0).abs() - theirs.diff(dim=0).abs()).relu()
-        if isinstance(self.imitation, KlLoss):
+        if not isinstance(self.imitation, HuberLoss):
             excess = excess / log_sigma[1:].exp()
         # A pair has one change for its two rows, so that counts twice.
         in_pairs = 2 * (torch.arange(len(outputs), device=outputs.device) % 2)
@@ -97,8 +145,10 @@ class SmoothLoss(Loss):
         total = penalty.sum() if self.summed else penalty.mean()
         return loss + self.weight * total, metrics | {"loss_smoothness": penalty}
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> Kernel | None:
         inner, is_kl = self.imitation.kernel(), isinstance(self.imitation, KlLoss)
+        if inner is None:
+            return None
         function = losses.smooth_divergence if is_kl else losses.smooth_huber
         hyper, metrics = [self.weight, *inner.hyperparameters], (*inner.metrics, "loss_smoothness")
         return Kernel(function, inner.fields, hyper, metrics)
@@ -116,10 +166,16 @@ def imitation_loss(family: Family, limits: Floats | None, settings: Distillation
 
 def _loss_on_labels(
     family: Family, limits: Floats | None, settings: DistillationSettings
-) -> KlLoss | HuberLoss:
+) -> KlLoss | HuberLoss | OwnLoss:
     summed = settings.reduction == "sum"
     if settings.loss == "kl":
         return KlLoss(family, settings.kl, limits, summed)
+    if settings.has_own_loss:
+        own = OwnLoss(
+            load_callable(settings.loss), short_name(settings.loss), family, limits, summed
+        )
+        own.try_out()
+        return own
     if limits is None:
         raise InputError(
             f"student.loss={settings.loss} is an error in continuous actions, and these are "

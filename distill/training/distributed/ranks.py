@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
-from typing import ParamSpec
+from typing import ParamSpec, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -26,6 +26,7 @@ import torch.distributed as dist
 from distill import user_code
 from distill.errors import InputError, LeaderStopped, RunError
 from distill.runs.folder import Run
+from distill.runs.sweep import Sweep
 from distill.settings.schema import Settings
 from distill.standard_streams import protect_standard_streams
 from distill.torch_defaults import own_defaults
@@ -40,6 +41,7 @@ from distill.training.distributed.launch import LOOPBACK, Launch
 from distill.training.distributed.rendezvous import joined, launchers_store
 
 P = ParamSpec("P")
+R = TypeVar("R", bound=Run | Sweep)
 # What the ranks other than 0 run. It returns the path of the run's folder.
 RankJob = Callable[[ProcessGroup], str]
 
@@ -75,10 +77,12 @@ class Leader:
         self.group.configure(*options)
         return self.group
 
-    def dismiss(self, status: int, run: Run | None = None) -> None:
+    def dismiss(self, status: int, run: Run | Sweep | None = None) -> None:
         if self.are_waiting:
             with suppress(RankError):
-                self.group.broadcast({"status": status, "run": run and str(run.path)})
+                self.group.broadcast(
+                    {"status": status, "run": None if run is None else str(run.path)}
+                )
 
 
 _leader: ContextVar[Leader | None] = ContextVar("leader", default=None)
@@ -89,12 +93,12 @@ def launched_group() -> ProcessGroup:
     return leader.group if leader else SINGLE_PROCESS
 
 
-def on_every_rank(train: Callable[P, Run]) -> Callable[P, Run]:
+def on_every_rank(train: Callable[P, R]) -> Callable[P, Run | R]:
     """Under a launcher, rank 0 makes the call and the others follow it."""
 
     @wraps(train)
     @own_defaults()
-    def lead_or_follow(*args: P.args, **kwargs: P.kwargs) -> Run:
+    def lead_or_follow(*args: P.args, **kwargs: P.kwargs) -> Run | R:
         launch = None if dist.is_initialized() else Launch.detect()
         if launch is None:
             return train(*args, **kwargs)

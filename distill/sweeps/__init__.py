@@ -1,0 +1,1 @@
+"""Sweeps: a run for each combination of some settings, side by side."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from distill.evaluation.episode_count import with_more_short_episodes
 from distill.jobs.dataset import DatasetJob
 from distill.jobs.online import OnlineJob
 from distill.jobs.simulator import student_settings
@@ -78,7 +79,12 @@ def train_student(
             key = repr([each for each in changes.items() if _changes_the_problem(each[0])])
             if key not in problems:
                 problems[key] = problem_for_training(teacher, env, chosen)
-            job = OnlineJob(*student_settings(StudentSettings, problems[key], chosen))
+            resolved, problem = student_settings(StudentSettings, problems[key], chosen)
+            # A robot's conditions get more episodes only where their scores are in doubt.
+            is_adaptive = resolved.robust.enabled and problem.cases[0].source.task_file
+            if "eval.episodes" not in chosen and not is_adaptive:
+                resolved = with_more_short_episodes(resolved, problem.cases, resolved.steps)
+            job = OnlineJob(resolved, problem)
         refuse_ineffective(job.settings, chosen, {**(settings or {}), **changes})
         return job
 

@@ -41,6 +41,14 @@ class CodePolicy(Policy):
     def parameters(self) -> None:
         return None
 
+    @property
+    def assumed(self) -> list[str]:
+        """Whether it gives a distribution shows only once it has been called."""
+        clauses = super().assumed
+        if self.gives_only_actions:
+            clauses[-1] = f"unless it returns a torch distribution, {clauses[-1]}"
+        return clauses
+
     def takes_masks(self, function: Callable[..., Any]) -> bool:
         """Whether the code has an argument `action_masks`, as MaskablePPO's `predict` has."""
         with suppress(TypeError, ValueError):  # compiled code may have no signature

@@ -32,18 +32,16 @@ def interquartile_mean(values: Array) -> float:
 
 
 def p_value(one: Array, other: Array) -> float:
-    """Of a two-sided test that their means are equal, whatever their variances (Welch).
+    """Of a two-sided test that their means are equal, whatever their variances.
 
-    Welch's degrees of freedom are too many where a small group meets a larger one. The smaller
-    group's own are then taken (Hsu), which never overstates the evidence.
+    It is Welch's t, with the smaller group's degrees of freedom (Hsu), which never overstates the
+    evidence. With Welch's own, a few seeds of unequal spread differ by chance too often.
     """
-    errors = np.array([each.var(ddof=1) / len(each) for each in (one, other)])
-    difference, freedom = abs(one.mean() - other.mean()), min(len(one), len(other)) - 1.0
-    if not errors.any():
+    error = np.sqrt(sum(each.var(ddof=1) / len(each) for each in (one, other)))
+    difference, freedom = abs(one.mean() - other.mean()), min(len(one), len(other)) - 1
+    if not error:
         return 0.0 if difference else 1.0
-    if len(one) == len(other):
-        freedom /= np.square(errors / errors.sum()).sum()
-    return float(2 * stdtr(freedom, -difference / np.sqrt(errors.sum())))
+    return float(2 * stdtr(freedom, -difference / error))
 
 
 def adjusted(p_values: Array) -> Array:

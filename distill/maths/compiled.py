@@ -21,7 +21,7 @@ class _Notice(event.Listener):
     def on_start(self, started: Any) -> None:
         if not self.is_given and started.data["module"].startswith("distill."):
             self.is_given = True
-            log.info("Compiling kernels, which takes some seconds. Later runs reuse them.")
+            log.info("Compiling for this CPU, which takes some seconds. Later runs skip it.")
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -27,7 +27,7 @@ class MaskedPolicy(Policy):
         super().__init__(observation_space, policy.actions, policy.source)
         self.policy, self.format, self.state_size = policy, policy.format, policy.state_size
         self.files, self.remarks, self.sensors = policy.files, policy.remarks, policy.sensors
-        self.gives_only_actions, self.has_teacher = policy.gives_only_actions, policy.has_teacher
+        self.has_teacher = policy.has_teacher
         self.assumptions, self._rng = policy.assumptions.copy(), policy._rng
         self.assumptions.guesses.pop(MASKS, None)  # that there are none
         groups = cast(Categorical, policy.actions.family).groups
@@ -42,6 +42,14 @@ class MaskedPolicy(Policy):
     @property
     def kind(self) -> str:
         return "a policy that is given action masks outside its network"
+
+    @property
+    def gives_only_actions(self) -> bool:  # type: ignore[override]
+        return self.policy.gives_only_actions
+
+    @property
+    def assumed(self) -> list[str]:
+        return self.policy.assumed
 
     @property
     def parameters(self) -> int | None:

@@ -24,6 +24,11 @@ from distill.reports.score_notes import (
 from distill.reports.statistics import statistics_in
 from distill.reports.table_layout import facts_table, grid, value_words
 
+_KEY_TO_STATISTICS = (
+    "Early ends are episodes that ended before the time limit. The action rate is the\n"
+    "action's typical change in one step."
+)
+
 
 def summary_table(summary: Tree, width: int) -> RenderableType:
     episodes = summary["episodes"]
@@ -32,6 +37,7 @@ def summary_table(summary: Tree, width: int) -> RenderableType:
     lines = [
         *ability_notes(summary),
         f"{where}: {summary['steps']:,} steps in {summary['seconds']:.1f} s.{played}",
+        *([_KEY_TO_STATISTICS] if episodes else []),
         *_remarks(summary),
     ]
     if summary.get("teacher"):  # several are named in their table
@@ -94,11 +100,11 @@ def _score_table(summary: Tree) -> Table:
         if who and len(summary.get("teachers", ())) > 1:
             size += " in all"
         rows.append([name, _returns(summary, who), score, *_statistics(summary, who), size])
-    for who in ("idle", "random"):
+    for who, name in {"idle": "do nothing", "random": "random"}.items():
         if f"{who}_return_mean" in summary:
             score = summary.get(f"{who}_score", 0)
             shown = "–" if not has_scale else f"{score:z.3f}" if score else "0"
-            rows.append([who, _returns(summary, f"{who}_"), shown])
+            rows.append([name, _returns(summary, f"{who}_"), shown])
     return grid(["", "return", "score (95% interval)", *_headings(summary), "parameters"], rows)
 
 

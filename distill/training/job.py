@@ -88,9 +88,11 @@ class Job:
             threads = counted(engine.threads, "thread")
             if group.size > 1:
                 threads += f" on each of {group.size} ranks ({mode})"
-            where = envs and f"{envs.name}: {loop.settings.rollout.envs} × {envs.backend}"
+            copies = counted(loop.settings.rollout.envs, "copy", "copies")
+            where = envs and f"{envs.name}: {copies} ({envs.backend})"
             where = f"{len(case_envs)} cases; the first is {where}" if len(case_envs) > 1 else where
-            log.info("%s, %s step, %s.", where or "No environment", step, threads)
+            updates = "compiled updates" if step == "fused" else f"updates in {step}"
+            log.info("%s, %s, %s.", where or "No environment", updates, threads)
             yield loop
 
     def check(self, training: Any) -> None:

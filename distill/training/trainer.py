@@ -75,8 +75,9 @@ class Trainer:
                     yield None
                     return
             with self._set_up(saved, partial(_refuse_other_envs, job, writer, copies)) as training:
+                if saved is not None:
+                    log.info("Resuming at step %s.", f"{training.progress.steps:,}")
                 del saved  # it may hold a large buffer
-                log.info("Resuming at step %s.", f"{training.progress.steps:,}")
                 with self._opened(training, writer) as opened:
                     yield opened
 

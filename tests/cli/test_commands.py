@@ -155,7 +155,7 @@ def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
     for name in ("fresh", "cached"):
         flags = ["--steps", "8k", "--out", f"../{name}", *QUICK_FLAGS]
         said = "".join(spawn("train-teacher", *flags, **options).communicate())
-        assert said.count("Compiling kernels") == (name == "fresh")
+        assert said.count("Compiling for this CPU") == (name == "fresh")
         # Nor is the time to go judged from the iteration that compiled them.
         first, *later = (line for line in said.splitlines() if " steps  " in line)
         assert "left" not in first and "left" in later[-1]

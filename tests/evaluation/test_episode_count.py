@@ -41,6 +41,12 @@ def test_a_batched_task_gets_100k_steps(envs, expected):
     assert episodes_for(envs, 256) == expected
 
 
+@pytest.mark.slow
+def test_a_student_is_scored_on_those_episodes():
+    run = distill.train_student("pretrained:Pendulum-v1", steps=256, threads=1)
+    assert run.summary["episodes"] == 500
+
+
 def test_long_episodes_keep_the_usual_number():
     assert episodes_for(["CartPole-v1"], 256, {"eval.episodes": 300}) == 300
 

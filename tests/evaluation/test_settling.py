@@ -118,8 +118,8 @@ def test_a_header_lists_the_joints_of_the_environment_that_its_student_learnt_in
     names = names_of(distill.load_policy(run).action_space)
     assert names[0] == "front_right_abduction"
     distill.export_policy(run, "p.h", episodes=2, min_score=-np.inf)
-    listed = " ".join(Path("p.h").read_text().replace("*", " ").split())
-    assert f"action has: 0 {names[0]} 1 {names[1]}" in listed
+    rows = Path("p.h").read_text().partition("scale        joint\n")[2].splitlines()
+    assert [row.split()[-1] for row in rows[: len(names)]] == list(names)
     assert run.summary["teacher_early_ends"] == 0
 
 

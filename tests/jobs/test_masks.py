@@ -110,7 +110,7 @@ def test_maskable_ppo_acts_as_it_does_at_home_as_an_object_and_as_a_file():
         played = distill.evaluate(teacher, DoorsAndBell, episodes=5, seed=0)
         assert played.return_mean == pytest.approx(total)
     with pytest.raises(InputError, match="a student's file takes the mask"):
-        distill.export_policy("model.zip", "model.onnx")
+        distill.export_policy("model.zip", "model.onnx", normalizer="none")
 
 
 def test_a_teacher_that_takes_masks_is_refused_where_there_are_none():

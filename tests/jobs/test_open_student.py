@@ -50,7 +50,7 @@ def test_a_loss_that_samples_and_a_network_from_files_resume_exactly():
     with pytest.raises(ZeroDivisionError):
         distill.train_student(REACHER, out="cut", callback=crash_at(3), **options)
     assert_same_run(distill.resume("cut"), whole)
-    assert whole.summary["parameters"] == 10 * 32 + 32 + 32 * 32 + 32 + 32 * 2 + 2 + 4 * 32
+    assert whole.summary["parameters"] == 10 * 32 + 32 + 32 * 32 + 32 + 32 * 4 + 4 + 4 * 32
 
 
 @pytest.mark.slow

@@ -34,10 +34,8 @@ def test_a_real_difference_is_found():
 def test_the_figures_are_scipys_and_holms():
     one, other = np.random.default_rng(0).normal(0, [[1], [3]], (2, 9))
     assert across_seeds.interquartile_mean(one) == pytest.approx(stats.trim_mean(one, 0.25))
-    assert across_seeds.p_value(one, other) <= 1
-    assert (
-        across_seeds.p_value(one, other) >= stats.ttest_ind(one, other, equal_var=False)[1] - 1e-9
-    )
+    t = stats.ttest_ind(one, other, equal_var=False).statistic
+    assert across_seeds.p_value(one, other) == pytest.approx(2 * stats.t.sf(abs(t), 8))
     np.testing.assert_allclose(
         across_seeds.adjusted(np.array([0.04, 0.01, 0.03])), [0.06, 0.03, 0.06]
     )

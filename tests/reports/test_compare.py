@@ -25,7 +25,7 @@ def test_groups_have_students_interval_and_a_verdict(folder):
     result = distill.compare(folder)
     groups = {each["label"]: each for each in result["groups"]}
     forward = groups["forward KL"]
-    assert groups.keys() == {"forward KL", "reverse KL"} and forward["seeds"] == 2
+    assert groups.keys() == {"forward KL", "reverse KL"} and forward["seeds"] == [0, 1]
     due = stats.t.interval(0.95, 1, 0.905, stats.sem([0.90, 0.91]))
     np.testing.assert_allclose(forward["score_interval"], due)
     (difference,) = result["differences"]

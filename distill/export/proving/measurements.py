@@ -53,4 +53,5 @@ def predict_microseconds(policy: Policy, observation: Floats) -> float:
     if policy.cases:
         policy, observation = policy.in_case(policy.cases[0]), observation[: -len(policy.cases)]
     raw = unflatten(policy.observation_space, observation)
-    return microseconds_per_call(lambda: policy.predict(raw))
+    raw, masks = raw if policy.observes_masks else (raw, None)
+    return microseconds_per_call(lambda: policy.predict(raw, action_masks=masks))

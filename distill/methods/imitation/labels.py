@@ -19,6 +19,11 @@ from distill.state import Stateful
 from distill.training.engine import Engine
 from distill.training.rollout import Rollout
 
+_NO_SCORES = (
+    "student.temperature is for a teacher that gives scores for discrete actions, and this one "
+    "does not. Leave it out."
+)
+
 
 def mean_limits(actions: Actions, clip_mean: bool) -> Floats | None:
     """The lowest and highest means worth telling apart; None for discrete actions."""
@@ -70,11 +75,8 @@ class Labeller(Stateful):
         )
         self.state = teacher.initial_state(envs)
         self.limits, self.temperature = mean_limits(teacher.actions, clip_mean), temperature
-        if temperature and (self.limits is not None or teacher.gives_only_actions):
-            raise InputError(
-                "student.temperature is for a teacher that gives scores for discrete actions, and "
-                "this one does not. Leave it out."
-            )
+        if temperature and self.limits is not None:
+            raise InputError(_NO_SCORES)
 
     @classmethod
     def of(cls, teacher: Policy, engine: Engine, settings: StudentSettings) -> "Labeller":
@@ -121,6 +123,8 @@ class Labeller(Stateful):
             )
         labels, family = self.teacher.as_label(distributions), self.teacher.actions.family
         if self.temperature and isinstance(family, Categorical):
+            if self.teacher.gives_only_actions:  # which a user's code shows only once it is called
+                raise InputError(_NO_SCORES)
             own = scores.temperature_of(self.teacher.assumptions)
             logits = np.where(labels == RULED_OUT, -1e30, labels * (own / self.temperature))
             return scores.normalised(logits, family)

@@ -20,6 +20,7 @@ NAMES = (
     "faults",
     "fuzz",
     "students",
+    "experiments",
     "scaling",
     "zoo",
     "shrink",

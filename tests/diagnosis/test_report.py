@@ -82,7 +82,7 @@ def test_a_robots_page_has_joint_names_a_film_and_no_folders(tmp_path_factory):
     for address in filter(lambda each: each.startswith("data:"), page.addresses):
         images[address[11:14]].append(base64.b64decode(address.partition(",")[2]))
     drawn = b"".join(images["svg"]).decode()
-    assert drawn.count(f"<!-- {distill.load_policy(run).action_space.element_names[-1]} -->") == 2
+    assert drawn.count(f">{distill.load_policy(run).action_space.element_names[-1]}<") == 2
     assert "distill " in page.text and "quadruped.toml" in page.text
     fastest = {who: findings[who]["commands"][3] for who in ("teacher", "student")}
     assert (

@@ -1,6 +1,7 @@
 """Integer exports of inputs that are constant, far from 0, or very many."""
 
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -183,11 +184,11 @@ class Wide(distill.Task):
 
 @pytest.mark.slow
 def test_ten_thousand_inputs_calibrate_in_little_memory():
+    export = partial(distill.export_policy, linear(1.0, *[0.0] * 9999), "p.h", Wide, integer=True)
+    export(episodes=4)  # traced, importing and compiling would take minutes
     tracemalloc.start()
     try:
-        result = distill.export_policy(
-            linear(1.0, *[0.0] * 9999), "p.h", Wide, integer=True, episodes=16
-        )
+        result = export(episodes=16)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -82,7 +82,7 @@ def test_predict_takes_the_whole_observation_and_an_export_only_the_view(cli):
     ).json
     assert (result["inputs"], result["observes"]) == (3, ["8", "0:2"])
     session = onnxruntime.InferenceSession("p.onnx")
-    assert session.get_modelmeta().custom_metadata_map["observes"] == "8,0:2"
+    assert session.get_modelmeta().custom_metadata_map["distill.observes"] == "8,0:2"
     given = {"obs": observations[:, [8, 0, 1]].astype(np.float32)}
     np.testing.assert_allclose(session.run(None, given)[0], actions, atol=1e-5)
     assert (

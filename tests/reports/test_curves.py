@@ -19,14 +19,15 @@ from tests.helpers import QUICK
 def test_seeds_become_a_band_and_directions_overlay(cli, student_runs):
     assert cli("curves", *(run.path for run in student_runs.values()), "--out", "c.csv").status == 0
     rows = list(csv.DictReader(Path("c.csv").read_text().splitlines()))
-    assert {(row["run"], row["seeds"]) for row in rows} == {
-        ("student ts", "2"),
-        ("student st", "2"),
-    }
-    seeds = np.array([student_runs["st", seed].metrics["kl_ts"] for seed in (0, 1)])
-    for column, expected in (("", seeds.mean(0)), ("_min", seeds.min(0)), ("_max", seeds.max(0))):
-        values = [float(row["kl_ts" + column]) for row in rows if row["run"] == "student st"]
-        np.testing.assert_allclose(values, expected, rtol=1e-6)
+    for (kl, seed), run in student_runs.items():
+        group = {"ts": "forward KL", "st": "reverse KL"}[kl]
+        own = [row for row in rows if (row["group"], row["seed"]) == (group, str(seed))]
+        np.testing.assert_allclose([float(row["kl_ts"]) for row in own], run.metrics["kl_ts"], 1e-6)
+    runs = [student_runs["st", seed] for seed in (0, 1)]
+    seeds = np.array([run.metrics["loss"] for run in runs])
+    (group,) = gather(runs, ["loss"]).groups
+    due = stats.t.interval(0.95, 1, seeds.mean(0), stats.sem(seeds))
+    np.testing.assert_allclose([group.bands["loss"].low, group.bands["loss"].high], due, 1e-6)
     teacher_return = student_runs["ts", 0].summary["teacher_return_mean"]
     assert float(rows[0]["teacher_return_mean"]) == pytest.approx(teacher_return)
 
@@ -38,7 +39,7 @@ def test_terminal_png_and_svg(cli, student_runs, teacher_run):
     for words in (
         "return against seconds",
         "KL(student ‖ teacher)",
-        "student st (2 seeds)",
+        "reverse KL (2 seeds)",
         "teacher:",
     ):
         assert words in out
@@ -117,7 +118,7 @@ def sweep(run, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("count", "metrics"), [(200, []), (10, ["return_mean"]), (3, [])])
+@pytest.mark.parametrize(("count", "metrics"), [(200, []), (10, ["return_mean"])])
 def test_the_legend_of_many_runs_leaves_the_plots_their_room(student_runs, count, metrics):
     drawing = figure.draw(gather(sweep(student_runs["ts", 0], count), metrics))
     drawing.draw_without_rendering()
@@ -129,8 +130,8 @@ def test_the_legend_of_many_runs_leaves_the_plots_their_room(student_runs, count
     assert all(axes.bbox.height > 2.5 * drawing.dpi for axes in drawing.axes)
     labels = [text.get_text() for text in legend.texts]
     styles = {(line.get_color(), line.get_linestyle()) for line in legend.get_lines()}
-    assert len(styles) == len(set(labels)) == len(labels) == {200: 12, 10: 12, 3: 6}[count]
-    for label, entry in zip(labels[: min(count, 9)], legend.get_lines(), strict=False):
+    assert len(styles) == len(set(labels)) == len(labels) == 12
+    for label, entry in zip(labels[:9], legend.get_lines(), strict=False):
         (line,) = (each for each in drawing.axes[0].lines if each.get_color() == entry.get_color())
         assert f"{line.get_ydata()[-1]:03.0f}" in label
     if count == 200:
@@ -169,3 +170,10 @@ def test_a_plot_holds_no_folder_and_no_arguments_value(teacher_run, tmp_path):
     curves = gather(runs)
     assert curves.title == "a.py:Arm"
     assert [group.label for group in curves.groups] == ["run (1)", "run (2)"]
+
+
+@pytest.mark.slow
+def test_each_task_has_panels_of_its_own(student_runs):
+    drawing = figure.draw(gather(sweep(student_runs["ts", 0], 3), ["return_mean"]))
+    finals = [axes.lines[0].get_ydata()[-1] for axes in drawing.axes if axes.lines]
+    assert sorted(finals) == [0, 1, 2]

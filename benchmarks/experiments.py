@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from tempfile import mkdtemp
 
-from benchmarks.common import SEEDS, header, job, row, selected, spread, warm_kernels
+from benchmarks.common import SEEDS, header, job, row, selected
 
 TEACHER = ("--teacher", "pretrained:Reacher-v5")
 KLS, SIZES = ("ts", "st"), ("4", "32,32")
@@ -31,11 +31,23 @@ def seconds(commands):
     return time.perf_counter() - started
 
 
+def forward_or_reverse(name, teacher, small):
+    sweep = "--kl", ",".join(KLS), "--hidden", small, "--hidden", SIZES[1]
+    job("student", "--teacher", teacher, *sweep, "--seed", "1,2,3,4,5,6,7,8,9,10", "--out", name)
+    job("compare", name, "--out", f"{name}.md")
+    job("curves", name, "--out", f"{name}.png")
+    print(f"\n{name}\n\n{Path(f'{name}.md').read_text()}")
+
+
 def main():
     if selected("time"):
-        warm_kernels()
-        seconds(three_commands)  # each loss is compiled when it is first used
-        rounds = [(seconds(three_commands), seconds(twelve_commands)) for _ in range(3)]
+        for kl in KLS:  # each loss is compiled when it is first used
+            job("student", *TEACHER, "--kl", kl, "--steps", 1)
+        three, twelve = seconds(three_commands), seconds(twelve_commands)
         header("Three commands, seconds", "Twelve commands", "Ratio")
-        times = (spread(each, ".1f") for each in zip(*rounds, strict=True))
-        row(*times, spread((three / twelve for three, twelve in rounds), ".2f"))
+        row(f"{three:.1f}", f"{twelve:.1f}", f"{three / twelve:.2f}")
+    if selected("reacher"):
+        forward_or_reverse("reacher", TEACHER[1], SIZES[0])
+    if selected("acrobot"):
+        job("train-teacher", "--env", "Acrobot-v1", "--out", "acrobot-teacher")
+        forward_or_reverse("acrobot", "acrobot-teacher", "1")

@@ -8,7 +8,7 @@ from typing import Any
 
 from distill.arrays import Tree
 from distill.errors import GateMissed, InputError
-from distill.evaluation.episode_count import with_more_short_episodes
+from distill.evaluation.episode_count import with_episode_count
 from distill.evaluation.score import ScoredAgainst
 from distill.evaluation.success_gate import check_bar
 from distill.export.form import Form
@@ -131,7 +131,7 @@ def export_policy(
     is_counted = "eval.episodes" in given
     if problem is not None and not is_counted:
         steps = run.settings.steps if run and run.has(CONFIG) else 0
-        resolved = with_more_short_episodes(resolved, problem.cases, steps)
+        resolved = with_episode_count(resolved, problem.cases, steps, is_gate=True)
     export = Export(
         original, problem, why_no_teacher, gate, request, replaced, form, resolved, is_counted
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from distill.evaluation.episode_count import with_more_short_episodes
+from distill.evaluation.episode_count import with_episode_count
 from distill.jobs.simulator import student_settings
 from distill.problem.arguments import Environments, Teachers
 from distill.problem.for_training import problem_for_training
@@ -64,6 +64,6 @@ def shrink(
     resolved, problem = student_settings(ShrinkSettings, problem, chosen)
     refuse_ineffective(resolved, chosen, settings)
     if "eval.episodes" not in chosen:
-        resolved = with_more_short_episodes(resolved, problem.cases, resolved.steps)
+        resolved = with_episode_count(resolved, problem.cases, resolved.steps, is_gate=True)
     job = ShrinkJob(resolved, problem, "eval.episodes" in chosen)
     return Trainer(job, callback).start(out)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from distill.evaluation.episode_count import with_more_short_episodes
+from msgspec.structs import replace
+
+from distill.evaluation.episode_count import with_episode_count
 from distill.jobs.dataset import DatasetJob
 from distill.jobs.online import OnlineJob
 from distill.jobs.simulator import student_settings
@@ -16,7 +18,7 @@ from distill.runs.sweep import Sweep
 from distill.settings.flags import Command, flag_settings
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.resolve import chosen_settings
-from distill.settings.schema import StudentSettings, Table
+from distill.settings.schema import EvalSettings, StudentSettings, Table
 from distill.sweeps.grid import Grid
 from distill.sweeps.training import train
 from distill.training.distributed.ranks import on_every_rank
@@ -69,6 +71,7 @@ def train_student(
     """
     flags = flag_settings(Command.STUDENT, locals())
     problems: dict[str, Problem] = {}
+    scoring: dict[tuple[str, int, bool], EvalSettings] = {}
 
     def job_with(changes: Table) -> StudentJob:
         chosen = chosen_settings(StudentSettings, config, settings, flags | changes)
@@ -83,7 +86,16 @@ def train_student(
             # A robot's conditions get more episodes only where their scores are in doubt.
             is_adaptive = resolved.robust.enabled and problem.cases[0].source.task_file
             if "eval.episodes" not in chosen and not is_adaptive:
-                resolved = with_more_short_episodes(resolved, problem.cases, resolved.steps)
+                alike = (
+                    key,
+                    resolved.steps,
+                    resolved.robust.enabled,
+                )  # the runs of a sweep often are
+                if alike not in scoring:
+                    scoring[alike] = with_episode_count(
+                        resolved, problem.cases, resolved.steps
+                    ).eval
+                resolved = replace(resolved, eval=scoring[alike])
             job = OnlineJob(resolved, problem)
         refuse_ineffective(job.settings, chosen, {**(settings or {}), **changes})
         return job

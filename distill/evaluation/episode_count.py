@@ -1,7 +1,8 @@
 """How many episodes a score takes, where the user has given no number.
 
 A score's interval allows for failures too rare to have been seen, so it narrows only with the
-number of episodes. Short ones are cheap, and so more of them are played.
+number of episodes. Short ones are cheap, and so more of them are played; of long ones, fewer.
+The cost is counted in steps, and not by a clock, so that a run can be repeated.
 """
 
 from collections.abc import Sequence
@@ -21,35 +22,60 @@ from distill.training.engine import open_engine
 
 S = TypeVar("S", bound=StudentSettings | ExportSettings)
 
-_STEPS, _MOST_EPISODES = 100_000, 10_000  # for each policy that plays
+_STEPS, _MOST_EPISODES, _FEWEST_EPISODES = 100_000, 10_000, 10  # for each policy that plays
+_PLAYERS = 4  # the student, its teacher and both floors
 _TRIED_EPISODES = 4  # to see how long they last, where no time limit says so
+_USUAL_TIME_LIMIT = 1000
 
 
-def with_more_short_episodes(settings: S, cases: Sequence[Case], training_steps: int) -> S:
-    """The settings, with `eval.episodes` raised to about 100k steps' worth if that is more.
+def with_episode_count(
+    settings: S, cases: Sequence[Case], training_steps: int, is_gate: bool = False
+) -> S:
+    """The settings, with as many episodes as make scoring take no more steps than training.
 
-    Any environment but a batched task may be slow. There, the further episodes of all policies
-    together take no more than `training_steps`. No clock decides this, so a run can be repeated.
+    A batched task is quick, and never gets fewer than `eval.episodes`. For a gate it gets 100k
+    steps for each policy, and any other gets fewer only if its episodes are unusually long.
     """
-    plays = 4  # the student, its teacher and both floors
-    if settings.robust.enabled:
-        plays += 2 * len(COMBINING)
-    least, most = settings.eval.episodes, _MOST_EPISODES
+    counts = []
     with open_engine(settings.threads, fused=settings.optim.fused) as engine:
         for case in cases:
-            source, teacher = case.source, case.teacher
-            # Past this many teachers training takes no longer, and so neither does scoring.
-            steps = _STEPS * min(len(cases), PER_TEACHER["steps"]) // len(cases)
-            if not is_batched(source, settings.rollout.backend):
-                steps = min(steps, training_steps // (plays * len(cases)))
-            if steps <= least or teacher.is_generative:
+            if case.teacher.is_generative:
                 return settings
             with (
                 naming_case(case.name),
-                Evaluator(source, engine, settings, _TRIED_EPISODES, SIZING_SEED) as evaluator,
+                Evaluator(case.source, engine, settings, _TRIED_EPISODES, SIZING_SEED) as evaluator,
             ):
-                length = evaluator.longest_episode(teacher, steps // least + 1)
-            most = min(most, steps // length)
-            if most <= least:
-                return settings
-    return replace(settings, eval=replace(settings.eval, episodes=most)) if cases else settings
+                counts.append(
+                    _count(evaluator, case, len(cases), settings, training_steps, is_gate)
+                )
+    episodes = min(counts, default=settings.eval.episodes)
+    return replace(settings, eval=replace(settings.eval, episodes=episodes))
+
+
+def _count(
+    evaluator: Evaluator, case: Case, cases: int, settings: S, training_steps: int, is_gate: bool
+) -> int:
+    usual, is_quick = settings.eval.episodes, is_batched(case.source, settings.rollout.backend)
+    affordable = max(training_steps, _STEPS * is_gate) // (_PLAYERS * cases)
+    # Past this many teachers training takes no longer, and so neither does scoring.
+    steps = _STEPS * min(cases, PER_TEACHER["steps"]) // cases
+    if not (is_gate and is_quick):
+        players = _PLAYERS + 2 * len(COMBINING) if settings.robust.enabled else _PLAYERS
+        steps = min(steps, training_steps // (players * cases))
+    if steps > usual:
+        length = evaluator.envs.time_limit or evaluator.longest_episode(
+            case.teacher, steps // usual + 1
+        )
+        if steps // length >= usual:
+            return max(usual, min(steps // length, _MOST_EPISODES))
+
+    shortest_long = _USUAL_TIME_LIMIT + 1 if is_gate else affordable // usual + 1
+    is_short = (evaluator.envs.time_limit or shortest_long) < shortest_long
+    # A simulator of thousands of copies plays many episodes as quickly as a few.
+    if is_quick or is_short or usual <= _FEWEST_EPISODES or case.source.vec_env is not None:
+        return usual
+    most = max(affordable // _FEWEST_EPISODES, shortest_long)
+    length = evaluator.longest_episode(case.teacher, most)
+    if length < shortest_long:
+        return usual
+    return min(usual, max(_FEWEST_EPISODES, affordable // length))

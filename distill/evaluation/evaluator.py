@@ -131,14 +131,15 @@ class Evaluator:
         return self.play(random_player(self.envs.action_space)).returns
 
     def longest_episode(self, policy: Policy, most: int) -> int:
-        """The time limit; or else the steps that it or random actions last, up to `most`."""
-        if self.envs.time_limit:
-            return self.envs.time_limit
+        """The steps that it or random actions last, up to `most`."""
         if not self.envs.can_reset:  # it would have to wait for episodes of any length to end
             return most
-        players = self.player(policy), random_player(self.envs.action_space)
-        played = (play(self.envs, each, self.episodes, self.seed, most) for each in players)
-        return max(int(each.lengths.max()) for each in played)
+        longest = 0
+        for player in (self.player(policy), random_player(self.envs.action_space)):
+            if longest < most:
+                played = play(self.envs, player, self.episodes, self.seed, most, is_sample=True)
+                longest = max(longest, int(played.lengths.max()))
+        return longest
 
     def replays_episodes(self, played: Episodes) -> bool:
         """Whether each copy of a simulator without seeds plays one episode again at every reset.

@@ -33,10 +33,14 @@ def play(
     seed: int,
     max_steps: int,
     observer: StepObserver | None = None,
+    is_sample: bool = False,
 ) -> Episodes:
-    """Play `count` episodes, each to its end, so that short ones are not favoured."""
+    """Play `count` episodes, each to its end, so that short ones are not favoured.
+
+    A sample is cut off at `max_steps` even where the time limit is later.
+    """
     # Some simulators' episodes outlast their stated limit, which they count from the last success.
-    cap, cut_off = max(envs.time_limit or 0, max_steps), 0
+    cap, cut_off = max_steps if is_sample else max(envs.time_limit or 0, max_steps), 0
     shape = (math.ceil(count / envs.count), envs.count)
     numbers = np.arange(math.prod(shape)).reshape(shape)
     returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)

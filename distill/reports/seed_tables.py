@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.table import Table
 from rich.text import Text
 
 from distill import outputs
@@ -31,12 +33,26 @@ _IN_LATEX = {
 
 def in_terminal(comparison: SeedComparison) -> RenderableType:
     header, *rows = _cells(comparison)
-    table = grid(
-        [name.replace(" to ", " to\n").replace(" rate", "\nrate") for name in header], rows
-    )
-    for column in table.columns[1 + _has_tasks(comparison) :]:
-        column.no_wrap = True
+    header = [name.replace(" to ", " to\n").replace(" rate", "\nrate") for name in header]
+    narrow = [list(map(_on_two_lines, row)) for row in rows]
+    table = _Fitted(grid(header, rows), grid(header, narrow))
     return Group(table, *map(Text, [*_key(comparison), "", *_verdicts(comparison)]))
+
+
+def _on_two_lines(cell: str) -> str:
+    return cell.replace(", ", ",\n").replace(" ± ", "\n± ").replace(" (", "\n(")
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """The wide table if the terminal has room for it."""
+
+    wide: Table
+    narrow: Table
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        needed = console.measure(self.wide, options=options.update_width(10_000)).maximum
+        yield self.wide if needed <= options.max_width else self.narrow
 
 
 def save(comparison: SeedComparison, path: Path) -> None:

@@ -493,7 +493,7 @@ class EvalSettings(Section, frozen=True):
         Meta(ge=1, le=10**6),
         doc(
             "Episodes of the final evaluation. Unless you set it, a score takes more of short "
-            "ones: about 100k steps' worth. A search raises it to what `shrink.keep` needs."
+            "ones, and fewer of long ones. A search raises it to what `shrink.keep` needs."
         ),
     ] = 50
     adaptive: Annotated[

@@ -8,7 +8,7 @@ import torch
 import distill
 from distill.envs.source import EnvSource
 from distill.evaluation.case import Case
-from distill.evaluation.episode_count import with_more_short_episodes
+from distill.evaluation.episode_count import with_episode_count
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.floors import baseline_of
 from distill.evaluation.score import score
@@ -21,10 +21,10 @@ from tests.envs.stand_in import Drift
 from tests.helpers import Counter
 
 
-def episodes_for(envs, training_steps, chosen=None, teacher=lambda _: 0.0):
+def episodes_for(envs, training_steps, chosen=None, teacher=lambda _: 0.0, is_gate=False):
     settings = resolve(StudentSettings, {"threads": 1} | (chosen or {}))
     cases = [Case(EnvSource.of(env), distill.load_policy(teacher, env)) for env in envs]
-    return with_more_short_episodes(settings, cases, training_steps).eval.episodes
+    return with_episode_count(settings, cases, training_steps, is_gate).eval.episodes
 
 
 @pytest.mark.slow
@@ -37,22 +37,24 @@ def episodes_for(envs, training_steps, chosen=None, teacher=lambda _: 0.0):
         (["Pendulum-v1"] * 16, 250),
     ],
 )
-def test_a_batched_task_gets_100k_steps(envs, expected):
-    assert episodes_for(envs, 256) == expected
+def test_a_gate_takes_100k_steps_of_a_batched_task(envs, expected):
+    assert episodes_for(envs, 256, is_gate=True) == expected
 
 
 @pytest.mark.slow
 def test_a_student_is_scored_on_those_episodes():
-    run = distill.train_student("pretrained:Pendulum-v1", steps=256, threads=1)
-    assert run.summary["episodes"] == 500
+    run = distill.train_student("pretrained:Pendulum-v1", steps=48_000, threads=1)
+    assert run.summary["episodes"] == 48_000 / (4 * 200)
 
 
-def test_long_episodes_keep_the_usual_number():
+def test_a_batched_task_keeps_at_least_the_usual_number():
     assert episodes_for(["CartPole-v1"], 256, {"eval.episodes": 300}) == 300
 
 
 @pytest.mark.parametrize("states_limit", [True, False])
-@pytest.mark.parametrize(("training_steps", "expected"), [(256, 50), (8000, 100), (10**6, 5000)])
+@pytest.mark.parametrize(
+    ("training_steps", "expected"), [(256, 10), (2400, 30), (8000, 100), (10**6, 5000)]
+)
 def test_scoring_in_a_users_environment_takes_no_more_steps_than_training(
     states_limit, training_steps, expected
 ):
@@ -63,8 +65,17 @@ def test_scoring_in_a_users_environment_takes_no_more_steps_than_training(
     assert episodes_for([make], training_steps) == expected
 
 
-def test_episodes_that_never_end_keep_the_usual_number():
-    assert episodes_for([lambda: Counter(np.inf)], 40_000) == 50
+def test_episodes_that_never_end_get_the_fewest():
+    assert episodes_for([lambda: Counter(np.inf)], 4000) == 10
+
+
+def test_episodes_that_end_long_before_their_time_limit_are_not_long():
+    assert episodes_for([lambda: gymnasium.wrappers.TimeLimit(Counter(20), 5000)], 8000) == 50
+
+
+@pytest.mark.parametrize(("length", "expected"), [(1000, 50), (1001, 24)])
+def test_a_gate_takes_fewer_episodes_only_of_unusually_long_ones(length, expected):
+    assert episodes_for([lambda: Counter(length)], 4000, is_gate=True) == expected
 
 
 class Replays(Drift):

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.console import Console
 from scipy import stats
 
 import distill
+from distill.commands.compare import compared
+from distill.reports.seed_tables import in_terminal
 
 
 @pytest.fixture
@@ -36,7 +39,7 @@ def test_groups_have_students_interval_and_a_verdict(folder):
 def test_the_tables_hold_the_same_figures(cli, folder):
     for name in ("t.md", "t.csv", "t.tex"):
         printed = cli("compare", folder, "--out", name).out
-    assert "0.905 ± 0.064" in printed and "more than chance" in printed
+    assert "± 0.064" in printed and "more than chance" in printed
     assert "| forward KL | 2 | 0.905 ± 0.064 |" in Path("t.md").read_text()
     assert r"forward KL & 2 & 0.905 $\pm$ 0.064 &" in Path("t.tex").read_text()
     rows = {row["group"]: row for row in csv.DictReader(Path("t.csv").read_text().splitlines())}
@@ -67,3 +70,12 @@ def test_a_figure_keeps_its_text_and_a_run_shows_itself(folder):
     distill.curves(folder, out="f.pdf")
     assert b"/Type3" not in Path("f.pdf").read_bytes()
     assert "Reacher-v5" in distill.Run(Path(folder, "ts0"))._repr_html_()
+
+
+@pytest.mark.parametrize("width", [80, 120])
+def test_a_narrow_terminal_breaks_no_word_of_the_table(folder, width):
+    console = Console(width=width, record=True)
+    console.print(in_terminal(compared(folder)))
+    text = console.export_text()
+    assert "forward KL" in text and "± 0.064" in text
+    assert ("0.905 ± 0.064" in text) == (width == 120)

@@ -41,8 +41,7 @@ def forward_or_reverse(name, teacher, small):
 
 def main():
     if selected("time"):
-        for kl in KLS:  # each loss is compiled when it is first used
-            job("student", *TEACHER, "--kl", kl, "--steps", 1)
+        seconds(three_commands)  # a first run compiles the kernels, and fills Matplotlib's cache
         three, twelve = seconds(three_commands), seconds(twelve_commands)
         header("Three commands, seconds", "Twelve commands", "Ratio")
         row(f"{three:.1f}", f"{twelve:.1f}", f"{three / twelve:.2f}")

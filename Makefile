@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
-EXTRAS := dev,graphs,onnx,target,tensorboard,video
+EXTRAS := dev,atari,graphs,logs,onnx,target,tensorboard,video
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 

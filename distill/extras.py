@@ -7,7 +7,9 @@ from typing import Any
 from distill.errors import InputError
 
 _PACKAGES = {
+    "atari": "ale-py opencv-python-headless",
     "graphs": "rdkit networkx",
+    "logs": "h5py pyarrow",
     "onnx": "onnx onnxruntime",
     "tensorboard": "tensorboard",
     "video": "imageio-ffmpeg pygame-ce",

@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +45,7 @@ EXPORT = OutputKind(
     },
 )
 RECORDING = OutputKind("a recording", {".npz": rb"PK", ".dat": None})
+MINARI = OutputKind("a Minari data set", {".hdf5": None, ".json": None})
 CURVES = OutputKind(
     "a file of curves",
     {
@@ -106,6 +107,24 @@ def check_output(path: Path, kind: OutputKind, *inputs: Any, overwrite: bool = F
             f"{path} already exists, and distill does not recognise it as {kind.noun} of its own. "
             "Choose another name, or replace it with --overwrite."
         )
+
+
+def check_output_folder(
+    path: Path, files: Sequence[Path], kind: OutputKind, *inputs: Any, overwrite: bool = False
+) -> None:
+    """As `check_output`, for `files` within the folder `path`. Nothing else there is replaced."""
+    if os.path.lexists(path) and not path.is_dir():
+        raise InputError(f"{path} is a file, and {kind.noun} is a folder. Choose another name.")
+    existing = [file for file in files if os.path.lexists(file)]
+    for file in existing:
+        check_output(file, kind, *inputs, overwrite=overwrite)
+    if path.is_dir() and any(path.iterdir()) and not (existing or overwrite):
+        raise InputError(
+            f"{path} already holds other files. Choose another name, or write {kind.noun} among "
+            "them with --overwrite."
+        )
+    if not path.is_dir():  # whether a file could be made beside it
+        prepare_output(path, (path.suffix.lower(),))
 
 
 def note_written(path: Path, kind: OutputKind) -> None:

@@ -13,7 +13,10 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import tomli_w
 
 from distill.storage import load_tree, save_tree
@@ -120,11 +123,17 @@ def in_tree(node, rng):
     key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
     if rng.random() < 0.08:
         del node[key]
+    elif str(key).endswith(("_space", "env_spec")) and _is_json_text(node[key]):  # Minari's
+        node[key] = in_json(node[key], rng).decode()
     elif key == ":serialized:":
         node[key] = base64.b64encode(in_bytes(base64.b64decode(node[key]), rng)).decode()
     else:
         node[key] = in_tree(node[key], rng)
     return node
+
+
+def _is_json_text(value):
+    return isinstance(value, str) and value.startswith("{")
 
 
 def in_json(content, rng):
@@ -164,7 +173,64 @@ def in_zip(content, rng):
     return file.getvalue()
 
 
+def in_hdf5(content, rng):
+    """One array or group is changed, removed, or replaced by a link."""
+    with h5py.File(buffer := io.BytesIO(content), "a") as file:
+        file.visit((names := []).append)
+        old = file[name := rng.choice(names)]
+        is_plain = isinstance(old, h5py.Dataset) and old.dtype.kind != "O"
+        changed = [in_array(old[()], rng) for _ in range(8 * is_plain)]
+        links = [h5py.SoftLink(f"/{each}") for each in (name, rng.choice(names), "gone")]
+        others = [h5py.ExternalLink("gone.hdf5", name), file["/"], "text", 1.0, np.dtype("f4")]
+        del file[name]
+        if rng.random() < 0.1:
+            file.create_dataset(name, (rng.choice([0, 12, 10**7, 10**12]), 3), "f4", chunks=True)
+        elif rng.random() < 0.9:
+            file[name] = rng.choice([*changed, *links, *others])
+    return buffer.getvalue()
+
+
+def in_table(content, rng):
+    """One column of a Parquet or Arrow file is changed, renamed or removed."""
+    is_parquet = content.startswith(b"PAR1")
+    if is_parquet:
+        table = pq.ParquetFile(io.BytesIO(content)).read(use_threads=False)
+    else:
+        table = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False))
+        table = table.read_all()
+    at, other = rng.randrange(table.num_columns), rng.randrange(table.num_columns)
+    name, changed = table.column_names[at], table.slice(0, rng.choice([0, 1]))
+    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        changed = rng.choice(
+            [
+                lambda: table.set_column(at, name, pa.array(in_tree(table[at].to_pylist(), rng))),
+                lambda: table.set_column(at, name, pa.array([rng.choice(VALUES)] * len(table))),
+                lambda: table.set_column(at, name, table[other]),
+                lambda: table.set_column(other, name, table[other]),
+                lambda: table.remove_column(at),
+            ]
+        )()
+    buffer = io.BytesIO()
+    with suppress(pa.ArrowException):  # Parquet has no empty structs
+        new_writer = pq.ParquetWriter if is_parquet else pa.ipc.new_file
+        with new_writer(buffer, changed.schema) as writer:
+            writer.write_table(changed)
+    return buffer.getvalue()
+
+
+def anywhere(content, rng):
+    """A few bytes are changed in place, for formats whose structure lies all through the file."""
+    content = bytearray(content)
+    used = [at for at, byte in enumerate(content) if byte]
+    for _ in range(rng.choice([1, 2, 8])):
+        at = min(rng.choice(used) + rng.choice([0, 0, 1, 3]), len(content) - 1)
+        content[at] = rng.choice([0, 1, 127, 255, rng.randrange(256)])
+    return bytes(content)
+
+
 _BY_NAME = {
+    r"\.hdf5$": [in_hdf5, anywhere] * 2,
+    r"\.(parquet|arrow)$": [in_table, anywhere] * 2,
     r"\.(zip|npz|pth?)$": [in_zip] * 3,
     r"\.npy$": [in_npy] * 2,
     r"\.py$": [in_code] * 6 + [in_words],

@@ -17,10 +17,13 @@ from safetensors.torch import save_file
 import distill
 from benchmarks.check.robots import EXAMPLES
 from benchmarks.common import SHARED, ZOO
+from benchmarks.fuzz.logs import write_minari
 from benchmarks.fuzz.mutations import mutated
 from distill.checking.description import Description
 from distill.commands.compare import compared
 from distill.commands.inspect import inspect
+from distill.datasets.detect import open_log
+from distill.datasets.minari.environment import source_in
 from distill.datasets.recording import is_recording, read_recording
 from distill.datasets.user_data import read_user_data
 from distill.envs.source import EnvSource
@@ -45,6 +48,7 @@ RELEASED = Path(__file__).resolve().parents[2] / "tests/released/v1"
 LIBRARIES = RELEASED.parents[1] / "importers/libraries"
 ISAAC, OWN = SHARED / "teachers/isaac-leatherback", Path("originals")
 PUBLIC, INPUTS = SHARED / "teachers/public", SHARED / "inputs"
+LOGS = RELEASED.parents[1] / "datasets/libraries"
 SEVERAL = RELEASED.with_name("v2-teachers")
 
 
@@ -61,6 +65,7 @@ def write_originals():
     (OWN / "some.smi").write_text("smiles,name\nCCO,a\nc1ccccc1O,b\nCC(=O)[O-],c\n")
     (OWN / "some.g6").write_text("Ch\nD~{\nEhEG\n")
     write_checkpoints()
+    write_logs()
     (OWN / "exported").mkdir(exist_ok=True)
     lstm = distill.load_policy(RELEASED / "lstm")
     (OWN / "exported/policy.pt").write_bytes(to_torchscript(compile_policy(lstm)))
@@ -73,6 +78,25 @@ def write_originals():
         (folder / "task.toml").write_text(
             (SHARED / "robots" / name / "task.toml").read_text().replace(*scan) + more
         )
+
+
+def write_logs():
+    """Each data set in a folder of its own."""
+    for name in ("lerobot-v2.1", "lerobot-v3.0", "minari-0.4"):
+        shutil.copytree(LOGS / name, OWN / "logs" / name, dirs_exist_ok=True)
+    (OWN / "logs/d4rl").mkdir(exist_ok=True)
+    shutil.copyfile(LOGS / "d4rl.hdf5", OWN / "logs/d4rl/d4rl.hdf5")
+
+
+def minari_files(*patterns):
+    """Minari writes them when they are first needed, which spares the other readers' tests."""
+
+    def found():
+        if not (OWN / "logs/minari-hdf5").exists():
+            write_minari(OWN / "logs")
+        return files(OWN / "logs", *patterns)()
+
+    return found
 
 
 def write_makers_files():
@@ -180,6 +204,16 @@ def use_data(path):
     )
 
 
+def use_log(path):
+    folder = Path("case")
+    has_cameras = (folder / "meta").exists()
+    observed = "observation.state,observation.environment_state,observation.images.wrist"
+    read_user_data(folder, DatasetSettings(observations=observed if has_cameras else ""), None)
+    env_spec = open_log(folder).env_spec
+    if env_spec is not None:
+        source_in(env_spec)
+
+
 @cache
 def builder(suffix):
     return graph_env(EnvSource("Molecules-v0" if suffix == ".smi" else "Graphs-v0"))
@@ -207,6 +241,11 @@ READERS = {
     "mjlab's metadata": (files(OWN, "metadata/*"), use_metadata),
     "recording": (files(RELEASED, "recording.npz"), use_data),
     "data set": (files(OWN, "*.csv", "*.npz"), use_data),
+    "D4RL": (files(OWN, "logs/d4rl/*"), use_data),
+    "LeRobot": (files(OWN, "logs/lerobot-*/meta/*", "logs/lerobot-*/data/*/*"), use_log),
+    "Minari's HDF5": (minari_files("minari-*/data/*.hdf5"), use_log),
+    "Minari's Arrow and Parquet": (minari_files("minari-*/data/*/part-*"), use_log),
+    "Minari's metadata": (minari_files("minari-*/data/metadata.json"), use_log),
     "reference motion": (files(OWN, "motion.*"), read_motion),
     "SMILES and graph6": (
         files(OWN, "some.*"),
@@ -270,6 +309,8 @@ def _try(name, original, rng):
     folder = original.parents[1 if is_nested and OWN not in original.parents else 0]
     if LIBRARIES in original.parents:  # each run's settings lie in a folder beside its weights
         folder = LIBRARIES.joinpath(*original.relative_to(LIBRARIES).parts[:2])
+    if OWN / "logs" in original.parents:
+        folder = Path(*original.parts[:3])
     shutil.rmtree("case", ignore_errors=True)
     for file in folder.glob("*.*") if folder in (RELEASED, INPUTS) else folder.rglob("*.*"):
         (copy := "case" / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ from distill.errors import InputError
 from distill.files import MIB, check_readable
 
 MAX_BYTES = 8 * 1024 * MIB  # of the arrays, unpacked
-_MAX_COMPRESSION = 1100  # the highest ratio that deflate can reach
+MAX_COMPRESSION = 1100  # the highest ratio that deflate can reach
 
 
 def is_numpy(path: Path) -> bool:
@@ -45,7 +45,7 @@ def read_arrays(
                     f"{path} is a zip file with no arrays in it. Save a spreadsheet as CSV."
                 )
             chosen = {name: m for name, m in members.items() if wanted is None or name in wanted}
-            if sum(m.file_size for m in chosen.values()) > min(MAX_BYTES, _MAX_COMPRESSION * size):
+            if sum(m.file_size for m in chosen.values()) > min(MAX_BYTES, MAX_COMPRESSION * size):
                 raise InputError(
                     f"{path} unpacks to more than its size allows, or than the limit of "
                     f"{MAX_BYTES // MIB:,} MiB. Save a part of the data."
@@ -63,7 +63,7 @@ def read_arrays(
         ) from None
 
 
-def finite_rows(path: Path, name: str, array: Array) -> Floats:
+def finite_rows(path: Path | str, name: str, array: Array) -> Floats:
     """The array as float32 [steps, columns]. Anything but finite numbers is refused."""
     if array.dtype.kind not in "fiub" or not array.ndim or not array.size:
         raise InputError(

@@ -18,7 +18,7 @@ class Demonstrations:
 
     observation_space: Space
     action_map: Actions
-    observations: Floats
+    observations: Floats  # but bytes on their way to a recording, where that loses nothing
     actions: Array  # as the environment took them
     distributions: Floats
     starts: Flags

@@ -1,6 +1,7 @@
 """The file that `distill record` writes."""
 
 import json
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,7 +85,13 @@ def _stored_source(source: EnvSource | None, path: Path) -> Tree:
 
 
 def is_recording(path: Path) -> bool:
-    return is_numpy(path) and _HEADER in read_arrays(path, ())[1]
+    # Other formats have limits of their own, and may be folders.
+    return (
+        path.is_file()
+        and zipfile.is_zipfile(path)
+        and is_numpy(path)
+        and _HEADER in read_arrays(path, ())[1]
+    )
 
 
 def read_recording(path: Path) -> Recording:

@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,13 +13,19 @@ from distill.errors import InputError
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 OBSERVATIONS = ("observations", "observation", "obs", "states", "state")
 ACTIONS = ("actions", "action", "acts", "act")
 STARTS = ("episode_starts", "episode_start")
-ENDS = ("dones", "done", "terminals", "terminal", "terminated", "timeouts", "truncated")
-EPISODE_IDS = ("episode", "episodes", "episode_id")
+ENDS = (
+    *("dones", "done", "terminals", "terminal", "terminated", "timeouts", "truncated"),
+    *("terminations", "truncations", "next_done"),
+)
+EPISODE_IDS = ("episode", "episodes", "episode_id", "episode_index")
+STEP_NUMBERS = ("frame_index",)  # within an episode
 VALUES = ("values", "value")
-OPTIONAL = (*STARTS, *ENDS, *EPISODE_IDS, *VALUES)
+OPTIONAL = (*STARTS, *ENDS, *EPISODE_IDS, *STEP_NUMBERS, *VALUES)
 # Columns that logs of transitions often have, and that a policy does not observe.
 _CLOCK = r"(t|time(_?(steps?|stamp))?|steps?|index)_?"
 _NOT_STATE = rf"(next_.*|.*_next|infos?)_?|{_CLOCK}"
@@ -53,8 +60,8 @@ def roles_of(
     `value`, `state` and `act` are also ordinary words, so such a name alone excludes no column from
     the observations, unless the environment's sizes show that it is meant as the RL term.
     """
-    names = [re.sub(r"\W+", "_", name.strip().lower()) for name in table.names]
-    for column in _outcomes(table):
+    names = [plain_name(name) for name in table.names]
+    for column in _outcomes(table) + _cameras(table, names):
         names[column] = _OUTCOME
     sizes = last_actions, action_size, observation_sizes
     readings = [_assign(table, names, *sizes, rl_terms) for rl_terms in (False, True)]
@@ -71,16 +78,34 @@ def roles_of(
     return roles
 
 
+def plain_name(name: str) -> str:
+    """The name as the lists here spell it: next.done is next_done."""
+    return re.sub(r"\W+", "_", name.strip().lower())
+
+
+def without_redundant(optional: Mapping[str, T]) -> dict[str, T]:
+    """Of the columns that are named in OPTIONAL, those that no better one stands in for."""
+    kept = dict(optional)
+    if set(VALUES) <= kept.keys():
+        del kept[VALUES[1]]
+    # LeRobot takes its episodes from their numbers, and never from next.done.
+    if kept.keys() & {*EPISODE_IDS, *STEP_NUMBERS}:
+        kept.pop("next_done", None)
+    return kept
+
+
 def log_roles(
     observed: Sequence[str], acted: Sequence[str], optional: dict[str, str], unused: Sequence[str]
 ) -> None:
     """Log the file's names for each role. The keys of `optional` are names in OPTIONAL."""
     log.info("Observations: %s", abridged(observed))
-    log.info("Actions: %s", abridged(acted))
+    if acted:
+        log.info("Actions: %s", abridged(acted))
     for role, group in (
         ("Episode starts", STARTS),
         ("Episode ends", ENDS),
         ("Episode numbers", EPISODE_IDS),
+        ("Step numbers", STEP_NUMBERS),
         ("Values, for the critic", VALUES),
     ):
         found = [shown for name, shown in optional.items() if name in group]
@@ -120,9 +145,9 @@ def _assign(
         for name in OPTIONAL
         if name in names and _suits_role(name, table, names.index(name), rl_terms or are_named)
     }
-    if set(VALUES) <= optional.keys():
-        del optional[VALUES[1]]
+    optional = without_redundant(optional)
     taken = {*optional.values(), *(i for i, name in enumerate(names) if name == _OUTCOME)}
+    taken |= {i for i, name in enumerate(names) if name == "next_done"}  # even where it is unused
     free = [column for column in range(table.width) if column not in taken]
     acted = like_actions = _starting_with(ACTIONS, names)
     if last_actions or not acted:
@@ -165,6 +190,15 @@ def _outcomes(table: TextTable) -> list[int]:
     return found
 
 
+def _cameras(table: TextTable, names: list[str]) -> list[int]:
+    """The columns that are named as LeRobot's pictures are, and hold only their files' names."""
+    return [
+        column
+        for column, name in enumerate(names)
+        if re.match(r"observation_images?(_|$)", name) and np.isnan(table.values[:, column]).all()
+    ]
+
+
 def _words(name: str) -> list[str]:
     """Of next_obs_0, nextObs0 and obs0', the words next (or prime), obs and 0."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("'", " prime"))
@@ -198,7 +232,7 @@ def _suits_role(name: str, table: TextTable, column: int, rl_terms: bool) -> boo
         return rl_terms
     numbers = table.values[:, column]
     numbers = numbers[np.isfinite(numbers)]  # a faulty cell is reported later, with its line
-    if name in EPISODE_IDS or rl_terms:
+    if name in (*EPISODE_IDS, *STEP_NUMBERS) or rl_terms:
         return bool((numbers % 1 == 0).all())
     return bool(np.isin(numbers, (0, 1)).all())
 

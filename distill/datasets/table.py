@@ -57,9 +57,12 @@ class TextTable:
             name = f" ({self.names[column]})" if self.names else ""
             content = f"holds {text[:40]!r}, which is not a finite number" if text else "is empty"
             part = "line" if np.isfinite(self.values[:, column]).any() else "column"
+            remedy = f"Mend or delete that {part}."
+            if text.startswith("["):
+                remedy = "Give each number of a list its own column, as in action.0, action.1."
             raise InputError(
                 f"{self.path}, line {line}, column {column + 1 + self.has_index}{name} "
-                f"{content}. Mend or delete that {part}."
+                f"{content}. {remedy}"
             )
         return self.values[:, list(columns)].astype(np.float32)
 

@@ -1,90 +1,141 @@
-"""Reading a user's observations and actions from a .npz file or a text table."""
+"""Reading a user's observations and actions, from a table or from a log in any format."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from distill.arrays import Array, Flags, Floats
-from distill.datasets import roles
-from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
+from distill.arrays import Array, Floats
+from distill.datasets import npz, roles
+from distill.datasets.boundaries import marked_starts
+from distill.datasets.columns import Columns
 from distill.datasets.demonstrations import Demonstrations
+from distill.datasets.detect import open_log
+from distill.datasets.log_columns import read_columns
+from distill.datasets.logs import Kind, Log, Part
+from distill.datasets.nesting import members_in
+from distill.datasets.observations import flat_observations, refuse_outside
+from distill.datasets.selection import Selection, labelled, named_in, select
 from distill.datasets.table import TextTable, read_table
-from distill.envs.spaces import flat_size, flatten, outline
-from distill.errors import InputError
+from distill.envs.spaces import flat_size, outline
+from distill.errors import InputError, listed
 from distill.policies.actions import Actions, DiscreteActions, actions_for
 from distill.settings.schema import DatasetSettings
 
 log = logging.getLogger(__name__)
 
+Spaces = tuple[Space, Space]  # an environment's, of observations and of actions
 _MAX_DISCRETE = 64  # without an environment, integer actions in a range this small are discrete
 
 
-@dataclass(frozen=True)
-class Columns:
-    observations: Floats
-    actions: Floats
-    optional: dict[str, Floats]  # episode boundaries and values, by their names in roles.OPTIONAL
-    locate: Callable[[int], str]  # a row's position in the file, for error messages
-
-
 def read_user_data(
-    path: Path, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
+    path: Path, settings: DatasetSettings, env_spaces: Spaces | None, time_limit: int | None = None
 ) -> tuple[Demonstrations, bool]:
     """The data set, and whether the file marks where episodes begin."""
-    if is_numpy(path):
-        columns = _from_arrays(path)
-    else:
+    stored = open_log(path)
+    if stored is None:
         columns = _from_table(read_table(path), settings, env_spaces)
-    observations, taken = columns.observations, columns.actions
-    if env_spaces is None:
-        space: Space = Box(-np.inf, np.inf, observations.shape[1:], np.float32)
-        action_map = actions_for(_infer_action_space(path, taken, settings.actions))
     else:
-        space, action_map = env_spaces[0], actions_for(env_spaces[1])
-        observations = _flat_observations(path, columns, space)
+        columns = read_columns(stored, partial(_choose, stored, settings, env_spaces), time_limit)
+    rows = len(columns.actions)
+    if env_spaces is not None:
+        space, action_space = env_spaces
+    elif stored is not None and stored.action_space is not None:
+        space, action_space = columns.observation_space, stored.action_space
+    else:
+        space = columns.observation_space
+        action_space = _infer_action_space(path, columns.actions, settings.actions)
+    action_map = actions_for(action_space)
+    if stored is not None and env_spaces is None:  # a file's own spaces say how wide one-hot is
+        stored.budget.check(4 * rows * max(flat_size(space), action_map.family.width))
+    observations = flat_observations(path, columns, space)
     distributions = _distributions(path, columns, action_map)
     actions = action_map(action_map.family.mode(distributions))
     values = next((columns.optional[n] for n in roles.VALUES if n in columns.optional), None)
-    marks = _episode_marks(columns)
-    starts = np.any([np.arange(len(taken)) == 0, *marks], axis=0)
+    starts = np.arange(rows) == 0 if columns.starts is None else columns.starts
     data = Demonstrations(space, action_map, observations, actions, distributions, starts, values)
-    return data, bool(marks)
+    return data, columns.starts is not None
 
 
-def _from_arrays(path: Path) -> Columns:
-    required = roles.OBSERVATIONS, roles.ACTIONS
-    arrays, names = read_arrays(path, (*roles.OBSERVATIONS, *roles.ACTIONS, *roles.OPTIONAL))
-    main = [next((name for name in aliases if name in arrays), "") for aliases in required]
-    if not all(main):
-        raise InputError(
-            f"{path} must hold the arrays `observations` and `actions`, but has "
-            f"{', '.join(filter(None, names[:12])) or 'one without a name'}. "
-            "Save it with numpy.savez(file, observations=…, actions=…)."
-        )
-    present = [name for name in (*main, *roles.OPTIONAL) if name in arrays]
-    rows = {name: finite_rows(path, name, arrays[name]) for name in present}
-    for name, array in rows.items():
-        if len(array) != len(rows[main[0]]) or (name in roles.OPTIONAL and array.shape[1] != 1):
-            raise InputError(
-                f"{path}: {name} has the shape {arrays[name].shape}, and {main[0]} has "
-                f"{len(rows[main[0]]):,} rows. Each array must have a row a step."
-            )
-    optional = {name: rows[name][:, 0] for name in roles.OPTIONAL if name in rows}
-    if set(roles.VALUES) <= optional.keys():
-        del optional[roles.VALUES[1]]
-    unused = [name for name in names if name not in (*main, *optional)]
-    roles.log_roles(main[:1], main[1:], {name: name for name in optional}, unused)
-    return Columns(rows[main[0]], rows[main[1]], optional, lambda row: f"row {row}")
+def read_observations(path: Path, preferred: Sequence[str] = ()) -> Floats | None:
+    """The flat observations of a log in HDF5 or Parquet, or else an array of a `preferred` name.
+
+    None for a text or NumPy file. The log needs no actions.
+    """
+    stored = open_log(path)
+    if stored is None or stored.format == npz.FORMAT:
+        return None
+
+    def choose(part: Part, kinds: Mapping[str, Kind]) -> Selection:
+        found = select(stored, kinds, "", None)
+        if found.observations:
+            return found
+        numbers = [name for name, kind in kinds.items() if kind == Kind.NUMBERS]
+        named = [name for name in numbers if name.lower() in preferred]
+        if named or len(numbers) == 1:
+            return Selection((named or numbers)[:1], [], {})
+        table = _as_table(stored, part, kinds)
+        if table is None:
+            raise _lacking(stored, kinds, "an array `observations`")
+        return Selection(table.names, [], {})
+
+    columns = read_columns(stored, choose)
+    stored.budget.check(4 * len(columns.actions) * flat_size(columns.observation_space))
+    return flat_observations(path, columns, columns.observation_space)
 
 
-def _from_table(
-    table: TextTable, settings: DatasetSettings, env_spaces: tuple[Space, Space] | None
-) -> Columns:
+def _choose(
+    stored: Log,
+    settings: DatasetSettings,
+    env_spaces: Spaces | None,
+    part: Part,
+    kinds: Mapping[str, Kind],
+) -> Selection:
+    """By the arrays' names; or else, if each holds one number a step, as a table's columns are."""
+    found = select(stored, kinds, settings.observations, env_spaces[0] if env_spaces else None)
+    if found.observations and found.actions:
+        return found
+    table = _as_table(stored, part, kinds)
+    if table is None:
+        raise _lacking(stored, kinds, "the arrays `observations` and `actions`")
+    assigned = _roles_in(table, settings, env_spaces)
+    return Selection(
+        [table.names[column] for column in assigned.observations],
+        [table.names[column] for column in assigned.actions],
+        {role: table.names[column] for role, column in assigned.optional.items()},
+    )
+
+
+def _as_table(stored: Log, part: Part, kinds: Mapping[str, Kind]) -> TextTable | None:
+    # pandas stores a data frame's row numbers as __index_level_0__.
+    names = [name for name in kinds if kinds[name] == Kind.NUMBERS and not name.startswith("__")]
+    arrays: list[Array] = []
+    for name in names:
+        array = part.read(name)
+        if array.size != len(array) or (arrays and len(array) != len(arrays[0])):
+            return None
+        arrays.append(array.ravel())
+    if not arrays or not len(arrays[0]):
+        return None
+    return TextTable(stored.path, names, np.stack(arrays, 1), np.arange(len(arrays[0])), {})
+
+
+def _lacking(stored: Log, kinds: Mapping[str, Kind], needed: str) -> InputError:
+    names = listed([labelled(name, kind) for name, kind in kinds.items() if name], 12)
+    remedy = "Give them those names."
+    if stored.format == npz.FORMAT:
+        names = names or "one without a name"
+        remedy = "Save it with numpy.savez(file, observations=…, actions=…)."
+    return InputError(f"{stored.path} must hold {needed}, but has {names or 'none'}. {remedy}")
+
+
+def _roles_in(
+    table: TextTable, settings: DatasetSettings, env_spaces: Spaces | None
+) -> roles.Roles:
     action_size, observation_sizes = 0, []
     if env_spaces is not None:
         action_size, space = actions_for(env_spaces[1]).family.size, env_spaces[0]
@@ -92,30 +143,39 @@ def _from_table(
         if isinstance(space, Discrete | MultiDiscrete):
             observation_sizes.append(np.size(space.start))
     found = roles.roles_of(table, settings.action_columns, action_size, observation_sizes)
-    used = found.observations + found.actions
+    asked = named_in(settings.observations, table.names, table.path)
+    if not asked:
+        return found
+    return roles.Roles(list(map(table.names.index, asked)), found.actions, found.optional)
+
+
+def _from_table(table: TextTable, settings: DatasetSettings, env_spaces: Spaces | None) -> Columns:
+    found = _roles_in(table, settings, env_spaces)
+    observed = {table.label(column): column for column in found.observations}
+    members = members_in(env_spaces[0], observed) if env_spaces else None
+    if members is not None:
+        by_key = [observed[name] for each in members for name in each.columns]
+        found = roles.Roles(by_key, found.actions, found.optional)
+    labels, used = list(map(table.label, found.observations)), found.observations + found.actions
     roles.log_roles(
-        [table.label(column) for column in found.observations],
+        labels,
         [table.label(column) for column in found.actions],
         {name: table.label(column) for name, column in found.optional.items()},
         table.unused({*used, *found.optional.values()}),
     )
     optional = {name: table.numbers([column])[:, 0] for name, column in found.optional.items()}
-    observations, actions = np.hsplit(table.numbers(used), [len(found.observations)])
-    observations = np.ascontiguousarray(observations)
-    return Columns(observations, actions, optional, lambda row: f"line {table.lines[row]}")
-
-
-def _episode_marks(columns: Columns) -> list[Flags]:
-    """For each column that marks episode boundaries, the rows that start an episode."""
-    flags = []
-    for name, column in columns.optional.items():
-        if name in roles.STARTS:
-            flags.append(column != 0)
-        elif name in roles.ENDS:
-            flags.append(np.roll(column != 0, 1))
-        elif name in roles.EPISODE_IDS:
-            flags.append(column != np.roll(column, 1))
-    return flags
+    numbers, actions = np.hsplit(table.numbers(used), [len(labels)])
+    observations = {"": np.ascontiguousarray(numbers)}
+    if members is not None:
+        observations = dict(zip(labels, np.hsplit(numbers, len(labels)), strict=True))
+    return Columns(
+        observations,
+        Box(-np.inf, np.inf, (len(labels),), np.float32),
+        actions,
+        optional,
+        marked_starts(optional, len(actions)),
+        lambda row: f"{table.path}, line {table.lines[row]}",
+    ).in_time_order()
 
 
 def _infer_action_space(path: Path, actions: Floats, kind: str) -> Space:
@@ -136,19 +196,6 @@ def _infer_action_space(path: Path, actions: Floats, kind: str) -> Space:
     return MultiDiscrete(counts, start=starts)
 
 
-def _flat_observations(path: Path, columns: Columns, space: Space) -> Floats:
-    observations, width = columns.observations, columns.observations.shape[1]
-    if isinstance(space, Discrete | MultiDiscrete) and width == np.size(space.start):
-        _refuse_outside(path, columns, "observation", observations, DiscreteActions(space))
-        return flatten(space, observations)
-    if width != flat_size(space):
-        raise InputError(
-            f"{path} has observations of {width} numbers, and the environment's {outline(space)} "
-            f"has {flat_size(space)}. Check --env, and the file's columns."
-        )
-    return observations
-
-
 def _distributions(path: Path, columns: Columns, action_map: Actions) -> Floats:
     taken: Array = columns.actions
     if taken.shape[1] != action_map.family.size:
@@ -157,17 +204,5 @@ def _distributions(path: Path, columns: Columns, action_map: Actions) -> Floats:
             f"{outline(action_map.space)} has {action_map.family.size}. Check --env."
         )
     if isinstance(action_map, DiscreteActions):
-        _refuse_outside(path, columns, "action", taken, action_map)
+        refuse_outside(columns.locate, "action", taken, action_map)
     return action_map.centred_on(taken.reshape(len(taken), *(action_map.space.shape or ())))
-
-
-def _refuse_outside(
-    path: Path, columns: Columns, what: str, values: Floats, discrete: DiscreteActions
-) -> None:
-    values = values.reshape(len(values), *(discrete.space.shape or ()))
-    rows = np.flatnonzero(discrete.outside(values))
-    if len(rows):
-        raise InputError(
-            f"{path}, {columns.locate(rows[0])}: the {what} {values[rows[0]]} lies outside "
-            f"{discrete.space}. Mend it, or check --env."
-        )

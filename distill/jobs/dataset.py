@@ -1,6 +1,7 @@
 """A student of a data set."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +9,13 @@ import numpy as np
 
 from distill.arrays import Tree
 from distill.datasets.demonstrations import Demonstrations
+from distill.datasets.detect import open_log
+from distill.datasets.logs import Log
+from distill.datasets.minari.environment import source_in
 from distill.datasets.recording import Recording, is_recording, read_recording
 from distill.datasets.user_data import read_user_data
 from distill.envs.source import EnvLike, EnvSource
+from distill.envs.spaces import outline
 from distill.envs.traits import traits_of
 from distill.errors import InputError
 from distill.evaluation.case import Case
@@ -83,7 +88,7 @@ class DatasetJob(StudentJob):
             source: EnvSource | None = problem.cases[0].source
             where = entries_as_settings(problem.entries)
         else:
-            problem, source = None, _source_without_teacher(recording, env, chosen)
+            problem, source = None, _source_without_teacher(path, recording, env, chosen)
             where = source.as_settings() if source else {"env": ""}
         settings = resolve(StudentSettings, chosen | where | {"dataset.file": str(path.resolve())})
         job = cls(settings, source, problem, recording)
@@ -169,11 +174,14 @@ class DatasetJob(StudentJob):
         if self.recording is not None:
             data = self.recording.data
         else:
-            spaces = None
+            spaces, time_limit = None, None
             if self.source is not None:
                 traits = traits_of(self.source)
                 spaces = traits.observation_space, traits.action_space
-            data, self.has_episodes = read_user_data(self.path, self.settings.dataset, spaces)
+                time_limit = traits.time_limit
+            data, self.has_episodes = read_user_data(
+                self.path, self.settings.dataset, spaces, time_limit
+            )
         if len(data.starts) < _FEWEST_ROWS:
             raise InputError(
                 f"{self.path} has {len(data.starts)} rows. It needs {_FEWEST_ROWS} or more, "
@@ -199,20 +207,52 @@ class DatasetJob(StudentJob):
 
 
 def _source_without_teacher(
-    recording: Recording | None, env: EnvLike | None, chosen: Table
+    path: Path, recording: Recording | None, env: EnvLike | None, chosen: Table
 ) -> EnvSource | None:
-    """The environment that the user names; or else a recording's own, if that can be made."""
-    recorded = recording.source if recording else None
+    """The environment that the user names; or else the data set's own, if that can be made."""
     if env is None:
         env = chosen.get("env") or None
-    if env is not None:
-        return source_for(recorded, EnvSource.of(env, chosen), chosen)
-    if recording is None:
-        return None
+    asked = None if env is None else EnvSource.of(env, chosen)
+    stored = open_log(path) if recording is None else None
     try:
-        source = source_for(recorded, None, chosen)
+        if recording is None:
+            return _source_of_log(stored, asked, chosen)
+        source = source_for(recording.source, asked, chosen)
         source.recipe()
     except InputError as error:
+        if asked is not None:
+            raise
         log.info("Going on without its environment, since %s", error)
         return None
+    return source
+
+
+def _source_of_log(stored: Log | None, asked: EnvSource | None, chosen: Table) -> EnvSource | None:
+    """The user's environment gets a Minari data set's arguments too, if it has the same id."""
+    if stored is None or stored.env_spec is None:
+        return asked
+    if asked is None:
+        return _fitting(source_for(source_in(stored.env_spec), None, chosen), stored)
+    with suppress(InputError):
+        named = source_in(stored.env_spec)
+        if named.name == asked.name:
+            return _fitting(source_for(named, asked, chosen), stored)
+    return asked
+
+
+def _fitting(source: EnvSource, stored: Log) -> EnvSource:
+    """It is refused unless it can be made, and has the data set's spaces."""
+    try:
+        traits = traits_of(source)
+    except Exception as error:  # the arguments may be those of another version of it
+        raise InputError(f"{source.name} cannot be made ({error}). Pass --env.") from None
+    for theirs, ours in (
+        (stored.observation_space, traits.observation_space),
+        (stored.action_space, traits.action_space),
+    ):
+        if theirs is not None and outline(theirs) != outline(ours):
+            raise InputError(
+                f"{source.name} has the space {outline(ours)}, and the data set has "
+                f"{outline(theirs)}. Pass the environment that made it with --env."
+            )
     return source

@@ -60,7 +60,9 @@ class PolicySettings(Section, frozen=True):
     history: Annotated[
         int,
         Meta(ge=0, le=MAX_HISTORY),
-        doc("How many earlier steps' observations and actions are inputs too."),
+        doc(
+            "How many earlier steps' observations and actions are inputs too; of an image, frames."
+        ),
     ] = 0
     memory: Annotated[Literal["none", Cell], doc("The recurrent cell before the layers.")] = "none"
     memory_size: Annotated[
@@ -77,6 +79,12 @@ class PolicySettings(Section, frozen=True):
         doc("The image encoder. `auto` takes a CNN for a uint8 image with sides of 8 or more."),
     ] = "auto"
     channels: Annotated[Widths, doc("Channels of each convolution.")] = (16, 32, 32)
+    kernels: Annotated[
+        Widths, doc("Each convolution's side, up to its map's. Empty: about twice its stride.")
+    ] = ()
+    strides: Annotated[
+        Widths, doc("Each convolution's stride. Empty: 4 on a map of 64 pixels or more, else 2.")
+    ] = ()
 
 
 class SensorSettings(Section, frozen=True):
@@ -392,7 +400,10 @@ class DistillationSettings(Section, frozen=True):
 
 
 class DatasetSettings(Section, frozen=True):
-    file: Annotated[str, doc("An `.npz` file or a table to clone, instead of a teacher.")] = ""
+    file: Annotated[str, doc("A log to clone instead of a teacher: a file, or its folder.")] = ""
+    observations: Annotated[
+        str, doc("The columns to observe, with commas between them; empty goes by their names.")
+    ] = ""
     action_columns: Annotated[
         CountOrZero,
         doc("How many last columns of a table are the action; 0 asks its header or the `env`."),

@@ -237,6 +237,7 @@ def test_bad_arrays_are_named(cli, recorded):
     )
     with zipfile.ZipFile("bad.npz", "w") as archive:
         archive.writestr("obs.npy", header.getvalue())
+        archive.writestr("actions.npy", header.getvalue())
     cli("student", "--dataset", "bad.npz").refused("cut short")
     for content in (recorded.read_bytes()[:5000], b"", b"\x93NUMPY"):
         Path("bad.npz").write_bytes(content)

@@ -1,0 +1,1 @@
+"""Minari's data sets, read and written without Minari."""

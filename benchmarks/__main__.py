@@ -33,6 +33,8 @@ NAMES = (
     "teachers",
     "simulators",
     "memory",
+    "images",
+    "logs",
     "losses",
     "finetune",
     "methods",

@@ -12,10 +12,12 @@ from types import ModuleType
 from typing import Any
 
 from distill.errors import InputError, did_you_mean
+from distill.fingerprints import fingerprint, own_name
 from distill.torch_defaults import callers_defaults
 
 _PREFIX = "_distill_user_"
 _FROM_PYTHON = "<python "
+_USUAL_NAMES = ("loss", "network")
 given: dict[str, Any] = {}  # the objects that settings name, where a user passed them from Python
 
 
@@ -28,15 +30,18 @@ def is_function_name(name: str) -> bool:
 
 
 def short_name(name: str) -> str:
-    """The function's own name, without its file."""
-    return name.removeprefix(_FROM_PYTHON).removesuffix(">").rpartition(":")[2]
+    """The function's own name; or its file's, if that says more."""
+    if name.startswith(_FROM_PYTHON):
+        return name.removeprefix(_FROM_PYTHON).rpartition(" ")[0]
+    file, _, function = name.rpartition(":")
+    return Path(file).stem if file.endswith(".py") and function in _USUAL_NAMES else function
 
 
 def named(value: Any) -> Any:
     """A function or a class as a name that `load_callable` finds in this process; else as it is."""
     if not callable(value):
         return value
-    name = f"{_FROM_PYTHON}{getattr(value, '__name__', type(value).__name__).strip('<>')}>"
+    name = f"{_FROM_PYTHON}{own_name(value)} {fingerprint(value)}>"
     given[name] = value
     return name
 

@@ -1,4 +1,4 @@
-"""distill student --set student.loss=examples/jensen_shannon.py:loss"""
+"""--teacher pretrained:CartPole-v1 --set student.loss=examples/jensen_shannon.py:loss"""
 
 import math
 

@@ -11,6 +11,7 @@ import pytest
 import distill
 from distill.storage import FORMAT_VERSION
 from tests.helpers import BRIEF, QUICK
+from tests.pictures import Blink
 from tests.released.make import HERE, SIMULATOR, actions, play_a_segment
 
 VERSIONS = [HERE / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
@@ -40,7 +41,8 @@ def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
     elif is_search:
         distill.resume(name, seconds=run.settings.shrink.seconds + 1)
     else:
-        distill.resume(name, steps=192, env=SIMULATOR() if "simulator" in version.name else None)
+        from_python = {"v2-simulator": SIMULATOR(), "v2-image": Blink}
+        distill.resume(name, steps=192, env=from_python.get(version.name))
     assert run.summary.keys() >= summary.keys()
     assert is_search or run.summary["steps"] > summary["steps"]
     for column, values in metrics.items():
@@ -59,6 +61,14 @@ def test_a_student_that_began_with_onnx_runtime_trains_on_as_its_release_would()
     by_the_release = [2.4303632, 1.8955164, 2.2927847, 2.4173503]
     run = distill.resume("student", steps=128)
     np.testing.assert_allclose(run.metrics["kl_ts"], by_the_release, 1e-4)
+
+
+def test_an_image_student_trains_on_as_its_release_would():
+    """Version 2 had no mean frame, and kept whole rows of floats in its buffer."""
+    shutil.copytree(HERE / "v2-image", ".", dirs_exist_ok=True)
+    by_the_release = [1.6166825e-07, 4.4332373e-05, 1.729143e-05, 9.233363e-07, 9.5302221e-07]
+    run = distill.resume("student", steps=160, env=Blink)
+    np.testing.assert_allclose(run.metrics["loss"], by_the_release, atol=2e-7)
 
 
 @pytest.mark.slow

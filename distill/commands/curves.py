@@ -61,7 +61,13 @@ def chosen_curves(
     gathered = gather(found, [metric] if isinstance(metric, str) else metric, x, smooth)
     if gathered.has_search:
         log.info("A search's curves include its failures. `distill report` draws the winner's.")
-    return gathered.with_labels([label] if isinstance(label, str) else label) if label else gathered
+    if not label:
+        return gathered
+    labelled = gathered.with_labels([label] if isinstance(label, str) else label)
+    pairs = zip(labelled.groups, gathered.groups, strict=True)
+    for new, old in {new.label: old.label for new, old in pairs}.items():
+        log.info("The label %s is for: %s", new, old)
+    return labelled
 
 
 def save(gathered: Curves, path: Path, title: str | None, size: Size, overwrite: bool) -> None:

@@ -126,12 +126,15 @@ class Experiment:
             "too small", f"a new student with layers of {shape}", {"policy.hidden": widths}
         )
         sights: list[tuple[str, Table]] = []
-        if not self.student.network.encoder:
+        network, is_stacked = self.student.network, self.student.inputs.frames > 1
+        # Frames are stacked only where the image is all that a student observes.
+        unstacked: Table = {"policy.history": 0} if is_stacked else {}
+        if not network.encoder or (not is_stacked and self._sees_only_an_image()):
             for history in self._histories():
                 words = f"a new student with a history of {history} steps"
                 sights.append((words, {"policy.history": history}))
         if settings.sensors.observe:
-            everything: Table = {"sensors.observe": ""}
+            everything = unstacked | {"sensors.observe": ""}
             noise = settings.sensors.noise
             if len(noise) > 1:  # which has a σ for each observed element
                 everything["sensors.noise"] = (min(noise),)
@@ -139,7 +142,7 @@ class Experiment:
             sights.append((f"a new student that sees the whole observation{but}", everything))
         if is_confused:
             # A held-out entry would have to say which case the student is told there.
-            with_case: Table = {"student.case_input": True}
+            with_case = unstacked | {"student.case_input": True}
             if settings.held_out:
                 with_case["held_out"] = ()
             sights.append(("a new student that is given the case as an input", with_case))
@@ -147,6 +150,10 @@ class Experiment:
         seeing = [Remedy(cause, *each) for each in sights]
         is_blind = evidence.is_blind or is_confused or settings.sensors.without
         return [*alike, *seeing, wider] if is_blind else [*alike, wider, *seeing]
+
+    def _sees_only_an_image(self) -> bool:
+        image = self.student.architecture.image
+        return image is not None and image.span == slice(0, self.student.network.inputs)
 
     def _histories(self) -> list[int]:
         """Longer and longer for a robot that lacks a sensor, since it has no other remedy."""

@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from distill.arrays import Tree
 from distill.cpus import thread_count
 from distill.envs import classic_control, turns
+from distill.envs.atari_vector import AtariEnvs
 from distill.envs.autoreset import autoreset_mode
 from distill.envs.base import Envs
 from distill.envs.disturbances import DisturbedEnvs
@@ -165,6 +166,8 @@ def _choose_back_end(
         kind = task_for(source) if backend == "auto" else None
         if kind:
             return TaskEnvs(source.name, kind(probe), count, threads)
+        if backend == "auto" and AtariEnvs.reproduces(source):
+            return AtariEnvs(source, probe, count, threads)
         may_use_workers = backend == "auto" and workers > 1 and os.name == "posix"
         is_slow = may_use_workers and count * _step_seconds(probe) > _SLOW_SECONDS
     if is_slow or backend == "processes":

@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from distill.arrays import Array, Floats, Tree
+from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.source import EnvSource
@@ -65,6 +65,9 @@ class ProcessEnvs(Envs):
         pairs = zip(said, self.shards, strict=True)
         parts = [unreported(len(shard)) if each is None else each for each, shard in pairs]
         return step._replace(success=np.concatenate(parts))
+
+    def keep_only(self, needed: Flags) -> None:
+        self._request([("keep_only", needed[shard]) for shard in self.shards])
 
     def intervene(self, intervention: Intervention) -> None:
         self._request([("intervene", intervention.of(shard)) for shard in self.shards])

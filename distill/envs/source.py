@@ -21,7 +21,7 @@ from gymnasium.vector import VectorEnv
 
 from distill import user_code
 from distill.arrays import Tree
-from distill.envs import masks, physics, vec_env, wrappers
+from distill.envs import atari, masks, physics, vec_env, wrappers
 from distill.envs.base import SHAPING
 from distill.envs.disturbances import Disturbances
 from distill.envs.mujoco.robot import RobotTask
@@ -299,6 +299,8 @@ def _find_spec(name: str) -> EnvSpec:
     if name.endswith(".py"):
         raise InputError(f"name the function that makes the environment too: {name}:make_env.")
     if name not in gymnasium.registry:
+        atari.register_if_a_game(name)
+    if name not in gymnasium.registry:
         raise InputError(
             f"unknown environment {name!r}.{_nearest_id(name)} If a package registers it, name "
             f"that too: --env {shlex.quote(f'package:{name}')}."
@@ -318,6 +320,8 @@ def _nearest_id(name: str) -> str:
 
 def _make_registered(spec: EnvSpec, kwargs: Table, if_accepted: Table) -> AnyEnv:
     rendering = {key: if_accepted[key] for key in if_accepted.keys() & {"render_mode"}}
+    if atari.is_game(spec):
+        atari.ale()
     try:
         with _without_deprecations():
             if spec.entry_point is None:
@@ -349,7 +353,10 @@ def _call(
         raise InputError(
             f"cannot call {name}: {error}. Check env_kwargs and env_wrappers."
         ) from None
-    return function(*args, **kwargs)
+    try:
+        return function(*args, **kwargs)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise InputError(f"cannot call {name}: {error}") from None
 
 
 @contextmanager

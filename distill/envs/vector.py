@@ -18,7 +18,7 @@ from distill.envs.base import Envs, Step
 from distill.envs.interventions import Intervention
 from distill.envs.masked_reset import reset_masked
 from distill.envs.source import AnyEnv, EnvSource
-from distill.envs.spaces import flat_size, flatten
+from distill.envs.spaces import flat_size, flatten, unflatten
 from distill.envs.task_view import TaskEnv
 from distill.envs.wrappers import layers
 from distill.errors import InputError
@@ -162,6 +162,7 @@ class SerialEnvs(VectorEnvs):
 
     backend = "Gymnasium"
     vector: SyncVectorEnv
+    stopped: Sequence[int] = ()  # the copies whose results nobody reads
 
     def __init__(self, source: EnvSource, count: int, made: Sequence[gymnasium.Env] = ()) -> None:
         """`made` are the copies, if they are open already."""
@@ -176,7 +177,25 @@ class SerialEnvs(VectorEnvs):
             raise InputError(f"{self.name} gave the same object twice. It must make a new one.")
 
     def _reset(self, seeds: Sequence[int]) -> Floats:
-        return self._flat(self.vector.reset(seed=list(seeds))[0])
+        self.stopped = []
+        self.observations = self._flat(self.vector.reset(seed=list(seeds))[0])
+        return self.observations
+
+    def keep_only(self, needed: Flags) -> None:
+        if not self.info_keys:
+            self.stopped = np.flatnonzero(~needed).tolist()
+
+    def _step(self, actions: Array) -> Step:
+        if not self.stopped:
+            return super()._step(actions)
+        every = self.vector.envs
+        self.vector.envs = list(every)
+        for i in self.stopped:
+            self.vector.envs[i] = _Stopped(unflatten(self.observation_space, self.observations[i]))
+        try:
+            return super()._step(actions)
+        finally:
+            self.vector.envs = every
 
     def intervene(self, intervention: Intervention) -> None:
         envs = self.vector.envs
@@ -195,6 +214,16 @@ class SerialEnvs(VectorEnvs):
         for env, state in zip(self.vector.envs, saved["copies"], strict=True):
             gymnasium_state.restore(env, state)
         return True
+
+
+class _Stopped(gymnasium.Env):
+    """Stands in for a copy that need not be simulated."""
+
+    def __init__(self, observation: Any) -> None:
+        self.observation = observation
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        return self.observation, 0.0, False, False, {}
 
 
 def _itself(env: gymnasium.Env) -> gymnasium.Env:

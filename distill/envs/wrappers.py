@@ -6,14 +6,16 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from distill import user_code
+from distill.envs.atari import AtariWrapper
 from distill.errors import InputError, did_you_mean
 from distill.settings.schema import Table, Wrapper
 
-# Gymnasium's wrappers that only reshape data, and so are safe to apply when a policy file asks.
+# The wrappers that only reshape data, and so are safe to apply when a policy file asks.
 _HARMLESS = {
     *("ClipAction", "RescaleAction", "StickyAction", "ClipReward", "TimeLimit"),
     *("DelayObservation", "FilterObservation", "FlattenObservation", "FrameStackObservation"),
     *("MaxAndSkipObservation", "RescaleObservation", "ReshapeObservation", "TimeAwareObservation"),
+    *("AtariPreprocessing", "AtariWrapper", "GrayscaleObservation", "ResizeObservation"),
 }
 
 # Where Gymnasium's wrappers, and those modelled on them, keep running statistics.
@@ -54,6 +56,8 @@ def find(name: str) -> Any:
         return user_code.load_callable(name)
     if "." in name:
         return user_code.load_callable(":".join(name.rsplit(".", 1)))
+    if name == AtariWrapper.__name__:
+        return AtariWrapper
     if name not in gymnasium.wrappers.__all__:
         hint = did_you_mean(name, gymnasium.wrappers.__all__) or " Name yours as file.py:Wrapper."
         raise InputError(f"Gymnasium has no wrapper {name}.{hint}")

@@ -39,8 +39,12 @@ def _idle_returns(evaluator: Evaluator) -> Array:
     constants = [np.asarray(action) for action in _constant_actions(actions)]
     if len(constants) > _BEST_FEW:
         count = min(_FIRST_EPISODES, evaluator.episodes)
-        constants.sort(key=lambda action: -returns(action, count).mean())
-    return max(map(returns, constants[:_BEST_FEW]), key=lambda each: each.mean())
+        first = [returns(action, count) for action in constants]
+        # Of those that do exactly alike, as when none of them ever scores, one stands for all.
+        distinct = {each.tobytes(): i for i, each in reversed(list(enumerate(first)))}
+        best = sorted(distinct.values(), key=lambda i: (-first[i].mean(), i))[:_BEST_FEW]
+        constants = [constants[i] for i in best]
+    return max(map(returns, constants), key=lambda each: each.mean())
 
 
 def _constant_actions(actions: DiscreteActions) -> Array:

@@ -78,7 +78,8 @@ def play(
                 cut_off += int(is_cut.sum())
                 running &= ~is_cut
             running |= starts
-            if observer is None and done.any():  # a player that is watched may sample every copy
+            # A player that is watched may sample every copy.
+            if observer is None and (done.any() or steps == 1):
                 envs.keep_only(running | waiting)
     columns: list[Array] = [returns, lengths, terminated, early, changes]
     if has_progress:

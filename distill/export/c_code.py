@@ -119,7 +119,9 @@ class CWriter(ops.Target[Vector]):
         """Element i of a constant array, or a literal if one value serves for all."""
         array = np.ravel(values)
         if array.size > 1:
-            return f"$$READ({c_type(array)}, {self._table(role, array)}[i])"
+            once = ops.without_repeats(array)
+            place = "i" if once.size == array.size else f"i % {once.size}"
+            return f"$$READ({c_type(array)}, {self._table(role, once)}[{place}])"
         return number(array[0]) if array.dtype.kind == "f" else f"({array[0]})"
 
     def _table(self, role: str, values: ArrayLike, attribute: str = "") -> str:

@@ -22,6 +22,16 @@ from distill.settings.schema import Activation
 # A float is invalid if it is NaN, or at least this large. The gap up to float32's largest value
 # keeps differences and weighted sums of valid observations from overflowing.
 INVALID_FROM = 1e30
+_SHORTEST_PIECE = 256  # a shorter table is not worth a division for each element
+
+
+def without_repeats(values: Array) -> Array:
+    """Of a long table that is one piece over and over, as for a stack of frames: that piece."""
+    for copies in range(values.size // _SHORTEST_PIECE, 1, -1):
+        size = values.size // copies
+        if values.size % copies == 0 and (values.reshape(copies, size) == values[:size]).all():
+            return values[:size]
+    return values
 
 
 class Operation(Struct):

@@ -114,7 +114,9 @@ class Program:
 
 def _weight_bytes(op: ops.Operation | ops.Combine) -> int:
     match op:
-        case ops.Normalise() | ops.Dense() | ops.Int8Dense():
+        case ops.Normalise():
+            return sum(ops.without_repeats(array).nbytes for array in astuple(op))
+        case ops.Dense() | ops.Int8Dense():
             return sum(array.nbytes for array in astuple(op))
         case ops.Add(values) | ops.Multiply(values):
             return values.nbytes

@@ -132,6 +132,7 @@ def assemble(
     cell: dict[str, Floats] | None = None,
     encoder: Sequence[Layer] = (),
     layer_norm: Layer | None = None,
+    convolutions: Sequence[Layer] = (),
     **architecture: Any,
 ) -> NetworkPolicy:
     """`cell` has torch's names. `encoder` comes before it, and `layer_norm` after it.
@@ -150,7 +151,8 @@ def assemble(
     widths = [layer.weight.shape[1] for layer in layers[1:]]
     if widths != hidden:
         raise ValueError(f"layers of {hidden} outputs feed layers of {widths} inputs")
-    given = [*(array for layer in (*encoder, *layers) for array in layer), *(cell or {}).values()]
+    every = *convolutions, *encoder, *layers
+    given = [*(array for layer in every for array in layer), *(cell or {}).values()]
     if checked.parameters(observation_space, actions) > 2 * sum(array.size for array in given):
         raise ValueError("it has fewer weights than its layers need")
     policy = NetworkPolicy(observation_space, actions, None, checked)
@@ -163,6 +165,9 @@ def assemble(
         modules += [*network.cell.encoder, *filter(None, [network.cell.norm])]
     for module, layer in zip(modules, filter(None, [*layers, *encoder, layer_norm]), strict=True):
         load_module(module, layer._asdict())
+    if network.convolutions is not None:
+        for module, layer in zip(network.convolutions.layers, convolutions, strict=True):
+            load_module(module, layer._asdict())
     if log_sigma is not None:
         network.head.get_parameter("log_sigma").copy_(torch.tensor(log_sigma))
     if statistics is not None:

@@ -14,7 +14,6 @@ from distill.arrays import Array, Flags, Floats, Tree
 from distill.envs.spaces import flat_size, unflatten
 from distill.errors import InputError
 from distill.importers.function import CodePolicy, as_array
-from distill.policies import fitting
 from distill.policies.assumptions import Assumptions
 from distill.torch_defaults import call_users_code
 
@@ -75,6 +74,12 @@ class PredictorPolicy(CodePolicy):
             self._parts.append(_Part(slice(start, end), axes[0], shape))
         self.state_size = end if self._parts else 0
 
+    @property
+    def parameters(self) -> int | None:  # type: ignore[override]
+        if not isinstance(self.model, torch.nn.Module):
+            return None
+        return sum(each.numel() for each in self.model.parameters())
+
     def forward(
         self, observations: Floats, state: Floats, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
@@ -84,24 +89,23 @@ class PredictorPolicy(CodePolicy):
         self, observations: Floats, state: Floats, masks: Flags, rng: np.random.Generator | None
     ) -> tuple[Floats, Floats]:
         if not self.state_size:
-            actions = self._call(observations, None, masks)[0]
-            return fitting.centred_on(actions, self.actions, self.assumptions), state
+            return self._call(observations, None, masks)[0], state
         # New episodes get a call of their own with no state, which every such object understands.
-        actions = np.empty((len(observations), *(self.action_space.shape or ())))
+        parameters = np.empty((len(observations), self.actions.family.width), np.float32)
         after, is_new = np.ones_like(state), state[:, 0] == 0
         for rows, are_new in ((is_new, True), (~is_new, False)):
             if rows.any():
                 before = None if are_new else self._unpacked(state[rows])
-                actions[rows], given = self._call(observations[rows], before, masks[rows])
+                parameters[rows], given = self._call(observations[rows], before, masks[rows])
                 for part, array in zip(self._parts, _leaves(given), strict=True):
                     moved = np.moveaxis(array, part.batch_axis, 0)
                     after[rows, part.columns] = moved.reshape(len(moved), -1)
-        return fitting.centred_on(actions, self.actions, self.assumptions), after
+        return parameters, after
 
     def details(self) -> Tree:
         return {"object": self.name, "state": [list(part.shape) for part in self._parts]}
 
-    def _call(self, observations: Floats, state: Any, masks: Flags) -> tuple[Array, Any]:
+    def _call(self, observations: Floats, state: Any, masks: Flags) -> tuple[Floats, Any]:
         count, batch = len(observations), unflatten(self.observation_space, observations)
         predict = partial(
             self.model.predict,
@@ -116,7 +120,7 @@ class PredictorPolicy(CodePolicy):
                 f"{self.name}.predict returned {str(result)[:80]}. It must return the actions and "
                 "the next state, as in `return actions, None`."
             )
-        return self.checked(result[0], count), result[1]
+        return self.distribution_of(result[0], count), result[1]
 
     def _unpacked(self, state: Floats) -> Any:
         """Rows of distill's state in the form that the object gave its own."""

@@ -10,6 +10,7 @@ from distill.importers.inert_pickle import Record
 from distill.importers.mlp import USE_A_FUNCTION
 from distill.importers.policy_file import PolicyFile
 from distill.runs.folder import POLICY
+from distill.runs.sweep import Sweep
 
 _TO_ONNX = f"Convert it to ONNX. Or: {USE_A_FUNCTION[0].lower()}{USE_A_FUNCTION[1:]}"
 _UNPACK = "Unpack it, and name the policy inside."
@@ -86,6 +87,11 @@ def refusal(file: PolicyFile, policies_in: Callable[[Path], Iterator[Path]]) -> 
         inside = next(policies_in(path), None)
         if inside:
             return InputError(f"{path} is a folder. Name the policy's file, such as {inside}.")
+        sweep = Sweep.at(path)
+        if sweep:
+            return InputError(
+                f"{path} is a folder of runs. Name one, such as {sweep.runs[0].path}."
+            )
         return InputError(
             f"{path} holds no {POLICY}, nor a policy under another of the usual names. "
             "Name a run's folder or one policy file."

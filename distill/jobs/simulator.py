@@ -10,11 +10,13 @@ import torch
 from gymnasium import Space
 
 from distill.envs.base import Envs
-from distill.envs.make import simulator_envs
+from distill.envs.make import simulator_envs, task_for
 from distill.envs.source import EnvSource
 from distill.envs.spaces import actor_group
+from distill.envs.traits import traits_of
 from distill.importers.function import CodePolicy
 from distill.importers.rsl_rl.settings_file import starts_episodes_together
+from distill.jobs.image_preset import image_preset
 from distill.jobs.robot_teacher import robot_preset, with_possible_mirror
 from distill.jobs.start import shape_of_start
 from distill.policies.actions import actions_for
@@ -46,6 +48,10 @@ def teacher_settings(source: EnvSource, chosen: Table) -> TeacherSettings:
     if envs is None:
         preset = robot_preset(source.task_file) | shape_of_start(chosen)
         settings = resolve(TeacherSettings, chosen, preset=preset)
+        if not (source.task_file or task_for(source)):
+            sensors = SensorSettings(observe=settings.observations.actor)
+            of_image = image_preset(settings, traits_of(source).observation_space, sensors)
+            settings = resolve(TeacherSettings, chosen, preset=of_image | preset)
         settings = with_possible_mirror(settings, source, is_asked="mirror" in chosen)
         if settings.observations.actor and "observations.actor" not in chosen:
             log.info(
@@ -72,6 +78,9 @@ def student_settings(kind: type[T], problem: Problem, chosen: Table) -> tuple[T,
     envs = simulator_envs(problem.cases[0].source)
     if envs is None:
         settings = resolve(kind, chosen)
+        if not first.is_generative:
+            space, sensors = problem.student_inputs(settings.sensors)
+            settings = resolve(kind, chosen, preset=image_preset(settings, space, sensors, first))
         used = isinstance(first, NetworkPolicy) and ",".join(first.view_words or ())
         if used and not (settings.sensors.observe or settings.sensors.without):
             log.info("The student observes everything. For the teacher's view: --observe %s", used)

@@ -29,7 +29,15 @@ def shape_of_start(chosen: Table) -> Table:
     if not isinstance(policy, NetworkPolicy):
         return {}
     view = ",".join(policy.view_words or ())
-    return {"policy.hidden": list(policy.architecture.hidden), "observations.actor": view}
+    architecture, image = policy.architecture, policy.architecture.image
+    shape: Table = {"policy.hidden": list(architecture.hidden), "observations.actor": view}
+    if image:
+        shape |= {
+            f"policy.{key}": getattr(image, key) for key in ("channels", "kernels", "strides")
+        }
+        shape["policy.activation"] = architecture.activation
+        shape["policy.history"] = architecture.inputs.frames - 1
+    return shape
 
 
 def start_from(settings: StartSettings, assume: Table, method: Method) -> None:
@@ -78,9 +86,7 @@ def _take_policy(name: str, assume: Table, method: Method) -> None:
         _load(network, module_arrays(theirs.networks[key]), name)
     statistics, normaliser = getattr(method, "statistics", None), ours.network.normaliser
     if statistics is not None and normaliser.is_set:
-        statistics.mean = normaliser.mean.cpu().double().numpy()[statistics.columns]
-        statistics.variance = normaliser.scale.cpu().double().numpy()[statistics.columns] ** -2
-        statistics.count = _TRUSTED_ROWS
+        statistics.continue_from_normaliser(_TRUSTED_ROWS)
     elif statistics is not None:
         statistics.enabled = False
     log.info("Starting from the policy %s.", name)

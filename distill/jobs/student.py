@@ -11,6 +11,7 @@ from distill.arrays import Floats, Tree
 from distill.evaluation.comparison import Baseline
 from distill.evaluation.scorer import Scorer
 from distill.files import writing
+from distill.fingerprints import fingerprint
 from distill.jobs.evaluated import EvaluatedJob
 from distill.methods.imitation.labels import mean_limits
 from distill.methods.imitation.losses import imitation_loss
@@ -125,4 +126,8 @@ def keep_scorers_teachers(writer: RunWriter, problem: Problem, scorer: Scorer) -
 def teacher_facts(settings: StudentSettings, parameters: int | None) -> Tree:
     student = settings.student
     facts = {"kl": student.kl, "loss": student.loss, "teacher": student.teacher or None}
+    if student.own_code:
+        facts["own_code"] = " ".join(
+            map(fingerprint, map(user_code.load_callable, student.own_code))
+        )
     return facts | {"teacher_parameters": parameters}

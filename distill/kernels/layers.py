@@ -90,9 +90,15 @@ def forward(
 
 @inlined
 def backward(
-    mlp: Mlp, tape: Floats, derivatives: Floats, result: Floats, d_result: Floats, gradient: Floats
+    mlp: Mlp,
+    tape: Floats,
+    derivatives: Floats,
+    result: Floats,
+    d_result: Floats,
+    gradient: Floats,
+    d_inputs: Floats,
 ) -> None:
-    """Backpropagate the gradients of the head's result, into the weights' `gradient`."""
+    """From the gradients of the head's result: the weights', and the inputs' unless it is empty."""
     at, count, d_tape = np.int64(0), padded(result.shape[1]), np.empty(len(tape), np.float32)
     for layer in range(1, len(mlp.sizes)):
         at += (mlp.sizes[layer - 1] + 1) * mlp.sizes[layer]
@@ -111,8 +117,9 @@ def backward(
             gradient[at + fan_out * fan_in + j] = row_sum(dy, j)
         x, dx = view(tape, read, (fan_in, count)), view(d_tape, read, (fan_in, count))
         multiply_transposed(dy, x, view(gradient, at, (fan_out, fan_in)))
-        if layer > 1:
+        if layer > 1 or len(d_inputs):
             multiply(view(mlp.weights, at, (fan_out, fan_in)).T, dy, view(gradient, 0, (0,)), dx)
+        if layer > 1:
             flat = (x.size,)
             vectors = (
                 view(d_tape, read, flat),
@@ -121,3 +128,4 @@ def backward(
             )
             multiply_by_derivative(mlp.activation[1], vectors)
         dy = dx
+    copy(dy, d_inputs, len(d_inputs), result.shape[1])

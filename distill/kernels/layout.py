@@ -8,6 +8,7 @@ import numpy as np
 from distill.arrays import Array, Floats
 from distill.kernels import activations, heads
 from distill.policies import networks
+from distill.policies.cells import Memory
 from distill.policies.heads import SharedSigma
 
 
@@ -25,11 +26,24 @@ class Mlp(NamedTuple):
     limit: Floats
 
 
+class Gru(NamedTuple):
+    input_weights: Floats  # these four follow the MLP's in the network's vector
+    state_weights: Floats
+    input_bias: Floats
+    state_bias: Floats
+    skips: bool  # the MLP gets the inputs too
+    mean: Floats
+    scale: Floats
+    limit: Floats
+
+
 def has_kernel_layers(network: networks.Trainable) -> TypeGuard[networks.Network]:
+    """Whether it is an MLP that the kernels know, alone or after a plain GRU."""
+    if type(network) is not networks.Network or network.encoder or network.mask:
+        return False
+    memory = network.memory
     return (
-        type(network) is networks.Network
-        and network.is_mlp
-        and network.mask is None
+        (memory is None or memory == Memory("gru", memory.size, skip=memory.skip))
         and network.activation in activations.ACTIVATIONS
         and network.flat_weights().device.type == "cpu"
     )
@@ -40,12 +54,15 @@ def is_supported(network: networks.Trainable) -> bool:
 
 
 def view(network: networks.Network) -> Mlp:
-    """A head that the kernels lack is left out: they then give the last layer's outputs."""
-    head, normaliser = network.head, network.normaliser
+    """The layers after any cell. Without a head that the kernels have, they give the last one's."""
+    head, normaliser, weights = network.head, network.normaliser, network.flat_weights().numpy()
+    if network.memory:
+        normaliser = networks.Normaliser(network.sizes[0])
+        weights = weights[: -network.memory.parameters(network.inputs)]
     functions = heads.HEADS.get(type(head))
     return Mlp(
         np.array(network.sizes, np.int64),
-        network.flat_weights().numpy(),
+        weights,
         _addresses(activations, activations.ACTIVATIONS[network.activation]),
         _addresses(heads, functions) if functions else (0, 0),
         network.activation == "silu",
@@ -56,6 +73,17 @@ def view(network: networks.Network) -> Mlp:
         normaliser.scale.numpy(),
         normaliser.limit.numpy(),
     )
+
+
+def gru_view(network: networks.Network) -> Gru | None:
+    if network.cell is None:
+        return None
+    network.flat_weights()  # of which the cell's weights are then views
+    weights = (each.detach().numpy() for each in network.cell.parameters())
+    input_weights, state_weights, input_bias, state_bias = weights
+    mean, scale, limit = (each.numpy() for each in network.normaliser.buffers())
+    skips = network.cell.memory.skip
+    return Gru(input_weights, state_weights, input_bias, state_bias, skips, mean, scale, limit)
 
 
 def _addresses(module: ModuleType, functions: tuple[Any, Any]) -> tuple[int, int]:

@@ -111,14 +111,19 @@ def add_excess_change(
     gradients: Floats,
     penalties: Floats,
 ) -> None:
-    """The smoothness penalty. Each sample at an odd place is the step after the one before it."""
+    """The smoothness penalty. Each sample at an odd place is the step after the one before it.
+
+    In sequences, a further row of the targets flags those that are.
+    """
     size = len(result) // 2
+    in_pairs = len(targets) == len(result)
     for j in range(size):
         mean, target, low, high = result[j], targets[j], limits[j], limits[size + j]
-        for i in range(1, len(mean), 2):
+        for i in range(1, len(mean), 2 if in_pairs else 1):
             before, after = min(max(mean[i - 1], low), high), min(max(mean[i], low), high)
             excess = max(abs(after - before) - abs(target[i] - target[i - 1]), ZERO)
             precision = exp(-TWO * targets[size + j, i]) if in_sigmas else ONE
+            precision *= ONE if in_pairs else HALF * targets[-1, i]
             penalties[i] += excess * excess * precision
             gradient = (TWO if after > before else -TWO) * weight * excess * precision
             gradients[j, i] += gradient if after == mean[i] else ZERO

@@ -42,6 +42,7 @@ def _compute_gradient(
     targets: Floats,
     indices: Array,
     gradient: Floats,
+    d_inputs: Floats,
     totals: Array,
 ) -> None:
     count = len(indices)
@@ -61,7 +62,7 @@ def _compute_gradient(
     for j in range(mlp.width):
         for i in range(count):
             d_result[j, i] *= weight
-    layers.backward(mlp, tape, derivatives, result, d_result, gradient)
+    layers.backward(mlp, tape, derivatives, result, d_result, gradient, d_inputs)
 
 
 @inlined
@@ -96,9 +97,10 @@ def compute_gradient(
     targets: Floats,
     indices: Array,
     gradient: Floats,
+    d_inputs: Floats,
     totals: Array,
 ) -> None:
-    _compute_gradient(mlp, loss, inputs, targets, indices, gradient, totals)
+    _compute_gradient(mlp, loss, inputs, targets, indices, gradient, d_inputs, totals)
 
 
 @kernel
@@ -119,10 +121,10 @@ def run_epoch(
     totals: Array,
 ) -> float:
     """A step for each minibatch of the rows in `order`. Returns the sum of the gradient norms."""
-    norms = 0.0
+    norms, unwanted = 0.0, np.empty((0, 0), np.float32)
     for start in range(0, len(order), minibatch):
         indices = order[start : start + minibatch]
-        _compute_gradient(mlp, loss, inputs, targets, indices, adam.gradient, totals)
+        _compute_gradient(mlp, loss, inputs, targets, indices, adam.gradient, unwanted, totals)
         norms += _apply_gradient(mlp.weights, adam, lr)
         if not np.isfinite(norms):
             break

@@ -12,7 +12,7 @@ from distill.policies.actions import Actions
 from distill.policies.cells import Memory, mlp_parameters
 from distill.policies.heads import SigmaFunction
 from distill.policies.history import History
-from distill.policies.images import Image, find_image
+from distill.policies.images import Image, find_picture
 from distill.policies.inputs import Inputs
 from distill.settings.schema import MAX_HISTORY, Activation, PolicySettings, Widths
 
@@ -50,15 +50,16 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
         cls, settings: PolicySettings, space: Space, observe: tuple[int, ...] | None, **more: Any
     ) -> Self:
         size = settings.memory_size or (*settings.hidden, _LINEAR_MEMORY)[0]
-        found = find_image(space, observe, settings)
+        picture = find_picture(space, observe, settings.encoder)
         return cls(
             settings.hidden,
             settings.activation,
             settings.sigma,
             covariance=settings.covariance,
             observe=observe,
-            history=settings.history,
-            image=found and found[0],
+            inputs=Inputs(frames=settings.history + 1 if picture else 1),
+            history=0 if picture else settings.history,
+            image=picture.image(settings) if picture else None,
             memory=None if settings.memory == "none" else Memory(settings.memory, size),
             **more,
         )

@@ -42,8 +42,8 @@ class Inputs(Struct, frozen=True, forbid_unknown_fields=True):
         if self.time_limit:
             frame.append(1 - steps / np.float32(self.time_limit))
         earlier = state[:, 1:]
-        earlier = np.where(steps == 0, blank[: earlier.shape[1]], earlier)
         inputs = np.hstack([earlier, *frame])
+        inputs[steps[:, 0] == 0, : earlier.shape[1]] = blank[: earlier.shape[1]]
         return inputs, np.hstack([steps + 1, inputs[:, inputs.shape[1] // self.frames :]])
 
     def describe(self) -> list[str]:

@@ -6,9 +6,14 @@ from distill.envs.spaces import flat_size
 from distill.errors import counted
 from distill.names import names_of, terms
 
+_ATARI_SCREEN = (210, 160, 3)
+
 
 def observation_hint(space: Space, taken: int) -> str:
     """Sentences on a policy that takes `taken` numbers; none if the elements have no names."""
+    if space.shape == _ATARI_SCREEN and taken % 84**2 == 0:
+        wrapper = f'{{name="AtariWrapper", frames={taken // 84**2}}}'
+        return f"For Stable-Baselines3's Atari frames, add: --set 'env_wrappers=[{wrapper}]'"
     widths = {term: len(span) for term, span in terms(names_of(space)).items()}
     if not widths:
         return ""

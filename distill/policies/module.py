@@ -67,11 +67,15 @@ class PolicyModule(nn.Module):
 
     def _rows(self, observation: Tensor) -> tuple[Tensor, tuple[int, ...]]:
         """Also the shape of the batch."""
+        observation = torch.as_tensor(observation)
         shape, own = tuple(observation.shape), self.policy.observation_space.shape
         for each in filter(None, (own, (self.size,))):
             if shape[-len(each) :] == each and math.prod(each) == self.size:
                 return observation.reshape(-1, self.size).float(), shape[: -len(each)]
-        raise InputError(f"the policy takes {self.size} numbers, and was given the shape {shape}.")
+        last = ", the action mask last" if self.policy.observes_masks else ""
+        raise InputError(
+            f"the policy takes {self.size} numbers{last}, and was given the shape {shape}."
+        )
 
     def _parameters_for(self, rows: Tensor) -> Tensor:
         columns = getattr(self.policy, "columns", None)

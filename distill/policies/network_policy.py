@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from distill.arrays import Array, Floats, Tree
 from distill.envs.source import EnvSource
-from distill.envs.spaces import batch_shape, flat_size, flatten, mask_span, unflatten
+from distill.envs.spaces import batch_shape, flat_size, flatten, mask_span, outline, unflatten
 from distill.errors import InputError
 from distill.maths.distributions import Categorical, Family, FullGaussian
 from distill.names import names_of
@@ -22,7 +22,7 @@ from distill.policies.actions import Actions, BoxActions
 from distill.policies.architecture import Architecture
 from distill.policies.fitting import view_in
 from distill.policies.history import History
-from distill.policies.images import find_image
+from distill.policies.images import beside_pictures, find_picture
 from distill.policies.masks import Mask
 from distill.policies.networks import Network, Normaliser
 from distill.policies.policy import Policy
@@ -37,6 +37,7 @@ class NetworkPolicy(Policy):
     architecture_type: ClassVar[type[Architecture]] = Architecture
     network_type: ClassVar[type[Network]] = Network
     scales_bytes = False  # its library divides uint8 observations by 255, outside the network
+    moves_channels_first = False  # its library does, of an image that has them last
     given_case: Floats | None = None  # one-hot, in a copy that `in_case` made
     on_device: Network | None = None  # of a fixed teacher: its network, where that is faster
 
@@ -102,18 +103,17 @@ class NetworkPolicy(Policy):
         """A newly initialised policy. `more` are further fields of a subclass's architecture."""
         view = view_of(sensors, observation_space) if sensors else None
         architecture = cls.architecture_type.of(settings, observation_space, view, **more)
-        found = find_image(observation_space, view, settings)
+        picture = find_picture(observation_space, view, settings.encoder)
         if settings.covariance == "full" and not isinstance(actions, BoxActions):
             raise InputError("discrete actions have no covariance. Leave out policy.covariance.")
         policy = cls(observation_space, actions, source, architecture)
         if sensors:
             policy.sensors = Sensors.of(sensors, observation_space, view)
-        if found:
-            image, box = found
-            low, high = float(box.low.min()), float(box.high.max())
+        if picture:
+            low, high = float(picture.box.low.min()), float(picture.box.high.max())
             if 0 < high - low < 1e6:  # else the space states no useful range
                 normaliser = policy.network.normaliser
-                normaliser.set(np.array(low), np.array(high - low), np.inf, image.span)
+                normaliser.set(np.array(low), np.array(high - low), np.inf, normaliser.fixed)
         policy.network.initialise(rng, last_gain=0.01, log_sigma=settings.initial_log_sigma)
         if policy.cases and policy.history:
             policy.network.disconnect(policy.history.changes_of_last(len(policy.cases)))
@@ -170,10 +170,21 @@ class NetworkPolicy(Policy):
         rng: np.random.Generator | None = None,
     ) -> tuple[Floats, Floats]:
         """`forward`, with its networks computed by `infer`."""
+        if self.network.cell:
+            return self.forward_with_cell(self.network.step, observations, state)
         features, state = self.features(observations, state)
-        if self.network.cell is None:
-            return infer(self.network, features), state
-        parameters, cell = self.network.step(features)
+        return infer(self.network, features), state
+
+    def forward_with_cell(
+        self,
+        step: Callable[[Floats], tuple[Floats, Floats]],
+        observations: Floats,
+        state: Floats,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[Floats, Floats]:
+        """`forward`, with its network's `step` computed by that function."""
+        features, state = self.features(observations, state)
+        parameters, cell = step(features)
         return parameters, np.hstack([state[:, : self.cell_at], cell])
 
     def features(self, observations: Floats, state: Floats) -> tuple[Floats, Floats]:
@@ -187,6 +198,8 @@ class NetworkPolicy(Policy):
         elif not self.inputs.is_identity:
             blank = self.network.normaliser.mean.cpu().numpy()
             features, earlier = self.inputs(features, earlier, blank)
+        if not cell.size:  # a stack of images is too large to copy for nothing
+            return features, earlier
         return np.hstack([features, cell]), np.hstack([earlier, cell])
 
     def conditioned(self, features: Floats, parameters: Floats) -> Floats:
@@ -230,6 +243,31 @@ class NetworkPolicy(Policy):
                 f"{self.format} divides uint8 observations by 255, and distill does not. "
                 "Let the environment, or a wrapper, give them as floats from 0 to 1."
             )
+        self._take_view(space, view)
+
+    def _seeing(self, space: Space) -> Self:
+        own, image, fitted = self.observation_space, self.architecture.image, copy.copy(self)
+        rest = beside_pictures(space)
+        if rest and outline(rest[0]) == outline(own) and not self.cases:
+            fitted._take_view(space, rest[1])
+            return fitted
+        is_box = isinstance(own, Box) and isinstance(space, Box) and own.shape != space.shape
+        if not (image and is_box and self.moves_channels_first):
+            return self
+        depth, *sides = own.shape or (0,)
+        if space.shape != (*sides, depth):
+            return self
+        image = replace(image, channels_last=True, frames=self.inputs.frames)
+        fitted.observation_space, fitted.architecture = (
+            space,
+            replace(self.architecture, image=image),
+        )
+        fitted.network = fitted._build()
+        fitted.network.load_state_dict(self.network.state_dict())
+        return fitted
+
+    def _take_view(self, space: Space, view: tuple[int, ...]) -> None:
+        """Take over `space`, in which these elements are its observation until now."""
         self.observation_space = space
         if view != tuple(range(flat_size(space))):
             self.columns = self.view(np.array(view))
@@ -270,6 +308,16 @@ class NetworkPolicy(Policy):
     def remember(self, state: Floats, actions: Array) -> None:
         if self.history:
             self.history.remember(state, flatten(self.action_space, actions))
+
+    @property
+    def has_byte_image(self) -> bool:
+        """Whether it has convolutions, over pixels that the environment gives as bytes."""
+        image = self.architecture.image
+        if image is None:
+            return False
+        first = image.start if self.columns is None else self.columns[image.start]
+        boxes = members(self.observation_space)
+        return any(first in span and each.dtype == np.uint8 for _, each, span in boxes)
 
     @property
     def observed_names(self) -> list[str]:

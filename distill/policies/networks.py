@@ -32,7 +32,7 @@ class Normaliser(nn.Module):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("limit", torch.full((size,), torch.inf))
-        self.fixed = slice(0)  # an image's pixels, which are scaled by their range alone
+        self.fixed = slice(0)  # an image's pixels, which are scaled by their range, and not their σ
 
     def set(
         self,
@@ -49,7 +49,10 @@ class Normaliser(nn.Module):
         return bool(self.mean.any() or (self.scale != 1).any())
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * self.scale).clamp(-self.limit, self.limit)
+        scaled = (x - self.mean).mul_(self.scale)
+        if self.fixed == slice(0, len(self.mean)):  # pixels have no limit, and are many
+            return scaled
+        return scaled.clamp(-self.limit, self.limit)
 
 
 class Encoder(Protocol):

@@ -126,6 +126,10 @@ def untrained_student(
     if not network:
         return NetworkPolicy.untrained(*spaces, settings, rng, sensors)
     function, name = user_code.load_callable(network), str(without_folders(network))
+    if isinstance(function, nn.Module):
+        raise InputError(
+            "network must be a function that makes a module: lambda inputs, outputs: module."
+        )
     cell = settings.memory_size or (*settings.hidden, 0)[0]
     settings = replace(settings, hidden=(), memory_size=cell)
     policy = OwnNetworkPolicy.untrained(*spaces, settings, rng, sensors, own_network=name)

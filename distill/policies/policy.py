@@ -305,7 +305,7 @@ class Policy(ABC):
         if self.env not in (None, envs.name):
             remedy = f"Pass --env {shlex.quote(str(self.env))}"
         advice = f"{remedy}, or use a {role} made for {envs.name} with the same wrappers."
-        fitted = self if self.knows_spaces else self._adopt(envs)
+        fitted = self._seeing(envs.observation_space) if self.knows_spaces else self._adopt(envs)
         for verb, of_policy, of_env in (
             ("observes", fitted.observation_space, envs.observation_space),
             ("acts in", fitted.action_space, envs.action_space),
@@ -356,6 +356,10 @@ class Policy(ABC):
     def _reordered(self, observation_space: Space, action_space: Space) -> "Policy | None":
         """A copy for spaces with the same names in another order, if one can be made."""
         return None
+
+    def _seeing(self, space: Space) -> "Policy":
+        """Itself; or a copy for a space that has what it observes, but differs in its images."""
+        return self
 
     def _adopt(self, envs: HasSpaces) -> "Policy":
         """A copy that takes over each of the environment's spaces whose size fits."""

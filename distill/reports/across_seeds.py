@@ -19,6 +19,11 @@ from distill.runs.folder import SUMMARY, Run
 log = logging.getLogger(__name__)
 
 SCORE, RETURN, SUCCESS = "score", "return", "success_rate"
+_SHOULD_AGREE = {
+    ("floor",): "were scored on different floors",
+    ("eval_seed", "episodes"): "were scored on different episodes",
+    ("own_code",): "had different code for your loss or network",
+}
 _IN_SUMMARY = {SCORE: "score", RETURN: "return_mean", SUCCESS: "success_rate"}
 
 
@@ -129,9 +134,9 @@ def _result(group: RunGroup, reach: float) -> GroupResult:
     values = {
         name: np.array(column, float) for name, column in columns.items() if None not in column
     }
-    for key, words in {"floor": "floors", "eval_seed": "episodes"}.items():
-        if len({each.get(key) for each in summaries}) > 1:
-            log.warning("The runs of %s were scored on different %s.", group.label, words)
+    for keys, words in _SHOULD_AGREE.items():
+        if len({tuple(map(each.get, keys)) for each in summaries}) > 1:
+            log.warning("The runs of %s %s.", group.label, words)
     steps = [_steps_to(reach, *pair) for pair in zip(group.runs, summaries, strict=True)]
     known = [each for each in steps if each is not None]
     return GroupResult(

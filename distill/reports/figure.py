@@ -2,21 +2,24 @@
 
 import io
 from itertools import cycle, product
+from textwrap import fill
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import rc_context, rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from distill.arrays import Tree
+from distill.errors import InputError
 from distill.reports.curves import TITLES, Curves, Group
 from distill.reports.legend import Legend, shortened
 from distill.reports.numbers import short
 
 _MOST_COLUMNS = 3
+_SMALLEST_FONT, _LARGEST_FONT = 6.0, 10.0  # points
 _TITLE_LETTERS = 9  # per inch of the figure's width
 _COLOURS = [f"C{i}" for i in (0, 1, 2, 3, 4, 5, 6, 8, 9, 7)]  # grey last, as unnamed runs are grey
 _LINES = ("-", "-.")  # once the colours are used up
@@ -56,12 +59,24 @@ def draw(
     curves: Curves, size: tuple[float, float] | None = None, title: str | None = None
 ) -> PaperFigure:
     """A row of panels for each task, unless there is one metric. `size` is in inches."""
+    points = _LARGEST_FONT
+    if size:  # small panels, as in a paper's column, get small print
+        columns = min(_MOST_COLUMNS, len(curves.by_task()) * len(curves.metrics))
+        points = min(points, max(_SMALLEST_FONT, 2 * size[0] / columns))
+    with rc_context({"font.size": points, "xtick.labelsize": points, "ytick.labelsize": points}):
+        figure = _drawn(curves, size, title)
+    for axes in figure.axes:
+        axes.tick_params(which="both", labelsize=points)  # for ticks that are made later
+    return figure
+
+
+def _drawn(curves: Curves, size: tuple[float, float] | None, title: str | None) -> PaperFigure:
     tasks, metrics = curves.by_task(), curves.metrics
     columns = len(metrics) if len(tasks) > 1 and len(metrics) > 1 else _MOST_COLUMNS
     figure, panels = blank(len(tasks) * len(metrics), columns=columns)
     if size:
         figure.set_size_inches(size)
-    letters = int(figure.get_figwidth() * _TITLE_LETTERS)
+    letters = int(figure.get_figwidth() * _TITLE_LETTERS * _LARGEST_FONT / rcParams["font.size"])
     if title is None and len(tasks) == 1:
         title = shortened(curves.title, letters)
     if title:
@@ -77,7 +92,8 @@ def draw(
             axes.set_title(literal(shortened(task.title, letters // columns)))
         entries = _panel(axes, task, metric, legend, styles) | entries
     if entries:
-        heading = "\n".join(dict.fromkeys(line for each in legends for line in each.notes))
+        notes = dict.fromkeys(line for each in legends for line in each.notes)
+        heading = "\n".join(fill(line, letters * 4 // 3) if size else line for line in notes)
         _add_legend(figure, [entries[place] for place in sorted(entries)], heading, grows=not size)
     return figure
 
@@ -159,6 +175,10 @@ def _add_legend(
     if grows:
         width, height = figure.get_size_inches()
         figure.set_size_inches(max(width, box.width / figure.dpi), height + box.height / figure.dpi)
+    elif box.width > figure.bbox.width or box.height > figure.bbox.height / 2:
+        raise InputError(
+            "the legend does not fit that --size. Give a larger one, or shorter words with --label."
+        )
 
 
 def literal(text: str) -> str:

@@ -1,6 +1,7 @@
 """Runs that differ only in their seed, labelled by what sets them apart from the others."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -39,11 +40,12 @@ def grouped(runs: Sequence[Run], most_tasks: int | None = None) -> list[RunGroup
     for run in runs:
         settings = flatten(run.settings)
         kept = {key: value for key, value in settings.items() if not key.startswith(_IGNORED)}
+        kept["eval.every"] = settings["eval.every"]  # which chooses the policy that a run keeps
         text, seed = json.dumps(kept, default=str), settings["seed"]
         seen[text, seed] += 1
         members.setdefault((text, seen[text, seed]), {})[seed] = run
     tables: list[Table] = [json.loads(text) for text, _ in members]
-    folders = [next(iter(each.values())).path.resolve().name for each in members.values()]
+    folders = [_folder_name(list(each.values())) for each in members.values()]
     tasks = [str(without_folders(each["env"])) for each in tables]
     is_pooled = most_tasks is not None and len(set(tasks)) > most_tasks
     panels: dict[str, list[int]] = {}
@@ -111,7 +113,16 @@ def _label(settings: Table, differing: Iterable[str], folder: str) -> str:
 
 
 def _distinct(labels: list[str], folders: list[str]) -> list[str]:
-    for choice in (labels, folders):
-        if len(set(choice)) == len(choice):
-            return choice
-    return [f"{name} ({number})" for number, name in enumerate(folders, 1)]
+    """Labels that are shared give way to their folders' names."""
+    counts = Counter(labels)
+    names = [
+        folder if counts[label] > 1 else label
+        for label, folder in zip(labels, folders, strict=True)
+    ]
+    counts = Counter(names)
+    return [f"{name} ({i})" if counts[name] > 1 else name for i, name in enumerate(names, 1)]
+
+
+def _folder_name(runs: list[Run]) -> str:
+    name = runs[0].path.resolve().name
+    return re.sub(r"_seed=\d+$", "", name) if len(runs) > 1 else name

@@ -34,8 +34,10 @@ _IN_LATEX = {
 def in_terminal(comparison: SeedComparison) -> RenderableType:
     header, *rows = _cells(comparison)
     header = [name.replace(" to ", " to\n").replace(" rate", "\nrate") for name in header]
-    narrow = [list(map(_on_two_lines, row)) for row in rows]
-    table = _Fitted(grid(header, rows), grid(header, narrow))
+    names = 1 + _has_tasks(comparison)  # columns, which a narrow table has as one
+    narrow = [[*map(_on_two_lines, [", ".join(row[:names]), *row[names:]])] for row in rows]
+    short_header = ["", *(name.replace("parameters", "params") for name in header[names:])]
+    table = _Fitted(grid(header, rows), grid(short_header, narrow))
     return Group(table, *map(Text, [*_key(comparison), "", *_verdicts(comparison)]))
 
 
@@ -118,7 +120,7 @@ def _steps(result: GroupResult) -> str:
 def _key(comparison: SeedComparison) -> Iterator[str]:
     results = comparison.results
     yield "Each figure is the mean across seeds, ± its 95% confidence interval."
-    yield "IQM is the mean of the middle half of the seeds."
+    yield "IQM is the mean without the lowest and the highest quarter of the seeds."
     if any(SCORE in each.values for each in results):
         yield "A score is 1 at the teacher's return, and 0 at random actions' or doing nothing's."
     if any(each.steps_to_reach for each in results):

@@ -140,11 +140,20 @@ def _migrate_loop(loop: Tree, version: int, algo: str | None = None) -> None:
         for name in ("reward_scaler", "later_reward_scaler"):
             if name in parts:
                 parts[name].setdefault("glitches", _NO_GLITCHES)
+        _migrate_images(parts)
         for which in ("first", "best"):
             if which in parts.get("best_policy", ()):
                 migrate_policy(parts["best_policy"][which]["policy"], version)
         for collector in _collectors(parts):
             _migrate_collector(collector)
+
+
+def _migrate_images(parts: Tree) -> None:
+    """Before version 3 an image had no mean frame, and a buffer held it as floats."""
+    for name in parts.keys() & {"statistics", "later_statistics"}:
+        parts[name].setdefault("mean_frame", {"count": 0, "mean": None, "is_followed": False})
+    if "buffer" in parts:
+        parts["buffer"] = {"frames": None, "rows_that_fit": None} | parts["buffer"]
 
 
 def _collectors(parts: Tree) -> Iterator[Tree]:

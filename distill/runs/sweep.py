@@ -90,6 +90,6 @@ def runs_in(paths: StrPath | Iterable[StrPath]) -> list[Run]:
 
 
 def _in_number_order(path: Path) -> list[int | str]:
-    """So that hidden=4 comes before hidden=32."""
-    parts = re.split(r"([0-9]+)", path.name)
+    """So that hidden=4 comes before hidden=32, and the forward KL before the reverse."""
+    parts = re.split(r"([0-9]+)", path.name.replace("kl=ts", "kl=forward"))
     return [int(part) if number % 2 else part for number, part in enumerate(parts)]

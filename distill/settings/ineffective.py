@@ -60,6 +60,6 @@ def _ineffective(settings: Settings) -> Ineffective:
     if isinstance(settings, StudentSettings) and settings.student.network:
         yield "policy.hidden policy.activation", "with a network of your own"
     if isinstance(settings, StudentSettings) and settings.student.has_own_loss:
-        yield "student.kl", "with a loss of your own"
+        yield "student.kl", "with a loss of your own. Train those in a sweep of their own"
     for section in off_sections(flatten(settings)):
         yield section, f"without {SWITCHES[section].flag}"

@@ -261,6 +261,39 @@ RECURRENT: dict[type[Settings], Table] = {
 }
 
 
+# Laid over the task's preset when the policy has convolutions.
+_IMAGE_STUDENT: Table = {
+    "policy.hidden": [64],
+    "policy.activation": "relu",
+    "policy.channels": [16, 16, 16],
+    "policy.sigma": "shared",
+    "student.beta": 1.0,  # or it would spend its first steps on states that it soon leaves behind
+    "student.beta_share": 0.3,
+    "rollout.envs": 16,
+    "rollout.steps": 32,
+    "optim.lr": 1.5e-3,
+    "optim.epochs": 6,
+    "optim.minibatch": 64,
+}
+IMAGE: dict[type[Settings], Table] = {
+    TeacherSettings: {
+        "policy.hidden": [128],
+        "policy.activation": "relu",
+        "ppo.entropy_weight": 0.01,
+        "ppo.normalize_advantages": True,
+        "ppo.recompute_advantages": False,
+        "rollout.envs": 16,
+        "rollout.steps": 64,
+        "optim.lr": 5e-4,
+        "optim.epochs": 4,
+        "optim.minibatch": 128,
+    },
+    StudentSettings: {**_IMAGE_STUDENT, "steps": 100_000},
+    ShrinkSettings: _IMAGE_STUDENT,
+}
+STACKED_FRAMES = 4  # where the environment gives one, which shows no velocity
+
+
 # Laid over the task's preset with --robust. In a search each score takes several times the
 # episodes, so a candidate that fails its confirmation costs more than one that trains for longer.
 ROBUST: dict[type[Settings], Table] = {ShrinkSettings: {"shrink.seconds": 420.0}}

@@ -107,7 +107,7 @@ def _word(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     text = Path(value).name if isinstance(value, str | os.PathLike) else str(value)
-    return _safe(short_name(text).replace(",", "x"))
+    return _safe(short_name(text).replace(",", "x")) or "none"
 
 
 def _safe(text: str) -> str:

@@ -74,6 +74,7 @@ def why_it_failed(error: Exception) -> str:
     """An error that is not distill's own may come from a user's code, and needs its traceback."""
     if isinstance(error, InputError | RunError):
         return str(error)
+    error.__notes__ = []  # of how to resume this one run
     return "".join(traceback.format_exception(error)).strip()
 
 

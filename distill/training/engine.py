@@ -18,6 +18,7 @@ from distill.arrays import Floats
 from distill.cpus import thread_count
 from distill.errors import InputError, RunError
 from distill.kernels import layout
+from distill.kernels.convolutions import compiled_convolutions, has_convolutions
 from distill.kernels.inference import BLOCK, fastest_forward, inference
 from distill.policies.networks import Trainable
 from distill.policies.policy import Forward, Policy
@@ -55,7 +56,8 @@ class Engine:
         """The network's outputs for many rows."""
         infer = self._inference(network)
         shares = min(self.threads, len(inputs) // _ROWS_PER_THREAD)
-        if not self.fuses(network):  # in blocks, or a rollout of images would take gigabytes
+        # In blocks, or a rollout of images would take gigabytes.
+        if not self.fuses(network) or network.state_size:
             return np.concatenate(
                 [infer(block) for block in np.split(inputs, range(1024, len(inputs), 1024))]
             )
@@ -79,10 +81,10 @@ class Engine:
         for update, result in zip(updates, results, strict=True):
             optimiser = update.optimiser
             if not math.isfinite(result.norm):
-                raise RunError(
-                    f"the {optimiser.name}'s gradient is {result.norm}. "
-                    "Lower optim.lr, or check the size of the observations and rewards."
-                )
+                remedy = "Lower optim.lr, or check the size of the observations and rewards."
+                if getattr(update.loss, "is_users", False):
+                    remedy = f"Check that your loss is finite. {remedy}"
+                raise RunError(f"the {optimiser.name}'s gradient is {result.norm}. {remedy}")
             metrics |= result.metrics | {f"grad_norm_{optimiser.name}": result.norm}
             if optimiser.settings.weight_decay:
                 metrics[f"loss_decay_{optimiser.name}"] = optimiser.decay_loss()
@@ -90,11 +92,16 @@ class Engine:
                 metrics[f"dropped_{optimiser.name}"] = result.dropped
         return metrics
 
+    def compiles_convolutions(self, network: Trainable) -> bool:
+        return self.fused and has_convolutions(network)
+
     def _has_kernel(self, update: Update) -> bool:
         return self.fuses(update.optimiser.network) and update.kernel is not None
 
     def _steps(self, update: Update, lr: float) -> Steps:
         mlp = self._view(update.optimiser.network) if self._has_kernel(update) else None
+        if self.compiles_convolutions(update.optimiser.network):
+            return Steps(update, lr, mlp, True, partial(compiled_convolutions, self._together))
         return Steps(update, lr, mlp, self.fused)
 
     def _in_parallel(self, updates: Sequence[Update], lr: float) -> list[UpdateResult]:
@@ -116,15 +123,20 @@ class Engine:
         is_heavy = any(
             len(each.optimiser.weights) * each.order[: each.minibatch].size > _WORK_FOR_THREADS
             for each in updates
-            if not self._has_kernel(each)
+            if not (self._has_kernel(each) or self.compiles_convolutions(each.optimiser.network))
         )
         return _torch_threads(self.threads) if is_heavy else nullcontext()
 
     def _together(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+        """This thread makes the first call, and then any that no other has begun."""
         if self.threads == 1:
             return [call() for call in calls]
         others = [self._pool.submit(call) for call in calls[1:]]
-        return [calls[0](), *(other.result() for other in others)]
+        made = {0: calls[0]()}
+        for number in range(len(others), 0, -1):
+            if others[number - 1].cancel():
+                made[number] = calls[number]()
+        return [made[n] if n in made else others[n - 1].result() for n in range(len(calls))]
 
 
 @contextmanager

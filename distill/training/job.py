@@ -138,4 +138,5 @@ def identity_of(by_case: Mapping[str, Tree | None]) -> Tree | None:
 
 def step_name(loop: Loop) -> str:
     is_fused = loop.engine.fuses(loop.policy.network) and loop.method.has_kernel
+    is_fused |= loop.engine.compiles_convolutions(loop.policy.network)
     return "fused" if is_fused else f"torch ({loop.engine.device})"

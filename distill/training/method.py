@@ -24,7 +24,7 @@ from distill.training.collector import TeacherForcing, Turn
 from distill.training.engine import Engine
 from distill.training.optimiser import Optimiser
 from distill.training.rollout import Rollout
-from distill.training.statistics import ObservationStatistics
+from distill.training.statistics import MeanFrame, ObservationStatistics
 from distill.training.update import Update
 
 S = TypeVar("S", bound=Settings, covariant=True)
@@ -71,8 +71,10 @@ class Setup(Generic[S]):
 
     def statistics(self, policy: NetworkPolicy) -> ObservationStatistics:
         """Running statistics whose `follow(inputs)` moves the policy's normaliser."""
-        enabled = self.settings.policy.normalize
-        return ObservationStatistics(policy.network.normaliser, enabled, self.engine.group)
+        normaliser, group, mean_frame = policy.network.normaliser, self.engine.group, None
+        if policy.has_byte_image:
+            mean_frame = MeanFrame(normaliser, policy.inputs.frames, group)
+        return ObservationStatistics(normaliser, self.settings.policy.normalize, group, mean_frame)
 
 
 class Collect(Protocol):

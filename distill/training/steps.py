@@ -3,17 +3,18 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 
-from distill.arrays import Array
+from distill.arrays import Array, Floats
 from distill.kernels import update as kernels
-from distill.kernels.layout import Mlp
-from distill.policies.networks import Trainable
+from distill.kernels.gru import Tape
+from distill.kernels.layout import Mlp, gru_view
+from distill.policies.networks import Network, Trainable
 from distill.training.sequences import PADDING
 from distill.training.update import Update, checked
 
@@ -25,9 +26,17 @@ class UpdateResult(NamedTuple):
 
 
 class Steps:
-    def __init__(self, update: Update, lr: float, mlp: Mlp | None, fused_adam: bool) -> None:
+    def __init__(
+        self,
+        update: Update,
+        lr: float,
+        mlp: Mlp | None,
+        fused_adam: bool,
+        around_autograd: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
         """With an `mlp`, the kernels compute the gradient."""
         self.update, self.optimiser, self.mlp = update, update.optimiser, mlp
+        self.around_autograd, self.gru = around_autograd, None
         self.lr = lr * update.optimiser.lr_factor
         self.adam = self.optimiser.kernel_state if fused_adam else None
         self.totals: Counter[str] = Counter()  # of each metric, over the samples so far
@@ -37,7 +46,9 @@ class Steps:
             address = kernels.LOSS.address(kernel.function)
             loss = address, values, float(kernel.weight), update.is_summed
             self.loss, self.metrics = kernels.CompiledLoss(*loss), kernel.metrics
-            fields = [update.batch[name] for name in kernel.fields]
+            self.gru = gru_view(cast(Network, self.optimiser.network))
+            names = (*kernel.fields, *(name for name in kernel.if_given if name in update.batch))
+            fields = [update.batch[name] for name in names]
             # One field alone may be a student's whole buffer, which must not be copied.
             packed = fields[0] if len(fields) == 1 else np.column_stack(fields)
             self.targets = np.ascontiguousarray(packed.reshape(len(packed), -1), np.float32)
@@ -46,8 +57,8 @@ class Steps:
         update, norms = self.update, 0.0
         if update.segments:
             return self._step_on_the_mean()
-        if self.mlp and self.adam and not update.cuts:
-            rows = (update.inputs, self.targets, update.order, update.minibatch)
+        if self.mlp and self.adam and not (update.cuts or self.gru):
+            rows = (cast(Floats, update.inputs), self.targets, update.order, update.minibatch)
             totals = np.zeros(len(self.metrics))
             norms = kernels.run_epoch(self.mlp, self.loss, self.adam, *rows, self.lr, totals)
             self.totals.update(dict(zip(self.metrics, totals.tolist(), strict=True)))
@@ -67,8 +78,7 @@ class Steps:
         """Fills the optimiser's gradient, and returns each metric's sum over these samples."""
         update, network = self.update, self.optimiser.network
         if self.mlp and self.adam:
-            rows, totals = (update.inputs, self.targets, picks), np.zeros(len(self.metrics))
-            kernels.compute_gradient(self.mlp, self.loss, *rows, self.adam.gradient, totals)
+            totals = self._by_kernels(self.mlp, picks, self.adam.gradient)
             return dict(zip(self.metrics, totals.tolist(), strict=True))
         if not (network.is_users or getattr(update.loss, "is_users", False)):
             return self._by_autograd(picks)
@@ -76,9 +86,30 @@ class Steps:
         with _in_training(network, seed):
             return self._by_autograd(picks)
 
+    def _by_kernels(self, mlp: Mlp, picks: Array, gradient: Floats) -> Array:
+        inputs, gru, totals = (
+            cast(Floats, self.update.inputs),
+            self.gru,
+            np.zeros(len(self.metrics)),
+        )
+        if gru is None:
+            rows, unwanted = (inputs, self.targets, picks), np.empty((0, 0), np.float32)
+            kernels.compute_gradient(mlp, self.loss, *rows, gradient, unwanted, totals)
+            return totals
+        sequences = np.ascontiguousarray(picks.reshape(len(picks), -1))
+        tape = Tape.unrolled(gru, inputs, sequences)
+        features = tape.features(gru, sequences)
+        rows = features, self.targets[sequences[sequences != PADDING]], np.arange(len(features))
+        of_mlp, of_cell = np.split(gradient, [len(mlp.weights)])
+        d_features = np.empty(features.shape[::-1], np.float32)
+        kernels.compute_gradient(mlp, self.loss, *rows, of_mlp, d_features, totals)
+        tape.backward(gru, sequences, d_features, of_cell)
+        return totals
+
     def _by_autograd(self, picks: Array) -> dict[str, float]:
         update, network = self.update, self.optimiser.network
-        outputs = network(network.tensor(update.inputs[picks]))
+        with self.around_autograd():
+            outputs = network(network.tensor(update.inputs[picks]))
         if picks.ndim == 2:
             valid = picks != PADDING
             outputs, picks = outputs[network.tensor(valid)], picks[valid]

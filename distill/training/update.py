@@ -11,6 +11,7 @@ from torch import Tensor
 
 from distill.arrays import Array, Floats
 from distill.errors import InputError
+from distill.training.frames import UnpackedRows
 from distill.training.optimiser import Optimiser
 from distill.training.sequences import PADDING
 
@@ -41,6 +42,7 @@ class Kernel(NamedTuple):
     hyperparameters: Sequence[float]
     metrics: tuple[str, ...]  # in the order of the function's `terms`
     weight: float = 1.0  # multiplies the gradient
+    if_given: tuple[str, ...] = ()  # further fields, which a batch may lack
 
 
 class Loss:
@@ -66,7 +68,7 @@ class Update:
 
     optimiser: Optimiser
     loss: LossFunction
-    inputs: Floats
+    inputs: Floats | UnpackedRows
     batch: Mapping[str, Array]
     order: Array
     minibatch: int

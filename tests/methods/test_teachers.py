@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import distill
 from distill.methods.ppo.balance import balanced
-from distill.policies.images import find_image
+from distill.policies.images import find_picture
 from distill.settings.schema import PolicySettings
 from tests.constructed import prepared
 from tests.helpers import QUICK, ROOT, Counter, Recall, weights
@@ -257,7 +257,7 @@ def test_a_cnn_solves_a_task_that_needs_pixels_and_teaches_it(memory, length):
     ],
 )
 def test_an_image_is_found_however_it_is_laid_out(shape, expected):
-    image, _ = find_image(Box(0, 255, shape, np.uint8), None, PolicySettings())
+    image = find_picture(Box(0, 255, shape, np.uint8), None, "auto").image(PolicySettings())
     assert image.shape == expected
     pixels = torch.arange(np.prod(shape)).float()
     planes = pixels.reshape(shape).movedim(-1, -3) if shape[-1] == 3 else pixels

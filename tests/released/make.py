@@ -19,6 +19,7 @@ from distill.policies.file import save_policy
 from distill.settings.task_files import QUADRUPED, task_path
 from distill.storage import FORMAT_VERSION
 from tests.envs.stand_in import Drift
+from tests.pictures import Blink
 
 HERE = Path(__file__).resolve().parent
 TINY = {
@@ -148,6 +149,14 @@ def train_in_a_project():
     train_a_robot("quadruped.toml")
 
 
+def train_on_pictures():
+    settings = TINY | {"policy.channels": [2], "rollout.backend": "serial"}
+    distill.train_teacher(Blink, steps=64, out="teacher", settings=settings)
+    del settings["ppo.critic_hidden"]
+    settings |= {"student.buffer": 48}
+    distill.train_student("teacher", Blink, steps=64, out="student", settings=settings)
+
+
 def write_expected_actions():
     expected = {}
     shutil.rmtree(".distill", ignore_errors=True)
@@ -172,6 +181,7 @@ if __name__ == "__main__":
         "-teachers": (train_with_several_teachers,),
         "-search": (search_with_the_reward,),
         "-simulator": (train_in_a_simulator,),
+        "-image": (train_on_pictures,),
         "-project": (train_in_a_project,),
     }.items():
         folder = HERE / f"v{FORMAT_VERSION}{suffix}"

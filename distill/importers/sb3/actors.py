@@ -10,6 +10,7 @@ from gymnasium import Space
 from distill.arrays import Array, Floats, Tree
 from distill.errors import InputError
 from distill.importers.mlp import USE_A_FUNCTION, Layer, StateDict, activation_named
+from distill.importers.sb3.images import NatureCnn
 from distill.importers.sb3.spaces import is_image, keyed_spaces
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import FIXED_SIGMA
@@ -23,7 +24,9 @@ _NOT_FOR_ACTING = (
     *("critic", "actor_target.", "q_net_target.", "lstm_critic."),
     *("value_net.", "mlp_extractor.value_net.", "vf_features_extractor."),
 )
-_STOCK_EXTRACTOR = r"<class 'stable_baselines3\.common\.\w+\.(Flatten|Combined)Extractor'>"
+_STOCK_EXTRACTOR = (
+    r"<class 'stable_baselines3\.common\.\w+\.((Flatten|Combined)Extractor|NatureCNN)'>"
+)
 # The policy_kwargs that are read, that the weights show, or that matter only in training.
 _POLICY_KWARGS = {
     *("activation_fn", "net_arch", "squash_output", "clip_mean", "normalize_images"),
@@ -43,6 +46,7 @@ class Actor:
     log_sigma: Array | None = None
     squash: bool = False
     on_policy: bool = False
+    cnn: NatureCnn | None = None
     cell: dict[str, Floats] = field(default_factory=dict)
     architecture: Tree = field(default_factory=dict)
     assumed: list[str] = field(default_factory=list)
@@ -60,9 +64,15 @@ class Actor:
             self.log_sigma = np.asarray(self.log_sigma)[order]
 
 
-def read_actor(path: Path, saved: TorchFile, data: Tree) -> Actor:
+def read_actor(path: Path, saved: TorchFile, data: Tree, observed: Space) -> Actor:
     tensors = StateDict(path, saved.tensors(saved.content, skip=_NOT_FOR_ACTING))
     options = data.get("policy_kwargs") or {}
+    cnn = NatureCnn.popped(tensors)
+    if cnn is None and any(map(is_image, keyed_spaces(observed).values())):
+        raise InputError(
+            f"{path} takes images and is no CnnPolicy, so distill cannot reproduce it. "
+            + USE_A_FUNCTION
+        )
     if tensors.has("action_net.weight"):
         actor = _actor_critic(tensors, options)
     elif tensors.has("actor.log_std"):
@@ -86,6 +96,7 @@ def read_actor(path: Path, saved: TorchFile, data: Tree) -> Actor:
             + USE_A_FUNCTION
         )
     tensors.refuse_remaining()
+    actor.cnn = cnn
     actor.unknown = [f"policy_kwargs.{key}" for key in options if key not in _POLICY_KWARGS]
     return actor
 
@@ -131,14 +142,11 @@ def _exploration_matrix(log_std: Array, options: Tree) -> Array:
 def refuse_unsupported(path: Path, data: Tree, observed: Space, actions: Space) -> None:
     extractor = (data.get("policy_kwargs") or {}).get("features_extractor_class")
     subspaces = keyed_spaces(observed).values()
-    unsupported = {
-        f"uses the features extractor {extractor}": extractor is not None
-        and not re.fullmatch(_STOCK_EXTRACTOR, str(extractor)),
-        "takes images": any(map(is_image, subspaces)),
-    }
-    for words, applies in unsupported.items():
-        if applies:
-            raise InputError(f"{path} {words}, which distill cannot reproduce. {USE_A_FUNCTION}")
+    if extractor is not None and not re.fullmatch(_STOCK_EXTRACTOR, str(extractor)):
+        raise InputError(
+            f"{path} uses the features extractor {extractor}, which distill cannot reproduce. "
+            + USE_A_FUNCTION
+        )
     for verb, space in (("acts in", actions), *(("observes", subspace) for subspace in subspaces)):
         if np.any(getattr(space, "start", 0)):
             raise InputError(

@@ -3,6 +3,7 @@
 import json
 import zipfile
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 from msgspec.structs import replace
 
+from distill.arrays import Tree
 from distill.envs.spaces import flat_size
 from distill.errors import InputError
 from distill.files import MIB, check_readable, reading
@@ -17,15 +19,17 @@ from distill.importers.mlp import USE_A_FUNCTION, Statistics, assemble, unbounde
 from distill.importers.policy_file import Options, PolicyFile
 from distill.importers.reading import MAX_BYTES, unpack
 from distill.importers.sb3.actors import (
+    Actor,
     choose_activation,
     is_maskable,
     read_actor,
     refuse_unsupported,
 )
 from distill.importers.sb3.contacts import FORCES, Contacts, contact_forces
-from distill.importers.sb3.spaces import keyed_columns, read_space
+from distill.importers.sb3.images import NatureCnn, one_frame
+from distill.importers.sb3.spaces import is_image, keyed_columns, read_space
 from distill.importers.sb3.statistics import LastObservation, find_statistics, read_statistics
-from distill.importers.sb3.zoo import read_zoo
+from distill.importers.sb3.zoo import Zoo, read_zoo
 from distill.importers.torch_file import TorchFile
 from distill.policies.actions import Actions, BoxActions, actions_for
 from distill.policies.inputs import Inputs
@@ -36,6 +40,15 @@ from distill.policies.scores import Q_VALUES, SCORES
 NAME = "a Stable-Baselines3 model"
 MEMBERS = {"data": 32 * MIB, "policy.pth": MAX_BYTES}  # the files that are read, and size limits
 _TIMED_KEY = "observation"  # of a Dict: the one that TimeFeatureWrapper appends to
+
+
+class _Model(NamedTuple):
+    path: Path
+    data: Tree
+    zoo: Zoo
+    actor: Actor
+    observed: Space
+    action_space: Space
 
 
 def recognises(file: PolicyFile) -> bool:
@@ -57,24 +70,67 @@ def read(file: PolicyFile, options: Options) -> NetworkPolicy:
     observed = read_space(data["observation_space"])
     action_space = read_space(data["action_space"])
     refuse_unsupported(path, data, observed, action_space)
-    actor = read_actor(path, saved, data)
-    if actor.input_weights.shape[1] != flat_size(observed):
-        raise ValueError("its first layer does not fit its observation space")
+    actor = read_actor(path, saved, data, observed)
     assumptions.ignore([*actor.unknown, *zoo.unknown], path)
-
     if actor.family == "DQN":
         assumptions.state(SCORES, Q_VALUES, path)
+    model = _Model(path, data, zoo, actor, observed, action_space)
+    policy = _with_cnn(model, actor.cnn, options) if actor.cnn else _with_mlp(model, options)
+    policy.format = f"stable-baselines3 ({actor.family})"
+    policy.remarks[:0] = [*zoo.assumed, *actor.assumed]
+    if is_maskable(data):
+        policy.needs_masks = True
+        assumptions.lookup(MASKS, ["none"])
+    return policy
 
+
+def _with_cnn(model: _Model, cnn: NatureCnn, options: Options) -> NetworkPolicy:
+    path, data, zoo, actor, observed, action_space = model
+    frame = one_frame(path, observed, zoo.frames)
+    if zoo.time_limit or _statistics_file(model, options):
+        raise InputError(
+            f"{path} has VecNormalize or a time feature on an image, which distill cannot "
+            f"reproduce. {USE_A_FUNCTION}"
+        )
+    image, convolutions = cnn.lowered(cast(Box, observed))
+    is_scaled = is_image(observed) and (data.get("policy_kwargs") or {}).get(
+        "normalize_images", True
+    )
+    policy = assemble(
+        frame,
+        _actions(action_space, actor.squash),
+        actor.layers,
+        actor.log_sigma,
+        Statistics(np.array(0.0), np.array(255.0), np.array(np.inf)) if is_scaled else None,
+        actor.cell,
+        convolutions=convolutions,
+        activation=choose_activation(path, data, actor.default_activation, options.assumptions),
+        inputs={"frames": zoo.frames},
+        image=msgspec.to_builtins(image),
+        **actor.architecture,
+    )
+    policy.moves_channels_first, policy.source = True, zoo.source
+    policy.files = [str(each) for each in (path, *zoo.files)]
+    return policy
+
+
+def _statistics_file(model: _Model, options: Options) -> Path | None:
+    normalizer = options.normalizer
+    if normalizer:
+        return None if normalizer.lower() == "none" else Path(normalizer).expanduser()
+    last = LastObservation.of(model.data, model.observed, model.actor.on_policy)
+    return find_statistics(model.path, model.zoo, last, options.assumptions)
+
+
+def _with_mlp(model: _Model, options: Options) -> NetworkPolicy:
+    (path, data, zoo, actor, observed, action_space), assumptions = model, options.assumptions
+    if actor.input_weights.shape[1] != flat_size(observed):
+        raise ValueError("its first layer does not fit its observation space")
     inputs = Inputs(0, zoo.time_limit, zoo.frames)
     size = _size_before_wrappers(path, observed, inputs)
     is_whole = inputs.is_identity or isinstance(observed, Dict)
     frame = observed if is_whole else unbounded(flat_size(observed) // inputs.frames)
-    normalizer = options.normalizer
-    if normalizer:
-        pickled = None if normalizer.lower() == "none" else Path(normalizer).expanduser()
-    else:
-        last = LastObservation.of(data, observed, actor.on_policy)
-        pickled = find_statistics(path, zoo, last, assumptions)
+    pickled = _statistics_file(model, options)
     statistics = read_statistics(pickled, keyed_columns(frame)) if pickled else None
 
     contacts = Contacts(source=zoo.source)
@@ -109,12 +165,8 @@ def read(file: PolicyFile, options: Options) -> NetworkPolicy:
         inputs=msgspec.to_builtins(inputs),
         **actor.architecture,
     )
-    policy.format, policy.source = f"stable-baselines3 ({actor.family})", contacts.source
+    policy.source = contacts.source
     policy.files = [str(each) for each in (path, pickled, *zoo.files) if each]
-    policy.remarks = [*zoo.assumed, *actor.assumed]
-    if is_maskable(data):
-        policy.needs_masks = True
-        assumptions.lookup(MASKS, ["none"])
     if contacts.are_zero:
         policy.remarks.append("its contact forces were all zero in training, so it is given zeros")
     return policy

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +115,11 @@ def _apply(name: str, arguments: Table, zoo: Zoo) -> None:
         stated = source.kwargs.get("max_episode_steps", spec and spec.max_episode_steps)
         zoo.time_limit = int(stated or arguments.get("max_steps", 1000))
         zoo.unknown_time_limit = not stated
+    elif kind == "AtariWrapper" and zoo.source and not zoo.source.wrappers:
+        # It stacks the frames too, since it begins the stack anew after each lost life.
+        kept = {key: value for key, value in arguments.items() if key != "clip_reward"}
+        wrapper = {"name": kind, **kept, "frames": zoo.frames}
+        zoo.source, zoo.frames = replace(zoo.source, wrappers=(wrapper,)), 1
     elif kind not in _HARMLESS_WRAPPERS:
         raise InputError(
             f"{zoo.files[0]} says that the model was trained with the wrapper {name}, "

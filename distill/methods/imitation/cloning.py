@@ -43,6 +43,8 @@ class Cloning(Method):
         self.watched = self.held_out.head(_WATCHED_ROWS)
         inputs = _replay(policy, self.training, rng)
         setup.statistics(policy).follow(inputs)
+        if policy.inputs.frames > 1:  # the mean frame stands for those before an episode's start
+            inputs = _replay(policy, self.training, rng)
         self.examples = LabelledBuffer(
             len(inputs), self.student, self.family.width, bool(settings.student.smoothness)
         )
@@ -121,7 +123,7 @@ def _replay(
 ) -> Floats:
     """The network's inputs, had the policy been run through the recorded episodes."""
     needs_cell = through_cell and policy.network.state_size
-    if policy.sensors.are_exact and not policy.history and not needs_cell:
+    if policy.sensors.are_exact and not policy.cell_at and not needs_cell:
         return policy.features(data.observations, policy.initial_state(len(data.starts)))[0]
     firsts = np.flatnonzero(data.starts)
     lengths = np.diff(firsts, append=len(data.starts))

@@ -7,6 +7,7 @@ import numpy as np
 
 from distill.arrays import Floats
 from distill.maths.schedules import fading
+from distill.methods.imitation.image_buffer import ImageBuffer
 from distill.methods.imitation.labelled_buffer import LabelledBuffer, buffer_rows
 from distill.methods.imitation.labels import BetaMixing, Labeller
 from distill.methods.imitation.losses import agreement, imitation_loss
@@ -40,14 +41,18 @@ class Distillation(Method):
         self.limits = self.teacher.limits
         self.loss = imitation_loss(policy.family, self.limits, self.settings)
         self.has_kernel = self.loss.kernel() is not None
-        is_candidate = isinstance(setup.settings, ShrinkSettings)  # a search notes the limit once
-        rows = buffer_rows(
-            self.settings.buffer, network.inputs, bool(network.encoder), is_candidate
-        )
-        self.buffer = LabelledBuffer(
-            rows, self.student, policy.family.width, bool(self.settings.smoothness)
-        )
+        self.buffer = self._new_buffer()
         self.collected, self.metrics = 0, dict[str, float]()  # of the current iteration
+
+    def _new_buffer(self) -> LabelledBuffer:
+        policy, rows, in_pairs = self.policy, self.settings.buffer, bool(self.settings.smoothness)
+        if policy.architecture.image:
+            return ImageBuffer(rows, self.student, policy, in_pairs)
+        is_candidate = isinstance(
+            self.setup.settings, ShrinkSettings
+        )  # whose search notes the limit
+        rows = buffer_rows(rows, policy.network.inputs, bool(policy.network.encoder), is_candidate)
+        return LabelledBuffer(rows, self.student, policy.family.width, in_pairs)
 
     def gather(self, collect: Collect) -> None:
         inputs, labels, acted = map(np.concatenate, zip(*self.visit(collect), strict=True))

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from distill.arrays import Array, Flags, Floats
+from distill.kernels.inference import last_states
 from distill.policies.networks import Network
 from distill.settings.schema import DistillationSettings
 from distill.training.buffer import Buffer, note_if_fewer, rows_that_fit
+from distill.training.frames import UnpackedRows
 from distill.training.optimiser import Optimiser
 from distill.training.sequences import sequence_spans, sequences_in, windows
 from distill.training.update import Loss, Update
@@ -17,7 +19,7 @@ _ROWS_PER_UPDATE = 1 << 16  # short epochs are joined, to spend less time in Pyt
 
 
 def buffer_rows(asked: int, width: int, are_images: bool, quiet: bool = False) -> int:
-    """The capacity of a student's buffer. For images, asking for more never raises the limit."""
+    """The capacity of a buffer of floats. For images, asking for more never raises the limit."""
     rows = rows_that_fit(asked, width, asked if are_images else DistillationSettings().buffer)
     if not quiet:
         note_if_fewer("student.buffer", asked, rows, width)
@@ -37,13 +39,19 @@ class LabelledBuffer(Buffer):
         self.optimiser, self.network = optimiser, optimiser.network
         self.length = optimiser.settings.sequence
         self.is_recurrent, self.in_pairs = bool(self.network.state_size), in_pairs
-        width = self.network.inputs + self.network.state_size
         super().__init__(
             max(capacity, self.length * self.is_recurrent),
-            width,
+            self.stored_width(self.network.inputs + self.network.state_size),
             label_width,
             *([2] if self.is_recurrent else [1] * in_pairs),
         )
+
+    def stored_width(self, width: int) -> int:
+        return width
+
+    @property
+    def inputs(self) -> Floats | UnpackedRows:
+        return self.columns[0]
 
     def add_episodes(self, inputs: Floats, labels: Floats, begins: Flags) -> None:
         """Rows in time order, with a flag where an episode, or a piece of one, begins."""
@@ -56,7 +64,7 @@ class LabelledBuffer(Buffer):
 
     def updates(self, loss: Loss, rows: int, rng: np.random.Generator) -> Iterator[list[Update]]:
         """As many gradient steps as the optimiser's epochs would take on `rows` rows."""
-        inputs, labels = self.columns[:2]
+        inputs, labels = self.inputs, self.columns[1]
         batch = {"label": labels}
         if self.is_recurrent and self.in_pairs:
             batch["follows"] = (self.columns[2][:, 0] == 0).astype(np.float32)
@@ -92,6 +100,10 @@ class LabelledBuffer(Buffer):
     def _refresh_states(self, firsts: Array) -> None:
         """A stored state came from older weights, so run the sequence before it again."""
         if len(firsts):
-            inputs = self.columns[0]
             before = (firsts[:, None] + np.arange(-self.length, 0)) % len(self)
-            inputs[firsts, self.network.inputs :] = self.network.step(inputs[before])[1]
+            states = self.states_after(before)
+            self.columns[0][firsts, -self.network.state_size :] = states
+
+    def states_after(self, sequences: Array) -> Floats:
+        """The cell's state after each of these [sequences, time] of row numbers."""
+        return last_states(self.network, self.optimiser.settings.fused, self.columns[0], sequences)

@@ -151,7 +151,7 @@ class SmoothLoss(Loss):
             return None
         function = losses.smooth_divergence if is_kl else losses.smooth_huber
         hyper, metrics = [self.weight, *inner.hyperparameters], (*inner.metrics, "loss_smoothness")
-        return Kernel(function, inner.fields, hyper, metrics)
+        return Kernel(function, inner.fields, hyper, metrics, if_given=("follows",))
 
 
 def imitation_loss(family: Family, limits: Floats | None, settings: DistillationSettings) -> Loss:
@@ -172,7 +172,11 @@ def _loss_on_labels(
         return KlLoss(family, settings.kl, limits, summed)
     if settings.has_own_loss:
         own = OwnLoss(
-            load_callable(settings.loss), short_name(settings.loss), family, limits, summed
+            load_callable(settings.loss),
+            f"the loss {short_name(settings.loss)}",
+            family,
+            limits,
+            summed,
         )
         own.try_out()
         return own

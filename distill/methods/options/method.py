@@ -15,7 +15,7 @@ from distill.methods.critic import Critic, CriticInputs
 from distill.methods.options import OptionSettings, kernels
 from distill.methods.options.policy import OptionPolicy, option_in
 from distill.methods.ppo.method import Epochs, Experience, Ppo, clipped_surrogate
-from distill.policies.images import find_image
+from distill.policies.images import find_picture
 from distill.seeds import Stream
 from distill.state import Stateful
 from distill.training.method import Setup
@@ -27,7 +27,7 @@ _MINIBATCH = 256  # of the termination network and the policy over options
 
 def build(setup: Setup[Any], settings: OptionSettings) -> Ppo:
     assert setup.envs is not None
-    if find_image(setup.envs.observation_space, None, setup.settings.policy):
+    if find_picture(setup.envs.observation_space, None, setup.settings.policy.encoder):
         raise InputError("--algo ppoc has no CNN. Use --algo ppo, or set policy.encoder=none.")
     policy = setup.new_policy(OptionPolicy, options=settings.options)
     critic = OptionCritic(setup, policy, settings.cost)

@@ -1,9 +1,11 @@
 """Learning from each sample's left–right mirror image too (Mittal et al. 2024)."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
+from distill.arrays import Floats
 from distill.envs.mujoco.symmetry import NoSymmetry, Symmetry, symmetry_of
 from distill.envs.source import EnvSource
 from distill.methods.ppo.method import Experience, Ppo
@@ -32,6 +34,7 @@ class Mirrored:
     def __call__(self, ppo: Ppo, experience: Experience, update: Update) -> Update:
         images = {**update.batch, "action": self.symmetry.actions(update.batch["action"])}
         batch = {key: np.concatenate([update.batch[key], images[key]]) for key in images}
-        inputs = np.concatenate([update.inputs, self.symmetry.observations(update.inputs)])
+        rows = cast(Floats, update.inputs)  # a robot has no image
+        inputs = np.concatenate([rows, self.symmetry.observations(rows)])
         order = ppo.rng.permutation(np.append(update.order, update.order + len(update.inputs)))
         return replace(update, inputs=inputs, batch=batch, order=order)

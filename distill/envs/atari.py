@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -53,8 +53,8 @@ class AtariWrapper(gymnasium.Wrapper):
         frames: int = 4,
     ) -> None:
         super().__init__(env)
-        self.game: Any = env.unwrapped
-        if not hasattr(self.game, "ale"):
+        self.game = cast(Any, env.unwrapped)
+        if getattr(self.game, "ale", None) is None:
             raise InputError("AtariWrapper is for an Atari game, such as PongNoFrameskip-v4.")
         if min(frame_skip, screen_size, frames) < 1 or max(screen_size, frames, noop_max) > 1024:
             raise InputError("AtariWrapper's sizes must be from 1 to 1,024. Check env_wrappers.")

@@ -6,6 +6,7 @@ from msgspec import inspect
 
 from distill.settings.presets import (
     BIPED,
+    IMAGE,
     PER_TEACHER,
     PLAIN_PPO,
     RECURRENT,
@@ -58,7 +59,7 @@ def render() -> str:
         lines.append(f"| `{key}` | {' | '.join(values)} | {meaning} |")
     for kind in COMMANDS:
         lines += ["", f"## Presets of `distill {COMMANDS[kind]}`", ""]
-        rows = presets(kind) | {"with `--memory`": RECURRENT[kind]}
+        rows = presets(kind) | {"with `--memory`": RECURRENT[kind], "with an image": IMAGE[kind]}
         if kind is TeacherSettings:
             for task, table in PLAIN_PPO.items():
                 rows[f"{task}, with `--algo ppo` and no `--demos`"] = table

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -34,12 +34,38 @@ class _Steps:
 
     place: str
     arrays: dict[str, Floats]  # each [rows, width]
-    boxes: dict[str, Box]  # what each observation's array suggests
+    boxes: dict[str, Box]  # what each observation's array suggests; only in the first part
     starts: Flags | None
 
-    @property
-    def rows(self) -> int:
-        return len(next(iter(self.arrays.values())))
+
+class _Joined:
+    """The steps of all parts so far. A bytearray grows in place, so no column is held twice."""
+
+    def __init__(self, first: _Steps) -> None:
+        self.first, self.places, self.starts = first, [first.place], [first.starts]
+        self.lengths = [len(next(iter(first.arrays.values())))]
+        self.buffers: dict[str, bytearray] = {}  # empty while there is only the first
+
+    def add(self, steps: _Steps) -> None:
+        for name, array in steps.arrays.items():
+            earlier = self.first.arrays[name]
+            if array.shape[1] != earlier.shape[1]:
+                raise InputError(
+                    f"{steps.place}: {name} has {array.shape[1]} numbers in a row, and in "
+                    f"{self.first.place} it has {earlier.shape[1]}. Keep only data of one kind "
+                    "together."
+                )
+            if name not in self.buffers:
+                self.buffers[name] = bytearray(earlier.data)
+            self.buffers[name] += array.data
+        self.places.append(steps.place)
+        self.starts.append(steps.starts)
+        self.lengths.append(len(array))
+
+    def column(self, name: str) -> Floats:
+        if not self.buffers:
+            return self.first.arrays[name]
+        return np.frombuffer(self.buffers[name], np.float32).reshape(sum(self.lengths), -1)
 
 
 def read_columns(log: Log, choose: Choose, time_limit: int | None = None) -> Columns:
@@ -50,26 +76,29 @@ def read_columns(log: Log, choose: Choose, time_limit: int | None = None) -> Col
             raise InputError(f"{log.path} holds no episodes. Check that it is the right data set.")
         kinds = first.kinds() | dict.fromkeys(log.videos, Kind.VIDEO)
         chosen = choose(first, kinds)
-        # In D4RL's earlier files only true ends are marked, and time limits are left to the reader.
-        lacks_timeouts = log.format == hdf5.FORMAT and set(chosen.optional) == {"terminals"}
-        has_next = lacks_timeouts and _NEXT in kinds and len(chosen.observations) == 1
-        pieces: list[_Steps] = []
+        joined = None
         for part in chain([first], parts):
-            steps = _read_part(part, chosen, pieces[0] if pieces else None)
-            if steps is not None and lacks_timeouts:
+            steps = _read_part(part, chosen, is_first=joined is None)
+            if steps is None:
+                continue
+            # D4RL's earlier files mark only true ends, and leave time limits to the reader.
+            if log.format == hdf5.FORMAT and set(chosen.optional) == {"terminals"}:
+                has_next = _NEXT in kinds and len(chosen.observations) == 1
                 steps = _with_timeouts(part, steps, chosen, has_next, time_limit)
-            if steps is not None:
-                pieces.append(steps)
-        if not pieces:
+            if joined is None:
+                joined = _Joined(steps)
+            else:
+                joined.add(steps)
+        if joined is None:
             raise InputError(f"{log.path} holds no steps. Check that it is the right data set.")
-        columns = _joined(log, chosen, pieces).in_time_order()
+        columns = _columns(log, chosen, joined).in_time_order()
     unused = [labelled(name, kind) for name, kind in kinds.items() if name not in chosen.names]
     roles.log_roles(chosen.observations, chosen.actions, chosen.optional, unused)
     _log_episodes(log, columns)
     return columns
 
 
-def _read_part(part: Part, chosen: Selection, first: _Steps | None) -> _Steps | None:
+def _read_part(part: Part, chosen: Selection, is_first: bool) -> _Steps | None:
     """None if it has no rows, as a table's shard or an episode that was stopped at once may."""
     try:
         stored = {name: part.read(name) for name in chosen.names}
@@ -85,11 +114,6 @@ def _read_part(part: Part, chosen: Selection, first: _Steps | None) -> _Steps | 
     for name, array in arrays.items():
         if name in chosen.optional.values() and array.shape != (rows, 1):
             raise _uneven(part, name, stored[name], leading, rows)
-        if first is not None and array.shape[1] != first.arrays[name].shape[1]:
-            raise InputError(
-                f"{part.place}: {name} has {array.shape[1]} numbers in a row, and in {first.place} "
-                f"it has {first.arrays[name].shape[1]}. Keep only data of one kind together."
-            )
     optional = {role: arrays[name][:, 0] for role, name in chosen.optional.items()}
     starts = boundaries.marked_starts(optional, rows)
     for name, array in arrays.items():
@@ -97,7 +121,7 @@ def _read_part(part: Part, chosen: Selection, first: _Steps | None) -> _Steps | 
             arrays[name] = array[boundaries.rows_with_actions(starts)]
         elif len(array) != rows:
             raise _uneven(part, name, stored[name], leading, rows)
-    boxes = first.boxes if first else {name: _box(stored[name]) for name in chosen.observations}
+    boxes = {name: _box(stored[name]) for name in chosen.observations if is_first}
     return _Steps(part.place, arrays, boxes, starts)
 
 
@@ -131,17 +155,16 @@ def _with_timeouts(
     return steps
 
 
-def _joined(log: Log, chosen: Selection, pieces: Sequence[_Steps]) -> Columns:
-    places = [steps.place for steps in pieces]
-    firsts = np.cumsum([0, *(steps.rows for steps in pieces)])
-    arrays = {name: _end_to_end([steps.arrays[name] for steps in pieces]) for name in chosen.names}
+def _columns(log: Log, chosen: Selection, joined: _Joined) -> Columns:
+    places, firsts = joined.places, np.cumsum([0, *joined.lengths])
+    arrays = {name: joined.column(name) for name in chosen.names}
     optional = {role: arrays[name][:, 0] for role, name in chosen.optional.items()}
     starts = None
     if optional.keys() & set(roles.STEP_NUMBERS):  # an episode may then go on in the next file
         starts = boundaries.marked_starts(optional, firsts[-1])
-    elif pieces[0].starts is not None:
-        starts = np.concatenate([steps.starts for steps in pieces])
-    elif log.has_episodes_as_parts or len(pieces) > 1:
+    elif joined.first.starts is not None:
+        starts = np.concatenate([each for each in joined.starts if each is not None])
+    elif log.has_episodes_as_parts or len(places) > 1:
         starts = np.isin(np.arange(firsts[-1]), firsts)
 
     def locate(row: int) -> str:
@@ -151,12 +174,8 @@ def _joined(log: Log, chosen: Selection, pieces: Sequence[_Steps]) -> Columns:
     observations = {name: arrays[name] for name in chosen.observations}
     no_actions = np.zeros((firsts[-1], 0), np.float32)  # reference motion has none
     actions = np.hstack([no_actions, *(arrays[name] for name in chosen.actions)])
-    space = _observation_space(log, pieces[0].boxes)
+    space = _observation_space(log, joined.first.boxes)
     return Columns(observations, space, actions, optional, starts, locate)
-
-
-def _end_to_end(arrays: Sequence[Floats]) -> Floats:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def _observation_space(log: Log, boxes: Mapping[str, Box]) -> Space:

@@ -48,7 +48,7 @@ RELEASED = Path(__file__).resolve().parents[2] / "tests/released/v1"
 LIBRARIES = RELEASED.parents[1] / "importers/libraries"
 ISAAC, OWN = SHARED / "teachers/isaac-leatherback", Path("originals")
 PUBLIC, INPUTS = SHARED / "teachers/public", SHARED / "inputs"
-LOGS = RELEASED.parents[1] / "datasets/libraries"
+WRITTEN_BY_LIBRARIES, LOGS = RELEASED.parents[1] / "datasets/libraries", Path("logs")
 SEVERAL = RELEASED.with_name("v2-teachers")
 
 
@@ -83,18 +83,18 @@ def write_originals():
 def write_logs():
     """Each data set in a folder of its own."""
     for name in ("lerobot-v2.1", "lerobot-v3.0", "minari-0.4"):
-        shutil.copytree(LOGS / name, OWN / "logs" / name, dirs_exist_ok=True)
-    (OWN / "logs/d4rl").mkdir(exist_ok=True)
-    shutil.copyfile(LOGS / "d4rl.hdf5", OWN / "logs/d4rl/d4rl.hdf5")
+        shutil.copytree(WRITTEN_BY_LIBRARIES / name, LOGS / name, dirs_exist_ok=True)
+    (LOGS / "d4rl").mkdir(exist_ok=True)
+    shutil.copyfile(WRITTEN_BY_LIBRARIES / "d4rl.hdf5", LOGS / "d4rl/d4rl.hdf5")
 
 
 def minari_files(*patterns):
     """Minari writes them when they are first needed, which spares the other readers' tests."""
 
     def found():
-        if not (OWN / "logs/minari-hdf5").exists():
-            write_minari(OWN / "logs")
-        return files(OWN / "logs", *patterns)()
+        if not (LOGS / "minari-hdf5").exists():
+            write_minari(LOGS)
+        return files(LOGS, *patterns)()
 
     return found
 
@@ -241,8 +241,8 @@ READERS = {
     "mjlab's metadata": (files(OWN, "metadata/*"), use_metadata),
     "recording": (files(RELEASED, "recording.npz"), use_data),
     "data set": (files(OWN, "*.csv", "*.npz"), use_data),
-    "D4RL": (files(OWN, "logs/d4rl/*"), use_data),
-    "LeRobot": (files(OWN, "logs/lerobot-*/meta/*", "logs/lerobot-*/data/*/*"), use_log),
+    "D4RL": (files(LOGS, "d4rl/*"), use_data),
+    "LeRobot": (files(LOGS, "lerobot-*/meta/*", "lerobot-*/data/*/*"), use_log),
     "Minari's HDF5": (minari_files("minari-*/data/*.hdf5"), use_log),
     "Minari's Arrow and Parquet": (minari_files("minari-*/data/*/part-*"), use_log),
     "Minari's metadata": (minari_files("minari-*/data/metadata.json"), use_log),
@@ -309,8 +309,8 @@ def _try(name, original, rng):
     folder = original.parents[1 if is_nested and OWN not in original.parents else 0]
     if LIBRARIES in original.parents:  # each run's settings lie in a folder beside its weights
         folder = LIBRARIES.joinpath(*original.relative_to(LIBRARIES).parts[:2])
-    if OWN / "logs" in original.parents:
-        folder = Path(*original.parts[:3])
+    if LOGS in original.parents:
+        folder = Path(*original.parts[:2])
     shutil.rmtree("case", ignore_errors=True)
     for file in folder.glob("*.*") if folder in (RELEASED, INPUTS) else folder.rglob("*.*"):
         (copy := "case" / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)

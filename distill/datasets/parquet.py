@@ -63,6 +63,8 @@ class ParquetPart:
         return as_array(self.place, column, tables, self.budget)
 
     def _spend(self, group: int, leaves: Sequence[int]) -> None:
+        # Asking pyarrow about a damaged column aborts the process. Reading no rows of it raises.
+        next(self.file.reader.iter_batches(0, [group], leaves, use_threads=False), None)
         declared = self.file.metadata.row_group(group)
         for chunk in map(declared.column, leaves):
             width = 8 if chunk.physical_type in ("DOUBLE", "INT64") else 4

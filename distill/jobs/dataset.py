@@ -21,6 +21,7 @@ from distill.errors import InputError
 from distill.evaluation.case import Case
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.scorer import Scorer, acting_as
+from distill.jobs.image_preset import image_preset
 from distill.jobs.student import StudentJob, keep_scorers_teachers, teacher_facts
 from distill.methods.imitation.cloning import Cloning
 from distill.methods.imitation.finetuning import FrozenCopy, PrivilegedCritic, finetuning
@@ -90,8 +91,9 @@ class DatasetJob(StudentJob):
         else:
             problem, source = None, _source_without_teacher(path, recording, env, chosen)
             where = source.as_settings() if source else {"env": ""}
-        settings = resolve(StudentSettings, chosen | where | {"dataset.file": str(path.resolve())})
-        job = cls(settings, source, problem, recording)
+        chosen = chosen | where | {"dataset.file": str(path.resolve())}
+        job = cls(resolve(StudentSettings, chosen), source, problem, recording)
+        job.settings = settings = resolve(StudentSettings, chosen, preset=job._image_preset())
         remembers = settings.policy.history or settings.policy.memory != "none"
         if remembers and not (job.has_episodes or settings.dataset.one_episode):
             raise InputError(
@@ -169,6 +171,16 @@ class DatasetJob(StudentJob):
             why = "there is no environment to play in; pass one with --env"
         unknown = statistics_json(None, "teacher_") | unscored_json(why)
         return super().evaluated(policy, engine) | facts | unknown
+
+    def _image_preset(self) -> Table:
+        """Without a teacher's turns; and without earlier frames, unless the episodes are known."""
+        settings = self.settings
+        teacher = self.problem.cases[0].teacher if self.problem else None
+        preset = image_preset(settings, self.data.observation_space, settings.sensors, teacher)
+        left_out = {"student.beta", "student.beta_share"}
+        if not (self.has_episodes or settings.dataset.one_episode):
+            left_out.add("policy.history")
+        return {key: value for key, value in preset.items() if key not in left_out}
 
     def _read(self) -> Demonstrations:
         if self.recording is not None:

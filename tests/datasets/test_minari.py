@@ -145,6 +145,12 @@ def test_pictures_are_those_that_minari_reads(storage, jpeg, is_still):
     assert data.observation_space == PICTURE
 
 
+def test_a_student_of_pictures_gets_the_defaults_for_images():
+    collect(Sampler(PICTURE), episodes=4)
+    settings = DatasetJob.of({"dataset.file": "logged-v0"}, None, None).settings
+    assert (settings.policy.history, settings.optim.minibatch, settings.student.beta) == (3, 64, 0)
+
+
 def test_text_is_named_as_unused(caplog):
     caplog.set_level(logging.INFO)
     space, steps = Dict(direction=Discrete(4), mission=Text(5)), [0]

@@ -57,7 +57,7 @@ def _only(context: click.Context, parameter: click.Parameter, values: tuple[Any,
     if len(set(map(str, values))) > 1:
         if parameter.name in ("seed", "kl") and "sweep" in {p.name for p in context.command.params}:
             together = ",".join(map(str, values))
-            raise click.BadParameter(f"it is given more than once. For a run of each: {together}")
+            raise click.BadParameter(f"it is repeated. Give one; or for a run of each, {together}")
         raise click.BadParameter(
             f"it is given more than once ({', '.join(map(str, values))}), and this command takes "
             "one. Give one, and run the command again for each other."

@@ -33,7 +33,11 @@ _BY_START = (
         "Load it in Python, and save the policy's state_dict() with torch.save.",
     ),
     (rb"\x80[\2-\5]", _PICKLE, USE_A_FUNCTION),
-    (rb"\x89HDF", "an HDF5 file, such as Keras saves", _TO_ONNX),
+    (
+        rb"\x89HDF",
+        "an HDF5 file, such as Keras saves",
+        f"{_TO_ONNX} If it is a log, pass it as --dataset.",
+    ),
     (rb"\x08\x01\x12", "the graph of a TensorFlow SavedModel", _TO_ONNX),
     (rb"....TFL3", "a TensorFlow Lite model", _TO_ONNX),
     (rb"....ET\d\d", "an ExecuTorch program", "Name the checkpoint that it was made from."),

@@ -169,7 +169,7 @@ def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
 def test_the_saved_examples_have_curves_and_are_of_the_classic_config(cli):
     saved = sorted(ROOT.glob("runs/example-*"))
     assert [distill.Run(run).summary["kl"] for run in saved] == ["st", "ts"]
-    assert all(name in cli("curves", *saved).out for name in ("student st", "student ts"))
+    assert all(name in cli("curves", *saved).out for name in ("reverse KL", "forward KL"))
     classic = tomllib.loads((ROOT / "examples/reacher_classic.toml").read_text())
     for run in saved:
         config = tomllib.loads((run / "config.toml").read_text())

@@ -16,6 +16,7 @@ from PIL import Image
 
 import distill
 from distill.datasets.user_data import read_observations, read_user_data
+from distill.methods.motion.reference import read_motion
 from distill.settings.schema import DatasetSettings
 from tests.datasets.libraries import make
 from tests.helpers import QUICK
@@ -245,3 +246,10 @@ def test_a_missing_extra_is_named(cli, monkeypatch):
     for path in (make.HERE / "d4rl.hdf5", make.HERE / "minari-0.4", LEROBOT[0]):
         cli("student", "--dataset", path).refused("pip install h5py pyarrow")
     cli("record", "pretrained:CartPole-v1", "--out", "a-v0").refused("pip install h5py pyarrow")
+
+
+def test_reference_motion_comes_from_a_logs_observations():
+    frames = np.arange(12, dtype=np.float32).reshape(6, 2)
+    with h5py.File("walk.hdf5", "w") as file:
+        file["observations"] = frames
+    np.testing.assert_array_equal(read_motion(Path("walk.hdf5"))[0], frames)

@@ -9,6 +9,7 @@ from distill.arrays import Floats
 from distill.datasets.arrays import finite_rows, is_numpy, read_arrays
 from distill.datasets.roles import abridged, log_unused
 from distill.datasets.table import read_table
+from distill.datasets.user_data import read_observations
 from distill.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,10 @@ _NAMES = ("motion", "observations", "obs", "frames", "features")
 
 def read_motion(path: Path) -> tuple[Floats, str]:
     """The frames, and the file and line of the first, for an error about their width."""
-    if is_numpy(path):
+    frames = read_observations(path, _NAMES)
+    if frames is not None:
+        place = f"{path}: each row"
+    elif is_numpy(path):
         names = read_arrays(path, ())[1]
         name = next((name for name in _NAMES if name in names), names[0])
         if len(names) > 1 and name not in _NAMES:

@@ -97,7 +97,8 @@ def _without_arguments(tree: Any) -> Any:
 
 
 def _without_wrapper_arguments(wrapper: Any) -> Any:
-    if not isinstance(wrapper, Mapping):
+    """Those of AtariWrapper are only sizes, which distill itself may have filled in."""
+    if not isinstance(wrapper, Mapping) or wrapper.get("name") == "AtariWrapper":
         return wrapper
     return {key: value if key == "name" else WITHHELD for key, value in wrapper.items()}
 

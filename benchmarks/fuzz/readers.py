@@ -11,8 +11,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+import yaml
 from rich.console import Console
 from safetensors.torch import save_file
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 import distill
 from benchmarks.check.robots import EXAMPLES
@@ -26,6 +30,7 @@ from distill.datasets.detect import open_log
 from distill.datasets.minari.environment import source_in
 from distill.datasets.recording import is_recording, read_recording
 from distill.datasets.user_data import read_user_data
+from distill.envs import atari
 from distill.envs.source import EnvSource
 from distill.envs.spaces import flat_size, unflatten
 from distill.export.program import compile_policy
@@ -52,6 +57,19 @@ WRITTEN_BY_LIBRARIES, LOGS = RELEASED.parents[1] / "datasets/libraries", Path("l
 SEVERAL = RELEASED.with_name("v2-teachers")
 
 
+def write_atari_agent():
+    """A small CnnPolicy, with the Zoo's settings."""
+    atari.ale()
+    folder, name, sizes = OWN / "atari", "PongNoFrameskip-v4", {"screen_size": 36}
+    folder.mkdir(exist_ok=True)
+    env = VecFrameStack(make_atari_env(name, wrapper_kwargs=sizes), 2)
+    small = {"features_extractor_kwargs": {"features_dim": 8}}
+    PPO("CnnPolicy", env, policy_kwargs=small, n_steps=64).save(folder / "pong.zip")
+    config = {"env_wrapper": [{"atari_wrappers.AtariWrapper": sizes}], "frame_stack": 2}
+    (folder / "config.yml").write_text(yaml.safe_dump(config))
+    (folder / "args.yml").write_text(yaml.safe_dump({"env": name}))
+
+
 def write_originals():
     OWN.mkdir(exist_ok=True)
     rows = np.random.default_rng(0).normal(size=(12, 4)).round(3)
@@ -66,6 +84,7 @@ def write_originals():
     (OWN / "some.g6").write_text("Ch\nD~{\nEhEG\n")
     write_checkpoints()
     write_logs()
+    write_atari_agent()
     (OWN / "exported").mkdir(exist_ok=True)
     lstm = distill.load_policy(RELEASED / "lstm")
     (OWN / "exported/policy.pt").write_bytes(to_torchscript(compile_policy(lstm)))
@@ -253,6 +272,7 @@ READERS = {
     ),
     # CartPole, Pendulum and Hopper: small files, of four families.
     "Stable-Baselines3": (files(ZOO, "*/[CPH][aeo][rnp]*/*.zip"), use_zoo),
+    "CnnPolicy": (files(OWN, "atari/*"), lambda path: use_policy("case/pong.zip")),
     "VecNormalize": (files(ZOO, "trpo/*/*/*.pkl"), use_zoo),
     "RL Zoo's YAML": (files(ZOO, "ppo/Swimmer*/*/*.yml", "trpo/*/*/*.yml"), use_zoo),
     "rsl_rl": (files(ISAAC, "*.pt", "params/*"), lambda path: use_policy("case/model_200.pt")),

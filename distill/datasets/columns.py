@@ -1,7 +1,7 @@
 """A data set's steps as its file has them, before they are fitted to an environment."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from gymnasium import Space
@@ -18,6 +18,7 @@ class Columns:
     optional: dict[str, Floats]  # episode boundaries and values, by their names in roles.OPTIONAL
     starts: Flags | None  # None if the file does not say where episodes begin
     locate: Callable[[int], str]  # a row's file and its position there, for error messages
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of one row, as stored
 
     def in_time_order(self) -> Self:
         order = time_order(self.optional)

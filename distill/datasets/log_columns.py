@@ -36,6 +36,7 @@ class _Steps:
     arrays: dict[str, Floats]  # each [rows, width]
     boxes: dict[str, Box]  # what each observation's array suggests; only in the first part
     starts: Flags | None
+    shapes: dict[str, tuple[int, ...]]  # of each observation's rows
 
 
 class _Joined:
@@ -122,7 +123,8 @@ def _read_part(part: Part, chosen: Selection, is_first: bool) -> _Steps | None:
         elif len(array) != rows:
             raise _uneven(part, name, stored[name], leading, rows)
     boxes = {name: _box(stored[name]) for name in chosen.observations if is_first}
-    return _Steps(part.place, arrays, boxes, starts)
+    shapes = {name: stored[name].shape[1:] for name in chosen.observations}
+    return _Steps(part.place, arrays, boxes, starts, shapes)
 
 
 def _uneven(part: Part, name: str, array: Array, leading: str, rows: int) -> InputError:
@@ -175,7 +177,7 @@ def _columns(log: Log, chosen: Selection, joined: _Joined) -> Columns:
     no_actions = np.zeros((firsts[-1], 0), np.float32)  # reference motion has none
     actions = np.hstack([no_actions, *(arrays[name] for name in chosen.actions)])
     space = _observation_space(log, joined.first.boxes)
-    return Columns(observations, space, actions, optional, starts, locate)
+    return Columns(observations, space, actions, optional, starts, locate, joined.first.shapes)
 
 
 def _observation_space(log: Log, boxes: Mapping[str, Box]) -> Space:

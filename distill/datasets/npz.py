@@ -31,4 +31,5 @@ class NpzPart:
     def read(self, name: str) -> Array:
         array = read_arrays(Path(self.place), [name])[0][name]
         self.budget.spend(array.nbytes)
-        return finite_rows(self.place, name, array)
+        rows = finite_rows(self.place, name, array)
+        return array if array.ndim > 2 else rows  # a picture keeps its shape and type

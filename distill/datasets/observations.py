@@ -1,11 +1,12 @@
 """A data set's observations, flattened as an environment's are."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from distill.arrays import Floats
 from distill.datasets.columns import Columns
@@ -13,6 +14,10 @@ from distill.datasets.nesting import Member, key_of, members_in
 from distill.envs.spaces import flat_size, flatten, outline
 from distill.errors import InputError, listed
 from distill.policies.actions import DiscreteActions
+
+log = logging.getLogger(__name__)
+
+_ROWS_TRIED = 100
 
 
 def flat_observations(path: Path, columns: Columns, space: Space) -> Floats:
@@ -55,7 +60,31 @@ def _flat_member(path: Path, columns: Columns, member: Member) -> Floats:
         return flatten(space, values)
     is_all = len(arrays) == len(columns.observations)
     _check_width(path, "observations" if is_all else member.columns[0], values, space)
+    if len(arrays) == 1 and isinstance(space, Box) and len(space.shape) > 1:
+        name = member.columns[0]
+        return _as_picture(
+            f"{path}: {name or 'a row'}", values, columns.shapes.get(name, ()), space
+        )
     return values
+
+
+def _as_picture(place: str, rows: Floats, stored: tuple[int, ...], space: Box) -> Floats:
+    """With its channels where the environment has them. `stored` is a row's shape in the file."""
+    if space.dtype == np.uint8 and (rows[:_ROWS_TRIED] % 1).any():
+        raise InputError(
+            f"{place} has fractions, and the environment gives bytes. Save it from 0 to 255."
+        )
+    theirs, ours = (tuple(side for side in each if side > 1) for each in (stored, space.shape))
+    if len(theirs) < 2 or theirs == ours:
+        return rows
+    for source, target in ((1, -1), (-1, 1)) if len(theirs) == 3 else ():
+        moved = np.moveaxis(rows.reshape(len(rows), *theirs), source, target)
+        if moved.shape[1:] == ours:
+            log.info("%s has the shape %s, so its channels are moved.", place, stored)
+            return moved.reshape(len(rows), -1)
+    raise InputError(
+        f"{place} has the shape {stored}, and the environment gives {space.shape}. Save it so."
+    )
 
 
 def _check_width(path: Path, what: str, values: Floats, space: Space) -> None:

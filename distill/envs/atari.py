@@ -35,6 +35,18 @@ def is_game(spec: EnvSpec) -> bool:
     return spec.entry_point == "ale_py.env:AtariEnv"
 
 
+def double_skipping(env: Any) -> str | None:
+    """A warning, if the game skips frames beneath an AtariWrapper that does so too."""
+    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, AtariWrapper):
+        env = env.env
+    if not isinstance(env, AtariWrapper) or 1 in (env.frame_skip, env.game._frameskip):
+        return None
+    return (
+        f"this game skips frames itself, and AtariWrapper repeats each action {env.frame_skip} "
+        "times more. Most agents were trained on an id such as PongNoFrameskip-v4: check --env."
+    )
+
+
 class AtariWrapper(gymnasium.Wrapper):
     """What a model sees behind Stable-Baselines3's wrapper of this name, and VecFrameStack.
 
@@ -51,8 +63,11 @@ class AtariWrapper(gymnasium.Wrapper):
         terminal_on_life_loss: bool = True,
         action_repeat_probability: float = 0.0,
         frames: int = 4,
+        clip_reward: bool = False,
     ) -> None:
         super().__init__(env)
+        if clip_reward:
+            raise InputError("AtariWrapper's rewards are the game's points. Leave out clip_reward.")
         self.game = cast(Any, env.unwrapped)
         if getattr(self.game, "ale", None) is None:
             raise InputError("AtariWrapper is for an Atari game, such as PongNoFrameskip-v4.")

@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from distill.arrays import Tree
 from distill.cpus import thread_count
-from distill.envs import classic_control, turns
+from distill.envs import atari, classic_control, turns
 from distill.envs.atari_vector import AtariEnvs
 from distill.envs.autoreset import autoreset_mode
 from distill.envs.base import Envs
@@ -36,7 +36,7 @@ from distill.settings.schema import Backend
 from distill.torch_defaults import callers_defaults
 
 log = logging.getLogger(__name__)
-_say_once = cache(log.info)
+_say_once, _warn_once = cache(log.info), cache(log.warning)
 
 # Worker processes help once a step of all copies takes several round trips to a process.
 _SLOW_SECONDS = 1.5e-3
@@ -99,6 +99,9 @@ def _opened(source: EnvSource, probe: Any, count: int, threads: int, backend: Ba
     why = _why_slower(source)
     if why:
         _say_once(why)
+    skipping = atari.double_skipping(probe)
+    if skipping:
+        _warn_once(skipping)
     identity = {"task": source.task_file.identity} if source.task_file else identity_of(probe)
     envs = _choose_back_end(source, probe, count, threads, backend)
     envs.identity = identity

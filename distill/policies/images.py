@@ -196,6 +196,7 @@ def find_picture(space: Space, view: tuple[int, ...] | None, encoder: str) -> Pi
     if len(found) > 1 or (encoder == "cnn" and not found):
         raise InputError(
             "a CNN takes one image, a Box of 2 to 4 dimensions, and the policy observes "
-            f"{len(found)}. Stack several along their channels, or set policy.encoder=none."
+            f"{len(found)}. Of several, name one with --observe, or stack them along their "
+            "channels; or set policy.encoder=none."
         )
     return found[0] if found else None

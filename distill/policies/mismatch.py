@@ -14,6 +14,10 @@ def observation_hint(space: Space, taken: int) -> str:
     if space.shape == _ATARI_SCREEN and taken % 84**2 == 0:
         wrapper = f'{{name="AtariWrapper", frames={taken // 84**2}}}'
         return f"For Stable-Baselines3's Atari frames, add: --set 'env_wrappers=[{wrapper}]'"
+    frames = taken / flat_size(space)
+    if len(space.shape or ()) == 3 and frames > 1 and frames.is_integer():
+        stack = f'name="FrameStackObservation", stack_size={frames:.0f}, padding_type="zero"'
+        return f"If it was trained behind VecFrameStack, add: --set 'env_wrappers=[{{{stack}}}]'"
     widths = {term: len(span) for term, span in terms(names_of(space)).items()}
     if not widths:
         return ""

@@ -254,10 +254,11 @@ class NetworkPolicy(Policy):
         is_box = isinstance(own, Box) and isinstance(space, Box) and own.shape != space.shape
         if not (image and is_box and self.moves_channels_first):
             return self
-        depth, *sides = own.shape or (0,)
-        if space.shape != (*sides, depth):
+        (depth, *sides), shape = own.shape or (0,), space.shape or ()
+        stacked = shape[0] if len(shape) == 4 else 1  # as by FrameStackObservation
+        if depth % stacked or shape[-3:] != (*sides, depth // stacked):
             return self
-        image = replace(image, channels_last=True, frames=self.inputs.frames)
+        image = replace(image, channels_last=True, frames=self.inputs.frames * stacked)
         fitted.observation_space, fitted.architecture = (
             space,
             replace(self.architecture, image=image),

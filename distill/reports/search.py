@@ -47,7 +47,7 @@ def shape_words(hidden: Sequence[int]) -> str:
 
 def _layer_words(hidden: Sequence[int]) -> str:
     layers = "one hidden layer" if len(hidden) == 1 else "hidden layers"
-    return f"{layers} of {shape_words(hidden)}" if hidden else "a linear policy"
+    return f"{layers} of {shape_words(hidden)}" if hidden else "no hidden layer"
 
 
 def search_on(summary: Tree) -> str:

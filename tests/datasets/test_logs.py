@@ -253,3 +253,19 @@ def test_reference_motion_comes_from_a_logs_observations():
     with h5py.File("walk.hdf5", "w") as file:
         file["observations"] = frames
     np.testing.assert_array_equal(read_motion(Path("walk.hdf5"))[0], frames)
+
+
+def test_pictures_keep_their_shape_and_are_laid_out_as_the_environments():
+    pictures = np.random.default_rng(0).integers(256, size=(6, 8, 10, 3), dtype=np.uint8)
+    spaces = Box(0, 255, (8, 10, 3), np.uint8), Discrete(2)
+
+    def read(observations, spaces):
+        np.savez("log.npz", observations=observations, actions=np.arange(6) % 2)
+        return read_user_data(Path("log.npz"), DatasetSettings(), spaces)[0]
+
+    assert read(pictures, None).observation_space == spaces[0]
+    for stored in (pictures, pictures.transpose(0, 3, 1, 2), pictures.reshape(6, -1)):
+        np.testing.assert_array_equal(read(stored, spaces).observations, pictures.reshape(6, -1))
+    for stored, words in ((pictures.swapaxes(1, 2), "has the shape"), (pictures / 255, "bytes")):
+        with pytest.raises(distill.InputError, match=words):
+            read(stored, spaces)

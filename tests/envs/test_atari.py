@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from distill.envs.atari import double_skipping
 from distill.envs.atari_vector import AtariEnvs
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
@@ -57,3 +58,10 @@ def test_a_seed_repeats_an_episode_in_any_copy():
 )
 def test_it_is_not_used_where_its_frames_would_differ(name, wrappers):
     assert not AtariEnvs.reproduces(EnvSource(name, wrappers=wrappers))
+
+
+@pytest.mark.slow
+def test_frames_that_are_skipped_twice_are_named():
+    for name, is_twice in ((GAME, False), ("ALE/Breakout-v5", True)):
+        env = EnvSource(name, wrappers=("AtariWrapper", "RecordEpisodeStatistics")).make()
+        assert bool(double_skipping(env)) == is_twice

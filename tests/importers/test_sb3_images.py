@@ -10,6 +10,7 @@ import stable_baselines3 as sb3
 import torch
 import yaml
 from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import FrameStackObservation
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
@@ -85,6 +86,20 @@ def test_the_zoos_frame_stack_on_an_image():
         action, state = ours.predict(frames[..., -3:], state)
         np.testing.assert_allclose(action, model.predict(frames, deterministic=True)[0], atol=2e-5)
         frames = stacked.step(action)[0]
+
+
+def test_a_stack_by_hand_is_gymnasiums_frame_stack():
+    stacked = VecFrameStack(DummyVecEnv([lambda: Noise(box=True)]), 2)
+    model = sb3.PPO("CnnPolicy", stacked, policy_kwargs=SMALL)
+    source = EnvSource.of(lambda: FrameStackObservation(Noise(box=True), 2, padding_type="zero"))
+    ours, env = (
+        distill.load_policy(saved(model, "m.zip")).fitted_to(traits_of(source)),
+        source.make(),
+    )
+    stacked.seed(1), stacked.reset(), env.reset(seed=1)
+    theirs, frames = stacked.step(np.zeros((1, 2)))[0], env.step(np.zeros(2))[0]
+    due = model.predict(theirs, deterministic=True)[0][0]
+    np.testing.assert_allclose(ours.predict(frames)[0], due, atol=2e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Workers that step an environment import this, so it does not import torch."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -53,7 +54,9 @@ def crash_at(number):
 def spawn(*arguments, **options):
     command = [sys.executable, "-m", "distill", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, **pipes | options)
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    hearing = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    return subprocess.Popen(command, **pipes | hearing | options)
 
 
 def play_in_gymnasium(policy, env, seeds):

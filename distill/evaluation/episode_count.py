@@ -56,6 +56,10 @@ def _count(
     evaluator: Evaluator, case: Case, cases: int, settings: S, training_steps: int, is_gate: bool
 ) -> int:
     usual, is_quick = settings.eval.episodes, is_batched(case.source, settings.rollout.backend)
+    # A simulator of thousands of copies has a preset that leaves none of them idle.
+    is_simulator = case.source.vec_env is not None
+    if is_simulator and not is_gate:
+        return usual
     affordable = max(training_steps, _STEPS * is_gate) // (_PLAYERS * cases)
     # Past this many teachers training takes no longer, and so neither does scoring.
     steps = _STEPS * min(cases, PER_TEACHER["steps"]) // cases
@@ -71,8 +75,7 @@ def _count(
 
     shortest_long = _USUAL_TIME_LIMIT + 1 if is_gate else affordable // usual + 1
     is_short = (evaluator.envs.time_limit or shortest_long) < shortest_long
-    # A simulator of thousands of copies plays many episodes as quickly as a few.
-    if is_quick or is_short or usual <= _FEWEST_EPISODES or case.source.vec_env is not None:
+    if is_quick or is_short or usual <= _FEWEST_EPISODES or is_simulator:
         return usual
     most = max(affordable // _FEWEST_EPISODES, shortest_long)
     length = evaluator.longest_episode(case.teacher, most)

@@ -43,7 +43,8 @@ class Inputs(Struct, frozen=True, forbid_unknown_fields=True):
             frame.append(1 - steps / np.float32(self.time_limit))
         earlier = state[:, 1:]
         inputs = np.hstack([earlier, *frame])
-        inputs[steps[:, 0] == 0, : earlier.shape[1]] = blank[: earlier.shape[1]]
+        if self.frames > 1:
+            inputs[steps[:, 0] == 0, : earlier.shape[1]] = blank[: earlier.shape[1]]
         return inputs, np.hstack([steps + 1, inputs[:, inputs.shape[1] // self.frames :]])
 
     def describe(self) -> list[str]:

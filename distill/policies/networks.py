@@ -50,7 +50,7 @@ class Normaliser(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         scaled = (x - self.mean).mul_(self.scale)
-        if self.fixed == slice(0, len(self.mean)):  # pixels have no limit, and are many
+        if self.fixed.stop and self.limit.isinf().all():  # pixels have no limit, and are many
             return scaled
         return scaled.clamp(-self.limit, self.limit)
 

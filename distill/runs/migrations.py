@@ -80,6 +80,9 @@ def migrate_recording(recording: Tree, version: int) -> Tree:
 
 
 def migrate_checkpoint(checkpoint: Tree, version: int, run_folder: Path) -> Tree:
+    if "parts" in checkpoint["loop"]:
+        for rank in (checkpoint["loop"], *checkpoint["loop"]["other_ranks"]):
+            _migrate_images(rank["parts"])
     if version >= 3:
         return checkpoint
     settings = _SETTINGS_OF_VERSION_1 | {"eval.adaptive": False}
@@ -129,6 +132,7 @@ def _migrate_search(search: Tree, version: int) -> None:
             migrate_policy(policy, version)
         if trial["loop"] is not None:
             _migrate_loop(trial["loop"], version)
+            _migrate_images(trial["loop"]["parts"])
 
 
 def _migrate_loop(loop: Tree, version: int, algo: str | None = None) -> None:
@@ -140,7 +144,6 @@ def _migrate_loop(loop: Tree, version: int, algo: str | None = None) -> None:
         for name in ("reward_scaler", "later_reward_scaler"):
             if name in parts:
                 parts[name].setdefault("glitches", _NO_GLITCHES)
-        _migrate_images(parts)
         for which in ("first", "best"):
             if which in parts.get("best_policy", ()):
                 migrate_policy(parts["best_policy"][which]["policy"], version)
@@ -149,7 +152,7 @@ def _migrate_loop(loop: Tree, version: int, algo: str | None = None) -> None:
 
 
 def _migrate_images(parts: Tree) -> None:
-    """Before version 3 an image had no mean frame, and a buffer held it as floats."""
+    """Without these keys, an image had no mean frame, and a buffer held it as floats."""
     for name in parts.keys() & {"statistics", "later_statistics"}:
         parts[name].setdefault("mean_frame", {"count": 0, "mean": None, "is_followed": False})
     if "buffer" in parts:

@@ -89,7 +89,10 @@ def test_an_interrupted_sweep_resumes():
         assert process.poll() is None, process.communicate()
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)
-    _, errors = process.communicate(timeout=60)
+    try:
+        _, errors = process.communicate(timeout=60)
+    finally:
+        process.kill()
     assert process.returncode == 130 and "distill resume out" in errors
     assert "Traceback" not in errors
     assert not Path("out/seed=3/metrics.csv").exists()

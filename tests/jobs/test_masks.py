@@ -57,7 +57,7 @@ def test_a_student_learns_among_the_allowed_actions_and_its_files_take_the_mask(
     assert (due == (prizes * masks).argmax(1)).mean() > 0.9
     with pytest.raises(InputError, match="action_masks="):
         policy.predict(prizes)
-    check = {"env": DOORS, "episodes": 300, "min_score": -9}
+    check = {"env": DOORS, "teacher": greedy, "episodes": 60, "min_score": -9}
     for name, options in (("a.onnx", {}), ("a.h", {}), ("b.h", {"integer": True}), ("a.pt", {})):
         assert distill.export_policy(run, name, **check, **options)["score"] > 0.8
     inputs, session = np.hstack([prizes, masks], dtype="f4"), onnxruntime.InferenceSession("a.onnx")

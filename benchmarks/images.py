@@ -63,9 +63,8 @@ def teacher():
     header("PPO on Pendulum's picture, 100k steps: return", "Seconds")
     settings = sets("observations.actor=pixels", "ppo.gamma=0.9")
     command = "train-teacher", "--env", CAMERA, "--steps", "100k", *settings
-    runs = [job(*command, "--seed", seed) for seed in SEEDS]
-    returns = (each.summary["return_mean"] for each in runs)
-    row(spread(returns, ".0f"), spread((each.seconds for each in runs), ".0f"))
+    run = job(*command, "--seed", SEEDS[0])
+    row(f"{run.summary['return_mean']:.0f}", f"{run.seconds:.0f}")
 
 
 def main():

@@ -13,7 +13,7 @@ from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.errors import InputError
 from distill.policies.masks import Mask
-from tests.helpers import QUICK, assert_same_run, crash_at
+from tests.helpers import BRIEF, QUICK, assert_same_run, crash_at
 from tests.jobs.doors import Doors, DoorsAndBell
 
 DOORS = "tests.jobs.doors:Doors"
@@ -66,7 +66,7 @@ def test_a_student_learns_among_the_allowed_actions_and_its_files_take_the_mask(
     assert "action_mask" in Path("a.h").read_text()
     played = [distill.evaluate(each, DOORS, episodes=5).return_mean for each in (run, "a.onnx")]
     assert played[0] == played[1]
-    assert distill.report(run, env=DOORS, episodes=8, min_score=-9)["passed"]
+    assert distill.report(run, **check, settings=BRIEF)["passed"]
 
 
 @pytest.mark.slow

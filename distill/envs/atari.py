@@ -35,16 +35,16 @@ def is_game(spec: EnvSpec) -> bool:
     return spec.entry_point == "ale_py.env:AtariEnv"
 
 
-def double_skipping(env: Any) -> str | None:
-    """A warning, if the game skips frames beneath an AtariWrapper that does so too."""
+def refuse_double_skipping(env: Any) -> None:
+    """Both the game and its AtariWrapper skip frames, which is nearly always a mistake."""
     while isinstance(env, gymnasium.Wrapper) and not isinstance(env, AtariWrapper):
         env = env.env
-    if not isinstance(env, AtariWrapper) or 1 in (env.frame_skip, env.game._frameskip):
-        return None
-    return (
-        f"this game skips frames itself, and AtariWrapper repeats each action {env.frame_skip} "
-        "times more. Most agents were trained on an id such as PongNoFrameskip-v4: check --env."
-    )
+    if isinstance(env, AtariWrapper) and 1 not in (env.frame_skip, env.game._frameskip):
+        raise InputError(
+            f"this game skips frames itself, and AtariWrapper repeats each action {env.frame_skip} "
+            "times more. Give --env an id such as PongNoFrameskip-v4. If the agent was trained "
+            "with both, say so with --set env_kwargs.frameskip=4."
+        )
 
 
 class AtariWrapper(gymnasium.Wrapper):

@@ -99,9 +99,8 @@ def _opened(source: EnvSource, probe: Any, count: int, threads: int, backend: Ba
     why = _why_slower(source)
     if why:
         _say_once(why)
-    skipping = atari.double_skipping(probe)
-    if skipping:
-        _warn_once(skipping)
+    if "frameskip" not in source.kwargs:
+        atari.refuse_double_skipping(probe)
     identity = {"task": source.task_file.identity} if source.task_file else identity_of(probe)
     envs = _choose_back_end(source, probe, count, threads, backend)
     envs.identity = identity

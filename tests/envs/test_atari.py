@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from distill.envs.atari import double_skipping
 from distill.envs.atari_vector import AtariEnvs
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
+from distill.errors import InputError
 
 FRAMES = {"name": "AtariPreprocessing", "noop_max": 0}
 STACK = {"name": "FrameStackObservation", "stack_size": 3}
@@ -61,7 +61,10 @@ def test_it_is_not_used_where_its_frames_would_differ(name, wrappers):
 
 
 @pytest.mark.slow
-def test_frames_that_are_skipped_twice_are_named():
-    for name, is_twice in ((GAME, False), ("ALE/Breakout-v5", True)):
-        env = EnvSource(name, wrappers=("AtariWrapper", "RecordEpisodeStatistics")).make()
-        assert bool(double_skipping(env)) == is_twice
+def test_frames_that_are_skipped_twice_are_refused_unless_that_is_asked_for():
+    wrappers = "AtariWrapper", "RecordEpisodeStatistics"
+    with pytest.raises(InputError, match=r"skips frames itself.*env_kwargs\.frameskip=4"):
+        make_envs(EnvSource("ALE/Breakout-v5", wrappers=wrappers), 1)
+    for name, kwargs in ((GAME, {}), ("ALE/Breakout-v5", {"frameskip": 4})):
+        with make_envs(EnvSource(name, kwargs=kwargs, wrappers=wrappers), 1) as envs:
+            assert envs.observation_space.shape[:2] == (84, 84)

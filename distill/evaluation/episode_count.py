@@ -60,25 +60,34 @@ def _count(
     is_simulator = case.source.vec_env is not None
     if is_simulator and not is_gate:
         return usual
-    affordable = max(training_steps, _STEPS * is_gate) // (_PLAYERS * cases)
     # Past this many teachers training takes no longer, and so neither does scoring.
     steps = _STEPS * min(cases, PER_TEACHER["steps"]) // cases
     if not (is_gate and is_quick):
         players = _PLAYERS + 2 * len(COMBINING) if settings.robust.enabled else _PLAYERS
         steps = min(steps, training_steps // (players * cases))
-    if steps > usual:
-        length = evaluator.envs.time_limit or evaluator.longest_episode(
-            case.teacher, steps // usual + 1
-        )
-        if steps // length >= usual:
-            return max(usual, min(steps // length, _MOST_EPISODES))
-
+    more = _of_short_episodes(evaluator, case, usual, steps)
+    if more or is_quick or is_simulator:
+        return more or usual
+    affordable = max(training_steps, _STEPS * is_gate) // (_PLAYERS * cases)
     shortest_long = _USUAL_TIME_LIMIT + 1 if is_gate else affordable // usual + 1
-    is_short = (evaluator.envs.time_limit or shortest_long) < shortest_long
-    if is_quick or is_short or usual <= _FEWEST_EPISODES or is_simulator:
-        return usual
-    most = max(affordable // _FEWEST_EPISODES, shortest_long)
-    length = evaluator.longest_episode(case.teacher, most)
-    if length < shortest_long:
-        return usual
-    return min(usual, max(_FEWEST_EPISODES, affordable // length))
+    return _of_long_episodes(evaluator, case, usual, affordable, shortest_long) or usual
+
+
+def _of_short_episodes(evaluator: Evaluator, case: Case, usual: int, steps: int) -> int | None:
+    """As many as fill these steps, if that is at least the `usual` number."""
+    if steps <= usual:
+        return None
+    length = evaluator.envs.time_limit or evaluator.longest_episode(
+        case.teacher, steps // usual + 1
+    )
+    return max(usual, min(steps // length, _MOST_EPISODES)) if steps // length >= usual else None
+
+
+def _of_long_episodes(
+    evaluator: Evaluator, case: Case, usual: int, steps: int, shortest_long: int
+) -> int | None:
+    """As few as fit in these steps, if the episodes last at least `shortest_long`."""
+    if (evaluator.envs.time_limit or shortest_long) < shortest_long or usual <= _FEWEST_EPISODES:
+        return None
+    length = evaluator.longest_episode(case.teacher, max(steps // _FEWEST_EPISODES, shortest_long))
+    return min(usual, max(_FEWEST_EPISODES, steps // length)) if length >= shortest_long else None

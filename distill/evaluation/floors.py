@@ -29,22 +29,22 @@ def baseline_of(evaluator: Evaluator, teacher: Episodes) -> Baseline:
 
 
 def _idle_returns(evaluator: Evaluator) -> Array:
-    def returns(action: Array, count: int | None = None) -> Array:
-        return evaluator.play_quietly(constant_player(action), count).returns
+    def play(action: Array, count: int | None = None) -> Episodes:
+        return evaluator.play_quietly(constant_player(action), count)
 
     actions = actions_for(evaluator.envs.action_space)
     if isinstance(actions, BoxActions):
         box = actions.space
-        return returns(np.clip(np.zeros_like(box.low), box.low, box.high).astype(box.dtype))
+        return play(np.clip(np.zeros_like(box.low), box.low, box.high).astype(box.dtype)).returns
     constants = [np.asarray(action) for action in _constant_actions(actions)]
     if len(constants) > _BEST_FEW:
         count = min(_FIRST_EPISODES, evaluator.episodes)
-        first = [returns(action, count) for action in constants]
-        # Of those that do exactly alike, as when none of them ever scores, one stands for all.
-        distinct = {each.tobytes(): i for i, each in reversed(list(enumerate(first)))}
-        best = sorted(distinct.values(), key=lambda i: (-first[i].mean(), i))[:_BEST_FEW]
-        constants = [constants[i] for i in best]
-    return max(map(returns, constants), key=lambda each: each.mean())
+        first = [play(action, count) for action in constants]
+        best = sorted(range(len(first)), key=lambda i: -first[i].return_mean)[:_BEST_FEW]
+        # Episodes that never end take long, so of those that earn the same one stands for all.
+        alike = {first[i].returns.tobytes() if first[i].cut_off == count else i: i for i in best}
+        constants = [constants[i] for i in alike.values()]
+    return max((play(action).returns for action in constants), key=lambda each: each.mean())
 
 
 def _constant_actions(actions: DiscreteActions) -> Array:

@@ -4,15 +4,18 @@ import re
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 import distill
 from distill.envs.source import EnvSource
+from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.floors import baseline_of
 from distill.reports.score_notes import floor_note
-from distill.settings.schema import Settings
+from distill.settings.schema import Settings, StudentSettings
 from distill.training.engine import open_engine
 from tests.constructed import baseline_of_returns, figures_of
 from tests.helpers import ROOT
@@ -76,3 +79,23 @@ def test_a_stored_run_stays_on_the_floor_that_it_was_scored_on(version):
     assert run.settings.eval.floor == after["floor"] == "random"
     assert after["episodes"] == before["episodes"]
     assert after["random_return_mean"] == pytest.approx(-1180.744)  # as version 2's release resumes
+
+
+class RarePrize(gymnasium.Env):
+    """One step. Action 2 wins a prize, but only from the fifth seed on."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        self.has_prize = seed is not None and seed >= 4
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(self.has_prize and action == 2), True, False, {}
+
+
+def test_constant_actions_that_tie_on_the_first_episodes_are_still_told_apart():
+    source = EnvSource.of(RarePrize)
+    with open_engine(1) as engine, Evaluator(source, engine, StudentSettings(), 8) as evaluator:
+        baseline = baseline_of(evaluator, Episodes.of_returns(np.ones(8)))
+    assert baseline.idle.tolist() == [0, 0, 0, 0, 1, 1, 1, 1]

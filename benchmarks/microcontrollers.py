@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 import distill
 from benchmarks.common import header, job, jobs, row, selected, sets, warm_kernels
 from benchmarks.peers import own_python
-from benchmarks.robust import GO1, ROBUST_GO1, SHRINK_GO1
+from benchmarks.robust import GO1, ON_FLAT_GROUND, ROBUST_GO1
 from distill.evaluation.case import Case
 from distill.evaluation.conditions import conditions_of
 from distill.export import operations as ops
@@ -139,7 +139,7 @@ def scores():
 
 def shrink():
     flags = ["--robust", "--integer", "--target", "cortex-m4f", "--flash", "8KB", "--seed", 1]
-    found = (process := job("shrink", *SHRINK_GO1, *flags, may_miss=True)).summary
+    found = (process := job("shrink", *GO1, *ON_FLAT_GROUND, *flags, may_miss=True)).summary
     score = "{:.3f} ({:.3f} to {:.3f})".format(found["score"], *found["score_interval"])
     cost = (f"{found['target'][key]:,}" for key in ("flash_bytes", "instructions"))
     header("Hidden", "Flash", "Instructions", "Score (95% interval)", "Confirmed", "Seconds")

@@ -1,4 +1,4 @@
-"""Three published robots, from their task files: teachers, stepping, students, shrink and PPO."""
+"""Three published robots, from their task files: teachers, stepping, students and PPO."""
 
 import time
 
@@ -77,18 +77,6 @@ def students():
         row(name, sizes, spread_of(runs, "score", ".3f"), spread_of(runs, "early_ends", ".0f"))
 
 
-def shrink():
-    header(
-        "Robot", "Parameters", "Hidden", "Score (95% interval)", "Falls", "Seconds, whole process"
-    )
-    go1 = "--teacher", TEACHERS["go1"], "--env", TASKS["go1"]
-    process = job("shrink", *go1, "--no-robust", "--seed", 1)
-    found = process.summary
-    score = "{:.3f} ({:.3f} to {:.3f})".format(found["score"], *found["score_interval"])
-    falls = f"{found['early_ends']} in {found['episodes']}"
-    row("go1", f"{found['parameters']:,}", found["hidden"], score, falls, f"{process.seconds:.0f}")
-
-
 def ppo(name="go1", seeds=SEEDS):
     header(
         "Seed",
@@ -123,7 +111,7 @@ def biped():
 
 def main():
     warm_kernels()
-    for table in (teachers, students, shrink, ppo, biped):
+    for table in (teachers, students, ppo, biped):
         if selected(table.__name__):
             table()
             print()

@@ -1,8 +1,8 @@
-"""`--robust` beside the plain student at equal steps: on Go1, in `shrink`, and on Gymnasium."""
+"""`--robust` beside the plain student at equal steps: on Go1, and on Gymnasium."""
 
 from pathlib import Path
 
-from benchmarks.common import SEEDS, header, job, jobs, row, selected, sets, spread_of, warm_kernels
+from benchmarks.common import SEEDS, header, jobs, row, selected, sets, spread_of, warm_kernels
 from benchmarks.robots import TASKS, TEACHERS
 from distill.envs.disturbance_kinds import KINDS, SCENARIOS
 
@@ -12,7 +12,6 @@ ON_FLAT_GROUND = sets(*(f"robust.{kind}=0" for kind in SCENARIOS), "robust.share
 AS_PLAIN = sets("steps=200k", "policy.activation=tanh", "optim.lr=1e-2", "student.buffer=200k")
 AS_PLAIN += sets("eval.episodes=50")
 ROBUST_GO1 = [*ON_FLAT_GROUND, *AS_PLAIN, *sets("student.smoothness=0.15")]
-SHRINK_GO1 = [*GO1, *ON_FLAT_GROUND, "--steps", "120k", "--seconds", 420]
 
 
 def only(**sizes):
@@ -56,16 +55,6 @@ def go1():
     print("\nThe robust runs' own score:", spread_of(trained["--robust"], "score", ".3f"))
 
 
-def shrink():
-    header("Seed", "Parameters", "Hidden", "Worst condition", "Its score (95% interval)", "Seconds")
-    for seed in SEEDS:
-        process = job("shrink", *SHRINK_GO1, "--seed", seed, may_miss=True)
-        found = process.summary
-        score = "{:.3f} ({:.3f} to {:.3f})".format(found["score"], *found["score_interval"])
-        size = f"{found['parameters']:,}{'' if found['passed'] else ', not confirmed'}"
-        row(seed, size, found["hidden"], found["worst_condition"], score, f"{process.seconds:.0f}")
-
-
 def gymnasium():
     rows = []
     for env in filter(selected, ("Hopper-v5", "Walker2d-v5", "InvertedDoublePendulum-v5")):
@@ -84,8 +73,7 @@ def gymnasium():
 
 def main():
     warm_kernels()
-    for table in (go1, shrink):
-        if selected(table.__name__):
-            table()
-            print()
+    if selected("go1"):
+        go1()
+        print()
     gymnasium()

@@ -1,10 +1,11 @@
-"""`shrink --keep 0.95` on three RL Zoo agents, with two budgets, and the first seed's exports.
+"""`shrink --keep 0.95` on three RL Zoo agents and three robots, and the Zoo's first exports.
 
 Exports are scored on 300 episodes that the search never saw.
 """
 
 from stable_baselines3 import PPO
 
+from benchmarks.check.robots import lay_out
 from benchmarks.common import (
     SEEDS,
     ZOO,
@@ -12,15 +13,15 @@ from benchmarks.common import (
     job,
     row,
     selected,
-    spread,
-    spread_of,
     warm_kernels,
 )
+from benchmarks.robots import TASKS, TEACHERS
 from distill.envs.source import EnvSource
 from distill.export.timing import microseconds_per_call
 from distill.reports.search import shape_words
 
 AGENTS = ("ppo/HalfCheetah-v3", "trpo/Hopper-v3", "trpo/Walker2d-v3")
+ROBOTS = {"go1": ["--no-robust"], "g1": ["--no-robust"], "go2": []}
 FRESH = ("--episodes", 300, "--set", "eval.seed=100000")
 
 
@@ -37,37 +38,41 @@ def own_predict_microseconds(teacher):
     return microseconds_per_call(lambda: model.predict(observation, deterministic=True))
 
 
-def searches(agent, budget):
-    flags = ("--seconds", budget) if budget != "default" else ()
-    teacher = ZOO / f"{agent}_1"
-    command = ("shrink", "--teacher", teacher, *flags)
-    processes = [job(*command, "--seed", seed, may_miss=True) for seed in SEEDS]
-    found = [each.summary for each in processes]
-    row(
-        *(agent, f"{found[0]['teacher_parameters']:,}", budget),
-        spread_of(found, "parameters", ","),
-        "; ".join(
-            shape_words(each["hidden"])
-            + "*" * each["finetuned"]
-            + " (missed)" * (not each["passed"])
-            for each in found
-        ),
-        spread_of(found, "score", ".3f"),
-        spread((each.seconds for each in processes), ".0f"),
-    )
-    return found[0]
+def searches(name, *flags):
+    """A row for each seed. Gives the first one's summary."""
+    summaries = []
+    for seed in SEEDS:
+        process = job("shrink", *flags, "--seed", seed, may_miss=True)
+        found = process.summary
+        (frames, offered), lacks = found["frames"], list(found["unused_sensors"])
+        if frames < offered:
+            lacks.append(f"{offered - frames} of {offered} frames")
+        row(
+            *(name, seed, f"{found['teacher_parameters']:,} → {found['parameters']:,}"),
+            shape_words(found["hidden"]) + ("†" if found["finetuned"] else ""),
+            ", ".join(lacks),
+            f"{found['return_mean']:,.0f} / {found['teacher_return_mean']:,.0f}",
+            f"{found['early_ends']} / {found['teacher_early_ends']} in {found['episodes']}",
+            f"{found['score']:.3f}" + ("" if found["passed"] else ", not confirmed"),
+            f"{process.seconds:.0f}",
+        )
+        summaries.append(found)
+    return summaries[0]
 
 
 def main():
     warm_kernels()
     header(
-        *("Teacher", "Its parameters", "`--seconds`", "Parameters", "Hidden (* fine-tuned)"),
-        *("Score", "Seconds, whole process"),
+        *("Teacher", "Seed", "Parameters", "Hidden († fine-tuned)", "Does without"),
+        *("Return, student / teacher", "Falls", "Score", "Seconds, whole process"),
     )
-    runs = {}
-    for agent in filter(selected, AGENTS):
-        searches(agent, 70)
-        runs[agent] = searches(agent, "default")
+    runs = {
+        agent: searches(agent, "--teacher", ZOO / f"{agent}_1")
+        for agent in filter(selected, AGENTS)
+    }
+    for robot in filter(selected, ROBOTS):
+        teacher, task = (TEACHERS[robot], TASKS[robot]) if robot == "go1" else lay_out(robot)
+        searches(robot, "--teacher", teacher, "--env", task, *ROBOTS[robot])
     print()
     header(
         *("Student of", "Largest error, C; ONNX", "Score", "Bytes of weights"),

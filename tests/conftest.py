@@ -53,7 +53,7 @@ def brief_fits(request, monkeypatch):
     """Searches, diagnoses and exports train networks on the side. Few tests need good ones."""
     if request.node.get_closest_marker("full_fits"):
         return
-    monkeypatch.setattr("distill.search.starting_point._OFFLINE_UPDATES", 400)
+    monkeypatch.setattr("distill.search.proposing._UPDATES", 300)
     monkeypatch.setattr("distill.diagnosis.evidence._UPDATES", 200)
     monkeypatch.setattr("distill.diagnosis.confusion._UPDATES", 200)
     monkeypatch.setitem(quantising._TRAINING, "steps", 2048)

@@ -39,7 +39,8 @@ def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
         with distill.SegmentTrainer.resume(name) as trainer:
             play_a_segment(trainer)
     elif is_search:
-        distill.resume(name, seconds=run.settings.shrink.seconds + 1)
+        more = {"shrink.budget": summary["steps"] + 40_000}
+        distill.resume(name, seconds=run.settings.shrink.seconds + 1, settings=more)
     else:
         from_python = {"v2-simulator": SIMULATOR(), "v2-image": Blink}
         distill.resume(name, steps=192, env=from_python.get(version.name))
@@ -103,3 +104,20 @@ def test_a_robots_run_keeps_its_unit_of_action_where_a_new_one_ignores_the_safet
         assert (distill.load_policy(distill.resume(name, steps=128)).actions.scale == 3).all()
     new = distill.train_teacher(config="teacher/config.toml")
     assert (distill.load_policy(new).actions.scale == 1).all()
+
+
+@pytest.mark.slow
+def test_a_stored_search_exports_reports_and_searches_on_from_its_best():
+    run = distill.Run(shutil.copytree(HERE / "v2-search/shrink", Path("run")))
+    before = run.summary
+    assert distill.export_policy(run, "p.onnx", episodes=20, min_score=0.8)["passed"]
+    assert distill.report(run, episodes=20, min_score=0.8, settings=BRIEF)["passed"]
+    more, count = {"shrink.budget": before["steps"] + 60_000}, len(before["candidates"])
+    after = distill.resume(run, seconds=10**6, settings=more).summary
+    for earlier, now in zip(before["candidates"], after["candidates"], strict=False):
+        assert (earlier["hidden"], earlier["finetuned"]) == (now["hidden"], now["finetuned"])
+    new_sizes = [each for each in after["candidates"][count:] if not each["trained_on"]]
+    assert after["passed"] and after["candidates"][before["winner"]]["verdict"] == "confirmed"
+    parent = after["candidates"][new_sizes[0]["parent"]]
+    assert new_sizes[0]["parameters"] < parent["parameters"] <= before["parameters"]
+    assert after["parameters"] <= before["parameters"]

@@ -1,5 +1,6 @@
 """Progress: a live display on a terminal, plain lines in a log."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,7 +32,8 @@ class Display:
         self.shown_at = -float("inf")
 
     def __call__(self, now: "Iteration") -> None:
-        self.recent.append((now.seconds, now.steps))
+        if not (now.status and self.recent):  # a search's pace varies, so all of it is averaged
+            self.recent.append((now.seconds, now.steps))
         is_last = now.steps >= now.total_steps
         if now.seconds - self.shown_at < self.interval and not is_last:
             return
@@ -40,10 +42,10 @@ class Display:
         place = (
             f"{now.steps / now.total_steps:4.0%}  {short(now.steps)}/{short(now.total_steps)} steps"
         )
-        quality = f"return {amount(now.metrics['return_mean'])}"
+        quality = f"return {amount(now.metrics.get('return_mean', math.nan))}"
         if "held_out_error" in now.metrics:
             quality = f"held-out error {now.metrics['held_out_error']:.3g}"
-        figures = f"{quality}{'' if kl is None else f'  KL {kl:.3g}'}"
+        figures = now.status or f"{quality}{'' if kl is None else f'  KL {kl:.3g}'}"
         # The first iteration may have compiled kernels, so its pace says nothing of the rest.
         seconds, steps = self.recent[0]
         if now.steps > steps:

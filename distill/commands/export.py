@@ -63,6 +63,7 @@ def export_policy(
     batch: int | str | None = None,
     opset: int | None = None,
     full_input: bool = False,
+    used_input: bool = False,
     controller: bool = False,
     int8: bool = False,
     integer: bool = False,
@@ -87,6 +88,7 @@ def export_policy(
     A file in its teacher's format is called as the teacher's is. For ONNX, `batch` (1 or "any") and
     `opset` change that, as do `input_names` and `output_names`: the observation or the action, then
     any state. With `full_input` it takes all that the teacher does, whether it uses it or not.
+    A search's winner takes all that it was allowed to use, or with `used_input` only what it does.
     `controller` makes a robot's ONNX file take sensors and give joint targets, as its header does.
     With `robust`, or for a run that was trained with it, the checks cover disturbed episodes too.
     `integer` writes a header without floating point, and `target` measures one on that core.
@@ -97,7 +99,16 @@ def export_policy(
     path = Path(out).expanduser()
     check_output(path, EXPORT, policy, teacher, normalizer, env, settings, overwrite=overwrite)
     request = Request(
-        path, name, input_names, output_names, batch, opset, full_input, controller, int8
+        path,
+        name,
+        input_names,
+        output_names,
+        batch,
+        opset,
+        full_input,
+        controller,
+        int8,
+        used_input,
     )
     is_header = request.format is Format.C
     require_tools(request.format, given.get("target.name", "none"))

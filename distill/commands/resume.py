@@ -24,6 +24,7 @@ from distill.settings.flags import Command, flag_settings
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.resolve import OPEN_TABLES, chosen_settings, flatten
 from distill.settings.schema import (
+    NO_BUDGET,
     Settings,
     ShrinkSettings,
     StudentSettings,
@@ -109,8 +110,17 @@ def _asked_settings(
     changes |= {key: absolute_name(changes[key]) for key in _FILES if key in changes}
     changes |= {key: asked[key] | changes[key] for key in OPEN_TABLES if key in changes}
     asked |= changes
-    if is_search and seconds is not None and run.has(SUMMARY):
-        asked["shrink.efforts"] += 2  # it may have run out of passes, not time
+    if (
+        is_search
+        and seconds
+        and run.has(SUMMARY)
+        and run.summary["ended_by"] in ("sizes", "budget")
+    ):
+        # It ended by itself, so more time alone would change nothing.
+        asked |= {
+            "shrink.efforts": asked["shrink.efforts"] + 2,
+            "shrink.budget": NO_BUDGET,
+        } | changes
     if "steps" in changes and type(before) is StudentSettings and before.finetune.steps:
         asked |= _longer_finetuning(before, asked["steps"])
     return asked, changes

@@ -50,9 +50,10 @@ def shrink(
 ) -> Run:
     """Find the smallest student that keeps a score. `summary["passed"]` says if one was found.
 
-    `steps` is how long a candidate trains at first, and `hidden` is the first size to try. Sizes
-    that distillation cannot reach get `finetune` steps of PPO in each round; with 0 no reward is
-    used.
+    `steps` is how long a candidate is distilled, and `hidden` is the first size to try. Sizes that
+    distillation cannot reach get `finetune` steps of PPO in each round; with 0 no reward is used.
+    The winner sees at most what `observe` and `without` leave it. It follows from the settings
+    alone, unless `seconds` stops the search early.
     With `robust`, which is the default for a task file, it must keep the score under each of
     several disturbances too. With a `target`, it is the cheapest on that core, within any budgets
     of `flash` and `instructions`. `integer` confirms its integer form.

@@ -175,6 +175,7 @@ class Advice:
         steps = max(stored.steps, more) if remedy.changes else stored.steps + more
         words = f"{self._again(is_robust, remedy.changes)} --steps {steps}"
         if isinstance(stored, ShrinkSettings):
-            seconds = stored.shrink.seconds * max(2, steps // stored.steps)
-            words += f" --keep {self.bar:g} --seconds {seconds:g}"
+            words += f" --keep {self.bar:g}"
+            if stored.shrink.seconds:
+                words += f" --seconds {stored.shrink.seconds * max(2, steps // stored.steps):g}"
         return words

@@ -109,6 +109,13 @@ class Envs(AbstractContextManager["Envs"]):
         """
         return np.zeros(self.count, bool)
 
+    def shorten(self, copies: Flags, steps: int) -> Flags:
+        """Give these copies a shorter time limit, if it can, and say which it did.
+
+        A snapshot does not hold it.
+        """
+        return np.zeros(self.count, bool)
+
     def keep_only(self, needed: Flags) -> None:
         """Until the next reset, only these copies' results are read, so the others may stop."""
 

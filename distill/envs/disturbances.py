@@ -117,6 +117,9 @@ class DisturbedEnvs(Envs):
     def stagger(self, rng: np.random.Generator) -> Flags:
         return self.envs.stagger(rng)
 
+    def shorten(self, copies: Flags, steps: int) -> Flags:
+        return self.envs.shorten(copies, steps)
+
     def keep_only(self, needed: Flags) -> None:
         self.envs.keep_only(needed)
 

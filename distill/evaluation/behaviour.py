@@ -37,6 +37,14 @@ def more_failures(student: Episodes, teacher: Episodes, among: int = 1) -> str |
     )
 
 
+def falls_are_failures(teacher: Episodes) -> bool:
+    """Whether its rewards come from lasting, so that an early end is no success."""
+    early = teacher.ended_early
+    if teacher.reward_per_step <= 0 or early.all():
+        return False
+    return not early.any() or bool(teacher.returns[early].mean() < teacher.returns[~early].mean())
+
+
 def chattering(student: Episodes, teacher: Episodes, space: Space, ratio: float) -> str | None:
     """In words, if its action rate is over `ratio` times the teacher's. Only for a Box."""
     ours, theirs = student.action_rate, teacher.action_rate

@@ -44,7 +44,9 @@ class Form:
         theirs, kind = replaced.signature, request.format
         is_alike = theirs is not None and theirs.format == kind.value
         replaces_it = is_alike and not (request.has_names or request.controller)
-        interface = interface_for(policy, replaced.interface, replaces_it, request.full_input)
+        interface = interface_for(
+            policy, replaced.interface, replaces_it, request.full_input, request.used_input
+        )
         if kind is Format.C:
             controller = lower_controller(robot, policy, interface.elements) if robot else None
             note = why_not and f"It has no controller, since {why_not}."

@@ -17,6 +17,7 @@ from distill.export import operations as ops
 from distill.importers.onnx.policy import OnnxPolicy
 from distill.policies.actions import BoxActions
 from distill.policies.fitting import are_normalized
+from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.signature import Gives
 from distill.policies.view import members
@@ -47,8 +48,8 @@ class Interface:
 
     @classmethod
     def of(cls, policy: Policy) -> "Interface":
-        """That of the policy's own inputs and action."""
-        return cls(elements_of(policy))
+        """That of the policy's own action, and of the inputs that its user gave it."""
+        return cls(offered_to(policy))
 
     @classmethod
     def of_file(cls, policy: Policy, action_space: Space | None) -> "Interface":
@@ -115,11 +116,16 @@ class Interface:
 
 
 def interface_for(
-    policy: Policy, teachers: Interface | None, replaces_it: bool, full_input: bool
+    policy: Policy,
+    teachers: Interface | None,
+    replaces_it: bool,
+    full_input: bool,
+    used_input: bool = False,
 ) -> Interface:
     """A file that `replaces_it` has the format of its teacher's, whose interface is `teachers`."""
-    own, whole = Interface.of(policy), tuple(range(flat_size(policy.observation_space)))
-    seen, elements = set(own.elements), whole if full_input else own.elements
+    own = elements_of(policy) if used_input else offered_to(policy)
+    whole = tuple(range(flat_size(policy.observation_space)))
+    seen, elements = set(own), whole if full_input else own
     if teachers is None:
         return Interface(elements)
     if teachers.takes_indices:
@@ -142,6 +148,12 @@ def elements_of(policy: Policy) -> tuple[int, ...]:
     return tuple(
         range(flat_size(policy.observation_space)) if columns is None else columns.tolist()
     )
+
+
+def offered_to(policy: Policy) -> tuple[int, ...]:
+    """The elements that the user gave the policy, of which a search may have kept only some."""
+    offered = policy.architecture.offered if isinstance(policy, NetworkPolicy) else None
+    return offered or elements_of(policy)
 
 
 def _output_of(policy: Policy) -> Output:

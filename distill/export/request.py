@@ -32,6 +32,7 @@ class Request:
     full_input: bool = False
     controller: bool = False
     int8: bool = False
+    used_input: bool = False
 
     def __post_init__(self) -> None:
         self._refuse_other_formats_flags()
@@ -43,6 +44,8 @@ class Request:
             raise InputError(
                 f"--opset must be from {LOWEST_OPSET} to {HIGHEST_OPSET}, not {self.opset!r}."
             )
+        if self.full_input and self.used_input:
+            raise InputError("--full-input and --used-input are opposites. Give one.")
         if self.is_onnx_controller and (self.has_names or self.full_input):
             raise InputError(
                 "with --controller the file takes sensors, under their own names, and no "

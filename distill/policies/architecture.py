@@ -29,6 +29,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     )
     max_mean: float | None = None  # only with σ from features
     covariance: Literal["diagonal", "full"] = "diagonal"
+    # If a search chose `observe`: the elements that it chose from, which an export still takes.
+    offered: tuple[Annotated[int, Meta(ge=0)], ...] | None = None
     # From an observation to the layers, in this order:
     observe: tuple[Annotated[int, Meta(ge=0)], ...] | None = None
     inputs: Inputs = Inputs()
@@ -39,6 +41,8 @@ class Architecture(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.history and not self.inputs.is_identity:
             raise ValueError("it has both a history and another tool's wrappers")
+        if self.offered and not (self.observe and set(self.observe) <= set(self.offered)):
+            raise ValueError("it observes elements that its exports would not take")
 
     @property
     def heads(self) -> int:

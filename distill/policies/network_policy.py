@@ -52,7 +52,9 @@ class NetworkPolicy(Policy):
         self.architecture = architecture
         self.inputs, self.observed = architecture.inputs, architecture.observed(observation_space)
         self.columns = None if architecture.observe is None else np.array(architecture.observe)
-        if self.columns is not None and self.columns.max() >= flat_size(observation_space):
+        if max(architecture.offered or architecture.observe or [-1]) >= flat_size(
+            observation_space
+        ):
             raise ValueError("it observes elements that its observations do not have")
         self.history = None
         if architecture.history:
@@ -271,8 +273,7 @@ class NetworkPolicy(Policy):
         """Take over `space`, in which these elements are its observation until now."""
         self.observation_space = space
         if view != tuple(range(flat_size(space))):
-            self.columns = self.view(np.array(view))
-            self.architecture = replace(self.architecture, observe=tuple(self.columns.tolist()))
+            self._move_inputs(np.array(view))
             if self.sensors.noise:
                 noise = np.zeros(flat_size(space))
                 noise[list(view)] = self.sensors.noise
@@ -302,9 +303,18 @@ class NetworkPolicy(Policy):
             # In the weights, so that an export takes the observation as the environment gives it.
             reordering.reorder_inputs(network, np.argsort(inputs))
         else:
-            reordered.columns = columns = self.view(inputs)
-            reordered.architecture = replace(self.architecture, observe=tuple(columns.tolist()))
+            reordered._move_inputs(inputs)
         return reordered
+
+    def _move_inputs(self, places: Array) -> None:
+        """From now on, each element of the observation lies at its number among `places`."""
+        self.columns, offered = self.view(places), self.architecture.offered
+        if offered:
+            moved = self.with_given_case(places)[list(offered)].tolist()
+            # The whole observation is still taken as the environment gives it.
+            offered = tuple(sorted(moved) if offered == tuple(range(len(places))) else moved)
+        observe = tuple(self.columns.tolist())
+        self.architecture = replace(self.architecture, observe=observe, offered=offered)
 
     def remember(self, state: Floats, actions: Array) -> None:
         if self.history:

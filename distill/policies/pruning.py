@@ -4,19 +4,27 @@ import numpy as np
 import scipy.linalg
 import torch
 
-from distill.arrays import Floats
+from distill.arrays import Array, Floats
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.networks import Network
 
 
 @torch.no_grad()
-def prune_into(narrow: Network, wide: Network, inputs: Floats) -> None:
-    """Keep the units that matter most on `inputs`, and refit each layer by least squares."""
-    narrow.normaliser.load_state_dict(wide.normaliser.state_dict())
+def prune_into(
+    narrow: Network, wide: Network, inputs: Floats, columns: Array | None = None
+) -> None:
+    """Keep the units that matter most on `inputs`, and refit each layer by least squares.
+
+    `columns` are those of the wide network's inputs that the narrow one takes, if not all.
+    """
+    taken = slice(None) if columns is None else columns
+    statistics = wide.normaliser.state_dict().items()
+    narrow.normaliser.load_state_dict({name: values[taken] for name, values in statistics})
     if type(narrow.head) is type(wide.head):
         narrow.head.load_state_dict(wide.head.state_dict())
     activate = ACTIVATIONS[wide.activation]
-    pruned = full = wide.normaliser(torch.as_tensor(inputs, device=wide.normaliser.mean.device))
+    full = wide.normaliser(torch.as_tensor(inputs, device=wide.normaliser.mean.device))
+    pruned = full[:, taken]
     for i, (small, large) in enumerate(zip(narrow.linears, wide.linears, strict=True)):
         wanted = large(full)
         full, kept = activate(wanted), np.arange(small.out_features)

@@ -91,6 +91,7 @@ def render_page(
         worst=np.argsort(gaps, kind="stable")[:_WORST].tolist(),
         fifth={who: float(np.percentile(findings[who]["returns"], 5)) for who in _COLOURS},
         curves=_curves(run, summary),
+        input_lines=search.input_lines(summary),
         is_finetuned=search.is_finetuned(summary),
         search=search.draw_figure(summary) if summary.get("candidates") else None,
         returns=_returns(findings),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distill.arrays import Tree
+from distill.errors import counted
 from distill.files import csv_text, replacing, write_text
 from distill.reports import terminal_plot
 from distill.reports.numbers import short
@@ -18,7 +19,11 @@ from distill.sharing import without_folders
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_LISTED = 4
+_ENDINGS = {
+    "budget": "The search has spent its steps, and a smaller student may keep it too.",
+    "seconds": "--seconds stopped the search early, so another machine may give another winner.",
+    "callback": "A callback stopped the search early, so a smaller student may keep it too.",
+}
 FINETUNED = (
     "This student was fine-tuned on the reward, so it may act unlike its teacher. "
     "`--finetune 0` searches without the reward."
@@ -32,7 +37,6 @@ COST_WORDS = {
 # By verdict: its words, a character, a matplotlib marker and a colour.
 _STYLES = {
     "too costly": ("over the budget", "$", "v", "C4"),
-    "unfinished": ("out of time", "?", "+", "0.6"),
     "hopeless": ("dropped early", "·", "x", "0.6"),
     "short": ("fell short", "o", "o", "C1"),
     "promising": ("passed the search", "+", "o", "C0"),
@@ -51,30 +55,70 @@ def _layer_words(hidden: Sequence[int]) -> str:
 
 
 def search_on(summary: Tree) -> str:
-    """The command that gives a search as much time again."""
-    seconds = math.ceil(summary["seconds"] / 5) * 10
-    return f"`distill resume {shlex.quote(summary['run'])} --seconds {seconds}`"
+    """The command that takes a search further."""
+    command = f"distill resume {shlex.quote(summary['run'])}"
+    if summary["ended_by"] == "budget":
+        return f"`{command} --set shrink.budget={2 * summary['step_budget']}`"
+    return f"`{command} --seconds {math.ceil(summary['seconds'] / 5) * 10}`"
 
 
 def candidate_words(candidate: Candidate) -> str:
     """Its shape and its costs, for a line of the log."""
-    costs = f"{candidate.parameters:,} parameters"
+    costs = f"{candidate.inputs} inputs, " if candidate.inputs else ""
+    costs += f"{candidate.parameters:,} parameters"
     if candidate.instructions:
         costs += f", {candidate.flash_bytes:,} bytes, {candidate.instructions:,} instructions"
     return f"{shape_words(candidate.hidden):>10} ({costs})"
 
 
-def condition_words(candidate: Candidate) -> str:
-    """The case and the disturbance that gave its score, where there are several."""
+def verdict_words(candidate: Candidate) -> str:
+    """Its score, with the case and the disturbance that gave it, and its verdict."""
     kind, case = candidate.worst_condition, candidate.worst_teacher
-    where = f" in {case}" if case else ""
-    return where if kind == "calm" else f"{where} with {kind.replace('_', ' ')}"
+    words = f"score {candidate.score:.3f}"
+    if candidate.verdict in ("confirmed", "rejected"):
+        words += f" ({candidate.low:.3f} to {candidate.high:.3f})"
+    if case:
+        words += f" in {case}"
+    if kind != "calm":
+        words += f" with {kind.replace('_', ' ')}"
+    if candidate.rounds:
+        words += f", after {counted(candidate.rounds, 'round')} of PPO"
+    words += f", {candidate.verdict}"
+    return f"{words}: {candidate.shortfall}" if candidate.shortfall else words
+
+
+def best_so_far_words(candidates: Sequence[Candidate], winner: int | None) -> str:
+    passing = [each.parameters for each in candidates if each.passes]
+    if winner is None:
+        return "no student is confirmed yet"
+    confirmed = candidates[winner].parameters
+    words = f"best so far: {confirmed:,} parameters confirmed"
+    return f"{words}, {min(passing):,} promising" if min(passing) < confirmed else words
 
 
 def outcome_lines(summary: Tree) -> list[str]:
-    """What the search has shown, which smaller sizes it leaves open, and if it used the reward."""
-    lines = _size_lines(summary)
+    """What the search has shown, what its winner does without, and if it used the reward."""
+    lines = [*_size_lines(summary), *input_lines(summary)]
     return [*lines, FINETUNED] if is_finetuned(summary) else lines
+
+
+def input_lines(summary: Tree) -> list[str]:
+    unused, lacks = summary.get("unused_sensors"), []
+    (frames, offered), (history, asked) = (
+        summary.get("frames", (1, 1)),
+        summary.get("history", (0, 0)),
+    )
+    if unused:
+        lacks.append(f"It does without {', '.join(unused)}.")
+    if frames < offered:
+        newest = "frame" if frames == 1 else frames
+        lacks.append(f"Of the observation's {offered} frames, it uses only the newest {newest}.")
+    is_narrower = bool(lacks)
+    if history < asked:
+        lacks.append(f"Its policy.history is {history}, of the {asked} that it was allowed.")
+    if is_narrower:
+        lacks.append("Its exports still take the same input; with --used-input, only what it uses.")
+    return lacks
 
 
 def is_finetuned(summary: Tree) -> bool:
@@ -86,7 +130,6 @@ def is_finetuned(summary: Tree) -> bool:
 def _size_lines(summary: Tree) -> list[str]:
     keep = summary["keep"]
     shape = f"{_layer_words(summary['hidden'])} ({summary['parameters']:,} parameters)"
-    undecided, untried = summary.get("undecided", []), summary.get("untried", [])
     if not summary["passed"]:
         which = "The best that fits" if summary.get("budgets") else "The best"
         shortfall = summary.get("shortfall")
@@ -98,36 +141,21 @@ def _size_lines(summary: Tree) -> list[str]:
                 "ends, or --set shrink.action_rate=0 for the action rate.",
             ]
         return [f"{which}, which does NOT keep {keep}: {shape}."]
-    if not undecided:
-        lines = [
+    if summary["ended_by"] == "sizes":
+        return [
             f"The {'cheapest' if summary.get('target') else 'smallest'} that keeps {keep}: {shape}."
         ]
-        if untried:
-            lines.append(f"Never tried, since a larger size fell short: {_sizes(untried)}.")
-        return lines
-    lines = [
+    return [
         f"The winner, which keeps {keep}: {shape}.",
-        "The search ended early, so a smaller student may keep it too.",
+        f"{_ENDINGS[summary['ended_by']]} Search on with {search_on(summary)}.",
     ]
-    if untried:
-        lines.append(f"Never tried: {_sizes(untried)}.")
-    begun = sorted({*undecided} - {*untried})
-    if begun:
-        lines.append(f"Begun, but not trained to the end or not confirmed: {_sizes(begun)}.")
-    return [*lines, f"Search on, to a larger total of time, with {search_on(summary)}."]
-
-
-def _sizes(parameters: Sequence[int]) -> str:
-    if len(parameters) <= _MOST_LISTED:
-        return f"{'; '.join(f'{count:,}' for count in parameters)} parameters"
-    return f"{len(parameters)} sizes, from {parameters[0]:,} to {parameters[-1]:,} parameters"
 
 
 def save_search(run: Run, summary: Tree) -> None:
     columns = ["parameters", "effort", "score", "low", "high", "episodes", "verdict"]
     if summary.get("target"):
         columns += ["flash_bytes", "instructions"]
-    columns.append("finetuned")
+    columns += ["finetuned", "inputs"]
     # With a comma, a spreadsheet might take the widths for one number.
     rows = [
         [shape_words(each["hidden"]).replace(",", "x"), *(each[name] for name in columns)]

@@ -14,7 +14,8 @@ from distill.settings.schema import OWN_CODE, Settings, ShrinkSettings, StudentS
 
 # Each name is a setting, or a whole section.
 _COMPUTING = {"threads", "device", "workers", "team", "optim.fused", "rollout.backend", "log"}
-_LENGTH = {"steps", "stop", "finetune.steps", "shrink.seconds", "shrink.efforts"}
+SEARCH_LENGTH = {"shrink.seconds", "shrink.budget", "shrink.rounds", "shrink.efforts"}
+_LENGTH = {"steps", "stop", "finetune.steps", *SEARCH_LENGTH}
 # `resume` checks these by the teacher's actions, and not by its name.
 _TEACHER = {"student.teacher", "student.normalizer", "assume"}
 _LISTS = {"teachers", "held_out"}

@@ -13,13 +13,15 @@ import numpy as np
 
 from distill import user_code
 from distill.arrays import Tree
-from distill.settings.schema import Settings, ShrinkSettings, StudentSettings, Table
+from distill.settings.schema import NO_BUDGET, Settings, ShrinkSettings, StudentSettings, Table
 from distill.storage import stored_value
 from distill.stored_paths import is_missing
 from distill.trees import map_texts, texts_in
 
 # Version 1 scored from random actions, and had no setting for that.
 _SETTINGS_OF_VERSION_1: Table = {"eval.floor": "random"}
+# A search without these settings was bounded by its time alone, and kept all of its inputs.
+_SEARCH_BY_THE_CLOCK: Table = {"shrink.budget": NO_BUDGET, "shrink.choose_inputs": False}
 _NO_GLITCHES = {"largest": 0.0, "seen": 0, "huge": 0, "rollouts_with_huge": 0}
 
 
@@ -28,6 +30,7 @@ def migrate_settings(stored: Table, kind: type[Settings]) -> Table:
     settings = _SETTINGS_OF_VERSION_1 | stored
     if kind is ShrinkSettings:
         settings.setdefault("finetune.steps", 0)
+        settings = _SEARCH_BY_THE_CLOCK | settings
     if issubclass(kind, StudentSettings):
         settings.setdefault("robust.enabled", False)
     return _on_flat_ground(settings)
@@ -50,8 +53,10 @@ def has_chosen_its_floor(config: Table) -> bool:
 def migrate_summary(summary: Tree) -> Tree:
     if summary.get("teacher_return_mean") is not None:
         summary.setdefault("floor", "random")
-    for candidate in summary.get("candidates") or ():
-        _rename(candidate, "rung", "size")
+    if isinstance(summary.get("candidates"), list) and "ended_by" not in summary:
+        is_decided = summary.get("passed") and not summary.get("undecided")
+        summary["ended_by"] = "sizes" if is_decided else "seconds"
+        _migrate_candidates(summary["candidates"])
     return summary
 
 
@@ -83,16 +88,17 @@ def migrate_checkpoint(checkpoint: Tree, version: int, run_folder: Path) -> Tree
     if "parts" in checkpoint["loop"]:
         for rank in (checkpoint["loop"], *checkpoint["loop"]["other_ranks"]):
             _migrate_images(rank["parts"])
-    if version >= 3:
-        return checkpoint
-    settings = _SETTINGS_OF_VERSION_1 | {"eval.adaptive": False}
-    checkpoint["settings"] = _on_flat_ground(settings | json.loads(checkpoint["settings"]))
-    checkpoint.setdefault("env_identity", None)
+    if version < 3:
+        settings = _SETTINGS_OF_VERSION_1 | {"eval.adaptive": False}
+        checkpoint["settings"] = _on_flat_ground(settings | json.loads(checkpoint["settings"]))
+        checkpoint.setdefault("env_identity", None)
+        if "parts" in checkpoint["loop"]:
+            _migrate_loop(checkpoint["loop"], version, checkpoint["settings"].get("algo"))
+        checkpoint = _with_moved_paths(checkpoint, run_folder, checkpoint.get("folder"))
     if "tried" in checkpoint["loop"]:
-        _migrate_search(checkpoint["loop"], version)
-    else:
-        _migrate_loop(checkpoint["loop"], version, checkpoint["settings"].get("algo"))
-    return _with_moved_paths(checkpoint, run_folder, checkpoint.get("folder"))
+        checkpoint["settings"] = _SEARCH_BY_THE_CLOCK | checkpoint["settings"]
+        checkpoint["loop"] = _migrated_search(checkpoint["loop"], version)
+    return checkpoint
 
 
 def follow_absolute_paths(tree: Tree, checkpoint: Path) -> Tree:
@@ -118,21 +124,50 @@ def _moved(text: str, folder: Path, earlier_folder: object) -> str:
     return new + text.removeprefix(old) if os.path.exists(new) else text  # noqa: PTH110
 
 
-def _migrate_search(search: Tree, version: int) -> None:
-    for counter in ("finetuning_seconds", "round_started"):
-        search["counters"].setdefault(counter, 0.0)
-    for key in ("critics", "begun_confirmation", "cost_model"):
-        search.setdefault(key, {})
-    search["judge"] = None  # so the teacher plays its episodes again
-    for candidate, policy in search["tried"]:
-        _rename(candidate, "rung", "size")
-        migrate_policy(policy, version)
-    for trial in search.setdefault("trials", []):
-        for policy in filter(None, [trial["policy"], *(each for _, each in trial["cycles"])]):
-            migrate_policy(policy, version)
-        if trial["loop"] is not None:
-            _migrate_loop(trial["loop"], version)
-            _migrate_images(trial["loop"]["parts"])
+def _migrated_search(search: Tree, version: int) -> Tree:
+    """From a search that trained in rounds. The round that was under way is dropped."""
+    candidates = _migrate_candidates([candidate for candidate, _ in search["tried"]])
+    confirmations = [
+        {
+            **{key: each[key] for key in ("candidate", "seed", "passed")},
+            "episodes": len(each["returns"]),
+            "figures": each["result"] if each["passed"] else None,
+            "header": each.get("header"),
+        }
+        for each in search["confirmations"]
+    ]
+    history = {
+        "candidates": candidates,
+        "policies": [migrate_policy(policy, version) for _, policy in search["tried"]],
+        "confirmations": confirmations,
+        "critic": None,
+        "steps": search["counters"]["steps"],
+    }
+    inputs, labels = (column[: search["pool"]["added"]] for column in search["pool"]["columns"])
+    return {
+        "history": history,
+        "pool": [{"inputs": inputs, "labels": labels}] if len(inputs) else [],
+        "baselines": None,  # so the teacher plays its episodes again
+        "confirming": None,
+        "played": {},
+        "seconds": search["counters"]["seconds"],
+        "confirmation_seconds": search["counters"]["confirm_seconds"],
+    }
+
+
+def _migrate_candidates(candidates: list[Tree]) -> list[Tree]:
+    """Only one that was fine-tuned had a parent."""
+    # Anything that is damaged is refused where it is read.
+    for number, each in enumerate(candidates):
+        if not isinstance(each, dict):
+            break
+        if each.get("verdict") == "unfinished":
+            each |= {"verdict": "short", "shortfall": "its time ran out"}
+        if each.get("parent") in range(number):
+            parent = candidates[int(each["parent"])]
+            each["trained_on"] = each.get("hidden") == parent.get("hidden")
+            each["rounds"] = 1 + (parent.get("rounds", 0) if each["trained_on"] else 0)
+    return candidates
 
 
 def _migrate_loop(loop: Tree, version: int, algo: str | None = None) -> None:

@@ -9,12 +9,11 @@ from distill.arrays import Tree
 from distill.settings.schema import Count, CountOrZero, Seed, Widths
 
 Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
-# unfinished: cut off by the time budget. hopeless: far below `keep` on its first episodes.
-# short: below `keep`. promising: likely to pass its confirmation, which rejects or confirms it.
-# too costly: over a budget on the target.
-Verdict = Literal[
-    "too costly", "unfinished", "hopeless", "short", "promising", "rejected", "confirmed"
-]
+# hopeless: far below `keep`. short: below it. promising: likely to pass its confirmation, which
+# rejects or confirms it. too costly: over a budget on the target.
+Verdict = Literal["too costly", "hopeless", "short", "promising", "rejected", "confirmed"]
+# What ended a search: no size was left to try, its steps or its time were spent, or a callback.
+Ending = Literal["sizes", "budget", "seconds", "callback"]
 
 
 class TeacherExamples(Struct):
@@ -148,19 +147,29 @@ class FinetuningFields(Struct):
 class Candidate(Struct):
     hidden: Widths
     parameters: Count
-    size: int  # its number among the search's sizes
     effort: int  # the pass of the search that trained it
-    score: Finite
-    low: Finite
-    high: Finite
-    episodes: int
-    verdict: Verdict
-    finetuned: bool = False  # trained on the reward, with PPO
-    parent: CountOrZero | None = None  # the number of the candidate that it was fine-tuned from
+    score: Finite = 0
+    low: Finite = 0
+    high: Finite = 0
+    episodes: int = 0
+    early_ends: CountOrZero | None = None  # among those episodes
+    verdict: Verdict = "short"
+    shortfall: str = ""  # why it failed, if not for its score
+    finetuned: bool = False  # it has learned from the reward, or copied a candidate that had
+    parent: CountOrZero | None = None  # the number of the candidate that it was made from
+    trained_on: bool = False  # it is its parent after more training, and no new design
+    rounds: CountOrZero = 0  # of PPO, at this size
+    inputs: Count | None = None  # of its network
     worst_condition: str = "calm"  # of those that were played: the one that gave its score
     worst_teacher: str = ""  # with several, the case that gave it
+    expected_cost: int | None = None  # on a target, before it was measured
     flash_bytes: Count | None = None  # this and the next as measured on a target
     instructions: Count | None = None
+
+    @property
+    def size(self) -> int:
+        """What the search orders its candidates by."""
+        return self.expected_cost or self.parameters
 
     def cost(self, objective: str) -> int:
         """Its `parameters`, `flash_bytes` or `instructions`."""
@@ -177,6 +186,10 @@ class SearchFields(Struct):
     hidden: Widths
     keep: Finite
     passed: bool
+    ended_by: Ending
+    unused_sensors: list[str] = []
+    frames: tuple[Count, Count] = (1, 1)
+    history: tuple[CountOrZero, CountOrZero] = (0, 0)
     untried: list[Count] = []
     undecided: list[Count] = []
     objective: Literal["parameters", "flash_bytes", "instructions"] = "parameters"

@@ -1,6 +1,7 @@
 """A candidate in the form that will ship: its C header, and what that costs on the target."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -24,14 +25,34 @@ from distill.export.target import TargetRunner, why_unavailable
 from distill.policies.network_policy import NetworkPolicy
 from distill.problem.problem import Problem
 from distill.reports.search import COST_WORDS
-from distill.search.plan import Shape
 from distill.seeds import SELECTION_SEED
 from distill.settings.schema import ShrinkSettings
 from distill.training.engine import Engine
 
+Shape = tuple[int, ...]  # the widths of the hidden layers
+
 C_NAME = "policy"
 _MEASURED_SHAPES = ((), (8,), (32,), (12, 12), (40, 24), (16, 12, 12))
 _EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """What a network is expected to cost, before it is built."""
+
+    objective: str = "parameters"  # the cost that the search lowers
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    # For each cost on a target, its coefficients on `_features`.
+    coefficients: Mapping[str, Array] = field(default_factory=dict)
+
+    def size(self, hidden: Shape, parameters: int) -> int:
+        if not self.coefficients:
+            return parameters
+        return round(float(self.coefficients[self.objective] @ _features(hidden, parameters)))
+
+    def fits(self, hidden: Shape, parameters: int) -> bool:
+        x = _features(hidden, parameters)
+        return all(self.coefficients[key] @ x <= limit for key, limit in self.budgets.items())
 
 
 @dataclass(frozen=True)
@@ -57,6 +78,8 @@ class ExportedForm:
     @property
     def objective(self) -> str:
         """The cost that the search lowers."""
+        if not self.has_target:
+            return "parameters"
         return "flash_bytes" if list(self.budgets) == ["flash_bytes"] else "instructions"
 
     def fits(self, cost: Tree) -> bool:
@@ -137,18 +160,21 @@ class ExportedForm:
         weights += rng.normal(0, 0.05, len(weights))
         return policy, rng.standard_normal((64, network.inputs + network.state_size), np.float32)
 
-    def fit_cost_model(self) -> dict[str, Array]:
-        """For each cost, its coefficients on `features`, from a few measured shapes."""
+    def cost_model(self) -> CostModel:
+        """On a target, it is fitted to a few measured shapes."""
+        if not self.has_target:
+            return CostModel()
         examples = list(map(self.untrained, _MEASURED_SHAPES))
         costs = [self.cost(*example) for example in examples]
-        table = np.array([features(p.architecture.hidden, p.parameters) for p, _ in examples])
+        table = np.array([_features(p.architecture.hidden, p.parameters) for p, _ in examples])
         measured = {
             key: np.array([each[key] for each in costs], float)
             for key in ("flash_bytes", "instructions")
         }
-        return {key: nnls(table / y[:, None], np.ones(len(y)))[0] for key, y in measured.items()}
+        fitted = {key: nnls(table / y[:, None], np.ones(len(y)))[0] for key, y in measured.items()}
+        return CostModel(self.objective, self.budgets, fitted)
 
 
-def features(hidden: Shape, parameters: int) -> Array:
+def _features(hidden: Shape, parameters: int) -> Array:
     """What a header's costs grow with: weights, activations and layers."""
     return np.array([1, parameters, sum(hidden), len(hidden), bool(hidden)], float)

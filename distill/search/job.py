@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from distill.arrays import Tree
+from distill.case_names import naming_case
 from distill.envs.make import make_envs
 from distill.envs.source import EnvSource
 from distill.envs.traits import traits_of
@@ -25,18 +26,21 @@ from distill.problem.held_out import score_held_out
 from distill.problem.problem import Problem
 from distill.reports.results import held_out_json
 from distill.reports.search import save_search
-from distill.runs.changes import changed
+from distill.runs.changes import SEARCH_LENGTH, changed
 from distill.runs.folder import HEADER, Run
 from distill.runs.places import STUDENTS
 from distill.runs.writer import RunWriter
+from distill.search.baselines import Baselines
+from distill.search.designs import Designs
 from distill.search.episodes import with_enough_episodes, with_enough_unpaired
 from distill.search.exported import ExportedForm
-from distill.search.judge import Judge
 from distill.search.search import Search
+from distill.search.summary import inputs_json, smaller_sizes_json
+from distill.search.verdicts import Bar
 from distill.settings.schema import ShrinkSettings, Table
 from distill.training.distributed.group import ProcessGroup
 from distill.training.distributed.ranks import launched_group
-from distill.training.engine import open_engine
+from distill.training.engine import Engine, open_engine
 from distill.training.job import Job, identity_of
 from distill.training.loop import Callback, Iteration
 
@@ -47,8 +51,8 @@ class ShrinkJob(Job):
     problem: Problem
     episodes_are_chosen: bool = True
     trained_steps: int | None = None  # for each candidate, before the search was resumed
-    sizing_seconds: float = 0.0  # which count towards the budget
-    saved_judge: Tree | None = None  # from the checkpoint, if the search is resumed
+    sizing_seconds: float = 0.0  # which count towards --seconds
+    saved_baselines: Tree | None = None  # from the checkpoint, if the search is resumed
     parent, has_long_iterations = STUDENTS, True
 
     def __post_init__(self) -> None:
@@ -56,8 +60,7 @@ class ShrinkJob(Job):
         self.name = f"{self.source.name}-shrink"
         if self.settings.workers > 1 or launched_group().size > 1:
             raise InputError(
-                "a search runs in one process, with a candidate on each thread. "
-                "Use --threads in place of --workers or a launcher."
+                "a search runs in one process. Use --threads in place of --workers or a launcher."
             )
         self.problem.cases[0].teacher.refuse_if_generative("shrink")
 
@@ -79,40 +82,44 @@ class ShrinkJob(Job):
     def open(self, group: ProcessGroup) -> Iterator[Search]:
         settings, started = self.settings, perf_counter() - self.sizing_seconds
         with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
-            is_resumed = self.is_resumed
-            judge = Judge(
-                ExportedForm(settings, self.problem), engine, self.saved_judge, is_resumed
-            )
-            if not judge.is_paired:
-                baseline, copies = next(iter(judge.baselines.values())), settings.rollout.envs
-                self.settings = with_enough_unpaired(
-                    settings, baseline, copies, self.episodes_are_chosen
-                )
-                if self.settings != settings:
-                    settings = self.settings
-                    judge = Judge(ExportedForm(settings, self.problem), engine, None, is_resumed)
-            elif settings.shrink.keep < 1:
-                settings = self.settings = with_enough_episodes(
-                    settings, self.episodes_are_chosen, judge.failure_cost
-                )
-                judge.confirm_on(settings.eval.episodes)
-            search = Search(settings, self.problem, engine, judge)
+            baselines = self._baselines(engine)
+            form = ExportedForm(self.settings, self.problem)
+            designs = Designs(self.settings, self.problem, form.cost_model())
+            search = Search(designs, Bar(self.settings, self.problem, baselines), form, engine)
             search.progress.seconds = perf_counter() - started
-            search.confirm_seconds = judge.expected_seconds
             yield search
 
+    def _baselines(self, engine: Engine) -> Baselines:
+        """They show how many episodes a confirmation needs, which changes the settings."""
+        settings, problem, saved = self.settings, self.problem, self.saved_baselines
+        # Without seeds, these episodes are the confirmations' too, so they must be up to date.
+        if saved and problem.is_paired and saved["episodes"] == settings.eval.episodes:
+            return Baselines.restored(settings, problem, saved)
+        baselines = Baselines.measured(settings, problem, engine, self.is_resumed)
+        for case in problem.cases:
+            observations = baselines.observations[case.name]
+            if settings.integer.enabled and observations is not None:
+                with naming_case(case.name):
+                    ExportedForm(settings, problem).check_scales(case, observations)
+        is_chosen = self.episodes_are_chosen
+        if not problem.is_paired:
+            first, copies = baselines.calm[problem.cases[0].name], settings.rollout.envs
+            self.settings = with_enough_unpaired(settings, first, copies, is_chosen)
+            if self.settings != settings:
+                return Baselines.measured(self.settings, problem, engine, self.is_resumed)
+        elif settings.shrink.keep < 1:
+            self.settings = with_enough_episodes(settings, is_chosen, baselines.failure_cost)
+        return baselines
+
     def how_to_continue(self, saved: Tree, trained: Table) -> str | None:
-        self.trained_steps, self.saved_judge = trained["steps"], saved["judge"]
-        budget = {"shrink.seconds", "shrink.efforts", "finetune.steps"}
-        return (
-            None
-            if budget & changed(trained, self.settings).keys()
-            else "To search further, give a larger total of --seconds."
-        )
+        self.trained_steps, self.saved_baselines = trained["steps"], saved["baselines"]
+        if {*SEARCH_LENGTH, "finetune.steps"} & changed(trained, self.settings).keys():
+            return None
+        return "To search further, give a larger total of --seconds, or of shrink.budget."
 
     def write_inputs(self, training: Search, writer: RunWriter) -> None:
-        judge = training.judge
-        keep_teachers(writer, self.problem, judge.calm_baselines, judge.teacher_observations)
+        baselines = training.bar.baselines
+        keep_teachers(writer, self.problem, baselines.calm, baselines.observations)
 
     def callbacks(self, training: Search, run: Run) -> list[Callback]:
         return []
@@ -120,35 +127,43 @@ class ShrinkJob(Job):
     def metrics_rows(self, training: Search, iteration: Iteration) -> Sequence[Mapping[str, float]]:
         return training.new_rows
 
+    def has_unsaved_work(self, training: Search) -> bool:
+        return training.has_unsaved_work
+
     def best_so_far(self, training: Search) -> NetworkPolicy | None:
         return training.best_so_far()
 
     def conclude(self, training: Search, run: Run) -> tuple[NetworkPolicy, Tree]:
-        final = training.conclude()
-        winner, policy = training.tried[final["candidate"]]
+        history, number = training.conclude()
+        winner, policy = history.candidates[number], history.policies[number]
+        final = history.confirmation_of(number, self.settings)
+        assert final is not None and final.figures is not None
         if self.trained_steps and not training.has_trained:  # a new --steps never took effect
             self.settings = replace(self.settings, steps=self.trained_steps)
-        scorer = self.problem.scorer(training.engine, self.settings, seed=final["seed"])
-        leads = {name: each.lead for name, each in training.judge.calm_baselines.items()}
+        scorer = self.problem.scorer(training.engine, self.settings, seed=final.seed)
+        leads = {name: each.lead for name, each in training.bar.baselines.calm.items()}
         results = {
             **teacher_facts(self.settings, self.problem.teacher_parameters),
-            **final["result"],
+            **final.figures,
             **held_out_json(score_held_out(self.problem, policy, scorer, leads)),
-            "eval_seed": final["seed"],
+            "eval_seed": final.seed,
             "keep": self.settings.shrink.keep,
-            "passed": final["passed"],
+            "passed": final.passed,
             "integer": self.settings.integer.enabled,
-            "objective": training.objective,
-            "budgets": training.form.budgets,
+            "objective": training.designs.costs.objective,
+            "budgets": dict(training.designs.costs.budgets),
             "hidden": winner.hidden,
             "finetuned": winner.finetuned,
-            "winner": final["candidate"],
-            **training.unexplored_sizes(winner),
-            "confirmations": len(training.confirmations.done),
-            "candidates": msgspec.to_builtins(training.candidates),
+            "winner": number,
+            **inputs_json(training.designs, policy),
+            "ended_by": training.ending,
+            "step_budget": training.budget,
+            **smaller_sizes_json(training.designs, history, number, training.ending),
+            "confirmations": len(history.confirmations),
+            "candidates": msgspec.to_builtins(history.candidates),
         }
-        if final["passed"] and final.get("header"):
-            write_text(run.path / HEADER, final["header"])
+        if final.passed and final.header:
+            write_text(run.path / HEADER, final.header)
         else:  # a resumed search may fail where an earlier one passed
             with writing(run.path / HEADER):
                 (run.path / HEADER).unlink(missing_ok=True)

@@ -1,158 +1,248 @@
-"""Which sizes to try next. Nothing here trains."""
+"""Deciding what a search does next, from its candidates' sizes and scores. Nothing here trains.
+
+The smallest candidate that passes is the parent of the next, smaller one. A *line* is a new
+candidate, and those that trained on from it at the same size. It goes on while it may yet pass.
+"""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import takewhile
-from statistics import stdev
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from distill.runs.shapes import Candidate
 
-Shape = tuple[int, ...]
+_GROWTH = 2.0  # of the size, while none passes
+# A new size, as a share of its parent's. The harder that was to get through, the smaller the step.
+_BOLD_STEP, _USUAL_STEP, _SMALL_STEP = 0.55, 0.75, 0.85
+_LEAST_SAVING = 0.04  # of the parent's size, for which to try again after a miss
+_REACH_OF_PPO = 0.68  # of the best size. Below that, a size between the two is distilled first.
+_NEAR = 0.045  # below the score that is needed
+_FURTHER_TRIES, _FURTHER_TRIES_WITHOUT_PPO = 1, 3
+# A line must close this share of its gap within this many rounds of PPO. Near the goal, one fall
+# can hide a round's gain.
+_PROGRESS, _PATIENCE = 0.35, 2
+_PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR = 0.2, 5
+_BOLD_GAP, _LEAST_BOLDNESS = 0.15, 0.35  # with a smaller gap, PPO's updates shrink in proportion
+_LEAST_GAP = 0.02  # a smaller gap counts as this, so that noise is not taken for progress
 
-EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
-_GROWTH = 1.1  # from one size to the next
-_SPAN = 12  # sizes that one round may span, once the first pass is over or while none passes
-_LEAST_CYCLES = 3  # of a candidate that does not pass
-_LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
-# Each layer's width, relative to the first's.
-_PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
+
+class Distil(NamedTuple):
+    """A new design whose size is above `least` and at most `most`, made from the `parent`."""
+
+    parent: int | None  # the first has none, and has the size of --hidden
+    least: int = 0
+    most: int = 0
+    may_drop_inputs: bool = False
+    effort: int = 0
 
 
-class Attempt(Struct):
-    """A candidate that is yet to be trained."""
+class TryAgain(NamedTuple):
+    """A little more distillation. Small networks with one loss can score very differently."""
 
-    size: int
-    shapes: list[Shape]  # of which the one that fits best is trained
+    parent: int
     effort: int
-    has_pool: bool = True  # whether there are labelled states to start from
-    parent: int | None = None  # the candidate to fine-tune from; with none, it is distilled
-    share: float = 1.0  # of `finetune.steps`, where the budget has no room for all
 
 
-def is_within(narrow: Shape, wide: Shape) -> bool:
-    """Whether `narrow` is `wide` with some units left out, or none."""
-    return len(narrow) == len(wide) and all(a <= b for a, b in zip(narrow, wide, strict=True))
+class Finetune(NamedTuple):
+    """A round of PPO. Large updates go far, but their noise would keep a near miss from passing."""
+
+    parent: int
+    effort: int
+    boldness: float = 1.0  # as a share of `finetune.target_kl`
+    noise: float = 1.0  # as a share of the usual σ
+
+
+class Confirm(NamedTuple):
+    candidate: int
+
+
+Training = Distil | TryAgain | Finetune
 
 
 @dataclass(frozen=True)
-class Sizes:
-    """The sizes to try, by number. Each allows 10% more cost than the last; 0 is linear."""
+class Plan:
+    needed: float  # about the lowest score that a confirmation passes
+    finetunes: bool
+    efforts: int
+    round_steps: int  # about what training and screening a candidate takes
+    confirmation_steps: int
+    # The sizes up to a limit that have a candidate's inputs, and whether it has inputs to spare.
+    sizes_like: Callable[[int, float], Sequence[int]]
+    can_drop_inputs: Callable[[int], bool] = lambda number: False
+    can_drop_history: bool = False  # which may be most of the first candidate's inputs
 
-    parameters: Callable[[Shape], int]
-    ceiling: int | None  # the teacher's parameters
-    cost: Callable[[Shape], float]  # its parameters, or what it is expected to take on a target
-    fits: Callable[[Shape], bool] = lambda _: True  # any budgets there
+    def next(self, tried: Sequence[Candidate], steps_left: float) -> Training | Confirm | None:
+        """None once the search is over."""
+        if not tried:
+            return Distil(None)
+        if not has_one_that_fits(tried):
+            return self._new_size(tried)
+        waiting = to_confirm(tried)
+        if waiting is not None and not any(each.verdict == "confirmed" for each in tried):
+            return Confirm(waiting)
+        spare, step = steps_left - self.confirmation_steps - self.round_steps, None
+        # The last steps go to near misses, such as one that the last confirmation rejects.
+        if spare >= self.round_steps + self.confirmation_steps / 2:
+            step = self._training_on(tried) or self._new_size(tried)
+        elif spare >= 0:
+            step = self._training_on(tried, near_only=True)
+        if step is None and waiting is not None:
+            return Confirm(waiting)
+        return step
 
-    def shapes(self) -> list[list[Shape]]:
-        """For each size, the widest shape of each depth that fits it."""
-        most, cost = min(self.ceiling or _LARGEST, _LARGEST), cache(self.cost)
-        families = [
-            list(
-                takewhile(
-                    lambda shape: self.parameters(shape) < most and self.fits(shape),
-                    (tuple(max(1, round(n * share)) for share in profile) for n in range(1, 1025)),
-                )
+    def _new_size(self, tried: Sequence[Candidate]) -> Distil | None:
+        """Each pass ends where no size is left, and the next begins again with longer training."""
+        best = smallest_passing(tried)
+        if best is None and tried[-1].verdict == "too costly":
+            best = len(tried) - 1
+        for effort in range(tried[-1].effort, self.efforts):
+            step = (
+                self._larger(tried, effort) if best is None else self._smaller(tried, best, effort)
             )
-            for profile in _PROFILES
-        ]
-        sizes: list[list[Shape]] = [[()]]
-        floor, top = float(cost(())), max((cost(f[-1]) for f in families if f), default=0)
-        while floor < top:
-            bound = min(floor * _GROWTH, top)
-            fitting = ([s for s in family if floor < cost(s) <= bound] for family in families)
-            widest = list(dict.fromkeys(found[-1] for found in fitting if found))
-            if widest:
-                sizes.append(widest)
-            floor = bound
-        return sizes
+            if step:
+                return step
+        return None
+
+    def _smaller(self, tried: Sequence[Candidate], best: int, effort: int) -> Distil | None:
+        """After a miss, halfway back to the parent; or, if it had fewer inputs, with them all."""
+        parent = tried[best]
+        children = (each for each in tried if each.parent == best and each.effort == effort)
+        misses = [each for each in children if each.size < parent.size]
+        least = max((each.size for each in misses if each.inputs == parent.inputs), default=0)
+        may_drop = self.can_drop_inputs(best) and all(m.inputs == parent.inputs for m in misses)
+        most = parent.size * (1 - _LEAST_SAVING) if misses else parent.size - 1
+        sizes = [size for size in self.sizes_like(best, most) if size > least]
+        if not sizes:
+            return Distil(best, least, parent.size - 1, True, effort) if may_drop else None
+        wanted = max(_share(tried, best, effort) * parent.size, math.sqrt(least * parent.size))
+        size = min(sizes, key=lambda each: abs(math.log(each / wanted)))
+        return Distil(best, least, size, may_drop, effort)
+
+    def _larger(self, tried: Sequence[Candidate], effort: int) -> Distil | None:
+        largest = max((line[0] for line in lines(tried)), key=lambda i: (tried[i].size, i))
+        size = tried[largest].size
+        most = max(self.sizes_like(largest, _GROWTH * size), default=size)
+        if most > size:
+            # The first has every input, which may be what holds it back.
+            may_drop = self.can_drop_inputs(largest) and len(lines(tried)) == 1
+            return Distil(largest, size, most, may_drop, effort)
+        if tried[largest].effort < effort:
+            return Distil(largest, size - 1, size, False, effort)
+        return None
+
+    def _training_on(
+        self, tried: Sequence[Candidate], near_only: bool = False
+    ) -> TryAgain | Finetune | None:
+        """Of the lines below the best that may yet pass, that with the highest score."""
+        best, found = smallest_passing(tried), lines(tried)
+        if best is None:
+            found = found[-1:]
+        else:
+            found = [line for line in found if tried[line[0]].size < tried[best].size]
+        for line in sorted(found, key=lambda line: -max(tried[i].score for i in line)):
+            last = tried[line[-1]]
+            if last.verdict == "too costly" or (near_only and not self._is_near(line, tried)):
+                continue
+            step = (self._next_round if last.rounds else self._after_distilling)(line, tried)
+            if step:
+                return step
+        return None
+
+    def _after_distilling(
+        self, line: list[int], tried: Sequence[Candidate]
+    ) -> TryAgain | Finetune | None:
+        highest = max(line, key=lambda i: tried[i].score)
+        if not self.finetunes:
+            tries = 0 if tried[highest].verdict == "hopeless" else _FURTHER_TRIES_WITHOUT_PPO
+        elif self._is_near(line, tried) and not tried[highest].finetuned:
+            tries = _FURTHER_TRIES
+        else:
+            tries = 0
+        if len(line) <= tries:
+            return TryAgain(line[-1], tried[-1].effort)
+        return None if self._has_an_alternative(line, tried) else self._finetune(highest, tried)
+
+    def _has_an_alternative(self, line: list[int], tried: Sequence[Candidate]) -> bool:
+        """PPO takes many steps, so it waits for a new design that distillation may get through."""
+        best, first, effort = smallest_passing(tried), tried[line[0]], tried[-1].effort
+        if best is None:
+            is_poor = all(each.verdict == "hopeless" for each in tried)
+            is_poor |= self.can_drop_history and not self._is_near(line, tried)
+            return is_poor and len(line) == len(tried) and bool(self._larger(tried, effort))
+        is_near, step = self._is_near(line, tried), self._smaller(tried, best, effort)
+        if first.parent != best:  # which would be a better parent
+            return not is_near
+        if step is None or tried[best].finetuned:
+            return False
+        is_untried_with_all_inputs = first.inputs != tried[best].inputs and not step.least
+        is_far = first.size < _REACH_OF_PPO * tried[best].size
+        return is_untried_with_all_inputs or (is_far and not is_near)
+
+    def _next_round(self, line: list[int], tried: Sequence[Candidate]) -> Finetune | None:
+        """It goes on while its score rises, and once after its first rejection."""
+        distilled = max((tried[i].score for i in line if not tried[i].rounds), default=-math.inf)
+        scores = [distilled, *(tried[i].score for i in line if tried[i].rounds)]
+        progress, patience = _PROGRESS, _PATIENCE
+        if self._is_near(line, tried):
+            progress, patience = _PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR
+        elif smallest_passing(tried) is None:  # so there is no better use for the steps
+            progress = _PROGRESS_WHEN_NEAR
+        before, since = max(scores[:-patience], default=-math.inf), max(scores[-patience:])
+        is_rising = len(scores) <= patience or (
+            since > before + progress * max(self.needed - before, _LEAST_GAP)
+        )
+        rejections = [i for i in line if tried[i].verdict == "rejected"]
+        return self._finetune(line[-1], tried) if is_rising or rejections == line[-1:] else None
+
+    def _finetune(self, parent: int, tried: Sequence[Candidate]) -> Finetune | None:
+        boldness = min(max((self.needed - tried[parent].score) / _BOLD_GAP, _LEAST_BOLDNESS), 1)
+        # Where students fall, the noise is also what teaches them to recover.
+        noise = 1.0 if any(each.early_ends for each in tried) else boldness
+        return Finetune(parent, tried[-1].effort, boldness, noise) if self.finetunes else None
+
+    def _is_near(self, line: list[int], tried: Sequence[Candidate]) -> bool:
+        return max(tried[i].score for i in line) >= self.needed - _NEAR
 
 
-def next_sizes(
-    tried: list[Candidate], effort: int, sizes: int, count: int, left_open: int, keep: float
-) -> list[int]:
-    """Up to `count` sizes, evenly spread over those that this pass has not decided yet.
-
-    The pass ends once no more than `left_open` remain below one that passes.
-    """
-    tried = [c for c in tried if c.passes or not (c.verdict == "unfinished" or c.finetuned)]
-    sizes = min([sizes, *(each.size for each in tried if each.verdict == "too costly")])
-    high = min([sizes, *(each.size for each in tried if each.passes)])
-    # A later pass has more steps and more labelled states. That may rescue a near miss, but seldom
-    # a size that was hopeless a pass ago.
-    missed = [
-        each
-        for each in tried
-        if each.size < high and each.effort + (each.verdict == "hopeless") >= effort
-    ]
-    open_sizes = _still_open(missed, high, keep if high < sizes else math.inf)
-    if high == sizes:
-        open_sizes = open_sizes[:_SPAN]
-    elif effort:
-        open_sizes = open_sizes[-_SPAN:]
-    has_begun = any(each.effort == effort for each in tried)
-    if has_begun and len(open_sizes) <= left_open and high < sizes:
-        return []
-    places = (len(open_sizes) * (i + 1) // (count + 1) for i in range(count))
-    return sorted({open_sizes[place] for place in places}) if open_sizes else []
+def _share(tried: Sequence[Candidate], parent: int, effort: int) -> float:
+    best = tried[parent]
+    is_at_the_edge = best.rounds > 2 or (best.trained_on and not best.rounds)
+    if effort or is_at_the_edge or best.verdict == "too costly":
+        return _SMALL_STEP
+    later = tried[next((i for i, each in enumerate(tried) if each.passes), 0) :]
+    has_missed = any(each.size < best.size and not each.passes for each in later)
+    return _USUAL_STEP if has_missed or best.finetuned else _BOLD_STEP
 
 
-def sizes_passed_over(tried: list[Candidate], effort: int, count: int, keep: float) -> list[int]:
-    """As `next_sizes`, of those below the best that a pass left open and fine-tuning did not win.
-
-    PPO can harm a network that distillation alone would get through.
-    """
-    best = min(each.size for each in tried if each.passes)
-    distilled = [each for each in tried if not each.finetuned and each.verdict != "unfinished"]
-    if any(each.size >= best and not each.passes for each in distilled):
-        return []
-    return next_sizes(distilled, effort, best, count, 0, keep)
-
-
-def _still_open(missed: list[Candidate], high: int, keep: float) -> list[int]:
-    """The sizes under `high` that these misses do not rule out.
-
-    A miss rules out its own size and all smaller ones. But one candidate that reached `keep`, too
-    narrowly to pass, says little of the smaller ones.
-    """
-    narrow = max((each.size for each in missed if each.score >= keep), default=None)
-    low = max((each.size for each in missed if each.size != narrow), default=-1)
-    return [size for size in range(low + 1, high) if size != narrow]
+def lines(tried: Sequence[Candidate]) -> list[list[int]]:
+    """The candidates' numbers, in a list for each line."""
+    line_of: dict[int, list[int]] = {}
+    found: list[list[int]] = []
+    for number, each in enumerate(tried):
+        if each.parent is not None and each.trained_on:
+            line_of[number] = line_of[each.parent]
+        else:
+            line_of[number] = []
+            found.append(line_of[number])
+        line_of[number].append(number)
+    return found
 
 
-def may_reach(needed: float, scores: list[float]) -> bool:
-    """Whether a candidate with these scores, one from each cycle, should train for another.
-
-    The margin is wide, since so few scores often understate how much later ones will vary.
-    """
-    return len(scores) < _LEAST_CYCLES or max(scores) + 4 * stdev(scores) >= needed
-
-
-def cheapest_passing(tried: list[Candidate], objective: str) -> int | None:
-    """The index in `tried` of the cheapest candidate that passed."""
+def smallest_passing(tried: Sequence[Candidate]) -> int | None:
     passing = (number for number, each in enumerate(tried) if each.passes)
-    return min(passing, key=lambda i: (tried[i].cost(objective), -tried[i].score), default=None)
+    return min(passing, key=lambda i: (tried[i].size, -tried[i].score), default=None)
 
 
-def to_confirm(tried: list[Candidate], objective: str) -> int | None:
-    """The cheapest candidate that passes, unless it is confirmed already."""
-    best = cheapest_passing(tried, objective)
+def to_confirm(tried: Sequence[Candidate]) -> int | None:
+    """The smallest candidate that passes, unless it is confirmed already."""
+    best = smallest_passing(tried)
     return best if best is not None and tried[best].verdict == "promising" else None
 
 
-def unexplored(
-    tried: list[Candidate], winner: Candidate, keep: float, improving: Collection[int] = ()
-) -> tuple[list[int], list[int]]:
-    """The sizes below the winner's that were never tried, and those that might still pass."""
-    failed = [
-        each
-        for each in tried
-        if each.size < winner.size and not each.passes and each.verdict != "unfinished"
-    ]
-    waiting = {each.size for each in tried if each.passes and each.size < winner.size}
-    waiting |= {size for size in improving if size < winner.size}
-    untried = {*range(winner.size)} - {each.size for each in tried}
-    return sorted(untried), sorted({*_still_open(failed, winner.size, keep), *waiting})
+def has_one_that_fits(tried: Sequence[Candidate]) -> bool:
+    return any(each.verdict != "too costly" for each in tried)
+
+
+def best_failure(tried: Sequence[Candidate]) -> int:
+    """Where none passes: the one with the highest score, of those within any budget."""
+    return max(range(len(tried)), key=lambda i: (tried[i].verdict != "too costly", tried[i].score))

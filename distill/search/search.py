@@ -1,346 +1,216 @@
-"""The search: rounds of candidates, and confirmations on fresh episodes."""
+"""The search: it takes the plan's steps until none is left, and then names its result.
+
+Only `--seconds` reads the clock, and only to stop. What the search then confirms is kept out of its
+history, so that if it is resumed it goes on as if it had never stopped.
+"""
 
 import logging
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
 from time import perf_counter
+from typing import NamedTuple
 
-import msgspec
-from msgspec.structs import replace
-
-from distill.arrays import Array, Tree
-from distill.envs.make import is_batched
-from distill.envs.mujoco.task import MujocoTask
-from distill.importers.function import CodePolicy
-from distill.methods.imitation.labelled_buffer import buffer_rows
-from distill.policies.architecture import Architecture
-from distill.policies.file import policy_tree, rebuild_policy
+from distill.arrays import Tree
+from distill.evaluation.conditions import CALM
+from distill.evaluation.episodes import Episodes
 from distill.policies.network_policy import NetworkPolicy
-from distill.policies.view import view_of
-from distill.problem.problem import Problem
-from distill.reports.search import candidate_words, condition_words
-from distill.runs.shapes import Candidate
-from distill.search.confirmations import Confirmations
-from distill.search.exported import features
-from distill.search.finetuning_plan import FinetuningPlan
-from distill.search.judge import Judge
-from distill.search.pausing import in_slices
+from distill.reports.search import best_so_far_words
+from distill.runs.shapes import Ending
+from distill.search.designs import Designs
+from distill.search.exported import ExportedForm
+from distill.search.history import History
 from distill.search.plan import (
-    EFFORT_GROWTH,
-    Attempt,
-    Shape,
-    Sizes,
-    next_sizes,
-    sizes_passed_over,
+    Confirm,
+    Distil,
+    Plan,
+    Training,
+    best_failure,
+    has_one_that_fits,
     to_confirm,
-    unexplored,
 )
-from distill.search.trial import PastCandidates, Trial
-from distill.settings.schema import ShrinkSettings
-from distill.training.buffer import Buffer
+from distill.search.pool import Pool
+from distill.search.steps import Row, Worker
+from distill.search.verdicts import Bar
 from distill.training.engine import Engine
 from distill.training.loop import Iteration
 from distill.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
-Rows = list[Mapping[str, float]]  # of metrics
+_CONFIRMATIONS = 2.5  # in the default budget: of a first student, of a last, and some rejections
+_DISTURBED_SHARE = 0.25  # of `eval.episodes`, which a robot's disturbed condition plays, on average
 
-_COUNTERS = ("effort", "round_seconds", "finetuning_seconds", "confirm_seconds", "round_started")
-_MOST_AT_ONCE = 8
-_ROOM_FOR_A_SLOWER_ROUND = 1.1
-_LEFT_OPEN = 3  # a pass ends with this many sizes undecided, for fine-tuning or the next pass
+
+class Result(NamedTuple):
+    history: History  # with the last confirmations
+    best: int  # the winner, or else the best that failed
 
 
 class Search:
-    def __init__(
-        self,
-        settings: ShrinkSettings,
-        problem: Problem,
-        engine: Engine,
-        judge: Judge,
-    ) -> None:
-        self.settings, self.problem, self.engine = settings, problem, engine
-        (space, sensors), actions = problem.student_inputs(settings.sensors), problem.actions
-        view = view_of(sensors, space)
-
-        def architecture(hidden: Shape) -> Architecture:
-            return Architecture.of(replace(settings.policy, hidden=hidden), space, view)
-
-        self.parameters = cache(lambda hidden: architecture(hidden).parameters(space, actions))
-        self.form = form = judge.form
-        self.objective = form.objective if form.has_target else "parameters"
-        self._plan(form.fit_cost_model() if form.has_target else {})
-        width = architecture(()).width(space, actions)
-        capacity = buffer_rows(settings.student.buffer, width, bool(architecture(()).image))
-        # The labelled states that earlier candidates visited, which later ones start from.
-        self.pool = Buffer(capacity, width, actions.family.width)
-        self.tried: list[tuple[Candidate, NetworkPolicy]] = []
-        self.judge, self.past = judge, PastCandidates(self.tried, self.pool, {})
-        self.trials: list[Trial] = []  # of the round under way
-        self.confirmations = Confirmations(judge, engine, self.tried, self.objective)
-        self.effort, self.progress, self.has_trained = 0, Progress(), False
-        self.round_seconds = 0.0  # of the last distilling round, scaled to the first pass's steps
-        self.finetuning_seconds = 0.0  # of the last fine-tuning round, or else an estimate
-        self.confirm_seconds = 0.0  # of the last confirmation; before any, the job's estimate
-        self.round_started = 0.0
-        # Users' code may not be safe in threads, and would hold the interpreter's lock anyway.
-        self.is_parallel = all(
-            is_batched(case.source, settings.rollout.backend, MujocoTask)
-            and not isinstance(case.teacher, CodePolicy)
-            for case in problem.cases
+    def __init__(self, designs: Designs, bar: Bar, form: ExportedForm, engine: Engine) -> None:
+        self.settings, self.designs, self.bar, self.engine = bar.settings, designs, bar, engine
+        self.worker = Worker(designs, bar, form, engine, Pool(designs))
+        self.history, self.progress, self.plan = History(), Progress(), self._plan()
+        self.budget = self.settings.shrink.budget or round(
+            _CONFIRMATIONS * self.plan.confirmation_steps
+            + self.settings.shrink.rounds * self.plan.round_steps
         )
-
-    def _plan(self, cost_model: dict[str, Array]) -> None:
-        """Order the shapes by their cost. A checkpoint keeps the model, and so their numbers."""
-
-        def costs(hidden: Shape) -> Tree:
-            count = self.parameters(hidden)
-            x = features(hidden, count)
-            return {"parameters": count} | {key: each @ x for key, each in cost_model.items()}
-
-        def cost(hidden: Shape) -> float:
-            return float(costs(hidden)[self.objective])
-
-        sizes = Sizes(
-            self.parameters,
-            self.problem.teacher_parameters,
-            cost,
-            lambda h: self.form.fits(costs(h)),
-        )
-        self.cost_model, self.shapes = cost_model, sizes.shapes()
-
-    @property
-    def candidates(self) -> list[Candidate]:
-        return [candidate for candidate, _ in self.tried]
+        self.result: Result | None = None
+        self.ending: Ending = "callback"  # unless it comes to an end by itself
+        self.new_rows: list[Row] = []  # of metrics, since the last iteration
+        self.has_unsaved_work = self.has_trained = False
+        self._row: Row = {}
+        self._confirmation_seconds, self._origin = 0.0, perf_counter()
 
     def __iter__(self) -> Iterator[Iteration]:
-        """An iteration after each round, and wherever else a checkpoint is due.
-
-        `new_rows` has its metrics, if any.
-        """
-        for rows in self._search():
-            self.new_rows, self.progress.seconds = rows, self._elapsed()
-            steps, seconds = self.progress.steps, self.progress.seconds
-            expected = round(steps * max(1, self.settings.shrink.seconds / seconds))
-            yield Iteration(len(self.tried), steps, expected, seconds, (rows or [{}])[-1])
-
-    def _search(self) -> Iterator[Rows]:
-        self._origin = perf_counter() - self.progress.seconds
-        if self.trials:
-            yield from self._round()
-        elif self.confirmations.begun:
-            yield from self._confirm(self.confirmations.begun["candidate"])
+        """An iteration for each one of training, and for each set of episodes."""
+        self._origin, history = perf_counter() - self.progress.seconds, self.history
         while True:
-            attempts, waiting = self._next_attempts(), to_confirm(self.candidates, self.objective)
-            affordable = self._within_the_budget(attempts)
-            if affordable:
-                numbered = enumerate(affordable, len(self.tried))
-                self.trials = [Trial(each, i, self.judge, self.past) for i, each in numbered]
-                self.round_started = self._elapsed()
-                yield from self._round()
-            # A round that was cut off has used a little of the time that it left for this.
-            elif waiting is not None and self._seconds_left() >= self.confirm_seconds / 2:
-                yield from self._confirm(waiting)
-            else:
+            step = self.plan.next(history.candidates, self.budget - history.steps)
+            if step is None:
+                self.ending = "budget" if self.plan.next(history.candidates, math.inf) else "sizes"
                 break
-        if attempts:
-            log.info("The search's total of %g s is spent.", self.settings.shrink.seconds)
-        yield from self._last_confirmations()
+            if self._must_stop():
+                self.ending = "seconds"
+                break
+            if isinstance(step, Confirm):
+                yield from self._confirm(step.candidate, history)
+            else:
+                yield from self._train(step)
+        yield from self._close()
 
-    def conclude(self) -> Tree:
-        """The confirmation of the smallest candidate that passed, or else the best that failed."""
-        if not self.confirmations.final:  # a callback stopped the search
-            list(self._last_confirmations())
-        self.progress.seconds = self._elapsed()
-        return self.confirmations.final
-
-    def unexplored_sizes(self, winner: Candidate) -> Tree:
-        """The parameter counts below the winner's that were never tried, or are undecided."""
-        tried, finetunes = self.candidates, self.settings.finetune.steps
-        improving = self._finetuning_plan().improving(tried) if finetunes else []
-        rising = {tried[number].size for number in improving}
-        untried, undecided = (
-            [max(map(self.parameters, self.shapes[size])) for size in sizes]
-            for sizes in unexplored(tried, winner, self.settings.shrink.keep, rising)
-        )
-        return {"untried": untried, "undecided": undecided}
+    def conclude(self) -> Result:
+        if self.result is None:  # a callback has stopped the search
+            if not self.history.candidates:
+                list(self._train(Distil(None)))
+            list(self._close())
+        assert self.result is not None
+        return self.result
 
     def best_so_far(self) -> NetworkPolicy | None:
-        """The smallest candidate that passes, or else the one with the best score."""
-        ranked = sorted(
-            self.tried,
-            key=lambda t: (
-                (0, t[0].cost(self.objective))
-                if t[0].passes
-                else (1 + (t[0].verdict == "too costly"), -t[0].score)
-            ),
-        )
-        return ranked[0][1] if ranked else None
+        if not self.history.candidates:
+            return None
+        return self.history.policies[self.result.best if self.result else self._best(self.history)]
+
+    def _best(self, history: History) -> int:
+        """The winner; or while there is none, the candidate that is nearest to being one."""
+        found = history.winner(self.designs.costs.objective), to_confirm(history.candidates)
+        return next((each for each in found if each is not None), best_failure(history.candidates))
 
     def snapshot(self) -> Tree:
+        self.has_unsaved_work = False
         return {
-            "counters": {name: getattr(self, name) for name in _COUNTERS} | asdict(self.progress),
-            "tried": [[msgspec.to_builtins(c), policy_tree(p)] for c, p in self.tried],
-            "critics": self.past.critics,
-            "trials": [each.snapshot() for each in self.trials],
-            "confirmations": self.confirmations.done,
-            "begun_confirmation": self.confirmations.begun,
-            "judge": self.judge.snapshot(),
-            "pool": self.pool.snapshot(),
-            "cost_model": self.cost_model,
+            "history": self.history.snapshot(),
+            "pool": self.worker.pool.snapshot(),
+            "baselines": self.bar.baselines.snapshot() | {"episodes": self.settings.eval.episodes},
+            "confirming": self.worker.confirming,
+            "played": {key: asdict(each) for key, each in self.worker.played.items()},
+            "seconds": self.progress.seconds,
+            "confirmation_seconds": self._confirmation_seconds,
         }
 
     def start(self, saved: Tree | None) -> None:
         if saved is None:
             return
-        self.progress = Progress(saved["counters"]["steps"], seconds=saved["counters"]["seconds"])
-        for name in _COUNTERS:
-            setattr(self, name, saved["counters"][name])
-        for candidate, policy in saved["tried"]:
-            self.tried.append((msgspec.convert(candidate, Candidate), rebuild_policy(policy)))
-        self.past.critics.update(saved["critics"])
-        for number, each in enumerate(saved["trials"], len(self.tried)):
-            attempt = msgspec.convert(each["attempt"], Attempt)
-            trial = Trial(attempt, number, self.judge, self.past)
-            self.trials.append(trial)
-            trial.restore(each)
-        self.confirmations.restore(saved["confirmations"], saved["begun_confirmation"])
-        self.pool.restore(saved["pool"])
-        if saved["cost_model"]:
-            self._plan(saved["cost_model"])
+        self.history = History.restored(saved["history"], self.settings)
+        if self.worker.form.has_target:  # another compiler, or another release, gave other sizes
+            for each, policy in zip(self.history.candidates, self.history.policies, strict=True):
+                each.expected_cost = self.designs.size(self.designs.of(policy))
+        self.worker.pool.restore(saved["pool"])
+        # Without seeds, a header is calibrated on other states this time, and so is another one.
+        if self.bar.problem.is_paired or not self.worker.form.is_confirmed:
+            self.worker.confirming = saved["confirming"]
+            self.worker.played = {key: Episodes(**each) for key, each in saved["played"].items()}
+        self.progress = Progress(self.history.steps, seconds=saved["seconds"])
+        self._confirmation_seconds = saved["confirmation_seconds"]
 
-    def _next_attempts(self) -> list[Attempt]:
-        """Distil, then fine-tune. If no fine-tuned candidate passes, do both again."""
-        settings, tried = self.settings, self.candidates
-        if not tried:
-            return self._first_round()
-        count = min(self.engine.threads, _MOST_AT_ONCE) if self.is_parallel else 1
-        plan, has_begun = self._finetuning_plan(), any(each.finetuned for each in tried)
-        # In a slow environment, the budget may have room for distillation alone.
-        finetunes = settings.finetune.steps > 0 and (has_begun or self._finetuning_share() > 0)
-        prunes = finetunes and plan.can_prune
-        only_finetunes = prunes and any(each.finetuned and each.passes for each in tried)
-        while True:
-            effort, is_last = self.effort, self.effort >= settings.shrink.efforts - 1
-            left_open, keep = 0 if is_last else _LEFT_OPEN, settings.shrink.keep
-            sizes = next_sizes(tried, effort, len(self.shapes), count, left_open, keep)
-            if sizes and not only_finetunes:
-                return self._to_distil(sizes)
-            finetuned = plan.next(tried, effort, count) if finetunes else None
-            if finetuned:
-                return finetuned
-            if only_finetunes:
-                return self._to_distil(sizes_passed_over(tried, effort, count, keep))
-            if is_last:
-                return []
-            self.effort += 1
+    def _train(self, step: Training) -> Iterator[Iteration]:
+        """A candidate's rows of metrics are written once it is over, as it may be begun again."""
+        before, rows = self.history.steps, list[Row]()
+        for steps, row in self.worker.train(step, self.history):
+            if row:
+                self._row = {**row, "steps": before + steps, "seconds": self._seconds()}
+                rows.append(self._row)
+            yield self._iteration(before + steps, self.history)
+            if self._must_stop():
+                return
+        self.new_rows, self.has_unsaved_work, self.has_trained = rows, True, True
+        yield self._iteration(self.history.steps, self.history)
+        self.new_rows = []
 
-    def _to_distil(self, sizes: list[int]) -> list[Attempt]:
-        return [Attempt(each, self.shapes[each], self.effort, len(self.pool) > 0) for each in sizes]
+    def _confirm(
+        self, number: int, history: History, to_the_end: bool = False
+    ) -> Iterator[Iteration]:
+        before, started = history.steps, perf_counter()
+        for steps in self.worker.confirm(number, history, to_the_end):
+            self.has_unsaved_work = True
+            yield self._iteration(before + steps, history)
+        self._confirmation_seconds = max(self._confirmation_seconds, perf_counter() - started)
+        self.has_unsaved_work = True
+        yield self._iteration(history.steps, history)
 
-    def _finetuning_plan(self) -> FinetuningPlan:
-        can_prune = self.tried[0][1].network.is_mlp
-        return FinetuningPlan(self.shapes, self.judge.needed(), self.objective, can_prune)
+    def _close(self) -> Iterator[Iteration]:
+        """Confirm what is waiting; and if none passes, find how well the best one does."""
+        result, objective = self.history.copy(), self.designs.costs.objective
+        waiting = to_confirm(result.candidates)
+        while waiting is not None:
+            yield from self._confirm(waiting, result)
+            is_enough = result.winner(objective) is not None and self._is_out_of_time()
+            waiting = None if is_enough else to_confirm(result.candidates)
+        best = self._best(result)
+        confirmation = result.confirmation_of(best, self.settings)
+        if confirmation is None or confirmation.figures is None:
+            yield from self._confirm(best, result, to_the_end=True)
+        self.result, self.progress.steps = Result(result, best), result.steps
+        self.progress.seconds = self._seconds()
 
-    def _first_round(self) -> list[Attempt]:
-        """The first round: a linear policy, and one large enough to visit good states."""
-        first = self.settings.policy.hidden
-        wanted = self.parameters(first)
-        tops = [max(map(self.parameters, shapes)) for shapes in self.shapes]
-        size = next((i for i, top in enumerate(tops) if top >= wanted), len(tops) - 1)
-        shapes = [first] if wanted <= tops[-1] else self.shapes[size]
-        by_size = {0: self.shapes[0], size: shapes}
-        return [Attempt(*entry, self.effort, has_pool=False) for entry in by_size.items()]
+    def _iteration(self, steps: int, history: History) -> Iteration:
+        done, limit = self.progress, self.settings.shrink.seconds
+        done.steps, done.seconds, done.iterations = steps, self._seconds(), done.iterations + 1
+        total = min(self.budget, steps * limit / done.seconds if limit else math.inf)
+        status = best_so_far_words(history.candidates, history.winner(self.designs.costs.objective))
+        total = max(round(total), steps + 1)
+        return Iteration(done.iterations, steps, total, done.seconds, self._row, status=status)
 
-    def _elapsed(self) -> float:
+    def _seconds(self) -> float:
         return perf_counter() - self._origin
 
-    def _seconds_left(self) -> float:
-        return self.settings.shrink.seconds - self._elapsed()
+    def _must_stop(self) -> bool:
+        """Not before it has a candidate that could be the result."""
+        return self._is_out_of_time() and has_one_that_fits(self.history.candidates)
 
-    def _within_the_budget(self, attempts: list[Attempt]) -> list[Attempt]:
-        """All of them, if half their round fits before a confirmation. The rest may be cut off."""
-        if not self.tried or not attempts:
-            return attempts
-        if attempts[0].parent is None:
-            seconds = self.round_seconds * EFFORT_GROWTH**self.effort
-            return attempts if seconds / 2 <= self._seconds_to_train() else []
-        share = self._finetuning_share()
-        return [replace(each, share=share) for each in attempts if share]
+    def _is_out_of_time(self) -> bool:
+        """It leaves time for one more confirmation."""
+        limit = self.settings.shrink.seconds
+        return bool(limit) and self._seconds() + self._confirmation_seconds >= limit
 
-    def _seconds_to_train(self) -> float:
-        return (self._seconds_left() - self.confirm_seconds) / _ROOM_FOR_A_SLOWER_ROUND
+    def _plan(self) -> Plan:
+        settings, designs = self.settings, self.designs
+        in_rounds = self.bar.problem.scorer(self.engine, settings).plays_rounds
+        episode_steps = confirmation_steps = 0.0  # of one episode in each situation
+        for (_, condition), baseline in self.bar.baselines.by_situation.items():
+            length = float(baseline.teacher.lengths.mean())
+            share = _DISTURBED_SHARE if in_rounds and condition != CALM else 1
+            episode_steps += length
+            confirmation_steps += 2 * share * settings.eval.episodes * length
+        training_steps = settings.finetune.steps or 2 * settings.steps
 
-    def _finetuning_share(self) -> float:
-        """Of a round of fine-tuning, the share that the budget has room for; 0 if under half."""
-        share = self._seconds_to_train() / (self.finetuning_seconds or self.round_seconds)
-        return min(share, 1.0) if share >= 0.5 else 0.0
+        @cache
+        def sizes_like(number: int, most: float) -> list[int]:
+            return designs.sizes(designs.of(self.history.policies[number]).view, most)
 
-    def _round(self) -> Iterator[Rows]:
-        together = self.is_parallel and len(self.trials) > 1
-        spare = self.confirm_seconds * any(each.passes for each in self.candidates)
+        def can_drop_inputs(number: int) -> bool:
+            return bool(designs.narrower_views(designs.of(self.history.policies[number]).view))
 
-        def must_stop() -> bool:
-            return self._seconds_left() < spare
-
-        # Distilled candidates end at different times, and a second thread takes over a free core.
-        # A user's limit on threads allows no more, and a recurrent cell would share torch's.
-        is_free = not self.settings.threads and self.settings.policy.memory == "none"
-        threads = 2 if is_free and self.trials[0].attempt.parent is None else 1
-        engines = [self.engine.another(threads) if together else self.engine for _ in self.trials]
-        works = [each.work(on, must_stop) for each, on in zip(self.trials, engines, strict=True)]
-        for _ in in_slices(works, self.engine.threads if together else 1):
-            yield []
-        trials, self.trials, self.has_trained = self.trials, [], True
-        seconds = self._elapsed() - self.round_started
-        attempt = trials[0].attempt
-        if attempt.parent is not None:
-            self.finetuning_seconds = seconds / attempt.share
-        else:
-            self.round_seconds = seconds / EFFORT_GROWTH**self.effort
-            collecting = sum(row["collect_seconds"] for row in trials[-1].rows)
-            per_step = collecting / trials[-1].rows[-1]["steps"]
-            rest = self.round_seconds / 2  # for its first weights, updates and screening
-            self.finetuning_seconds = per_step * self.settings.finetune.steps + rest
-        rows = [row for trial in trials for row in self._record(trial)]
-        # The trials ran in parallel, so their rows' times are spread evenly over the round.
-        pace = seconds / len(rows)
-        yield [{**row, "seconds": self.round_started + pace * i} for i, row in enumerate(rows, 1)]
-
-    def _record(self, trial: Trial) -> Rows:
-        candidate, before, critics = trial.candidate, self.progress.steps, self.past.critics
-        states = trial.useful_states()
-        if states:
-            self.pool.add(*states)
-        if "critic" in trial.trained:
-            critics[str(trial.number)] = trial.trained["critic"]
-            parent = candidate.parent
-            if parent is not None and not self.candidates[parent].passes:
-                critics.pop(str(parent), None)  # its successor's takes over
-        self.tried.append((candidate, trial.policy))
-        self.progress.steps += int(trial.rows[-1]["steps"])
-        score = f"{candidate.score:.3f}{condition_words(candidate)}"
-        verdict: str = candidate.verdict
-        if candidate.finetuned:
-            verdict += ", fine-tuned"
-        if trial.shortfall:
-            verdict += f": {trial.shortfall}"
-        log.info("%s: score %s, %s", candidate_words(candidate), score, verdict)
-        extras = {"candidate": trial.number, "parameters": candidate.parameters}
-        return [{**row, "steps": before + row["steps"], **extras} for row in trial.rows]
-
-    def _confirm(self, number: int) -> Iterator[Rows]:
-        started, is_resumed = self._elapsed(), bool(self.confirmations.begun)
-        for _ in in_slices([self.confirmations.confirm(number)], 1):
-            yield []
-        if self.judge.is_complete(self.confirmations.done[-1]["result"]) and not is_resumed:
-            self.confirm_seconds = self._elapsed() - started
-        yield []
-
-    def _last_confirmations(self) -> Iterator[Rows]:
-        for number in self.confirmations.last_attempts():
-            yield from self._confirm(number)
-        for _ in in_slices([self.confirmations.choose_final()], 1):
-            yield []
+        return Plan(
+            self.bar.needed(),
+            finetunes=settings.finetune.steps > 0,
+            efforts=settings.shrink.efforts,
+            round_steps=round(training_steps + episode_steps * settings.shrink.episodes / 2),
+            confirmation_steps=round(confirmation_steps),
+            sizes_like=sizes_like,
+            can_drop_inputs=can_drop_inputs,
+            can_drop_history=designs.chooses_inputs and designs.views.has_history,
+        )

@@ -118,9 +118,15 @@ def _student_conflicts(settings: StudentSettings) -> Conflicts:
         "student.case_input tells the student which teacher to follow. Name two or more.",
     )
     yield (
-        has_several and (finetunes or settings.eval.every or settings.log.video_every),
-        "--finetune, eval.every and log.video_every follow one environment's return, and several "
-        "teachers each have their own. Leave them out.",
+        has_several and (settings.eval.every or settings.log.video_every),
+        "eval.every and log.video_every follow one environment's return, and several teachers "
+        "each have their own. Leave them out.",
+    )
+    yield (
+        has_several and finetunes and not is_search,
+        "--finetune keeps the student with the best return in one environment, and several "
+        "teachers each have their own. Leave it out, or use `distill shrink`, which fine-tunes in "
+        "all of them.",
     )
     yield (
         settings.dataset.file and (settings.teachers or settings.held_out),

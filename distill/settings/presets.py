@@ -38,14 +38,17 @@ DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
     # The step size that suits a student varies 50-fold. A small one must depart from its teacher.
     "finetune.steps": 120_000,
     "finetune.lr": 2e-3,
-    "finetune.target_kl": 0.03,
+    "finetune.target_kl": 0.04,
     "finetune.minibatch": 256,
     "finetune.kl_weight": 0.0,
     "finetune.critic_share": 0.1,
+    # A critic learns a short horizon sooner, and `shrink.fall_penalty` stands for the rest.
+    "ppo.gamma": 0.98,
+    "ppo.gae_lambda": 0.9,
     "ppo.normalize_advantages": True,
     "ppo.recompute_advantages": False,
     "rollout.envs": 32,
-    "rollout.steps": 64,
+    "rollout.steps": 96,
 }
 
 _OF_RETURNS = {"ppo.gamma", "ppo.gae_lambda", "ppo.normalize_advantages"}
@@ -182,8 +185,7 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
     ShrinkSettings: {
-        TASK_FILE: {**_ROBOT_STUDENT, "steps": 80_000},
-        "HalfCheetah": {"ppo.gamma": 0.98, "ppo.gae_lambda": 0.9},
+        TASK_FILE: {**_ROBOT_STUDENT, "steps": 80_000, "rollout.steps": 96},
     },
 }
 
@@ -294,21 +296,24 @@ IMAGE: dict[type[Settings], Table] = {
 STACKED_FRAMES = 4  # where the environment gives one, which shows no velocity
 
 
-# Laid over the task's preset with --robust. In a search each score takes several times the
-# episodes, so a candidate that fails its confirmation costs more than one that trains for longer.
-ROBUST: dict[type[Settings], Table] = {ShrinkSettings: {"shrink.seconds": 420.0}}
+# Laid over the task files' preset with --robust.
+_ON_ANY_GROUND: Table = {
+    "policy.hidden": [48, 40, 32],
+    "policy.activation": "elu",
+    "optim.lr": 5e-3,
+    "robust.share": 0.25,  # since most episodes also have other ground or commands
+    "student.buffer": 300_000,
+    "student.smoothness": 0.05,  # or it chatters more than its teacher
+}
 ROBUST_ROBOT: dict[type[Settings], Table] = {
-    StudentSettings: {
-        "steps": 800_000,
-        "policy.hidden": [48, 40, 32],
-        "policy.activation": "elu",
-        "optim.lr": 5e-3,
-        "robust.share": 0.25,  # since most episodes also have other ground or commands
-        "student.buffer": 300_000,
-        "student.smoothness": 0.05,  # or it chatters more than its teacher
+    StudentSettings: {**_ON_ANY_GROUND, "steps": 800_000},
+    # A dozen conditions take long to score, so each candidate is worth more training.
+    ShrinkSettings: {
+        **_ON_ANY_GROUND,
+        "steps": 200_000,
+        "finetune.steps": 300_000,
+        "shrink.rounds": 6,
     },
-    # A dozen conditions take minutes to confirm.
-    ShrinkSettings: {"steps": 200_000, "robust.share": 0.25, "shrink.seconds": 900.0},
 }
 
 
@@ -327,12 +332,12 @@ SIMULATOR: dict[type[Settings], Table] = {
         "optim.lr": 1.5e-3,
     },
     StudentSettings: {**_ROBOT_STUDENT, "steps": 200_000, "policy.hidden": [64, 64]},
-    ShrinkSettings: {**_ROBOT_STUDENT, "steps": 80_000, "shrink.seconds": 1800.0},
+    ShrinkSettings: {**_ROBOT_STUDENT, "steps": 80_000},
 }
 
 
 # With several teachers, these defaults grow with their number, up to this many times.
-PER_TEACHER = {"steps": 8}
+PER_TEACHER = {"steps": 8, "finetune.steps": 8}
 
 
 def presets(kind: type[Settings]) -> dict[str, Table]:
@@ -386,25 +391,25 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
     table = DEFAULTS.get(kind, {}) | _preset(kind, env)
     if not issubclass(kind, TeacherSettings) and hasattr(kind(), "ppo"):
         teachers = _preset(TeacherSettings, env)  # the task's discount suits fine-tuning too
-        table = {key: teachers[key] for key in teachers.keys() & _OF_RETURNS} | table
+        if "ppo.gamma" in teachers:  # which was tuned beside the default λ
+            table.pop("ppo.gae_lambda", None)
+        table |= {key: teachers[key] for key in teachers.keys() & _OF_RETURNS}
     if kind is TeacherSettings and chosen.get("algo", "ppo") == "ppo" and not chosen.get("demos"):
         table |= PLAIN_PPO.get(_task(env), {})
     if chosen.get("policy.memory", "none") != "none":
         table |= RECURRENT.get(kind, {})
     if issubclass(kind, StudentSettings) and is_task_file(env) and not chosen.get("dataset.file"):
         table["robust.enabled"] = True
-    if (table | chosen).get("robust.enabled"):
-        table |= ROBUST.get(kind, {}) | (ROBUST_ROBOT.get(kind, {}) if is_task_file(env) else {})
+    if (table | chosen).get("robust.enabled") and is_task_file(env):
+        table |= ROBUST_ROBOT.get(kind, {})
     # Wrappers and arguments may reorder the observation. A run's config.toml always names its
     # encoder, and names a view only if it had one.
     if chosen.get("env_wrappers") or chosen.get("env_kwargs") or "policy.encoder" in chosen:
         table.pop("observations.actor", None)
     table |= preset
     if chosen.get("teachers"):
-        for key, most in PER_TEACHER.items():
-            table[key] *= min(len(chosen["teachers"]), most)
-    if len(chosen.get("teachers", ())) > 1:  # each has a reward of its own
-        table.pop("finetune.steps", None)
+        for key in PER_TEACHER.keys() & table.keys():
+            table[key] *= min(len(chosen["teachers"]), PER_TEACHER[key])
     # The critic's own step size was tuned beside the preset's, on a critic with its own layers.
     if chosen.get("ppo.shared_trunk") or chosen.get("env_wrappers") or "optim.lr" in chosen:
         table.pop("ppo.critic_lr", None)

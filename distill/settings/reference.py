@@ -6,11 +6,11 @@ from msgspec import inspect
 
 from distill.settings.presets import (
     BIPED,
+    DEFAULTS,
     IMAGE,
     PER_TEACHER,
     PLAIN_PPO,
     RECURRENT,
-    ROBUST,
     ROBUST_ROBOT,
     SEES_GROUND,
     SIMULATOR,
@@ -66,15 +66,15 @@ def render() -> str:
             rows["task files, for a robot with two feet"] = BIPED
             rows["task files with a `height_scan`"] = SEES_GROUND
         rows |= {"[rsl_rl's interface](simulators.md#presets)": SIMULATOR[kind]}
-        robust = {"with `--robust`": ROBUST, "task files, unless `--no-robust`": ROBUST_ROBOT}
-        rows |= {case: each[kind] for case, each in robust.items() if kind in each}
+        if kind in ROBUST_ROBOT:
+            rows["task files, unless `--no-robust`"] = ROBUST_ROBOT[kind]
         if kind is TeacherSettings:
             for name, spec in algorithms().items():
                 rows |= {f"with `--algo {name}`": spec.defaults} if spec.defaults else {}
         lines += ["| Task or case | Differs from the defaults in |", "|---|---|"]
         lines += [f"| {case} | {_changes(preset)} |" for case, preset in rows.items()]
-        if kind is not TeacherSettings:
-            for key, most in PER_TEACHER.items():
+        for key, most in PER_TEACHER.items():
+            if key in DEFAULTS.get(kind, {}):
                 lines.append(
                     f"| with several teachers | `{key}` times their number, up to {most} |"
                 )

@@ -9,6 +9,7 @@ MAX_WIDTH = 8192
 MAX_LAYERS = 16
 MAX_HISTORY = 256
 MAX_TEACHERS = 1024
+NO_BUDGET = 10**12  # steps, which no search spends
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 CountOrZero = Annotated[int, Meta(ge=0, le=10**12)]
@@ -465,15 +466,32 @@ class SearchSettings(Section, frozen=True):
     min_success: Annotated[
         Share, doc("Fail a candidate that succeeds in a smaller share of its calm episodes.")
     ] = 0.0
-    seconds: Annotated[Positive, doc("The search's time budget, with its confirmations.")] = 270.0
+    fall_penalty: Annotated[
+        NonNegative,
+        doc("In fine-tuning, what a fall costs beyond its lost rewards, in σ of the return."),
+    ] = 5.0
+    choose_inputs: Annotated[
+        bool, doc("Let a candidate do without whole terms or keys, and with less history.")
+    ] = True
+    budget: Annotated[
+        CountOrZero,
+        doc("Environment steps of all the search's training and scoring; 0 follows `rounds`."),
+    ] = 0
+    rounds: Annotated[
+        Count,
+        doc("The default budget has room for this many rounds of fine-tuning, and to confirm."),
+    ] = 17
+    seconds: Annotated[
+        NonNegative, doc("Stop after about this long, with the best it can confirm; 0 is never.")
+    ] = 0.0
     episodes: Annotated[
         int, Meta(ge=2, le=10**6), doc("Episodes on which the search scores a candidate.")
     ] = 64
     efforts: Annotated[
         int,
         Meta(ge=1),
-        doc("Passes of the search over the sizes; each trains 25% longer than the last."),
-    ] = 8
+        doc("Passes of the search. Each begins at the best so far, and trains 25% longer."),
+    ] = 3
     flash: Annotated[
         CountOrZero,
         doc("The most flash that the header may take on the target, such as `8KB`; 0 is any."),

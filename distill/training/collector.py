@@ -72,7 +72,13 @@ class Collector(RolloutSource):
         self.sense = Readings(policy.sensors, rng)
         super().__init__(window)
         self.episodes = EpisodesInOrder(window, envs.count, envs.time_limit)
+        self.is_shortened = np.zeros(envs.count, bool)
         self._start_episodes()
+
+    def shorten(self, copies: Flags, steps: int) -> None:
+        """These copies' episodes end after so many steps, and do not count in the metrics."""
+        self.is_shortened = self.envs.shorten(copies, steps)
+        self.is_partial |= self.is_shortened
 
     def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:
         if self.envs.was_used_elsewhere:  # by an evaluation
@@ -178,7 +184,7 @@ class Collector(RolloutSource):
         count = self.envs.count
         first_seed = int(self.rng.integers(TRAINING_SEEDS[0], TRAINING_SEEDS[1] - count))
         self.observations = self.envs.reset(range(first_seed, first_seed + count))
-        self.is_partial = np.full(count, not self.envs.can_reset)
+        self.is_partial = self.is_shortened | (not self.envs.can_reset)
         self.is_partial |= self.staggers and self.envs.stagger(self.rng)
         self.readings = self.sense(self.envs.sensed(self.observations), np.ones(count, bool))
         self.state = self.policy.initial_state(count)
@@ -191,7 +197,8 @@ class Collector(RolloutSource):
         self.episodes.end(done, self.is_partial, self.returns, self.lengths)
         if self.successes:
             self.successes.end(done, self.is_partial, self.lengths)
-        self.returns[done], self.lengths[done], self.is_partial[done] = 0, 0, False
+        self.returns[done], self.lengths[done] = 0, 0
+        self.is_partial[done] = self.is_shortened[done]
 
 
 class Collectors(RolloutSource):

@@ -122,6 +122,10 @@ class Job:
     def metrics_rows(self, training: Any, iteration: Iteration) -> Sequence[Mapping[str, float]]:
         return [iteration.metrics]
 
+    def has_unsaved_work(self, training: Any) -> bool:
+        """Whether a checkpoint would now hold more than the last."""
+        return True
+
     def best_so_far(self, training: Any) -> NetworkPolicy | None:
         """The policy that the folder should hold during training."""
         return training.policy

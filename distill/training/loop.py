@@ -42,6 +42,7 @@ class Iteration:
     seconds: float
     metrics: Mapping[str, float]  # its row of metrics.csv
     policy: Policy | None = field(default=None, repr=False)  # as it trains; a search has none
+    status: str = ""  # of a search: its best student so far
     stopped: bool = field(default=False, init=False)
 
     def stop(self) -> None:

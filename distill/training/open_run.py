@@ -54,9 +54,8 @@ class OpenRun:
         rows = self.job.metrics_rows(self.training, iteration)
         for row in rows:
             self.writer.append_metrics(row)
-        if rows:
-            for callback in self.callbacks:
-                callback(iteration)
+        for callback in self.callbacks:
+            callback(iteration)
 
     def save(self, kept_at: int | None = None) -> None:
         snapshot = self.training.snapshot()
@@ -76,6 +75,8 @@ class OpenRun:
         is_late = self.job.has_long_iterations or unsaved + iteration >= settings.checkpoint_seconds
         is_affordable = unsaved >= _TRAINING_PER_SAVE * self.save_seconds
         is_affordable |= self.job.has_long_iterations and unsaved >= _LONGEST_UNSAVED
+        if not self.job.has_unsaved_work(self.training):
+            return
         if passes_multiple(self.previous.steps, now.steps, settings.keep_every):
             self.save(kept_at=now.steps)
         elif not settings.checkpoint_seconds or (is_late and is_affordable):

@@ -1,6 +1,7 @@
 """What the environments and a policy did over some steps."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
@@ -43,6 +44,21 @@ class Rollout:
 
         arrays = {each.name: joined(each.name) for each in fields(self) if each.name != "info"}
         info = {key: np.concatenate([self.info[key], later.info[key]]) for key in self.info}
+        return Rollout(**arrays, info=info)
+
+    @staticmethod
+    def side_by_side(rollouts: Sequence["Rollout"]) -> "Rollout":
+        """Rollouts of the same length, as one of all their environments."""
+        order = np.argsort(np.concatenate([r.done.nonzero()[0] for r in rollouts]), kind="stable")
+
+        def joined(name: str) -> Array:
+            arrays = [getattr(each, name) for each in rollouts]
+            if name.startswith("last_"):
+                return np.concatenate(arrays)[order]
+            return np.concatenate(arrays, axis=1)
+
+        arrays = {each.name: joined(each.name) for each in fields(Rollout) if each.name != "info"}
+        info = {key: np.concatenate([r.info[key] for r in rollouts], 1) for key in rollouts[0].info}
         return Rollout(**arrays, info=info)
 
     def reached(self) -> Floats:

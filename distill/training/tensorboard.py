@@ -24,6 +24,8 @@ def mirrored(
     with SummaryWriter(run.path / "tensorboard", purge_step=steps_done + 1, flush_secs=10) as board:
 
         def write(iteration: Iteration) -> None:
+            if iteration.metrics.get("steps") != iteration.steps:  # a search is scoring
+                return
             for name, value in iteration.metrics.items():
                 if name != "steps" and not math.isnan(value):
                     board.add_scalar(name, value, iteration.steps)

@@ -162,6 +162,8 @@ def test_a_search_keeps_to_its_budget_and_confirms_the_header(cli):
         0.6,
         "--instructions",
         200,
+        "--steps",
+        64,
         "--seconds",
         0.1,
     ]

@@ -318,7 +318,15 @@ def test_a_search_keeps_the_score_of_each_and_resumes(cli):
     flags = ["--env", ENV, "--keep", 0.85, "--steps", 2048, "--hidden", 8, "--out", "s"]
     for setting in ("student.case_input=true", "shrink.efforts=1", "shrink.episodes=12"):
         flags += ["--set", setting]
-    flags += ["--set", "eval.episodes=80", "--set", "rollout.steps=32", "--integer"]
+    flags += [
+        "--finetune",
+        0,
+        "--set",
+        "eval.episodes=80",
+        "--set",
+        "rollout.steps=32",
+        "--integer",
+    ]
     entry = '{{teacher="{}:{}", env_kwargs={{gain={}}}}}'.format
     pairs = f"teachers=[{entry(CODE, 'forward', 1)}, {entry(CODE, 'backward', -1)}]"
     found = cli("shrink", "--set", pairs, *flags, "--json").json

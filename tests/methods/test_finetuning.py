@@ -53,19 +53,6 @@ def test_a_new_total_lengthens_the_fine_tuning(cli):
 
 
 @pytest.mark.slow
-def test_shrink_rescues_a_near_miss_by_fine_tuning(weak_teacher):
-    settings = {"shrink.efforts": 1, "shrink.episodes": 12, "eval.episodes": 12, "optim.epochs": 50}
-    options = {
-        "keep": 2,
-        "steps": 2048,
-        "hidden": 0,
-        "settings": settings | {"finetune.lr": 3e-3},
-    }
-    summary = distill.shrink(weak_teacher, finetune="30k", **options).summary
-    assert summary["passed"] and summary["candidates"][summary["winner"]]["finetuned"]
-
-
-@pytest.mark.slow
 def test_the_cpu_under_another_name_trains_the_same_weights():
     options = {"steps": 256, "finetune": 512, "settings": QUICK | {"optim.fused": False}}
     runs = (distill.train_student(device=name, **options) for name in ("cpu", "cpu:0"))

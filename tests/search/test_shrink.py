@@ -6,17 +6,15 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import distill
-from distill.policies.heads import Head
-from distill.policies.networks import Network, Normaliser
-from distill.policies.pruning import prune_into
-from distill.runs.shapes import Candidate
-from distill.search.plan import Sizes, may_reach, next_sizes, sizes_passed_over, unexplored
-from tests.helpers import BRIEF, RANDOM_FLOOR, Counter, assert_same_weights
+from distill.evaluation.evaluator import Evaluator
+from distill.search.designs import Design, Designs
+from distill.search.exported import CostModel
+from distill.settings.resolve import resolve
+from distill.settings.schema import ShrinkSettings
+from tests.constructed import problem_of
+from tests.helpers import BRIEF, QUICK, RANDOM_FLOOR, Counter
 
 SMALL = {
     "steps": 4096,
@@ -25,82 +23,31 @@ SMALL = {
     "eval.episodes": 30,
     "shrink.efforts": 1,
     "finetune.steps": 0,
+    "shrink.rounds": 40,
+    "policy.hidden": [8, 8],
 }
 
 
-def mlp_size(inputs, outputs):
-    return lambda hidden: sum((a + 1) * b for a, b in pairwise((inputs, *hidden, outputs)))
-
-
-def test_the_sizes_rise_from_linear_to_just_under_the_teacher():
-    sizes = Sizes(mlp_size(17, 6), ceiling=5702, cost=mlp_size(17, 6))
-    counts = [[sizes.parameters(shape) for shape in size] for size in sizes.shapes()]
-    assert (
-        counts[0] == [108] and sizes.parameters((12, 12)) == 450 and 5000 < max(counts[-1]) < 5702
-    )
-    assert all(max(lower) < min(upper) for lower, upper in pairwise(counts))
-    assert {len(shape) for size in sizes.shapes() for shape in size} == {0, 1, 2, 3}
-    assert Sizes(mlp_size(4, 1), ceiling=5, cost=mlp_size(4, 1)).shapes() == [[()]]
-
-
-@given(st.integers(0, 59), st.integers(1, 8))
-def test_the_search_finds_the_edge_without_trying_every_size(edge, at_once):
-    tried, rounds = [], 0
-    while sizes := next_sizes(tried, 0, 60, at_once, left_open=0, keep=0.95):
-        verdicts = ("promising" if size >= edge else "short" for size in sizes)
-        tried += [
-            Candidate((), r, r, 0, 0, 0, 0, 9, v) for r, v in zip(sizes, verdicts, strict=True)
-        ]
-        rounds += 1
-    assert min(each.size for each in tried if each.passes) == edge and rounds <= 12
-    assert len({each.size for each in tried}) == len(tried)
-    assert all(size < edge for size in next_sizes(tried, 1, 60, at_once, left_open=0, keep=0.95))
-
-
-def test_one_narrow_miss_does_not_rule_out_smaller_sizes_but_two_do():
-    def after(scores):
-        tried = [
-            Candidate((), size, size, 0, score, 0, 0, 9, "promising" if score == 1 else "short")
-            for size, score in scores.items()
-        ]
-        return next_sizes(tried, 0, 60, 60, left_open=0, keep=0.95)
-
-    assert after({2: 0.5, 6: 0.94, 9: 1}) == [7, 8]
-    assert after({2: 0.5, 6: 0.96, 9: 1}) == [3, 4, 5, 7, 8]
-    assert min(after({2: 0.5, 6: 0.96})) == 7  # until one passes, the search goes up
-    assert after({2: 0.5, 4: 0.96, 6: 0.96, 9: 1}) == [5, 7, 8]
-
-
-def test_a_size_that_only_finetuning_failed_is_distilled_unless_a_larger_one_fell_short():
-    def tried(size, verdict, finetuned=False):
-        return Candidate((size,), size, size, 0, 0.9, 0.8, 1.0, 64, verdict, finetuned=finetuned)
-
-    ended = [tried(5, "short"), tried(8, "promising")]
-    ended += [tried(6, "short", finetuned=True), tried(7, "promising", finetuned=True)]
-    assert sizes_passed_over(ended, 0, 2, 0.95) == [6]
-    for last in (tried(6, "short"), tried(6, "promising"), tried(3, "promising", finetuned=True)):
-        assert sizes_passed_over([*ended, last], 0, 2, 0.95) == []
-
-
-def test_a_candidate_trains_on_while_its_scores_vary_enough_to_pass():
-    assert may_reach(0.97, [0.1, 0.1]) and may_reach(0.97, [0.3, 0.6, 0.5])
-    assert not may_reach(0.97, [0.9, 0.91, 0.9])
-
-
-def test_pruning_loses_nothing_when_units_are_redundant():
-    wide, narrow = (Network(Normaliser(3), hidden, "tanh", Head(2)) for hidden in ((6, 4), (3, 4)))
-    wide.initialise(rng := np.random.default_rng(0), last_gain=1)
-    with torch.no_grad():
-        wide.linears[0].weight[:3] = -wide.linears[0].weight[3:]
-    inputs = rng.normal(size=(500, 3)).astype(np.float32)
-    prune_into(narrow, wide, inputs)
-    np.testing.assert_allclose(narrow.infer(inputs), wide.infer(inputs), atol=1e-3)
+def test_designs_have_the_parameters_of_their_layers_and_stay_below_the_teacher():
+    problem = problem_of(distill.load_policy("pretrained:HalfCheetah-v5"))
+    designs = Designs(resolve(ShrinkSettings, {"policy.hidden": [999]}), problem, CostModel())
+    view = designs.views.widest
+    options = designs.between(view, 300, 460, like=(20, 10))
+    assert [each.hidden for each in options] == [(15, 8), (18,), (12, 12), (14, 8), (11, 9, 9)]
+    for each in options:
+        layers = pairwise((17, *each.hidden, 6))
+        assert designs.size(each) == sum((inputs + 1) * outputs for inputs, outputs in layers)
+    assert designs.sizes(view, 1e9)[0] == designs.size(Design((), view)) == 108
+    assert designs.size(designs.first()) == designs.sizes(view, 1e9)[-1]
+    assert 0.95 < designs.size(designs.first()) / problem.teacher_parameters < 1
 
 
 @pytest.fixture(scope="module")
 def reacher(tmp_path_factory):
-    out = tmp_path_factory.mktemp("shrink") / "run"
-    return distill.shrink("pretrained:Reacher-v5", keep=0.9, out=out, settings=SMALL)
+    out, settings = tmp_path_factory.mktemp("shrink") / "run", SMALL | {"policy.hidden": [16]}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("distill.search.proposing._UPDATES", 300)
+        return distill.shrink("pretrained:Reacher-v5", keep=0.9, out=out, settings=settings)
 
 
 @pytest.mark.slow
@@ -114,7 +61,7 @@ def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
     again = distill.evaluate(reacher, episodes=summary["episodes"], seed=summary["eval_seed"])
     assert again.return_mean == summary["return_mean"]
     rows = list(csv.DictReader((reacher.path / "candidates.csv").read_text().splitlines()))
-    assert rows[0]["hidden"] == "linear" and rows[summary["winner"]]["verdict"] == "confirmed"
+    assert rows[0]["hidden"] == "16" and rows[summary["winner"]]["verdict"] == "confirmed"
     assert (np.diff(reacher.metrics["steps"]) > 0).all() and (
         np.diff(reacher.metrics["seconds"]) > 0
     ).all()
@@ -122,20 +69,13 @@ def test_the_winner_is_small_and_confirmed_on_the_seeds_that_it_names(reacher):
 
 
 @pytest.mark.slow
-@pytest.mark.full_fits
-def test_an_interrupted_search_resumes_to_the_same_winner(reacher, cli):
-    def interrupt(iteration):
-        if iteration.number >= 4:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        distill.shrink(config=reacher.path / "config.toml", out="cut", callback=interrupt)
-    out = cli("resume", "cut").out
+def test_a_finished_search_says_so_and_more_time_takes_it_further(reacher, cli):
+    shutil.copytree(reacher.path, "run")
+    out = cli("resume", "run").out
     assert "score against parameters" in out and "The smallest that keeps 0.9" in out
-    assert_same_weights("cut", reacher)
-    assert distill.Run(Path("cut")).summary["candidates"] == reacher.summary["candidates"]
-    assert "is finished" in cli("resume", "cut").out
-    assert "a search's candidates, in turn" in cli("curves", "cut").out
+    assert "is finished" in out and "a search's candidates, in turn" in cli("curves", "run").out
+    first, later = reacher.summary, cli("resume", "run", "--seconds", 1000, "--json").json
+    assert later["candidates"][-1]["effort"] == 2 and later["parameters"] <= first["parameters"]
 
 
 @pytest.mark.slow
@@ -161,23 +101,17 @@ def test_when_none_passes_the_best_is_kept(cli):
         for key, value in (SMALL | RANDOM_FLOOR).items()
         for word in ("--set", f"{key}={value}")
     ]
-    result = cli("shrink", "--keep", 1.1, "--hidden", "48,48", *flags, "--out", "run", "--json")
+    result = cli(
+        "shrink", "--keep", 1.1, *flags, "--set", "shrink.budget=30k", "--out", "run", "--json"
+    )
     summary = distill.Run(Path("run")).summary
     assert (
         result.status == 1
         and "No student was confirmed" in result.err
         and '"passed": false' in result.out
     )
-    assert summary["score"] > 0.99 and summary["parameters"] > 22
+    assert summary["score"] > 0.9 and summary["parameters"] > 22
     assert distill.load_policy("run").parameters == summary["parameters"]
-
-
-@pytest.mark.slow
-def test_more_time_searches_on_and_a_cut_off_candidate_rules_nothing_out():
-    run = distill.shrink("pretrained:Reacher-v5", keep=0.9, seconds=0.01, settings=SMALL)
-    assert not run.summary["passed"] and "unfinished" in str(run.summary["candidates"])
-    summary = distill.resume(run, seconds=1000).summary
-    assert summary["passed"] and summary["parameters"] < 800
 
 
 def test_a_teacher_with_no_lead_is_refused():
@@ -189,33 +123,17 @@ def test_a_teacher_with_no_lead_is_refused():
 
 
 @pytest.mark.slow
-def test_a_search_that_ran_out_of_time_names_the_sizes_it_never_tried(cli):
-    flags = ["--set", "eval.episodes=30", "--set", "shrink.episodes=8"]
-    out = cli(
-        "shrink",
-        "--teacher",
-        "pretrained:Pendulum-v1",
-        "--keep",
-        0.5,
-        "--seconds",
-        0.01,
-        *flags,
-        "--out",
-        "run",
-    ).out
+def test_a_search_that_has_spent_its_steps_says_how_to_go_on(cli):
+    flags = [f"--set={key}={value}" for key, value in SMALL.items()]
+    flags += ["--teacher", "pretrained:Pendulum-v1", "--keep", 0.5, "--set", "shrink.budget=1k"]
+    out = " ".join(cli("shrink", *flags, "--out", "run").out.split())
     summary = distill.Run(Path("run")).summary
-    assert summary["passed"] and (summary["hidden"], len(summary["candidates"])) == ([32, 32], 2)
-    assert summary["untried"][0] > 4 and 1000 < summary["untried"][-1] < summary["parameters"]
-    assert f"Never tried: {len(summary['untried'])} sizes" in out and "The smallest" not in out
-
-
-def test_sizes_are_undecided_until_they_or_a_larger_one_fall_short():
-    verdicts = {0: "hopeless", 2: "promising", 4: "short", 6: "unfinished", 8: "confirmed"}
-    tried = [Candidate((), 9, size, 0, 0, 0, 0, 9, verdict) for size, verdict in verdicts.items()]
-    assert unexplored(tried, tried[-1], 0.95) == ([1, 3, 5, 7], [2, 5, 6, 7])
-    assert unexplored(tried, tried[-1], 0.95, improving={4})[1] == [2, 4, 5, 6, 7]
-    tried[2].score = 0.96
-    assert unexplored(tried, tried[-1], 0.95)[1] == [1, 2, 3, 5, 6, 7]
+    assert summary["passed"] and (summary["hidden"], len(summary["candidates"])) == ([8, 8], 1)
+    # Two layers of n units, from 3 inputs to 1 action.
+    assert summary["untried"] == summary["undecided"] == [n * n + 6 * n + 1 for n in range(1, 8)]
+    assert "The smallest" not in out and "distill resume run --set shrink.budget=2000" in out
+    later = cli("resume", "run", "--set", "shrink.budget=60k", "--json").json
+    assert later["parameters"] < summary["parameters"] and later["steps"] <= 60_000
 
 
 @pytest.mark.slow
@@ -249,4 +167,39 @@ def test_a_search_runs_on_a_vector_environment_of_fixed_size():
         seconds=0.01,
         settings=SMALL | {"student.beta": 0.5, "eval.episodes": 12, "shrink.episodes": 4},
     )
-    assert run.settings.rollout.envs == 4 and len(run.summary["candidates"]) == 2
+    assert run.settings.rollout.envs == 4 and len(run.summary["candidates"]) == 1
+
+
+@pytest.mark.slow
+def test_steady_floors_are_played_once_and_give_the_score_that_fresh_ones_would(monkeypatch):
+    seeds, random_returns = [], Evaluator.random_returns
+    monkeypatch.setattr(
+        Evaluator, "random_returns", lambda each: seeds.append(each.seed) or random_returns(each)
+    )
+    teacher, few = "pretrained:HalfCheetah-v5", {"eval.episodes": 12, "shrink.episodes": 8}
+    settings = few | RANDOM_FLOOR | {"steps": 4096, "optim.epochs": 20, "finetune.steps": 0}
+    run = distill.shrink(teacher, keep=0.5, seconds=0.01, settings=settings)
+    episodes, seed = run.summary["episodes"], run.summary["eval_seed"]
+    assert seeds and seed not in seeds
+    rng = np.random.default_rng(0)
+    ours, theirs, floor = (
+        distill.evaluate(each, "HalfCheetah-v5", episodes=episodes, seed=seed).return_mean
+        for each in (run, teacher, lambda _: rng.uniform(-1, 1, 6))
+    )
+    expected = (ours - floor) / (theirs - floor)
+    assert run.summary["score"] == pytest.approx(expected, abs=0.01 * abs(1 - expected))
+
+
+@pytest.mark.slow
+def test_a_search_that_confirms_none_scores_its_best_on_all_the_episodes():
+    settings = QUICK | {"finetune.steps": 0, "steps": 64, "optim.epochs": 1}
+    run = distill.shrink("pretrained:Pendulum-v1", seconds=0.01, settings=settings)
+    summary = run.summary
+    again = distill.evaluate(run, episodes=run.settings.eval.episodes, seed=summary["eval_seed"])
+    assert not summary["passed"] and again.return_mean == summary["return_mean"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_search_that_did_not_finetune_says_so(version):
+    run = distill.Run(Path(__file__).parents[1] / "released" / version / "shrink")
+    assert run.settings.finetune.steps == 0

@@ -10,6 +10,7 @@ from distill.envs.spaces import continuous
 from distill.errors import InputError
 from distill.export.integer.arithmetic import power_of_two
 from distill.export.integer.operations import HIGHEST
+from distill.export.interface import Interface, offered_to
 from distill.maths.moments import SIGMA_FLOOR
 from distill.names import in_words, names_of
 from distill.policies.actions import BoxActions
@@ -33,9 +34,10 @@ def newest_frame(policy: NetworkPolicy) -> slice:
 def refuse_wrong_lengths(policy: NetworkPolicy, settings: IntegerSettings) -> None:
     if settings.action_scale and not isinstance(policy.actions, BoxActions):
         raise InputError("discrete actions have no scale. Leave out integer.action_scale.")
+    offered = len(offered_to(policy))
     for what, name, count in (
-        ("observation", "observation_scale", policy.observed),
-        ("observation", "observation_offset", policy.observed),
+        ("observation", "observation_scale", offered),
+        ("observation", "observation_offset", offered),
         ("action", "action_scale", policy.actions.family.size),
     ):
         given = len(getattr(settings, name))
@@ -70,7 +72,7 @@ def observation_scale_and_offset(
     mean, gain, limit = (each.numpy()[frame].astype(float) for each in normaliser.buffers())
     seen, offset = inputs[:, frame], _given_offset(policy, settings)
     if settings.observation_scale:
-        scale = np.resize(np.array(settings.observation_scale, np.float32), policy.observed)
+        scale = _for_observed(policy, settings.observation_scale)
         if normaliser.is_set:
             key, names = "integer.observation_scale", policy.observed_names
             remedy = " For a reading far from 0, set integer.observation_offset."
@@ -99,7 +101,14 @@ def observation_scale_and_offset(
 
 
 def _given_offset(policy: NetworkPolicy, settings: IntegerSettings) -> Floats:
-    return np.resize(np.array(settings.observation_offset or 0, np.float32), policy.observed)
+    return _for_observed(policy, settings.observation_offset or (0,))
+
+
+def _for_observed(policy: NetworkPolicy, given: Sequence[float]) -> Floats:
+    """From one number for all, or one for each element that the policy was offered."""
+    offered = offered_to(policy)
+    values = np.resize(np.array(given, np.float32), len(offered))
+    return values[Interface(offered).places(policy)]
 
 
 def check_given_scales(
@@ -116,7 +125,7 @@ def check_given_scales(
     if settings.observation_scale:
         key, names = "integer.observation_scale", policy.observed_names
         largest = np.abs(observed - _given_offset(policy, settings), dtype=float).max(0)
-        scale = np.resize(np.array(settings.observation_scale, np.float32), len(largest))
+        scale = _for_observed(policy, settings.observation_scale)
         _check_not_too_coarse(largest, scale, names, key)
         for i in np.flatnonzero(largest > HIGHEST * scale)[:_MOST_WARNINGS]:
             log.warning(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from distill.errors import InputError
 from distill.export.graph import INTERNAL
-from distill.export.interface import elements_of
+from distill.export.interface import offered_to
 from distill.export.onnx.routing import known_inputs, route
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
@@ -45,7 +45,7 @@ def signature_for(
     names = [name.rpartition("=")[0] or name for name in observed]
     if len({*names, action, *states_in, *states_out}) <= count + 2 * len(states):
         raise InputError("--input-names and --output-names must all differ. Rename one.")
-    routes = route(observed, known, elements or elements_of(policy), policy.observation_space)
+    routes = route(observed, known, elements or offered_to(policy), policy.observation_space)
     tensors = {name: Tensor((BATCH, len(each))) for name, each in routes.items()}
     tensors[action] = action_tensor(policy)
     if like:

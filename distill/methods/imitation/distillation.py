@@ -48,9 +48,8 @@ class Distillation(Method):
         policy, rows, in_pairs = self.policy, self.settings.buffer, bool(self.settings.smoothness)
         if policy.architecture.image:
             return ImageBuffer(rows, self.student, policy, in_pairs)
-        is_candidate = isinstance(
-            self.setup.settings, ShrinkSettings
-        )  # whose search notes the limit
+        # A search notes the limit once, and not for each candidate.
+        is_candidate = isinstance(self.setup.settings, ShrinkSettings)
         rows = buffer_rows(rows, policy.network.inputs, bool(policy.network.encoder), is_candidate)
         return LabelledBuffer(rows, self.student, policy.family.width, in_pairs)
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from msgspec.structs import replace
 from torch import Tensor, from_numpy
 
-from distill.arrays import Floats, Tree
+from distill.arrays import Array, Floats, Tree
 from distill.envs.spaces import flat_size
 from distill.kernels import losses
 from distill.maths.schedules import fading
@@ -16,6 +16,7 @@ from distill.methods.imitation.labels import Labeller
 from distill.methods.imitation.losses import KlLoss, agreement
 from distill.methods.ppo.losses import ClippedSurrogate
 from distill.methods.ppo.method import Epochs, Experience, Ppo, clipped_surrogate
+from distill.methods.ppo.rewards import RewardScaler
 from distill.policies.file import copy_of, load_module, module_arrays
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.networks import Network
@@ -23,7 +24,16 @@ from distill.seeds import Stream
 from distill.settings.schema import FinetuneSettings, StudentSettings
 from distill.state import Stateful
 from distill.training.method import Setup
+from distill.training.rollout import Rollout
 from distill.training.update import Batch, Kernel, Loss, LossValue
+
+
+class Labels(Protocol):
+    """Gives a teacher's distribution for each transition of a rollout, as `Labeller` does."""
+
+    limits: Floats | None
+
+    def __call__(self, rollout: Rollout) -> Floats: ...
 
 
 def finetuning(
@@ -33,6 +43,13 @@ def finetuning(
     anchor: "FrozenCopy | None" = None,
 ) -> Ppo:
     """`anchor` is the policy behind `teacher`, if that is a copy of the student."""
+    setup, critic_setup = setups_for_finetuning(setup)
+    critic = PrivilegedCritic(critic_setup, policy)
+    return Ppo(setup, policy, critic, **finetuning_parts(setup.settings.finetune, teacher, anchor))
+
+
+def setups_for_finetuning(setup: Setup[StudentSettings]) -> tuple[Setup[Any], Setup[Any]]:
+    """With the `finetune.*` settings in place of `optim.*`: one for PPO, and one for its critic."""
     settings, finetune = setup.settings, setup.settings.finetune
     minibatch = math.ceil(finetune.minibatch / setup.engine.group.size)
     optim = replace(settings.optim, lr=finetune.lr, epochs=finetune.epochs, minibatch=minibatch)
@@ -40,12 +57,17 @@ def finetuning(
     settings = replace(settings, optim=optim, policy=replace(settings.policy, normalize=False))
     setup = dataclasses.replace(setup, settings=settings)
     # From a stream of its own, so that the stage before goes as it would without fine-tuning.
-    rng = Stream.FINETUNING_CRITIC.generator(settings.seed)
-    critic = PrivilegedCritic(dataclasses.replace(setup, rng=rng), policy)
-    parts: dict[str, Any] = {"loss": Kickstarting(teacher, anchor, finetune)}
-    if finetune.target_kl:
-        parts["after_update"] = AdaptiveStepSize(finetune.target_kl)
-    return Ppo(setup, policy, critic, **parts)
+    return setup, dataclasses.replace(setup, rng=Stream.FINETUNING_CRITIC.generator(settings.seed))
+
+
+def finetuning_parts(
+    settings: FinetuneSettings, teacher: Labels, anchor: "FrozenCopy | None" = None
+) -> dict[str, Any]:
+    """The parts of `Ppo` that fine-tuning replaces."""
+    parts: dict[str, Any] = {"loss": Kickstarting(teacher, anchor, settings)}
+    if settings.target_kl:
+        parts["after_update"] = AdaptiveStepSize(settings.target_kl)
+    return parts
 
 
 class AdaptiveStepSize(Stateful):
@@ -67,7 +89,7 @@ class AdaptiveStepSize(Stateful):
         kl = ppo.engine.group.mean(
             float(ppo.policy.family.kl(from_numpy(old), from_numpy(new)).mean())
         )
-        change = min(math.sqrt(self.target * ppo.remaining / max(kl, 1e-12)), 3)
+        change = min(math.sqrt(self.target * ppo.remaining / max(kl, 1e-12)), 10)
         self.step_size_factor = min(self.step_size_factor * change, 5.0)
 
 
@@ -125,7 +147,7 @@ class Kickstarting(Stateful):
     """PPO's policy loss while fine-tuning."""
 
     def __init__(
-        self, teacher: Labeller, anchor: "FrozenCopy | None", settings: FinetuneSettings
+        self, teacher: Labels, anchor: "FrozenCopy | None", settings: FinetuneSettings
     ) -> None:
         self.teacher, self.anchor, self.settings = teacher, anchor, settings
         self.saved = ("teacher", "anchor") if anchor else ("teacher",)
@@ -142,3 +164,17 @@ class Kickstarting(Stateful):
         return KickstartLoss(
             clipped_surrogate(ppo, experience), KlLoss(family, "ts", limits), weight
         )
+
+
+class FallPenalty(RewardScaler):
+    """Scales the rewards, and then subtracts `penalty` wherever an episode is terminated.
+
+    The discount hides most of what a fall costs a whole episode, so PPO would risk one for speed.
+    """
+
+    def __init__(self, ppo: Ppo, penalty: float) -> None:
+        super().__init__(ppo.ppo.gamma, ppo.engine.group)
+        self.penalty = penalty
+
+    def __call__(self, rollout: Rollout) -> Array:
+        return super().__call__(rollout) - self.penalty * rollout.terminated

@@ -1,5 +1,7 @@
 """Fitting a student to states that are already labelled, and measuring how well it fits."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 from torch import Tensor, from_numpy
@@ -27,11 +29,25 @@ def fit(
     updates: int,
     rng: np.random.Generator,
 ) -> None:
-    optimiser, loss = Optimiser("student", network, _OPTIM), _action_loss(actions)
+    fit_together(engine, [network], actions, inputs, labels, updates, rng)
+
+
+def fit_together(
+    engine: Engine,
+    networks: Sequence[Network],
+    actions: Actions,
+    inputs: Floats,
+    labels: Floats,
+    updates: int,
+    rng: np.random.Generator,
+) -> None:
+    """All take the same minibatches, on as many threads as the engine has."""
+    optimisers, loss = [Optimiser("student", n, _OPTIM) for n in networks], _action_loss(actions)
     for stage in range(_STAGES):
         order = rng.integers(len(labels), size=max(1, updates // _STAGES) * _OPTIM.minibatch)
-        update = Update(optimiser, loss, inputs, {"label": labels}, order, _OPTIM.minibatch)
-        engine.optimise([update], _OPTIM.lr * (1 - stage / _STAGES))
+        batch = inputs, {"label": labels}, order, _OPTIM.minibatch
+        steps = [Update(each, loss, *batch) for each in optimisers]
+        engine.optimise(steps, _OPTIM.lr * (1 - stage / _STAGES))
 
 
 def mismatch(actions: Actions, parameters: Floats, labels: Floats) -> float:

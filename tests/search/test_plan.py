@@ -1,0 +1,168 @@
+"""What a search decides, on constructed scores. A size is a number of parameters from 10 up."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from distill.runs.shapes import Candidate
+from distill.search.plan import (
+    Confirm,
+    Distil,
+    Finetune,
+    Plan,
+    TryAgain,
+    best_failure,
+    lines,
+    smallest_passing,
+)
+
+SIZES = range(10, 5001, 10)
+FIRST, NEEDED = 1000, 0.97
+
+
+def plan(**changes):
+    def sizes_like(number, most):
+        return [size for size in SIZES if size <= most]
+
+    rules = {"needed": NEEDED, "finetunes": True, "efforts": 1, "sizes_like": sizes_like}
+    return Plan(**rules | {"round_steps": 1, "confirmation_steps": 4} | changes)
+
+
+def candidate(size, score, effort=0, inputs=8, **more):
+    verdict = "promising" if score >= NEEDED else "short" if score >= 0.7 else "hopeless"
+    return Candidate((), size, effort, score, **{"verdict": verdict, "inputs": inputs} | more)
+
+
+def searched(plan, score_of, budget=math.inf, confirms=lambda each: True):
+    """`score_of` takes a size and its rounds of PPO. Gives the candidates, and each step."""
+    tried, steps = [], []
+    while step := plan.next(tried, budget):
+        steps.append(step)
+        assert len(steps) < 500
+        if isinstance(step, Confirm):
+            each = tried[step.candidate]
+            assert each.verdict == "promising"
+            each.verdict = "confirmed" if confirms(each) else "rejected"
+            budget -= plan.confirmation_steps
+            continue
+        budget, is_new = budget - plan.round_steps, isinstance(step, Distil)
+        size = (step.most or FIRST) if is_new else tried[step.parent].size
+        rounds = tried[step.parent].rounds + 1 if isinstance(step, Finetune) else 0
+        origin = {"parent": step.parent, "trained_on": not is_new, "rounds": rounds}
+        tried.append(candidate(size, score_of(size, rounds), step.effort, **origin))
+    return tried, steps
+
+
+def winner(tried):
+    return min(each.size for each in tried if each.verdict == "confirmed")
+
+
+def with_edge(edge):
+    return lambda size, rounds: 1.0 if size >= edge else 0.5
+
+
+@given(st.sampled_from(SIZES), st.booleans())
+def test_it_ends_next_to_the_smallest_size_that_passes(edge, finetunes):
+    tried, _ = searched(plan(finetunes=finetunes), with_edge(edge))
+    assert edge <= winner(tried) <= 1.05 * edge + 10
+
+
+@given(st.sampled_from(SIZES[4:]))
+def test_it_trains_no_size_far_below_the_answer(edge):
+    tried, _ = searched(plan(), with_edge(min(edge, FIRST)))
+    assert min(each.size for each in tried) >= 0.45 * min(edge, FIRST)
+
+
+def test_the_first_that_passes_is_confirmed_at_once_and_then_only_the_last():
+    tried, steps = searched(plan(), with_edge(100))
+    confirmed = [step.candidate for step in steps if isinstance(step, Confirm)]
+    assert steps[:2] == [Distil(None), Confirm(0)]
+    assert confirmed == [0, smallest_passing(tried)]
+
+
+@given(st.integers(1, 60), st.sampled_from(SIZES[:100]))
+def test_any_budget_ends_with_its_best_confirmed_and_is_kept_to(budget, edge):
+    tried, steps = searched(plan(), with_edge(edge), budget)
+    spent = sum(4 if isinstance(step, Confirm) else 1 for step in steps)
+    assert tried[smallest_passing(tried)].verdict == "confirmed"
+    assert spent <= max(budget, 5)  # the first student and its confirmation are always taken
+
+
+@given(st.sampled_from(SIZES[4:50]), st.integers(1, 5))
+def test_a_size_is_finetuned_for_as_long_as_its_score_rises(edge, rounds_needed):
+    def score_of(size, rounds):
+        if size >= 600:
+            return 1.0
+        return 0.5 + 0.5 * min(rounds / rounds_needed, 1) if size >= edge else 0.3
+
+    tried, _ = searched(plan(), score_of)
+    assert winner(tried) <= 1.05 * edge + 10
+
+
+def test_finetuning_that_does_not_help_soon_ends():
+    tried, _ = searched(plan(), with_edge(500))
+    assert max(each.rounds for each in tried) == 2
+
+
+def test_a_near_miss_gets_a_further_try_and_its_best_is_finetuned():
+    tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(500, 0.95, parent=0)]
+    assert plan().next(tried, 99) == TryAgain(1, 0)
+    tried.append(candidate(500, 0.8, parent=1, trained_on=True))
+    assert plan().next(tried, 99) == Finetune(1, 0, boldness=0.35, noise=0.35)
+    assert plan(finetunes=False).next(tried, 99) == TryAgain(2, 0)
+    assert lines(tried) == [[0], [1, 2]]
+
+
+def test_without_the_reward_a_hopeless_size_is_left_at_once():
+    tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(250, 0.1, parent=0)]
+    assert plan(finetunes=False).next(tried, 99) == Distil(0, 250, 750)
+
+
+def test_a_rejected_candidate_trains_on_and_another_is_confirmed_in_its_place():
+    tried, _ = searched(plan(), with_edge(300), confirms=lambda c: c.size > 500 or c.rounds > 0)
+    best = tried[smallest_passing(tried)]
+    assert best.size == 300 and best.rounds == 1 and best.verdict == "confirmed"
+
+
+def test_once_the_steps_are_spent_a_rejection_falls_back_on_the_next_larger():
+    tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(500, 1.0, parent=0)]
+    tried.append(candidate(300, 1.0, parent=1))
+    assert plan().next(tried, 0) == Confirm(2)
+    tried[2].verdict = "rejected"
+    assert plan().next(tried, 0) == Confirm(1)
+
+
+def test_after_a_miss_with_fewer_inputs_the_next_keeps_its_parents():
+    choosing = plan(finetunes=False, can_drop_inputs=lambda number: True)
+    tried = [candidate(1000, 1.0, verdict="confirmed")]
+    assert choosing.next(tried, 99).may_drop_inputs
+    assert choosing.next([*tried, candidate(550, 0.1, parent=0)], 99).may_drop_inputs
+    assert not choosing.next([*tried, candidate(550, 0.1, parent=0, inputs=5)], 99).may_drop_inputs
+
+
+def test_a_linear_policy_may_still_lose_inputs():
+    choosing = plan(finetunes=False, can_drop_inputs=lambda number: True)
+    tried = [candidate(10, 1.0, verdict="confirmed")]
+    assert choosing.next(tried, 99) == Distil(0, 0, 9, may_drop_inputs=True)
+    assert choosing.next([*tried, candidate(6, 0.1, parent=0, inputs=5)], 99) is None
+
+
+def test_a_later_pass_begins_just_below_the_best():
+    tried, _ = searched(plan(finetunes=False, efforts=2), with_edge(300))
+    later = [each.size for each in tried if each.effort == 1]
+    assert later and all(250 < size < 300 for size in later)
+
+
+@pytest.mark.parametrize("efforts", [1, 3])
+def test_where_none_passes_it_grows_to_the_largest_and_tries_that_in_each_pass(efforts):
+    tried, _ = searched(plan(finetunes=False, efforts=efforts), lambda size, rounds: size / 1e4)
+    assert [each.size for each in tried] == [1000, 2000, 4000, *[5000] * efforts]
+    assert tried[best_failure(tried)].size == 5000
+
+
+def test_a_candidate_over_a_targets_budget_is_made_smaller_and_never_wins():
+    tried = [candidate(1000, 1.0, verdict="too costly")]
+    assert plan().next(tried, 99).most < 1000
+    assert best_failure([*tried, candidate(500, 0.8)]) == 1

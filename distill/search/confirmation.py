@@ -1,9 +1,8 @@
 """The final test of a candidate: beside its teacher, on seeds that the search has never used."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,12 +15,10 @@ from distill.evaluation.play import Player
 from distill.export.building.built import Built
 from distill.export.building.players import file_player
 from distill.policies.network_policy import NetworkPolicy
+from distill.search.advance import Advance, Advancing
 from distill.search.baselines import Situation
 from distill.search.verdicts import Bar, Finding
 from distill.training.engine import Engine
-
-T = TypeVar("T")
-Playing = Generator[int, None, T]  # yields the steps of each set of episodes, and returns a T
 
 _LOOKS = 3  # for falls, before the teacher has played these seeds
 
@@ -38,7 +35,7 @@ class Confirmation:
 
     def run(
         self, situations: Sequence[Situation], to_the_end: bool
-    ) -> Playing[tuple[Finding, Scorecard | None]]:
+    ) -> Advancing[tuple[Finding, Scorecard | None]]:
         """Unless `to_the_end`, it stops at the first failure, and then has no scorecard."""
         bar, problem = self.bar, self.bar.problem
         compared: dict[Situation, Comparison] = {}
@@ -63,7 +60,7 @@ class Confirmation:
 
     def _compare(
         self, evaluator: Evaluator, situation: Situation, to_the_end: bool
-    ) -> Playing[Comparison | Finding]:
+    ) -> Advancing[Comparison | Finding]:
         """The student plays first, so that a clear miss costs none of the teacher's episodes."""
         name, condition = situation
         student, known = self.policy.in_case(name), self.bar.baselines.by_situation[situation]
@@ -99,11 +96,11 @@ class Confirmation:
 
     def _play(
         self, wave: Evaluator, situation: Situation, who: str, player: Player
-    ) -> Playing[Episodes]:
+    ) -> Advancing[Episodes]:
         key = f"{situation.case}/{situation.condition.kind}/{who}/{wave.seed}/{wave.episodes}"
         if key not in self.played:
             self.played[key] = wave.play_quietly(player)
-        yield int(self.played[key].lengths.sum())
+        yield Advance(int(self.played[key].lengths.sum()))
         return self.played[key]
 
     def _floors(self, evaluator: Evaluator, case: str) -> Baseline:

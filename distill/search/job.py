@@ -125,7 +125,7 @@ class ShrinkJob(Job):
         return []
 
     def metrics_rows(self, training: Search, iteration: Iteration) -> Sequence[Mapping[str, float]]:
-        return training.new_rows
+        return training.take_rows()
 
     def has_unsaved_work(self, training: Search) -> bool:
         return training.has_unsaved_work

@@ -16,8 +16,9 @@ _GROWTH = 2.0  # of the size, while none passes
 _BOLD_STEP, _USUAL_STEP, _SMALL_STEP = 0.55, 0.75, 0.85
 _LEAST_SAVING = 0.04  # of the parent's size, for which to try again after a miss
 _REACH_OF_PPO = 0.68  # of the best size. Below that, a size between the two is distilled first.
-_NEAR = 0.045  # below the score that is needed
-_FURTHER_TRIES, _FURTHER_TRIES_WITHOUT_PPO = 1, 3
+# Below the score that is needed: a near miss, and one that further distillation may still rescue.
+_NEAR, _WORTH_A_TRY = 0.045, 0.08
+_FURTHER_TRIES, _FURTHER_TRIES_WITHOUT_PPO = 2, 3
 # A line must close this share of its gap within this many rounds of PPO. Near the goal, one fall
 # can hide a round's gain.
 _PROGRESS, _PATIENCE = 0.35, 2
@@ -119,15 +120,15 @@ class Plan:
         return Distil(best, least, size, may_drop, effort)
 
     def _larger(self, tried: Sequence[Candidate], effort: int) -> Distil | None:
-        largest = max((line[0] for line in lines(tried)), key=lambda i: (tried[i].size, i))
-        size = tried[largest].size
-        most = max(self.sizes_like(largest, _GROWTH * size), default=size)
+        latest = lines(tried)[-1][0]
+        size = tried[latest].size
+        most = max(self.sizes_like(latest, _GROWTH * size), default=size)
         if most > size:
             # The first has every input, which may be what holds it back.
-            may_drop = self.can_drop_inputs(largest) and len(lines(tried)) == 1
-            return Distil(largest, size, most, may_drop, effort)
-        if tried[largest].effort < effort:
-            return Distil(largest, size - 1, size, False, effort)
+            may_drop = self.can_drop_inputs(latest) and len(lines(tried)) == 1
+            return Distil(latest, size, most, may_drop, effort)
+        if tried[latest].effort < effort:
+            return Distil(latest, size - 1, size, False, effort)
         return None
 
     def _training_on(
@@ -152,12 +153,12 @@ class Plan:
         self, line: list[int], tried: Sequence[Candidate]
     ) -> TryAgain | Finetune | None:
         highest = max(line, key=lambda i: tried[i].score)
-        if not self.finetunes:
-            tries = 0 if tried[highest].verdict == "hopeless" else _FURTHER_TRIES_WITHOUT_PPO
-        elif self._is_near(line, tried) and not tried[highest].finetuned:
-            tries = _FURTHER_TRIES
-        else:
+        if tried[highest].finetuned or tried[highest].verdict == "hopeless":
             tries = 0
+        elif self.finetunes:
+            tries = _FURTHER_TRIES if tried[highest].score >= self.needed - _WORTH_A_TRY else 0
+        else:
+            tries = _FURTHER_TRIES_WITHOUT_PPO
         if len(line) <= tries:
             return TryAgain(line[-1], tried[-1].effort)
         return None if self._has_an_alternative(line, tried) else self._finetune(highest, tried)

@@ -87,7 +87,7 @@ class Proposer:
 
     def _fitted(self, options: list[Design]) -> list[NetworkPolicy]:
         """All have the same view."""
-        policies, states = list(map(self._pruned, options)), self._states_in(options[0].view)
+        policies, states = list(map(self._pruned, options)), self.states_in(options[0].view)
         networks = [each.network.to(self.engine.device) for each in policies]
         updates = _UPDATES if self.designs.can_prune else _UPDATES // 20  # a CNN's are slow
         fit_together(self.engine, networks, self.parent.actions, *states, updates, self.rng)
@@ -107,17 +107,17 @@ class Proposer:
         else:
             normalises = designs.settings.policy.normalize
             statistics = ObservationStatistics(policy.network.normaliser, normalises)
-            statistics.follow(self._states_in(design.view).inputs)
+            statistics.follow(self.states_in(design.view).inputs)
         return policy
 
-    def _states_in(self, view: View, count: int | None = None) -> States:
+    def states_in(self, view: View, count: int | None = None) -> States:
         assert self.states is not None
         columns = self.designs.columns(view, self.designs.of(self.parent).view)
         assert columns is not None
         return States(self.states.inputs[:count].take(columns, axis=1), self.states.labels[:count])
 
     def _error(self, policy: NetworkPolicy) -> float:
-        inputs, labels = self._states_in(self.designs.of(policy).view, 2 * _PRUNING_STATES)
+        inputs, labels = self.states_in(self.designs.of(policy).view, 2 * _PRUNING_STATES)
         return mismatch(policy.actions, self.engine.infer(policy.network, inputs), labels)
 
 

@@ -3,13 +3,14 @@
 Every candidate gets the same seeds. Scoring stops at the first situation in which it fails.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 
 from distill.evaluation.comparison import Comparison
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import evaluators
 from distill.evaluation.score import Forecast, forecast
 from distill.policies.policy import Policy
+from distill.search.advance import Advance, Advancing
 from distill.search.baselines import Situation
 from distill.search.verdicts import Bar, Finding
 from distill.seeds import SELECTION_SEED
@@ -24,8 +25,7 @@ _CLEAR_MISS, _CLEAR_PASS, _NARROW_PASS = 1.0, 1.5, 0.5
 
 def screen(
     bar: Bar, engine: Engine, policy: Policy, situations: Sequence[Situation]
-) -> Generator[int, None, Finding]:
-    """Yields the steps of each set of episodes that it plays."""
+) -> Advancing[Finding]:
     settings, most = bar.settings, bar.settings.shrink.episodes
     played: dict[Situation, Episodes] = {}
     forecasts: dict[Situation, Forecast] = {}
@@ -51,7 +51,7 @@ def screen(
             for each in unclear:
                 evaluator = by_case[each.case].under(each.condition.disturbances)
                 more = evaluator.play_quietly(evaluator.player(policy.in_case(each.case)))
-                yield int(more.lengths.sum())
+                yield Advance(int(more.lengths.sum()))
                 played[each] = Episodes.joined([played[each], more]) if each in played else more
                 baseline = bar.baselines.by_situation[each]
                 forecasts[each] = forecast(

@@ -18,6 +18,7 @@ from distill.evaluation.episodes import Episodes
 from distill.policies.network_policy import NetworkPolicy
 from distill.reports.search import best_so_far_words
 from distill.runs.shapes import Ending
+from distill.search.advance import Row
 from distill.search.designs import Designs
 from distill.search.exported import ExportedForm
 from distill.search.history import History
@@ -31,7 +32,7 @@ from distill.search.plan import (
     to_confirm,
 )
 from distill.search.pool import Pool
-from distill.search.steps import Row, Worker
+from distill.search.steps import Worker
 from distill.search.verdicts import Bar
 from distill.training.engine import Engine
 from distill.training.loop import Iteration
@@ -59,7 +60,7 @@ class Search:
         )
         self.result: Result | None = None
         self.ending: Ending = "callback"  # unless it comes to an end by itself
-        self.new_rows: list[Row] = []  # of metrics, since the last iteration
+        self._new_rows: list[Row] = []
         self.has_unsaved_work = self.has_trained = False
         self._row: Row = {}
         self._confirmation_seconds, self._origin = 0.0, perf_counter()
@@ -88,6 +89,11 @@ class Search:
             list(self._close())
         assert self.result is not None
         return self.result
+
+    def take_rows(self) -> list[Row]:
+        """The metrics of the candidates that have ended since this was last called."""
+        rows, self._new_rows = self._new_rows, []
+        return rows
 
     def best_so_far(self) -> NetworkPolicy | None:
         if not self.history.candidates:
@@ -128,28 +134,31 @@ class Search:
 
     def _train(self, step: Training) -> Iterator[Iteration]:
         """A candidate's rows of metrics are written once it is over, as it may be begun again."""
-        before, rows = self.history.steps, list[Row]()
-        for steps, row in self.worker.train(step, self.history):
-            if row:
-                self._row = {**row, "steps": before + steps, "seconds": self._seconds()}
+        history, rows = self.history, list[Row]()
+        steps, number = history.steps, len(history.candidates)
+        for advance in self.worker.train(step, history):
+            steps += advance.steps
+            if advance.row:
+                place = {"steps": steps, "seconds": self._seconds(), "candidate": number}
+                self._row = {**advance.row, **place}
                 rows.append(self._row)
-            yield self._iteration(before + steps, self.history)
+            yield self._iteration(steps, history)
             if self._must_stop():
                 return
-        self.new_rows, self.has_unsaved_work, self.has_trained = rows, True, True
-        yield self._iteration(self.history.steps, self.history)
-        self.new_rows = []
+        history.steps, self._new_rows = steps, rows
+        self.has_unsaved_work = self.has_trained = True
+        yield self._iteration(steps, history)
 
     def _confirm(
         self, number: int, history: History, to_the_end: bool = False
     ) -> Iterator[Iteration]:
-        before, started = history.steps, perf_counter()
-        for steps in self.worker.confirm(number, history, to_the_end):
-            self.has_unsaved_work = True
-            yield self._iteration(before + steps, history)
+        steps, started = history.steps, perf_counter()
+        for advance in self.worker.confirm(number, history, to_the_end):
+            steps, self.has_unsaved_work = steps + advance.steps, True
+            yield self._iteration(steps, history)
         self._confirmation_seconds = max(self._confirmation_seconds, perf_counter() - started)
-        self.has_unsaved_work = True
-        yield self._iteration(history.steps, history)
+        history.steps, self.has_unsaved_work = steps, True
+        yield self._iteration(steps, history)
 
     def _close(self) -> Iterator[Iteration]:
         """Confirm what is waiting; and if none passes, find how well the best one does."""
@@ -202,7 +211,9 @@ class Search:
             return designs.sizes(designs.of(self.history.policies[number]).view, most)
 
         def can_drop_inputs(number: int) -> bool:
-            return bool(designs.narrower_views(designs.of(self.history.policies[number]).view))
+            own = designs.of(self.history.policies[number])
+            narrower = (own._replace(view=view) for view in designs.narrower_views(own.view))
+            return any(designs.size(each) < designs.size(own) for each in narrower)
 
         return Plan(
             self.bar.needed(),

@@ -5,9 +5,8 @@ ends. So one that is interrupted is simply taken again.
 """
 
 import logging
-from collections.abc import Generator, Iterator, Mapping
+import math
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,27 +14,23 @@ from msgspec.structs import replace
 from distill.arrays import Tree
 from distill.evaluation.episodes import Episodes
 from distill.policies.file import copy_of
-from distill.policies.policy import Policy
 from distill.reports.results import scorecard_json
 from distill.reports.search import candidate_words, verdict_words
 from distill.runs.shapes import Candidate
 from distill.search import plan
+from distill.search.advance import Advancing
 from distill.search.confirmation import Confirmation
 from distill.search.designs import Designs
 from distill.search.exported import ExportedForm
 from distill.search.history import Confirmed, History
-from distill.search.pool import Pool, States
+from distill.search.pool import Pool
 from distill.search.proposing import Proposer, labelled_by
 from distill.search.screening import screen
-from distill.search.training import CandidateTrainer, Trained, Training
+from distill.search.training import CandidateTrainer, Trained
 from distill.search.verdicts import Bar
 from distill.training.engine import Engine
 
 log = logging.getLogger(__name__)
-
-Y = TypeVar("Y")
-R = TypeVar("R")
-Row = Mapping[str, float]  # of metrics.csv
 
 _EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
 # Of `steps`: for the first candidate, which has no pool to start from; for one that copies a
@@ -56,29 +51,17 @@ class Worker:
     confirming: int | None = None
     played: dict[str, Episodes] = field(default_factory=dict)
 
-    def train(
-        self, step: plan.Training, history: History
-    ) -> Generator[tuple[int, Row | None], None, None]:
-        """Yields the steps that it has taken, and any new row of metrics."""
-        number, settings = len(history.candidates), self.designs.settings
-        rng, steps = np.random.default_rng([settings.seed, number]), 0
-        training = _Result(self._training(step, history, rng))
-        for iteration in training:
-            assert iteration.policy is not None
-            extras = {"candidate": number, "parameters": iteration.policy.parameters or 0}
-            steps = iteration.steps
-            yield steps, {**iteration.metrics, **extras}
-        trained = training.value
+    def train(self, step: plan.Training, history: History) -> Advancing[None]:
+        """Adds a candidate to the history."""
+        rng = np.random.default_rng([self.designs.settings.seed, len(history.candidates)])
+        trained = yield from self._training(step, history, rng)
         situations = self.bar.hardest_first(history.candidates)
-        screening = _Result(screen(self.bar, self.engine, trained.policy, situations))
-        for played in screening:
-            steps += played
-            yield steps, None
+        found = yield from screen(self.bar, self.engine, trained.policy, situations)
         candidate, cost = self._described(step, trained, history), None
         if self.form.has_target:
             cost = self.form.cost(trained.policy, trained.states.inputs[-_CALIBRATION_STATES:])
         fits = cost is None or self.form.fits(cost)
-        candidate = self.bar.judged(_with_cost(candidate, cost), screening.value, fits)
+        candidate = self.bar.judged(_with_cost(candidate, cost), found, fits)
         log.info("%s: %s", candidate_words(candidate), verdict_words(candidate))
         has_teachers_labels = isinstance(step, plan.Finetune) or not candidate.finetuned
         is_useful = candidate.verdict != "hopeless" or not self.pool.visits
@@ -86,10 +69,10 @@ class Worker:
             self.pool.add(self.designs.of(trained.policy).view, trained.states, rng)
         history.candidates.append(candidate)
         history.policies.append(copy_of(trained.policy))
-        history.critic, history.steps = trained.critic or history.critic, history.steps + steps
+        history.critic = trained.critic or history.critic
 
-    def confirm(self, number: int, history: History, to_the_end: bool = False) -> Iterator[int]:
-        """Yields the steps that it has taken. To finish an earlier one, it takes those seeds."""
+    def confirm(self, number: int, history: History, to_the_end: bool = False) -> Advancing[None]:
+        """Adds a confirmation to the history; or finishes an earlier one, on its seeds."""
         settings, candidate = self.designs.settings, history.candidates[number]
         earlier = history.confirmation_of(number, settings)
         seed = earlier.seed if earlier else history.next_seed(settings)
@@ -97,16 +80,13 @@ class Worker:
             self.confirming, self.played = number, {}
         name, count = candidate_words(candidate), settings.eval.episodes
         log.info("%s: confirming on %s fresh episodes", name, f"{count:,}")
-        policy, built, cost, steps = history.policies[number], None, None, 0
+        policy, built, cost = history.policies[number], None, None
         if self.form.is_confirmed:
             built, cost = self.form.built(policy, self.engine)
         confirmation = Confirmation(self.bar, self.engine, policy, built, seed, self.played)
         situations = self.bar.hardest_first([*history.candidates, candidate])
-        playing = _Result(confirmation.run(situations, to_the_end))
-        for played in playing:
-            steps += played
-            yield steps
-        (found, scorecard), fits = playing.value, cost is None or self.form.fits(cost)
+        found, scorecard = yield from confirmation.run(situations, to_the_end)
+        fits = cost is None or self.form.fits(cost)
         candidate = self.bar.judged(_with_cost(candidate, cost), found, fits, is_confirmation=True)
         log.info("%s: %s", name, verdict_words(candidate))
         figures = None if scorecard is None else scorecard_json(scorecard)
@@ -122,44 +102,37 @@ class Worker:
         ]
         if earlier is None:
             history.confirmations.append(done)
-        history.candidates[number], history.steps = candidate, history.steps + steps
+        history.candidates[number] = candidate
 
     def _training(
         self, step: plan.Training, history: History, rng: np.random.Generator
-    ) -> Training:
+    ) -> Advancing[Trained]:
         designs, settings = self.designs, self.designs.settings
         trainer, longer = CandidateTrainer(designs, self.engine, rng), _EFFORT_GROWTH**step.effort
-        teachers: Mapping[str, Policy] = designs.problem.labelling_teachers()
         if step.parent is None:
             policy, steps = designs.untrained(designs.first(), rng), _FIRST_SHARE * settings.steps
+            teachers = designs.problem.labelling_teachers()
             return trainer.distil(policy, teachers, round(steps), None, is_untrained=True)
         parent = history.policies[step.parent]
         states = self.pool.states(designs.of(parent).view, rng)
         if isinstance(step, plan.Finetune):
-            steps = round(longer * settings.finetune.steps)
-            return trainer.finetune(
-                parent, steps, step, states, history.critic, self.bar.baselines.calm
-            )
-        share, copied = 1.0, _finetuned_ancestor(step, history)
-        if copied is not None:  # what it has found suits a few units better than the teacher's way
-            share, teacher = _COPYING_SHARE, history.policies[copied]
-            teachers = {name: teacher.in_case(name) for name in teachers}
-            states = self.pool.states(designs.of(teacher).view, rng)
-            states = states and labelled_by(teacher, states, self.engine)
-        else:
-            teacher = parent
+            steps, baselines = round(longer * settings.finetune.steps), self.bar.baselines.calm
+            return trainer.finetune(parent, steps, step, states, history.critic, baselines)
+        teachers, share = designs.problem.labelling_teachers(), 1.0
+        if history.candidates[step.parent].finetuned:
+            # What it has found suits a few units better than the teacher's way does.
+            teachers, share = {name: parent.in_case(name) for name in teachers}, _COPYING_SHARE
+            states = states and labelled_by(parent, states, self.engine)
         if isinstance(step, plan.TryAgain):
-            share, policy = _FURTHER_SHARE, copy_of(parent)
-        else:
-            proposer = Proposer(designs, self.engine, rng, parent, states)
-            policy = proposer.propose(step.least, step.most, step.may_drop_inputs)
-        if states:
-            columns = designs.columns(designs.of(policy).view, designs.of(teacher).view)
-            states = States(states.inputs[:, columns], states.labels)
-        is_untrained = states is None and isinstance(step, plan.Distil)
-        steps = max(1, round(share * longer * settings.steps))
-        lr_share = _FURTHER_LR_SHARE if isinstance(step, plan.TryAgain) else 1.0
-        return trainer.distil(policy, teachers, steps, states, is_untrained, lr_share)
+            steps = math.ceil(_FURTHER_SHARE * longer * settings.steps)
+            return trainer.distil(
+                copy_of(parent), teachers, steps, states, lr_share=_FURTHER_LR_SHARE
+            )
+        proposer = Proposer(designs, self.engine, rng, parent, states)
+        policy = proposer.propose(step.least, step.most, step.may_drop_inputs)
+        states = states and proposer.states_in(designs.of(policy).view)
+        steps = math.ceil(share * longer * settings.steps)
+        return trainer.distil(policy, teachers, steps, states, is_untrained=states is None)
 
     def _described(self, step: plan.Training, trained: Trained, history: History) -> Candidate:
         """As yet without a score."""
@@ -179,27 +152,7 @@ class Worker:
         )
 
 
-def _finetuned_ancestor(step: plan.Distil | plan.TryAgain, history: History) -> int | None:
-    """The candidate that this one's line copies, if that has learned from the reward."""
-    parent, tried = step.parent, history.candidates
-    if isinstance(step, plan.TryAgain):
-        parent = tried[next(line for line in plan.lines(tried) if parent in line)[0]].parent
-    return parent if parent is not None and tried[parent].finetuned else None
-
-
 def _with_cost(candidate: Candidate, cost: Tree | None) -> Candidate:
     if cost is None:
         return candidate
     return replace(candidate, flash_bytes=cost["flash_bytes"], instructions=cost["instructions"])
-
-
-class _Result(Generic[Y, R]):
-    """Iterates a generator, and keeps the `value` that it returns."""
-
-    value: R
-
-    def __init__(self, generator: Generator[Y, None, R]) -> None:
-        self.generator = generator
-
-    def __iter__(self) -> Iterator[Y]:
-        self.value = yield from self.generator

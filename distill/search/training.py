@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -26,13 +26,14 @@ from distill.policies.heads import SharedSigma
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.policy import Policy
 from distill.policies.pruning import prune_into
+from distill.search.advance import Advance, Advancing
 from distill.search.designs import Designs
 from distill.search.plan import Finetune
 from distill.search.pool import States
 from distill.settings.schema import ShrinkSettings
 from distill.training.collector import Collector, Collectors
 from distill.training.engine import Engine
-from distill.training.loop import Iteration, Loop, open_loop
+from distill.training.loop import Loop, open_loop
 from distill.training.method import Method, Setup
 
 M = TypeVar("M", bound=Method)
@@ -55,9 +56,6 @@ class Trained:
     critic: Tree | None = None  # if PPO trained it: what the next to be fine-tuned starts from
 
 
-Training = Generator[Iteration, None, Trained]
-
-
 @dataclass(frozen=True)
 class CandidateTrainer:
     designs: Designs
@@ -72,7 +70,7 @@ class CandidateTrainer:
         start: States | None,
         is_untrained: bool = False,
         lr_share: float = 1.0,
-    ) -> Training:
+    ) -> Advancing[Trained]:
         """`start` has labelled states for its buffer."""
         settings = self._settings(steps, normalises=is_untrained)
         rollout, shortest = (
@@ -107,7 +105,7 @@ class CandidateTrainer:
         start: States | None,
         critic: Tree | None,
         baselines: Mapping[str, Baseline],
-    ) -> Training:
+    ) -> Advancing[Trained]:
         """`baselines` has each teacher's calm episodes, which show how to weigh the rewards."""
         leads = {name: each.lead for name, each in baselines.items()}
         policy = self._exploring(parent, start, _EXPLORATION * step.noise)
@@ -146,7 +144,7 @@ class CandidateTrainer:
         build: Callable[[Setup[Any]], M],
         settings: ShrinkSettings,
         after_iteration: Callable[[M], None] = lambda method: None,
-    ) -> Generator[Iteration, None, M]:
+    ) -> Advancing[M]:
         sources = {
             name: each.shaped({"command_seconds": _COMMAND_SECONDS}) if each.task_file else each
             for name, each in self.designs.problem.disturbed_sources.items()
@@ -155,9 +153,11 @@ class CandidateTrainer:
             method = cast(M, loop.method)
             loop.start(None)
             _practise_starts(loop, sources)
+            before, size = 0, {"parameters": method.policy.parameters}
             for iteration in loop:
                 after_iteration(method)
-                yield iteration
+                yield Advance(iteration.steps - before, {**iteration.metrics, **size})
+                before = iteration.steps
         return method
 
     def _settings(self, steps: int, normalises: bool = False) -> ShrinkSettings:

@@ -67,4 +67,4 @@ def test_frames_that_are_skipped_twice_are_refused_unless_that_is_asked_for():
         make_envs(EnvSource("ALE/Breakout-v5", wrappers=wrappers), 1)
     for name, kwargs in ((GAME, {}), ("ALE/Breakout-v5", {"frameskip": 4})):
         with make_envs(EnvSource(name, kwargs=kwargs, wrappers=wrappers), 1) as envs:
-            assert envs.observation_space.shape[:2] == (84, 84)
+            assert envs.observation_space.shape == (4, 84, 84)

@@ -164,6 +164,7 @@ def test_a_search_keeps_to_its_budget_and_confirms_the_header(cli):
         200,
         "--steps",
         64,
+        "--set=shrink.action_rate=0",
         "--seconds",
         0.1,
     ]

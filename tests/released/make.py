@@ -128,6 +128,20 @@ def search_with_the_reward():
         distill.shrink("pretrained:Reacher-v5", out=out, integer=bool(form), **form, **options)
 
 
+def search_for_inputs():
+    """Its winner uses two of the four terms that its exports take."""
+    settings = {
+        "student.buffer": 512,
+        "optim.epochs": 60,
+        "shrink.episodes": 8,
+        "eval.episodes": 80,
+    }
+    shutil.copy(HERE.parent / "search/aim.py", ".")
+    options = {"keep": 0.9, "hidden": [4], "steps": 2048, "finetune": 0, "settings": settings}
+    distill.shrink("aim.py:aim", "aim.py:Aim", out="shrink", **options)
+    shutil.rmtree("__pycache__", ignore_errors=True)
+
+
 def train_in_a_simulator():
     settings = TINY | {"rollout": {"steps": 16}}
     distill.train_teacher(SIMULATOR(), steps=64, out="teacher", settings=settings)
@@ -180,6 +194,7 @@ if __name__ == "__main__":
         ),
         "-teachers": (train_with_several_teachers,),
         "-search": (search_with_the_reward,),
+        "-inputs": (search_for_inputs,),
         "-simulator": (train_in_a_simulator,),
         "-image": (train_on_pictures,),
         "-project": (train_in_a_project,),

@@ -106,13 +106,14 @@ def test_finetuning_that_does_not_help_soon_ends():
     assert max(each.rounds for each in tried) == 2
 
 
-def test_a_near_miss_gets_a_further_try_and_its_best_is_finetuned():
+def test_a_near_miss_gets_further_tries_and_its_best_is_finetuned():
     tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(500, 0.95, parent=0)]
     assert plan().next(tried, 99) == TryAgain(1, 0)
     tried.append(candidate(500, 0.8, parent=1, trained_on=True))
+    tried.append(candidate(500, 0.9, parent=2, trained_on=True))
     assert plan().next(tried, 99) == Finetune(1, 0, boldness=0.35, noise=0.35)
-    assert plan(finetunes=False).next(tried, 99) == TryAgain(2, 0)
-    assert lines(tried) == [[0], [1, 2]]
+    assert plan(finetunes=False).next(tried, 99) == TryAgain(3, 0)
+    assert lines(tried) == [[0], [1, 2, 3]]
 
 
 def test_without_the_reward_a_hopeless_size_is_left_at_once():

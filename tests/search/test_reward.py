@@ -53,7 +53,7 @@ def test_a_fall_is_penalised_only_where_the_teachers_rewards_come_from_lasting()
 @pytest.mark.parametrize("is_told", [False, True])
 def test_a_search_beats_each_of_two_weak_teachers_by_the_reward(is_told):
     """A student that is told its case can steer with a motor that is wired either way."""
-    gains = [1, -1 if is_told else 2]
+    gains = [1, -1 if is_told else 0.8]
     envs = [partial(Slider, gain) for gain in gains]
     teachers = [timid(np.sign(gain)) for gain in gains]
     options = OPTIONS | {"settings": SETTINGS | {"student.case_input": is_told}}

@@ -116,8 +116,7 @@ def test_a_stored_search_exports_reports_and_searches_on_from_its_best():
     after = distill.resume(run, seconds=10**6, settings=more).summary
     for earlier, now in zip(before["candidates"], after["candidates"], strict=False):
         assert (earlier["hidden"], earlier["finetuned"]) == (now["hidden"], now["finetuned"])
-    new_sizes = [each for each in after["candidates"][count:] if not each["trained_on"]]
     assert after["passed"] and after["candidates"][before["winner"]]["verdict"] == "confirmed"
-    parent = after["candidates"][new_sizes[0]["parent"]]
-    assert new_sizes[0]["parameters"] < parent["parameters"] <= before["parameters"]
-    assert after["parameters"] <= before["parameters"]
+    assert all(each["inputs"] == 10 for each in after["candidates"])
+    later = [each["parameters"] for each in after["candidates"][count:]]
+    assert later and max(later) < before["parameters"] >= after["parameters"]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ENDINGS = {
-    "budget": "The search has spent its steps, and a smaller student may keep it too.",
+    "budget": "The search's budget has no room for another candidate. A smaller one may pass.",
     "seconds": "--seconds stopped the search early, so another machine may give another winner.",
     "callback": "A callback stopped the search early, so a smaller student may keep it too.",
 }
@@ -57,8 +57,8 @@ def _layer_words(hidden: Sequence[int]) -> str:
 def search_on(summary: Tree) -> str:
     """The command that takes a search further."""
     command = f"distill resume {shlex.quote(summary['run'])}"
-    if summary["ended_by"] == "budget":
-        return f"`{command} --set shrink.budget={2 * summary['step_budget']}`"
+    if summary.get("larger_budget"):
+        return f"`{command} --set shrink.budget={summary['larger_budget']}`"
     return f"`{command} --seconds {math.ceil(summary['seconds'] / 5) * 10}`"
 
 
@@ -113,11 +113,11 @@ def input_lines(summary: Tree) -> list[str]:
     if frames < offered:
         newest = "frame" if frames == 1 else frames
         lacks.append(f"Of the observation's {offered} frames, it uses only the newest {newest}.")
-    is_narrower = bool(lacks)
+    if lacks:
+        lacks.append("Its exports still take all of that, unless you pass --used-input.")
     if history < asked:
-        lacks.append(f"Its policy.history is {history}, of the {asked} that it was allowed.")
-    if is_narrower:
-        lacks.append("Its exports still take the same input; with --used-input, only what it uses.")
+        state = "a smaller state" if history else "no state"
+        lacks.append(f"Its policy.history is {history} in place of {asked}, so it has {state}.")
     return lacks
 
 

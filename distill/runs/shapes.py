@@ -187,6 +187,7 @@ class SearchFields(Struct):
     keep: Finite
     passed: bool
     ended_by: Ending
+    larger_budget: Count | None = None  # to advise, if its own ended it
     unused_sensors: list[str] = []
     frames: tuple[Count, Count] = (1, 1)
     history: tuple[CountOrZero, CountOrZero] = (0, 0)

@@ -158,6 +158,7 @@ class ShrinkJob(Job):
             **inputs_json(training.designs, policy),
             "ended_by": training.ending,
             "step_budget": training.budget,
+            **({"larger_budget": training.larger_budget()} if training.ending == "budget" else {}),
             **smaller_sizes_json(training.designs, history, number, training.ending),
             "confirmations": len(history.confirmations),
             "candidates": msgspec.to_builtins(history.candidates),

@@ -2,6 +2,8 @@
 
 The smallest candidate that passes is the parent of the next, smaller one. A *line* is a new
 candidate, and those that trained on from it at the same size. It goes on while it may yet pass.
+A *round* is one training with PPO. Where no size is left, the search begins another *pass* with
+longer training; a candidate's `effort` is the number of its pass.
 """
 
 import math
@@ -18,11 +20,11 @@ _LEAST_SAVING = 0.04  # of the parent's size, for which to try again after a mis
 _REACH_OF_PPO = 0.68  # of the best size. Below that, a size between the two is distilled first.
 # Below the score that is needed: a near miss, and one that further distillation may still rescue.
 _NEAR, _WORTH_A_TRY = 0.045, 0.08
-_FURTHER_TRIES, _FURTHER_TRIES_WITHOUT_PPO = 2, 3
+_FURTHER_TRIES = 3
 # A line must close this share of its gap within this many rounds of PPO. Near the goal, one fall
 # can hide a round's gain.
 _PROGRESS, _PATIENCE = 0.35, 2
-_PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR = 0.2, 5
+_PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR = 0.2, 7
 _BOLD_GAP, _LEAST_BOLDNESS = 0.15, 0.35  # with a smaller gap, PPO's updates shrink in proportion
 _LEAST_GAP = 0.02  # a smaller gap counts as this, so that noise is not taken for progress
 
@@ -49,7 +51,7 @@ class Finetune(NamedTuple):
 
     parent: int
     effort: int
-    boldness: float = 1.0  # as a share of `finetune.target_kl`
+    boldness: float = 1.0  # as a share of `finetune.target_kl`; a cautious round is shorter too
     noise: float = 1.0  # as a share of the usual σ
 
 
@@ -153,13 +155,12 @@ class Plan:
         self, line: list[int], tried: Sequence[Candidate]
     ) -> TryAgain | Finetune | None:
         highest = max(line, key=lambda i: tried[i].score)
-        if tried[highest].finetuned or tried[highest].verdict == "hopeless":
-            tries = 0
-        elif self.finetunes:
-            tries = _FURTHER_TRIES if tried[highest].score >= self.needed - _WORTH_A_TRY else 0
-        else:
-            tries = _FURTHER_TRIES_WITHOUT_PPO
-        if len(line) <= tries:
+        top = tried[highest]
+        # Where students fall, luck moves a score a long way.
+        may_be_luck = _have_fallen(tried) or top.score >= self.needed - _WORTH_A_TRY
+        is_worth_it = top.verdict != "hopeless" and (may_be_luck or not self.finetunes)
+        is_fresh = line[-1] == len(tried) - 1 or tried[line[-1]].verdict == "rejected"
+        if len(line) <= _FURTHER_TRIES and is_worth_it and is_fresh and not top.finetuned:
             return TryAgain(line[-1], tried[-1].effort)
         return None if self._has_an_alternative(line, tried) else self._finetune(highest, tried)
 
@@ -169,15 +170,17 @@ class Plan:
         if best is None:
             is_poor = all(each.verdict == "hopeless" for each in tried)
             is_poor |= self.can_drop_history and not self._is_near(line, tried)
-            return is_poor and len(line) == len(tried) and bool(self._larger(tried, effort))
+            is_the_first = line[0] == 0
+            return is_poor and is_the_first and bool(self._larger(tried, effort))
         is_near, step = self._is_near(line, tried), self._smaller(tried, best, effort)
         if first.parent != best:  # which would be a better parent
             return not is_near
         if step is None or tried[best].finetuned:
             return False
-        is_untried_with_all_inputs = first.inputs != tried[best].inputs and not step.least
+        has_missed_with_all_inputs = step.least > 0
+        may_need_its_inputs = first.inputs != tried[best].inputs and not has_missed_with_all_inputs
         is_far = first.size < _REACH_OF_PPO * tried[best].size
-        return is_untried_with_all_inputs or (is_far and not is_near)
+        return may_need_its_inputs or (is_far and not is_near)
 
     def _next_round(self, line: list[int], tried: Sequence[Candidate]) -> Finetune | None:
         """It goes on while its score rises, and once after its first rejection."""
@@ -193,16 +196,21 @@ class Plan:
             since > before + progress * max(self.needed - before, _LEAST_GAP)
         )
         rejections = [i for i in line if tried[i].verdict == "rejected"]
-        return self._finetune(line[-1], tried) if is_rising or rejections == line[-1:] else None
+        is_newly_rejected = len(rejections) == 1 and tried[line[-1]].verdict == "rejected"
+        return self._finetune(line[-1], tried) if is_rising or is_newly_rejected else None
 
     def _finetune(self, parent: int, tried: Sequence[Candidate]) -> Finetune | None:
         boldness = min(max((self.needed - tried[parent].score) / _BOLD_GAP, _LEAST_BOLDNESS), 1)
         # Where students fall, the noise is also what teaches them to recover.
-        noise = 1.0 if any(each.early_ends for each in tried) else boldness
+        noise = 1.0 if _have_fallen(tried) else boldness
         return Finetune(parent, tried[-1].effort, boldness, noise) if self.finetunes else None
 
     def _is_near(self, line: list[int], tried: Sequence[Candidate]) -> bool:
         return max(tried[i].score for i in line) >= self.needed - _NEAR
+
+
+def _have_fallen(tried: Sequence[Candidate]) -> bool:
+    return any(each.early_ends for each in tried)
 
 
 def _share(tried: Sequence[Candidate], parent: int, effort: int) -> float:

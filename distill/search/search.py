@@ -34,6 +34,7 @@ from distill.search.plan import (
 from distill.search.pool import Pool
 from distill.search.steps import Worker
 from distill.search.verdicts import Bar
+from distill.settings.schema import NO_BUDGET
 from distill.training.engine import Engine
 from distill.training.loop import Iteration
 from distill.training.progress import Progress
@@ -54,10 +55,7 @@ class Search:
         self.settings, self.designs, self.bar, self.engine = bar.settings, designs, bar, engine
         self.worker = Worker(designs, bar, form, engine, Pool(designs))
         self.history, self.progress, self.plan = History(), Progress(), self._plan()
-        self.budget = self.settings.shrink.budget or round(
-            _CONFIRMATIONS * self.plan.confirmation_steps
-            + self.settings.shrink.rounds * self.plan.round_steps
-        )
+        self.budget = self._budget()
         self.result: Result | None = None
         self.ending: Ending = "callback"  # unless it comes to an end by itself
         self._new_rows: list[Row] = []
@@ -121,8 +119,10 @@ class Search:
         if saved is None:
             return
         self.history = History.restored(saved["history"], self.settings)
-        if self.worker.form.has_target:  # another compiler, or another release, gave other sizes
-            for each, policy in zip(self.history.candidates, self.history.policies, strict=True):
+        # Another compiler gives other costs, and a stored search may not state its inputs.
+        for each, policy in zip(self.history.candidates, self.history.policies, strict=True):
+            each.inputs = policy.network.inputs
+            if self.worker.form.has_target:
                 each.expected_cost = self.designs.size(self.designs.of(policy))
         self.worker.pool.restore(saved["pool"])
         # Without seeds, a header is calibrated on other states this time, and so is another one.
@@ -194,6 +194,18 @@ class Search:
         """It leaves time for one more confirmation."""
         limit = self.settings.shrink.seconds
         return bool(limit) and self._seconds() + self._confirmation_seconds >= limit
+
+    def _budget(self) -> int:
+        search, plan = self.settings.shrink, self.plan
+        is_unbounded = search.budget >= NO_BUDGET and not search.seconds
+        if search.budget and not is_unbounded:
+            return search.budget
+        return round(_CONFIRMATIONS * plan.confirmation_steps + search.rounds * plan.round_steps)
+
+    def larger_budget(self) -> int:
+        """One with which a resumed search would have room for several more candidates."""
+        room = 2 * self.plan.confirmation_steps + 6 * self.plan.round_steps
+        return int(float(f"{1.05 * max(2 * self.budget, self.progress.steps + room):.2g}"))
 
     def _plan(self) -> Plan:
         settings, designs = self.settings, self.designs

@@ -37,6 +37,7 @@ _EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
 # fine-tuned parent; and for a further try.
 _FIRST_SHARE, _COPYING_SHARE, _FURTHER_SHARE = 2.0, 0.5, 0.25
 _FURTHER_LR_SHARE = 0.3
+_SHORTEST_ROUND = 0.5  # of `finetune.steps`: a near miss gains more from many tries than long ones
 _CALIBRATION_STATES = 4096
 
 
@@ -116,7 +117,10 @@ class Worker:
         parent = history.policies[step.parent]
         states = self.pool.states(designs.of(parent).view, rng)
         if isinstance(step, plan.Finetune):
-            steps, baselines = round(longer * settings.finetune.steps), self.bar.baselines.calm
+            steps = math.ceil(
+                max(step.boldness, _SHORTEST_ROUND) * longer * settings.finetune.steps
+            )
+            baselines = self.bar.baselines.calm
             return trainer.finetune(parent, steps, step, states, history.critic, baselines)
         teachers, share = designs.problem.labelling_teachers(), 1.0
         if history.candidates[step.parent].finetuned:

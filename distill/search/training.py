@@ -11,7 +11,9 @@ import torch
 from msgspec.structs import replace
 
 from distill.arrays import Tree
+from distill.envs.make import is_batched
 from distill.envs.source import Sources
+from distill.envs.traits import traits_of
 from distill.evaluation.behaviour import falls_are_failures
 from distill.evaluation.comparison import Baseline
 from distill.methods.imitation.distillation import Distillation
@@ -30,7 +32,7 @@ from distill.search.advance import Advance, Advancing
 from distill.search.designs import Designs
 from distill.search.plan import Finetune
 from distill.search.pool import States
-from distill.settings.schema import ShrinkSettings
+from distill.settings.schema import RolloutSettings, ShrinkSettings
 from distill.training.collector import Collector, Collectors
 from distill.training.engine import Engine
 from distill.training.loop import Loop, open_loop
@@ -44,7 +46,7 @@ _EXPLORATION, _LEAST_SIGMA = 0.25, 0.01
 # Small students fail most often as an episode starts, or as a robot's command changes. Those
 # moments are rare, so training has more of them: some copies play short episodes.
 _SHORT_COPIES, _SHORT_EPISODE_STEPS, _COMMAND_SECONDS = 0.25, 100, 1.5
-_LEAST_ITERATIONS = 20  # of distillation, so that its step size decays nearly to 0
+_LEAST_ITERATIONS, _FEWEST_COPIES = 20, 12  # of distillation
 _KEPT_ROLLOUTS = 8  # PPO's last, whose states go to the pool
 _PRUNING_STATES = 4096
 
@@ -73,14 +75,9 @@ class CandidateTrainer:
     ) -> Advancing[Trained]:
         """`start` has labelled states for its buffer."""
         settings = self._settings(steps, normalises=is_untrained)
-        rollout, shortest = (
-            settings.rollout,
-            2 * settings.optim.sequence if policy.state_size else 1,
-        )
-        length = min(rollout.steps, max(shortest, steps // (_LEAST_ITERATIONS * rollout.envs)))
         settings = replace(
             settings,
-            rollout=replace(rollout, steps=length),
+            rollout=self._short_rollouts(steps, has_state=bool(policy.state_size)),
             optim=replace(settings.optim, lr=lr_share * settings.optim.lr),
         )
         if is_untrained and self.designs.can_prune:  # its first states are of little use
@@ -159,6 +156,16 @@ class CandidateTrainer:
                 yield Advance(iteration.steps - before, {**iteration.metrics, **size})
                 before = iteration.steps
         return method
+
+    def _short_rollouts(self, steps: int, has_state: bool) -> RolloutSettings:
+        """However few the steps, the step size must decay, and episodes must reach their ends."""
+        settings, source = self.designs.settings, self.designs.problem.cases[0].source
+        copies, limit = settings.rollout.envs, traits_of(source).time_limit
+        if limit and is_batched(source, settings.rollout.backend):
+            copies = min(copies, max(_FEWEST_COPIES, steps // limit))
+        shortest = 2 * settings.optim.sequence if has_state else 1
+        length = min(settings.rollout.steps, max(shortest, steps // (_LEAST_ITERATIONS * copies)))
+        return replace(settings.rollout, envs=copies, steps=length)
 
     def _settings(self, steps: int, normalises: bool = False) -> ShrinkSettings:
         """Observation statistics stay fixed once weights have been fitted to them."""

@@ -479,7 +479,7 @@ class SearchSettings(Section, frozen=True):
     ] = 0
     rounds: Annotated[
         Count,
-        doc("The default budget has room for this many rounds of fine-tuning, and to confirm."),
+        doc("The default budget has room to train this many candidates for `finetune.steps` each."),
     ] = 17
     seconds: Annotated[
         NonNegative, doc("Stop after about this long, with the best it can confirm; 0 is never.")

@@ -16,13 +16,19 @@ from distill.envs.source import EnvSource
 from distill.envs.traits import traits_of
 from distill.evaluation.case import Case
 from distill.policies.actions import actions_for
+from distill.policies.file import save_policy
 from distill.policies.heads import Head
 from distill.policies.history import History
 from distill.policies.networks import Network, Normaliser
 from distill.policies.pruning import prune_into
 from distill.problem.problem import Problem
+from distill.search.designs import Design, Designs
+from distill.search.exported import CostModel
 from distill.search.views import View, Views
+from distill.settings.resolve import resolve
+from distill.settings.schema import ShrinkSettings
 from distill.settings.task_files import QUADRUPED
+from tests.constructed import problem_of
 from tests.helpers import BRIEF
 from tests.search.aim import Aim, aim
 
@@ -149,3 +155,17 @@ def test_pruning_loses_nothing_where_units_and_inputs_are_redundant():
     inputs[:, 1] = inputs[:, 0] - inputs[:, 3]
     prune_into(narrow, wide, inputs, columns)
     np.testing.assert_allclose(narrow.infer(inputs[:, columns]), wide.infer(inputs), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_robots_controller_still_has_the_sensors_that_its_student_does_without():
+    problem = problem_of(distill.load_policy("pretrained:quadruped"))
+    designs = Designs(resolve(ShrinkSettings, {"env": QUADRUPED}), problem, CostModel())
+    lacking = designs.views.sensors["linear_velocity"]
+    view = View(tuple(i for i in designs.views.widest.elements if i not in lacking), 0)
+    student = designs.untrained(Design((4,), view), np.random.default_rng(0))
+    save_policy(student, Path("s.safetensors"))
+    options = {"teacher": "pretrained:quadruped", "episodes": 2, "min_score": -np.inf}
+    for name, used_input in (("dog.h", False), ("used.h", True)):
+        distill.export_policy("s.safetensors", name, used_input=used_input, robust=False, **options)
+        assert ("float linear_velocity[3];" in Path(name).read_text()) != used_input

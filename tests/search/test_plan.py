@@ -111,9 +111,10 @@ def test_a_near_miss_gets_further_tries_and_its_best_is_finetuned():
     assert plan().next(tried, 99) == TryAgain(1, 0)
     tried.append(candidate(500, 0.8, parent=1, trained_on=True))
     tried.append(candidate(500, 0.9, parent=2, trained_on=True))
+    tried.append(candidate(500, 0.9, parent=3, trained_on=True))
     assert plan().next(tried, 99) == Finetune(1, 0, boldness=0.35, noise=0.35)
-    assert plan(finetunes=False).next(tried, 99) == TryAgain(3, 0)
-    assert lines(tried) == [[0], [1, 2, 3]]
+    assert plan(finetunes=False).next(tried, 99) == Distil(0, 500, 750)
+    assert lines(tried) == [[0], [1, 2, 3, 4]]
 
 
 def test_without_the_reward_a_hopeless_size_is_left_at_once():

@@ -12,7 +12,7 @@ from distill.export.controller import operations as control
 from distill.export.controller.program import CASE, ControllerProgram, Field
 from distill.export.controller.robot import Robot
 from distill.export.controller.wording import CASE_MEANING, meaning_of, standard_meanings
-from distill.export.interface import elements_of
+from distill.export.interface import elements_of, offered_to
 from distill.export.program import finite, one_if_equal
 from distill.policies.actions import BoxActions
 from distill.policies.network_policy import NetworkPolicy
@@ -29,7 +29,11 @@ def lower_controller(
     lowering = _Lowering(robot)
     before = lowering.observation(policy, elements)
     after = lowering.targets(policy)
-    fields = list(lowering.fields.values())
+    # A program still fills in the sensors that a search has found its student can do without.
+    offered = _Lowering(robot)
+    offered.frame(set(offered_to(policy)) & set(elements))
+    unused = {name: replace(each, is_used=False) for name, each in offered.fields.items()}
+    fields = list((unused | lowering.fields).values())
     return ControllerProgram(robot, fields, before, after, lowering.state_size)
 
 
@@ -41,12 +45,17 @@ class _Lowering:
         standard = zip(standard_meanings(robot).items(), sizes, strict=True)
         self.fields = {name: Field(name, size, meaning) for (name, meaning), size in standard}
 
+    def frame(self, elements: set[int]) -> tuple[list[int], list[Operations]]:
+        """The columns of a frame that these elements need, and each term's operations for them."""
+        layout = self.spec.layout
+        columns = sorted({int(layout.columns[i]) for i in elements if i < len(layout.ages)})
+        return columns, [self._term(number, columns) for number in range(len(self.spec.terms))]
+
     def observation(self, policy: NetworkPolicy, elements: tuple[int, ...]) -> Operations:
         layout, observed = self.spec.layout, set(elements_of(policy))
         count = len(layout.ages)  # any later elements are the case
         wanted = {i: (int(layout.ages[i]), int(layout.columns[i])) for i in observed if i < count}
-        columns = sorted({column for _, column in wanted.values()})
-        parts = [self._term(number, columns) for number in range(len(self.spec.terms))]
+        columns, parts = self.frame(observed)
         held = [(0, column) for column in columns]  # the age and the column of each value
         if policy.cases:
             self.fields[CASE] = Field(CASE, len(policy.cases), CASE_MEANING)

@@ -42,7 +42,7 @@ class TaskEnvs(Envs):
         if not isinstance(getattr(task, "action_space", None), Space):
             raise InputError(f"{name} has no action_space. Give it one, such as Box(-1, 1, (2,)).")
         self.action_space, self.time_limit = task.action_space, task.time_limit
-        self._limits = np.full(count, self.time_limit or np.inf)
+        self._shorter_limits = np.full(count, np.inf)
         self._start(np.arange(count))
         self.observation_space = getattr(task, "observation_space", None) or self._space_observed()
         check_size(name, self.observation_space)
@@ -60,7 +60,7 @@ class TaskEnvs(Envs):
         return self.restart_finished(self.advance(actions))
 
     def shorten(self, copies: Flags, steps: int) -> Flags:
-        self._limits = np.where(copies, steps, self._limits)
+        self._shorter_limits[copies] = steps
         return copies
 
     def keep_only(self, needed: Flags) -> None:
@@ -102,7 +102,8 @@ class TaskEnvs(Envs):
             self.diverged += int(failed.sum())
             if self.diverged:
                 _warn_once(_DIVERGED, self.name)
-        truncated, reached = task.elapsed >= self._limits, self._observe()
+        limits = np.minimum(self.time_limit or np.inf, self._shorter_limits)
+        truncated, reached = task.elapsed >= limits, self._observe()
         info = task.info()
         said = success.reported(info, self.count)
         return Step(

@@ -84,4 +84,5 @@ def test_a_student_is_scored_exported_and_filmed_on_its_ground():
     settings = {"report.film_seconds": 0.1, "eval.episodes": 8}
     distill.report(run.path, min_score=-9, settings=settings)
     assert "scores lowest on stairs of 1 cm up" in (run.path / "report.html").read_text()
-    assert len(distill.report(run.path, robust=False, min_score=-9, episodes=8)["conditions"]) == 1
+    options = {"min_score": -9, "episodes": 8, "settings": {"report.film_seconds": 0}}
+    assert len(distill.report(run.path, robust=False, **options)["conditions"]) == 1

@@ -82,7 +82,9 @@ def times_of_saves(monkeypatch, interval, save_seconds, group=SINGLE_PROCESS):
     loop = SimpleNamespace(progress=Progress(), engine=SimpleNamespace(group=group))
     loop.snapshot = lambda: times.append(loop.progress.seconds)
     monkeypatch.setattr(open_run, "perf_counter", lambda: len(times) * save_seconds)
-    job = SimpleNamespace(settings=settings, has_long_iterations=False)
+    job = SimpleNamespace(
+        settings=settings, has_long_iterations=False, has_unsaved_work=lambda _: True
+    )
     opened = open_run.OpenRun(job, loop, None, [])
     for _ in range(200):
         loop.progress.seconds += 1

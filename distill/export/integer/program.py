@@ -1,6 +1,7 @@
 """An integer program, and what its integers stand for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from msgspec import to_builtins
@@ -31,11 +32,11 @@ class IntegerProgram(Program):
     def inverse_scale(self) -> Floats:
         return np.float32(1) / self.observation_scale
 
-    @property
+    @cached_property
     def input_scale(self) -> Array:
         return self.per_input(self.observation_scale, 1)
 
-    @property
+    @cached_property
     def input_offset(self) -> Array:
         return self.per_input(self.observation_offset, 0)
 

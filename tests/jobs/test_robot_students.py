@@ -76,8 +76,9 @@ def test_a_student_is_scored_exported_and_filmed_on_its_ground():
     assert "stairs up" not in run.summary["not_tried"]
     played = distill.evaluate(run.path, robust=True, episodes=3)
     assert [row["episodes"] for row in played.conditions] == [3, 3]
+    in_rounds = {"eval.episodes": 50, "eval.adaptive": True}
     with pytest.raises(distill.GateMissed) as missed:
-        distill.export_policy(run.path, "robot.onnx")
+        distill.export_policy(run.path, "robot.onnx", settings=in_rounds)
     for row in missed.value.figures["conditions"]:  # the file and the policy met the same steps
         assert row["return_mean"] == pytest.approx(row["policy_return_mean"], rel=0.02)
     assert distill.export_policy(run.path, "robot.h", integer=True, min_score=-9, episodes=2)

@@ -98,5 +98,5 @@ def _classifier(by_case: list[Floats], engine: Engine, rng: np.random.Generator)
     space = Box(-np.inf, np.inf, inputs.shape[1:])
     classifier = NetworkPolicy.untrained(space, choice, None, PolicySettings(), rng)
     ObservationStatistics(classifier.network.normaliser, enabled=True).follow(inputs)
-    fit(engine, classifier.network, choice, inputs, choice.centred_on(numbers), _UPDATES, rng)
+    fit(engine, [classifier.network], choice, inputs, choice.centred_on(numbers), _UPDATES, rng)
     return classifier

@@ -64,7 +64,7 @@ def gather_evidence(
     large = NetworkPolicy.untrained(space, actions, None, settings, rng).network
     ObservationStatistics(large.normaliser, enabled=True).follow(inputs)
     for network in (retrained, large):
-        fit(engine, network, actions, inputs[~held_out], labels[~held_out], _UPDATES, rng)
+        fit(engine, [network], actions, inputs[~held_out], labels[~held_out], _UPDATES, rng)
     first, second = _closest_pairs(inputs, held_out)
     return Evidence(
         error(student.network, of_teacher.inputs, of_teacher.labels),

@@ -36,7 +36,7 @@ from distill.settings.schema import Backend
 from distill.torch_defaults import callers_defaults
 
 log = logging.getLogger(__name__)
-_say_once, _warn_once = cache(log.info), cache(log.warning)
+_say_once = cache(log.info)
 
 # Worker processes help once a step of all copies takes several round trips to a process.
 _SLOW_SECONDS = 1.5e-3

@@ -8,6 +8,8 @@ from distill.arrays import Array, Floats
 from distill.policies.activations import ACTIVATIONS
 from distill.policies.networks import Network
 
+_MOST_ROWS = 4096  # of the inputs, which bounds the time of the least squares
+
 
 @torch.no_grad()
 def prune_into(
@@ -17,7 +19,7 @@ def prune_into(
 
     `columns` are those of the wide network's inputs that the narrow one takes, if not all.
     """
-    taken = slice(None) if columns is None else columns
+    inputs, taken = inputs[:_MOST_ROWS], slice(None) if columns is None else columns
     statistics = wide.normaliser.state_dict().items()
     narrow.normaliser.load_state_dict({name: values[taken] for name, values in statistics})
     if type(narrow.head) is type(wide.head):

@@ -1,7 +1,7 @@
 """The final test of a candidate: beside its teacher, on seeds that the search has never used."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -86,13 +86,13 @@ class Confirmation:
                 break
         return comparison
 
-    def _stages(self, evaluator: Evaluator, situation: Situation) -> Iterator[list[Evaluator]]:
+    def _stages(self, evaluator: Evaluator, situation: Situation) -> list[list[Evaluator]]:
         """A robot's disturbed episodes go in rounds, since most conditions need only a few."""
         waves = list(evaluator.under(situation.condition.disturbances).waves())
         scorer = self.bar.problem.scorer(self.engine, self.bar.settings)
         if scorer.plays_rounds and situation.condition != CALM:
-            return ([wave] for wave in waves)
-        return iter([waves])
+            return [[wave] for wave in waves]
+        return [waves]
 
     def _play(
         self, wave: Evaluator, situation: Situation, who: str, player: Player

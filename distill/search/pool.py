@@ -36,14 +36,14 @@ class Pool:
 
     def states(self, view: View, rng: np.random.Generator) -> States | None:
         """Those of the latest candidates that saw all that this view does, shuffled."""
-        found = []
-        for theirs, (inputs, labels) in self.visits:
-            columns = self.designs.columns(view, theirs)
-            if columns is not None:
-                found.append((inputs.take(columns, axis=1), labels))
-        if not found:
+        located = [(self.designs.columns(view, theirs), states) for theirs, states in self.visits]
+        covering = [(columns, states) for columns, states in located if columns is not None]
+        if not covering:
             return None
-        joined = States(*map(np.concatenate, zip(*found[-_CANDIDATES:], strict=True)))
+        found = [
+            (s.inputs.take(columns, axis=1), s.labels) for columns, s in covering[-_CANDIDATES:]
+        ]
+        joined = States(*map(np.concatenate, zip(*found, strict=True)))
         return joined.sample(self.rows, rng)
 
     def snapshot(self) -> list[Tree]:

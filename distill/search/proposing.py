@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distill.methods.imitation.labels import bounded, mean_limits
-from distill.methods.imitation.offline_fit import fit_together, mismatch
+from distill.methods.imitation.offline_fit import fit, mismatch
 from distill.policies.network_policy import NetworkPolicy
 from distill.policies.pruning import prune_into
 from distill.search.designs import Design, Designs
@@ -18,7 +18,7 @@ from distill.search.views import View
 from distill.training.engine import Engine
 from distill.training.statistics import ObservationStatistics
 
-_UPDATES, _PRUNING_STATES = 3000, 4096
+_UPDATES, _COMPARED_STATES = 3000, 8192
 _CLEARLY_BETTER = 0.9  # a missing input does more harm in closed loop than its fit shows
 _MUCH_WIDER = 4
 _FULL = 0.8  # of the size; a design that is far smaller has less to gain from training
@@ -90,7 +90,7 @@ class Proposer:
         policies, states = list(map(self._pruned, options)), self.states_in(options[0].view)
         networks = [each.network.to(self.engine.device) for each in policies]
         updates = _UPDATES if self.designs.can_prune else _UPDATES // 20  # a CNN's are slow
-        fit_together(self.engine, networks, self.parent.actions, *states, updates, self.rng)
+        fit(self.engine, networks, self.parent.actions, *states, updates, self.rng)
         return policies
 
     def _pruned(self, design: Design) -> NetworkPolicy:
@@ -103,7 +103,7 @@ class Proposer:
         )
         if designs.can_prune and is_within:
             inputs, columns = self.states.inputs, designs.columns(design.view, own.view)
-            prune_into(policy.network, self.parent.network, inputs[:_PRUNING_STATES], columns)
+            prune_into(policy.network, self.parent.network, inputs, columns)
         else:
             normalises = designs.settings.policy.normalize
             statistics = ObservationStatistics(policy.network.normaliser, normalises)
@@ -117,7 +117,7 @@ class Proposer:
         return States(self.states.inputs[:count].take(columns, axis=1), self.states.labels[:count])
 
     def _error(self, policy: NetworkPolicy) -> float:
-        inputs, labels = self.states_in(self.designs.of(policy).view, 2 * _PRUNING_STATES)
+        inputs, labels = self.states_in(self.designs.of(policy).view, _COMPARED_STATES)
         return mismatch(policy.actions, self.engine.infer(policy.network, inputs), labels)
 
 

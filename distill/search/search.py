@@ -4,7 +4,6 @@ Only `--seconds` reads the clock, and only to stop. What the search then confirm
 history, so that if it is resumed it goes on as if it had never stopped.
 """
 
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -38,8 +37,6 @@ from distill.settings.schema import NO_BUDGET
 from distill.training.engine import Engine
 from distill.training.loop import Iteration
 from distill.training.progress import Progress
-
-log = logging.getLogger(__name__)
 
 _CONFIRMATIONS = 2.5  # in the default budget: of a first student, of a last, and some rejections
 _DISTURBED_SHARE = 0.25  # of `eval.episodes`, which a robot's disturbed condition plays, on average

@@ -48,7 +48,6 @@ _EXPLORATION, _LEAST_SIGMA = 0.25, 0.01
 _SHORT_COPIES, _SHORT_EPISODE_STEPS, _COMMAND_SECONDS = 0.25, 100, 1.5
 _LEAST_ITERATIONS, _FEWEST_COPIES = 20, 12  # of distillation
 _KEPT_ROLLOUTS = 8  # PPO's last, whose states go to the pool
-_PRUNING_STATES = 4096
 
 
 @dataclass(frozen=True)
@@ -182,7 +181,7 @@ class CandidateTrainer:
         if not (designs.can_prune and states and isinstance(actions, BoxActions)):
             return copy_of(parent)
         policy = designs.untrained(designs.of(parent), self.rng, sigma="shared")
-        prune_into(policy.network, parent.network, states.inputs[:_PRUNING_STATES])
+        prune_into(policy.network, parent.network, states.inputs)
         means = actions.family.mode(states.labels).clip(*actions.limits)
         sigma = np.maximum(share * means.std(0), _LEAST_SIGMA)
         assert isinstance(policy.network.head, SharedSigma)

@@ -22,18 +22,6 @@ _STAGES = 10  # of the step size's decay
 
 def fit(
     engine: Engine,
-    network: Network,
-    actions: Actions,
-    inputs: Floats,
-    labels: Floats,
-    updates: int,
-    rng: np.random.Generator,
-) -> None:
-    fit_together(engine, [network], actions, inputs, labels, updates, rng)
-
-
-def fit_together(
-    engine: Engine,
     networks: Sequence[Network],
     actions: Actions,
     inputs: Floats,

@@ -109,8 +109,8 @@ class Envs(AbstractContextManager["Envs"]):
         """
         return np.zeros(self.count, bool)
 
-    def shorten(self, copies: Flags, steps: int) -> Flags:
-        """Give these copies a shorter time limit, if it can, and say which it did.
+    def shorten(self, limits: Array) -> Flags:
+        """Give each copy a time limit of its own, if it can, and say which are now shorter.
 
         A snapshot does not hold it.
         """

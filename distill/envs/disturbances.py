@@ -117,8 +117,8 @@ class DisturbedEnvs(Envs):
     def stagger(self, rng: np.random.Generator) -> Flags:
         return self.envs.stagger(rng)
 
-    def shorten(self, copies: Flags, steps: int) -> Flags:
-        return self.envs.shorten(copies, steps)
+    def shorten(self, limits: Array) -> Flags:
+        return self.envs.shorten(limits)
 
     def keep_only(self, needed: Flags) -> None:
         self.envs.keep_only(needed)

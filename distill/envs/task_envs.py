@@ -59,9 +59,9 @@ class TaskEnvs(Envs):
     def _step(self, actions: Array) -> Step:
         return self.restart_finished(self.advance(actions))
 
-    def shorten(self, copies: Flags, steps: int) -> Flags:
-        self._shorter_limits[copies] = steps
-        return copies
+    def shorten(self, limits: Array) -> Flags:
+        self._shorter_limits[:] = limits
+        return limits < (self.time_limit or np.inf)
 
     def keep_only(self, needed: Flags) -> None:
         self.task._keep_only(np.flatnonzero(needed))

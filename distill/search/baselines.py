@@ -96,7 +96,11 @@ def _calm_baseline(settings: ShrinkSettings, scorer: Scorer, case: Case) -> Base
         most = min(most, settings.eval.episodes)
     done = scorer.episodes
     if done < most and (not calm.has_scale or calm.error_of_scale > _SCALE_ERROR):
-        calm = calm.extended(scorer.on_seeds(SELECTION_SEED + done, most - done).baseline(case))
+        later = scorer.on_seeds(SELECTION_SEED + done, most - done)
+        if calm.has_scale and calm.has_steady_floors:
+            calm = calm.extended(calm.with_teacher(later.teacher_episodes(case, [CALM])[CALM]))
+        else:
+            calm = calm.extended(later.baseline(case))
     if settings.shrink.min_success:
         refuse_if_unreported(calm.teacher)
     if not calm.has_scale:

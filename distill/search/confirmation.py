@@ -132,7 +132,7 @@ class Confirmation:
         error = math.sqrt(teacher.var() / len(teacher) + returns.var() / len(returns)) / lead
         least_spread = abs(float(returns.std() - teacher.std())) / lead
         shortfall = self.bar.shortfall(Comparison(ours, known), situation.condition, looks=_LOOKS)
-        if value + 2 * error >= self.bar.needed(least_spread) and not shortfall:
+        if value + error >= self.bar.needed(least_spread) and not shortfall:
             return None
         interval = value - 2 * error, value + 2 * error
         return Finding(situation, value, interval, ours, False, shortfall)

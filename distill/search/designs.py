@@ -22,7 +22,7 @@ from distill.settings.schema import PolicySettings, ShrinkSettings
 _PROFILES = ((1.0,), (1.0, 1.0), (1.0, 0.6), (1.0, 0.8, 0.8))
 _WIDEST = 1024
 _LARGEST = 150_000  # parameters, where the teacher sets no smaller bound
-_NARROWEST_BELOW_LINEAR = 8  # units; a narrower network that is also smaller can do less
+_FEW_UNITS = 8  # with fewer, a network needs more units than actions to be worth more than none
 
 
 class Design(NamedTuple):
@@ -134,7 +134,13 @@ class Designs:
         self, view: View, most: float, profiles: Sequence[Sequence[float]]
     ) -> Iterator[list[Design]]:
         """For each profile, its designs from the narrowest up."""
+
         linear = self.parameters(Design((), view))
+        outputs = linear // (self.width(view) + 1)
+
+        def does_more_than_linear(design: Design) -> bool:
+            has_room = design.hidden[0] > outputs and self.parameters(design) > linear
+            return has_room or design.hidden[0] >= _FEW_UNITS
 
         def fits(design: Design) -> bool:
             return self.size(design) <= most and self._is_allowed(design)
@@ -144,8 +150,4 @@ class Designs:
                 Design(tuple(max(1, round(n * share)) for share in profile), view)
                 for n in range(1, _WIDEST + 1)
             )
-            yield [
-                each
-                for each in takewhile(fits, widening)
-                if self.parameters(each) > linear or each.hidden[0] >= _NARROWEST_BELOW_LINEAR
-            ]
+            yield list(filter(does_more_than_linear, takewhile(fits, widening)))

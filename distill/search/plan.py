@@ -15,18 +15,18 @@ from distill.runs.shapes import Candidate
 
 _GROWTH = 2.0  # of the size, while none passes
 # A new size, as a share of its parent's. The harder that was to get through, the smaller the step.
-_BOLD_STEP, _USUAL_STEP, _SMALL_STEP = 0.55, 0.75, 0.85
+_BOLD_STEP, _USUAL_STEP, _SMALL_STEP = 0.5, 0.75, 0.87
 _LEAST_SAVING = 0.04  # of the parent's size, for which to try again after a miss
-_REACH_OF_PPO = 0.68  # of the best size. Below that, a size between the two is distilled first.
-# Below the score that is needed: a near miss, and one that further distillation may still rescue.
-_NEAR, _WORTH_A_TRY = 0.045, 0.08
-_FURTHER_TRIES = 3
+_NEAR = 0.045  # below the score that is needed
+_FURTHER_TRIES = 2
+_LAST_ROUNDS = 2  # after the last confirmation, in case it rejects a candidate that they can mend
 # A line must close this share of its gap within this many rounds of PPO. Near the goal, one fall
 # can hide a round's gain.
 _PROGRESS, _PATIENCE = 0.35, 2
-_PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR = 0.2, 7
-_BOLD_GAP, _LEAST_BOLDNESS = 0.15, 0.35  # with a smaller gap, PPO's updates shrink in proportion
+_PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR = 0.2, 3
+_BOLD_GAP, _LEAST_BOLDNESS = 0.15, 0.5  # with a smaller gap, PPO is the more cautious
 _LEAST_GAP = 0.02  # a smaller gap counts as this, so that noise is not taken for progress
+_NOISE_AFTER_FALLS = 2.0  # noise is what teaches a student to recover
 
 
 class Distil(NamedTuple):
@@ -37,6 +37,7 @@ class Distil(NamedTuple):
     most: int = 0
     may_drop_inputs: bool = False
     effort: int = 0
+    copies_parent: bool = False  # in place of the teacher
 
 
 class TryAgain(NamedTuple):
@@ -51,8 +52,9 @@ class Finetune(NamedTuple):
 
     parent: int
     effort: int
-    boldness: float = 1.0  # as a share of `finetune.target_kl`; a cautious round is shorter too
+    boldness: float = 1.0  # as a share of `finetune.target_kl`
     noise: float = 1.0  # as a share of the usual σ
+    may_fall: bool = False  # as some candidate has
 
 
 class Confirm(NamedTuple):
@@ -83,11 +85,10 @@ class Plan:
         waiting = to_confirm(tried)
         if waiting is not None and not any(each.verdict == "confirmed" for each in tried):
             return Confirm(waiting)
-        spare, step = steps_left - self.confirmation_steps - self.round_steps, None
-        # The last steps go to near misses, such as one that the last confirmation rejects.
-        if spare >= self.round_steps + self.confirmation_steps / 2:
+        step: Training | None = None
+        if steps_left >= self.confirmation_steps + _LAST_ROUNDS * self.round_steps:
             step = self._training_on(tried) or self._new_size(tried)
-        elif spare >= 0:
+        elif waiting is None and steps_left > 0:
             step = self._training_on(tried, near_only=True)
         if step is None and waiting is not None:
             return Confirm(waiting)
@@ -109,17 +110,33 @@ class Plan:
     def _smaller(self, tried: Sequence[Candidate], best: int, effort: int) -> Distil | None:
         """After a miss, halfway back to the parent; or, if it had fewer inputs, with them all."""
         parent = tried[best]
-        children = (each for each in tried if each.parent == best and each.effort == effort)
-        misses = [each for each in children if each.size < parent.size]
+        # A better parent may get a size through, but not one that PPO left far from passing.
+        telling = [
+            tried[line[0]]
+            for line in lines(tried)
+            if tried[line[0]].parent == best
+            or (tried[line[-1]].rounds and not self._is_near(line, tried))
+        ]
+        misses = [each for each in telling if each.size < parent.size and each.effort == effort]
         least = max((each.size for each in misses if each.inputs == parent.inputs), default=0)
         may_drop = self.can_drop_inputs(best) and all(m.inputs == parent.inputs for m in misses)
         most = parent.size * (1 - _LEAST_SAVING) if misses else parent.size - 1
         sizes = [size for size in self.sizes_like(best, most) if size > least]
+        copies = self._is_worth_copying(tried, best)
         if not sizes:
-            return Distil(best, least, parent.size - 1, True, effort) if may_drop else None
+            return Distil(best, least, parent.size - 1, True, effort, copies) if may_drop else None
         wanted = max(_share(tried, best, effort) * parent.size, math.sqrt(least * parent.size))
         size = min(sizes, key=lambda each: abs(math.log(each / wanted)))
-        return Distil(best, least, size, may_drop, effort)
+        return Distil(best, least, size, may_drop, effort, copies)
+
+    def _is_worth_copying(self, tried: Sequence[Candidate], parent: int) -> bool:
+        """If PPO has taught it to stay up, or a way that suits few units. Otherwise its teacher
+        is the better model, since that knows what to do in more states."""
+        if not tried[parent].finetuned:
+            return False
+        line = next(each for each in lines(tried) if parent in each)
+        distilled = max((tried[i].score for i in line if not tried[i].finetuned), default=0.0)
+        return _have_fallen(tried) or distilled < self.needed - _BOLD_GAP
 
     def _larger(self, tried: Sequence[Candidate], effort: int) -> Distil | None:
         latest = lines(tried)[-1][0]
@@ -156,9 +173,7 @@ class Plan:
     ) -> TryAgain | Finetune | None:
         highest = max(line, key=lambda i: tried[i].score)
         top = tried[highest]
-        # Where students fall, luck moves a score a long way.
-        may_be_luck = _have_fallen(tried) or top.score >= self.needed - _WORTH_A_TRY
-        is_worth_it = top.verdict != "hopeless" and (may_be_luck or not self.finetunes)
+        is_worth_it = self._is_near(line, tried) if self.finetunes else top.verdict != "hopeless"
         is_fresh = line[-1] == len(tried) - 1 or tried[line[-1]].verdict == "rejected"
         if len(line) <= _FURTHER_TRIES and is_worth_it and is_fresh and not top.finetuned:
             return TryAgain(line[-1], tried[-1].effort)
@@ -172,15 +187,13 @@ class Plan:
             is_poor |= self.can_drop_history and not self._is_near(line, tried)
             is_the_first = line[0] == 0
             return is_poor and is_the_first and bool(self._larger(tried, effort))
-        is_near, step = self._is_near(line, tried), self._smaller(tried, best, effort)
         if first.parent != best:  # which would be a better parent
-            return not is_near
+            return not self._is_near(line, tried)
+        step = self._smaller(tried, best, effort)
         if step is None or tried[best].finetuned:
             return False
         has_missed_with_all_inputs = step.least > 0
-        may_need_its_inputs = first.inputs != tried[best].inputs and not has_missed_with_all_inputs
-        is_far = first.size < _REACH_OF_PPO * tried[best].size
-        return may_need_its_inputs or (is_far and not is_near)
+        return first.inputs != tried[best].inputs and not has_missed_with_all_inputs
 
     def _next_round(self, line: list[int], tried: Sequence[Candidate]) -> Finetune | None:
         """It goes on while its score rises, and once after its first rejection."""
@@ -200,27 +213,31 @@ class Plan:
         return self._finetune(line[-1], tried) if is_rising or is_newly_rejected else None
 
     def _finetune(self, parent: int, tried: Sequence[Candidate]) -> Finetune | None:
-        boldness = min(max((self.needed - tried[parent].score) / _BOLD_GAP, _LEAST_BOLDNESS), 1)
-        # Where students fall, the noise is also what teaches them to recover.
-        noise = 1.0 if _have_fallen(tried) else boldness
-        return Finetune(parent, tried[-1].effort, boldness, noise) if self.finetunes else None
+        if not self.finetunes:
+            return None
+        gap, effort = self.needed - tried[parent].score, tried[-1].effort
+        boldness = min(max(gap / _BOLD_GAP, _LEAST_BOLDNESS), 1)
+        if not _have_fallen(tried):  # a narrower σ also makes the updates smaller
+            return Finetune(parent, effort, noise=boldness)
+        noise = _NOISE_AFTER_FALLS if tried[parent].early_ends else 1.0
+        return Finetune(parent, effort, boldness, noise, may_fall=True)
 
     def _is_near(self, line: list[int], tried: Sequence[Candidate]) -> bool:
         return max(tried[i].score for i in line) >= self.needed - _NEAR
 
 
-def _have_fallen(tried: Sequence[Candidate]) -> bool:
-    return any(each.early_ends for each in tried)
-
-
 def _share(tried: Sequence[Candidate], parent: int, effort: int) -> float:
     best = tried[parent]
-    is_at_the_edge = best.rounds > 2 or (best.trained_on and not best.rounds)
-    if effort or is_at_the_edge or best.verdict == "too costly":
+    if effort or best.rounds > 2 or best.verdict == "too costly":
         return _SMALL_STEP
     later = tried[next((i for i, each in enumerate(tried) if each.passes), 0) :]
     has_missed = any(each.size < best.size and not each.passes for each in later)
-    return _USUAL_STEP if has_missed or best.finetuned else _BOLD_STEP
+    is_the_first = later[0] is best  # whose difficulty is that of starting from nothing
+    return _USUAL_STEP if has_missed or (best.trained_on and not is_the_first) else _BOLD_STEP
+
+
+def _have_fallen(tried: Sequence[Candidate]) -> bool:
+    return any(each.early_ends for each in tried)
 
 
 def lines(tried: Sequence[Candidate]) -> list[list[int]]:

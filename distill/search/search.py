@@ -38,7 +38,7 @@ from distill.training.engine import Engine
 from distill.training.loop import Iteration
 from distill.training.progress import Progress
 
-_CONFIRMATIONS = 2.5  # in the default budget: of a first student, of a last, and some rejections
+_CONFIRMATIONS = 2  # in the default budget: of a first student, and of a last
 _DISTURBED_SHARE = 0.25  # of `eval.episodes`, which a robot's disturbed condition plays, on average
 
 

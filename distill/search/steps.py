@@ -37,7 +37,6 @@ _EFFORT_GROWTH = 1.25  # of a candidate's steps, from one pass to the next
 # fine-tuned parent; and for a further try.
 _FIRST_SHARE, _COPYING_SHARE, _FURTHER_SHARE = 2.0, 0.5, 0.25
 _FURTHER_LR_SHARE = 0.3
-_SHORTEST_ROUND = 0.5  # of `finetune.steps`: a near miss gains more from many tries than long ones
 _CALIBRATION_STATES = 4096
 
 
@@ -64,9 +63,11 @@ class Worker:
         fits = cost is None or self.form.fits(cost)
         candidate = self.bar.judged(_with_cost(candidate, cost), found, fits)
         log.info("%s: %s", candidate_words(candidate), verdict_words(candidate))
-        has_teachers_labels = isinstance(step, plan.Finetune) or not candidate.finetuned
-        is_useful = candidate.verdict != "hopeless" or not self.pool.visits
-        if has_teachers_labels and is_useful and not trained.policy.network.state_size:
+        if isinstance(step, plan.Finetune):  # whose noisy states help only those that copy it
+            is_useful = candidate.passes
+        else:
+            is_useful = not candidate.finetuned and candidate.verdict != "hopeless"
+        if (is_useful or not self.pool.visits) and not trained.policy.network.state_size:
             self.pool.add(self.designs.of(trained.policy).view, trained.states, rng)
         history.candidates.append(candidate)
         history.policies.append(copy_of(trained.policy))
@@ -117,14 +118,11 @@ class Worker:
         parent = history.policies[step.parent]
         states = self.pool.states(designs.of(parent).view, rng)
         if isinstance(step, plan.Finetune):
-            steps = math.ceil(
-                max(step.boldness, _SHORTEST_ROUND) * longer * settings.finetune.steps
-            )
+            steps = math.ceil(longer * settings.finetune.steps)
             baselines = self.bar.baselines.calm
             return trainer.finetune(parent, steps, step, states, history.critic, baselines)
         teachers, share = designs.problem.labelling_teachers(), 1.0
-        if history.candidates[step.parent].finetuned:
-            # What it has found suits a few units better than the teacher's way does.
+        if _copies_parent(step, history):
             teachers, share = {name: parent.in_case(name) for name in teachers}, _COPYING_SHARE
             states = states and labelled_by(parent, states, self.engine)
         if isinstance(step, plan.TryAgain):
@@ -147,13 +145,19 @@ class Worker:
             design.hidden,
             trained.policy.parameters,
             step.effort,
-            finetuned=bool(rounds or (parent and parent.finetuned)),
+            finetuned=bool(rounds) or _copies_parent(step, history),
             parent=step.parent,
             trained_on=not isinstance(step, plan.Distil),
             rounds=rounds,
             inputs=trained.policy.network.inputs,
             expected_cost=self.designs.size(design) if self.form.has_target else None,
         )
+
+
+def _copies_parent(step: plan.Training, history: History) -> bool:
+    if isinstance(step, plan.TryAgain):
+        return history.candidates[step.parent].finetuned
+    return isinstance(step, plan.Distil) and step.copies_parent
 
 
 def _with_cost(candidate: Candidate, cost: Tree | None) -> Candidate:

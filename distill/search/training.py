@@ -1,6 +1,5 @@
 """Training one candidate: by distillation, or with PPO on the reward."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ from distill.search.advance import Advance, Advancing
 from distill.search.designs import Designs
 from distill.search.plan import Finetune
 from distill.search.pool import States
-from distill.settings.schema import RolloutSettings, ShrinkSettings
+from distill.settings.schema import PpoSettings, RolloutSettings, ShrinkSettings
 from distill.training.collector import Collector, Collectors
 from distill.training.engine import Engine
 from distill.training.loop import Loop, open_loop
@@ -45,8 +44,11 @@ M = TypeVar("M", bound=Method)
 _EXPLORATION, _LEAST_SIGMA = 0.25, 0.01
 # Small students fail most often as an episode starts, or as a robot's command changes. Those
 # moments are rare, so training has more of them: some copies play short episodes.
-_SHORT_COPIES, _SHORT_EPISODE_STEPS, _COMMAND_SECONDS = 0.25, 100, 1.5
+_SHORT_EPISODE_STEPS, _COMMAND_SECONDS = (25, 200), 1.5
+# In distillation, many of them would take the student's few units from the rest of an episode.
+_SHORT_IN_DISTILLATION, _SHORT_IN_PPO = 0.15, 0.4
 _LEAST_ITERATIONS, _FEWEST_COPIES = 20, 12  # of distillation
+_FALL_LAMBDA = 0.95
 _KEPT_ROLLOUTS = 8  # PPO's last, whose states go to the pool
 
 
@@ -79,9 +81,6 @@ class CandidateTrainer:
             rollout=self._short_rollouts(steps, has_state=bool(policy.state_size)),
             optim=replace(settings.optim, lr=lr_share * settings.optim.lr),
         )
-        if is_untrained and self.designs.can_prune:  # its first states are of little use
-            optim = replace(settings.optim, epochs=math.ceil(settings.optim.epochs / 2))
-            settings = replace(settings, optim=optim)
 
         def build(setup: Setup[Any]) -> Distillation:
             method = distillation(setup, policy, teachers)
@@ -89,7 +88,7 @@ class CandidateTrainer:
                 method.buffer.add_episodes(*start, np.ones(len(start.labels), bool))
             return method
 
-        method = yield from self._train(build, settings)
+        method = yield from self._train(build, settings, _SHORT_IN_DISTILLATION)
         visited = method.buffer.newest(min(steps * 3 // 4 + 1, len(method.buffer)))
         return Trained(policy, States(*visited[:2]))
 
@@ -111,7 +110,7 @@ class CandidateTrainer:
             target_kl=step.boldness * settings.finetune.target_kl,
             critic_share=0.0 if critic else settings.finetune.critic_share,
         )
-        settings = replace(settings, finetune=finetune)
+        settings = replace(settings, finetune=finetune, ppo=_horizon(settings, step.may_fall))
         teachers = self.designs.problem.labelling_teachers().items()
         recent = deque[States](maxlen=_KEPT_ROLLOUTS)
 
@@ -131,7 +130,7 @@ class CandidateTrainer:
         def keep_states(ppo: Ppo) -> None:
             recent.append(States(ppo.experience.inputs, ppo.experience.batch["label"]))
 
-        ppo = yield from self._train(build, settings, keep_states)
+        ppo = yield from self._train(build, settings, _SHORT_IN_PPO, keep_states)
         learned = {"critic": ppo.critic.snapshot(), "reward_scaler": ppo.reward_scaler.snapshot()}
         return Trained(policy, States(*map(np.concatenate, zip(*recent, strict=True))), learned)
 
@@ -139,6 +138,7 @@ class CandidateTrainer:
         self,
         build: Callable[[Setup[Any]], M],
         settings: ShrinkSettings,
+        short_share: float,
         after_iteration: Callable[[M], None] = lambda method: None,
     ) -> Advancing[M]:
         sources = {
@@ -148,7 +148,7 @@ class CandidateTrainer:
         with open_loop(build, settings, sources, self.engine, self.rng) as loop:
             method = cast(M, loop.method)
             loop.start(None)
-            _practise_starts(loop, sources)
+            _practise_starts(loop, sources, short_share)
             before, size = 0, {"parameters": method.policy.parameters}
             for iteration in loop:
                 after_iteration(method)
@@ -189,10 +189,19 @@ class CandidateTrainer:
         return policy
 
 
-def _practise_starts(loop: Loop, sources: Sources) -> None:
+def _horizon(settings: ShrinkSettings, may_fall: bool) -> PpoSettings:
+    """A critic learns a short one sooner, but a fall is decided long before it happens."""
+    ppo, gamma = settings.ppo, settings.shrink.fall_gamma
+    if not may_fall or gamma <= ppo.gamma:
+        return ppo
+    return replace(ppo, gamma=gamma, gae_lambda=max(ppo.gae_lambda, _FALL_LAMBDA))
+
+
+def _practise_starts(loop: Loop, sources: Sources, share: float) -> None:
     collectors = loop.source.each.values() if isinstance(loop.source, Collectors) else [loop.source]
     for collector, source in zip(collectors, sources.values(), strict=True):
         assert isinstance(collector, Collector)
         count, limit = collector.envs.count, collector.envs.time_limit or 0
-        if not source.task_file and limit >= 4 * _SHORT_EPISODE_STEPS:
-            collector.shorten(np.arange(count) < int(_SHORT_COPIES * count), _SHORT_EPISODE_STEPS)
+        if not source.task_file and limit >= 2 * _SHORT_EPISODE_STEPS[1]:
+            short = np.geomspace(*_SHORT_EPISODE_STEPS, int(share * count)).round()
+            collector.shorten(np.append(short, np.full(count - len(short), np.inf)))

@@ -32,19 +32,20 @@ DEFAULTS: dict[type[Settings], Table] = {
 DEFAULTS[ShrinkSettings] = DEFAULTS[StudentSettings] | {
     "steps": 40_000,
     "student.act": "sample",
-    "optim.lr": 1e-2,
-    "optim.epochs": 300,
+    "optim.lr": 5e-3,
+    "optim.epochs": 100,
     "eval.episodes": 200,
     # The step size that suits a student varies 50-fold. A small one must depart from its teacher.
     "finetune.steps": 120_000,
     "finetune.lr": 2e-3,
-    "finetune.target_kl": 0.04,
+    "finetune.target_kl": 0.06,
+    "ppo.clip": 0.3,
     "finetune.minibatch": 256,
     "finetune.kl_weight": 0.0,
     "finetune.critic_share": 0.1,
-    # A critic learns a short horizon sooner, and `shrink.fall_penalty` stands for the rest.
     "ppo.gamma": 0.98,
     "ppo.gae_lambda": 0.9,
+    "shrink.fall_gamma": 0.993,
     "ppo.normalize_advantages": True,
     "ppo.recompute_advantages": False,
     "rollout.envs": 32,
@@ -185,7 +186,12 @@ _PRESETS: dict[type[Settings], dict[str, Table]] = {
         **{task: {"steps": 50_000} for task in ("CartPole", "Acrobot", "Pendulum")},
     },
     ShrinkSettings: {
-        TASK_FILE: {**_ROBOT_STUDENT, "steps": 80_000, "rollout.steps": 96},
+        TASK_FILE: {
+            **_ROBOT_STUDENT,
+            "steps": 80_000,
+            "rollout.steps": 96,
+            "shrink.fall_penalty": 5.0,  # since a robot's horizon is short
+        },
     },
 }
 
@@ -393,6 +399,8 @@ def defaults(kind: type[Settings], chosen: Table, preset: Table) -> Table:
         teachers = _preset(TeacherSettings, env)  # the task's discount suits fine-tuning too
         if "ppo.gamma" in teachers:  # which was tuned beside the default λ
             table.pop("ppo.gae_lambda", None)
+        if "ppo.gamma" in teachers or "ppo.gamma" in chosen:
+            table.pop("shrink.fall_gamma", None)
         table |= {key: teachers[key] for key in teachers.keys() & _OF_RETURNS}
     if kind is TeacherSettings and chosen.get("algo", "ppo") == "ppo" and not chosen.get("demos"):
         table |= PLAIN_PPO.get(_task(env), {})

@@ -75,9 +75,9 @@ class Collector(RolloutSource):
         self.is_shortened = np.zeros(envs.count, bool)
         self._start_episodes()
 
-    def shorten(self, copies: Flags, steps: int) -> None:
-        """These copies' episodes end after so many steps, and do not count in the metrics."""
-        self.is_shortened = self.envs.shorten(copies, steps)
+    def shorten(self, limits: Array) -> None:
+        """Each copy's episodes end after so many steps. Shorter ones count in no metric."""
+        self.is_shortened = self.envs.shorten(limits)
         self.is_partial |= self.is_shortened
 
     def collect(self, steps: int, sample: bool, forcing: TeacherForcing | None = None) -> Rollout:

@@ -111,10 +111,37 @@ def test_a_near_miss_gets_further_tries_and_its_best_is_finetuned():
     assert plan().next(tried, 99) == TryAgain(1, 0)
     tried.append(candidate(500, 0.8, parent=1, trained_on=True))
     tried.append(candidate(500, 0.9, parent=2, trained_on=True))
-    tried.append(candidate(500, 0.9, parent=3, trained_on=True))
-    assert plan().next(tried, 99) == Finetune(1, 0, boldness=0.35, noise=0.35)
+    assert plan().next(tried, 99) == Finetune(1, 0, noise=0.5)
     assert plan(finetunes=False).next(tried, 99) == Distil(0, 500, 750)
-    assert lines(tried) == [[0], [1, 2, 3, 4]]
+    assert lines(tried) == [[0], [1, 2, 3]]
+
+
+def test_a_far_miss_is_finetuned_at_once_and_with_more_noise_if_it_fell():
+    first = candidate(1000, 1.0, verdict="confirmed", early_ends=0)
+    assert plan().next([first, candidate(500, 0.8, parent=0)], 99) == Finetune(1, 0)
+    fell = candidate(500, 0.8, parent=0, early_ends=3)
+    assert plan().next([first, fell], 99) == Finetune(1, 0, noise=2, may_fall=True)
+
+
+@pytest.mark.parametrize(
+    ("distilled", "falls", "copies"), [(0.9, 0, False), (0.9, 2, True), (0.5, 0, True)]
+)
+def test_a_finetuned_parent_is_copied_where_the_teachers_way_did_not_do(distilled, falls, copies):
+    tried = [
+        candidate(1000, 1.0, verdict="confirmed"),
+        candidate(500, distilled, parent=0, early_ends=falls),
+        candidate(500, 1.0, parent=1, trained_on=True, rounds=1, finetuned=True),
+    ]
+    assert plan().next(tried, 99) == Distil(2, 0, 380, copies_parent=copies)
+
+
+def test_the_last_confirmation_leaves_steps_to_mend_what_it_rejects():
+    tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(500, 1.0, parent=0)]
+    tried.append(candidate(250, 0.96, parent=1))
+    assert plan().next(tried, 6) == TryAgain(2, 0)
+    assert plan().next(tried, 5) == Confirm(1)
+    tried[1].verdict, tried[2].score = "rejected", 0.8
+    assert plan().next(tried, 1) == TryAgain(1, 0)
 
 
 def test_without_the_reward_a_hopeless_size_is_left_at_once():
@@ -125,7 +152,7 @@ def test_without_the_reward_a_hopeless_size_is_left_at_once():
 def test_a_rejected_candidate_trains_on_and_another_is_confirmed_in_its_place():
     tried, _ = searched(plan(), with_edge(300), confirms=lambda c: c.size > 500 or c.rounds > 0)
     best = tried[smallest_passing(tried)]
-    assert best.size == 300 and best.rounds == 1 and best.verdict == "confirmed"
+    assert 300 <= best.size <= 310 and best.rounds == 1 and best.verdict == "confirmed"
 
 
 def test_once_the_steps_are_spent_a_rejection_falls_back_on_the_next_larger():

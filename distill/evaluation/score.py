@@ -130,6 +130,7 @@ def forecast(student: Array, teacher: Array, floor: Array) -> Forecast:
     centred = paired - paired.mean()
     slope = float(np.clip(centred @ student / max(centred @ centred, 1e-12), 0, 1))
     unexplained = student - slope * (paired - teacher.mean())
-    variance = unexplained.var() / len(student) + (1 - slope) ** 2 * teacher.var() / len(teacher)
+    ours, theirs = float(unexplained.var()), (1 - slope) ** 2 * float(teacher.var())
+    error = math.sqrt(ours / len(student) + theirs / len(teacher))
     value = 1 + float(unexplained.mean() - teacher.mean()) / lead
-    return Forecast(value, float(np.sqrt(variance)) / lead, float((student - paired).std()) / lead)
+    return Forecast(value, error / lead, math.sqrt(ours + theirs) / lead)

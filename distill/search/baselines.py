@@ -31,6 +31,10 @@ class Situation(NamedTuple):
     case: str
     condition: Condition
 
+    @property
+    def key(self) -> str:
+        return f"{self.case}/{self.condition.kind}"
+
 
 @dataclass(frozen=True)
 class Baselines:

@@ -58,6 +58,10 @@ class Confirmation:
         worst = worst._replace(passes=all(each.passes for each in findings))
         return worst, Scorecard(cases, bar.settings.robust.enabled)
 
+    def teacher_returns(self, situation: Situation) -> list[float]:
+        keys = sorted(key for key in self.played if key.startswith(f"{situation.key}/teacher/"))
+        return [value for key in keys for value in self.played[key].returns.tolist()]
+
     def _compare(
         self, evaluator: Evaluator, situation: Situation, to_the_end: bool
     ) -> Advancing[Comparison | Finding]:
@@ -97,7 +101,7 @@ class Confirmation:
     def _play(
         self, wave: Evaluator, situation: Situation, who: str, player: Player
     ) -> Advancing[Episodes]:
-        key = f"{situation.case}/{situation.condition.kind}/{who}/{wave.seed}/{wave.episodes}"
+        key = f"{situation.key}/{who}/{wave.seed}/{wave.episodes}"
         if key not in self.played:
             self.played[key] = wave.play_quietly(player)
         yield Advance(int(self.played[key].lengths.sum()))

@@ -22,6 +22,7 @@ class Confirmed(Struct):
     passed: bool
     figures: Tree | None  # for the summary; None if it stopped at a failure
     header: str | None = None
+    teacher_returns: dict[str, list[float]] = {}  # by `Situation.key`, as far as it played
 
 
 @dataclass
@@ -43,6 +44,10 @@ class History:
         """On the current `eval.episodes`, which resuming may change."""
         valid = (each for each in self.confirmations if each.episodes == settings.eval.episodes)
         return next((each for each in valid if each.candidate == candidate), None)
+
+    def teacher_returns(self, key: str) -> list[float]:
+        """Of all confirmations. Their seeds are spent, so they may sharpen the screening."""
+        return [value for each in self.confirmations for value in each.teacher_returns.get(key, ())]
 
     def winner(self, objective: str) -> int | None:
         """The confirmed candidate that costs least."""

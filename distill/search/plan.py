@@ -26,7 +26,7 @@ _PROGRESS, _PATIENCE = 0.35, 2
 _PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR = 0.2, 3
 _BOLD_GAP, _LEAST_BOLDNESS = 0.15, 0.5  # with a smaller gap, PPO is the more cautious
 _LEAST_GAP = 0.02  # a smaller gap counts as this, so that noise is not taken for progress
-_NOISE_AFTER_FALLS = 2.0  # noise is what teaches a student to recover
+_NOISE_AFTER_FALLS = 1.5  # noise is what teaches a student to recover
 
 
 class Distil(NamedTuple):

@@ -5,6 +5,8 @@ Every candidate gets the same seeds. Scoring stops at the first situation in whi
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from distill.evaluation.comparison import Comparison
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import evaluators
@@ -12,6 +14,7 @@ from distill.evaluation.score import Forecast, forecast
 from distill.policies.policy import Policy
 from distill.search.advance import Advance, Advancing
 from distill.search.baselines import Situation
+from distill.search.history import History
 from distill.search.verdicts import Bar, Finding
 from distill.seeds import SELECTION_SEED
 from distill.training.engine import Engine
@@ -24,7 +27,7 @@ _CLEAR_MISS, _CLEAR_PASS, _NARROW_PASS = 1.0, 1.5, 0.5
 
 
 def screen(
-    bar: Bar, engine: Engine, policy: Policy, situations: Sequence[Situation]
+    bar: Bar, engine: Engine, policy: Policy, situations: Sequence[Situation], history: History
 ) -> Advancing[Finding]:
     settings, most = bar.settings, bar.settings.shrink.episodes
     played: dict[Situation, Episodes] = {}
@@ -54,9 +57,9 @@ def screen(
                 yield Advance(int(more.lengths.sum()))
                 played[each] = Episodes.joined([played[each], more]) if each in played else more
                 baseline = bar.baselines.by_situation[each]
-                forecasts[each] = forecast(
-                    played[each].returns, baseline.teacher.returns, baseline.floor
-                )
+                teacher = np.append(baseline.teacher.returns, history.teacher_returns(each.key))
+                floor = np.resize(baseline.floor, len(teacher))
+                forecasts[each] = forecast(played[each].returns, teacher, floor)
                 errors = -_NARROW_PASS if total == most else _CLEAR_MISS
                 if bar.is_hopeless(forecasts[each].value) or margin(each, errors) < 0:
                     return finding(each, False)

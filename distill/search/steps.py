@@ -56,7 +56,7 @@ class Worker:
         rng = np.random.default_rng([self.designs.settings.seed, len(history.candidates)])
         trained = yield from self._training(step, history, rng)
         situations = self.bar.hardest_first(history.candidates)
-        found = yield from screen(self.bar, self.engine, trained.policy, situations)
+        found = yield from screen(self.bar, self.engine, trained.policy, situations, history)
         candidate, cost = self._described(step, trained, history), None
         if self.form.has_target:
             cost = self.form.cost(trained.policy, trained.states.inputs[-_CALIBRATION_STATES:])
@@ -98,7 +98,9 @@ class Worker:
             where = f"in {found.situation.case}, " if found.situation.case else ""
             figures["shortfall"] = where + found.shortfall
         header = None if built is None else built.content.decode()
-        done = Confirmed(number, seed, count, candidate.verdict == "confirmed", figures, header)
+        returns = {each.key: confirmation.teacher_returns(each) for each in situations}
+        passed = candidate.verdict == "confirmed"
+        done = Confirmed(number, seed, count, passed, figures, header, returns)
         history.confirmations = [
             done if each is earlier else each for each in history.confirmations
         ]

@@ -45,8 +45,9 @@ _EXPLORATION, _LEAST_SIGMA = 0.25, 0.01
 # Small students fail most often as an episode starts, or as a robot's command changes. Those
 # moments are rare, so training has more of them: some copies play short episodes.
 _SHORT_EPISODE_STEPS, _COMMAND_SECONDS = (25, 200), 1.5
-# In distillation, many of them would take the student's few units from the rest of an episode.
-_SHORT_IN_DISTILLATION, _SHORT_IN_PPO = 0.15, 0.4
+# Their share. Many would take a student's few units from the rest of the episode; but a start
+# that goes wrong without ending the episode shows only faintly in PPO's advantages.
+_SHORT_SHARE, _SHORT_SHARE_WITHOUT_FALLS = 0.15, 0.4
 _LEAST_ITERATIONS, _FEWEST_COPIES = 20, 12  # of distillation
 _FALL_LAMBDA = 0.95
 _KEPT_ROLLOUTS = 8  # PPO's last, whose states go to the pool
@@ -88,7 +89,7 @@ class CandidateTrainer:
                 method.buffer.add_episodes(*start, np.ones(len(start.labels), bool))
             return method
 
-        method = yield from self._train(build, settings, _SHORT_IN_DISTILLATION)
+        method = yield from self._train(build, settings, _SHORT_SHARE)
         visited = method.buffer.newest(min(steps * 3 // 4 + 1, len(method.buffer)))
         return Trained(policy, States(*visited[:2]))
 
@@ -130,7 +131,8 @@ class CandidateTrainer:
         def keep_states(ppo: Ppo) -> None:
             recent.append(States(ppo.experience.inputs, ppo.experience.batch["label"]))
 
-        ppo = yield from self._train(build, settings, _SHORT_IN_PPO, keep_states)
+        short_share = _SHORT_SHARE if step.may_fall else _SHORT_SHARE_WITHOUT_FALLS
+        ppo = yield from self._train(build, settings, short_share, keep_states)
         learned = {"critic": ppo.critic.snapshot(), "reward_scaler": ppo.reward_scaler.snapshot()}
         return Trained(policy, States(*map(np.concatenate, zip(*recent, strict=True))), learned)
 

@@ -469,7 +469,7 @@ class SearchSettings(Section, frozen=True):
     fall_penalty: Annotated[
         NonNegative,
         doc("In fine-tuning, what a fall costs beyond its lost rewards, in σ of the return."),
-    ] = 2.0
+    ] = 0.0
     fall_gamma: Annotated[
         Share, doc("Once a candidate has fallen, fine-tuning uses this if it is above ppo.gamma.")
     ] = 0.0

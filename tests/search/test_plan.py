@@ -120,7 +120,7 @@ def test_a_far_miss_is_finetuned_at_once_and_with_more_noise_if_it_fell():
     first = candidate(1000, 1.0, verdict="confirmed", early_ends=0)
     assert plan().next([first, candidate(500, 0.8, parent=0)], 99) == Finetune(1, 0)
     fell = candidate(500, 0.8, parent=0, early_ends=3)
-    assert plan().next([first, fell], 99) == Finetune(1, 0, noise=2, may_fall=True)
+    assert plan().next([first, fell], 99) == Finetune(1, 0, noise=1.5, may_fall=True)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ _PROGRESS, _PATIENCE = 0.35, 2
 _PROGRESS_WHEN_NEAR, _PATIENCE_WHEN_NEAR = 0.2, 3
 _BOLD_GAP, _LEAST_BOLDNESS = 0.15, 0.5  # with a smaller gap, PPO is the more cautious
 _LEAST_GAP = 0.02  # a smaller gap counts as this, so that noise is not taken for progress
-_NOISE_AFTER_FALLS = 1.5  # noise is what teaches a student to recover
+# Where students fall, noise teaches one to recover. One that stays up gains more with less of it.
+_NOISE_AFTER_FALLS, _LEAST_NOISE = 1.5, 0.7
 
 
 class Distil(NamedTuple):
@@ -142,6 +143,9 @@ class Plan:
         latest = lines(tried)[-1][0]
         size = tried[latest].size
         most = max(self.sizes_like(latest, _GROWTH * size), default=size)
+        if most <= size:  # the smallest sizes lie far apart
+            larger = (each for each in self.sizes_like(latest, math.inf) if each > size)
+            most = min(larger, default=size)
         if most > size:
             # The first has every input, which may be what holds it back.
             may_drop = self.can_drop_inputs(latest) and len(lines(tried)) == 1
@@ -219,7 +223,7 @@ class Plan:
         boldness = min(max(gap / _BOLD_GAP, _LEAST_BOLDNESS), 1)
         if not _have_fallen(tried):  # a narrower σ also makes the updates smaller
             return Finetune(parent, effort, noise=boldness)
-        noise = _NOISE_AFTER_FALLS if tried[parent].early_ends else 1.0
+        noise = _NOISE_AFTER_FALLS if tried[parent].early_ends else max(boldness, _LEAST_NOISE)
         return Finetune(parent, effort, boldness, noise, may_fall=True)
 
     def _is_near(self, line: list[int], tried: Sequence[Candidate]) -> bool:

@@ -483,7 +483,7 @@ class SearchSettings(Section, frozen=True):
     rounds: Annotated[
         Count,
         doc("The default budget has room to train this many candidates for `finetune.steps` each."),
-    ] = 17
+    ] = 22
     seconds: Annotated[
         NonNegative, doc("Stop after about this long, with the best it can confirm; 0 is never.")
     ] = 0.0

@@ -191,6 +191,11 @@ def test_where_none_passes_it_grows_to_the_largest_and_tries_that_in_each_pass(e
     assert tried[best_failure(tried)].size == 5000
 
 
+def test_it_grows_across_a_gap_in_the_sizes():
+    sparse = plan(sizes_like=lambda number, most: [size for size in (4, 9, 13) if size <= most])
+    assert sparse.next([candidate(4, 0.1)], 99) == Distil(0, 4, 9)
+
+
 def test_a_candidate_over_a_targets_budget_is_made_smaller_and_never_wins():
     tried = [candidate(1000, 1.0, verdict="too costly")]
     assert plan().next(tried, 99).most < 1000

@@ -130,7 +130,7 @@ def test_a_search_that_has_spent_its_steps_says_how_to_go_on(cli):
     summary = distill.Run(Path("run")).summary
     assert summary["passed"] and (summary["hidden"], len(summary["candidates"])) == ([8, 8], 1)
     # Two layers of n units, from 3 inputs to 1 action.
-    assert summary["untried"] == summary["undecided"] == [n * n + 6 * n + 1 for n in range(1, 8)]
+    assert summary["untried"] == summary["undecided"] == [n * n + 6 * n + 1 for n in range(2, 8)]
     assert "The smallest" not in out and summary["ended_by"] == "budget"
     later = cli(*out.split("`distill ")[1].split("`")[0].split(), "--json").json
     assert later["parameters"] < summary["parameters"] and later["steps"] <= later["step_budget"]

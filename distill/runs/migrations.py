@@ -22,6 +22,7 @@ from distill.trees import map_texts, texts_in
 _SETTINGS_OF_VERSION_1: Table = {"eval.floor": "random"}
 # A search without these settings was bounded by its time alone, and kept all of its inputs.
 _SEARCH_BY_THE_CLOCK: Table = {"shrink.budget": NO_BUDGET, "shrink.choose_inputs": False}
+_SEARCH_WITH_PLAIN_FALLS: Table = {"shrink.fall_penalty": 0.0, "shrink.fall_gamma": 0.0}
 _NO_GLITCHES = {"largest": 0.0, "seen": 0, "huge": 0, "rollouts_with_huge": 0}
 
 
@@ -30,7 +31,7 @@ def migrate_settings(stored: Table, kind: type[Settings]) -> Table:
     settings = _SETTINGS_OF_VERSION_1 | stored
     if kind is ShrinkSettings:
         settings.setdefault("finetune.steps", 0)
-        settings = _SEARCH_BY_THE_CLOCK | settings
+        settings = _SEARCH_BY_THE_CLOCK | _SEARCH_WITH_PLAIN_FALLS | settings
     if issubclass(kind, StudentSettings):
         settings.setdefault("robust.enabled", False)
     return _on_flat_ground(settings)

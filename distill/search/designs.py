@@ -134,7 +134,6 @@ class Designs:
         self, view: View, most: float, profiles: Sequence[Sequence[float]]
     ) -> Iterator[list[Design]]:
         """For each profile, its designs from the narrowest up."""
-
         linear = self.parameters(Design((), view))
         outputs = linear // (self.width(view) + 1)
 

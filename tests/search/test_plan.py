@@ -152,7 +152,8 @@ def test_without_the_reward_a_hopeless_size_is_left_at_once():
 def test_a_rejected_candidate_trains_on_and_another_is_confirmed_in_its_place():
     tried, _ = searched(plan(), with_edge(300), confirms=lambda c: c.size > 500 or c.rounds > 0)
     best = tried[smallest_passing(tried)]
-    assert 300 <= best.size <= 310 and best.rounds == 1 and best.verdict == "confirmed"
+    # After a miss, 300 would save under 4% of 310, so it is not tried.
+    assert best.size == 310 and best.rounds == 1 and best.verdict == "confirmed"
 
 
 def test_once_the_steps_are_spent_a_rejection_falls_back_on_the_next_larger():

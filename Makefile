@@ -43,7 +43,7 @@ bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks
 
 docs: .venv/.installed
-	$(BIN)/python -m distill.settings.reference > docs/settings.md
+	$(BIN)/python -m distill.cli.reference
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "distill needs Python 3.11 or newer: make PYTHON=python3.11")'

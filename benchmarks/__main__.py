@@ -13,7 +13,6 @@ from distill.cpus import available_cpus
 NAMES = (
     "startup",
     "speed",
-    "releases",
     "dagger",
     "returns",
     "pretrained",
@@ -42,6 +41,7 @@ NAMES = (
     "motion",
     "graphs",
     "ranks",
+    "manual",
 )
 
 names = sys.argv[1:] or NAMES

@@ -1,4 +1,4 @@
-"""Every method on a small task, with its defaults: median and range of 3 seeds."""
+"""The cost of ending an option, and balanced sampling: median and range of 3 seeds."""
 
 from pathlib import Path
 
@@ -7,17 +7,6 @@ import numpy as np
 from benchmarks.common import grid, header, row, selected, sets, spread, spread_of
 from distill import Run
 
-PROJECTIONS = ("kl", "wasserstein", "frobenius", "papi")
-METHODS = {
-    "PPO": [],
-    "A2C": ["--algo", "a2c"],
-    "PPO, LSTM": ["--memory", "lstm"],
-    **{
-        f"TRPL, {name}": ["--algo", "trpl", *sets(f"trpl.projection={name}")]
-        for name in PROJECTIONS
-    },
-    "PPOC": ["--algo", "ppoc"],
-}
 CORRIDOR = f"{Path(__file__).resolve().parents[1]}/examples/corridor.py:Corridor"
 
 
@@ -38,18 +27,8 @@ def mean_in_training(table):
 
 
 def main():
-    header("Task", "Method", "Return")
-    on_cart_pole = {name: METHODS[name] for name in ("PPO", "A2C")}
-    for env, steps, methods in (
-        ("CartPole-v1", "150k", on_cart_pole),
-        ("InvertedPendulum-v5", "300k", METHODS),
-    ):
-        for name, runs in compare(env, steps, methods).items():
-            row(env, name, spread_of(runs, "return_mean", ",.0f"))
-
-    print()
     header("`ppoc.cost`", "Steps an option lasts", "Return")
-    costs = {cost: ["--algo", "ppoc", *sets(f"ppoc.cost={cost}")] for cost in (0, 0.01, 0.1, 1)}
+    costs = {cost: ["--algo", "ppoc", *sets(f"ppoc.cost={cost}")] for cost in (0, 0.1, 1)}
     for cost, runs in compare("HalfCheetah-v5", "100k", costs).items():
         durations = (np.nanmean(metrics(run)["option_duration"][-16:]) for run in runs)
         row(cost, spread(durations, ".1f"), spread_of(runs, "return_mean", ",.0f"))

@@ -1,8 +1,16 @@
 """TRPL and PPOC beside PPO, after 1M steps: median and range of 3 seeds."""
 
 from benchmarks.common import grid, header, row, selected, sets, spread_of
-from benchmarks.methods import METHODS
 
+PROJECTIONS = ("kl", "wasserstein", "frobenius", "papi")
+METHODS = {
+    "PPO": [],
+    **{
+        f"TRPL, {name}": ["--algo", "trpl", *sets(f"trpl.projection={name}")]
+        for name in PROJECTIONS
+    },
+    "PPOC": ["--algo", "ppoc"],
+}
 TASKS = ("Hopper-v5", "HalfCheetah-v5")
 
 

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from distill.training.segments import Segment
     from distill.training.update import Update
 
+__version__ = "0.3.0"
+
 # Loaded on first use: torch takes two seconds to import, and `--help` does without it.
 _MODULES = {
     "Critic": "methods.critic",

@@ -121,10 +121,14 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", newline="\n")
 
 
-def prepare_output(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Check, before any work, that `path` names a file of a known type that can be written."""
+def check_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+
+
+def prepare_output(path: Path, suffixes: tuple[str, ...]) -> None:
+    """Check, before any work, that `path` names a file of a known type that can be written."""
+    check_suffix(path, suffixes)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     try:

@@ -19,7 +19,7 @@ _START = r"(?<![^\s'\"`=(\[{,])"  # where a path can begin in a sentence or a co
 # A folder's name may hold spaces, but a word that ends a clause or a file's name ends the path.
 _WORD = r"(?![^\s/]*(?:[.,;:'\"]|\.[A-Za-z]\w*(?::\w+)?) )[^\s/]+ (?!--)"
 _ABSOLUTE = rf"{_START}(?:~|\.\.?|[A-Za-z]:)?/(?:(?:{_WORD}){{0,8}}[^\s/]+/)+"
-_RELATIVE = rf"{_START}(?!docs/\w[\w-]*\.md)(?:[^\s/'\"`=(\[{{,:]+/)+(?=[^\s/]*\.[A-Za-z])"
+_RELATIVE = rf"{_START}(?:[^\s/'\"`=(\[{{,:]+/)+(?=[^\s/]*\.[A-Za-z])"
 _FOLDERS = re.compile(f"{_ABSOLUTE}|{_RELATIVE}")
 _ARGUMENT_FLAG = re.compile(
     r"'(env_kwargs(?:\.[\w.-]+)?|env_wrappers)=(?:[^']|'\"'\"')*'(?!\"'\")"  # as shlex quotes it

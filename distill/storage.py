@@ -9,6 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from distill import __version__
 from distill.arrays import Array, Tree
 from distill.errors import InputError
 from distill.files import MIB, check_readable, damaged_file, replacing
@@ -24,6 +25,7 @@ def save_tree(path: Path, kind: str, tree: Tree) -> None:
     metadata = {
         "format": f"distill-{kind}",
         "version": str(FORMAT_VERSION),
+        "distill_version": __version__,
         "tree": header,
         "crc32": _checksum(header, arrays),
     }

@@ -4,7 +4,7 @@
  *   MUJOCO=$(python -c "import mujoco; print(mujoco.__path__[0])")
  *   cc -O2 -I. -I"$MUJOCO/include" examples/quadruped_loop.c "$MUJOCO"/libmujoco.so.* \
  *       -Wl,-rpath,"$MUJOCO" -o walk
- *   ./walk distill/robots/quadruped.xml
+ *   ./walk examples/dog/scene.xml
  *
  * On a real robot, replace `read_sensors` and `run_motors` by its SDK's calls.
  */

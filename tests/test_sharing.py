@@ -24,9 +24,7 @@ def test_a_path_becomes_its_files_name(text, shared):
     assert shareable(text) == without_folders(text) == shared
 
 
-@pytest.mark.parametrize(
-    "text", ["ALE/Pong-v5", "pushes of 0.5 m/s", "1 / 512", "see docs/robots.md.", "a/b", ""]
-)
+@pytest.mark.parametrize("text", ["ALE/Pong-v5", "pushes of 0.5 m/s", "1 / 512", "a/b", ""])
 def test_other_slashes_stay(text):
     assert shareable(text) == text
 

@@ -40,8 +40,8 @@ class Description:
             raise InputError(
                 f"nothing beside {policy} describes its observation and its joints. distill reads "
                 "rl_sar's config.yaml, Unitree's params/deploy.yaml, and the ONNX metadata of "
-                "mjlab and BeyondMimic. For another robot, write a task file as docs/robots.md "
-                "describes, and check it with --env."
+                "mjlab and BeyondMimic. For another robot, write a task file "
+                "(`distill manual task-files`), and check it with --env."
             )
         draft = Draft(config, model, path, terms, given)
         return cls(draft.file, draft.text, [*config.files, model])

@@ -6,8 +6,10 @@ Imports come late, so that --help does not wait for torch.
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from textwrap import fill, indent
 from typing import Any
 
+from rich.console import Group, RenderableType
 from rich.text import Text
 
 import distill
@@ -17,6 +19,7 @@ from distill.errors import GateMissed, InputError
 from distill.reports import tables
 from distill.reports.table_layout import facts_table
 from distill.settings.flags import Command
+from distill.settings.listing import default_text, settings_of
 
 
 def train_teacher(output: Output, **given: Any) -> None:
@@ -35,7 +38,7 @@ def shrink(output: Output, **given: Any) -> None:
 
 
 def resume(output: Output, **given: Any) -> None:
-    """Continue a run, or a folder of them, from the last checkpoint."""
+    """Continue a run, or a sweep, from its last checkpoint."""
     _train(output, distill.resume, given)
 
 
@@ -86,7 +89,7 @@ def evaluate(output: Output, **given: Any) -> None:
 
 
 def check(output: Output, **given: Any) -> None:
-    """Play a robot's policy; if it fails, find the mistake in its task file."""
+    """Play a robot's policy; if it fails, find the mistake."""
     from distill.reports.commands import check_lines
 
     result = distill.check(**given)
@@ -101,7 +104,7 @@ def check(output: Output, **given: Any) -> None:
 
 
 def inspect(output: Output, **given: Any) -> None:
-    """Show a policy's layers and statistics, or a task file's observation and joints."""
+    """Show what a policy or a robot's task file holds."""
     from distill.commands.inspect import inspect
 
     facts = inspect(**given)
@@ -125,7 +128,7 @@ def generate(output: Output, **given: Any) -> None:
 
 
 def export(output: Output, **given: Any) -> None:
-    """Write ONNX, TorchScript or a C header, and prove it in closed loop."""
+    """Write ONNX, TorchScript or C, checked in closed loop."""
     try:
         result = distill.export_policy(**given)
     except GateMissed as missed:
@@ -141,6 +144,43 @@ def report(output: Output, **given: Any) -> None:
         output.missed = f"--min-success was missed: {findings['too_few_successes']}."
     elif "min_score" in given and not findings["passed"]:
         output.missed = f"--min-score {given['min_score']} was missed."
+
+
+def settings(output: Output, of: str, word: str = "") -> None:
+    """List the keys that --set takes, with their defaults."""
+    named, answer, lines = Command(of), {}, list[RenderableType]()
+    for key, setting in settings_of(named).items():
+        if word.lower() in f"{key} {setting.meaning}".lower():
+            answer[key] = setting._asdict()
+            lines.append(Text.assemble((key, "bold"), f" = {default_text(named, key)}"))
+            lines.append(Text(indent(fill(setting.meaning, output.console.width - 4), "    ")))
+    if not answer:
+        raise InputError(f"no setting of `distill {of}` has {word!r} in its key or meaning.")
+    output.result(answer, Group(*lines))
+    output.note("A task's preset may change these defaults: see `distill manual settings`.")
+
+
+def manual(output: Output, page: str | None = None) -> None:
+    """Show a page of the manual."""
+    from rich.markdown import Markdown
+
+    from distill.commands.manual import manual_page
+
+    path = manual_page(page)
+    text = path.read_text(encoding="utf-8")
+    # A pipe gets the text as it is, for grep and for a Markdown viewer.
+    shown = Markdown(text, hyperlinks=False) if output.console.is_terminal else Text(text)
+    output.console.soft_wrap = not output.console.is_terminal
+    output.result({"file": str(path), "text": text}, shown)
+
+
+def examples(output: Output, out: Path = Path("examples")) -> None:
+    """Copy the examples that the manual uses into a folder."""
+    from distill.commands.manual import copy_examples
+
+    written = copy_examples(out.expanduser())
+    said = f"Wrote {len(written)} files to {out}. Any that were there already are unchanged."
+    output.result({"files": list(map(str, written))}, Text(said))
 
 
 def _train(output: Output, train: Callable[..., Any], given: dict[str, Any]) -> None:
@@ -176,4 +216,7 @@ COMMANDS: dict[Command, Callable[..., None]] = {
     Command.GENERATE: generate,
     Command.EXPORT: export,
     Command.REPORT: report,
+    Command.SETTINGS: settings,
+    Command.MANUAL: manual,
+    Command.EXAMPLES: examples,
 }

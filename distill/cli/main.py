@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import distill
 from distill.cli.commands import COMMANDS
 from distill.cli.output import command_output
 from distill.cli.parsing import Subcommand, keywords, parameter_for
@@ -25,10 +26,9 @@ class _InOrderOfUse(click.Group):
 @click.group(
     cls=_InOrderOfUse,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="To begin: distill manual tutorial. For flags: distill COMMAND --help",
 )
-@click.version_option(
-    package_name="distill", message="distill %(version)s", help="Show the version."
-)
+@click.version_option(distill.__version__, message="distill %(version)s", help="Show the version.")
 def app() -> None:
     """Distil a reinforcement-learning policy into a small one that still does the job."""
 
@@ -43,7 +43,11 @@ def _run(command: Command, json: bool, quiet: bool, **parsed: Any) -> None:
             follow(launch)
         return
     with command_output(json, quiet) as output:
-        COMMANDS[command](output, **keywords(parsed))
+        from distill.cli.typos import refuse_typos
+
+        given = keywords(parsed)
+        refuse_typos(command, given)
+        COMMANDS[command](output, **given)
 
 
 def _subcommand(command: Command) -> Subcommand:

@@ -6,8 +6,10 @@ from typing import Any
 
 import click
 
+from distill.cli.usage import closing_lines
 from distill.errors import InputError
-from distill.settings.flags import Flag
+from distill.settings.flags import Command, Flag, flags_of
+from distill.settings.listing import flag_default
 from distill.settings.values import toml_value
 
 
@@ -22,9 +24,21 @@ class Subcommand(click.Command):
             )
         return super().parse_args(ctx, args)
 
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Defaults come from the settings, which only --help should have to resolve."""
+        command = Command(str(self.name))
+        for flag, option in zip(flags_of(command), self.params, strict=False):
+            if isinstance(option, click.Option):
+                default = flag_default(command, flag)
+                option.help = f"{flag.help} [default: {default}]" if default else flag.help
+        super().format_help(ctx, formatter)
+        formatter.write("\n" + "".join(f"{line}\n" for line in closing_lines(command)))
+
 
 def parameter_for(flag: Flag) -> click.Parameter:
-    kind = click.Path(path_type=Path, readable=False) if flag.kind is Path else flag.kind
+    kind: Any = click.Path(path_type=Path, readable=False) if flag.kind is Path else flag.kind
+    if flag.choices:
+        kind = click.Choice([str(each) for each in flag.choices])
     if flag.is_positional:
         return click.Argument(
             [flag.keyword],
@@ -34,7 +48,7 @@ def parameter_for(flag: Flag) -> click.Parameter:
             nargs=-1 if flag.repeats else 1,
             help=flag.help,
         )
-    names = [f"--{flag.spelling or flag.keyword.replace('_', '-')}", flag.keyword]
+    names = [flag.name, flag.keyword]
     if flag.has_negation:
         both = f"{names[0]}/--no-{names[0][2:]}"
         return click.Option([both, flag.keyword], default=None, help=flag.help)

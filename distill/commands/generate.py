@@ -50,7 +50,9 @@ def generate(
     refuse_unused(resolved.assume, loaded.assumptions)
     source = next(iter(sources_of(loaded, env, chosen).values()))
     if not (isinstance(loaded, NetworkPolicy) and loaded.is_generative):
-        raise InputError("this policy builds no graphs or molecules. See docs/graphs.md.")
+        raise InputError(
+            "this policy builds no graphs or molecules. See `distill manual other-methods`."
+        )
     for file, kind in written:
         outputs.check_output(file, kind, loaded, source.kwargs, chosen, overwrite=overwrite)
 

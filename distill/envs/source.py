@@ -293,8 +293,9 @@ def _find_spec(name: str) -> EnvSpec:
         )
     if name.lower().endswith((".xml", ".urdf")):
         raise InputError(
-            f"{name} is a model. Name a task file that has it: see docs/robots.md. For a published "
-            f"policy, make one: distill check POLICY --model {shlex.quote(name)} --out robot.toml"
+            f"{name} is a model. Name a task file that has it (`distill manual task-files`). For a "
+            f"published policy, make one: distill check POLICY --model {shlex.quote(name)} "
+            "--out robot.toml"
         )
     if name.endswith(".py"):
         raise InputError(f"name the function that makes the environment too: {name}:make_env.")

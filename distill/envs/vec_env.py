@@ -42,7 +42,7 @@ def refuse_a_curriculum(env: Any) -> None:
             "as policies play, so a student would be taught and scored on another task than its "
             f"teacher's. Before you build the simulator, set {remedies}, "
             "and give its settings the commands and terrain of the last stage. See "
-            "docs/simulators.md#curricula."
+            "`distill manual simulators`."
         )
 
 

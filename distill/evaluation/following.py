@@ -57,7 +57,7 @@ class Following:
             gain, error, size = self._along(axis)
             is_telling = axis == 0 or size >= _LEAST_TELLING
             if gain is not None and is_telling and not least <= gain <= most:
-                found.append(f"reaches {gain:.0%} of its {AXES[axis]} command")
+                found.append(f"reaches {gain:z.0%} of its {AXES[axis]} command")
             elif error > max(_ERRORS[axis], _ERROR_SHARE * size):
                 found.append(f"misses its {AXES[axis]} command by {error:.2f} {UNITS[axis]} (RMS)")
         return found

@@ -14,7 +14,7 @@ from distill.envs.source import EnvSource
 from distill.envs.spaces import without_masks
 from distill.envs.task import Task
 from distill.envs.traits import traits_of
-from distill.errors import InputError, did_you_mean
+from distill.errors import InputError
 from distill.importers.detect import open_policy, refuse_normalizer
 from distill.importers.function import FunctionPolicy
 from distill.importers.predictor import SIGNATURE, PredictorPolicy, has_predict
@@ -26,7 +26,7 @@ from distill.policies.own_network import with_its_network
 from distill.policies.policy import Policy
 from distill.policies.sensors import Sensors
 from distill.runs.folder import StrPath
-from distill.runs.places import PRETRAINED, pretrained_teachers
+from distill.runs.places import PRETRAINED, pretrained_teacher
 from distill.settings.resolve import overridden
 from distill.settings.schema import SensorSettings, Table
 
@@ -98,7 +98,7 @@ def _opened(
     if isinstance(policy, str | os.PathLike):
         name = os.fspath(policy)
         if name.startswith(PRETRAINED):
-            path = _pretrained(name.removeprefix(PRETRAINED))
+            path = pretrained_teacher(name.removeprefix(PRETRAINED)).policy_path
             return open_policy(path, statistics, None, assume)
         if not user_code.is_code_reference(name) or Path(name).exists():
             return open_policy(Path(name).expanduser(), statistics, source, assume)
@@ -150,13 +150,3 @@ def absolute_name(name: str) -> str:
     path = Path(name).expanduser()
     is_path = name and (path.exists() or Path(f"{path}.zip").exists())
     return str(path.resolve()) if is_path else user_code.absolute_name(name)
-
-
-def _pretrained(env: str) -> Path:
-    teachers = pretrained_teachers()
-    if env not in teachers:
-        raise InputError(
-            f"there is no pretrained teacher for {env!r}.{did_you_mean(env, teachers)} "
-            f"There are: {', '.join(teachers)}."
-        )
-    return teachers[env].policy_path

@@ -48,7 +48,7 @@ _BY_START = (
     (rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc|\(\xb5/\xfd|.{257}ustar", "an archive", _UNPACK),
     (rb"\x89PNG|\xff\xd8\xff|GIF8|....ftyp|%PDF", "a picture, film or document", _NAME_WEIGHTS),
     (rb".{12}\t.{8}\x1a.brain\.Event", "a TensorBoard log", _NAME_WEIGHTS),
-    (rb".*<mujoco", "a MuJoCo model", "Name it in a task file (docs/robots.md), and name that."),
+    (rb".*<mujoco", "a MuJoCo model", "Give it to `distill check POLICY --model`."),
     (rb"(?i:\W*<(!doctype )?html)", "a web page", "Download the raw file, not the page about it."),
     (
         rb"[^\0\n]*,[^\0\n]*\n[-+.\deE ]+,",

@@ -64,7 +64,7 @@ def _examination(result: Tree) -> list[RenderableType]:
         parts.append(grid(["asked", *HEADINGS], ([row["command"], *cells(row)] for row in rows)))
         hardest = max(rows, key=lambda row: row["peak_torque"])
         parts.append(Text(f"The highest torque is that of {hardest['peak_joint']}."))
-        shares = [f"{g:.0%} of {axis}" for axis, g in result["gains"].items() if g is not None]
+        shares = [f"{g:z.0%} of {axis}" for axis, g in result["gains"].items() if g is not None]
         if shares:
             parts.append(Text(f"Under mixed commands it reaches {', '.join(shares)}."))
         parts.append(

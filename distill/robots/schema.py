@@ -1,4 +1,4 @@
-"""The keys of a task file. docs/robots.md gives their meanings."""
+"""The keys of a task file. `distill manual task-files` gives their meanings."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -135,7 +135,9 @@ def parse(table: Table, overrides: Mapping[str, Any]) -> TaskFile:
     try:
         return msgspec.convert(table, TaskFile, strict=False)  # a number may be in quotes
     except msgspec.ValidationError as error:
-        raise InputError(f"{error}. docs/robots.md lists the keys and their values.") from None
+        raise InputError(
+            f"{error}. `distill manual task-files` lists the keys and their values."
+        ) from None
 
 
 def each(values: float | list[float], names: list[str], key: str, what: str = "joints") -> Array:

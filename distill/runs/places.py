@@ -10,7 +10,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from distill.errors import InputError
+from distill import bundled
+from distill.errors import InputError, did_you_mean
 from distill.runs.folder import CONFIG, LOCK, METRICS, POLICY, SUMMARY, Run, StrPath
 from distill.runs.sweep import Sweep
 
@@ -102,10 +103,18 @@ def unfinished_teachers() -> list[Run]:
 
 def pretrained_teachers() -> dict[str, Run]:
     """The teachers that come with distill, by environment id."""
-    package = Path(__file__).parent.parent
-    in_wheel, in_checkout = package / "pretrained", package.parent / "teachers" / "pretrained"
-    folder = in_wheel if in_wheel.is_dir() else in_checkout
-    return {path.parent.name: Run(path.parent) for path in sorted(folder.glob(f"*/{POLICY}"))}
+    files = sorted(bundled.TEACHERS.glob(f"*/{POLICY}"))
+    return {path.parent.name: Run(path.parent) for path in files}
+
+
+def pretrained_teacher(env: str) -> Run:
+    teachers = pretrained_teachers()
+    if env not in teachers:
+        raise InputError(
+            f"there is no pretrained teacher for {env!r}.{did_you_mean(env, teachers)} "
+            f"There are: {', '.join(teachers)}."
+        )
+    return teachers[env]
 
 
 def _newest_first(parents: list[Path], marker: str) -> list[Run]:

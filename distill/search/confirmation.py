@@ -136,9 +136,11 @@ class Confirmation:
         error = math.sqrt(teacher.var() / len(teacher) + returns.var() / len(returns)) / lead
         least_spread = abs(float(returns.std() - teacher.std())) / lead
         shortfall = self.bar.shortfall(Comparison(ours, known), situation.condition, looks=_LOOKS)
-        if value + error >= self.bar.needed(least_spread) and not shortfall:
+        needed = self.bar.needed(least_spread)
+        if value + error >= needed and not shortfall:
             return None
-        interval = value - 2 * error, value + 2 * error
+        # As a whole confirmation's would, the lower end allows for failures that were not seen.
+        interval = value - max(2 * error, needed - self.bar.settings.shrink.keep), value + 2 * error
         return Finding(situation, value, interval, ours, False, shortfall)
 
 

@@ -317,8 +317,14 @@ ROBUST_ROBOT: dict[type[Settings], Table] = {
     ShrinkSettings: {
         **_ON_ANY_GROUND,
         "steps": 200_000,
+        "optim.epochs": 50,
+        "shrink.rounds": 12,
+        # Left to the reward, PPO walks better than its teacher, and falls when pushed at rest.
         "finetune.steps": 300_000,
-        "shrink.rounds": 6,
+        "finetune.target_kl": 0.03,
+        "finetune.kl_weight": 0.03,
+        "finetune.kl_share": 1.0,
+        "shrink.fall_penalty": 15.0,
     },
 }
 

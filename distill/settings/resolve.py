@@ -264,4 +264,4 @@ def _unknown(known: dict[str, Field], key: str) -> str:
     # For a bare name, the first section that has it is the most common one.
     candidates = misplaced[: None if section else 1] or known
     hint = did_you_mean(key, candidates, cutoff=0 if is_near or misplaced else 0.6)
-    return f"unknown setting {key}.{hint} docs/settings.md lists them all."
+    return f"unknown setting {key}.{hint} `distill settings COMMAND` lists them."

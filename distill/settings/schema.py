@@ -1,4 +1,4 @@
-"""Every setting, with its type, range, default and meaning. docs/settings.md is made from this."""
+"""Every setting, with its type, range, default and meaning. The manual lists them from here."""
 
 from typing import Annotated, Any, Literal
 
@@ -336,7 +336,7 @@ OWN_CODE = ("student.loss", "student.network")  # the settings that may name a u
 
 class DistillationSettings(Section, frozen=True):
     teacher: Annotated[
-        str, doc("The teacher policy. Empty: the newest in `./teachers`, else a pretrained one.")
+        str, doc("The teacher policy. Empty: your newest, or else a pretrained one.")
     ] = ""
     case_input: Annotated[
         bool, doc("With several teachers: tell the student which case it is in, as an input.")
@@ -716,7 +716,7 @@ class TeacherSettings(Settings, frozen=True):
 class StudentSettings(Settings, frozen=True):
     teachers: Annotated[
         tuple[str | Table, ...],
-        doc("Several teachers: files, patterns or [tables](several-teachers.md#naming-the-pairs)."),
+        doc("Several teachers: files, patterns, or tables that give each its environment."),
     ] = ()
     held_out: Annotated[
         tuple[str | Table, ...],

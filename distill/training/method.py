@@ -88,7 +88,7 @@ class Method(MethodSpec, Stateful, ABC):
     """A training method. Each iteration calls `gather`, runs the `epochs`, and calls `finish`.
 
     `saved` and `per_rank` name the attributes that change in training, for the checkpoint.
-    docs/methods.md shows how to write one.
+    `distill manual your-own-method` shows how to write one.
     """
 
     has_kernel = False  # whether the policy's loss has a compiled kernel

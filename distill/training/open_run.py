@@ -8,6 +8,7 @@ from importlib.metadata import version
 from threading import Event
 from time import perf_counter
 
+from distill import __version__
 from distill.policies.file import save_policy
 from distill.runs.folder import Run
 from distill.runs.writer import RunWriter
@@ -18,7 +19,7 @@ from distill.training.progress import passes_multiple
 
 _TRAINING_PER_SAVE = 20  # the least time between checkpoints, in multiples of a save's duration
 _LONGEST_UNSAVED = 15.0  # seconds, in a job whose iterations are long, however slow a save is
-_PACKAGES = ("distill", "torch", "numpy", "numba", "gymnasium", "mujoco")
+_PACKAGES = ("torch", "numpy", "numba", "gymnasium", "mujoco")
 
 
 class OpenRun:
@@ -105,7 +106,11 @@ class OpenRun:
             "parameters": policy.parameters,
             "eval_seed": self.job.settings.eval.seed,
             **results,
-            "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
+            "versions": {
+                "python": platform.python_version(),
+                "distill": __version__,
+                **{name: version(name) for name in _PACKAGES},
+            },
         }
         self.writer.write_summary(summary)
         return run

@@ -3,8 +3,6 @@ import logging
 import os
 import pty
 import shutil
-import subprocess
-import sys
 import tomllib
 import zipfile
 from contextlib import suppress
@@ -13,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import distill
+from benchmarks.manual import build_wheel
 from distill.cli.output import command_output
 from distill.runs.places import new_folder
 from tests.helpers import (
@@ -136,9 +135,7 @@ def test_a_terminal_gets_a_live_display_and_a_log_gets_lines(cli):
 
 @pytest.mark.slow
 def test_the_wheel_distils_its_own_teacher_in_an_empty_folder(tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT]
-    subprocess.run(build, check=True, capture_output=True)
-    with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(build_wheel("dist")) as wheel:
         wheel.extractall("site")
         assert "distill/pretrained/Hopper-v5/config.toml" in wheel.namelist()
         robot = {

@@ -9,7 +9,6 @@ from distill import InputError
 from distill.envs.source import EnvSource
 from distill.jobs.simulator import student_settings, teacher_settings
 from distill.problem.for_training import problem_for_training
-from distill.settings import reference
 from distill.settings.ineffective import refuse_ineffective
 from distill.settings.presets import presets
 from distill.settings.resolve import COMMANDS, chosen_settings, flatten, resolve, to_toml
@@ -121,10 +120,6 @@ def test_every_preset_survives_its_config_file(kind, task):
     settings = resolve(kind, {"env": f"{task}-v5"})
     Path("config.toml").write_text(to_toml(settings))
     assert distill.Run(Path()).settings == settings
-
-
-def test_the_settings_reference_is_current():
-    assert (ROOT / "docs/settings.md").read_text() == reference.render() + "\n", "run `make docs`"
 
 
 def test_a_run_opens_although_a_default_that_it_never_used_has_changed(cli):

@@ -36,7 +36,7 @@ _LEFT, _RIGHT = np.vectorize("wxyz".index)(_PRODUCTS[1:])
 
 
 class RobotTask(MujocoTask):
-    """A user's term or reward is given this object. docs/robots.md lists what it may read."""
+    """A user's term or reward is given this object. The manual lists what it may read."""
 
     command: Array
     last_action: Array

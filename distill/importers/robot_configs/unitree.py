@@ -34,7 +34,7 @@ _TERMS = {
 }
 _COMMANDS = {"lin_vel_x": "command.x", "lin_vel_y": "command.y", "ang_vel_z": "command.yaw"}
 _POSITIONS = "JointPositionAction"
-_BY_HAND = "Write the task file yourself, as docs/robots.md describes, and check it with --env."
+_BY_HAND = "Write the task file yourself (`distill manual task-files`), and check it with --env."
 
 
 class _Command(Struct):

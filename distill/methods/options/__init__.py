@@ -12,7 +12,7 @@ class OptionSettings(Section, frozen=True):
     options: Annotated[int, Meta(ge=1, le=64), doc("The number of options.")] = 2
     cost: Annotated[
         NonNegative,
-        doc("The deliberation cost η of ending an option, if the mean |reward| is 0.1."),
+        doc("The deliberation cost η of ending an option, where rewards have a mean size of 0.1."),
     ] = 0.1
     termination_lr: Annotated[Positive, doc("The termination network's learning rate.")] = 1e-3
     entropy_weight: Annotated[NonNegative, doc("Entropy bonus of the policy over options.")] = 0.1

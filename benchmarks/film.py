@@ -1,4 +1,4 @@
-"""python docs/film.py RUN: the README's film, of a robust run's two policies under pushes."""
+"""python -m benchmarks.film RUN FILE.webp: the README's film of a robot's run, on its stairs."""
 
 import sys
 from dataclasses import replace
@@ -12,9 +12,9 @@ from distill.evaluation.play import policy_player
 from distill.reports.episode import animation
 from distill.training.engine import open_engine
 
-run = distill.Run(Path(sys.argv[1]))
-pushes = Condition.of(run.settings.robust, "push", run.settings.robust.push)
-source = replace(EnvSource(run.settings.env), disturbances=pushes.disturbances)
+run, out = distill.Run(Path(sys.argv[1])), Path(sys.argv[2])
+stairs = Condition.of(run.settings.robust, "stairs_up", run.settings.robust.stairs_up)
+source = replace(EnvSource(run.settings.env), disturbances=stairs.disturbances)
 policies = {
     who: distill.load_policy(run.path / name)
     for who, name in (("teacher", "teacher.safetensors"), ("student", "policy.safetensors"))
@@ -22,4 +22,4 @@ policies = {
 with open_engine() as engine:
     players = {who: policy_player(each, engine.forward(each)) for who, each in policies.items()}
     made = film(source, players, seed=0, last_step=250, seconds=5)
-Path(__file__).with_name("quadruped.webp").write_bytes(animation(made.frames, made.steps, made.fps))
+out.write_bytes(animation(made.frames, made.steps, made.fps))

@@ -1,0 +1,1 @@
+../../distill/robots/quadruped.xml

@@ -12,7 +12,7 @@ import distill
 from distill.storage import FORMAT_VERSION
 from tests.helpers import BRIEF, QUICK
 from tests.pictures import Blink
-from tests.released.make import HERE, SIMULATOR, actions, play_a_segment
+from tests.released.make import HERE, SIMULATOR, actions, play_a_segment, stored_policy
 
 VERSIONS = [HERE / f"v{number}" for number in range(1, FORMAT_VERSION + 1)]
 RUNS = [
@@ -27,9 +27,7 @@ RUNS = [
 def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
     shutil.copytree(version, ".", dirs_exist_ok=True)
     observations, expected = json.loads(Path("actions.json").read_text())[name]
-    np.testing.assert_allclose(
-        actions(distill.load_policy(name), observations), expected, atol=1e-5
-    )
+    np.testing.assert_allclose(actions(stored_policy(name), observations), expected, atol=1e-5)
     if Path(name).is_file():  # a policy without a run
         return
     run = distill.Run(Path(name))
@@ -42,12 +40,17 @@ def test_a_stored_run_acts_as_it_did_and_trains_on(version, name, cli):
         more = {"shrink.budget": summary["steps"] + 40_000}
         distill.resume(name, seconds=run.settings.shrink.seconds + 1, settings=more)
     else:
-        from_python = {"v2-simulator": SIMULATOR(), "v2-image": Blink}
+        from_python = {"v2-simulator": SIMULATOR(), "v2-image": Blink, "v3-stacked-frames": Blink}
         distill.resume(name, steps=192, env=from_python.get(version.name))
     assert run.summary.keys() >= summary.keys()
     assert is_search or run.summary["steps"] > summary["steps"]
     for column, values in metrics.items():
         np.testing.assert_array_equal(run.metrics[column][: len(values)], values)
+
+
+def test_a_stored_sweep_is_compared(cli):
+    table = cli("compare", HERE / "v3-experiments/sweep").out
+    assert "forward KL" in table and "reverse KL" in table
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda each: each.name)

@@ -15,7 +15,7 @@ from distill.evaluation.command_table import (
 )
 from distill.evaluation.comparison import CaseComparison
 from distill.evaluation.evaluator import Evaluator
-from distill.evaluation.rounds import Rounds
+from distill.evaluation.rounds import MOST_TIMES, Rounds
 from distill.evaluation.scorer import Scorer, acting_as
 from distill.evaluation.sizing import with_sizes
 from distill.policies.network_policy import NetworkPolicy
@@ -53,7 +53,7 @@ class Review:
         log.info("Playing %d episodes with each policy.", settings.eval.episodes)
         self.scorer = scorer = replace(self.problem.scorer(engine, settings), bar=bar)
         scorer.check_teachers(are_accepted=is_as_trained)
-        rounds = Rounds.to_clear(bar, scorer.episodes) if by_lower_end else None
+        rounds = Rounds.to_clear(bar, MOST_TIMES * scorer.episodes) if by_lower_end else None
         self.scorecard = scorer.score(acting_as(student), rounds=rounds)
         self.case, self.calm = self.scorecard.worst.case, self.scorecard.worst.calm
         self.source, self.teacher = self.case.source, self.case.teacher

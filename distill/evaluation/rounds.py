@@ -14,6 +14,9 @@ from distill.evaluation.comparison import Comparison
 C = TypeVar("C")
 
 ROUND = 25  # episodes, which are played at once
+# A condition may get this many times the usual episodes. On rough ground returns vary so much that
+# with fewer, a perfect student often cannot show its score.
+MOST_TIMES = 4
 _COST_OF_A_FALL = 0.5  # of its episode's score: on average, it comes halfway through
 
 
@@ -30,7 +33,7 @@ class Rounds:
     @classmethod
     def around(cls, bar: float, episodes: int) -> "Rounds":
         """For showing which side of `bar` each score is on, with at most `episodes` on average."""
-        return cls(lambda each: _is_near(each, bar), 4 * episodes, episodes)
+        return cls(lambda each: _is_near(each, bar), MOST_TIMES * episodes, episodes)
 
     @classmethod
     def to_clear(cls, bar: float, episodes: int) -> "Rounds":

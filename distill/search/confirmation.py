@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from distill.arrays import Array
 from distill.evaluation.comparison import Baseline, CaseComparison, Comparison, Scorecard
-from distill.evaluation.conditions import CALM, conditions_of
+from distill.evaluation.conditions import CALM, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator, evaluators
 from distill.evaluation.floors import baseline_of
@@ -75,9 +76,11 @@ class Confirmation:
         for waves in self._stages(evaluator, situation):
             for wave in waves:
                 ours.append((yield from self._play(wave, situation, "student", player)))
-                miss = None if to_the_end else self._clear_miss(situation, Episodes.joined(ours))
-                if miss:
-                    return miss
+                so_far = Episodes.joined(ours)
+                if not to_the_end and len(so_far) <= evaluator.episodes:
+                    miss = self._clear_miss(situation, so_far)
+                    if miss:
+                        return miss
             # Without seeds, the teacher's first episodes serve as well as new ones.
             if not (known.is_paired or self.bar.settings.robust.enabled):
                 return Comparison(Episodes.joined(ours), known)
@@ -88,15 +91,25 @@ class Confirmation:
             comparison = Comparison(Episodes.joined(ours), floors)
             if passes_early(self.bar, comparison) and not self.bar.shortfall(comparison, condition):
                 break
+            if len(so_far) >= evaluator.episodes and is_out_of_reach(
+                self.bar, comparison, condition
+            ):
+                break
         return comparison
 
     def _stages(self, evaluator: Evaluator, situation: Situation) -> list[list[Evaluator]]:
-        """A robot's disturbed episodes go in rounds, since most conditions need only a few."""
-        waves = list(evaluator.under(situation.condition.disturbances).waves())
-        scorer = self.bar.problem.scorer(self.engine, self.bar.settings)
-        if scorer.plays_rounds and situation.condition != CALM:
-            return [[wave] for wave in waves]
-        return [waves]
+        """A robot's disturbed episodes go in rounds, since most conditions need only a few.
+
+        Those beyond the usual number go in a few large ones, since each look gives luck a chance.
+        """
+        disturbed, usual = evaluator.under(situation.condition.disturbances), evaluator.episodes
+        if not self.bar.plays_rounds(situation.condition):
+            return [list(disturbed.waves())]
+        further = range(usual, self.bar.most_episodes(situation.condition), usual)
+        return [
+            *([wave] for wave in disturbed.waves()),
+            *(list(disturbed.on_seeds(first, usual).waves()) for first in further),
+        ]
 
     def _play(
         self, wave: Evaluator, situation: Situation, who: str, player: Player
@@ -136,7 +149,7 @@ class Confirmation:
         error = math.sqrt(teacher.var() / len(teacher) + returns.var() / len(returns)) / lead
         least_spread = abs(float(returns.std() - teacher.std())) / lead
         shortfall = self.bar.shortfall(Comparison(ours, known), situation.condition, looks=_LOOKS)
-        needed = self.bar.needed(least_spread)
+        needed = self.bar.needed(least_spread, situation.condition)
         if value + error >= needed and not shortfall:
             return None
         # As a whole confirmation's would, the lower end allows for failures that were not seen.
@@ -149,6 +162,19 @@ def passes_early(bar: Bar, comparison: Comparison) -> bool:
 
     That is half a standard error, and one more failure than the interval allows for.
     """
-    gaps = (comparison.student.returns - comparison.teacher.returns) / comparison.baseline.lead
+    gaps = _gaps(comparison)
     error, count = float(gaps.std() / np.sqrt(len(gaps))), len(gaps)
     return bar.is_cleared(comparison, by=error / 2 + comparison.baseline.failure_cost / count)
+
+
+def is_out_of_reach(bar: Bar, comparison: Comparison, condition: Condition) -> bool:
+    """Whether it would most likely still fail on all the episodes that it may get."""
+    gaps = _gaps(comparison)
+    hopeful = 1 + gaps.mean() + gaps.std() / np.sqrt(len(gaps)) / 2
+    is_too_low = hopeful < bar.needed(float(gaps.std()), condition)
+    return bool(is_too_low or bar.shortfall(comparison, condition))
+
+
+def _gaps(comparison: Comparison) -> Array:
+    """Each episode's score, less 1."""
+    return (comparison.student.returns - comparison.teacher.returns) / comparison.baseline.lead

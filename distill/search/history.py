@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from distill.arrays import Tree
+from distill.evaluation.rounds import MOST_TIMES
 from distill.policies.file import policy_tree, rebuild_policy
 from distill.policies.network_policy import NetworkPolicy
 from distill.runs.shapes import Candidate
@@ -38,7 +39,8 @@ class History:
 
     def next_seed(self, settings: ShrinkSettings) -> int:
         """Each confirmation's result guides the search, so no other may have its seeds."""
-        return settings.eval.seed + sum(each.episodes for each in self.confirmations)
+        times = MOST_TIMES if settings.robust.enabled else 1
+        return settings.eval.seed + times * sum(each.episodes for each in self.confirmations)
 
     def confirmation_of(self, candidate: int, settings: ShrinkSettings) -> Confirmed | None:
         """On the current `eval.episodes`, which resuming may change."""

@@ -85,7 +85,9 @@ class ShrinkJob(Job):
             baselines = self._baselines(engine)
             form = ExportedForm(self.settings, self.problem)
             designs = Designs(self.settings, self.problem, form.cost_model())
-            search = Search(designs, Bar(self.settings, self.problem, baselines), form, engine)
+            is_adaptive = self.problem.scorer(engine, self.settings).plays_rounds
+            bar = Bar(self.settings, self.problem, baselines, is_adaptive)
+            search = Search(designs, bar, form, engine)
             search.progress.seconds = perf_counter() - started
             yield search
 

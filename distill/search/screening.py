@@ -35,7 +35,7 @@ def screen(
 
     def margin(situation: Situation, errors: float = 0) -> float:
         value, error, spread = forecasts[situation]
-        return value + errors * error - bar.needed(spread)
+        return value + errors * error - bar.needed(spread, situation.condition)
 
     def finding(situation: Situation, passes: bool, shortfall: str = "") -> Finding:
         value, returns = forecasts[situation].value, played[situation].returns

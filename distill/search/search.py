@@ -12,7 +12,6 @@ from time import perf_counter
 from typing import NamedTuple
 
 from distill.arrays import Tree
-from distill.evaluation.conditions import CALM
 from distill.evaluation.episodes import Episodes
 from distill.policies.network_policy import NetworkPolicy
 from distill.reports.search import best_so_far_words
@@ -206,11 +205,10 @@ class Search:
 
     def _plan(self) -> Plan:
         settings, designs = self.settings, self.designs
-        in_rounds = self.bar.problem.scorer(self.engine, settings).plays_rounds
         episode_steps = confirmation_steps = 0.0  # of one episode in each situation
         for (_, condition), baseline in self.bar.baselines.by_situation.items():
             length = float(baseline.teacher.lengths.mean())
-            share = _DISTURBED_SHARE if in_rounds and condition != CALM else 1
+            share = _DISTURBED_SHARE if self.bar.plays_rounds(condition) else 1
             episode_steps += length
             confirmation_steps += 2 * share * settings.eval.episodes * length
         training_steps = settings.finetune.steps or 2 * settings.steps

@@ -10,6 +10,7 @@ from distill.evaluation.behaviour import chattering, more_failures
 from distill.evaluation.comparison import Comparison
 from distill.evaluation.conditions import CALM, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
+from distill.evaluation.rounds import MOST_TIMES
 from distill.evaluation.score import expected_margin
 from distill.evaluation.success_gate import too_few_successes
 from distill.problem.problem import Problem
@@ -36,10 +37,18 @@ class Bar:
     settings: ShrinkSettings
     problem: Problem
     baselines: Baselines
+    is_adaptive: bool = False  # a robot's disturbed conditions get as many episodes as they need
 
-    def needed(self, spread: float = 0.0) -> float:
+    def plays_rounds(self, condition: Condition) -> bool:
+        return self.is_adaptive and condition != CALM
+
+    def most_episodes(self, condition: Condition) -> int:
+        """In a confirmation."""
+        return self.settings.eval.episodes * (MOST_TIMES if self.plays_rounds(condition) else 1)
+
+    def needed(self, spread: float = 0.0, condition: Condition = CALM) -> float:
         """About the lowest score that a confirmation passes. `spread` is as in `Forecast`."""
-        margin = expected_margin(spread, self.settings.eval.episodes, self.baselines.failure_cost)
+        margin = expected_margin(spread, self.most_episodes(condition), self.baselines.failure_cost)
         return self.settings.shrink.keep + margin
 
     def is_hopeless(self, score: float) -> bool:

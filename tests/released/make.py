@@ -19,6 +19,7 @@ from distill.policies.file import save_policy
 from distill.settings.task_files import QUADRUPED, task_path
 from distill.storage import FORMAT_VERSION
 from tests.envs.stand_in import Drift
+from tests.helpers import ROOT
 from tests.pictures import Blink
 
 HERE = Path(__file__).resolve().parent
@@ -41,12 +42,22 @@ IMPORTED = {
 }
 
 
+OWN_NETWORK = "layer_norm.py:network"
+
+
+def stored_policy(name):
+    return distill.load_policy(name, network=OWN_NETWORK if str(name) == "own" else None)
+
+
 def actions(policy, observations):
     state, taken = None, []
     for flat in observations:
         whole = unflatten(policy.observation_space, np.float32(flat))
         observation, case = whole if policy.cases else (whole, None)
-        action, state = policy.predict(observation, state, case=case)
+        observation, mask = (
+            observation if str(policy.env).endswith("Doors") else (observation, None)
+        )
+        action, state = policy.predict(observation, state, case=case, action_masks=mask)
         taken.append(action.tolist())
     return taken
 
@@ -139,7 +150,6 @@ def search_for_inputs():
     shutil.copy(HERE.parent / "search/aim.py", ".")
     options = {"keep": 0.9, "hidden": [4], "steps": 2048, "finetune": 0, "settings": settings}
     distill.shrink("aim.py:aim", "aim.py:Aim", out="shrink", **options)
-    shutil.rmtree("__pycache__", ignore_errors=True)
 
 
 def train_in_a_simulator():
@@ -166,22 +176,72 @@ def train_in_a_project():
 def train_on_pictures():
     settings = TINY | {"policy.channels": [2], "rollout.backend": "serial"}
     distill.train_teacher(Blink, steps=64, out="teacher", settings=settings)
-    del settings["ppo.critic_hidden"]
-    settings |= {"student.buffer": 48}
-    distill.train_student("teacher", Blink, steps=64, out="student", settings=settings)
+    train_a_student(
+        "teacher", Blink, settings={"policy.channels": [2], "rollout.backend": "serial"}
+    )
+
+
+def train_a_student(teacher, env=None, out="student", settings=None, **options):
+    tiny = {key: value for key, value in TINY.items() if key != "ppo.critic_hidden"}
+    settings = tiny | {"student.buffer": 48} | (settings or {})
+    distill.train_student(teacher, env, steps=64, out=out, settings=settings, **options)
+
+
+def experiment():
+    for name in ("layer_norm.py", "jensen_shannon.py"):
+        shutil.copy(ROOT / "examples" / name, ".")
+    train_a_student("pretrained:CartPole-v1", out="sweep", kl=["ts", "st"])
+    settings = {key: value for key, value in TINY.items() if not key.endswith("hidden")}
+    settings |= {"student.buffer": 48, "student.loss": "jensen_shannon.py:loss"}
+    options = {"network": OWN_NETWORK, "steps": 64, "out": "own", "settings": settings}
+    distill.train_student("pretrained:CartPole-v1", **options)
+
+
+def train_with_masks():
+    shutil.copy(HERE.parent / "jobs/doors.py", ".")
+    distill.train_teacher("doors.py:Doors", steps=64, out="teacher", settings=TINY)
+    train_a_student("teacher", "doors.py:Doors")
+
+
+def train_on_ground():
+    """A teacher that sees the ground, and its blind student."""
+    scan = {"term": "height_scan", "size": [0.4, 0.2], "resolution": 0.2}
+    terms = [{"term": "gravity"}, {"term": "command"}, {"term": "joint_positions"}, scan]
+    task = {"env_kwargs": {"episode_seconds": 0.5, "observation": terms, "obstacles": False}}
+    distill.train_teacher(QUADRUPED, steps=64, out="teacher", settings=TINY | task)
+    sizes = dict.fromkeys(("push", "mass", "friction", "delay", "action_noise", "sensor_noise"), 0)
+    sizes |= {"stairs_up": 0.02, "stairs_down": 0.02, "rough": 0.02, "slope": 3}
+    sizes |= {"standing": 0.1, "reversing": 1}
+    train_a_student("teacher", settings={"robust": sizes}, without="height_scan")
+
+
+def clone_a_minari_recording():
+    record("pretrained:Pendulum-v1", "pendulum-v0", episodes=1)
+    train_a_student(None, dataset="pendulum-v0")
+
+
+def search_with_several_teachers():
+    teacher = "pretrained:Pendulum-v1"
+    cases = [{"name": f"g{g}", "teacher": teacher, "env_kwargs": {"g": g}} for g in (9, 10)]
+    settings = {"teachers": cases, "student.buffer": 512, "ppo.critic_hidden": 8}
+    settings |= {"shrink": {"episodes": 8, "efforts": 1}, "eval.episodes": 40}
+    options = {"keep": 0.8, "hidden": [8], "steps": 2048, "finetune": 6144, "settings": settings}
+    distill.shrink(out="shrink", **options)
 
 
 def write_expected_actions():
     expected = {}
     shutil.rmtree(".distill", ignore_errors=True)
-    for file in [*Path().glob("*/.lock"), *Path().glob("*/shrink.png")]:
+    for file in [*Path().rglob(".lock"), *Path().glob("*/shrink.png")]:
         file.unlink()
-    for path in sorted(path for path in Path().iterdir() if path.suffix in ("", ".safetensors")):
-        policy = distill.load_policy(path)
+    runs = (file.parent for file in Path().rglob("config.toml"))
+    for path in sorted([*runs, *Path().glob("*.safetensors")]):
+        policy = stored_policy(path)
         (space := policy.observation_space).seed(0)
         observations = [flatten(space, space.sample())[0].round(2).tolist() for _ in range(3)]
-        expected[path.name] = [observations, actions(policy, observations)]
+        expected[str(path)] = [observations, actions(policy, observations)]
     Path("actions.json").write_text(json.dumps(expected) + "\n")
+    shutil.rmtree("__pycache__", ignore_errors=True)
 
 
 if __name__ == "__main__":
@@ -198,6 +258,12 @@ if __name__ == "__main__":
         "-simulator": (train_in_a_simulator,),
         "-image": (train_on_pictures,),
         "-project": (train_in_a_project,),
+        "-stacked-frames": (train_on_pictures,),
+        "-experiments": (experiment,),
+        "-masks": (train_with_masks,),
+        "-ground": (train_on_ground,),
+        "-minari": (clone_a_minari_recording,),
+        "-cases": (search_with_several_teachers,),
     }.items():
         folder = HERE / f"v{FORMAT_VERSION}{suffix}"
         # Each version has the plain folder. Of the others, one version is enough.

@@ -12,6 +12,9 @@ from distill.envs.source import EnvSource
 from distill.evaluation.behaviour import falls_are_failures
 from distill.evaluation.episodes import Episodes
 from distill.reports.search import outcome_lines
+from distill.search.training import _horizon
+from distill.settings.resolve import resolve
+from distill.settings.schema import ShrinkSettings
 from distill.training.collector import Collector
 from distill.training.rollout import Rollout
 from tests.helpers import BRIEF, Counter
@@ -48,6 +51,15 @@ def test_a_fall_is_penalised_only_where_the_teachers_rewards_come_from_lasting()
     )
     for successes in (([-9, -2], [0, 1]), ([0, 1], [0, 1]), ([1, 1], [1, 1])):
         assert not falls_are_failures(teacher(*successes))
+
+
+def test_the_discount_rises_once_a_candidate_has_fallen_unless_the_user_chose_one():
+    def discounts(chosen):
+        settings = resolve(ShrinkSettings, {"env": "my.py:Walker"} | chosen)
+        return [_horizon(settings, may_fall).gamma for may_fall in (False, True)]
+
+    assert discounts({}) == [0.98, 0.993]
+    assert discounts({"ppo.gamma": 0.9}) == [0.9, 0.9]
 
 
 @pytest.mark.slow

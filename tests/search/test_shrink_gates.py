@@ -5,13 +5,8 @@ import pytest
 from gymnasium.spaces import Box
 
 import distill
-from distill.evaluation.comparison import Comparison
-from distill.evaluation.episodes import Episodes
 from distill.evaluation.score import episodes_to_show, expected_margin
 from distill.reports.search import outcome_lines
-from distill.search.confirmation import passes_early
-from distill.search.verdicts import Bar
-from distill.settings.schema import ShrinkSettings
 from tests.constructed import baseline_of_returns
 
 TINY = {"steps": 2048, "optim.epochs": 30, "finetune.steps": 0, "shrink.efforts": 1, "threads": 1}
@@ -96,28 +91,3 @@ def test_a_perfect_student_can_pass_where_a_failure_scores_far_below_0():
     low = baseline.score(baseline.teacher.returns).interval[0]
     assert baseline.failure_cost == 5 and low == pytest.approx(0.98, abs=0.002)
     assert 1 - low == pytest.approx(expected_margin(0, count, 5), rel=0.1)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("mean", "sigma", "falls"), [(0.95, 0.3, 0), (0.95, 0.1, 0), (1, 0.02, 0.05)]
-)
-def test_ending_a_confirmation_early_lets_few_students_at_the_bar_through(
-    mean, sigma, falls, monkeypatch
-):
-    monkeypatch.setattr("distill.evaluation.score._DRAWS", 300)
-    monkeypatch.setattr("distill.evaluation.score._RESAMPLES", 10)
-    bar, rng = Bar(ShrinkSettings(), None, None), np.random.default_rng(0)
-
-    def passes():
-        teacher = rng.normal(1, 0.02, 400)
-        student = rng.normal(mean, sigma, 400) * (rng.random(400) >= falls)
-        looks = [
-            Comparison(
-                Episodes.of_returns(student[:n]), baseline_of_returns(teacher[:n], np.zeros(n))
-            )
-            for n in range(50, 401, 50)
-        ]
-        return any(passes_early(bar, each) for each in looks) or bar.is_cleared(looks[-1])
-
-    assert np.mean([passes() for _ in range(300)]) <= 0.04

@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
 def blocks_of(page):
     found = re.findall(r"^```(\w*) ?(\w*)\n(.*?)^```", page.read_text(), re.S | re.M)
-    return [Block(*each) for each in found if each[1] != "checkout"]
+    return [Block(*each) for each in found if each[0] != "text" and each[1] != "checkout"]
 
 
 def build_wheel(folder):

@@ -65,10 +65,18 @@ def main():
     scripts = {str(page.relative_to(ROOT)): blocks_of(page) for page in PAGES}
     graphs = "distill train-teacher --algo gcpn --steps 1k --out teachers/graphs"
     scripts["--help"] = [Block("sh", "", text) for text in (graphs, *map(example, Command))]
-    header("Page", "Blocks", "Seconds")
+    header("Page", "Blocks", "Seconds", "Result")
+    failures = []
     for name, blocks in scripts.items():
         if blocks and selected(name):
             folder, started = Path(name.replace("/", "-").strip("-")), time.perf_counter()
-            said = run_blocks(blocks, folder, environment)
+            try:
+                said = run_blocks(blocks, folder, environment)
+            except RuntimeError as error:
+                said = str(error)
+                failures.append(said)
             (folder / "output.txt").write_text(said)
-            row(name, len(blocks), f"{time.perf_counter() - started:.0f}")
+            seconds = time.perf_counter() - started
+            row(name, len(blocks), f"{seconds:.0f}", "failed" if said in failures else "ran")
+    if failures:
+        sys.exit("\n".join(failures))

@@ -136,7 +136,8 @@ def test_a_description_that_works_is_left_alone_and_obstacles_do_not_count(cli):
 
 
 @pytest.mark.slow
-def test_a_mistake_is_refused_elsewhere_found_and_mended_in_a_copy(cli):
+def test_a_mistake_is_refused_elsewhere_found_and_mended_in_a_copy(cli, few_kinds):
+    few_kinds("clips", "scales")
     right = tomllib.loads(robot().read_text())
     path = robot('"command" }', '"command", scale = 0.5 }')
     before = path.read_text()

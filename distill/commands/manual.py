@@ -16,6 +16,7 @@ def manual_page(name: str | None = None) -> Path:
     contents = pages.pop(_CONTENTS)
     if name is None:
         return contents
+    name = Path(name).stem  # as a link gives it, with its folder and suffix
     if name not in pages:
         raise InputError(
             f"the manual has no page {name!r}.{did_you_mean(name, pages)} "

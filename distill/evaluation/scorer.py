@@ -18,6 +18,7 @@ from distill.evaluation.conditions import CALM, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.floors import baseline_of
+from distill.evaluation.heartbeat import Heartbeat
 from distill.evaluation.play import Player, policy_player
 from distill.evaluation.rounds import ROUND, Rounds
 from distill.evaluation.score import GOOD_SCORE, ScoredAgainst
@@ -97,11 +98,13 @@ class Scorer:
         """Another student, on just the episodes of that scorecard."""
         if not self.plays_rounds:
             return self.score(student)
-        compared = []
+        compared, heartbeat = [], Heartbeat()
         for theirs in other.cases:
             with self._opened(theirs.case, ROUND) as evaluator:
                 by_condition = {}
-                for condition, each in theirs.by_condition.items():
+                for number, (condition, each) in enumerate(theirs.by_condition.items(), 1):
+                    count = len(theirs.by_condition)
+                    heartbeat.say(f"the same episodes, to compare: condition {number} of {count}")
                     same_seeds = evaluator.on_seeds(0, len(each.student))
                     played = _play(student, same_seeds, theirs.case, condition)
                     by_condition[condition] = Comparison(played, each.baseline)
@@ -197,7 +200,7 @@ class Scorer:
         """The calm episodes, from which the other figures come, are at least `episodes`."""
         baseline, teachers = self.baseline(case), self.records[case.name].episodes
         with self._opened(case, ROUND) as evaluator:
-            teacher = acting_as(case.teacher)
+            teacher, heartbeat = acting_as(case.teacher), Heartbeat()
 
             def up_to(
                 count: int, who: PlayerInCase, where: Condition, known: Episodes | None
@@ -210,6 +213,9 @@ class Scorer:
                 return Episodes.joined([known, _play(who, later, case, where)])
 
             def compared(condition: Condition, count: int, known: Episodes | None) -> Comparison:
+                why = f", since its score is in doubt (at most {rounds.most_each})"
+                more = why if count > max(ROUND, self.episodes) else ""
+                heartbeat.say(f"{condition.description}: up to episode {count}{more}")
                 teachers[condition] = up_to(count, teacher, condition, teachers.get(condition))
                 scale = baseline.with_teacher(teachers[condition].first(count))
                 return Comparison(up_to(count, student, condition, known), scale)

@@ -25,6 +25,7 @@ from distill.evaluation.conditions import Condition, conditions_of
 from distill.evaluation.episodes import Episodes
 from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.floors import baseline_of
+from distill.evaluation.heartbeat import Heartbeat
 from distill.evaluation.score import FLOOR_WORDS
 from distill.maths.moments import Moments
 from distill.policies.policy import Policy
@@ -58,6 +59,7 @@ def with_sizes(
         log.info("Playing %s, to find what disturbances it copes with.", whom)
     episodes, reasons = min(_EPISODES, settings.eval.episodes), dict[str, str]()
     most = dict.fromkeys(open_kinds, math.inf)  # that the teachers so far cope with
+    heartbeat = Heartbeat()
     for case in cases:
         source, teacher, name = case.source, case.teacher, case.name
         with (
@@ -78,6 +80,7 @@ def with_sizes(
                 robust = replace(robust, sensor_sigma=search.observation_sigma())
             whose = f"the {who}{name and f' of {name}'}"
             for kind in filter(most.get, open_kinds):
+                heartbeat.say(f"robust.{kind}: {open_kinds.index(kind) + 1} of {len(open_kinds)}")
                 sizes = KINDS[kind].sizes
                 if kind == "sensor_noise" and is_stated:
                     sizes = _OF_STATED_NOISE

@@ -48,6 +48,8 @@ def check_lines(result: Tree) -> RenderableType:
     parts = _examination(result)
     if result["works"]:
         parts.append(Text("The policy works as described.", "bold green"))
+        if any(note.startswith("dead zone") for note in result["notes"]):
+            parts.append(Text("Dead zones do not count, since it follows mixed commands."))
     else:
         faults = " ".join(result["faults"])
         parts.append(Text(f"The policy does not work as described: {faults}", "bold red"))

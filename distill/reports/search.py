@@ -196,13 +196,8 @@ def draw_figure(summary: Tree) -> "Figure":
     if summary["teacher_parameters"] and cost == "parameters":
         axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
     winner = summary["candidates"][summary["winner"]]
-    axes.annotate(
-        f"{_layer_words(winner['hidden'])}: {winner[cost]:,} {COST_WORDS[cost]}",
-        (winner[cost], winner["score"]),
-        (0.45, 0.55),
-        textcoords="axes fraction",
-        arrowprops={"arrowstyle": "->", "color": "0.3"},
-    )
+    size = f"{_layer_words(winner['hidden'])}: {winner[cost]:,} {COST_WORDS[cost]}"
+    axes.plot(winner[cost], winner["score"], "ko", markersize=14, fillstyle="none", label=size)
     axes.set(xscale="log", xlabel=COST_WORDS[cost], ylabel="score, with its 95% interval")
     axes.set_title(literal(without_folders(summary["env"])))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -259,8 +259,11 @@ def _unknown(known: dict[str, Field], key: str) -> str:
         if key in fields(other):
             return f"{key} is a setting of `distill {command}`, and has no meaning here."
     section, _, name = key.rpartition(".")
-    is_near = not section or any(each.startswith(f"{section}.") for each in known)
+    is_near = bool(section) and any(each.startswith(f"{section}.") for each in known)
     misplaced = [each for each in known if each.rpartition(".")[2] == name]
+    if not (section or misplaced) and "_" in name:  # such as learning_rate, from another tool
+        words = name.replace("_", " ")
+        misplaced = [each for each in known if words in known[each].description.lower()]
     # For a bare name, the first section that has it is the most common one.
     candidates = misplaced[: None if section else 1] or known
     hint = did_you_mean(key, candidates, cutoff=0 if is_near or misplaced else 0.6)

@@ -28,6 +28,7 @@ TYPOS = {
     "student --steps lots": "lots",
     "student --hidden 8,x": "8,x",
     "student --set optim.lrr=1": "optim.lr",
+    "student --set learning_rate=1": "optim.lr",
     "student --teacher pretrained:Hoper-v5": "Hopper-v5",
     "train-teacher --env Hoper-v5": "Hopper",
     "train-teacher --algo pop": "ppo",
@@ -87,6 +88,7 @@ def test_settings_lists_the_keys_of_one_command(cli):
 def test_manual_shows_a_page_as_it_is(cli):
     assert cli("manual", "score").out.strip() == (ROOT / "docs/score.md").read_text().strip()
     assert "tutorial" in cli("manual").out
+    assert cli("manual", "docs/score.md").out == cli("manual", "score").out
     cli("manual", "tutoral").refused("tutorial")
     cli("manual", "../README").refused("no page")
 

@@ -58,7 +58,8 @@ class EvaluatedJob(Job):
     def conclude(self, training: Loop, run: Run) -> tuple[NetworkPolicy, Tree]:
         policy, results = self.final_policy(training)
         if self.source is not None:
-            log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
+            further = ", and then under each disturbance" if self.settings.robust.enabled else ""
+            log.info("Evaluating on %d episodes%s.", self.settings.eval.episodes, further)
         return policy, {
             **results,
             **self.evaluated(policy, training.engine),

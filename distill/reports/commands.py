@@ -48,7 +48,7 @@ def check_lines(result: Tree) -> RenderableType:
     parts = _examination(result)
     if result["works"]:
         parts.append(Text("The policy works as described.", "bold green"))
-        if any(note.startswith("dead zone") for note in result["notes"]):
+        if any(note.startswith("dead zone") for note in result["findings"]):
             parts.append(Text("Dead zones do not count, since it follows mixed commands."))
     else:
         faults = " ".join(result["faults"])

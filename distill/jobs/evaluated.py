@@ -58,8 +58,7 @@ class EvaluatedJob(Job):
     def conclude(self, training: Loop, run: Run) -> tuple[NetworkPolicy, Tree]:
         policy, results = self.final_policy(training)
         if self.source is not None:
-            further = ", and then under each disturbance" if self.settings.robust.enabled else ""
-            log.info("Evaluating on %d episodes%s.", self.settings.eval.episodes, further)
+            log.info("Evaluating on %d episodes.", self.settings.eval.episodes)
         return policy, {
             **results,
             **self.evaluated(policy, training.engine),

@@ -251,7 +251,7 @@ def test_an_export_of_the_last_release_loads():
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--out p.onnx --batch 2", "1 or any"),
+        ("--out p.onnx --batch 2", "'1', 'any'"),
         ("--out p.onnx --opset 8", "from 9 to"),
         ("--out p.onnx --opset 9 --int8", "at least 10"),
         ("--out p.pt --batch 1", "for ONNX"),

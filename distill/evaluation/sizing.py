@@ -27,6 +27,7 @@ from distill.evaluation.evaluator import Evaluator
 from distill.evaluation.floors import baseline_of
 from distill.evaluation.heartbeat import Heartbeat
 from distill.evaluation.score import FLOOR_WORDS
+from distill.evaluation.teacher_check import refuse_if_faulty
 from distill.maths.moments import Moments
 from distill.policies.policy import Policy
 from distill.seeds import SIZING_SEED
@@ -38,6 +39,26 @@ log = logging.getLogger(__name__)
 _EPISODES = 32
 _OF_STATED_NOISE = (0.1, 0.25, 0.5, 0.75, 1.0)  # the sizes of sensor noise whose σ is given
 _MOST_SIGMAS = 1024  # a larger observation, such as an image, has one σ for all its elements
+
+
+def refuse_faulty_robots(
+    robust: RobustSettings, cases: Sequence[Case], engine: Engine, settings: Settings
+) -> None:
+    """Finding a robot's sizes takes minutes, which a wrong task file should not wait for."""
+    if not (settings.eval.check_teacher and _open_kinds(robust)):
+        return
+    episodes = min(_EPISODES, settings.eval.episodes)
+    for case in cases:
+        if case.source.task_file:
+            with (
+                naming_case(case.name),
+                Evaluator(case.source, engine, settings, episodes, settings.eval.seed) as evaluator,
+            ):
+                refuse_if_faulty(evaluator, case.teacher)
+
+
+def _open_kinds(robust: RobustSettings) -> list[str]:
+    return [kind for kind in KINDS if getattr(robust, kind) == "auto"]
 
 
 def with_sizes(
@@ -53,7 +74,7 @@ def with_sizes(
     """
     if not robust.enabled:
         return robust
-    open_kinds = [kind for kind in KINDS if getattr(robust, kind) == "auto"]
+    open_kinds = _open_kinds(robust)
     if open_kinds:
         whom = f"each {who}" if len(cases) > 1 else f"the {who}"
         log.info("Playing %s, to find what disturbances it copes with.", whom)

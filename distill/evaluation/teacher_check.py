@@ -46,11 +46,8 @@ class TeacherCheck:
     def verify(self, evaluator: Evaluator, played: Episodes, floor: Array) -> None:
         """Refuse a teacher with a fault. `floor` has the returns that score 0, on its seeds."""
         findings = self.findings(evaluator, played, floor)
-        if evaluator.checks_teacher and any(each.is_fault for each in findings):
-            remedy = (
-                f"To go on with this {self.role} all the same, add: --set eval.check_teacher=false"
-            )
-            raise InputError("\n".join([*(each.words for each in findings), remedy]))
+        if evaluator.checks_teacher:
+            _refuse(findings, self.role)
         for each in findings:
             log.warning("%s", with_case_name(each.words))
 
@@ -91,6 +88,19 @@ class TeacherCheck:
                 words += f" Likely: {_likely_cause(teacher, evaluator.envs.name)}."
             found.append(Finding(words, is_fault=True))
         return found
+
+
+def refuse_if_faulty(evaluator: Evaluator, teacher: Policy) -> None:
+    """A quick look before long work. It prints nothing, since the whole check comes later."""
+    check = TeacherCheck(teacher, evaluator.engine.forward(teacher))
+    played = evaluator.play_quietly(policy_player(teacher, check))
+    _refuse(check.findings(evaluator, played), check.role)
+
+
+def _refuse(findings: list[Finding], role: str) -> None:
+    if any(each.is_fault for each in findings):
+        remedy = f"To go on with this {role} all the same, add: --set eval.check_teacher=false"
+        raise InputError("\n".join([*(each.words for each in findings), remedy]))
 
 
 def play_and_look_for_faults(evaluator: Evaluator, policy: Policy, stochastic: bool) -> Episodes:

@@ -10,6 +10,7 @@ from distill import user_code
 from distill.arrays import Floats, Tree
 from distill.evaluation.comparison import Baseline
 from distill.evaluation.scorer import Scorer
+from distill.evaluation.sizing import refuse_faulty_robots
 from distill.files import writing
 from distill.fingerprints import fingerprint
 from distill.jobs.evaluated import EvaluatedJob
@@ -84,6 +85,7 @@ def with_sized_disturbances(settings: S, problem: Problem) -> tuple[S, Problem]:
     if not settings.robust.enabled:
         return settings, problem
     with open_engine(settings.threads, settings.device, settings.optim.fused) as engine:
+        refuse_faulty_robots(settings.robust, problem.cases, engine, settings)
         problem = problem.with_disturbances(settings.robust, engine, settings)
     return replace(settings, robust=problem.robust), problem
 

@@ -136,13 +136,13 @@ def test_a_description_that_works_is_left_alone_and_obstacles_do_not_count(cli):
 
 
 @pytest.mark.slow
-def test_a_mistake_is_refused_elsewhere_found_and_mended_in_a_copy(cli, few_kinds):
-    few_kinds("clips", "scales")
+def test_a_mistake_is_refused_elsewhere_found_and_mended_in_a_copy(cli):
     right = tomllib.loads(robot().read_text())
     path = robot('"command" }', '"command", scale = 0.5 }')
     before = path.read_text()
     refusal = cli("student", "--teacher", NAMELESS, "--env", path)
     refusal.refused("of its x command", f"distill check {NAMELESS} --env")
+    assert "what disturbances it copes with" not in refusal.err  # which takes minutes
     finished = cli("check", NAMELESS, "--env", path, "--out", "new/mended.toml", "--json")
     result, text = json.loads(finished.out), Path("new/mended.toml").read_text()
     assert finished.status == 1 and not result["works"] and path.read_text() == before

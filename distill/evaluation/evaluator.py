@@ -169,9 +169,9 @@ class Evaluator:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         for envs in (self.envs, *self._with_terrain):
-            envs.close()
+            envs.__exit__(kind, error, traceback)  # which may add its cause to the error
 
 
 @contextmanager

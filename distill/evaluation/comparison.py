@@ -112,6 +112,11 @@ class Comparison:
     baseline: Baseline  # in the same condition; but its floors are always those of calm episodes
 
     @property
+    def gaps(self) -> Array:
+        """Each episode's score, less 1."""
+        return (self.student.returns - self.teacher.returns) / self.baseline.lead
+
+    @property
     def teacher(self) -> Episodes:
         return self.baseline.teacher
 

@@ -67,6 +67,6 @@ def _is_near(comparison: Comparison, bar: float) -> bool:
     """Within two standard errors, which allow for a fall that has not been seen yet."""
     if comparison.score is None:
         return False
-    gaps = (comparison.student.returns - comparison.teacher.returns) / comparison.baseline.lead
+    gaps = comparison.gaps
     error = math.hypot(gaps.std() / math.sqrt(len(gaps)), _COST_OF_A_FALL / len(gaps))
     return abs(comparison.score.value - bar) < 2 * error

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from distill.arrays import Array
 from distill.evaluation.comparison import Baseline, CaseComparison, Comparison, Scorecard
 from distill.evaluation.conditions import CALM, Condition, conditions_of
 from distill.evaluation.episodes import Episodes
@@ -162,19 +161,14 @@ def passes_early(bar: Bar, comparison: Comparison) -> bool:
 
     That is half a standard error, and one more failure than the interval allows for.
     """
-    gaps = _gaps(comparison)
+    gaps = comparison.gaps
     error, count = float(gaps.std() / np.sqrt(len(gaps))), len(gaps)
     return bar.is_cleared(comparison, by=error / 2 + comparison.baseline.failure_cost / count)
 
 
 def is_out_of_reach(bar: Bar, comparison: Comparison, condition: Condition) -> bool:
     """Whether it would most likely still fail on all the episodes that it may get."""
-    gaps = _gaps(comparison)
+    gaps = comparison.gaps
     hopeful = 1 + gaps.mean() + gaps.std() / np.sqrt(len(gaps)) / 2
     is_too_low = hopeful < bar.needed(float(gaps.std()), condition)
     return bool(is_too_low or bar.shortfall(comparison, condition))
-
-
-def _gaps(comparison: Comparison) -> Array:
-    """Each episode's score, less 1."""
-    return (comparison.student.returns - comparison.teacher.returns) / comparison.baseline.lead

@@ -22,7 +22,9 @@ _UPDATES, _COMPARED_STATES = 3000, 8192
 _CLEARLY_BETTER = 0.9  # a missing input does more harm in closed loop than its fit shows
 _MUCH_WIDER = 4
 _FULL = 0.8  # of the size; a design that is far smaller has less to gain from training
-_LAYER_COST = 1.15  # on the error: of two that fit alike, the shallower usually plays better
+# A further layer with few units plays worse than its fit shows, so it adds to the error. A wide one
+# does not: on robots, deeper students fall less often than shallow ones that fit alike.
+_NARROW_LAYER, _NARROW_LAYER_COST = 16, 1.15
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Proposer:
         fitted = self._fitted(
             [options[0], *(each for each in options[1:] if designs.size(each) >= _FULL * fullest)]
         )
-        return min(fitted, key=lambda p: self._error(p) * _LAYER_COST ** len(p.architecture.hidden))
+        return min(fitted, key=lambda each: self._error(each) * _handicap(each.architecture.hidden))
 
     def _best_view(self, own: Design, like: Shape, least: int, most: int) -> View:
         """Inputs go, the least useful first, for as long as that fits better than losing units."""
@@ -119,6 +121,10 @@ class Proposer:
     def _error(self, policy: NetworkPolicy) -> float:
         inputs, labels = self.states_in(self.designs.of(policy).view, _COMPARED_STATES)
         return mismatch(policy.actions, self.engine.infer(policy.network, inputs), labels)
+
+
+def _handicap(hidden: Shape) -> float:
+    return float(_NARROW_LAYER_COST ** sum(units < _NARROW_LAYER for units in hidden[1:]))
 
 
 def labelled_by(policy: NetworkPolicy, states: States, engine: Engine) -> States:

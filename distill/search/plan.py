@@ -12,13 +12,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from distill.runs.shapes import Candidate
+from distill.search.tried import (
+    has_one_that_fits,
+    have_fallen,
+    is_disturbed,
+    largest_rejected,
+    lines,
+    rejections,
+    smallest_passing,
+    to_confirm,
+)
 
 _GROWTH = 2.0  # of the size, while none passes
 # A new size, as a share of its parent's. The harder that was to get through, the smaller the step.
 _BOLD_STEP, _USUAL_STEP, _SMALL_STEP = 0.5, 0.75, 0.87
 _LEAST_SAVING = 0.04  # of the parent's size, for which to try again after a miss
 _NEAR = 0.045  # below the score that is needed
-_FURTHER_TRIES = 2
+_NARROW = 0.015  # above it; luck in screening may be all that passed such a candidate
+_FAR_BACK = 1.3  # times a candidate's size, from which falling back on another is a loss
+_FURTHER_TRIES, _MOST_REJECTIONS = 2, 2  # in one line
 _LAST_ROUNDS = 2  # after the last confirmation, in case it rejects a candidate that they can mend
 # A line must close this share of its gap within this many rounds of PPO. Near the goal, one fall
 # can hide a round's gain.
@@ -88,12 +100,36 @@ class Plan:
             return Confirm(waiting)
         step: Training | None = None
         if steps_left >= self.confirmation_steps + _LAST_ROUNDS * self.round_steps:
-            step = self._training_on(tried) or self._new_size(tried)
-        elif waiting is None and steps_left > 0:
-            step = self._training_on(tried, near_only=True)
+            step = self._training_on(tried)
+            if step is None and (waiting is None or not self._is_a_gamble(tried, waiting)):
+                step = self._new_size(tried)
+        elif steps_left > 0:
+            step = self._last_step(tried)
         if step is None and waiting is not None:
             return Confirm(waiting)
         return step
+
+    def _last_step(self, tried: Sequence[Candidate]) -> Training | None:
+        """The last few steps go to a near miss, or to making up for a rejection."""
+        best, rejected = smallest_passing(tried), largest_rejected(tried)
+        if to_confirm(tried) is not None and not rejected:
+            return None
+        step = self._training_on(tried, near_only=True)
+        if step or not rejected or best is None or tried[best].verdict != "confirmed":
+            return step
+        return self._new_size(tried) if tried[best].size > _FAR_BACK * rejected else None
+
+    def _is_a_gamble(self, tried: Sequence[Candidate], best: int) -> bool:
+        """It passed narrowly, there is cause to doubt it, and any sure one is far larger.
+
+        Its confirmation cannot wait, as a rejection must leave steps for the sizes in between.
+        """
+        size = tried[best].size
+        sure = [each.size for each in tried if each.passes and not self._is_narrow(each)]
+        smaller_has_missed = any(each.parent == best for each in tried)
+        larger_was_rejected = any(c.verdict == "rejected" and c.size >= size for c in tried)
+        is_in_doubt = smaller_has_missed or larger_was_rejected
+        return is_in_doubt and min(sure, default=math.inf) > _FAR_BACK * size
 
     def _new_size(self, tried: Sequence[Candidate]) -> Distil | None:
         """Each pass ends where no size is left, and the next begins again with longer training."""
@@ -126,7 +162,8 @@ class Plan:
         copies = self._is_worth_copying(tried, best)
         if not sizes:
             return Distil(best, least, parent.size - 1, True, effort, copies) if may_drop else None
-        wanted = max(_share(tried, best, effort) * parent.size, math.sqrt(least * parent.size))
+        share = self._share(tried, best, effort)
+        wanted = max(share * parent.size, math.sqrt(least * parent.size))
         size = min(sizes, key=lambda each: abs(math.log(each / wanted)))
         return Distil(best, least, size, may_drop, effort, copies)
 
@@ -137,7 +174,7 @@ class Plan:
             return False
         line = next(each for each in lines(tried) if parent in each)
         distilled = max((tried[i].score for i in line if not tried[i].finetuned), default=0.0)
-        return _have_fallen(tried) or distilled < self.needed - _BOLD_GAP
+        return have_fallen(tried) or distilled < self.needed - _BOLD_GAP
 
     def _larger(self, tried: Sequence[Candidate], effort: int) -> Distil | None:
         latest = lines(tried)[-1][0]
@@ -163,9 +200,13 @@ class Plan:
             found = found[-1:]
         else:
             found = [line for line in found if tried[line[0]].size < tried[best].size]
+            # What is smaller than its rejected parent is less likely to pass than a larger size.
+            rejected = {i for i, each in enumerate(tried) if each.verdict == "rejected"}
+            found = [line for line in found if tried[line[0]].parent not in rejected]
         for line in sorted(found, key=lambda line: -max(tried[i].score for i in line)):
             last = tried[line[-1]]
-            if last.verdict == "too costly" or (near_only and not self._is_near(line, tried)):
+            is_spent = last.verdict == "too costly" or rejections(line, tried) >= _MOST_REJECTIONS
+            if is_spent or (near_only and not self._is_near(line, tried)):
                 continue
             step = (self._next_round if last.rounds else self._after_distilling)(line, tried)
             if step:
@@ -175,6 +216,8 @@ class Plan:
     def _after_distilling(
         self, line: list[int], tried: Sequence[Candidate]
     ) -> TryAgain | Finetune | None:
+        if self.finetunes and rejections(line, tried):  # for a fault that screening does not see
+            return self._finetune(line[-1], tried)
         highest = max(line, key=lambda i: tried[i].score)
         top = tried[highest]
         is_worth_it = self._is_near(line, tried) if self.finetunes else top.verdict != "hopeless"
@@ -187,7 +230,7 @@ class Plan:
         """PPO takes many steps, so it waits for a new design that distillation may get through."""
         best, first, effort = smallest_passing(tried), tried[line[0]], tried[-1].effort
         if best is None:
-            is_poor = all(each.verdict == "hopeless" for each in tried)
+            is_poor = all(each.verdict == "hopeless" and not is_disturbed(each) for each in tried)
             is_poor |= self.can_drop_history and not self._is_near(line, tried)
             is_the_first = line[0] == 0
             return is_poor and is_the_first and bool(self._larger(tried, effort))
@@ -200,7 +243,7 @@ class Plan:
         return first.inputs != tried[best].inputs and not has_missed_with_all_inputs
 
     def _next_round(self, line: list[int], tried: Sequence[Candidate]) -> Finetune | None:
-        """It goes on while its score rises, and once after its first rejection."""
+        """It goes on while its score rises, and once after a rejection."""
         distilled = max((tried[i].score for i in line if not tried[i].rounds), default=-math.inf)
         scores = [distilled, *(tried[i].score for i in line if tried[i].rounds)]
         progress, patience = _PROGRESS, _PATIENCE
@@ -212,8 +255,7 @@ class Plan:
         is_rising = len(scores) <= patience or (
             since > before + progress * max(self.needed - before, _LEAST_GAP)
         )
-        rejections = [i for i in line if tried[i].verdict == "rejected"]
-        is_newly_rejected = len(rejections) == 1 and tried[line[-1]].verdict == "rejected"
+        is_newly_rejected = tried[line[-1]].verdict == "rejected"
         return self._finetune(line[-1], tried) if is_rising or is_newly_rejected else None
 
     def _finetune(self, parent: int, tried: Sequence[Candidate]) -> Finetune | None:
@@ -221,7 +263,7 @@ class Plan:
             return None
         gap, effort = self.needed - tried[parent].score, tried[-1].effort
         boldness = min(max(gap / _BOLD_GAP, _LEAST_BOLDNESS), 1)
-        if not _have_fallen(tried):  # a narrower σ also makes the updates smaller
+        if not have_fallen(tried):  # a narrower σ also makes the updates smaller
             return Finetune(parent, effort, noise=boldness)
         noise = _NOISE_AFTER_FALLS if tried[parent].early_ends else max(boldness, _LEAST_NOISE)
         return Finetune(parent, effort, boldness, noise, may_fall=True)
@@ -229,50 +271,16 @@ class Plan:
     def _is_near(self, line: list[int], tried: Sequence[Candidate]) -> bool:
         return max(tried[i].score for i in line) >= self.needed - _NEAR
 
+    def _is_narrow(self, passing: Candidate) -> bool:
+        return passing.verdict == "promising" and passing.score < self.needed + _NARROW
 
-def _share(tried: Sequence[Candidate], parent: int, effort: int) -> float:
-    best = tried[parent]
-    if effort or best.rounds > 2 or best.verdict == "too costly":
-        return _SMALL_STEP
-    later = tried[next((i for i, each in enumerate(tried) if each.passes), 0) :]
-    has_missed = any(each.size < best.size and not each.passes for each in later)
-    is_the_first = later[0] is best  # whose difficulty is that of starting from nothing
-    return _USUAL_STEP if has_missed or (best.trained_on and not is_the_first) else _BOLD_STEP
-
-
-def _have_fallen(tried: Sequence[Candidate]) -> bool:
-    return any(each.early_ends for each in tried)
-
-
-def lines(tried: Sequence[Candidate]) -> list[list[int]]:
-    """The candidates' numbers, in a list for each line."""
-    line_of: dict[int, list[int]] = {}
-    found: list[list[int]] = []
-    for number, each in enumerate(tried):
-        if each.parent is not None and each.trained_on:
-            line_of[number] = line_of[each.parent]
-        else:
-            line_of[number] = []
-            found.append(line_of[number])
-        line_of[number].append(number)
-    return found
-
-
-def smallest_passing(tried: Sequence[Candidate]) -> int | None:
-    passing = (number for number, each in enumerate(tried) if each.passes)
-    return min(passing, key=lambda i: (tried[i].size, -tried[i].score), default=None)
-
-
-def to_confirm(tried: Sequence[Candidate]) -> int | None:
-    """The smallest candidate that passes, unless it is confirmed already."""
-    best = smallest_passing(tried)
-    return best if best is not None and tried[best].verdict == "promising" else None
-
-
-def has_one_that_fits(tried: Sequence[Candidate]) -> bool:
-    return any(each.verdict != "too costly" for each in tried)
-
-
-def best_failure(tried: Sequence[Candidate]) -> int:
-    """Where none passes: the one with the highest score, of those within any budget."""
-    return max(range(len(tried)), key=lambda i: (tried[i].verdict != "too costly", tried[i].score))
+    def _share(self, tried: Sequence[Candidate], parent: int, effort: int) -> float:
+        best = tried[parent]
+        if effort or best.rounds > 2 or best.verdict == "too costly":
+            return _SMALL_STEP
+        later = tried[next((i for i, each in enumerate(tried) if each.passes), 0) :]
+        has_missed = any(each.size < best.size and not each.passes for each in later)
+        # The first had to start from nothing, so its need of more training says little of its size.
+        is_excused = later[0] is best and not is_disturbed(best)
+        was_hard = self._is_narrow(best) or (best.trained_on and not is_excused)
+        return _USUAL_STEP if has_missed or was_hard else _BOLD_STEP

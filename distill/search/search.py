@@ -20,17 +20,10 @@ from distill.search.advance import Row
 from distill.search.designs import Designs
 from distill.search.exported import ExportedForm
 from distill.search.history import History
-from distill.search.plan import (
-    Confirm,
-    Distil,
-    Plan,
-    Training,
-    best_failure,
-    has_one_that_fits,
-    to_confirm,
-)
+from distill.search.plan import Confirm, Distil, Plan, Training
 from distill.search.pool import Pool
 from distill.search.steps import Worker
+from distill.search.tried import best_failure, has_one_that_fits, to_confirm
 from distill.search.verdicts import Bar
 from distill.settings.schema import NO_BUDGET
 from distill.training.engine import Engine

@@ -7,16 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distill.runs.shapes import Candidate
-from distill.search.plan import (
-    Confirm,
-    Distil,
-    Finetune,
-    Plan,
-    TryAgain,
-    best_failure,
-    lines,
-    smallest_passing,
-)
+from distill.search.plan import Confirm, Distil, Finetune, Plan, TryAgain
+from distill.search.tried import best_failure, lines, smallest_passing
 
 SIZES = range(10, 5001, 10)
 FIRST, NEEDED = 1000, 0.97
@@ -141,7 +133,8 @@ def test_the_last_confirmation_leaves_steps_to_mend_what_it_rejects():
     assert plan().next(tried, 6) == TryAgain(2, 0)
     assert plan().next(tried, 5) == Confirm(1)
     tried[1].verdict, tried[2].score = "rejected", 0.8
-    assert plan().next(tried, 1) == TryAgain(1, 0)
+    assert plan().next(tried, 1) == Finetune(1, 0, noise=0.5)
+    assert plan(finetunes=False).next(tried, 1) == TryAgain(1, 0)
 
 
 def test_without_the_reward_a_hopeless_size_is_left_at_once():
@@ -162,6 +155,56 @@ def test_once_the_steps_are_spent_a_rejection_falls_back_on_the_next_larger():
     assert plan().next(tried, 0) == Confirm(2)
     tried[2].verdict = "rejected"
     assert plan().next(tried, 0) == Confirm(1)
+
+
+def with_a_lucky_pass(size, rounds):
+    """Sizes from 600 keep the score. Those from 400 nearly do, and 500 passes its screening."""
+    return 1.0 if size >= 600 else 0.975 if size == 500 else 0.955 if size >= 350 else 0.5
+
+
+@given(st.integers(22, 80))
+def test_a_lucky_pass_is_found_out_in_time_to_try_the_sizes_above_it(budget):
+    tried, _ = searched(plan(), with_a_lucky_pass, budget, confirms=lambda c: c.size >= 600)
+    assert winner(tried) <= 750
+
+
+@pytest.mark.parametrize(
+    ("score", "fallback", "is_confirmed"),
+    [(0.975, 1000, True), (1.0, 1000, False), (0.975, 600, False)],
+)
+def test_after_a_miss_only_a_narrow_pass_with_much_at_stake_is_confirmed_early(
+    score, fallback, is_confirmed
+):
+    tried = [candidate(fallback, 1.0, verdict="confirmed"), candidate(500, score, parent=0)]
+    assert isinstance(plan(finetunes=False).next(tried, 99), Distil)
+    tried.append(candidate(250, 0.1, parent=1))
+    assert (plan(finetunes=False).next(tried, 99) == Confirm(1)) == is_confirmed
+
+
+def test_a_size_above_a_rejected_one_comes_before_the_near_misses_made_from_it():
+    tried = [candidate(1000, 1.0, verdict="confirmed")]
+    tried.append(candidate(500, 0.95, parent=0, verdict="rejected"))
+    tried += [candidate(500, 0.9, parent=i, trained_on=True) for i in (1, 2)]
+    tried.append(candidate(400, 0.96, parent=1))
+    assert plan(finetunes=False).next(tried, 99) == Distil(0, 500, 750)
+
+
+def test_a_better_parent_may_get_a_size_through_that_was_rejected():
+    tried, _ = searched(plan(), with_edge(100), confirms=lambda each: each.size != FIRST)
+    assert [each.verdict for each in tried[:3]] == ["rejected", "rejected", "confirmed"]
+    assert winner(tried) == 100
+
+
+def test_a_rejected_candidate_gets_the_last_steps_before_a_larger_one_is_confirmed():
+    tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(500, 1.0, parent=0)]
+    tried.append(candidate(300, 0.96, parent=1, verdict="rejected"))
+    assert plan().next(tried, 1) == Finetune(2, 0, noise=0.5)
+
+
+@pytest.mark.parametrize(("score", "size"), [(1.0, 250), (0.975, 380)])
+def test_a_narrow_pass_is_followed_by_a_smaller_step(score, size):
+    tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(500, score, parent=0)]
+    assert plan().next(tried, 99) == Distil(1, 0, size)
 
 
 def test_after_a_miss_with_fewer_inputs_the_next_keeps_its_parents():
@@ -190,6 +233,18 @@ def test_where_none_passes_it_grows_to_the_largest_and_tries_that_in_each_pass(e
     tried, _ = searched(plan(finetunes=False, efforts=efforts), lambda size, rounds: size / 1e4)
     assert [each.size for each in tried] == [1000, 2000, 4000, *[5000] * efforts]
     assert tried[best_failure(tried)].size == 5000
+
+
+def test_a_first_student_that_fails_only_when_disturbed_is_finetuned_before_a_larger_is_made():
+    assert plan().next([candidate(1000, 0.5)], 99) == Distil(0, 1000, 2000)
+    assert plan().next([candidate(1000, 0.5, worst_condition="rough")], 99) == Finetune(0, 0)
+
+
+@pytest.mark.parametrize(("condition", "size"), [("calm", 500), ("rough", 750)])
+def test_a_first_student_that_needed_the_reward_for_a_disturbance_is_not_halved(condition, size):
+    tuned = {"parent": 0, "trained_on": True, "rounds": 1, "worst_condition": condition}
+    tried = [candidate(1000, 0.9), candidate(1000, 1.0, verdict="confirmed", **tuned)]
+    assert plan().next(tried, 99).most == size
 
 
 def test_it_grows_across_a_gap_in_the_sizes():

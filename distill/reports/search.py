@@ -36,11 +36,11 @@ COST_WORDS = {
 
 # By verdict: its words, a character, a matplotlib marker and a colour.
 _STYLES = {
-    "too costly": ("over the budget", "$", "v", "C4"),
-    "hopeless": ("dropped early", "·", "x", "0.6"),
-    "short": ("fell short", "o", "o", "C1"),
-    "promising": ("passed the search", "+", "o", "C0"),
-    "rejected": ("failed on fresh episodes", "x", "s", "C3"),
+    "too costly": ("too costly", "$", "v", "C4"),
+    "hopeless": ("hopeless", "·", "x", "0.6"),
+    "short": ("short", "o", "o", "C1"),
+    "promising": ("promising", "+", "o", "C0"),
+    "rejected": ("rejected on fresh episodes", "x", "s", "C3"),
     "confirmed": ("confirmed on fresh episodes", "#", "D", "C2"),
 }
 
@@ -132,7 +132,7 @@ def _size_lines(summary: Tree) -> list[str]:
     shape = f"{_layer_words(summary['hidden'])} ({summary['parameters']:,} parameters)"
     if not summary["passed"]:
         which = "The best that fits" if summary.get("budgets") else "The best"
-        shortfall = summary.get("shortfall")
+        shortfall = _only_fault(summary)
         if shortfall:
             return [
                 f"{which}, which does NOT pass: {shape}.",
@@ -149,6 +149,12 @@ def _size_lines(summary: Tree) -> list[str]:
         f"The winner, which keeps {keep}: {shape}.",
         f"{_ENDINGS[summary['ended_by']]} Search on with {search_on(summary)}.",
     ]
+
+
+def _only_fault(summary: Tree) -> str | None:
+    """Why the best student fails, such as for its falls, unless its score is too low as well."""
+    score = summary["candidates"][summary["winner"]]["score"]
+    return summary.get("shortfall") if score >= summary["keep"] else None
 
 
 def save_search(run: Run, summary: Tree) -> None:
@@ -196,7 +202,8 @@ def draw_figure(summary: Tree) -> "Figure":
     if summary["teacher_parameters"] and cost == "parameters":
         axes.plot(summary["teacher_parameters"], 1, "k*", markersize=11, label="teacher")
     winner = summary["candidates"][summary["winner"]]
-    size = f"{_layer_words(winner['hidden'])}: {winner[cost]:,} {COST_WORDS[cost]}"
+    role = "winner" if summary["passed"] else "best"
+    size = f"{role}: {winner[cost]:,} {COST_WORDS[cost]}, {_layer_words(winner['hidden'])}"
     axes.plot(winner[cost], winner["score"], "ko", markersize=14, fillstyle="none", label=size)
     axes.set(xscale="log", xlabel=COST_WORDS[cost], ylabel="score, with its 95% interval")
     axes.set_title(literal(without_folders(summary["env"])))
@@ -228,7 +235,7 @@ def draw_in_terminal(summary: Tree, width: int) -> str:
 
 def why_it_failed(summary: Tree) -> str:
     """What a search that confirmed no student says last, with how to go on."""
-    if summary.get("shortfall"):
+    if _only_fault(summary):
         return (
             f"No student was confirmed: {summary['shortfall']}. The best is saved. "
             f"Search on with {search_on(summary)}."
@@ -236,7 +243,8 @@ def why_it_failed(summary: Tree) -> str:
     fitting, looser = "", "a lower --keep"
     if summary.get("budgets"):
         fitting, looser = " that fits the core", f"{looser}, or more --flash or --instructions"
-    return (
-        f"No student{fitting} was confirmed to keep {summary['keep']}; the best is saved. "
-        f"Search on with {search_on(summary)}, or anew with {looser}."
-    )
+    advice = f"Search on with {search_on(summary)}, or anew with {looser}."
+    if summary["ended_by"] == "sizes":
+        advice = f"No size is left to try, so search anew with {looser}."
+    kept = f"No student{fitting} was confirmed to keep {summary['keep']}"
+    return f"{kept}; the best is saved. {advice}"

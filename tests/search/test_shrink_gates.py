@@ -6,7 +6,7 @@ from gymnasium.spaces import Box
 
 import distill
 from distill.evaluation.score import episodes_to_show, expected_margin
-from distill.reports.search import outcome_lines
+from distill.reports.search import outcome_lines, why_it_failed
 from tests.constructed import baseline_of_returns
 
 TINY = {"steps": 2048, "optim.epochs": 30, "finetune.steps": 0, "shrink.efforts": 1, "threads": 1}
@@ -91,3 +91,17 @@ def test_a_perfect_student_can_pass_where_a_failure_scores_far_below_0():
     low = baseline.score(baseline.teacher.returns).interval[0]
     assert baseline.failure_cost == 5 and low == pytest.approx(0.98, abs=0.002)
     assert 1 - low == pytest.approx(expected_margin(0, count, 5), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("score", "ending", "words"),
+    [
+        (0.99, "sizes", "confirmed: it chatters"),
+        (0.2, "sizes", "No size is left to try, so search anew with a lower --keep, or more"),
+        (0.2, "seconds", "Search on with `distill resume run --seconds 20`, or anew"),
+    ],
+)
+def test_a_failed_search_blames_chatter_only_where_the_score_would_do(score, ending, words):
+    summary = {"run": "run", "seconds": 10, "keep": 0.95, "budgets": {"instructions": 150}}
+    summary |= {"candidates": [{"score": score}], "winner": 0, "shortfall": "it chatters"}
+    assert words in why_it_failed(summary | {"ended_by": ending})

@@ -29,8 +29,9 @@ _BOLD_STEP, _USUAL_STEP, _SMALL_STEP = 0.5, 0.75, 0.87
 _LEAST_SAVING = 0.04  # of the parent's size, for which to try again after a miss
 _NEAR = 0.045  # below the score that is needed
 _NARROW = 0.015  # above it; luck in screening may be all that passed such a candidate
-_FAR_BACK = 1.3  # times a candidate's size, from which falling back on another is a loss
-_FURTHER_TRIES, _MOST_REJECTIONS = 2, 2  # in one line
+_FAR_BACK = 1.3  # a winner this many times a rejected size leaves room for one in between
+_FURTHER_TRIES = 2
+_MOST_REJECTIONS = 2  # in one line, or of lines below the best; so many are not bad luck
 _LAST_ROUNDS = 2  # after the last confirmation, in case it rejects a candidate that they can mend
 # A line must close this share of its gap within this many rounds of PPO. Near the goal, one fall
 # can hide a round's gain.
@@ -67,7 +68,7 @@ class Finetune(NamedTuple):
     effort: int
     boldness: float = 1.0  # as a share of `finetune.target_kl`
     noise: float = 1.0  # as a share of the usual σ
-    may_fall: bool = False  # as some candidate has
+    may_fall: bool = False  # whether any candidate has fallen so far
 
 
 class Confirm(NamedTuple):
@@ -120,9 +121,10 @@ class Plan:
         return self._new_size(tried) if tried[best].size > _FAR_BACK * rejected else None
 
     def _is_a_gamble(self, tried: Sequence[Candidate], best: int) -> bool:
-        """It passed narrowly, there is cause to doubt it, and any sure one is far larger.
+        """Whether to confirm it now, while a rejection would leave steps for larger sizes.
 
-        Its confirmation cannot wait, as a rejection must leave steps for the sizes in between.
+        It is if a smaller one has missed or a larger was rejected, and if no candidate near its
+        size, itself included, has passed by more than a narrow margin.
         """
         size = tried[best].size
         sure = [each.size for each in tried if each.passes and not self._is_narrow(each)]
@@ -145,16 +147,9 @@ class Plan:
         return None
 
     def _smaller(self, tried: Sequence[Candidate], best: int, effort: int) -> Distil | None:
-        """After a miss, halfway back to the parent; or, if it had fewer inputs, with them all."""
-        parent = tried[best]
-        # A better parent may get a size through, but not one that PPO left far from passing.
-        telling = [
-            tried[line[0]]
-            for line in lines(tried)
-            if tried[line[0]].parent == best
-            or (tried[line[-1]].rounds and not self._is_near(line, tried))
-        ]
-        misses = [each for each in telling if each.size < parent.size and each.effort == effort]
+        """After a miss, a size halfway back to the parent's. If the miss had dropped inputs, the
+        next keeps them instead."""
+        parent, misses = tried[best], self._misses(tried, best, effort)
         least = max((each.size for each in misses if each.inputs == parent.inputs), default=0)
         may_drop = self.can_drop_inputs(best) and all(m.inputs == parent.inputs for m in misses)
         most = parent.size * (1 - _LEAST_SAVING) if misses else parent.size - 1
@@ -167,9 +162,28 @@ class Plan:
         size = min(sizes, key=lambda each: abs(math.log(each / wanted)))
         return Distil(best, least, size, may_drop, effort, copies)
 
+    def _misses(self, tried: Sequence[Candidate], best: int, effort: int) -> list[Candidate]:
+        """The smaller designs of this pass that are not worth making again from the best.
+
+        A better parent may get a size through, but not one that PPO left far from passing, nor
+        where confirmations keep finding a fault that screening does not see.
+        """
+        below = [line for line in lines(tried) if tried[line[0]].size < tried[best].size]
+        rejected = [line for line in below if rejections(line, tried)]
+        return [
+            tried[line[0]]
+            for line in below
+            if tried[line[0]].effort == effort
+            and (
+                tried[line[0]].parent == best
+                or (tried[line[-1]].rounds and not self._is_near(line, tried))
+                or (line in rejected and len(rejected) >= _MOST_REJECTIONS)
+            )
+        ]
+
     def _is_worth_copying(self, tried: Sequence[Candidate], parent: int) -> bool:
-        """If PPO has taught it to stay up, or a way that suits few units. Otherwise its teacher
-        is the better model, since that knows what to do in more states."""
+        """A fine-tuned parent is, if PPO has cured its falls or raised its score a long way.
+        Otherwise the teacher is the better model, since that knows what to do in more states."""
         if not tried[parent].finetuned:
             return False
         line = next(each for each in lines(tried) if parent in each)
@@ -179,9 +193,10 @@ class Plan:
     def _larger(self, tried: Sequence[Candidate], effort: int) -> Distil | None:
         latest = lines(tried)[-1][0]
         size = tried[latest].size
-        most = max(self.sizes_like(latest, _GROWTH * size), default=size)
+        ceiling = min((c.size - 1 for c in tried if c.verdict == "too costly"), default=math.inf)
+        most = max(self.sizes_like(latest, min(_GROWTH * size, ceiling)), default=size)
         if most <= size:  # the smallest sizes lie far apart
-            larger = (each for each in self.sizes_like(latest, math.inf) if each > size)
+            larger = (each for each in self.sizes_like(latest, ceiling) if each > size)
             most = min(larger, default=size)
         if most > size:
             # The first has every input, which may be what holds it back.
@@ -200,7 +215,7 @@ class Plan:
             found = found[-1:]
         else:
             found = [line for line in found if tried[line[0]].size < tried[best].size]
-            # What is smaller than its rejected parent is less likely to pass than a larger size.
+            # One made from a rejected candidate is smaller still, so is unlikely to be confirmed.
             rejected = {i for i, each in enumerate(tried) if each.verdict == "rejected"}
             found = [line for line in found if tried[line[0]].parent not in rejected]
         for line in sorted(found, key=lambda line: -max(tried[i].score for i in line)):
@@ -234,7 +249,7 @@ class Plan:
             is_poor |= self.can_drop_history and not self._is_near(line, tried)
             is_the_first = line[0] == 0
             return is_poor and is_the_first and bool(self._larger(tried, effort))
-        if first.parent != best:  # which would be a better parent
+        if first.parent != best:  # the size may pass if it is made anew from the best
             return not self._is_near(line, tried)
         step = self._smaller(tried, best, effort)
         if step is None or tried[best].finetuned:

@@ -195,6 +195,14 @@ def test_a_better_parent_may_get_a_size_through_that_was_rejected():
     assert winner(tried) == 100
 
 
+@pytest.mark.parametrize(("screened", "confirmed"), [(100, 600), (300, 400)])
+def test_a_fault_that_only_confirmations_see_drives_it_up_to_the_sizes_without(screened, confirmed):
+    tried, _ = searched(plan(), with_edge(screened), confirms=lambda each: each.size >= confirmed)
+    assert winner(tried) <= 1.05 * confirmed + 10
+    smallest = [each for each in tried if each.size == screened and not each.trained_on]
+    assert len(smallest) <= 2
+
+
 def test_a_rejected_candidate_gets_the_last_steps_before_a_larger_one_is_confirmed():
     tried = [candidate(1000, 1.0, verdict="confirmed"), candidate(500, 1.0, parent=0)]
     tried.append(candidate(300, 0.96, parent=1, verdict="rejected"))
@@ -250,6 +258,12 @@ def test_a_first_student_that_needed_the_reward_for_a_disturbance_is_not_halved(
 def test_it_grows_across_a_gap_in_the_sizes():
     sparse = plan(sizes_like=lambda number, most: [size for size in (4, 9, 13) if size <= most])
     assert sparse.next([candidate(4, 0.1)], 99) == Distil(0, 4, 9)
+
+
+def test_it_does_not_grow_again_to_a_size_that_was_too_costly():
+    tried = [candidate(150, 1.0, verdict="too costly"), candidate(130, 0.1, parent=0)]
+    assert plan(finetunes=False).next(tried, 99) == Distil(1, 130, 140)
+    assert plan(finetunes=False).next([*tried, candidate(140, 0.1, parent=1)], 99) is None
 
 
 def test_a_candidate_over_a_targets_budget_is_made_smaller_and_never_wins():

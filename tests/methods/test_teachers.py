@@ -259,9 +259,9 @@ def test_a_cnn_solves_a_task_that_needs_pixels_and_teaches_it(memory, length):
 def test_an_image_is_found_however_it_is_laid_out(shape, expected):
     image = find_picture(Box(0, 255, shape, np.uint8), None, "auto").image(PolicySettings())
     assert image.shape == expected
-    pixels = torch.arange(np.prod(shape)).float()
+    pixels = torch.arange(np.prod(shape)).double()  # in float32, each layout rounds differently
     planes = pixels.reshape(shape).movedim(-1, -3) if shape[-1] == 3 else pixels
-    convolutions, maps = image.module(), planes.reshape(1, *expected)
+    convolutions, maps = image.module().double(), planes.reshape(1, *expected)
     for layer in convolutions.layers:
         maps = layer(maps).relu()
     torch.testing.assert_close(convolutions(pixels[None]), maps.flatten(1))

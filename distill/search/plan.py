@@ -18,6 +18,7 @@ from distill.search.tried import (
     is_disturbed,
     largest_rejected,
     lines,
+    lines_below,
     rejections,
     smallest_passing,
     to_confirm,
@@ -168,7 +169,7 @@ class Plan:
         A better parent may get a size through, but not one that PPO left far from passing, nor
         where confirmations keep finding a fault that screening does not see.
         """
-        below = [line for line in lines(tried) if tried[line[0]].size < tried[best].size]
+        below = lines_below(tried, best)
         rejected = [line for line in below if rejections(line, tried)]
         return [
             tried[line[0]]
@@ -210,14 +211,14 @@ class Plan:
         self, tried: Sequence[Candidate], near_only: bool = False
     ) -> TryAgain | Finetune | None:
         """Of the lines below the best that may yet pass, that with the highest score."""
-        best, found = smallest_passing(tried), lines(tried)
+        best = smallest_passing(tried)
         if best is None:
-            found = found[-1:]
+            found = lines(tried)[-1:]
         else:
-            found = [line for line in found if tried[line[0]].size < tried[best].size]
             # One made from a rejected candidate is smaller still, so is unlikely to be confirmed.
             rejected = {i for i, each in enumerate(tried) if each.verdict == "rejected"}
-            found = [line for line in found if tried[line[0]].parent not in rejected]
+            below = lines_below(tried, best)
+            found = [line for line in below if tried[line[0]].parent not in rejected]
         for line in sorted(found, key=lambda line: -max(tried[i].score for i in line)):
             last = tried[line[-1]]
             is_spent = last.verdict == "too costly" or rejections(line, tried) >= _MOST_REJECTIONS

@@ -21,6 +21,10 @@ def lines(tried: Sequence[Candidate]) -> list[list[int]]:
     return found
 
 
+def lines_below(tried: Sequence[Candidate], best: int) -> list[list[int]]:
+    return [line for line in lines(tried) if tried[line[0]].size < tried[best].size]
+
+
 def smallest_passing(tried: Sequence[Candidate]) -> int | None:
     passing = (number for number, each in enumerate(tried) if each.passes)
     return min(passing, key=lambda i: (tried[i].size, -tried[i].score), default=None)

@@ -158,7 +158,7 @@ def test_once_the_steps_are_spent_a_rejection_falls_back_on_the_next_larger():
 
 
 def with_a_lucky_pass(size, rounds):
-    """Sizes from 600 keep the score. Those from 400 nearly do, and 500 passes its screening."""
+    """Sizes from 600 keep the score. Those from 350 nearly do, and 500 passes its screening."""
     return 1.0 if size >= 600 else 0.975 if size == 500 else 0.955 if size >= 350 else 0.5
 
 
